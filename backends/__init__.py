@@ -1,0 +1,8 @@
+"""The outside systems: Postgres, S3 and the folder store.
+
+Each module speaks to one of them, and turns its errors into `CairnError` at its edge.
+"""
+
+from backends.errors import CairnError, OutageError
+
+__all__ = ["CairnError", "OutageError"]

@@ -1,0 +1,19 @@
+"""The one error type: an errno for programs, a sentence for people, and its cause."""
+
+import errno
+
+
+class CairnError(Exception):
+    """`message` says what happened and what to do. It never holds a secret."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.errno = code
+        self.message = message
+
+
+class OutageError(CairnError):
+    """The database or the store did not answer, so the same request is worth repeating."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(errno.EIO, message)
