@@ -1,0 +1,1 @@
+"""Tests, laid out like the source. They use real servers and real mounts."""

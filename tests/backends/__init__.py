@@ -1,0 +1,1 @@
+"""Tests of the outside systems, each against the real thing."""

@@ -1,0 +1,1 @@
+"""Real servers for tests and benchmarks, installed from locked conda-forge packages."""
