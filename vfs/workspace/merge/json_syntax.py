@@ -1,0 +1,87 @@
+"""Reads JSON one level at a time, keeping the text of every part."""
+
+import json
+import re
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import NamedTuple, NoReturn
+
+SPACE = " \t\r\n"
+_PUNCTUATION = re.compile(r"[ \t\r\n,:]*")
+
+
+class Member(NamedTuple):
+    """An object's member or an array's element. `gap` precedes it; `label` is its key and colon, if any."""
+
+    key: str
+    gap: str
+    label: str
+    value: str
+
+
+def _not_json(constant: str) -> NoReturn:
+    raise ValueError(constant)
+
+
+def _by_key(pairs: list[tuple[str, object]]) -> tuple[tuple[str, object], ...]:
+    return tuple(sorted(pairs, key=itemgetter(0)) if len(pairs) > 1 else pairs)
+
+
+def _no_duplicates(pairs: list[tuple[str, object]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("duplicate key")
+
+
+# Numbers become the bytes of their spelling: exact at any size, and equal to no string or boolean.
+_SCANNER = json.JSONDecoder(parse_int=str.encode, parse_float=str.encode, parse_constant=_not_json)
+_VALUES = json.JSONDecoder(parse_int=str.encode, parse_float=str.encode, object_pairs_hook=_by_key)
+_STRICT = json.JSONDecoder(parse_int=str.encode, parse_constant=_not_json, object_pairs_hook=_no_duplicates)
+
+
+def is_valid(text: str) -> bool:
+    return _parses(_SCANNER, text)
+
+
+def is_unambiguous(text: str) -> bool:
+    """Valid, and with no duplicate key."""
+    return _parses(_STRICT, text)
+
+
+def _parses(decoder: json.JSONDecoder, text: str) -> bool:
+    try:
+        decoder.decode(text)
+    except ValueError:
+        return False
+    return True
+
+
+def is_container(text: str) -> bool:
+    return text.lstrip(SPACE).startswith(("{", "[")) and is_valid(text)
+
+
+def meaning(text: str) -> str:
+    """Equal for texts that differ only in spacing, escapes and key order. Duplicate keys count."""
+    return repr(_VALUES.decode(text))
+
+
+def fields(text: str) -> dict[str, object]:
+    """An object's members that are strings or numbers."""
+    pairs = _SCANNER.decode(text).items() if text.startswith("{") else ()
+    return {key: value for key, value in pairs if isinstance(value, str | bytes)}
+
+
+def members(container: str) -> Iterator[Member]:
+    """`container` is a valid object or array with no space around it."""
+    end = 1
+    while (start := _skip(container, end)) < len(container) - 1:
+        gap, key, value_start = container[end:start], "", start
+        if container[0] == "{":
+            key, key_end = _SCANNER.raw_decode(container, start)
+            value_start = _skip(container, key_end)
+        end = _SCANNER.raw_decode(container, value_start)[1]
+        yield Member(key, gap, container[start:value_start], container[value_start:end])
+
+
+def _skip(text: str, at: int) -> int:
+    match = _PUNCTUATION.match(text, at)
+    return match.end() if match else at

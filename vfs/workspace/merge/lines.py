@@ -1,0 +1,20 @@
+"""Text, merged by lines."""
+
+from .choice import prefer
+from .diff3 import diff3
+
+
+def merge_lines(base: str, ours: str, theirs: str) -> str:
+    """Each text is whole lines: empty, or ending in a newline."""
+    if base in (ours, theirs) or ours == theirs:
+        return prefer(base, ours, theirs)
+    return join_lines(diff3(split_lines(base), split_lines(ours), split_lines(theirs)))
+
+
+def split_lines(text: str) -> list[str]:
+    # str.splitlines would also split at form feeds, lone CRs and Unicode separators.
+    return text.split("\n")[:-1]
+
+
+def join_lines(lines: list[str]) -> str:
+    return "\n".join(lines) + "\n" if lines else ""
