@@ -85,6 +85,8 @@ class CondaEnvironment:
             return CairnError(
                 errno.EACCES, f"{what}: {cache} cannot be written; make it a folder that you own."
             )
+        root_cause = reason.rpartition("Caused by: ")[2]
         return CairnError(
-            errno.EIO, f"{what} from {CHANNEL} ({reason}): check the network and HTTPS_PROXY, and try again."
+            errno.EIO,
+            f"{what} from {CHANNEL} ({root_cause}): check the network and HTTPS_PROXY, and try again.",
         )

@@ -1,4 +1,4 @@
-"""The child process of `backends.conda`: installs what its input asks for into the prefix that it is given."""
+"""The child process of `backends.conda`: installs what its input lists into the prefix it is given."""
 
 import asyncio
 import json

@@ -30,7 +30,7 @@ async def _solve(specs: list[str], platform: str) -> list[str]:
 def relock(lock: Path) -> None:
     specs = tomllib.loads(lock.read_text())["specs"]
     lines = [
-        f"# Packages from {CHANNEL}, with their SHA-256. Edit `specs`, then: python -m backends.conda_lock FILE",
+        f"# Packages from {CHANNEL}, with their SHA-256. To renew: python -m backends.conda_lock FILE",
         f"specs = {json.dumps(specs)}",
     ]
     for platform in PLATFORMS.values():

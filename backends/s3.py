@@ -180,7 +180,7 @@ class S3Store:
         if code == "AccessDenied" or status == HTTPStatus.FORBIDDEN:
             return CairnError(
                 errno.EACCES,
-                f"The store {store} denied access: allow these credentials to list, get, put and delete there.",
+                f"The store {store} denied access: let these credentials list, get, put and delete there.",
             )
         return CairnError(
             errno.EIO, f"The store {store} refused ({code}): check that this is an S3 endpoint."

@@ -22,6 +22,7 @@ _POLL_SECONDS = 0.01
 _EXIT_SECONDS = 60
 _RECOVERY_SECONDS = 600
 _PID_LINE, _STATUS_LINE = 0, 7
+_NO_SPACE = re.compile("No space left on device|Disk quota exceeded|Check free disk space")
 
 
 class Cluster:
@@ -46,8 +47,8 @@ class Cluster:
     def create(self, programs: Path, options: Sequence[str], statement: str) -> None:
         """Runs initdb with `options`, then `statement`. The data folder appears only once both are done."""
         draft = self.data.with_suffix(".new")
-        initdb = [programs / "initdb", "-D", draft, "-U", SUPERUSER, "-E", "UTF8", "--locale=C.UTF-8"]
-        single_user = [programs / "postgres", "--single", "-D", draft, "-c", "exit_on_error=on", "postgres"]
+        initdb = (programs / "initdb", "-D", draft, "-U", SUPERUSER, "-E", "UTF8", "--locale=C.UTF-8")
+        single_user = (programs / "postgres", "--single", "-D", draft, "-c", "exit_on_error=on", "postgres")
         with self._claim() as lock:
             shutil.rmtree(draft, ignore_errors=True)
             make_private(draft)
@@ -57,7 +58,7 @@ class Cluster:
             sync_folder(self.data.parent)
 
     def start(self, programs: Path, settings: Mapping[str, str], stale: Sequence[Path] = ()) -> None:
-        """Returns when the server accepts connections. `stale` is what a dead one may have left in its way."""
+        """Returns when the server accepts connections. `stale` is what a dead one may have left behind."""
         if self._await_ready():
             return
         command: list[str | Path] = ["setsid", "--fork", programs / "postgres", "-D", self.data]
@@ -159,7 +160,7 @@ class Cluster:
     def _failure(self) -> CairnError:
         text = self.log.read_text(errors="replace")
         # A full disk may have kept the reason out of the log.
-        if os.strerror(errno.ENOSPC) in text or shutil.disk_usage(self.log.parent).free < 1 << 20:
+        if _NO_SPACE.search(text) or shutil.disk_usage(self.log.parent).free < 1 << 20:
             return disk_full(self.log.parent)
         reasons = re.findall(r"(?:FATAL|PANIC|error): +(.*)", text) or text.strip().splitlines()[-1:]
         reason = reasons[0] if reasons else "it gave no reason"
