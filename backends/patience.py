@@ -1,0 +1,33 @@
+"""Waiting out an outage, for a bounded time."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+import trio
+
+from backends.errors import OutageError
+
+T = TypeVar("T")
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]], deadline: float, who: str) -> T:
+    """Repeat `attempt` while it meets an outage. `deadline` is on trio's clock."""
+    reason = f"{who} did not answer in time. Check that it is running and can be reached, then try again."
+    pause = 0.0
+    with trio.move_on_at(deadline):
+        while True:
+            try:
+                return await attempt()
+            except OutageError as error:
+                reason = error.message
+            await trio.sleep(pause)
+            pause = min(pause * 2 + 0.02, 0.5)
+    raise OutageError(reason)
+
+
+async def patiently_in_thread(work: Callable[[], T], deadline: float, *, finish: bool = False) -> T:
+    """For a store's blocking calls. With `finish`, an attempt that is under way may outlast the deadline."""
+    return await patiently(
+        partial(trio.to_thread.run_sync, work, abandon_on_cancel=not finish), deadline, "The store"
+    )

@@ -1,0 +1,148 @@
+"""What only the role that owns the schema can do. These calls block."""
+
+import codecs
+import errno
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import msgspec
+import psycopg
+from psycopg import sql
+
+from backends.errors import CairnError
+from backends.postgres import migrate
+from backends.postgres.connection import SCHEMA, connect
+from backends.postgres.errors import translate
+from backends.postgres.records import Block, Installation, WorkspaceSummary
+from backends.postgres.urls import with_login
+
+T = TypeVar("T")
+
+
+@contextmanager
+def administer(url: str) -> Iterator["Admin"]:
+    with connect(url) as connection:
+        try:
+            yield Admin(url, connection)
+        except psycopg.Error as error:
+            raise translate(error.sqlstate or "", error.diag.message_primary or str(error)) from error
+
+
+class Admin:
+    def __init__(self, url: str, connection: psycopg.Connection[Any]) -> None:
+        self._url = url
+        self._connection = connection
+
+    def _call(self, shape: type[T], function: str, *arguments: object) -> T:
+        slots = ", ".join(["%s"] * len(arguments))
+        rows = self._connection.execute(f"select {SCHEMA}.{function}({slots})::text".encode(), arguments)
+        return msgspec.json.decode(rows.fetchall()[0][0], type=shape)
+
+    def is_installed(self) -> bool:
+        return migrate.is_installed(self._connection)
+
+    def migrate(self) -> list[str]:
+        return migrate.migrate(self._connection)
+
+    def installation(self) -> Installation:
+        return self._call(Installation, "api_hello")
+
+    def set_store(self, url: str) -> None:
+        self._connection.execute(f"update {SCHEMA}.installation set store = %s", [url])
+
+    def is_store_in_use(self) -> bool:
+        """Whether it holds content, or a mount could be about to put some there."""
+        query = f"""select from {SCHEMA}.extent where block is not null union all
+                    select from {SCHEMA}.lease where mount is not null and ended is null and expires > now() limit 1"""
+        return self._connection.execute(query).rowcount > 0
+
+    def mount_url(self) -> str | None:
+        """How mounts log in. None if they have no role of their own, or if this is that role."""
+        query = f"select mount_role, mount_password from {SCHEMA}.installation"
+        try:
+            role, password = self._connection.execute(query).fetchall()[0]
+        except psycopg.errors.InsufficientPrivilege:
+            return None
+        return with_login(self._url, role, password, self._connection.info.dbname) if role else None
+
+    def add_mount_role(self) -> None:
+        """Does nothing if this role may not create roles."""
+        role, password = f"cairnfs_mount_{secrets.token_hex(4)}", secrets.token_urlsafe(24)
+        # Sent as a verifier, so that the server's log cannot show the password.
+        verifier = self._connection.pgconn.encrypt_password(password.encode(), role.encode()).decode()
+        name, database = sql.Identifier(role), sql.Identifier(self._connection.info.dbname)
+        with suppress(psycopg.errors.InsufficientPrivilege), self._connection.transaction():
+            self._connection.execute(sql.SQL("create role {} login password {}").format(name, verifier))
+            self._connection.execute(sql.SQL("grant connect on database {} to {}").format(database, name))
+            self._set_mount_role(role, password)
+
+    def drop_mount_role(self) -> None:
+        with self._connection.transaction():
+            role = self._connection.execute(f"select mount_role from {SCHEMA}.installation").fetchall()[0][0]
+            name, database = sql.Identifier(role), sql.Identifier(self._connection.info.dbname)
+            self._set_mount_role(None, None)
+            self._connection.execute(
+                sql.SQL("revoke all on schema {} from {}").format(sql.Identifier(SCHEMA), name)
+            )
+            self._connection.execute(sql.SQL("revoke all on database {} from {}").format(database, name))
+            self._connection.execute(sql.SQL("drop role {}").format(name))
+
+    def _set_mount_role(self, role: str | None, password: str | None) -> None:
+        query = f"update {SCHEMA}.installation set mount_role = %s, mount_password = %s"
+        self._connection.execute(query, [role, password])
+        migrate.set_privileges(self._connection)
+
+    def open_lease(self, workspace: str, agent: str | None, secret: bytes) -> None:
+        self._call(type(None), "admin_open_lease", workspace, agent, secret)
+
+    def open_lease_by_token(
+        self, token: str, workspace: str | None, agent: str | None, secret: bytes
+    ) -> None:
+        """The mount's role may do this too."""
+        self._call(type(None), "api_open_lease", token, workspace, agent, secret)
+
+    def workspaces(self) -> list[WorkspaceSummary]:
+        return self._call(list[WorkspaceSummary], "admin_workspaces")
+
+    def workspace(self, name: str) -> WorkspaceSummary:
+        for workspace in self.workspaces():
+            if workspace.name == name:
+                return workspace
+        raise CairnError(errno.ENOENT, f"There is no workspace named {name}. See mountctl workspace list.")
+
+    def add_workspace(self, name: str) -> None:
+        self._call(type(None), "admin_add_workspace", name, os.getuid(), os.getgid())
+
+    def remove_workspace(self, name: str) -> int:
+        """Returns the id that it had."""
+        return self._call(int, "admin_remove_workspace", name)
+
+    def broken_rows(self, workspace: str) -> list[tuple[str, int, str]]:
+        """Each broken invariant, how many rows break it, and one of them."""
+        return self._call(list[tuple[str, int, str]], "admin_check_rows", workspace)
+
+    def used_blocks(self, workspace: str) -> list[tuple[Block, bytes | None]]:
+        return self._call(list[tuple[Block, bytes | None]], "admin_used_blocks", workspace)
+
+    def known_blocks(self, workspace_id: int) -> set[str]:
+        query = f"select replace(id::text, '-', '') from {SCHEMA}.block where workspace = %s"
+        return {name for (name,) in self._connection.execute(query, [workspace_id])}
+
+    def query(self, text: bytes) -> tuple[list[str], list[tuple[Any, ...]]]:
+        """The columns and rows of a user's SQL, which finds our tables without their schema's name."""
+        try:
+            with self._connection.transaction():
+                self._connection.execute(f"set local search_path = public, {SCHEMA}")
+                cursor = self._connection.execute(text.removeprefix(codecs.BOM_UTF8))
+                while cursor.nextset():
+                    pass
+                if cursor.description is None:
+                    return [], []
+                return [column.name for column in cursor.description], cursor.fetchall()
+        except psycopg.DatabaseError as error:
+            raise CairnError(
+                errno.EINVAL, f"The SQL failed: {error.diag.message_primary or error}."
+            ) from error

@@ -1,0 +1,190 @@
+"""The functions that a lease may call, typed. Those that take a `Cursor` also bring the news."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple, TypeVar
+
+import msgspec
+import trio
+
+from backends.postgres.connection import Argument
+from backends.postgres.database import MOST_CONNECTIONS, Database
+from backends.postgres.records import (
+    Agent,
+    Block,
+    Commit,
+    Conflict,
+    Extent,
+    Holder,
+    Identity,
+    Installation,
+    ListedLock,
+    News,
+    Opened,
+    Policy,
+    Presence,
+    Receipt,
+    Stat,
+)
+from backends.postgres.requests import Glob, LockRequest, Rule, Step
+
+T = TypeVar("T")
+
+# Built once: subscripting a type on each call costs more than decoding the reply.
+_NEWS = tuple[News, None]
+_STAT = tuple[News, Stat | None]
+_PAGE = tuple[News, list[tuple[bytes, Stat]]]
+_OPENED = tuple[News, Opened | None]
+_RECEIPT = tuple[News, Receipt]
+_HOLDER = tuple[News, Holder | None]
+_NOTHING = type(None)
+
+
+class Cursor(NamedTuple):
+    """The last commit that a client has heard of, and the view that it heard through."""
+
+    commit: int
+    view: int
+
+
+class Proposal(NamedTuple):
+    retry_key: int
+    save: int | None
+    time: int
+    message: str | None
+    steps: Sequence[Step]
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+async def hello(database: Database) -> Installation:
+    return await database.call(Installation, "api_hello")
+
+
+class Calls:
+    def __init__(self, database: Database, secret: bytes) -> None:
+        self.database = database
+        self._secret = secret
+        # Calls that may be slow leave connections free for the rest.
+        self._slow = trio.CapacityLimiter(MOST_CONNECTIONS - 3)
+
+    async def _call(self, shape: type[T], function: str, *arguments: Argument, deadline: float = 0) -> T:
+        return await self.database.call(shape, function, self._secret, *arguments, deadline=deadline)
+
+    async def _slow_call(self, shape: type[T], function: str, *arguments: Argument) -> T:
+        deadline = trio.current_time() + self.database.patience
+        async with self._slow:
+            return await self._call(shape, function, *arguments, deadline=deadline)
+
+    async def renew(self, seconds: float, host: str, pid: int, mount: str | None) -> Identity:
+        return await self._call(Identity, "api_renew", seconds, host, pid, mount)
+
+    async def close_lease(self) -> None:
+        await self._call(_NOTHING, "api_close_lease")
+
+    async def present(self) -> list[Presence]:
+        return await self._call(list[Presence], "api_present")
+
+    async def news(self, cursor: Cursor, deadline: float) -> tuple[News, None]:
+        return await self._call(_NEWS, "api_news", *cursor, deadline=deadline)
+
+    async def stat(self, cursor: Cursor, inode: int) -> tuple[News, Stat | None]:
+        return await self._call(_STAT, "api_stat", *cursor, inode)
+
+    async def lookup(self, cursor: Cursor, folder: int, name: bytes) -> tuple[News, Stat | None]:
+        return await self._call(_STAT, "api_lookup", *cursor, folder, name)
+
+    async def page(
+        self, cursor: Cursor, folder: int, after: bytes, limit: int
+    ) -> tuple[News, list[tuple[bytes, Stat]]]:
+        return await self._call(_PAGE, "api_list", *cursor, folder, after, limit)
+
+    async def open(self, cursor: Cursor, inode: int, access: int, bring: int) -> tuple[News, Opened | None]:
+        return await self._call(_OPENED, "api_open", *cursor, inode, access, bring)
+
+    async def path(self, inode: int) -> bytes:
+        return await self._call(bytes, "api_path", inode)
+
+    async def hosts_scratch(self, folder: int, name: bytes) -> bool:
+        return await self._call(bool, "api_hosts_scratch", folder, name)
+
+    async def read(self, stat: Stat, start: int, stop: int) -> list[Extent]:
+        return await self._slow_call(list[Extent], "api_read", stat.inode, stat.version, start, stop)
+
+    async def intend_block(self, block: Block) -> None:
+        await self._slow_call(_NOTHING, "api_intend_block", str(block.id), block.size, block.checksum)
+
+    async def commit(
+        self, cursor: Cursor, epoch: int, proposal: Proposal, deadline: float
+    ) -> tuple[News, Receipt]:
+        key, save, time, message, steps = proposal
+        return await self._call(
+            _RECEIPT, "api_commit", *cursor, epoch, key, save, time, message, _json(steps), deadline=deadline
+        )
+
+    async def log(
+        self, path: bytes, before: int | None, limit: int, with_quiet: bool
+    ) -> tuple[list[list[Commit]], int | None]:
+        shape = tuple[list[list[Commit]], int | None]
+        return await self._slow_call(shape, "api_log", path, before, limit, with_quiet)
+
+    async def commits(self, after: int, limit: int) -> tuple[list[Commit], int]:
+        return await self._slow_call(tuple[list[Commit], int], "api_commits", after, limit)
+
+    async def agents(self) -> list[Agent]:
+        return await self._call(list[Agent], "api_agents")
+
+    async def put_agent(
+        self, how: Literal["add", "set", "grant"], name: str, person: bool | None, rules: list[Rule]
+    ) -> Agent:
+        return await self._call(Agent, "api_put_agent", how, name, person, _json(rules))
+
+    async def remove_agent(self, name: str) -> None:
+        await self._call(_NOTHING, "api_remove_agent", name)
+
+    async def add_token(self, name: str, token_id: str, digest: bytes, seconds: float | None) -> None:
+        await self._call(_NOTHING, "api_add_token", name, token_id, digest, seconds)
+
+    async def revoke(self, name: str, token_id: str | None) -> None:
+        await self._call(_NOTHING, "api_revoke", name, token_id)
+
+    async def lock(
+        self, cursor: Cursor, epoch: int, request: LockRequest, wait: bool
+    ) -> tuple[News, Holder | None]:
+        return await self._call(_HOLDER, "api_lock", *cursor, epoch, _json(request), wait)
+
+    async def test_lock(self, request: LockRequest) -> Holder | None:
+        holders = await self._call(list[Holder], "api_test_lock", _json(request))
+        return holders[0] if holders else None
+
+    async def unlock(self, request: LockRequest, *, abandon: bool = False) -> bool:
+        return await self._call(bool, "api_unlock", _json(request), abandon)
+
+    async def hold(self, path: bytes, seconds: float) -> datetime:
+        return await self._call(datetime, "api_hold", path, seconds)
+
+    async def release_hold(self, path: bytes) -> bool:
+        return await self._call(bool, "api_release_hold", path)
+
+    async def locks(self) -> list[ListedLock]:
+        return await self._call(list[ListedLock], "api_locks")
+
+    async def break_locks(self, path: bytes) -> int:
+        return await self._call(int, "api_break_locks", path)
+
+    async def set_conflict_rule(self, glob: Glob, policy: Policy) -> None:
+        await self._call(_NOTHING, "api_set_conflict_rule", _json(glob), policy)
+
+    async def conflict_rules(self) -> list[tuple[bytes, Policy]]:
+        return await self._call(list[tuple[bytes, Policy]], "api_conflict_rules")
+
+    async def conflict_policy(self, folder: int, name: bytes) -> tuple[bytes, Policy, bool]:
+        return await self._call(tuple[bytes, Policy, bool], "api_conflict_policy", folder, name)
+
+    async def conflicts(self, conflict_id: int | None, every: bool) -> list[Conflict]:
+        return await self._slow_call(list[Conflict], "api_conflicts", conflict_id, every)
+
+    async def resolve_conflict(self, conflict_id: int) -> None:
+        await self._call(_NOTHING, "api_resolve_conflict", conflict_id)

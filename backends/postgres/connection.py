@@ -1,0 +1,109 @@
+"""Connections that run on trio. psycopg's own async API does not, so this drives its libpq layer."""
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any
+
+import psycopg
+import trio
+from psycopg import pq
+from psycopg.conninfo import conninfo_to_dict
+
+from backends.errors import CairnError
+from backends.postgres.errors import translate, translate_connect
+from backends.postgres.urls import bad_url, check_url
+
+SCHEMA = "cairnfs"
+
+# A peer that vanishes without a word is noticed within about ten seconds. The URL can override these.
+_DEFAULTS = {
+    "application_name": "cairnfs",
+    "connect_timeout": "10",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "10000",
+}
+
+Argument = bytes | str | float | None
+
+
+def connect(url: str) -> psycopg.Connection[Any]:
+    """A blocking connection in autocommit."""
+    try:
+        options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(check_url(url)) | {"client_encoding": "UTF8"}
+        return psycopg.connect(autocommit=True, **options)
+    except psycopg.ProgrammingError:
+        # Its text may quote the password.
+        raise bad_url() from None
+    except psycopg.OperationalError as error:
+        raise translate_connect(url, str(error)) from None
+
+
+class Connection:
+    """One task at a time may use it. One whose call was cut short must be closed."""
+
+    def __init__(self, blocking: psycopg.Connection[Any]) -> None:
+        self._blocking = blocking
+        self._pq = blocking.pgconn
+        self._socket = self._pq.socket
+        self._prepared: set[str] = set()
+
+    @classmethod
+    async def open(cls, url: str) -> "Connection":
+        return cls(await trio.to_thread.run_sync(connect, url, abandon_on_cancel=True))
+
+    def close(self) -> None:
+        self._blocking.close()
+
+    async def call(self, function: str, arguments: Sequence[Argument]) -> bytes:
+        """One round trip and one transaction. Returns the function's JSON."""
+        name = function.encode()
+        values = [a if a is None or isinstance(a, bytes) else str(a).encode() for a in arguments]
+        try:
+            if function not in self._prepared:
+                slots = ", ".join(f"${n + 1}" for n in range(len(arguments)))
+                self._pq.send_prepare(name, f"select {SCHEMA}.{function}({slots})".encode())
+                await self._finish()
+                self._prepared.add(function)
+            self._pq.send_query_prepared(name, values, [isinstance(a, bytes) for a in arguments])
+            return (await self._finish()).get_value(0, 0) or b"null"
+        except psycopg.OperationalError as error:
+            raise _lost(error) from error
+
+    async def listen(self, channel: str) -> AsyncGenerator[list[bytes], None]:
+        """Yields once when listening has begun, and then each batch of payloads."""
+        try:
+            self._pq.send_query(b"listen " + pq.Escaping(self._pq).escape_identifier(channel.encode()))
+            await self._finish()
+            yield []
+            while True:
+                payloads = [note.extra for note in iter(self._pq.notifies, None)]
+                if payloads:
+                    yield payloads
+                await trio.lowlevel.wait_readable(self._socket)
+                self._pq.consume_input()
+        except psycopg.OperationalError as error:
+            raise _lost(error) from error
+
+    async def _finish(self) -> pq.abc.PGresult:
+        """Reads to the end of the exchange: a commit can still fail after its rows have been sent."""
+        while self._pq.flush():
+            await trio.lowlevel.wait_writable(self._socket)
+        results: list[pq.abc.PGresult] = []
+        while True:
+            while self._pq.is_busy():
+                await trio.lowlevel.wait_readable(self._socket)
+                self._pq.consume_input()
+            if (result := self._pq.get_result()) is None:
+                break
+            results.append(result)
+        for result in results:
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                state = result.error_field(pq.DiagnosticField.SQLSTATE) or b""
+                text = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or b"the connection was lost"
+                raise translate(state.decode(), text.decode(errors="replace"))
+        return results[0]
+
+
+def _lost(error: psycopg.OperationalError) -> CairnError:
+    return translate("", str(error).partition("\n")[0])

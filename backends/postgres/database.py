@@ -1,0 +1,76 @@
+"""A small pool of connections, through which a call is repeated until an outage is over."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, closing
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import msgspec
+import trio
+
+from backends.errors import CairnError, OutageError
+from backends.patience import patiently
+from backends.postgres.connection import Argument, Connection
+
+T = TypeVar("T")
+
+MOST_CONNECTIONS = 5
+
+
+@cache
+def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(shape)
+
+
+class Database:
+    """Every function that is called through this must be safe to call twice."""
+
+    def __init__(self, url: str, patience: float) -> None:
+        self.url = url
+        self.patience = patience
+        self._idle: list[Connection] = []
+        self._slots = trio.Semaphore(MOST_CONNECTIONS)
+
+    async def connect(self) -> None:
+        """Fails at once, since a server that has never answered is more likely a mistake than an outage."""
+        self._idle.append(await Connection.open(self.url))
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    async def call(self, shape: type[T], function: str, *arguments: Argument, deadline: float = 0) -> T:
+        deadline = deadline or trio.current_time() + self.patience
+        reply = await patiently(partial(self._attempt, function, arguments), deadline, "The database")
+        answer: T = _decoder(shape).decode(reply)  # type: ignore[arg-type]
+        return answer
+
+    async def listen(self, channel: str) -> AsyncGenerator[list[bytes], None]:
+        """Takes a connection of its own, and ends with an error when that is lost."""
+        with closing(await Connection.open(self.url)) as connection:
+            async with aclosing(connection.listen(channel)) as batches:
+                async for payloads in batches:
+                    yield payloads
+
+    async def _attempt(self, function: str, arguments: tuple[Argument, ...]) -> bytes:
+        try:
+            self._slots.acquire_nowait()
+        except trio.WouldBlock:
+            await self._slots.acquire()
+        try:
+            # The most recently used connection has the warmest plans.
+            connection = self._idle.pop() if self._idle else await Connection.open(self.url)
+            try:
+                reply = await connection.call(function, arguments)
+            except BaseException as error:
+                if isinstance(error, CairnError) and not isinstance(error, OutageError):
+                    self._idle.append(connection)
+                else:
+                    connection.close()
+                    if isinstance(error, OutageError):
+                        self.close()
+                raise
+            self._idle.append(connection)
+            return reply
+        finally:
+            self._slots.release()

@@ -1,0 +1,59 @@
+"""Postgres's errors, turned into ours by SQLSTATE."""
+
+import errno
+
+from backends.errors import CairnError, OutageError
+from backends.postgres.urls import without_password
+
+
+class ChangedError(CairnError):
+    """A step's file is no longer what the step was worked out from."""
+
+
+class RenewError(CairnError):
+    """The lease has expired or has lost a lock, and must be renewed before it changes anything."""
+
+
+class EndedError(CairnError):
+    """The lease is over for good."""
+
+
+def translate(state: str, message: str) -> CairnError:
+    match state:
+        case "CFCHG":
+            return ChangedError(errno.ESTALE, message)
+        case "CFRNW":
+            return RenewError(errno.EIO, message)
+        case "CFEND":
+            return EndedError(errno.EACCES, message)
+        case _ if state.startswith("CF"):
+            return CairnError(int(state[2:]), message)
+        case "53100":
+            return CairnError(errno.ENOSPC, "The database's disk is full. Free some space, then try again.")
+        case "3F000" | "42P01":
+            return CairnError(errno.EIO, "The database is not set up for cairnfs. Run mountctl init.")
+        case "42883":
+            return CairnError(errno.EIO, "The database's schema is out of date. Run mountctl migrate.")
+        case "42501":
+            return CairnError(
+                errno.EACCES,
+                f"The database role may not do this ({message}). Use the role that ran mountctl init, "
+                "or set MOUNTCTL_TOKEN.",
+            )
+        # No answer, a lost connection, a rollback by the server, too few resources, a shutdown, a standby.
+        case _ if state[:2] in ("", "08", "40", "53", "57") or state in ("25006", "55P03"):
+            return OutageError(f"The database is unavailable ({message}). Try again once it is back.")
+    return CairnError(errno.EIO, f"The database refused a request: {message} (SQLSTATE {state}).")
+
+
+def translate_connect(url: str, text: str) -> CairnError:
+    """libpq gives no SQLSTATE for a failed connection, so this goes by its words."""
+    reason = text.strip().splitlines()[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip()
+    start = f"Cannot connect to {without_password(url)} ({reason})."
+    if any(
+        words in reason for words in ("password", "pg_hba", "authentication", "role ", "permission denied")
+    ):
+        return CairnError(errno.EACCES, f"{start} Check the user and the password.")
+    if "database" in reason and "does not exist" in reason:
+        return CairnError(errno.EIO, f"{start} Create that database, or correct its name.")
+    return OutageError(f"{start} Check the host and the port, and that the server is running.")

@@ -1,0 +1,106 @@
+-- What a view allows at a path. The root's path is empty; every other starts with a slash.
+
+create function is_folder(_mode integer) returns boolean language sql immutable
+    return _mode & 61440 = 16384;
+
+create function is_file(_mode integer) returns boolean language sql immutable
+    return _mode & 61440 = 32768;
+
+create function is_within(_path bytea, _folder bytea) returns boolean language sql immutable
+    return substring(_path || '/'::bytea for length(_folder) + 1) = _folder || '/'::bytea;
+
+create function name_in(_path bytea) returns bytea language sql stable
+    return convert_to(split_part(convert_from(_path, 'LATIN1'), '/', -1), 'LATIN1');
+
+create function subject_of(_path bytea, _is_folder boolean) returns text language sql stable
+    return convert_from(_path, 'LATIN1') || case when _is_folder then '/' else '' end;
+
+-- The needle spares most regular expressions, of which Postgres keeps only 32 compiled.
+create function matches(_glob glob, _path bytea, _subject text) returns boolean language sql stable
+    return position((_glob).needle in _path) > 0 and _subject ~ (_glob).pattern;
+
+create function access_at(c caller, _path bytea, _is_folder boolean) returns integer
+language plpgsql stable as $$
+declare
+    subject text;
+    r rule;
+    leads_somewhere boolean := _path = '';
+begin
+    if c.rules is null then
+        return 4;
+    end if;
+    subject := subject_of(_path, _is_folder);
+    for i in reverse cardinality(c.rules) .. 1 loop
+        r := c.rules[i];
+        if matches(r.glob, _path, subject) then
+            return greatest(r.access, leads_somewhere::integer);
+        end if;
+        if _is_folder and r.access > 0 and not leads_somewhere then
+            leads_somewhere := subject ~ any((r.glob).stems);
+        end if;
+    end loop;
+    return leads_somewhere::integer;
+end $$;
+
+-- All that decides access beneath a folder: the access of the rule that covers it, then each later rule
+-- that is partly matched and could differ, as access:rule:stem. Equal outlooks mean equal access.
+create function outlook(c caller, _path bytea) returns text[] language plpgsql stable as $$
+declare
+    subject text := subject_of(_path, true);
+    result text[] := '{0}';
+    r rule;
+begin
+    for i in 1 .. cardinality(c.rules) loop
+        r := c.rules[i];
+        if matches(r.glob, _path, subject) then
+            result := array[r.access::text];
+        elsif result <> array[r.access::text] then
+            for j in 1 .. cardinality((r.glob).stems) loop
+                if subject ~ (r.glob).stems[j] then
+                    result := result || format('%s:%s:%s', r.access, i, j);
+                end if;
+            end loop;
+        end if;
+    end loop;
+    return result;
+end $$;
+
+create function may_add_beneath(c caller, _path bytea) returns boolean language sql stable
+    return exists (select from unnest(outlook(c, _path)) part where left(part, 1) >= '2');
+
+create function refuse_write(c caller, _path bytea, _access integer) returns void language sql stable
+    return fail('EACCES', case _access
+        when 2 then format('%s: not changed: %s may only add to it. Append with >>, or ask the owner for write access.',
+                           shown(_path), c.name)
+        else format('%s: not changed: %s may not write there. Write where .vfs/status says you may, or ask the owner for access.',
+                    shown(_path), c.name)
+    end);
+
+create function require_unheld(c caller, _path bytea) returns void language plpgsql stable as $$
+declare
+    h record;
+begin
+    select hold.path, hold.until, a.name into h
+      from hold join agent a on a.workspace = hold.workspace and a.id = hold.agent
+     where hold.workspace = c.workspace and hold.agent <> c.agent and hold.until > clock_timestamp()
+       and (is_within(_path, hold.path) or is_within(hold.path, _path))
+     order by hold.until desc limit 1;
+    if found then
+        perform fail('EBUSY', format('%s: %s has locked %s for another %s s. Wait, or ask %2$s to unlock it.',
+            shown(_path), h.name, case when is_within(_path, h.path) then shown(h.path) else 'something in it' end,
+            ceil(extract(epoch from h.until - clock_timestamp()))));
+    end if;
+end $$;
+
+create function require_access(c caller, _path bytea, _is_folder boolean, _needed integer) returns void
+language plpgsql stable as $$
+declare
+    access integer := access_at(c, _path, _is_folder);
+begin
+    if access < _needed then
+        perform refuse_write(c, _path, access);
+    end if;
+    if c.holds_exist then
+        perform require_unheld(c, _path);
+    end if;
+end $$;

@@ -1,0 +1,273 @@
+-- The steps that a commit is made of. Each runs under the workspace's lock.
+
+create function record_change(c caller, _part integer, _kind text, _parent bigint, _path bytea, v version)
+returns void language plpgsql as $$
+begin
+    insert into change (workspace, commit, step, part, kind, path, parent, inode, document, is_folder, quiet)
+    values (c.workspace, c.head, c.step, _part, _kind, _path, _parent, v.inode, v.document, is_folder(v.mode),
+            v.quiet or is_quiet(_path));
+end $$;
+
+-- Ends the version that `v` was read from, and makes `v` the next unless it has no name left.
+create function supersede(c caller, v version) returns void language plpgsql as $$
+begin
+    if v.born = c.head then
+        delete from version where workspace = c.workspace and branch = c.branch and inode = v.inode and born = v.born;
+    else
+        update version set died = c.head
+         where workspace = c.workspace and branch = c.branch and inode = v.inode and born = v.born;
+    end if;
+    if v.nlink > 0 then
+        v.born := c.head;
+        v.save := c.save;
+        v.ctime := c.time;
+        insert into version values (v.*);
+    end if;
+end $$;
+
+-- A folder that this commit made keeps the mtime that it was given.
+create function touch_folder(c caller, _folder bigint) returns version language plpgsql as $$
+declare
+    v version;
+begin
+    update version set mtime = case born when c.head then mtime else c.time end, ctime = c.time
+     where workspace = c.workspace and branch = c.branch and inode = _folder and died is null
+       and born = (select born from newest_version(c, _folder))
+    returning * into v;
+    if not found or not is_folder(v.mode) then
+        perform missing();
+    end if;
+    return v;
+end $$;
+
+create function new_path(c caller, _parent bigint, _name bytea) returns bytea language plpgsql stable as $$
+declare
+    path bytea := visible_folder_path(c, _parent) || '/'::bytea || _name;
+begin
+    if length(_name) > 255 or length(path) > 4096 then
+        perform fail('ENAMETOOLONG', 'A name has at most 255 bytes and a path 4,096. Use a shorter one.');
+    elsif _name in ('', '.', '..') or position('/' in _name) > 0 or position('\x00' in _name) > 0 then
+        perform fail('EINVAL', 'A name cannot be empty, be . or .., or hold / or NUL.');
+    elsif path = '/.vfs' then
+        perform fail('EEXIST', '/.vfs is the control folder. Use another name.');
+    end if;
+    return path;
+end $$;
+
+create function add_entry(c caller, _parent bigint, _name bytea, _path bytea, _inode bigint) returns void
+language plpgsql as $$
+begin
+    insert into entry (workspace, branch, inode, born, parent, name)
+    values (c.workspace, c.branch, _inode, c.head, _parent, _name) on conflict do nothing;
+    if not found then
+        perform fail('EEXIST', format('%s already exists.', shown(_path)));
+    end if;
+end $$;
+
+create function end_entry(c caller, _parent bigint, _name bytea) returns void language plpgsql as $$
+begin
+    update entry set died = c.head
+     where parent = _parent and workspace = c.workspace and branch = c.branch and name = _name and died is null;
+end $$;
+
+create function require_empty(c caller, v version, _path bytea) returns void language plpgsql stable as $$
+begin
+    perform from entry
+      where parent = v.inode and workspace = c.workspace and branch = c.branch and died is null
+      order by name limit 1;
+    if found then
+        perform fail('ENOTEMPTY', format('%s is not empty.', shown(_path)));
+    end if;
+end $$;
+
+-- `expect` is the commit that wrote the bytes that the step was worked out from.
+create function require_unchanged(v version, _step jsonb) returns void language plpgsql stable as $$
+begin
+    if (_step ->> 'expect')::bigint is distinct from coalesce(v.written, 0) then
+        perform fail('changed', 'The file changed meanwhile. Try again.');
+    end if;
+end $$;
+
+create function with_attributes(v version, _step jsonb) returns version language plpgsql stable as $$
+declare
+    item jsonb := _step -> 'xattrs';
+begin
+    v.mode := v.mode & 61440 | coalesce((_step ->> 'mode')::integer, v.mode) & 4095;
+    v.uid := coalesce((_step ->> 'uid')::bigint & 4294967295, v.uid);
+    v.gid := coalesce((_step ->> 'gid')::bigint & 4294967295, v.gid);
+    v.atime := coalesce((_step ->> 'atime')::bigint, v.atime);
+    v.mtime := coalesce((_step ->> 'mtime')::bigint, v.mtime);
+    if item is not null then
+        -- Encoding them again keeps out anything that another mount could not decode.
+        select jsonb_object_agg(b64(decode(key, 'base64')), b64(decode(value, 'base64'))) into v.xattrs
+          from jsonb_each_text(jsonb_strip_nulls(coalesce(v.xattrs, '{}') || item));
+        if length(v.xattrs::text) > 350000 then
+            perform fail('ENOSPC', 'A file''s extended attributes can total at most 256 KiB. Remove some.');
+        end if;
+    end if;
+    return v;
+end $$;
+
+-- An editor that removes a file, or renames it to a backup, and then makes it anew has saved the same
+-- document. Returns that document, if this lease took `_old` from the name.
+create function inherit_document(c caller, _old bigint, _parent bigint, _name bytea) returns bigint
+language plpgsql as $$
+declare
+    old version;
+    inherited bigint;
+    backup record;
+begin
+    select * into old from newest_version(c, _old);
+    perform from entry e join commit k on k.workspace = e.workspace and k.number = e.died
+      where e.workspace = c.workspace and e.inode = _old and e.branch = c.branch
+        and e.parent = _parent and e.name = _name and e.died = coalesce(old.died, old.born) and k.lease = c.lease;
+    if not found or old.nlink > 1 or not is_file(old.mode) or _old <> (
+        select inode from change where document = old.document and workspace = c.workspace
+         order by commit desc, step desc limit 1
+    ) then
+        return null;
+    end if;
+    inherited := old.document;
+    if old.died is null then
+        old.document := c.id;
+        perform supersede(c, old);
+        select * into backup from names_of(c, old, c.head);
+        perform record_change(c, -1, 'set', backup.parent, backup.path, old);
+    end if;
+    return inherited;
+end $$;
+
+create function is_journal(c caller, _parent bigint, _name bytea) returns boolean language plpgsql stable as $$
+declare
+    stem text := substring(convert_from(_name, 'LATIN1') from '^(.+)-(?:journal|wal|shm)$');
+    database version;
+begin
+    if stem is null then
+        return false;
+    end if;
+    database := child(c, _parent, convert_to(stem, 'LATIN1'));
+    return coalesce(database.quiet or is_file(database.mode) and database.size = 0, false);
+end $$;
+
+create function step_make(c caller, _step jsonb, _parent bigint) returns void language plpgsql as $$
+declare
+    name bytea := bytes_of(_step, 'name');
+    path bytea := new_path(c, _parent, name);
+    mode integer := (_step ->> 'mode')::integer & 65535;
+    target bytea := bytes_of(_step, 'target');
+    folder version := touch_folder(c, _parent);
+    v version;
+begin
+    if mode >> 12 not in (1, 2, 4, 6, 8, 10, 12) or (mode >> 12 = 10) <> (target is not null)
+       or length(target) not between 1 and 4095 or _step ? 'edit' and not is_file(mode) then
+        perform fail('EINVAL', 'That is no kind of file.');
+    end if;
+    if c.rules is not null and is_folder(mode) and may_add_beneath(c, path) then
+        perform require_access(c, path, true, 1);
+    elsif c.rules is not null or c.holds_exist then
+        perform require_access(c, path, is_folder(mode), 2);
+    end if;
+    perform add_entry(c, _parent, name, path, c.id);
+    v := row(c.workspace, c.branch, c.id, c.head, null, c.id, c.save, mode, 1, 0, 0,
+             coalesce((_step ->> 'rdev')::bigint & 4294967295, 0), coalesce(length(target), 0),
+             c.time, c.time, c.time, c.id, c.head, is_file(mode) and is_journal(c, _parent, name), target, null);
+    v := with_attributes(v, _step);
+    if folder.mode & 1024 <> 0 then
+        v.gid := folder.gid;
+        v.mode := v.mode | case when is_folder(mode) then 1024 else 0 end;
+    end if;
+    if _step ? 'succeeds' then
+        v.document := coalesce(inherit_document(c, (_step ->> 'succeeds')::bigint, _parent, name), v.document);
+    end if;
+    if _step ? 'edit' then
+        v := write_content(c, v, _step -> 'edit');
+    end if;
+    insert into version values (v.*);
+    perform record_change(c, 0, 'create', _parent, path, v);
+end $$;
+
+-- Returns the commit that wrote the bytes that the step found.
+create function step_update(c caller, _step jsonb, _inode bigint) returns bigint language plpgsql as $$
+declare
+    old version := visible_version(c, _inode, c.head);
+    v version;
+    edit jsonb := _step -> 'edit';
+    kind text := case when edit is null then 'set' when (edit ->> 'append')::boolean then 'append' else 'write' end;
+begin
+    if old.died is not null then
+        perform fail('changed', 'The file was removed meanwhile.');
+    elsif edit is not null and not is_file(old.mode) then
+        perform fail('EINVAL', 'Only a regular file has content.');
+    end if;
+    v := with_attributes(old, _step);
+    if c.rules is not null or c.holds_exist then
+        -- Who may only append may still set the attributes of what it has just made.
+        perform require_writable(c, old, case
+            when (edit is null or only_adds(old, edit))
+             and (edit is not null and not _step ?| '{mode,uid,gid,xattrs}'
+                  or exists (select from version_at(c, _inode, c.save) first where first.save = c.save)
+                     and not exists (select from version_at(c, _inode, c.save - 1)) and old.save = c.save)
+            then 2 else 4 end);
+    end if;
+    if _step ? 'expect' then
+        perform require_unchanged(old, _step);
+    end if;
+    if edit is not null then
+        v := write_content(c, v, edit);
+    end if;
+    if v.quiet and not old.quiet and old.size = 0 then
+        -- A database is made empty, and shows what it is only now.
+        update change set quiet = true
+         where document = v.document and workspace = c.workspace and commit >= old.written;
+    end if;
+    perform supersede(c, v);
+    if _inode = 1 then
+        perform record_change(c, 0, kind, 1, '', v);
+    else
+        perform record_change(c, (row_number() over ())::integer, kind, n.parent, n.path, v)
+           from names_of(c, v, c.head) n;
+    end if;
+    return old.written;
+end $$;
+
+create function step_link(c caller, _step jsonb, _parent bigint, _inode bigint) returns void
+language plpgsql as $$
+declare
+    name bytea := bytes_of(_step, 'name');
+    path bytea := new_path(c, _parent, name);
+    v version := visible_version(c, _inode, c.head);
+begin
+    if v.died is not null then
+        perform missing();
+    elsif is_folder(v.mode) then
+        perform fail('EPERM', 'A folder cannot have a hard link. Use ln -s.');
+    end if;
+    -- A link shows the file to other views, and stops its writers unless they may write the new name too.
+    perform require_writable(c, v, 4), require_access(c, path, false, 2), touch_folder(c, _parent);
+    perform add_entry(c, _parent, name, path, _inode);
+    v.nlink := v.nlink + 1;
+    perform supersede(c, v), record_change(c, 0, 'create', _parent, path, v);
+end $$;
+
+create function step_remove(c caller, _step jsonb, _parent bigint) returns void language plpgsql as $$
+declare
+    name bytea := bytes_of(_step, 'name');
+    path bytea := visible_folder_path(c, _parent) || '/'::bytea || name;
+    v version := child(c, _parent, name);
+    folder boolean := is_folder(v.mode);
+begin
+    if v.inode is null or c.rules is not null and access_at(c, path, folder) = 0 then
+        perform missing();
+    elsif c.rules is not null or c.holds_exist then
+        perform require_access(c, path, folder, 4);
+    end if;
+    if folder <> (_step ->> 'folder')::boolean then
+        perform fail(case when folder then 'EISDIR' else 'ENOTDIR' end,
+                     format('%s is %sa folder.', shown(path), case when not folder then 'not ' end));
+    elsif folder then
+        perform require_empty(c, v, path);
+    end if;
+    v.nlink := v.nlink - 1;
+    perform end_entry(c, _parent, name), supersede(c, v), touch_folder(c, _parent),
+            record_change(c, 0, 'remove', _parent, path, v);
+end $$;

@@ -1,0 +1,156 @@
+-- Reading history. A change is visible only if its path then and its document's latest path both are.
+
+-- [kind, path, old path, is a folder, replaced something, quiet, old path is quiet], or null if hidden.
+-- A rename with one hidden side looks like a creation or a removal.
+create function change_json(c caller, ch change) returns json language plpgsql stable as $$
+declare
+    now_visible boolean := access_at(c, ch.path, ch.is_folder) > 0;
+    was_visible boolean := ch.kind = 'rename' and access_at(c, ch.old_path, ch.is_folder) > 0;
+begin
+    if not (now_visible or was_visible) or not document_visible(c, ch.document) then
+        return null;
+    elsif not now_visible then
+        ch.kind := 'remove';
+        ch.path := ch.old_path;
+        ch.old_path := null;
+        ch.replaced := null;
+    elsif ch.kind = 'rename' and not was_visible then
+        ch.kind := 'create';
+        ch.old_path := null;
+    end if;
+    return json_build_array(ch.kind, b64(ch.path), b64(ch.old_path), ch.is_folder, ch.replaced is not null,
+                            ch.quiet or is_quiet(ch.path), ch.quiet or coalesce(is_quiet(ch.old_path), false));
+end $$;
+
+create function commit_json(c caller, k commit, _changes json) returns json language sql stable
+    return json_build_array(
+        (k).number, (k).save, (select name from agent where workspace = (c).workspace and id = (k).agent),
+        (k).time, (k).message, _changes);
+
+-- A path that a folder had between two commits.
+create type former_path as (path bytea, after bigint, until bigint);
+
+create function aliases_of(c caller, _path bytea) returns former_path[] language plpgsql stable as $$
+declare
+    result former_path[] := '{}';
+    until bigint := c.head;
+    moved change;
+begin
+    loop
+        select ch.* into moved
+          from generate_series(1, length(_path)) n,
+               lateral (select * from change
+                         where substring(path for 512) = substring(_path for least(n, 512))
+                           and workspace = c.workspace and commit <= until
+                           and path = substring(_path for n) and kind = 'rename' and is_folder
+                         order by commit desc limit 1) ch
+         where is_within(_path, substring(_path for n))
+         order by ch.commit desc limit 1;
+        result := result || row(_path, coalesce(moved.commit, 0), until)::former_path;
+        exit when moved.commit is null;
+        _path := moved.old_path || substring(_path from length(moved.path) + 1);
+        until := moved.commit - 1;
+    end loop;
+    return result;
+end $$;
+
+create function concerns(ch change, _aliases former_path[], _document bigint) returns boolean language sql stable
+    return _aliases is null or (ch).document = _document or exists (
+        select from unnest(_aliases) a
+         where (ch).commit between a.after and a.until
+           and (is_within((ch).path, a.path) or is_within((ch).old_path, a.path)));
+
+create function commits_concerning(c caller, _aliases former_path[], _document bigint, _before bigint)
+returns setof bigint language sql stable as $$
+    select commit from change where document = _document and workspace = c.workspace and commit < _before
+    union
+    select ch.commit from unnest(_aliases) a, change ch
+     where substring(ch.path for 512) between substring(a.path for 512) and substring(a.path || '0'::bytea for 512)
+       and ch.workspace = c.workspace and ch.commit between a.after and least(a.until, _before - 1)
+       and is_within(ch.path, a.path)
+    union
+    -- What moved out is filed under its new path, but its document was here before.
+    select away.commit from unnest(_aliases) a, change ch, change away
+     where substring(ch.path for 512) between substring(a.path for 512) and substring(a.path || '0'::bytea for 512)
+       and ch.workspace = c.workspace and ch.kind in ('create', 'rename')
+       and away.document = ch.document and away.workspace = c.workspace and away.commit < _before
+       and is_within(away.old_path, a.path)
+$$;
+
+create function save_json(c caller, _save bigint, _aliases former_path[], _document bigint) returns json
+language plpgsql stable as $$
+begin
+    return (select json_agg(commit_json(c, k, seen.changes) order by k.number)
+              from commit k,
+                   lateral (select json_agg(shown) as changes
+                              from (select change_json(c, ch) as shown from change ch
+                                     where ch.workspace = c.workspace and ch.commit = k.number
+                                       and concerns(ch, _aliases, _document)
+                                     order by ch.step, ch.part) each_change
+                             where shown is not null) seen
+             where k.save = _save and k.workspace = c.workspace and seen.changes is not null);
+end $$;
+
+-- Up to `_limit` saves with a commit before `_before`, newest first, each as its visible commits.
+-- The answer is [saves, the `_before` of the next page or null].
+create function api_log(_secret bytea, _path bytea, _before bigint, _limit integer, _with_quiet boolean)
+returns json language plpgsql stable as $$
+declare
+    c caller := authenticate(_secret);
+    aliases former_path[];
+    followed bigint;
+    candidates refcursor;
+    k commit;
+    seen bigint[] := '{}';
+    saves json[] := '{}';
+    save json;
+begin
+    _before := coalesce(_before, c.head + 1);
+    if _path = '' then
+        open candidates for
+            select * from commit where workspace = c.workspace and number < _before order by number desc;
+    elsif access_at(c, _path, coalesce(is_folder((resolve(c, _path)).mode), true)) = 0 then
+        return '[[], null]';
+    else
+        aliases := aliases_of(c, _path);
+        followed := coalesce((resolve(c, _path)).document, (
+            select document from change
+             where substring(path for 512) = substring(_path for 512) and workspace = c.workspace and path = _path
+             order by commit desc limit 1));
+        open candidates for
+            select one.* from (select n from commits_concerning(c, aliases, followed, _before) n order by n desc) hit,
+                 lateral (select * from commit where workspace = c.workspace and number = hit.n offset 0) one;
+    end if;
+    while cardinality(saves) < _limit loop
+        fetch candidates into k;
+        exit when not found;
+        continue when k.save = any(seen) or not exists (
+            select from change where workspace = c.workspace and commit = k.number and (_with_quiet or not quiet));
+        seen := seen[cardinality(seen) - 100:] || k.save;
+        save := save_json(c, k.save, aliases, followed);
+        if save is not null then
+            saves := saves || save;
+        end if;
+    end loop;
+    close candidates;
+    return json_build_array(saves, k.number);
+end $$;
+
+-- The visible commits among the `_limit` after `_after`, oldest first, and the last one looked at.
+create function api_commits(_secret bytea, _after bigint, _limit integer) returns json
+language plpgsql stable as $$
+declare
+    c caller := authenticate(_secret);
+begin
+    return json_build_array((
+        select coalesce(json_agg(commit_json(c, k, seen.changes) order by k.number), '[]')
+          from commit k,
+               lateral (select json_agg(shown) as changes
+                          from (select change_json(c, ch) as shown from change ch
+                                 where ch.workspace = c.workspace and ch.commit = k.number and not ch.quiet
+                                 order by ch.step, ch.part) each_change
+                         where shown is not null) seen
+         where k.workspace = c.workspace and k.number between _after + 1 and _after + _limit
+           and seen.changes is not null
+    ), least(c.head, _after + _limit));
+end $$;

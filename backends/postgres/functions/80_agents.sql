@@ -1,0 +1,117 @@
+-- Agents, their views and their tokens.
+
+create function agent_named(_workspace integer, _name text) returns agent language plpgsql stable as $$
+declare
+    a agent;
+begin
+    select * into a from agent where workspace = _workspace and name = _name and removed is null;
+    if not found then
+        perform fail('ENOENT', format('There is no agent named %s. See mountctl agent list, or add it with '
+                                      'mountctl agent add.', _name));
+    end if;
+    return a;
+end $$;
+
+create function rules_in(_rules jsonb) returns rule[] language sql stable
+    return array(select row((r ->> 'access')::smallint, glob_in(r -> 'glob'))::rule
+                   from jsonb_array_elements(_rules) with ordinality item (r, n) order by n);
+
+create function agent_json(a agent) returns json language sql stable
+    return json_build_array(
+        (a).name, (a).person, (select owner = (a).id from workspace where id = (a).workspace),
+        (select coalesce(json_agg(json_build_array(access, b64((glob).source))), '[]') from unnest((a).rules)),
+        (select coalesce(json_agg(json_build_array(id, created, nullif(expires, 'infinity')) order by created), '[]')
+           from token where workspace = (a).workspace and agent = (a).id and revoked is null and expires > now()));
+
+-- The owner sees every agent, and any other agent itself.
+create function api_agents(_secret bytea) returns json language plpgsql stable as $$
+declare
+    c caller := authenticate(_secret);
+begin
+    return (select json_agg(agent_json(a) order by a.id) from agent a
+             where workspace = c.workspace and removed is null and (c.is_owner or id = c.agent));
+end $$;
+
+-- `_how` is add (a new agent), set (replace its rules) or grant (add to them).
+create function api_put_agent(_secret bytea, _how text, _name text, _person boolean, _rules jsonb) returns json
+language plpgsql as $$
+declare
+    c caller := authenticate_owner(_secret, 'change agents');
+    a agent;
+    added rule[] := rules_in(_rules);
+begin
+    if _how = 'add' then
+        insert into agent (workspace, id, name, person, rules, view_since)
+        select c.workspace, max(id) + 1, _name, false, '{}', c.head from agent where workspace = c.workspace
+        on conflict do nothing;
+        if not found then
+            perform fail('EEXIST', format('There is already an agent named %s. Change its view with '
+                                          'mountctl agent set.', _name));
+        end if;
+    end if;
+    a := agent_named(c.workspace, _name);
+    if a.id = c.agent then
+        perform fail('EINVAL', format('%s may do everything, and has no view to change. Add another agent.', _name));
+    elsif _how = 'grant' then
+        -- An earlier rule with the same glob could never decide again.
+        added := array(select r from unnest(a.rules) r
+                        where (r.glob).source not in (select (n.glob).source from unnest(added) n)) || added;
+    end if;
+    if cardinality(added) > 200 then
+        perform fail('E2BIG', 'A view has at most 200 rules. Cover more paths with each glob.');
+    end if;
+    update agent set rules = added, person = coalesce(_person, person), view_number = view_number + 1,
+                     view_since = c.head
+     where workspace = c.workspace and id = a.id returning * into a;
+    perform pg_notify(c.channel, 'leases');
+    return agent_json(a);
+end $$;
+
+-- Revokes one token, or with a null id every token and lease of the agent.
+create function revoke(c caller, a agent, _token text) returns void language plpgsql as $$
+begin
+    update token set revoked = coalesce(revoked, now())
+     where workspace = c.workspace and agent = a.id and id = coalesce(_token, id);
+    if _token is not null and not found then
+        perform fail('ENOENT', format('%s has no token with that id. See mountctl agent show %1$s.', a.name));
+    end if;
+    update lease l set ended = now()
+     where workspace = c.workspace and ended is null and id <> c.lease
+       and (_token is null and agent = a.id or token in (
+            select id from token where workspace = c.workspace and revoked is not null));
+    perform reap_locks(c.workspace), pg_notify(c.channel, 'leases');
+end $$;
+
+create function api_revoke(_secret bytea, _name text, _token text) returns json language plpgsql as $$
+declare
+    c caller := authenticate_owner(_secret, 'revoke tokens');
+begin
+    perform revoke(c, agent_named(c.workspace, _name), _token);
+    return 'null';
+end $$;
+
+create function api_remove_agent(_secret bytea, _name text) returns json language plpgsql as $$
+declare
+    c caller := authenticate_owner(_secret, 'remove agents');
+    a agent := agent_named(c.workspace, _name);
+begin
+    if a.id = c.agent then
+        perform fail('EINVAL', format('%s owns the workspace and cannot be removed.', _name));
+    end if;
+    perform revoke(c, a, null);
+    delete from hold where workspace = c.workspace and agent = a.id;
+    update agent set removed = now() where workspace = c.workspace and id = a.id;
+    return 'null';
+end $$;
+
+create function api_add_token(_secret bytea, _name text, _id text, _hash bytea, _seconds double precision)
+returns json language plpgsql as $$
+declare
+    c caller := authenticate_owner(_secret, 'make tokens');
+begin
+    insert into token (workspace, id, agent, hash, expires)
+    values (c.workspace, _id, (agent_named(c.workspace, _name)).id, _hash,
+            coalesce(now() + make_interval(secs => _seconds), 'infinity'))
+    on conflict do nothing;
+    return 'null';
+end $$;

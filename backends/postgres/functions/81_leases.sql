@@ -1,0 +1,100 @@
+-- Leases: how a client becomes an agent, stays one, and leaves.
+
+-- [installation, schema version, oldest client, store]
+create function api_hello() returns json language sql stable
+    return (select json_build_array(id, (select max(number) from migration),
+                                    (select max(oldest_client) from migration), store) from installation);
+
+-- The client chooses the secret, so asking twice makes one lease.
+create function start_lease(a agent, t token, _secret bytea) returns json language plpgsql as $$
+begin
+    if length(_secret) < 16 then
+        perform fail('EINVAL', 'A lease''s secret has at least 16 bytes.');
+    end if;
+    insert into lease (workspace, agent, token, hash, since, expires, token_expires)
+    select a.workspace, a.id, t.id, sha256(_secret), head, now() + interval '1 minute',
+           coalesce(t.expires, 'infinity')
+      from workspace where id = a.workspace
+    on conflict do nothing;
+    return 'null';
+end $$;
+
+-- The owner's token may act as any agent. `_workspace` and `_agent` may be null: the token names both.
+create function api_open_lease(_token text, _workspace text, _agent text, _secret bytea) returns json
+language plpgsql as $$
+declare
+    digest bytea := sha256(convert_to(_token, 'UTF8'));
+    t token;
+    w workspace;
+    a agent;
+begin
+    -- Under the lock, so that a revocation cannot miss this lease.
+    select * into w from workspace where id = (select workspace from token where hash = digest) for no key update;
+    select * into t from token where hash = digest and revoked is null and expires > clock_timestamp();
+    if not found then
+        perform fail('EACCES', 'The token is unknown, revoked or expired. Ask the owner for a new one '
+                               '(mountctl agent token NAME).');
+    elsif w.name <> _workspace then
+        perform fail('EACCES', format('The token is for workspace %s, not %s. Use a token of that workspace.',
+                                      w.name, _workspace));
+    end if;
+    select * into a from agent where workspace = w.id and id = t.agent;
+    if a.name <> _agent then
+        if a.id <> w.owner then
+            perform fail('EACCES', format('The token is %s''s and cannot act as %s. Use that agent''s token.',
+                                          a.name, _agent));
+        end if;
+        a := agent_named(w.id, _agent);
+    end if;
+    return start_lease(a, t, _secret);
+end $$;
+
+-- The heartbeat. A lease that had expired goes on without its locks.
+-- The answer is [lease, workspace id, workspace, agent id, agent, channel, epoch, head, view, locks held].
+create function api_renew(_secret bytea, _seconds double precision, _host text, _pid integer, _mount text)
+returns json language plpgsql as $$
+declare
+    c caller := authenticate(_secret);
+    ends timestamptz := clock_timestamp() + make_interval(secs => least(_seconds, 600));
+begin
+    update lease set expires = ends, host = _host, pid = _pid, mount = _mount
+     where workspace = c.workspace and id = c.lease and expires > clock_timestamp();
+    if not found then
+        c := authenticate_locked(_secret);
+        perform reap_locks(c.workspace);
+        update lease set expires = ends, host = _host, pid = _pid, mount = _mount
+         where workspace = c.workspace and id = c.lease;
+    end if;
+    return (select json_build_array(
+                c.lease, c.workspace, w.name, c.agent, c.name, c.channel, l.epoch, w.head, c.view_number,
+                (select coalesce(json_agg(json_build_array(inode, kind, owner)), '[]') from lock
+                  where workspace = c.workspace and lease = c.lease and not waiting))
+              from workspace w join lease l on l.workspace = w.id where w.id = c.workspace and l.id = c.lease);
+end $$;
+
+-- A lease that changed nothing leaves no row.
+create function api_close_lease(_secret bytea) returns json language plpgsql as $$
+declare
+    c caller := authenticate(_secret);
+begin
+    if exists (select from lock where workspace = c.workspace and lease = c.lease) then
+        c := authenticate_locked(_secret);
+        delete from lock where workspace = c.workspace and lease = c.lease;
+        perform serve_waiters(c.workspace);
+    end if;
+    update lease set ended = now() where workspace = c.workspace and id = c.lease;
+    delete from lease where workspace = c.workspace and id = c.lease
+                        and not exists (select from commit where lease = c.lease);
+    return 'null';
+end $$;
+
+-- Who has the workspace mounted: [agent, person, host, since]
+create function api_present(_secret bytea) returns json language plpgsql stable as $$
+declare
+    c caller := authenticate(_secret);
+begin
+    return (select coalesce(json_agg(json_build_array(a.name, a.person, l.host, l.started) order by a.name, l.id), '[]')
+              from lease l join agent a on a.workspace = l.workspace and a.id = l.agent
+             where l.workspace = c.workspace and l.mount is not null and l.ended is null
+               and least(l.expires, l.token_expires) > clock_timestamp());
+end $$;

@@ -1,0 +1,57 @@
+-- For the role that owns the schema. The mount's role may call only the functions named api_*.
+
+create function workspace_named(_name text) returns workspace language plpgsql as $$
+declare
+    w workspace;
+begin
+    select * into w from workspace where name = _name for no key update;
+    if not found then
+        perform fail('ENOENT', format('There is no workspace named %s. See mountctl workspace list, or add it '
+                                      'with mountctl workspace add.', _name));
+    end if;
+    return w;
+end $$;
+
+create function admin_open_lease(_workspace text, _agent text, _secret bytea) returns json
+language plpgsql as $$
+declare
+    w workspace := workspace_named(_workspace);
+begin
+    return start_lease(
+        agent_named(w.id, coalesce(_agent, (select name from agent where workspace = w.id and id = w.owner))),
+        null, _secret);
+end $$;
+
+create function admin_add_workspace(_name text, _uid bigint, _gid bigint) returns json language plpgsql as $$
+declare
+    added integer;
+    made bigint := extract(epoch from now()) * 1e9;
+begin
+    insert into workspace (name) values (_name) on conflict do nothing returning id into added;
+    if not found then
+        perform fail('EEXIST', format('There is already a workspace named %s. Choose another name.', _name));
+    end if;
+    insert into branch values (added, 0, 'main', 0);
+    insert into agent (workspace, id, name, person, rules, view_since)
+    values (added, 1, 'owner', true, array[row(4, row('/', '', '^', '{}')::glob)::rule], 0);
+    insert into version values (added, 0, 1, 0, null, 1, 0, 16877, 1, _uid, _gid, 0, 0, made, made, made, 1, 0, false);
+    return 'null';
+end $$;
+
+-- [id, name, owner, commits, created]
+create function admin_workspaces() returns json language sql stable
+    return (select coalesce(json_agg(json_build_array(w.id, w.name, a.name, w.head, w.created) order by w.name), '[]')
+              from workspace w join agent a on a.workspace = w.id and a.id = w.owner);
+
+create function admin_remove_workspace(_name text) returns json language plpgsql as $$
+declare
+    w workspace := workspace_named(_name);
+    part text;
+begin
+    foreach part in array '{commit,change,entry,version,extent,block}'::text[] loop
+        execute format('delete from %I where workspace = $1', part) using w.id;
+    end loop;
+    delete from workspace where id = w.id;
+    perform pg_notify(w.channel, 'leases');
+    return to_json(w.id);
+end $$;

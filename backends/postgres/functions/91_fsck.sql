@@ -1,0 +1,97 @@
+-- The invariants that no constraint holds. Each query finds the rows that break one.
+
+create function broken_rows(w workspace) returns table (problem text, example text) language sql stable as $$
+    with recursive
+    k as (select * from commit where workspace = w.id),
+    ch as (select * from change where workspace = w.id),
+    e as (select * from entry where workspace = w.id),
+    v as (select *, lead(born) over (partition by branch, inode order by born) as next
+            from version where workspace = w.id),
+    x as (select content, start, length, born, died, block, skip, length(data) as held
+            from extent where workspace = w.id),
+    reachable (inode) as (
+        select 1::bigint
+        union
+        select below.inode from reachable r, entry below
+         where below.parent = r.inode and below.workspace = w.id and below.died is null)
+    select 'the commits do not run from 1 to the head', 'head ' || w.head
+      from k having count(*) <> w.head or max(number) <> w.head
+    union all
+    select 'a commit has no agent, lease or save', 'commit ' || k.number
+      from k left join agent a on a.workspace = w.id and a.id = k.agent
+             left join lease l on l.workspace = w.id and l.id = k.lease and l.agent = k.agent
+             left join k first on first.number = k.save and first.lease = k.lease and first.number <= k.number
+     where a.id is null or l.id is null or first.number is null
+    union all
+    select 'a change has no commit or no inode', 'commit ' || ch.commit
+      from ch left join k on k.number = ch.commit left join (select distinct inode from v) known using (inode)
+     where k.number is null or known.inode is null
+    union all
+    select 'a version was made by no change', 'inode ' || v.inode
+      from v left join (select commit, inode from ch union select commit, replaced from ch) made
+                    on made.commit = v.born and made.inode = v.inode
+     where v.born > 0 and made.commit is null
+    union all
+    select 'the versions of an inode overlap, leave a gap or lie in the future', 'inode ' || inode
+      from v where next is not null and died is distinct from next or died <= born
+                or greatest(born, died) > w.head or written > born or greatest(inode, content, document) > w.last_id
+    union all
+    select 'the root is missing', 'inode 1'
+     where not exists (select from v where inode = 1 and died is null and is_folder(mode))
+    union all
+    select 'a link count differs from the number of names', 'inode ' || inode
+      from (select inode, nlink, mode from v where died is null and inode <> 1) live
+      full join (select inode, count(*) as names from e where died is null group by inode) named using (inode)
+     where nlink is distinct from names or is_folder(mode) and names > 1
+    union all
+    select 'an entry is not in a live folder', 'inode ' || e.inode
+      from e left join v on v.inode = e.parent and v.died is null and is_folder(v.mode)
+     where e.died is null and v.inode is null
+    union all
+    select 'an inode cannot be reached from the root', 'inode ' || inode
+      from (select inode from v where died is null except select inode from reachable) lost
+    union all
+    select 'a document has two live inodes', 'document ' || document
+      from v where died is null group by branch, document having count(*) > 1
+    union all
+    select 'extents overlap', 'content ' || content
+      from (select content, start, lag(start + length) over (partition by content order by start) as reached
+              from x where died is null) runs
+     where reached > start
+    union all
+    select 'an extent reaches past the end of its file', 'inode ' || v.inode
+      from v join x on x.content = v.content and x.died is null
+     where v.died is null and x.start + x.length > v.size
+    union all
+    select 'an extent belongs to no version, or its bytes are missing', 'content ' || x.content
+      from x left join block b on b.workspace = w.id and b.id = x.block
+             left join (select distinct content from v) known using (content)
+     where known.content is null or x.died <= x.born or x.born > w.head
+        or (case when x.block is null then x.held = x.length else x.skip + x.length <= b.size end) is not true
+    union all
+    select 'two held locks exclude each other', 'inode ' || a.inode
+      from lock a join lock b on b.workspace = a.workspace and b.inode = a.inode and b.id > a.id
+     where a.workspace = w.id and not a.waiting and not b.waiting and clashes(a, b)
+    union all
+    select 'a conflict record has lost a side', 'conflict ' || f.save
+      from conflict f left join v on v.inode = f.their_inode and v.born = f.their_version
+     where f.workspace = w.id and v.inode is null
+$$;
+
+-- [problem, how many, an example]
+create function admin_check_rows(_workspace text) returns json language sql stable
+    return (select coalesce(json_agg(json_build_array(problem, found, example)), '[]')
+              from (select problem, count(*) as found, min(example) as example
+                      from workspace w, broken_rows(w) where w.name = _workspace group by problem) each_problem);
+
+-- The blocks that any version needs, as [block, a path that was written with it].
+create function admin_used_blocks(_workspace text) returns json language sql stable
+    return (select coalesce(json_agg(json_build_array(json_build_array(b.id, b.size, b.checksum), b64((
+                       select path from change where workspace = w.id and commit = used.born
+                          and kind in ('create', 'write', 'append')
+                        order by (inode = used.content) desc limit 1)))), '[]')
+              from workspace w
+              join (select workspace, block, min(born) as born, min(content) as content from extent
+                     where block is not null group by workspace, block) used on used.workspace = w.id
+              join block b on b.workspace = w.id and b.id = used.block
+             where w.name = _workspace);

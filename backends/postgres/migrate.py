@@ -1,0 +1,156 @@
+"""Installing and upgrading the schema.
+
+Tables change only through `migrations/NNNN_name.sql`, each applied once. Its first line names the oldest
+client that can still use the result. Functions hold no data, so every upgrade replaces them all.
+"""
+
+import errno
+import hashlib
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg import sql
+
+from backends.errors import CairnError
+from backends.postgres.connection import SCHEMA
+from backends.postgres.records import Installation
+
+SQL_FOLDER = Path(__file__).parent
+OLDEST_POSTGRES = 15
+
+_MIGRATION_LOCK = 0x636169726E6673
+
+# The plans must suit a large table even if they were made while it was small.
+_API_SETTINGS = f"""security definer set search_path = {SCHEMA}, pg_temp set plan_cache_mode = force_generic_plan
+    set enable_seqscan = off set enable_bitmapscan = off set jit = off"""
+
+
+class Migration(NamedTuple):
+    number: int
+    name: str
+    oldest_client: int
+    text: str
+
+
+def migrations(folder: Path = SQL_FOLDER) -> list[Migration]:
+    found = []
+    for number, file in enumerate(sorted((folder / "migrations").glob("*.sql")), 1):
+        text = file.read_text()
+        oldest = re.match(r"-- oldest client: (\d+)\n", text)
+        if not oldest or not file.name.startswith(f"{number:04}_"):
+            raise CairnError(errno.EINVAL, f"{file.name} must be number {number} and name its oldest client.")
+        found.append(Migration(number, file.stem, int(oldest[1]), text))
+    return found
+
+
+def require_compatible(installation: Installation) -> None:
+    """A client's version is the number of the last migration that it knows."""
+    client = len(migrations())
+    if installation.oldest_client > client:
+        raise CairnError(
+            errno.EPROTO,
+            f"The database needs a client of schema version {installation.oldest_client} or later, and this "
+            f"is version {client}. Upgrade cairnfs on this host.",
+        )
+    if installation.schema_version < client:
+        raise CairnError(
+            errno.EPROTO,
+            f"The database has schema version {installation.schema_version}, and this client needs {client}. "
+            "Run mountctl migrate.",
+        )
+
+
+def is_installed(connection: psycopg.Connection[Any]) -> bool:
+    query = "select from pg_tables where schemaname = %s and tablename = 'migration'"
+    return connection.execute(query, [SCHEMA]).rowcount > 0
+
+
+def migrate(connection: psycopg.Connection[Any], folder: Path = SQL_FOLDER) -> list[str]:
+    """Applies what is missing, all or nothing, and returns its names. A newer schema is left alone."""
+    _require_suitable_server(connection)
+    known = migrations(folder)
+    functions = "\n".join(file.read_text() for file in sorted((folder / "functions").glob("*.sql")))
+    digest = hashlib.sha256((functions + _API_SETTINGS).encode()).hexdigest()
+    with connection.transaction():
+        connection.execute("select pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
+        connection.execute(f"set local search_path = {SCHEMA}")
+        if not is_installed(connection):
+            _create_schema(connection)
+        applied = connection.execute("select functions from migration order by number").fetchall()
+        if len(applied) > len(known) or (len(applied) == len(known) and applied[-1][0] == digest):
+            return []
+        _drop_functions(connection)
+        for step in known[len(applied) :]:
+            connection.execute(step.text.encode())
+            connection.execute("insert into migration values (%s, %s, %s)", step[:3])
+        connection.execute(functions.encode())
+        connection.execute("update migration set functions = %s where number = %s", [digest, len(known)])
+        set_privileges(connection)
+    return [step.name for step in known[len(applied) :]] or ["functions"]
+
+
+def set_privileges(connection: psycopg.Connection[Any]) -> None:
+    """Leaves the mount's role the api_* functions, and every other role nothing."""
+    grantees = connection.execute(
+        """select distinct grantee::regrole::text from (
+               select (aclexplode(relacl)).grantee from pg_class where relnamespace = %(schema)s::regnamespace
+               union select (aclexplode(proacl)).grantee from pg_proc
+                      where pronamespace = %(schema)s::regnamespace) granted
+            where grantee <> 0 and grantee::regrole <> (select nspowner from pg_namespace
+                                                         where nspname = %(name)s)
+              and pg_get_userbyid(grantee) <> current_user""",
+        {"schema": SCHEMA, "name": SCHEMA},
+    )
+    everyone = ", ".join(["public", *(role for (role,) in grantees)])
+    for kind in ("tables", "sequences", "functions"):
+        connection.execute(f"revoke all on all {kind} in schema {SCHEMA} from {everyone}".encode())
+    roles = connection.execute(f"select mount_role from {SCHEMA}.installation where mount_role is not null")
+    mount_roles = [sql.Identifier(role).as_string(connection) for (role,) in roles]
+    for role in mount_roles:
+        connection.execute(f"grant usage on schema {SCHEMA} to {role}".encode())
+    for name, signature in _functions(connection):
+        if name.startswith("api_"):
+            connection.execute(f"alter function {signature} {_API_SETTINGS}".encode())
+            for role in mount_roles:
+                connection.execute(f"grant execute on function {signature} to {role}".encode())
+        elif name.startswith("admin_"):
+            connection.execute(f"alter function {signature} set search_path = {SCHEMA}, pg_temp".encode())
+
+
+def _require_suitable_server(connection: psycopg.Connection[Any]) -> None:
+    major = connection.info.server_version // 10000
+    if major < OLDEST_POSTGRES:
+        raise CairnError(errno.EPROTO, f"The server is Postgres {major}. Use {OLDEST_POSTGRES} or later.")
+    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+        raise CairnError(errno.EPROTO, f"The database's encoding is {encoding}. Create one in UTF8.")
+
+
+def _create_schema(connection: psycopg.Connection[Any]) -> None:
+    # An administrator may have made the schema for a role that could not make it itself.
+    if not connection.execute("select from pg_namespace where nspname = %s", [SCHEMA]).rowcount:
+        try:
+            connection.execute(f"create schema {SCHEMA}")
+        except psycopg.errors.InsufficientPrivilege as error:
+            user, database = connection.info.user, connection.info.dbname
+            raise CairnError(
+                errno.EACCES,
+                f"The role {user} may not create a schema. Have an administrator run: "
+                f'GRANT CREATE ON DATABASE "{database}" TO "{user}".',
+            ) from error
+    connection.execute(
+        """create table migration (number integer primary key, name text not null,
+               oldest_client integer not null, applied timestamptz not null default now(), functions text)"""
+    )
+
+
+def _functions(connection: psycopg.Connection[Any]) -> list[tuple[str, str]]:
+    query = "select proname, oid::regprocedure::text from pg_proc where pronamespace = %s::regnamespace"
+    return connection.execute(query, [SCHEMA]).fetchall()
+
+
+def _drop_functions(connection: psycopg.Connection[Any]) -> None:
+    if signatures := [signature for _, signature in _functions(connection)]:
+        connection.execute(f"drop function {', '.join(signatures)}".encode())
+    connection.execute("drop type if exists caller, former_path")

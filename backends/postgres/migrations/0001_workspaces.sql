@@ -1,0 +1,270 @@
+-- oldest client: 1
+--
+-- Rows that carry history have the commits at which they were `born` and `died`. Such a row belongs to
+-- snapshot N when born <= N < coalesce(died, infinity). Tables that every commit writes have no foreign
+-- keys, which would cost a query each; `mountctl fsck` checks those references.
+
+-- Exactly one row.
+create table installation (
+    id uuid primary key default gen_random_uuid(),
+    store text,
+    mount_role text,
+    mount_password text
+);
+create unique index installation_single on installation ((true));
+insert into installation default values;
+
+-- The lock on this row orders every change to the workspace, its agents and its locks.
+create table workspace (
+    id integer generated always as identity primary key,
+    name text not null unique,
+    created timestamptz not null default now(),
+    channel text not null default 'cairnfs_' || replace(gen_random_uuid()::text, '-', ''),
+    owner integer not null default 1,
+    head bigint not null default 0,
+    -- Inodes, documents and contents are numbered from here, so no number is ever reused.
+    last_id bigint not null default 1,
+    -- No hold lasts past this, which spares most changes a look at the holds.
+    held_until timestamptz not null default '-infinity'
+) with (fillfactor = 10);
+
+-- Branch 0 is main.
+create table branch (
+    workspace integer not null references workspace on delete cascade,
+    id integer not null,
+    name text not null,
+    forked_at bigint not null,
+    primary key (workspace, id),
+    unique (workspace, name)
+);
+
+-- A compiled glob. The regular expressions match a path's bytes read as LATIN1.
+create type glob as (
+    source bytea,
+    -- Every path that matches contains these bytes.
+    needle bytea,
+    pattern text,
+    -- One for each leading run of the glob's parts: a folder that matches one may have matches beneath it.
+    stems text[]
+);
+
+-- Access: 0 hide, 1 read, 2 append, 3 propose, 4 write.
+create type rule as (access smallint, glob glob);
+
+-- A removed agent keeps its row, since history names it.
+create table agent (
+    workspace integer not null references workspace on delete cascade,
+    id integer not null,
+    name text not null,
+    person boolean not null,
+    rules rule[] not null,
+    view_number integer not null default 1,
+    view_since bigint not null,
+    created timestamptz not null default now(),
+    removed timestamptz,
+    primary key (workspace, id)
+);
+create unique index agent_name on agent (workspace, name) where removed is null;
+
+create table token (
+    workspace integer not null,
+    id text not null,
+    agent integer not null,
+    hash bytea not null unique,
+    created timestamptz not null default now(),
+    expires timestamptz not null,
+    revoked timestamptz,
+    primary key (workspace, id),
+    foreign key (workspace, agent) references agent on delete cascade
+);
+
+-- A lease that has expired can be renewed, without its locks. One that has ended cannot.
+create table lease (
+    workspace integer not null,
+    id bigint generated always as identity,
+    branch integer not null default 0,
+    agent integer not null,
+    token text,
+    hash bytea not null unique,
+    since bigint not null,
+    started timestamptz not null default now(),
+    expires timestamptz not null,
+    token_expires timestamptz not null,
+    ended timestamptz,
+    -- Rises when the lease loses a lock. A change that names an earlier epoch is refused.
+    epoch integer not null default 0,
+    host text,
+    pid integer,
+    mount text,
+    primary key (workspace, id),
+    foreign key (workspace, agent) references agent on delete cascade
+) with (fillfactor = 50);
+
+-- Numbers run from 1 to the workspace's head with no gap. A save is numbered by its first commit.
+create table commit (
+    workspace integer not null,
+    number bigint not null,
+    branch integer not null,
+    save bigint not null,
+    agent integer not null,
+    lease bigint not null,
+    -- Rises with each change that a lease submits, so a repeated or overtaken one is recognised.
+    retry_key bigint not null,
+    first_id bigint not null,
+    time timestamptz not null,
+    message text,
+    primary key (workspace, number)
+);
+create unique index commit_retry on commit (lease, retry_key);
+create index commit_save on commit (save, workspace, number);
+
+-- What one commit did to one path.
+create table change (
+    workspace integer not null,
+    commit bigint not null,
+    step integer not null,
+    -- Tells apart the rows of one step: a hard-linked file changes under each of its names.
+    part integer not null,
+    kind text not null,  -- create, write, append, set, remove or rename
+    path bytea not null,
+    parent bigint not null,
+    inode bigint not null,
+    document bigint not null,
+    is_folder boolean not null,
+    quiet boolean not null,
+    old_path bytea,
+    old_parent bigint,
+    replaced bigint,
+    primary key (workspace, commit, step, part)
+);
+create index change_document on change (document, workspace, commit, step);
+create index change_path on change (substring(path for 512), workspace, commit);
+
+create table entry (
+    workspace integer not null,
+    branch integer not null,
+    inode bigint not null,
+    born bigint not null,
+    died bigint,
+    parent bigint not null,
+    name bytea not null,
+    primary key (workspace, inode, branch, born, parent, name)
+);
+-- At most one live entry per name. This index is what makes O_EXCL and mkdir exclusive across hosts.
+create unique index entry_live on entry (parent, workspace, branch, name) where died is null;
+
+-- An inode has a live version exactly while it has a live entry; the root, inode 1, always has one.
+-- A folder's mtime and ctime move in place when its entries change.
+create table version (
+    workspace integer not null,
+    branch integer not null,
+    inode bigint not null,
+    born bigint not null,
+    died bigint,
+    document bigint not null,
+    save bigint not null,
+    mode integer not null,
+    nlink integer not null,
+    uid bigint not null,
+    gid bigint not null,
+    rdev bigint not null,
+    size bigint not null,
+    atime bigint not null,
+    mtime bigint not null,
+    ctime bigint not null,
+    -- The bytes are the extents of `content` as they stood at commit `written`, and never change.
+    content bigint not null,
+    written bigint not null,
+    -- A SQLite database, or its journal.
+    quiet boolean not null,
+    target bytea,
+    -- Names and values in base64.
+    xattrs jsonb,
+    primary key (workspace, branch, inode, born)
+) with (fillfactor = 90);
+
+-- A run of bytes, held in the row or in a block. At any commit a content's extents do not overlap, and
+-- what they leave out reads as zeros.
+create table extent (
+    workspace integer not null,
+    content bigint not null,
+    start bigint not null,
+    length integer not null,
+    born bigint not null,
+    died bigint,
+    block uuid,
+    skip integer,
+    data bytea
+) with (toast_tuple_target = 8160);
+create unique index extent_live on extent (workspace, content, start) where died is null;
+create index extent_dead on extent (workspace, content, died) where died is not null;
+alter table extent replica identity full;
+do $$ begin
+    alter table extent alter data set compression lz4;
+exception when feature_not_supported then null;
+end $$;
+
+-- Written before the upload starts, so every object in the store has a row. An id is never reused.
+create table block (
+    workspace integer not null,
+    id uuid not null,
+    lease bigint not null,
+    created timestamptz not null default now(),
+    size integer not null,
+    checksum text not null,
+    primary key (workspace, id)
+);
+
+-- A lock that the kernel asked for, on bytes first to last. Waiters are served in the order of their ids.
+create table lock (
+    workspace integer not null,
+    id bigint generated always as identity,
+    inode bigint not null,
+    kind text not null,  -- flock, range, or open (a SQLite -shm file)
+    lease bigint not null,
+    owner bigint not null,
+    pid integer not null,
+    exclusive boolean not null,
+    first bigint not null,
+    last bigint not null,
+    waiting boolean not null,
+    since timestamptz not null default clock_timestamp(),
+    primary key (workspace, inode, id),
+    foreign key (workspace, lease) references lease on delete cascade
+);
+
+-- A lock on a path that binds every other agent, whether or not it asks.
+create table hold (
+    workspace integer not null,
+    id bigint generated always as identity,
+    path bytea not null,
+    agent integer not null,
+    since timestamptz not null,
+    until timestamptz not null,
+    primary key (workspace, id),
+    foreign key (workspace, agent) references agent on delete cascade
+);
+
+-- The last one that matches a path decides what a stale save does there.
+create table conflict_rule (
+    workspace integer not null references workspace on delete cascade,
+    id bigint generated always as identity,
+    glob glob not null,
+    policy text not null check (policy in ('merge', 'reject', 'overwrite')),
+    primary key (workspace, id)
+);
+
+-- One stale save. Its two sides are versions, but what a merged save submitted is in no version.
+create table conflict (
+    workspace integer not null references workspace on delete cascade,
+    save bigint not null,
+    commit bigint not null,
+    outcome text not null check (outcome in ('merged', 'conflict', 'overwritten')),
+    reason text not null,
+    inode bigint not null,
+    their_inode bigint not null,
+    their_version bigint not null,
+    submitted bytea,
+    resolved timestamptz,
+    primary key (workspace, save)
+);

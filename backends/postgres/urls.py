@@ -1,0 +1,50 @@
+"""Database URLs: checking them, showing them without their password, and changing who logs in."""
+
+import errno
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+
+from backends.errors import CairnError
+
+_SECRET_OPTIONS = {"password", "sslpassword"}
+
+
+def check_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        # An @ past the host means that an unescaped password has spilled into the rest.
+        valid = parts.scheme in ("postgresql", "postgres") and url.startswith(f"{parts.scheme}://")
+        valid = valid and "@" not in parts.path + parts.fragment and parts.netloc.count("@") <= 1
+        valid = valid and all("@" not in pair.partition("=")[0] for pair in parts.query.split("&"))
+    except ValueError:
+        valid = False
+    if not valid:
+        raise bad_url()
+    return url
+
+
+def bad_url() -> CairnError:
+    return CairnError(
+        errno.EINVAL,
+        "The database URL is not valid. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+        "with special characters percent-encoded.",
+    )
+
+
+def _rebuilt(url: str, login: str, dropped: set[str]) -> str:
+    parts = urlsplit(url)
+    options = [(key, value) for key, value in parse_qsl(parts.query) if key not in dropped]
+    query = f"?{urlencode(options, safe='/', quote_via=quote)}" if options else ""
+    return f"{parts.scheme}://{login}{parts.netloc.rpartition('@')[2]}{parts.path}{query}"
+
+
+def without_password(url: str) -> str:
+    user = urlsplit(url).username
+    return _rebuilt(url, f"{user}@" if user else "", _SECRET_OPTIONS)
+
+
+def with_login(url: str, user: str, password: str, database: str) -> str:
+    """The same server and database for another role. A URL may leave the database to its user's name."""
+    parts = urlsplit(url)
+    if unquote(parts.path) != f"/{database}":
+        url = f"{parts.scheme}://{parts.netloc}/{quote(database, safe='')}?{parts.query}"
+    return _rebuilt(url, f"{quote(user, safe='')}:{quote(password, safe='')}@", {"user", "password"})

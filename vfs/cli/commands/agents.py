@@ -1,0 +1,183 @@
+"""mountctl agent …"""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from vfs.cli.options import global_options, with_settings
+from vfs.cli.output import print_json, print_table, say
+from vfs.cli.settings import Settings
+
+if TYPE_CHECKING:
+    from vfs.workspace import Agent, Workspace
+
+_person = click.option("--person/--no-person", default=None, help="Whether the agent is a person.")
+
+
+@click.group()
+@global_options(hidden=True)
+def agent() -> None:
+    """Add agents, and change their views and tokens.
+
+    A RULE is ACCESS:GLOB, such as read:/specs, write:/research or hide:'**/.env'. ACCESS is hide, read, append
+    or write. The last rule that matches a path decides, and a path that none matches is hidden.
+    """
+
+
+def _as_json(found: "Agent") -> dict[str, Any]:
+    from vfs.workspace import rule_text
+
+    return {
+        "name": found.name,
+        "person": found.person,
+        "owner": found.owner,
+        "rules": [rule_text(*rule) for rule in found.rules],
+        "tokens": [
+            {"id": t.id, "created": t.created.isoformat(), "expires": t.expires and t.expires.isoformat()}
+            for t in found.tokens
+        ],
+    }
+
+
+def _kind(found: "Agent") -> str:
+    return "owner" if found.owner else "person" if found.person else "agent"
+
+
+def _put(
+    settings: Settings,
+    how: Literal["add", "set", "grant"],
+    name: str,
+    rules: tuple[str, ...],
+    person: bool | None,
+) -> None:
+    from vfs.cli.connecting import in_workspace
+
+    data = _as_json(
+        in_workspace(settings, lambda workspace: workspace.agents.put(how, name, rules, person=person))
+    )
+    if settings.json:
+        print_json(data)
+    else:
+        say(f"{name}: {' '.join(data['rules']) or 'no rules, so it sees nothing'}")
+
+
+@agent.command()
+@click.argument("name")
+@click.argument("rules", metavar="[RULE]...", nargs=-1)
+@_person
+@with_settings
+def add(settings: Settings, name: str, rules: tuple[str, ...], person: bool | None) -> None:
+    """Add an agent with a view."""
+    _put(settings, "add", name, rules, person)
+
+
+@agent.command("set")
+@click.argument("name")
+@click.argument("rules", metavar="[RULE]...", nargs=-1)
+@_person
+@with_settings
+def set_(settings: Settings, name: str, rules: tuple[str, ...], person: bool | None) -> None:
+    """Replace an agent's rules. Its mounts follow at once."""
+    if not rules and person is None:
+        raise click.UsageError("Give the new rules, or hide:/ to take all access away.")
+    _put(settings, "set" if rules else "grant", name, rules, person)
+
+
+@agent.command()
+@click.argument("name")
+@click.argument("rules", metavar="RULE...", nargs=-1, required=True)
+@with_settings
+def grant(settings: Settings, name: str, rules: tuple[str, ...]) -> None:
+    """Add a rule after an agent's others."""
+    _put(settings, "grant", name, rules, None)
+
+
+@agent.command("list")
+@with_settings
+def list_(settings: Settings) -> None:
+    """List the agents."""
+    from vfs.cli.connecting import in_workspace
+
+    agents = in_workspace(settings, lambda workspace: workspace.agents.all())
+    if settings.json:
+        print_json([_as_json(found) for found in agents])
+    else:
+        print_table(
+            ["name", "kind", "view"], [[a.name, _kind(a), " ".join(_as_json(a)["rules"])] for a in agents]
+        )
+
+
+@agent.command()
+@click.argument("name")
+@with_settings
+def show(settings: Settings, name: str) -> None:
+    """Show an agent's rules and tokens."""
+    from vfs.cli.connecting import in_workspace
+    from vfs.control import local_time
+
+    found = in_workspace(settings, lambda workspace: workspace.agents.named(name))
+    if settings.json:
+        print_json(_as_json(found))
+        return
+    tokens = [
+        f"{t.id}  made {local_time(t.created)}, "
+        + (f"expires {local_time(t.expires)}" if t.expires else "never expires")
+        for t in found.tokens
+    ]
+    click.echo(f"{found.name} ({_kind(found)})")
+    for title, lines in (("view", _as_json(found)["rules"]), ("tokens", tokens)):
+        click.echo(f"{title}:\n" + "\n".join(f"  {line}" for line in lines or ["none"]))
+
+
+@agent.command()
+@click.argument("name")
+@click.option(
+    "--expires", "--for", metavar="TIME", help="How long it lasts, such as 12h. The default is for ever."
+)
+@click.option("--revoke", metavar="ID", help="Revoke that token, or with `all` end every token and mount.")
+@with_settings
+def token(settings: Settings, name: str, expires: str | None, revoke: str | None) -> None:
+    """Print a new token for MOUNTCTL_TOKEN, or revoke one.
+
+    A token reads cairn_ID_SECRET. Revoking one ends the access of the mounts that were made with it.
+    """
+    from vfs.cli.connecting import in_workspace
+    from vfs.workspace import parse_duration
+
+    if revoke is not None:
+        in_workspace(
+            settings, lambda workspace: workspace.agents.revoke(name, None if revoke == "all" else revoke)
+        )
+        say("Revoked.")
+        return
+    seconds = None if expires is None else parse_duration(expires)
+    made = in_workspace(settings, lambda workspace: workspace.agents.add_token(name, seconds))
+    if settings.json:
+        print_json({"agent": name, "id": made.split("_")[1], "token": made})
+    else:
+        click.echo(made)
+
+
+@agent.command()
+@click.argument("name")
+@with_settings
+def prompt(settings: Settings, name: str) -> None:
+    """Print an agent's WORKSPACE.md, for its system prompt."""
+    from vfs.cli.connecting import in_workspace
+    from vfs.control import guide_text
+
+    async def text(workspace: "Workspace") -> str:
+        return guide_text(workspace.name, await workspace.agents.named(name))
+
+    click.echo(in_workspace(settings, text), nl=False)
+
+
+@agent.command()
+@click.argument("name")
+@with_settings
+def remove(settings: Settings, name: str) -> None:
+    """Remove an agent and end its access. Its files and history stay."""
+    from vfs.cli.connecting import in_workspace
+
+    in_workspace(settings, lambda workspace: workspace.agents.remove(name))
+    say(f"Removed {name}.")

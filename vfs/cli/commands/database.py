@@ -1,0 +1,143 @@
+"""init, migrate, fsck and sql."""
+
+import errno
+import os
+import sys
+
+import click
+
+from backends import CairnError
+from vfs.cli.options import with_settings
+from vfs.cli.output import plural, print_json, print_table, progress, say
+from vfs.cli.settings import Settings, read_config, write_config
+
+
+@click.command()
+@with_settings
+def init(settings: Settings) -> None:
+    """Use your own servers: --database URL --store s3://BUCKET/PREFIX
+
+    It creates the schema if there is none, and remembers the database for this host. To keep a password out of
+    the command line, put the URL in MOUNTCTL_DATABASE or the password in ~/.pgpass. S3 credentials come from
+    the usual AWS variables and files; add ?endpoint=URL to the store for a server other than AWS.
+    """
+    from backends.postgres.migrate import require_compatible
+    from backends.postgres.urls import check_url, without_password
+    from vfs.cli.connecting import as_admin
+    from vfs.cli.setup import checked_store, set_up, start_embedded
+
+    if settings.database:
+        check_url(settings.database)
+    store = checked_store(settings) if settings.store else None
+    url = settings.database or start_embedded(settings)
+    with as_admin(settings, checked=False) as admin:
+        if not admin.is_installed():
+            admin.migrate()
+        installation = admin.installation()
+        require_compatible(installation)
+        store = store or checked_store(settings._replace(store=installation.store))
+        set_up(admin, settings, store)
+    config = read_config(settings.home)
+    config.pop("store", None)
+    write_config(settings.home, config | ({"database": settings.database} if settings.database else {}))
+    say(f"Using {without_password(url)}, with content in {store.url}.\nNext: mountctl up ~/workspace")
+
+
+@click.command()
+@with_settings
+def migrate(settings: Settings) -> None:
+    """Upgrade the database's schema to this version's."""
+    from vfs.cli.connecting import as_admin
+
+    with as_admin(settings, checked=False) as admin:
+        admin.installation()
+        applied, now = admin.migrate(), admin.installation()
+    if settings.json:
+        print_json({"applied": applied, "version": now.schema_version, "oldest_client": now.oldest_client})
+    else:
+        done = f"Applied {', '.join(applied)}" if applied else "Nothing to apply"
+        click.echo(
+            f"{done}. The schema is version {now.schema_version}, for clients from {now.oldest_client} on."
+        )
+
+
+@click.command()
+@click.option("--quick", is_flag=True, help="Check that each block is there, without reading it.")
+@with_settings
+def fsck(settings: Settings, quick: bool) -> None:
+    """Check the rows and the store. It is safe beside live mounts.
+
+    It checks every workspace, or with --workspace that one, and changes nothing.
+    """
+    from vfs.cli.connecting import as_admin
+    from vfs.workspace import BlockStore, check_workspace
+
+    problems: list[dict[str, str]] = []
+    with as_admin(settings) as admin:
+        installation = admin.installation()
+        chosen = [admin.workspace(settings.workspace)] if settings.workspace else admin.workspaces()
+        for workspace in chosen:
+            store = BlockStore(settings.store or installation.store or "", installation.id, workspace.id)
+            with progress(f"Checking {workspace.name}:", "block") as report:
+                found = check_workspace(admin, workspace, store, report, read_blocks=not quick)
+            problems += [{"workspace": workspace.name, "problem": problem} for problem in found]
+    if settings.json:
+        print_json(problems)
+    else:
+        for problem in problems:
+            click.echo(f"{problem['workspace']}: {problem['problem']}")
+    if problems:
+        raise CairnError(
+            errno.EIO, f"Found {plural(len(problems), 'problem')}. Put back what is named from a backup."
+        )
+    if not settings.json:
+        click.echo(f"No problems in {plural(len(chosen), 'workspace')}.")
+
+
+@click.command()
+@click.argument("query", required=False)
+@click.option("-c", "--command", metavar="QUERY", hidden=True)
+@with_settings
+def sql(settings: Settings, query: str | None, command: str | None) -> None:
+    """Run SQL as the schema's owner, or with no QUERY open psql.
+
+    The query may also come on standard input. Changing cairnfs's own tables can damage a workspace.
+    """
+    from vfs.cli.connecting import as_admin
+    from vfs.workspace import printable
+
+    with as_admin(settings, checked=False) as admin:
+        if not (query or command) and sys.stdin.isatty():
+            _become_psql(settings)
+        columns, rows = admin.query(os.fsencode(query or command or "") or sys.stdin.buffer.read())
+    cells = [
+        [value.decode(errors="backslashreplace") if isinstance(value, bytes) else value for value in row]
+        for row in rows
+    ]
+    if settings.json:
+        print_json([dict(zip(columns, row, strict=True)) for row in cells])
+    elif columns:
+        print_table(
+            columns, [["" if value is None else printable(str(value)) for value in row] for row in cells]
+        )
+
+
+def _become_psql(settings: Settings) -> None:
+    import shutil
+
+    from psycopg.conninfo import conninfo_to_dict
+
+    from backends.postgres.urls import without_password
+    from vfs.cli.connecting import database_url
+
+    program = shutil.which("psql") if settings.database else str(settings.home.embedded().program("psql"))
+    if program is None:
+        raise CairnError(
+            errno.ENOENT,
+            "psql is not installed. Install postgresql-client, or give the query as an argument.",
+        )
+    url = database_url(settings)
+    environment = os.environ | {"PGOPTIONS": "-c search_path=public,cairnfs"}
+    if password := conninfo_to_dict(url).get("password"):
+        environment["PGPASSWORD"] = str(password)
+    os.execve(program, [program, without_password(url)], environment)

@@ -1,0 +1,100 @@
+"""log, import and export."""
+
+import errno
+from contextlib import aclosing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from backends import CairnError
+from vfs.cli.options import with_settings
+from vfs.cli.output import plural, print_json, print_table, progress, say, size_text
+from vfs.cli.settings import Settings
+
+if TYPE_CHECKING:
+    from vfs.workspace import Imported, Save, Workspace
+
+
+@click.command()
+@click.argument("path", required=False)
+@click.option("-n", "--limit", type=click.IntRange(1), metavar="N", help="Show only the latest N saves.")
+@click.option("--all", "with_quiet", is_flag=True, help="Include .git, SQLite files and editors' swap files.")
+@with_settings
+def log(settings: Settings, path: str | None, limit: int | None, with_quiet: bool) -> None:
+    """Show who saved what, newest first.
+
+    With PATH, show that file or folder, followed back through its renames.
+    """
+    from vfs.cli.connecting import in_workspace
+    from vfs.cli.locating import locate
+    from vfs.control import save_cells
+    from vfs.workspace import shown
+
+    settings, where = locate(settings, path)
+
+    async def read(workspace: "Workspace") -> "list[Save]":
+        saves: list[Save] = []
+        async with aclosing(workspace.log(where, with_quiet=with_quiet)) as entries:
+            while len(saves) != limit and (save := await anext(entries, None)):
+                saves.append(save)
+        if not saves and not await workspace.committed(where):
+            say(f"There is no {shown(where)} in workspace {workspace.name}, and no history of one.")
+        return saves
+
+    saves = in_workspace(settings, read)
+    if settings.json:
+        print_json([save.as_json() for save in saves])
+    elif saves:
+        print_table(["commit", "time", "agent", "change", "message"], [save_cells(save) for save in saves])
+
+
+@click.command("import")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, readable=False))
+@click.argument("path", required=False)
+@click.option("-m", "--message", help="The message of its commit.")
+@with_settings
+def import_(settings: Settings, folder: Path, path: str | None, message: str | None) -> None:
+    """Copy what is in a local folder to PATH, or to the root.
+
+    Files that are already there and unchanged are skipped, and nothing is removed.
+    """
+    from vfs.cli.connecting import in_workspace
+    from vfs.cli.locating import locate
+
+    if not folder.is_dir():
+        raise CairnError(errno.ENOTDIR, f"{folder} is not a folder. Give the local folder to copy from.")
+    settings, where = locate(settings, path)
+
+    async def copy(workspace: "Workspace") -> "Imported":
+        workspace.set_message(message or f"Import {folder.resolve().name}")
+        with progress("Importing") as report:
+            return await workspace.import_folder(folder, where, report)
+
+    done = in_workspace(settings, copy)
+    if settings.json:
+        print_json(done._asdict())
+    else:
+        unchanged = f"; {done.unchanged:,} unchanged" if done.unchanged else ""
+        say(f"Imported {plural(done.copied, 'file')} ({size_text(done.size)}){unchanged}.")
+
+
+@click.command()
+@click.argument("path")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, readable=False))
+@with_settings
+def export(settings: Settings, path: str, folder: Path) -> None:
+    """Copy what is in PATH to a new or empty local folder."""
+    from vfs.cli.connecting import in_workspace
+    from vfs.cli.locating import locate
+    from vfs.workspace import shown
+
+    settings, where = locate(settings, path)
+    with progress("Exporting") as report:
+        done = in_workspace(settings, lambda workspace: workspace.export(where, folder, report))
+    for skipped in done.skipped:
+        say(f"Skipped {shown(skipped)}, which is a device or a socket.")
+    if settings.json:
+        print_json({"copied": done.copied, "size": done.size})
+    else:
+        say(f"Exported {plural(done.copied, 'file')} ({size_text(done.size)}).")

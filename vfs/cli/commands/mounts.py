@@ -1,0 +1,271 @@
+"""up, down, mount, unmount, check and status."""
+
+import errno
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from backends import CairnError
+from vfs.cli.options import with_settings
+from vfs.cli.output import print_json, print_table, say
+from vfs.cli.settings import DEFAULT_WORKSPACE, Settings
+
+_CHECK_SECONDS = 5
+_force = click.option("--force", is_flag=True, help="Commit what is open and unmount, even if it is in use.")
+
+
+class _Seconds(click.FloatRange):
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if str(value).lower().strip("+-") == "nan":
+            self.fail("it is not a number.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", required=False)
+@with_settings
+def up(settings: Settings, folder: str | None) -> None:
+    """Start the database, bring back earlier mounts, and mount DIR.
+
+    Unless a database is set, a private Postgres is installed and started. DIR is mounted as the owner.
+    """
+    from vfs.cli import mount_points, mounting
+    from vfs.cli.connecting import in_workspace
+    from vfs.cli.mount_records import MountRecord, MountRecords
+    from vfs.cli.setup import start_embedded
+
+    records = MountRecords(settings.home)
+    path = mount_points.real_path(folder) if folder else None
+    earlier = records.get(path) if path else None
+    if path and not mounting.is_serving(settings, path):
+        records.log_file(path)
+        mount_points.require_fuse()
+        mount_points.prepare(path)
+    if not settings.database:
+        start_embedded(settings)
+
+    async def identify(workspace: Any) -> tuple[str, str]:
+        return workspace.agent, workspace.name
+
+    wanted = {record.path: record for record in records.all() if record.comes_back}
+    if path or not wanted:
+        agent, name = in_workspace(settings, identify)
+        if path and not (
+            earlier and earlier.comes_back and (earlier.agent, earlier.workspace) == (agent, name)
+        ):
+            wanted[path] = MountRecord(bytes(path), agent, name, settings.token)
+    failures = 0
+    for record in wanted.values():
+        try:
+            if not (mounting.is_serving(settings, record.path) and records.get(record.path) == record):
+                mounting.start(settings, record)
+            say(f"{record.path} is mounted as {record.agent}.")
+        except (CairnError, OSError) as error:
+            if record.path == path:
+                raise
+            failures += 1
+            say(f"mountctl: {record.path} did not come back: {error} (mountctl unmount forgets it.)")
+    if settings.json:
+        print_json(_status(settings))
+    else:
+        click.echo(_next_steps(path))
+    if failures and not path:
+        sys.exit(1)
+
+
+def _next_steps(folder: Path | None) -> str:
+    import shutil
+
+    commands = [
+        f"echo hello > {shlex.quote(str(folder / 'hello.md'))}" if folder else "mountctl up ~/workspace",
+        "mountctl agent add researcher read:/ write:/research",
+        "mountctl mount researcher ~/researcher",
+    ]
+    programs = Path(sys.executable).parent
+    found = shutil.which("mountctl")
+    if found and Path(found).resolve() == (programs / "mountctl").resolve():
+        hint = f"mountctl is on your PATH, as {found}."
+    else:
+        hint = f'To get mountctl on your PATH:\n  export PATH="$PATH":{shlex.quote(str(programs))}'
+    return f"\n{hint}\n\nNext:\n" + "\n".join(f"  {command}" for command in commands)
+
+
+@click.command()
+@_force
+@with_settings
+def down(settings: Settings, force: bool) -> None:
+    """Unmount everything and stop the database. Nothing is lost."""
+    from vfs.cli import mount_points, mounting
+    from vfs.cli.mount_records import MountRecords
+
+    busy = []
+    for record in MountRecords(settings.home).all():
+        try:
+            if mounting.is_serving(settings, record.path) or mount_points.is_dead(record.path):
+                mounting.stop(settings, record.path, force=force)
+                say(f"Unmounted {record.path}.")
+        except CairnError as error:
+            busy.append(error.message)
+    if busy:
+        raise CairnError(errno.EBUSY, "\n".join(busy))
+    server = settings.home.embedded()
+    if server.running():
+        server.stop()
+        say("Stopped the database.")
+
+
+@click.command()
+@click.argument("agent")
+@click.argument("folder", metavar="DIR")
+@click.option(
+    "--lag", type=_Seconds(0, 3600), default=0, help="Let opens and listings be this old, for speed."
+)
+@click.option("--allow-other", is_flag=True, help="Let other users in; show stored owners and check modes.")
+@click.option("--no-guide", is_flag=True, help="Hide WORKSPACE.md.")
+@click.option("--foreground", is_flag=True, help="Serve from this process until it is stopped.")
+@click.option(
+    "--timeout", type=_Seconds(1, 86400), default=30, show_default=True, help="How long an outage may block."
+)
+@click.option(
+    "--lease",
+    type=_Seconds(1, 600),
+    default=10,
+    show_default=True,
+    help="How long locks outlive a dead mount.",
+)
+@click.option(
+    "--cache",
+    type=click.IntRange(0),
+    metavar="MIB",
+    default=1024,
+    show_default=True,
+    help="Size of the disk cache.",
+)
+@with_settings
+def mount(
+    settings: Settings, agent: str, folder: str, no_guide: bool, foreground: bool, cache: int, **options: Any
+) -> None:
+    """Mount an agent's view. It is usable when this returns."""
+    from vfs.cli import mount_points, mounting
+    from vfs.cli.mount_records import MountRecord
+
+    if settings.agent not in (None, agent, "owner"):
+        raise CairnError(errno.EACCES, f"{settings.agent} cannot mount {agent}'s view. Drop --as.")
+    path = mount_points.real_path(folder)
+    record = MountRecord(
+        bytes(path),
+        agent,
+        settings.workspace,
+        settings.token,
+        cache_mib=cache,
+        guide=not no_guide,
+        comes_back=not foreground,
+        **options,
+    )
+    mounting.start(settings, record)
+    if not foreground:
+        say(f"{path} is mounted as {agent}.")
+
+
+@click.command()
+@click.argument("folder", metavar="DIR")
+@_force
+@with_settings
+def unmount(settings: Settings, folder: str, force: bool) -> None:
+    """Unmount DIR, and do not bring it back."""
+    from vfs.cli import mount_points, mounting
+    from vfs.cli.mount_records import MountRecords
+
+    path, records = mount_points.real_path(folder), MountRecords(settings.home)
+    if not records.get(path) and not mount_points.is_ours(path):
+        raise CairnError(errno.ENOENT, f"{path} is not a cairnfs mount. See mountctl status.")
+    mounting.stop(settings, path, force=force)
+    records.forget(path)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR")
+@with_settings
+def check(settings: Settings, folder: str) -> None:
+    """Succeed if DIR is a live mount that can reach its database."""
+    from vfs.cli import mount_points
+
+    path = mount_points.real_path(folder)
+    if not mount_points.is_ours(path):
+        raise CairnError(
+            errno.ENOENT, f"{path} is not a cairnfs mount. Mount it with mountctl up or mountctl mount."
+        )
+    if mount_points.is_dead(path):
+        raise CairnError(
+            errno.ENOTCONN, f"The mount at {path} is dead: its process has ended. Run mountctl up."
+        )
+    if reason := mount_points.probe(["cat", path / ".vfs/status"], _CHECK_SECONDS):
+        raise CairnError(
+            errno.EIO,
+            f"The mount at {path} is not working ({reason}). See {path}/.vfs/errors, and mountctl status.",
+        )
+    agent, _, workspace = mount_points.mount_table()[path].source.partition("@")
+    if settings.json:
+        print_json({"path": str(path), "agent": agent, "workspace": workspace})
+    else:
+        click.echo(f"{path} is mounted as {agent} in workspace {workspace}, and working.")
+
+
+@click.command()
+@with_settings
+def status(settings: Settings) -> None:
+    """Show the database, the store and the mounts."""
+    state = _status(settings)
+    if settings.json:
+        print_json(state)
+        return
+    click.echo(f"database:  {state['database']}\nstore:     {state['store'] or 'unknown'}")
+    click.echo(f"workspace: {state['workspace']}\nstate:     {state['problem'] or 'running'}")
+    rows = [
+        [
+            os.fsencode(m["path"]).decode(errors="replace"),
+            m["agent"],
+            m["workspace"],
+            str(m["pid"] or "stopped"),
+        ]
+        for m in state["mounts"] + state["stopped"]
+    ]
+    if rows:
+        click.echo()
+        print_table(["mount", "agent", "workspace", "pid"], rows)
+
+
+def _status(settings: Settings) -> dict[str, Any]:
+    from backends.postgres.admin import administer
+    from backends.postgres.urls import check_url, without_password
+    from vfs.cli.connecting import database_url
+    from vfs.cli.mount_records import MountRecords
+
+    url = check_url(settings.database or settings.home.embedded().url)
+    store = problem = None
+    try:
+        with administer(database_url(settings)) as admin:
+            store = admin.installation().store
+    except CairnError as error:
+        problem = error.message
+    records = MountRecords(settings.home)
+    mounts = [
+        {"path": str(r.path), "agent": r.agent, "workspace": r.workspace, "pid": records.pid(r.path)}
+        | {"log": str(records.log_file(r.path))}
+        for r in records.all()
+    ]
+    return {
+        "database": without_password(url),
+        "store": store,
+        "workspace": settings.workspace or DEFAULT_WORKSPACE,
+        "running": problem is None,
+        "problem": problem,
+        "mounts": [entry for entry in mounts if entry["pid"]],
+        "stopped": [entry for entry in mounts if not entry["pid"]],
+    }

@@ -1,0 +1,217 @@
+"""lock, unlock, locks, watch, conflicts and on-conflict."""
+
+import errno
+import json
+import os
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from backends import CairnError
+from vfs.cli.options import with_settings
+from vfs.cli.output import plural, print_json, print_table, say
+from vfs.cli.settings import Settings
+
+if TYPE_CHECKING:
+    from vfs.workspace import Conflict, Side, Workspace
+
+_SIDES = click.Choice(["ours", "theirs"])
+_CHUNK = 4 << 20
+
+
+@click.command()
+@click.argument("path")
+@click.option("--for", "length", metavar="TIME", default="10m", show_default=True, help="How long it lasts.")
+@with_settings
+def lock(settings: Settings, path: str, length: str) -> None:
+    """Keep every other agent's writes off a file or folder.
+
+    It is the owner's lock, or with --as that agent's. Run it again to extend it.
+    """
+    from vfs.cli.connecting import in_workspace
+    from vfs.cli.locating import locate
+    from vfs.control import local_time
+    from vfs.workspace import parse_duration, shown
+
+    settings, where = locate(settings, path)
+    seconds = parse_duration(length)
+    try:
+        until = in_workspace(settings, lambda workspace: workspace.hold(where, seconds))
+    except CairnError as error:
+        raise CairnError(errno.EAGAIN, error.message) if error.errno == errno.EBUSY else error from None
+    if settings.json:
+        print_json({"path": os.fsdecode(where) or "/", "until": until.isoformat()})
+    else:
+        say(f"Locked {shown(where)} until {local_time(until)}.")
+
+
+@click.command()
+@click.argument("path")
+@with_settings
+def unlock(settings: Settings, path: str) -> None:
+    """End your lock on a file or folder."""
+    from vfs.cli.connecting import in_workspace
+    from vfs.cli.locating import locate
+
+    settings, where = locate(settings, path)
+    in_workspace(settings, lambda workspace: workspace.release_hold(where))
+
+
+@click.command()
+@click.option(
+    "--break", "broken", metavar="PATH", help="End every lock on PATH. Its holders' late writes fail."
+)
+@with_settings
+def locks(settings: Settings, broken: str | None) -> None:
+    """Show who holds or awaits which lock, or break one."""
+    from msgspec import to_builtins
+    from msgspec.structs import asdict
+
+    from vfs.cli.connecting import in_workspace
+    from vfs.cli.locating import locate
+    from vfs.control import lock_cells
+    from vfs.workspace import shown
+
+    if broken is not None:
+        settings, where = locate(settings, broken)
+        count = in_workspace(settings, lambda workspace: workspace.break_locks(where))
+        if not count:
+            raise CairnError(
+                errno.ENOLCK, f"{shown(where)} has no lock that you may break. See mountctl locks."
+            )
+        say(f"Broke {plural(count, 'lock')}.")
+        return
+    found = in_workspace(settings, lambda workspace: workspace.locks())
+    if settings.json:
+        print_json([to_builtins(asdict(item)) | {"path": os.fsdecode(item.path) or "/"} for item in found])
+    else:
+        print_table(["path", "agent", "lock", "state", "process"], [lock_cells(item) for item in found])
+
+
+@click.command()
+@click.argument("path", required=False)
+@click.option(
+    "--after", "--since", "--from", type=click.IntRange(0), metavar="N", help="Resume after commit N."
+)
+@click.option("-n", "--limit", type=click.IntRange(1), metavar="N", help="Stop after N saves.")
+@with_settings
+def watch(settings: Settings, path: str | None, after: int | None, limit: int | None) -> None:
+    """Print each new save as a line of JSON."""
+    from vfs.cli.connecting import in_workspace
+    from vfs.cli.locating import locate
+
+    settings, where = locate(settings, path)
+
+    async def stream(workspace: "Workspace") -> None:
+        saves, printed = await workspace.watch(after), 0
+        while printed != limit:
+            for save in await saves.next():
+                if printed != limit and any((p + b"/").startswith(where + b"/") for p in save.paths):
+                    click.echo(json.dumps(save.as_json()))
+                    printed += 1
+
+    in_workspace(settings, stream, live=True)
+
+
+@click.command("on-conflict")
+@click.argument("glob", required=False)
+@click.argument(
+    "policy", type=click.Choice(["merge", "reject", "overwrite"], case_sensitive=False), required=False
+)
+@with_settings
+def on_conflict(
+    settings: Settings, glob: str | None, policy: Literal["merge", "reject", "overwrite"] | None
+) -> None:
+    """Choose what a stale save does under GLOB.
+
+    The default is merge, and the last rule that matches decides. With no arguments, list the rules.
+    """
+    from vfs.cli.connecting import in_workspace
+    from vfs.workspace import shown
+
+    if glob is not None:
+        if policy is None:
+            raise click.UsageError("Say merge, reject or overwrite after the glob.")
+        in_workspace(settings, lambda workspace: workspace.conflicts.set_policy(glob, policy))
+        return
+    rules = in_workspace(settings, lambda workspace: workspace.conflicts.policies())
+    if settings.json:
+        print_json([{"glob": os.fsdecode(source), "policy": chosen} for source, chosen in rules])
+    else:
+        print_table(["glob", "policy"], [[shown(source), chosen] for source, chosen in rules])
+
+
+def _conflict_json(conflict: "Conflict") -> dict[str, Any]:
+    fields = ("id", "commit", "outcome", "reason", "resolved", "agent", "other_agent")
+    return {name: getattr(conflict, name) for name in fields} | {
+        "path": os.fsdecode(conflict.path),
+        "time": conflict.time.astimezone().isoformat(),
+    }
+
+
+@click.group(invoke_without_command=True)
+@click.option("--all", "every", is_flag=True, help="Include merges, quiet files and resolved conflicts.")
+@with_settings
+def conflicts(settings: Settings, every: bool) -> None:
+    """List, show and resolve saves that could not be merged.
+
+    `ours` is what the stale save wrote, and `theirs` the version that it had not seen.
+    """
+    if click.get_current_context().invoked_subcommand:
+        return
+    from vfs.cli.connecting import in_workspace
+    from vfs.workspace import printable, shown
+
+    found = in_workspace(settings, lambda workspace: workspace.conflicts.recent(every=every))
+    if settings.json:
+        print_json([_conflict_json(conflict) for conflict in found])
+        return
+    rows = [
+        [
+            str(c.id),
+            shown(c.path),
+            c.agent,
+            c.other_agent,
+            "resolved" if c.resolved else c.outcome,
+            printable(c.reason),
+        ]
+        for c in found
+    ]
+    print_table(["id", "path", "ours", "theirs", "outcome", "reason"], rows)
+
+
+@conflicts.command()
+@click.argument("number", metavar="ID", type=int)
+@click.argument("side", type=_SIDES, required=False)
+@with_settings
+def show(settings: Settings, number: int, side: "Side | None") -> None:
+    """Show how the two sides differ, or print one of them whole."""
+    from vfs.cli.connecting import in_workspace
+    from vfs.control import conflict_sentence
+
+    async def display(workspace: "Workspace") -> None:
+        conflict = await workspace.conflicts.get(number)
+        if side:
+            for offset in range(0, workspace.conflicts.size(conflict, side), _CHUNK):
+                click.echo(await workspace.conflicts.read(conflict, side, offset, _CHUNK), nl=False)
+        elif settings.json:
+            diff = await workspace.conflicts.diff(conflict)
+            print_json(_conflict_json(conflict) | {"diff": diff.decode(errors="replace")})
+        else:
+            click.echo(conflict_sentence(conflict))
+            click.echo(await workspace.conflicts.diff(conflict), nl=False)
+
+    in_workspace(settings, display)
+
+
+@conflicts.command()
+@click.argument("number", metavar="ID", type=int)
+@click.argument("side", type=_SIDES, required=False)
+@with_settings
+def resolve(settings: Settings, number: int, side: "Side | None") -> None:
+    """Close a conflict, saving one side or leaving the file as it is."""
+    from vfs.cli.connecting import in_workspace
+    from vfs.workspace import Caller
+
+    in_workspace(settings, lambda workspace: workspace.conflicts.resolve(number, side, Caller.myself()))
+    say(f"Resolved conflict {number}.")

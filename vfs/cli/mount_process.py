@@ -1,0 +1,76 @@
+"""The process that serves one mount. Run as a module, it reads its orders from standard input."""
+
+import errno
+import gc
+import logging
+import os
+import sys
+from collections.abc import Callable
+
+import msgspec
+import trio
+from msgspec.structs import replace
+
+from backends import CairnError
+from vfs.cli.mount_records import READY, MountRecord, MountRecords
+from vfs.cli.settings import find_home
+from vfs.control import attach
+from vfs.fuse import serve
+from vfs.workspace import Access, Options, open_workspace, shown
+
+
+def run(access: Access, record: MountRecord, on_ready: Callable[[], None]) -> None:
+    home = find_home()
+    records = MountRecords(home)
+    if not records.claim(record.path):
+        raise CairnError(
+            errno.EBUSY, f"Another process still serves {record.path}. Run mountctl unmount --force on it."
+        )
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("vfs").setLevel(logging.INFO)
+    options = Options(
+        state=home.data,
+        cache=home.blocks,
+        cache_bytes=record.cache_mib << 20,
+        timeout=record.timeout,
+        lease_seconds=record.lease,
+        lag=record.lag,
+        live=True,
+        mount=shown(record.folder),
+    )
+
+    async def main() -> None:
+        async with open_workspace(access, options) as workspace:
+            attach(workspace, guide=record.guide)
+
+            def mounted() -> None:
+                records.save(replace(record, agent=workspace.agent, workspace=workspace.name))
+                # What has been loaded so far stays for good, and need not be scanned again.
+                gc.freeze()
+                on_ready()
+
+            await serve(workspace, record.path, mounted, allow_other=record.allow_other)
+
+    trio.run(main)
+
+
+def _run_detached() -> None:
+    access, record = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Access, MountRecord])
+    with os.fdopen(os.dup(1), "wb") as starter:
+        os.dup2(2, 1)
+
+        def ready() -> None:
+            starter.write(READY)
+            starter.close()
+
+        try:
+            run(access, record, ready)
+        except (CairnError, OSError) as error:
+            if starter.closed:
+                raise
+            starter.write(str(error).encode(errors="replace"))
+            sys.exit(1)
+
+
+if __name__ == "__main__":
+    _run_detached()

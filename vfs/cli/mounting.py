@@ -1,0 +1,97 @@
+"""Starting and stopping the processes that serve mounts."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from backends import CairnError
+from vfs.cli import mount_points
+from vfs.cli.mount_records import READY, MountRecord, MountRecords
+from vfs.cli.settings import Settings
+
+_LARGEST_LOG = 8 << 20
+# A mount that is ending may still be committing, through an outage at worst.
+_EXIT_MARGIN = 10.0
+
+
+def is_serving(settings: Settings, folder: Path) -> bool:
+    return MountRecords(settings.home).pid(folder) is not None and mount_points.is_ours(folder)
+
+
+def start(settings: Settings, record: MountRecord) -> None:
+    """Returns when the mount is usable; or, for one in the foreground, when it has ended."""
+    from vfs.cli.connecting import open_access
+
+    records = MountRecords(settings.home)
+    log = records.log_file(record.path)
+    mount_points.require_fuse(allow_other=record.allow_other)
+    mount_points.prepare(record.path)
+    _await_exit(records, record.path, 2)
+    identity = settings._replace(agent=record.agent, workspace=record.workspace, token=record.token)
+    access = open_access(identity, check_store=True)
+    if not record.comes_back:
+        from vfs.cli.mount_process import run
+
+        run(access, record, lambda: None)
+        records.forget(record.path)
+        return
+    if log.exists() and log.stat().st_size > _LARGEST_LOG:
+        log.replace(log.with_suffix(".old"))
+    environment = {
+        key: value for key, value in os.environ.items() if key not in ("MOUNTCTL_DATABASE", "MOUNTCTL_TOKEN")
+    }
+    if "MOUNTCTL_HOME" in environment:
+        environment["MOUNTCTL_HOME"] = environment["MOUNTCTL_HOME"] and str(settings.home.data)
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "vfs.cli.mount_process"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=output,
+            cwd="/",
+            env=environment,
+            start_new_session=True,
+        )
+    assert process.stdin and process.stdout
+    with suppress(BrokenPipeError), process.stdin:
+        process.stdin.write(msgspec.json.encode((access, record)))
+    with process.stdout:
+        answer = process.stdout.read()
+    if answer != READY:
+        process.wait()
+        raise CairnError(errno.EIO, answer.decode() or f"The mount's process failed to start. See {log}.")
+
+
+def stop(settings: Settings, folder: Path, *, force: bool) -> None:
+    """Returns when the process has committed what was open, and has gone."""
+    records = MountRecords(settings.home)
+    record, pid = records.get(folder), records.pid(folder)
+    if pid and force:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+    elif mount_points.is_ours(folder):
+        mount_points.detach(folder, lazily=force or (pid is None and mount_points.is_dead(folder)))
+    if not _await_exit(records, folder, (record.timeout if record else 0) + _EXIT_MARGIN):
+        raise CairnError(
+            errno.EBUSY,
+            f"The process that serves {folder} (pid {pid}) has not ended: it is paused, or a container still "
+            "has the folder. Put that right, or use --force.",
+        )
+    if force and mount_points.is_ours(folder):
+        mount_points.detach(folder, lazily=True)
+
+
+def _await_exit(records: MountRecords, folder: Path, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while records.pid(folder) is not None:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True

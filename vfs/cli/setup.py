@@ -1,0 +1,60 @@
+"""Getting a database and a store ready for use."""
+
+from contextlib import closing
+
+from backends import CairnError
+from backends.postgres.admin import Admin, administer
+from backends.postgres.connection import connect
+from backends.store import Store, open_store
+from vfs.cli.output import say
+from vfs.cli.settings import DEFAULT_WORKSPACE, Settings
+from vfs.cli.stores import is_marked, mark, retried, wrong_store
+
+
+def start_embedded(settings: Settings) -> str:
+    """Its schema is this home's alone, so it is upgraded without being asked. Returns its URL."""
+    settings.home.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+    server = settings.home.embedded()
+    server.start(say)
+    with administer(server.url) as admin:
+        admin.migrate()
+        if admin.installation().store is None:
+            set_up(admin, settings, checked_store(settings))
+    return server.url
+
+
+def checked_store(settings: Settings) -> Store:
+    store = open_store(settings.store or str(settings.home.data / "store"))
+    retried(store.check)
+    return store
+
+
+def set_up(admin: Admin, settings: Settings, store: Store) -> None:
+    """Safe to repeat. The store is recorded last, and so tells that the rest has been done."""
+    installation = admin.installation()
+    if not is_marked(store, installation):
+        if installation.store is not None and admin.is_store_in_use():
+            raise wrong_store(store, installation)
+        mark(store, installation)
+    if admin.mount_url() is None:
+        _add_mount_role(admin)
+    name = settings.workspace or DEFAULT_WORKSPACE
+    if installation.store is None and all(workspace.name != name for workspace in admin.workspaces()):
+        admin.add_workspace(name)
+    admin.set_store(store.url)
+
+
+def _add_mount_role(admin: Admin) -> None:
+    admin.add_mount_role()
+    reason = "this role may not create roles; give it CREATEROLE"
+    if url := admin.mount_url():
+        try:
+            with closing(connect(url)):
+                return
+        except CairnError as error:
+            admin.drop_mount_role()
+            reason = f"a new role could not log in ({error.message}); allow that in pg_hba.conf"
+    say(
+        f"Note: mounts will log in as this role, and not as one without table rights, because {reason} "
+        "and run mountctl init again. Views hold either way."
+    )

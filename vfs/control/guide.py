@@ -1,0 +1,94 @@
+"""WORKSPACE.md: how to work here, for one agent's view, in under 500 words."""
+
+from vfs.control.virtual import TextFile
+from vfs.workspace import Agent, Workspace, rule_text
+
+_MOST_RULE_WORDS = 60
+
+_GUIDE = """\
+# Workspace {workspace}
+
+You are **{agent}**. This folder is shared with other agents. Use it with ordinary commands: `cat`, `grep`, `>`,
+`git`. Each save is a commit in your name, and others see it as soon as you close the file.
+
+## Your view
+
+{view}
+
+## Working with others
+
+- Read a file just before you change it. If someone saved it in between, both edits are merged; where they
+  cannot be, yours lands and `.vfs/conflicts/` keeps both.
+- To post to a shared log, append: `echo "done" >> log.md`. No line is lost or mixed with another.
+- For a counter or a queue, use `flock FILE COMMAND`, which binds every agent.
+- To keep others off a file or folder: `echo "lock /plan.md --for 10m" > .vfs/ctl`, and `unlock /plan.md` after.
+- Say why you change things: `echo "message Draft the plan" > .vfs/ctl` labels your next saves.
+
+## When a write is refused
+
+`cat .vfs/errors` gives the reason. Shells ignore errors from closing a file, so look at `.vfs/status` before
+you finish. Content that was refused is kept beside the file as `NAME.rejected`, for you alone.
+
+## The control folder
+
+`.vfs`, at the top of this folder, opens by name but is not listed.
+
+| path | holds |
+|---|---|
+| `.vfs/status` | your view, and your refused, merged and conflicting files |
+| `.vfs/log` | recent saves; filter it like `'.vfs/log?agent=eq.{agent}&limit=5'` |
+| `.vfs/agents`, `.vfs/locks` | who is here, and who holds what |
+| `.vfs/watch` | waits, and prints each new save as a JSON line |
+| `.vfs/follow/PATH` | waits, and prints what is appended to PATH |
+| `.vfs/ctl` | takes commands; read it for the list |
+
+`watch` and `follow` never end, so use `timeout` or `head -n 1`.
+"""
+
+_RULES = """\
+The last rule that matches a path decides, and a folder's rule covers what is in it. With `append` you may make
+files and add to their ends. What no rule matches does not exist for you. Paths start at this folder.
+
+{rules}"""
+
+
+def guide_text(workspace: str, agent: Agent) -> str:
+    return _GUIDE.format(workspace=workspace, agent=agent.name, view=_view_text(agent))
+
+
+def _view_text(agent: Agent) -> str:
+    if agent.owner:
+        return "You own this workspace, and may read and write everything."
+    if not agent.rules:
+        return "You have no rules yet, so you can see nothing. Ask the owner for access."
+    lines: list[str] = []
+    for rule in agent.rules:
+        line = f"- `{rule_text(*rule)}`"
+        if len(" ".join([*lines, line]).split()) > _MOST_RULE_WORDS:
+            lines.append(f"- and {len(agent.rules) - len(lines)} more, in `.vfs/status`")
+            break
+        lines.append(line)
+    return _RULES.format(rules="\n".join(lines))
+
+
+class GuideFile(TextFile):
+    """It has its true size, since tar and rsync meet it."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(self._text)
+        self._workspace = workspace
+        self._by_view: dict[int, bytes] = {}
+
+    async def size(self) -> int:
+        return len(await self._text())
+
+    async def prepare_open(self, flags: int) -> None:
+        await super().prepare_open(flags)
+        await self._workspace.head()
+
+    async def _text(self) -> bytes:
+        view = self._workspace.view_number
+        if view not in self._by_view:
+            agent = await self._workspace.agents.named(self._workspace.agent)
+            self._by_view = {view: guide_text(self._workspace.name, agent).encode()}
+        return self._by_view[view]

@@ -1,0 +1,8 @@
+"""The door for the kernel: FUSE requests in, namespace calls out.
+
+No rule lives here, only the bookkeeping that the kernel's caches need.
+"""
+
+from vfs.fuse.serving import serve
+
+__all__ = ["serve"]

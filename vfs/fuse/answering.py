@@ -1,0 +1,19 @@
+"""How a failure becomes an errno."""
+
+import errno
+import logging
+
+from vfs.workspace import CairnError, Workspace
+
+log = logging.getLogger(__name__)
+
+
+def errno_for(error: Exception, workspace: Workspace) -> int:
+    """The sentence goes to .vfs/errors, since the kernel carries only the number."""
+    if not isinstance(error, CairnError):
+        log.error("a request failed unexpectedly", exc_info=error)
+        error = CairnError(
+            errno.EIO, "The mount met a fault of its own. Its log has the details; please report it."
+        )
+    workspace.refusals.note(error)
+    return error.errno

@@ -1,0 +1,176 @@
+"""What the kernel believes about inodes and names, and correcting it when the workspace changes."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+import trio
+
+from vfs.fuse.libfuse import expire_entry, pyfuse3
+from vfs.fuse.notifier import Notifier
+from vfs.workspace import Node
+
+# Past this many inodes, the kernel is asked to forget the oldest files.
+MOST_INODES = 100_000
+
+_RETRY_SECONDS = 5.0
+
+Key = tuple[int, bytes]
+
+
+@dataclass(slots=True)
+class Known:
+    node: Node
+    is_folder: bool
+    lookups: int = 0
+    # The folder that it was last found in.
+    parent: int = 0
+    keys: list[Key] = field(default_factory=list)
+    # The bytes that its cached pages belong to.
+    stamp: tuple[int, int] | None = None
+    attributes_stale: bool = False
+
+
+class Inodes:
+    def __init__(self, root: Node, notifier: Notifier) -> None:
+        self._notifier = notifier
+        self._known = {root.inode: Known(root, is_folder=True, lookups=1)}
+        self._names: dict[Key, int] = {}
+        # Names that a request is changing, and what they have been said to hold meanwhile.
+        self._changing: dict[Key, list[int | None]] = {}
+        # Inodes that the kernel may reach by a name that is no longer theirs, and when it will have been told.
+        self._displaced: dict[int, trio.Event] = {}
+        # Processes that were answered ESTALE, whose next attempt must go through.
+        self._retrying: dict[int, float] = {}
+        self._trim_at = MOST_INODES
+
+    def __getitem__(self, inode: int) -> Known:
+        return self._known[inode]
+
+    def node(self, inode: int) -> Node:
+        return self._known[inode].node
+
+    def remember(self, folder: int, name: bytes, node: Node, *, is_folder: bool) -> None:
+        """The kernel is being given this entry."""
+        known = self._known.get(node.inode) or self._known.setdefault(node.inode, Known(node, is_folder))
+        known.lookups += 1
+        self.name(folder, name, node)
+        if (told := self._displaced.get(node.inode)) and told.is_set():
+            del self._displaced[node.inode]
+        if len(self._known) > self._trim_at:
+            self._trim()
+
+    def name(self, folder: int, name: bytes, node: Node) -> None:
+        key, known = (folder, name), self._known[node.inode]
+        known.node, known.parent = node, folder
+        if self._names.get(key) != node.inode:
+            self.unname(folder, name)
+            self._names[key] = node.inode
+            known.keys.append(key)
+
+    def unname(self, folder: int, name: bytes) -> Known | None:
+        inode = self._names.pop((folder, name), None)
+        if inode is None:
+            return None
+        self._known[inode].keys.remove((folder, name))
+        return self._known[inode]
+
+    def forget(self, inode: int, lookups: int) -> None:
+        known = self._known[inode]
+        known.lookups -= lookups
+        if known.lookups <= 0:
+            for key in known.keys:
+                del self._names[key]
+            del self._known[inode]
+            self._displaced.pop(inode, None)
+            self._trim_at = max(MOST_INODES, min(self._trim_at, len(self._known) + MOST_INODES // 10))
+
+    @contextmanager
+    def changing(self, *keys: Key) -> Iterator[None]:
+        """The kernel will update these names itself, so they are compared only afterwards."""
+        for key in keys:
+            self._changing[key] = []
+        try:
+            yield
+        finally:
+            for key in keys:
+                if said := self._changing.pop(key, None):
+                    self.entry_changed(*key, said[-1])
+
+    def require_current_path(self, inode: int, pid: int, *, only_if_untold: bool = False) -> None:
+        """For the request that ends a walk. ESTALE makes the kernel walk again, once, and that one passes."""
+        retrying = bool(self._retrying) and self._retrying.pop(pid, 0) > trio.current_time()
+        for displaced in self._displaced_on_path(inode) if self._displaced else ():
+            told = self._displaced[displaced].is_set()
+            if not retrying and not (only_if_untold and told):
+                raise self._walk_again(pid)
+            if retrying and told and self._known[displaced].keys:
+                del self._displaced[displaced]
+
+    def require_current_link(self, inode: int, pid: int) -> None:
+        """A link is read in the middle of a walk, so a second walk must pass its end too."""
+        if (
+            self._displaced
+            and self._retrying.get(pid, 0) < trio.current_time()
+            and self._displaced_on_path(inode)
+        ):
+            raise self._walk_again(pid)
+
+    def _displaced_on_path(self, inode: int) -> list[int]:
+        path: list[int] = []
+        # Parents recorded at different times can form a loop.
+        while inode in self._known and inode not in path:
+            path.append(inode)
+            inode = self._known[inode].parent
+        return [inode for inode in path if inode in self._displaced]
+
+    def _walk_again(self, pid: int) -> pyfuse3.FUSEError:
+        now = trio.current_time()
+        self._retrying = {other: until for other, until in self._retrying.items() if until > now}
+        self._retrying[pid] = now + _RETRY_SECONDS
+        return pyfuse3.FUSEError(errno.ESTALE)
+
+    def entry_changed(self, folder: int, name: bytes, inode: int | None) -> None:
+        key = (folder, name)
+        if key in self._changing:
+            self._changing[key].append(inode)
+        elif self._names.get(key, inode) != inode:
+            self._displaced[self._names[key]] = self._drop(key)
+
+    def attributes_changed(self, inode: int) -> None:
+        if known := self._known.get(inode):
+            # The kernel may not have read the reply that first tells it of this inode, so open does it again.
+            known.attributes_stale = True
+            self.drop_attributes(inode)
+
+    def drop_attributes(self, inode: int) -> None:
+        with suppress(OSError):
+            pyfuse3.invalidate_inode(pyfuse3.InodeT(inode), attr_only=True)
+
+    def content_changed(self, inode: int) -> None:
+        if known := self._known.get(inode):
+            known.stamp = None
+            self.attributes_changed(inode)
+            self._notifier.send(inode, partial(pyfuse3.invalidate_inode, pyfuse3.InodeT(inode)))
+
+    def everything_changed(self) -> None:
+        for inode in self._known:
+            self.attributes_changed(inode)
+        for key, inode in self._names.items():
+            self._displaced[inode] = self._notifier.send(key[0], partial(expire_entry, *key))
+
+    def _drop(self, key: Key) -> trio.Event:
+        self.unname(*key)
+        folder, name = key
+        return self._notifier.send(folder, partial(pyfuse3.invalidate_entry, pyfuse3.InodeT(folder), name))
+
+    def _trim(self) -> None:
+        """The names stay on record until the kernel forgets them, since it may look them up again first."""
+        self._trim_at = max(MOST_INODES, len(self._known) + MOST_INODES // 10)
+        files = (known for known in self._known.values() if not known.is_folder)
+        for known in islice(files, MOST_INODES // 5):
+            for folder, name in known.keys:
+                self._notifier.send(folder, partial(pyfuse3.invalidate_entry, pyfuse3.InodeT(folder), name))

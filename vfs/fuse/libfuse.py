@@ -1,0 +1,110 @@
+"""pyfuse3, loaded after our hook (hook.c) so that the hook comes between it and libfuse."""
+
+import ctypes
+import errno
+import importlib.util
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import c_char_p, c_int, c_int64, c_uint64, c_void_p
+from enum import IntEnum
+from typing import NamedTuple
+
+from vfs.workspace import CairnError
+
+_spec = importlib.util.find_spec("vfs.fuse._hook")
+if _spec is None or _spec.origin is None:
+    raise CairnError(errno.ENOENT, "cairnfs's C hook has not been built. Install it again with ./run or pip.")
+_hook = ctypes.CDLL(_spec.origin, ctypes.RTLD_GLOBAL)
+
+import pyfuse3  # noqa: E402
+
+__all__ = ["LockCall", "Verb", "pyfuse3"]
+
+_hook.cairn_allow_interrupt.argtypes = [c_void_p]
+_hook.cairn_reply.argtypes = [c_void_p, c_int]
+_hook.cairn_reply_holder.argtypes = [c_void_p, c_int, c_int64, c_int64, c_int]
+_hook.cairn_expire_entry.argtypes = [c_uint64, c_char_p]
+_read_request = c_void_p.in_dll(_hook, "cairn_read_request")
+_flush_owner = c_uint64.in_dll(_hook, "cairn_flush_owner")
+
+
+class Verb(IntEnum):
+    TEST = 0
+    TRY = 1
+    WAIT = 2
+
+
+class LockCall(NamedTuple):
+    request: int
+    inode: int
+    handle: int
+    verb: int
+    is_flock: int
+    type: int
+    owner: int
+    start: int
+    length: int
+    pid: int
+
+
+_interruptible: dict[int, Callable[[], object]] = {}
+_lock_handlers: list[Callable[[LockCall], None]] = []
+
+
+# The owner is read as signed, to fit a bigint.
+@ctypes.CFUNCTYPE(None, c_void_p, c_uint64, c_uint64, c_int, c_int, c_int, c_int64, c_int64, c_int64, c_int)  # type: ignore[untyped-decorator]
+def _on_lock(*arguments: int) -> None:
+    _lock_handlers[-1](LockCall(*arguments))
+
+
+@ctypes.CFUNCTYPE(None, c_void_p, c_void_p)  # type: ignore[untyped-decorator]
+def _on_interrupt(request: int, _: int) -> None:
+    if callback := _interruptible.get(request):
+        callback()
+
+
+c_void_p.in_dll(_hook, "cairn_on_lock").value = ctypes.cast(_on_lock, c_void_p).value
+c_void_p.in_dll(_hook, "cairn_on_interrupt").value = ctypes.cast(_on_interrupt, c_void_p).value
+
+
+def is_hooked() -> bool:
+    return bool(_hook.cairn_installed())
+
+
+def handle_locks(handler: Callable[[LockCall], None]) -> None:
+    """The handler must not block. Each call is answered later, by `reply` or `reply_holder`."""
+    _lock_handlers.append(handler)
+
+
+def reply(request: int, code: int) -> None:
+    _hook.cairn_reply(request, code)
+
+
+def reply_holder(request: int, lock_type: int, start: int, length: int, pid: int) -> None:
+    _hook.cairn_reply_holder(request, lock_type, start, length, pid)
+
+
+def read_request() -> int:
+    """Only for a read's handler, before it first waits."""
+    return _read_request.value or 0
+
+
+def flush_owner() -> int:
+    """Only for a flush's handler, before it first waits."""
+    return c_int64(_flush_owner.value).value
+
+
+@contextmanager
+def on_interrupt(request: int, callback: Callable[[], object]) -> Iterator[None]:
+    """Calls back if the process behind the request gets a signal. The reply comes after this block."""
+    _interruptible[request] = callback
+    _hook.cairn_allow_interrupt(request)
+    try:
+        yield
+    finally:
+        del _interruptible[request]
+
+
+def expire_entry(folder: int, name: bytes) -> None:
+    """May block, as `pyfuse3.invalidate_entry` does."""
+    _hook.cairn_expire_entry(folder, name)

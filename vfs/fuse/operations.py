@@ -1,0 +1,373 @@
+"""The kernel's requests, each translated into a call on the namespace or on a node."""
+
+import errno
+import itertools
+import os
+import stat as modes
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import trio
+
+from vfs.fuse import libfuse
+from vfs.fuse.answering import errno_for
+from vfs.fuse.inodes import Inodes
+from vfs.fuse.libfuse import pyfuse3
+from vfs.fuse.listing import Listing
+from vfs.workspace import Attributes, CairnError, Caller, Handle, Node, RenameMode, Stat, Workspace
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# The kernel is told of every change, so this only bounds the harm of a notification that it missed.
+CACHE_SECONDS = 30
+
+_RENAME_MODES: dict[int, RenameMode] = {
+    0: "replace",
+    pyfuse3.RENAME_NOREPLACE: "keep",
+    pyfuse3.RENAME_EXCHANGE: "exchange",
+}
+_LATEST = (1 << 63) - 1
+# Neither Postgres nor a bucket says how much room is left.
+_CAPACITY = 1 << 50
+
+
+def request(
+    handler: Callable[Concatenate["Operations", P], Awaitable[T]],
+) -> Callable[Concatenate["Operations", P], Coroutine[Any, Any, T]]:
+    @wraps(handler)
+    async def answer(self: "Operations", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return await handler(self, *args, **kwargs)
+        except pyfuse3.FUSEError:
+            raise
+        except Exception as error:  # noqa: BLE001
+            raise pyfuse3.FUSEError(errno_for(error, self.workspace)) from None
+
+    return answer
+
+
+def _caller(ctx: pyfuse3.RequestContext) -> Caller:
+    return Caller(ctx.pid, ctx.uid, ctx.gid)
+
+
+def _time(nanoseconds: int) -> int:
+    return max(-_LATEST, min(nanoseconds, _LATEST))
+
+
+class Operations(pyfuse3.Operations):
+    supports_dot_lookup = False
+
+    def __init__(self, workspace: Workspace, inodes: Inodes, root: Stat, *, real_owners: bool) -> None:
+        super().__init__()
+        self.workspace = workspace
+        self.handles: dict[int, Handle] = {}
+        self._namespace = workspace.namespace
+        self._inodes = inodes
+        self._root = root
+        self._owner = None if real_owners else (os.getuid(), os.getgid())
+        self._listings: dict[int, Listing] = {}
+        self._numbers = itertools.count(1)
+
+    def _attributes(self, node: Node, stat: Stat) -> pyfuse3.EntryAttributes:
+        entry = pyfuse3.EntryAttributes()
+        entry.st_ino = pyfuse3.InodeT(stat.inode)
+        entry.st_mode = pyfuse3.ModeT(stat.mode)
+        entry.st_nlink, entry.st_rdev, entry.st_size = stat.nlink, stat.rdev, stat.size
+        entry.st_uid, entry.st_gid = self._owner or (stat.uid, stat.gid)
+        entry.st_blksize, entry.st_blocks = 128 << 10, (stat.size + 511) // 512
+        entry.st_atime_ns, entry.st_mtime_ns, entry.st_ctime_ns = stat.atime, stat.mtime, stat.ctime
+        entry.entry_timeout = entry.attr_timeout = CACHE_SECONDS if node.observed else 0
+        return entry
+
+    async def _entry(self, folder: int, name: bytes, node: Node) -> pyfuse3.EntryAttributes:
+        stat = await node.stat()
+        self._inodes.remember(folder, name, node, is_folder=stat.is_folder)
+        return self._attributes(node, stat)
+
+    def _opened(self, inode: int, handle: Handle) -> pyfuse3.FileInfo:
+        known, number = self._inodes[inode], next(self._numbers)
+        self.handles[number] = handle
+        unchanged = handle.stamp is not None and handle.stamp == known.stamp
+        # A direct open leaves the cached pages as they are.
+        if not handle.direct:
+            known.stamp = handle.stamp
+        if known.attributes_stale:
+            known.attributes_stale = False
+            self._inodes.drop_attributes(inode)
+        return pyfuse3.FileInfo(pyfuse3.FileHandleT(number), handle.direct, unchanged, handle.streaming)
+
+    @request
+    async def lookup(
+        self, parent_inode: int, name: bytes, ctx: pyfuse3.RequestContext
+    ) -> pyfuse3.EntryAttributes:
+        node = await self._namespace.lookup(self._inodes.node(parent_inode), name)
+        if node is None:
+            self._inodes.unname(parent_inode, name)
+            self._inodes.require_current_path(parent_inode, ctx.pid, only_if_untold=True)
+            raise pyfuse3.FUSEError(errno.ENOENT)
+        return await self._entry(parent_inode, name, node)
+
+    async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
+        for inode, lookups in inode_list:
+            self._inodes.forget(inode, lookups)
+
+    @request
+    async def getattr(self, inode: int, ctx: pyfuse3.RequestContext) -> pyfuse3.EntryAttributes:
+        node = self._inodes.node(inode)
+        try:
+            return self._attributes(node, await node.stat())
+        except CairnError:
+            if inode != self._root.inode:
+                raise
+        # Whatever has gone wrong, the way to .vfs/errors and to unmounting stays open.
+        entry = self._attributes(node, self._root)
+        entry.attr_timeout = 1
+        return entry
+
+    @request
+    async def setattr(
+        self,
+        inode: int,
+        attr: pyfuse3.EntryAttributes,
+        fields: pyfuse3.SetattrFields,
+        fh: int | None,
+        ctx: pyfuse3.RequestContext,
+    ) -> pyfuse3.EntryAttributes:
+        node = self._inodes.node(inode)
+        if fields.update_size:
+            self._inodes[inode].stamp = None
+            await node.truncate(attr.st_size, _caller(ctx), None if fh is None else self.handles[fh])
+        # A truncation comes with an mtime of now, which is not a time that the program chose.
+        attributes = Attributes(
+            mode=attr.st_mode if fields.update_mode else None,
+            uid=attr.st_uid if fields.update_uid else None,
+            gid=attr.st_gid if fields.update_gid else None,
+            atime=_time(attr.st_atime_ns) if fields.update_atime else None,
+            mtime=_time(attr.st_mtime_ns) if fields.update_mtime and not fields.update_size else None,
+        )
+        if attributes != Attributes():
+            await node.set_attributes(attributes, _caller(ctx))
+        return self._attributes(node, await node.stat())
+
+    @request
+    async def readlink(self, inode: int, ctx: pyfuse3.RequestContext) -> bytes:
+        target = await self._inodes.node(inode).readlink()
+        self._inodes.require_current_link(inode, ctx.pid)
+        return target
+
+    async def _make(
+        self,
+        folder: int,
+        name: bytes,
+        mode: int,
+        ctx: pyfuse3.RequestContext,
+        rdev: int = 0,
+        target: bytes | None = None,
+    ) -> pyfuse3.EntryAttributes:
+        with self._inodes.changing((folder, name)):
+            parent = self._inodes.node(folder)
+            node = await self._namespace.make(parent, name, mode, _caller(ctx), rdev=rdev, target=target)
+            return await self._entry(folder, name, node)
+
+    @request
+    async def mknod(
+        self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: pyfuse3.RequestContext
+    ) -> pyfuse3.EntryAttributes:
+        return await self._make(parent_inode, name, mode, ctx, rdev)
+
+    @request
+    async def mkdir(
+        self, parent_inode: int, name: bytes, mode: int, ctx: pyfuse3.RequestContext
+    ) -> pyfuse3.EntryAttributes:
+        return await self._make(parent_inode, name, mode, ctx)
+
+    @request
+    async def symlink(
+        self, parent_inode: int, name: bytes, target: bytes, ctx: pyfuse3.RequestContext
+    ) -> pyfuse3.EntryAttributes:
+        return await self._make(parent_inode, name, modes.S_IFLNK | 0o777, ctx, target=target)
+
+    @request
+    async def link(
+        self, inode: int, new_parent_inode: int, new_name: bytes, ctx: pyfuse3.RequestContext
+    ) -> pyfuse3.EntryAttributes:
+        with self._inodes.changing((new_parent_inode, new_name)):
+            folder, node = self._inodes.node(new_parent_inode), self._inodes.node(inode)
+            node = await self._namespace.link(folder, new_name, node, _caller(ctx))
+            return await self._entry(new_parent_inode, new_name, node)
+
+    async def _remove(
+        self, folder: int, name: bytes, ctx: pyfuse3.RequestContext, *, is_folder: bool
+    ) -> None:
+        with self._inodes.changing((folder, name)):
+            await self._namespace.remove(self._inodes.node(folder), name, _caller(ctx), is_folder=is_folder)
+            self._inodes.unname(folder, name)
+
+    @request
+    async def unlink(self, parent_inode: int, name: bytes, ctx: pyfuse3.RequestContext) -> None:
+        await self._remove(parent_inode, name, ctx, is_folder=False)
+
+    @request
+    async def rmdir(self, parent_inode: int, name: bytes, ctx: pyfuse3.RequestContext) -> None:
+        await self._remove(parent_inode, name, ctx, is_folder=True)
+
+    @request
+    async def rename(
+        self,
+        parent_inode_old: int,
+        name_old: bytes,
+        parent_inode_new: int,
+        name_new: bytes,
+        flags: int,
+        ctx: pyfuse3.RequestContext,
+    ) -> None:
+        if flags not in _RENAME_MODES:
+            raise pyfuse3.FUSEError(errno.EINVAL)
+        old, new, how = (parent_inode_old, name_old), (parent_inode_new, name_new), _RENAME_MODES[flags]
+        with self._inodes.changing(old, new):
+            folder, new_folder = self._inodes.node(old[0]), self._inodes.node(new[0])
+            await self._namespace.rename(folder, name_old, new_folder, name_new, how, _caller(ctx))
+            moved, replaced = self._inodes.unname(*old), self._inodes.unname(*new)
+            if moved:
+                await self._follow(moved.node, *new)
+            if replaced and how == "exchange":
+                await self._follow(replaced.node, *old)
+
+    async def _follow(self, believed: Node, folder: int, name: bytes) -> None:
+        """The kernel moves its own entry. That is wrong if the rename was a save of scratch, or a mask."""
+        actual = None
+        with suppress(CairnError):
+            actual = await self._namespace.lookup(self._inodes.node(folder), name, listed=True)
+        self._inodes.name(folder, name, actual if actual and actual.inode == believed.inode else believed)
+        self._inodes.entry_changed(folder, name, actual.inode if actual else None)
+
+    @request
+    async def open(self, inode: int, flags: int, ctx: pyfuse3.RequestContext) -> pyfuse3.FileInfo:
+        node = self._inodes.node(inode)
+        try:
+            await node.prepare_open(flags)
+        finally:
+            self._inodes.require_current_path(inode, ctx.pid)
+        return self._opened(inode, await node.open(flags, _caller(ctx)))
+
+    @request
+    async def create(
+        self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: pyfuse3.RequestContext
+    ) -> tuple[pyfuse3.FileInfo, pyfuse3.EntryAttributes]:
+        with self._inodes.changing((parent_inode, name)):
+            node, handle = await self._namespace.create(
+                self._inodes.node(parent_inode), name, mode, flags, _caller(ctx)
+            )
+            try:
+                entry = await self._entry(parent_inode, name, node)
+            except CairnError:
+                await handle.aclose()
+                raise
+            return self._opened(node.inode, handle), entry
+
+    @request
+    async def read(self, fh: int, off: int, size: int) -> Any:
+        handle = self.handles[fh]
+        if not handle.streaming:
+            return await handle.read(off, size)
+        with trio.CancelScope() as scope, libfuse.on_interrupt(libfuse.read_request(), scope.cancel):
+            return await handle.read(off, size)
+        raise pyfuse3.FUSEError(errno.EINTR)
+
+    @request
+    async def write(self, fh: int, off: int, buf: bytes) -> int:
+        await self.handles[fh].write(off, buf)
+        return len(buf)
+
+    @request
+    async def flush(self, fh: int) -> None:
+        await self.handles[fh].flush(libfuse.flush_owner())
+
+    @request
+    async def fsync(self, fh: int, datasync: bool) -> None:
+        await self.handles[fh].sync()
+
+    @request
+    async def release(self, fh: int) -> None:
+        await self.handles.pop(fh).aclose()
+
+    @request
+    async def opendir(self, inode: int, ctx: pyfuse3.RequestContext) -> pyfuse3.FileHandleT:
+        listing = Listing(self.workspace, self._inodes.node(inode))
+        await listing.start()
+        self._inodes.require_current_path(inode, ctx.pid)
+        number = next(self._numbers)
+        self._listings[number] = listing
+        return pyfuse3.FileHandleT(number)
+
+    @request
+    async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
+        listing = self._listings[fh]
+        await listing.seek(start_id)
+        for offset in itertools.count(start_id):
+            name = await listing.name_at(offset)
+            if name is None or not await self._add_entry(token, listing.folder, name, offset + 1):
+                return
+
+    async def _add_entry(
+        self, token: pyfuse3.ReaddirToken, folder: Node, name: bytes, next_offset: int
+    ) -> bool:
+        """Returns whether there was room."""
+        if name in (b".", b".."):
+            entry = pyfuse3.EntryAttributes()
+            entry.st_mode = pyfuse3.ModeT(modes.S_IFDIR)
+            entry.st_ino = pyfuse3.InodeT(
+                (name == b".." and self._inodes[folder.inode].parent) or folder.inode
+            )
+            return pyfuse3.readdir_reply(token, name, entry, next_offset)
+        node = await self._namespace.lookup(folder, name, listed=True)
+        if node is None:
+            return True
+        stat = await node.stat()
+        if not pyfuse3.readdir_reply(token, name, self._attributes(node, stat), next_offset):
+            return False
+        self._inodes.remember(folder.inode, name, node, is_folder=stat.is_folder)
+        return True
+
+    @request
+    async def releasedir(self, fh: int) -> None:
+        del self._listings[fh]
+
+    async def fsyncdir(self, fh: int, datasync: bool) -> None:
+        """Every change to a folder was durable when it returned."""
+
+    async def statfs(self, ctx: pyfuse3.RequestContext) -> pyfuse3.StatvfsData:
+        data = pyfuse3.StatvfsData()
+        data.f_bsize = data.f_frsize = 4096
+        data.f_blocks = data.f_bfree = data.f_bavail = _CAPACITY // 4096
+        data.f_files = data.f_ffree = data.f_favail = 1 << 40
+        data.f_namemax = 255
+        return data
+
+    async def _xattrs(self, inode: int) -> dict[bytes, bytes]:
+        return (await self._inodes.node(inode).stat()).xattrs or {}
+
+    @request
+    async def getxattr(self, inode: int, name: bytes, ctx: pyfuse3.RequestContext) -> bytes:
+        if (value := (await self._xattrs(inode)).get(name)) is None:
+            raise pyfuse3.FUSEError(errno.ENODATA)
+        return value
+
+    @request
+    async def listxattr(self, inode: int, ctx: pyfuse3.RequestContext) -> list[bytes]:
+        return list(await self._xattrs(inode))
+
+    @request
+    async def setxattr(self, inode: int, name: bytes, value: bytes, ctx: pyfuse3.RequestContext) -> None:
+        # An access list or a capability that is stored but not obeyed would mislead.
+        if not name.startswith((b"user.", b"trusted.")):
+            raise pyfuse3.FUSEError(errno.EOPNOTSUPP)
+        await self._inodes.node(inode).set_attributes(Attributes(xattrs={name: value}), _caller(ctx))
+
+    @request
+    async def removexattr(self, inode: int, name: bytes, ctx: pyfuse3.RequestContext) -> None:
+        await self.getxattr(inode, name, ctx)
+        await self._inodes.node(inode).set_attributes(Attributes(xattrs={name: None}), _caller(ctx))

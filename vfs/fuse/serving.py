@@ -1,0 +1,67 @@
+"""Mounting a workspace, and serving it until it is unmounted or told to stop."""
+
+import errno
+import signal
+from collections.abc import Callable
+from pathlib import Path
+
+import trio
+
+from vfs.fuse import libfuse
+from vfs.fuse.inodes import Inodes
+from vfs.fuse.libfuse import pyfuse3
+from vfs.fuse.locking import LockDoor
+from vfs.fuse.notifier import Notifier
+from vfs.fuse.operations import Operations
+from vfs.workspace import CairnError, Workspace
+
+# Every blocked reader of a stream takes one.
+_MOST_REQUESTS = 4096
+
+
+async def serve(
+    workspace: Workspace, folder: Path, on_ready: Callable[[], None], *, allow_other: bool
+) -> None:
+    root = workspace.namespace.root
+    options = {"default_permissions", "subtype=cairnfs", f"fsname={workspace.agent}@{workspace.name}"}
+    async with trio.open_nursery() as nursery:
+        notifier = Notifier(nursery)
+        inodes = Inodes(root, notifier)
+        operations = Operations(workspace, inodes, await root.stat(), real_owners=allow_other)
+        libfuse.handle_locks(LockDoor(workspace, operations.handles, notifier, nursery).start)
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            _mount(operations, folder, options | {"allow_other"} if allow_other else options)
+            try:
+                with workspace.observed_by(inodes):
+                    async with trio.open_nursery() as requests:
+
+                        async def stop_on_signal() -> None:
+                            await anext(signals)
+                            await workspace.commit_open_files()
+                            await notifier.drain()
+                            requests.cancel_scope.cancel()
+
+                        requests.start_soon(stop_on_signal)
+                        on_ready()
+                        await pyfuse3.main(min_tasks=4, max_tasks=_MOST_REQUESTS)
+                        await notifier.drain()
+                        requests.cancel_scope.cancel()
+            finally:
+                nursery.cancel_scope.cancel()
+                pyfuse3.close()
+
+
+def _mount(operations: Operations, folder: Path, options: set[str]) -> None:
+    try:
+        pyfuse3.init(operations, str(folder), options)
+    except RuntimeError as error:
+        raise CairnError(
+            errno.EPERM,
+            f"The kernel refused to mount {folder}. In a container, pass --device /dev/fuse and "
+            "--cap-add SYS_ADMIN; otherwise check that you own the folder.",
+        ) from error
+    if not libfuse.is_hooked():
+        pyfuse3.close()
+        raise CairnError(
+            errno.ENOLCK, "The hook that passes locks on did not load. Install cairnfs again, to rebuild it."
+        )

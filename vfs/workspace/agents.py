@@ -1,0 +1,69 @@
+"""Agents, their views and their tokens."""
+
+import errno
+import hashlib
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Literal
+
+from backends import CairnError
+from backends.postgres.calls import Calls
+from backends.postgres.records import Agent
+from vfs.workspace.views import parse_rules
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+_TOKEN = re.compile(r"cairn_([0-9a-f]{8})_[\w-]+")
+
+
+def check_label(name: str, what: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise CairnError(
+            errno.EINVAL,
+            f"{name[:80]!r} cannot name {what}. Use up to 63 letters, digits, dots, dashes and underscores.",
+        )
+    return name
+
+
+class Agents:
+    """Only the owner may change them."""
+
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+
+    async def all(self) -> list[Agent]:
+        """Every agent for the owner, and for another agent itself."""
+        return await self._calls.agents()
+
+    async def named(self, name: str) -> Agent:
+        for agent in await self.all():
+            if agent.name == name:
+                return agent
+        raise CairnError(errno.ENOENT, f"You can see no agent named {name}. See mountctl agent list.")
+
+    async def put(
+        self,
+        how: Literal["add", "set", "grant"],
+        name: str,
+        rules: Sequence[str],
+        *,
+        person: bool | None = None,
+    ) -> Agent:
+        return await self._calls.put_agent(how, check_label(name, "an agent"), person, parse_rules(rules))
+
+    async def remove(self, name: str) -> None:
+        await self._calls.remove_agent(check_label(name, "an agent"))
+
+    async def add_token(self, name: str, seconds: float | None) -> str:
+        """Only its hash is stored, so this is the one time that it can be seen."""
+        token_id = secrets.token_hex(4)
+        token = f"cairn_{token_id}_{secrets.token_urlsafe(32)}"
+        digest = hashlib.sha256(token.encode()).digest()
+        await self._calls.add_token(check_label(name, "an agent"), token_id, digest, seconds)
+        return token
+
+    async def revoke(self, name: str, token_id: str | None) -> None:
+        """With None, also ends the agent's mounts that were made without a token."""
+        if token_id and (whole := _TOKEN.fullmatch(token_id)):
+            token_id = whole[1]
+        await self._calls.revoke(check_label(name, "an agent"), token_id)

@@ -1,0 +1,92 @@
+"""The records that stale saves leave: showing both sides, and settling them."""
+
+import difflib
+import errno
+import os
+from contextlib import aclosing
+from typing import Literal
+
+from backends import CairnError
+from backends.postgres.calls import Calls
+from backends.postgres.records import Conflict, Policy
+from vfs.workspace.blocks import BLOCK_SIZE
+from vfs.workspace.contents import Contents
+from vfs.workspace.merge import MERGE_LIMIT
+from vfs.workspace.namespace import Namespace
+from vfs.workspace.nodes import Caller
+from vfs.workspace.paths import shown
+from vfs.workspace.views import compile_glob
+
+# Ours is what the stale save submitted, and theirs is what it found.
+Side = Literal["ours", "theirs"]
+
+_LONGEST_DIFF = 20_000
+
+
+class Conflicts:
+    def __init__(self, calls: Calls, contents: Contents, namespace: Namespace) -> None:
+        self._calls = calls
+        self._contents = contents
+        self._namespace = namespace
+
+    async def set_policy(self, glob: str, policy: Policy) -> None:
+        await self._calls.set_conflict_rule(compile_glob(glob), policy)
+
+    async def policies(self) -> list[tuple[bytes, Policy]]:
+        return await self._calls.conflict_rules()
+
+    async def recent(self, *, every: bool = False) -> list[Conflict]:
+        """The open ones; or with `every`, merges and settled ones too."""
+        return await self._calls.conflicts(None, every)
+
+    async def get(self, conflict_id: int) -> Conflict:
+        found = await self._calls.conflicts(conflict_id, True) if 0 < conflict_id < 1 << 63 else []
+        if not found:
+            raise CairnError(errno.ENOENT, f"There is no conflict {conflict_id}.")
+        return found[0]
+
+    def size(self, conflict: Conflict, side: Side) -> int:
+        if side == "theirs":
+            return conflict.theirs.size
+        return conflict.landed.size if conflict.submitted is None else len(conflict.submitted)
+
+    async def read(self, conflict: Conflict, side: Side, offset: int, size: int) -> bytes:
+        if side == "ours" and conflict.submitted is not None:
+            return conflict.submitted[offset : offset + size]
+        version = conflict.landed if side == "ours" else conflict.theirs
+        return bytes(await self._contents.read(version, offset, offset + size))
+
+    async def diff(self, conflict: Conflict) -> bytes:
+        """From their side to ours."""
+        theirs, ours = [await self.read(conflict, side, 0, MERGE_LIMIT + 1) for side in ("theirs", "ours")]
+        if any(len(t) > MERGE_LIMIT or b"\0" in t or t.count(b"\n") > _LONGEST_DIFF for t in (theirs, ours)):
+            return b"The two sides are binary, or too large to compare here.\n"
+        lines = difflib.diff_bytes(
+            difflib.unified_diff,
+            theirs.splitlines(keepends=True),
+            ours.splitlines(keepends=True),
+            f"theirs ({conflict.other_agent})".encode(),
+            f"ours ({conflict.agent})".encode(),
+        )
+        return b"".join(line if line.endswith(b"\n") else line + b"\n" for line in lines)
+
+    async def resolve(self, conflict_id: int, keep: Side | None, caller: Caller) -> None:
+        """Saves one side as the file, or with None leaves the file as it is."""
+        conflict = await self.get(conflict_id)
+        if keep:
+            await self._save_side(conflict, keep, caller)
+        await self._calls.resolve_conflict(conflict_id)
+
+    async def _save_side(self, conflict: Conflict, side: Side, caller: Caller) -> None:
+        node = await self._namespace.resolve(conflict.path)
+        if node is None:
+            raise CairnError(
+                errno.ESTALE, f"{shown(conflict.path)} has been removed. Copy the side you want."
+            )
+        await node.prepare_open(os.O_RDWR)
+        # Opening it for reading makes the present version the base, so this save is not itself stale.
+        async with aclosing(await node.open(os.O_RDWR, caller)) as handle:
+            await node.truncate(0, caller, handle)
+            for offset in range(0, self.size(conflict, side), BLOCK_SIZE):
+                await handle.write(offset, await self.read(conflict, side, offset, BLOCK_SIZE))
+            await handle.sync()

@@ -1,0 +1,31 @@
+"""The parts that stored files and folders work with."""
+
+from dataclasses import dataclass
+
+import trio
+
+from backends.postgres.calls import Calls
+from vfs.workspace.blocks import Blocks
+from vfs.workspace.commits import Committer
+from vfs.workspace.contents import Contents
+from vfs.workspace.locks import Locks
+from vfs.workspace.nodes import Observer
+from vfs.workspace.refusals import Refusals
+from vfs.workspace.replica import Replica
+from vfs.workspace.saves import Saves
+from vfs.workspace.stale import StaleSaves
+
+
+@dataclass(frozen=True, slots=True)
+class Core:
+    calls: Calls
+    replica: Replica
+    committer: Committer
+    blocks: Blocks
+    contents: Contents
+    saves: Saves
+    stale: StaleSaves
+    locks: Locks
+    refusals: Refusals
+    observers: list[Observer]
+    nursery: trio.Nursery

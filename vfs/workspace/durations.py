@@ -1,0 +1,21 @@
+"""Lengths of time as people write them: 90s, 10m, 1h30m, 7d."""
+
+import errno
+import re
+
+from backends import CairnError
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_PART = re.compile(
+    r"(\d{1,10}(?:\.\d{1,6})?) *(s(?:ecs?|econds?)?|m(?:ins?|inutes?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?) *"
+)
+_LONGEST = 100 * 365 * 86400
+
+
+def parse_duration(text: str) -> float:
+    """Seconds. A bare number is refused, since its unit would be a guess."""
+    rest, parts = _PART.subn("", text.strip().lower())
+    seconds = sum(float(number) * _SECONDS[unit[0]] for number, unit in _PART.findall(text.lower()))
+    if rest or not parts or not 0 < seconds <= _LONGEST:
+        raise CairnError(errno.EINVAL, f"{text!r} is not a length of time. Write it like 30s, 10m, 2h or 7d.")
+    return seconds

@@ -1,0 +1,106 @@
+"""Copying a part of the workspace to a local folder."""
+
+import errno
+import os
+import stat as modes
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from backends import CairnError
+from backends.postgres.records import Stat
+from vfs.workspace.blocks import BLOCK_SIZE
+from vfs.workspace.core import Core
+from vfs.workspace.importing import Progress, local_files
+from vfs.workspace.paths import shown
+
+# An agent chose the mode, and the copy belongs to whoever exports it: no set-user-id or set-group-id.
+_SAFE_MODE = 0o1777
+
+
+class Exported(NamedTuple):
+    copied: int
+    size: int
+    # Devices and sockets.
+    skipped: list[bytes]
+
+
+async def export_path(core: Core, path: bytes, local: bytes, progress: Progress) -> Exported:
+    """A folder's content, or a single file, goes into `local`, where nothing is ever overwritten."""
+    await core.replica.catch_up()
+    top = await core.replica.at(path)
+    if top is None:
+        raise CairnError(errno.ENOENT, f"There is no {shown(path)} in the workspace. Check the path.")
+    with local_files():
+        os.makedirs(local, exist_ok=True)
+        if top.is_folder and os.listdir(local):
+            raise CairnError(
+                errno.ENOTEMPTY, f"{shown(local)} is not empty. Export into a new or empty folder."
+            )
+        items = await _scan(core, top, local if top.is_folder else local + b"/" + path.rpartition(b"/")[2])
+        files = [(target, stat) for target, stat in items if not stat.is_folder]
+        total, done, skipped = sum(stat.size for _, stat in files), 0, []
+        for target, stat in items[1:]:
+            if stat.is_folder:
+                os.mkdir(target, 0o700)
+        first_names: dict[int, bytes] = {}
+        for count, (target, stat) in enumerate(files):
+            if stat.inode in first_names:
+                os.link(first_names[stat.inode], target, follow_symlinks=False)
+            elif await _write(
+                core, stat, target, lambda size: progress(count, done + size, len(files), total)
+            ):  # noqa: B023
+                first_names[stat.inode] = target
+                _set_attributes(stat, target)
+            else:
+                skipped.append(target)
+            done += stat.size
+            progress(count + 1, done, len(files), total)
+        for target, stat in reversed(items):
+            if stat.is_folder:
+                _set_attributes(stat, target)
+    return Exported(len(files) - len(skipped), total, skipped)
+
+
+async def _scan(core: Core, top: Stat, target: bytes) -> list[tuple[bytes, Stat]]:
+    """Each folder comes before what is in it."""
+    items = [(target, top)]
+    for folder, stat in items:
+        after: bytes | None = b"" if stat.is_folder else None
+        while after is not None:
+            names, after = await core.replica.names(stat.inode, after)
+            for name in names:
+                if child := await core.replica.child(stat.inode, name, fresh=False):
+                    items.append((folder + b"/" + name, child))
+    return items
+
+
+async def _write(core: Core, stat: Stat, target: bytes, on_written: Callable[[int], None]) -> bool:
+    if stat.target is not None:
+        os.symlink(stat.target, target)
+    elif modes.S_ISFIFO(stat.mode):
+        os.mkfifo(target)
+    elif stat.is_file:
+        with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:  # noqa: ASYNC230
+            for offset in range(0, stat.size, BLOCK_SIZE):
+                core.contents.read_ahead(stat, offset + BLOCK_SIZE)
+                data = bytes(await core.contents.read(stat, offset, offset + BLOCK_SIZE))
+                if data.count(0) < len(data):
+                    file.seek(offset)
+                    file.write(data)
+                on_written(offset + len(data))
+            file.truncate(stat.size)
+    else:
+        return False
+    return True
+
+
+def _set_attributes(stat: Stat, target: bytes) -> None:
+    if stat.target is None:
+        for name, value in (stat.xattrs or {}).items():
+            if name.startswith(b"user."):
+                # Not every filesystem has them.
+                with suppress(OSError):
+                    os.setxattr(target, name, value)
+        os.chmod(target, stat.mode & _SAFE_MODE)
+    os.utime(target, ns=(stat.atime, stat.mtime), follow_symlinks=False)

@@ -1,0 +1,258 @@
+"""Handles on stored files, and the table of files that have any."""
+
+import errno
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import trio
+
+from backends import CairnError
+from backends.postgres.records import Holder, Stat
+from backends.postgres.requests import LockRequest
+from vfs.workspace.blocks import BLOCK_SIZE
+from vfs.workspace.contents import INLINE_LIMIT
+from vfs.workspace.core import Core
+from vfs.workspace.nodes import Handle, is_writing
+from vfs.workspace.open_file import OpenFile
+from vfs.workspace.paths import shown
+from vfs.workspace.saves import Place
+
+APPEND_INTERVAL = 1.0
+
+# What all drafts together may hold in memory, short of the inline limit each.
+_DRAFT_MEMORY = 64 << 20
+# The kernel cuts a longer write into pieces of about this size.
+_WRITE_PIECE = (1 << 20) - 4096
+# A reader that has read this much in a row is expected to go on.
+_STREAK = 256 << 10
+
+
+class FileHandle(Handle):
+    def __init__(self, files: "OpenFiles", core: Core, file: OpenFile, flags: int, pid: int) -> None:
+        self._files = files
+        self._core = core
+        self.file = file
+        self.pid = pid
+        self.writes = is_writing(flags)
+        # The kernel's idea of the end of the file is not to be trusted, so an append must not be cached.
+        self.direct = self.writes and bool(flags & os.O_APPEND)
+        self.mid_write = False
+        self._known_refusal = file.refusal
+        self._streak = range(0)
+        self._ahead_of = -1
+
+    async def read(self, offset: int, size: int) -> bytes | bytearray | memoryview:
+        self._read_ahead(offset, size)
+        return await self.file.read(offset, size)
+
+    async def write(self, offset: int, data: bytes) -> None:
+        async with self.file.turn:
+            self._report_refusal()
+            limit = self._files.draft_allowance()
+            if self.direct:
+                self.mid_write = len(data) >= _WRITE_PIECE
+                await self.file.append(data, self.pid, spill_above=limit)
+            else:
+                await self.file.write(offset, data, self.pid, spill_above=limit)
+
+    async def truncate(self, size: int) -> None:
+        async with self.file.turn:
+            self._report_refusal()
+            await self.file.truncate(size, self.pid)
+
+    async def flush(self, lock_owner: int = 0) -> None:
+        """Closing any descriptor frees its process's range locks."""
+        request = LockRequest(self.file.inode, "range", lock_owner)
+        if self._core.locks.holds(request):
+            await self.unlock(request)
+        elif self.writes:
+            async with self.file.turn:
+                await self._commit(self.file.flush)
+
+    async def sync(self) -> None:
+        async with self.file.turn:
+            await self._commit(self.file.commit)
+
+    async def aclose(self) -> None:
+        await self._files.close(self)
+
+    async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
+        async with self.file.turn:
+            await self._commit(self.file.flush)
+            self.file.end_whole_save()
+        await self._core.locks.acquire(request, self, self.pid, give_up)
+        self._files.drop_pins()
+
+    async def unlock(self, request: LockRequest) -> None:
+        async with self.file.turn:
+            try:
+                await self._commit(self.file.commit)
+                self.file.end_whole_save()
+            finally:
+                await self._core.locks.release(request)
+
+    async def test_lock(self, request: LockRequest) -> Holder | None:
+        return await self._core.calls.test_lock(request)
+
+    async def _commit(self, how: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await how()
+        except CairnError:
+            self._report_refusal()
+            raise
+        self._report_refusal()
+
+    def _report_refusal(self) -> None:
+        """A writer whose earlier bytes were refused must not add the rest. An appender is told once."""
+        refusal = self.file.refusal
+        if self.writes and refusal is not None and refusal is not self._known_refusal:
+            if self.direct:
+                self._known_refusal = refusal
+            raise CairnError(refusal.errno, refusal.message)
+
+    def _read_ahead(self, offset: int, size: int) -> None:
+        # The kernel's own read-ahead sends requests a little out of order.
+        in_a_row = abs(offset - self._streak.stop) <= BLOCK_SIZE // 4
+        self._streak = range(self._streak.start if in_a_row else offset, offset + size)
+        zone = offset // BLOCK_SIZE
+        if len(self._streak) >= _STREAK and zone != self._ahead_of:
+            self._ahead_of = zone
+            if stat := self._core.replica.cached_stat(self.file.inode):
+                self._core.contents.read_ahead(stat, (zone + 1) * BLOCK_SIZE)
+
+
+class OpenFiles:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._files: dict[int, OpenFile] = {}
+        self._handles: dict[int, list[FileHandle]] = {}
+
+    def get(self, inode: int) -> OpenFile | None:
+        return self._files.get(inode)
+
+    def is_written_by(self, inode: int, pid: int) -> bool:
+        return any(handle.writes and handle.pid == pid for handle in self._handles.get(inode, ()))
+
+    @contextmanager
+    def unlinking(self, stat: Stat | None) -> Iterator[None]:
+        """Marked beforehand, since a commit of the file that is already on its way may meet the removal."""
+        file = self._files.get(stat.inode) if stat else None
+        if file:
+            file.unlinked_here = True
+        try:
+            yield
+        except CairnError:
+            if file:
+                file.unlinked_here = False
+            raise
+
+    def draft_allowance(self) -> int:
+        return max(INLINE_LIMIT, min(BLOCK_SIZE - 1, _DRAFT_MEMORY // len(self._files)))
+
+    async def open(self, stat: Stat, place: Place, flags: int, pid: int) -> FileHandle:
+        file = self._files.get(stat.inode) or self._files.setdefault(
+            stat.inode, OpenFile(self._core, stat, place)
+        )
+        handle = FileHandle(self, self._core, file, flags, pid)
+        self._handles.setdefault(stat.inode, []).append(handle)
+        try:
+            if place.name.endswith(b"-shm"):
+                await self._claim_shared_memory(file, pid)
+            if flags & os.O_TRUNC:
+                async with file.turn:
+                    await file.truncate_on_open(pid)
+        except CairnError:
+            await self.close(handle)
+            raise
+        if not file.is_dirty:
+            handle.stamp = file.pin.apply(stat).stamp
+            if flags & os.O_ACCMODE != os.O_WRONLY:
+                self._core.stale.bases[place] = file.pin.apply(stat)
+            if not handle.writes:
+                file.pin.set(stat)
+        return handle
+
+    async def close(self, handle: FileHandle) -> None:
+        """Nobody is left to be told of a failure here, but refused content is kept."""
+        file, handles = handle.file, self._handles[handle.file.inode]
+        async with file.turn:
+            locks = self._core.locks.taken_through(handle)
+            last_writer = handle.writes and not any(h.writes and h is not handle for h in handles)
+            try:
+                if last_writer or locks:
+                    await file.commit()
+                elif handle.writes:
+                    await file.flush()
+            except CairnError as error:
+                self._core.refusals.note(error)
+            if last_writer:
+                file.end_save()
+            if len(handles) == 1:
+                locks += self._core.locks.taken_through(file)
+            for request in locks:
+                with suppress(CairnError):
+                    await self._core.locks.release(request)
+            handles.remove(handle)
+            if all(other.writes for other in handles):
+                file.pin.drop()
+            if not handles:
+                del self._files[file.inode], self._handles[file.inode]
+
+    async def commit_all(self) -> None:
+        for file in list(self._files.values()):
+            await self._commit_unasked(file)
+
+    async def commit_appends_forever(self) -> None:
+        while True:
+            await trio.sleep(APPEND_INTERVAL)
+            for inode, file in list(self._files.items()):
+                handles = self._handles.get(inode, [])
+                if any(handle.mid_write for handle in handles):
+                    for handle in handles:
+                        handle.mid_write = False
+                elif file.draft and file.draft.extents and file.is_dirty and any(h.direct for h in handles):
+                    await self._commit_unasked(file)
+
+    def drop_pins(self) -> None:
+        for file in self._files.values():
+            file.pin.drop()
+
+    def entry_changed(self, folder: int, name: bytes, inode: int | None) -> None:
+        for observer in self._core.observers:
+            observer.entry_changed(folder, name, inode)
+
+    def stat_changed(self, inode: int, stat: Stat | None) -> None:
+        for observer in self._core.observers:
+            observer.attributes_changed(inode)
+        # Removing a file changes none of its bytes.
+        if (file := self._files.get(inode)) and (stat is None or stat.nlink):
+            file.stored_changed(stat)
+
+    def everything_changed(self) -> None:
+        for observer in self._core.observers:
+            observer.everything_changed()
+        for file in self._files.values():
+            file.stored_changed(None)
+
+    async def _commit_unasked(self, file: OpenFile) -> None:
+        async with file.turn:
+            try:
+                await file.commit()
+            except CairnError as error:
+                self._core.refusals.note(error)
+
+    async def _claim_shared_memory(self, file: OpenFile, pid: int) -> None:
+        request = LockRequest(file.inode, "open", 0, pid)
+        async with file.turn:
+            try:
+                if not self._core.locks.holds(request):
+                    await self._core.locks.acquire(request, file, pid, None)
+            except CairnError as error:
+                if error.errno != errno.EAGAIN:
+                    raise
+                raise CairnError(
+                    errno.EBUSY,
+                    f"{shown(file.place.name)} is open on another mount, and SQLite's WAL mode works on only "
+                    "one at a time. Wait, or use PRAGMA journal_mode=DELETE.",
+                ) from error

@@ -1,0 +1,241 @@
+"""Copying a local folder into the workspace, many files to a commit."""
+
+import errno
+import os
+import stat as modes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from backends import CairnError
+from backends.postgres.records import Stat
+from backends.postgres.requests import Link, Make, Remove, Step, Update, made_by
+from vfs.workspace.blocks import BLOCK_SIZE
+from vfs.workspace.contents import INLINE_LIMIT
+from vfs.workspace.core import Core
+from vfs.workspace.draft import Draft, check_size
+from vfs.workspace.paths import shown
+from vfs.workspace.replica import ROOT
+from vfs.workspace.saves import OpenSave
+
+# A commit holds the workspace's lock, so a larger import is several commits of one save.
+STEPS_PER_COMMIT = 2000
+_INLINE_PER_COMMIT = 16 << 20
+
+# Told the files and bytes that are done, and how many of each there are in all.
+Progress = Callable[[int, int, int, int], None]
+
+
+class Imported(NamedTuple):
+    copied: int
+    unchanged: int
+    size: int
+
+
+class _Item(NamedTuple):
+    local: bytes
+    path: bytes
+    # None for a folder above the destination, which is made if it is missing.
+    stat: os.stat_result | None
+
+
+@dataclass(slots=True)
+class _Inode:
+    """Negative until the commit that makes it has landed."""
+
+    number: int
+    is_new: bool
+    is_listed: bool = False
+
+
+@contextmanager
+def local_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        name = shown(os.fsencode(error.filename)) if error.filename else "A local file"
+        raise CairnError(
+            error.errno or errno.EIO, f"{name}: {error.strerror}. Put that right, and run it again."
+        ) from error
+
+
+async def import_folder(core: Core, local: bytes, path: bytes, progress: Progress) -> Imported:
+    """Files whose size, mode and mtime match are skipped, so running it again resumes it. Nothing is removed."""
+    with local_files():
+        items = _scan(local, path)
+        await core.replica.catch_up()
+        return await _Import(core, items, progress).run()
+
+
+def _scan(local: bytes, path: bytes) -> list[_Item]:
+    """Everything is found, and checked to be readable, before anything lands."""
+    above = [path[:n] for n in range(1, len(path)) if path[n : n + 1] == b"/"]
+    items = [_Item(b"", folder, None) for folder in above]
+    stack = [_Item(local, path, os.stat(local))]
+    while stack:
+        item = stack.pop()
+        if item.stat and modes.S_ISDIR(item.stat.st_mode):
+            with os.scandir(item.local) as entries:
+                found = [
+                    _Item(e.path, item.path + b"/" + e.name, e.stat(follow_symlinks=False)) for e in entries
+                ]
+            stack += sorted(found, reverse=True)
+        elif item.stat and modes.S_ISREG(item.stat.st_mode):
+            check_size(item.stat.st_size)
+            if not os.access(item.local, os.R_OK):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES), item.local)
+        items.append(item)
+    return items
+
+
+class _Import:
+    def __init__(self, core: Core, items: list[_Item], progress: Progress) -> None:
+        self._core = core
+        self._items = items
+        self._progress = progress
+        files = [item.stat for item in items if item.stat and not modes.S_ISDIR(item.stat.st_mode)]
+        self._totals = len(files), sum(stat.st_size for stat in files)
+        self._copied = self._unchanged = self._bytes = 0
+        self._save = OpenSave(os.getpid())
+        self._folders = {b"": _Inode(ROOT, is_new=False)}
+        self._linked: dict[tuple[int, int], _Inode] = {}
+        self._steps: list[Step] = []
+        self._unborn: list[_Inode] = []
+        self._drafts: list[tuple[Make | Update, Draft]] = []
+        self._inline = 0
+
+    async def run(self) -> Imported:
+        for item in self._items:
+            if item.path:
+                await self._add(item)
+            if len(self._steps) >= STEPS_PER_COMMIT or self._inline >= _INLINE_PER_COMMIT:
+                await self._commit()
+        await self._commit()
+        await self._restore_folder_times()
+        return Imported(self._copied, self._unchanged, self._totals[1])
+
+    async def _add(self, item: _Item) -> None:
+        folder, _, name = item.path.rpartition(b"/")
+        parent = self._folders[folder]
+        existing = await self._existing(parent, name)
+        is_folder = item.stat is None or modes.S_ISDIR(item.stat.st_mode)
+        if existing and existing.is_folder != is_folder:
+            raise CairnError(
+                errno.ENOTDIR if is_folder else errno.EISDIR,
+                f"{shown(item.path)} is a folder on one side and a file on the other. Move it, and import again.",
+            )
+        if is_folder and existing:
+            self._folders[item.path] = _Inode(existing.inode, is_new=False)
+        elif is_folder:
+            self._folders[item.path] = self._make(self._described(parent, name, item))
+        elif item.stat:
+            done = self._bytes + item.stat.st_size
+            await self._add_file(item, item.stat, parent, name, existing)
+            self._bytes = done
+            self._report()
+
+    async def _add_file(
+        self, item: _Item, stat: os.stat_result, parent: _Inode, name: bytes, existing: Stat | None
+    ) -> None:
+        step = self._described(parent, name, item)
+        twin = self._linked.get((stat.st_dev, stat.st_ino))
+        wanted = (stat.st_mode, stat.st_size, step.mtime, step.target)
+        if existing and (existing.mode, existing.size, existing.mtime, existing.target) == wanted:
+            self._unchanged += 1
+            return
+        self._copied += 1
+        if existing and existing.is_file and modes.S_ISREG(stat.st_mode) and not twin:
+            update = Update(inode=existing.inode, mode=step.mode, mtime=step.mtime, xattrs=step.xattrs)
+            await self._fill(update, item.local)
+            self._steps.append(update)
+            return
+        if existing:
+            self._steps.append(Remove(parent.number, name, folder=False))
+        if twin:
+            self._steps.append(Link(parent.number, name, twin.number))
+            return
+        if modes.S_ISREG(stat.st_mode):
+            await self._fill(step, item.local)
+        made = self._make(step)
+        if stat.st_nlink > 1:
+            self._linked[stat.st_dev, stat.st_ino] = made
+
+    async def _existing(self, parent: _Inode, name: bytes) -> Stat | None:
+        if parent.is_new:
+            return None
+        after: bytes | None = None if parent.is_listed else b""
+        while after is not None:
+            after = (await self._core.replica.names(parent.number, after)).after
+        parent.is_listed = True
+        return await self._core.replica.child(parent.number, name, fresh=False)
+
+    def _described(self, parent: _Inode, name: bytes, item: _Item) -> Make:
+        step = Make(parent.number, name, mode=modes.S_IFDIR | 0o755, uid=os.getuid(), gid=os.getgid())
+        if stat := item.stat:
+            step.mode, step.uid, step.gid, step.rdev = stat.st_mode, stat.st_uid, stat.st_gid, stat.st_rdev
+            step.atime, step.mtime = stat.st_atime_ns, stat.st_mtime_ns
+            if modes.S_ISLNK(stat.st_mode):
+                step.target = os.readlink(item.local)
+            else:
+                with suppress(OSError):
+                    keys = [key for key in os.listxattr(item.local) if key.startswith("user.")]
+                    step.xattrs = {os.fsencode(key): os.getxattr(item.local, key) for key in keys} or None
+        return step
+
+    def _make(self, step: Make) -> _Inode:
+        self._unborn.append(_Inode(made_by(len(self._steps)), is_new=True))
+        self._steps.append(step)
+        return self._unborn[-1]
+
+    async def _fill(self, step: Make | Update, local: bytes) -> None:
+        draft, offset = Draft(self._core.blocks), 0
+        draft.truncate(0)
+        for chunk in _chunks(local):
+            if len(chunk) < BLOCK_SIZE or chunk.count(0) < len(chunk):
+                draft.write(offset, chunk)
+                await draft.spill(INLINE_LIMIT)
+            offset += len(chunk)
+            self._bytes += len(chunk)
+            self._report()
+        draft.size = offset
+        self._drafts.append((step, draft))
+        self._inline += draft.buffered
+
+    def _report(self) -> None:
+        self._progress(self._copied + self._unchanged, self._bytes, *self._totals)
+
+    async def _commit(self) -> None:
+        if not self._steps:
+            return
+        for step, draft in self._drafts:
+            await draft.settle()
+            step.edit = draft.edit()
+        receipt = await self._core.committer.commit(self._steps, self._save)
+        for inode in self._unborn:
+            inode.number = receipt.first_id + made_by(inode.number)
+        self._steps, self._unborn, self._drafts, self._inline = [], [], [], 0
+
+    async def _restore_folder_times(self) -> None:
+        """A folder that later commits added to has their time."""
+        if self._save.number == self._save.last_commit:
+            return
+        steps = [
+            Update(inode=self._folders[item.path].number, mtime=item.stat.st_mtime_ns)
+            for item in self._items
+            if item.stat and item.path in self._folders and self._folders[item.path].is_new
+        ]
+        for first in range(0, len(steps), STEPS_PER_COMMIT):
+            try:
+                await self._core.committer.commit(steps[first : first + STEPS_PER_COMMIT], self._save)
+            except CairnError as error:
+                # A view may let an agent make a folder, and yet not change it.
+                if error.errno != errno.EACCES:
+                    raise
+
+
+def _chunks(local: bytes) -> Iterator[bytes]:
+    with open(local, "rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        while chunk := file.read(min(size + 1, BLOCK_SIZE) if size else BLOCK_SIZE):
+            yield chunk

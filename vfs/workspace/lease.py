@@ -1,0 +1,82 @@
+"""One client's live connection as an agent: its heartbeat, and the notifications that wake it."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable
+from contextlib import aclosing
+
+import trio
+
+from backends import CairnError
+from backends.postgres.calls import Calls
+from backends.postgres.errors import EndedError
+from backends.postgres.records import Identity
+from vfs.workspace.sync import Mutex, Signal
+
+log = logging.getLogger(__name__)
+
+_BEATS_PER_LEASE = 4
+
+
+class Lease:
+    identity: Identity
+
+    def __init__(self, calls: Calls, seconds: float, mount: str | None) -> None:
+        self.calls = calls
+        self._seconds = seconds
+        self._mount = mount
+        self._renewing = Mutex()
+        self._beat_now = Signal()
+        # The newest commit that has been announced. It only says when to ask: commits are the truth.
+        self.announced = 0
+        self.on_announcement = Signal()
+        self.on_lock_granted = Signal()
+        self.on_renewal: list[Callable[[Identity], None]] = []
+        self.on_end: list[Callable[[], None]] = []
+
+    async def renew(self) -> None:
+        async with self._renewing:
+            self.identity = await self.calls.renew(
+                self._seconds, socket.gethostname(), os.getpid(), self._mount
+            )
+            for callback in self.on_renewal:
+                callback(self.identity)
+            self._announce(self.identity.head)
+
+    async def keep_alive(self) -> None:
+        """Also how a change is noticed when its notification was lost."""
+        beat_now = self._beat_now.next()
+        while True:
+            with trio.move_on_after(self._seconds / _BEATS_PER_LEASE):
+                await beat_now.wait()
+            beat_now = self._beat_now.next()
+            try:
+                await self.renew()
+            except EndedError as error:
+                log.info("%s", error.message)
+                for callback in self.on_end:
+                    callback()
+                return
+            except CairnError as error:
+                log.warning("no heartbeat: %s", error.message)
+
+    async def listen(self) -> None:
+        granted = b"lock %d" % self.identity.lease
+        while True:
+            try:
+                async with aclosing(self.calls.database.listen(self.identity.channel)) as batches:
+                    async for payloads in batches:
+                        # An empty batch follows a new connection, before which anything may have happened.
+                        if not payloads or b"leases" in payloads:
+                            self._beat_now.fire()
+                        if not payloads or granted in payloads:
+                            self.on_lock_granted.fire()
+                        if commits := [int(payload) for payload in payloads if payload.isdigit()]:
+                            self._announce(commits[-1])
+            except CairnError:
+                await trio.sleep(0.2)
+
+    def _announce(self, head: int) -> None:
+        self.announced = head
+        self.on_announcement.fire()

@@ -1,0 +1,192 @@
+"""Everything that an agent sees, joined: the stored tree, what is attached to its root, and private files."""
+
+import errno
+import os
+from contextlib import aclosing
+from functools import partial
+
+from backends import CairnError
+from backends.postgres.calls import Calls
+from backends.postgres.requests import Attributes, RenameMode
+from vfs.workspace.blocks import BLOCK_SIZE
+from vfs.workspace.names import scratch_for
+from vfs.workspace.nodes import Caller, Handle, Node, Page
+from vfs.workspace.paths import check_name, shown
+from vfs.workspace.private import PrivateFile, PrivateFiles
+from vfs.workspace.saves import Place
+from vfs.workspace.tree import StoredNode
+
+
+class Namespace:
+    """Operations on names go through here. Those on one node go straight to it."""
+
+    def __init__(self, root: StoredNode, calls: Calls, private: PrivateFiles) -> None:
+        self.root = root
+        self._calls = calls
+        self._private = private
+        self._unlisted: dict[bytes, Node] = {}
+        self._defaults: dict[bytes, Node] = {}
+        # Stored files that an editor has renamed to scratch, and that scratch.
+        self._masked: dict[Place, PrivateFile] = {}
+
+    def attach_unlisted(self, name: bytes, node: Node) -> None:
+        self._unlisted[name] = node
+
+    def attach_default(self, name: bytes, node: Node) -> None:
+        """Listed at the root, unless a stored file has the name."""
+        self._defaults[name] = node
+
+    async def resolve(self, path: bytes) -> Node | None:
+        """Symbolic links are not followed."""
+        node: Node | None = self.root
+        for name in path.split(b"/")[1:]:
+            node = node and await self.lookup(node, name)
+        return node
+
+    async def lookup(self, folder: Node, name: bytes, *, listed: bool = False) -> Node | None:
+        check_name(name)
+        at_root, place = folder.inode == self.root.inode, Place(folder.inode, name)
+        if at_root and name in self._unlisted:
+            return self._unlisted[name]
+        if private := self._private.get(place):
+            return private
+        if place in self._masked:
+            return None
+        return await folder.lookup(name, listed=listed) or (self._defaults.get(name) if at_root else None)
+
+    async def names(self, folder: Node, after: bytes = b"") -> Page:
+        page = await folder.names(after)
+        extra = self._private.names(folder.inode)
+        if folder.inode == self.root.inode:
+            extra += self._defaults
+        if not extra and not self._masked:
+            return page
+        names = [n for n in page.names if n not in extra and Place(folder.inode, n) not in self._masked]
+        return Page(names if after else extra + names, page.after)
+
+    async def create(
+        self, folder: Node, name: bytes, mode: int, flags: int, caller: Caller
+    ) -> tuple[Node, Handle]:
+        check_name(name)
+        place = Place(folder.inode, name)
+        if self._masked.pop(place, None):
+            flags = flags & ~os.O_EXCL | os.O_TRUNC
+        try:
+            return await folder.create(name, mode, flags, caller)
+        except CairnError as error:
+            if not await self._may_be_scratch(folder, name, error):
+                raise
+        file = self._private.new_file(mode, caller)
+        self._private.put(place, file)
+        return file, await file.open(flags, caller)
+
+    async def make(
+        self,
+        folder: Node,
+        name: bytes,
+        mode: int,
+        caller: Caller,
+        *,
+        rdev: int = 0,
+        target: bytes | None = None,
+    ) -> Node:
+        check_name(name)
+        return await folder.make(name, mode, caller, rdev=rdev, target=target)
+
+    async def link(self, folder: Node, name: bytes, node: Node, caller: Caller) -> Node:
+        check_name(name)
+        return await folder.link(name, node, caller)
+
+    async def remove(self, folder: Node, name: bytes, caller: Caller, *, is_folder: bool) -> None:
+        place = Place(folder.inode, name)
+        if private := self._private.get(place):
+            self._private.remove(place)
+            self._unmask(private)
+            return
+        await self._require_unattached(folder, name)
+        if is_folder:
+            await self._require_no_private_files(folder, name)
+        await folder.remove(name, caller, folder=is_folder)
+
+    async def rename(
+        self, folder: Node, name: bytes, new_folder: Node, new_name: bytes, how: RenameMode, caller: Caller
+    ) -> None:
+        check_name(new_name)
+        await self._require_unattached(folder, name)
+        await self._require_unattached(new_folder, new_name)
+        old, new = Place(folder.inode, name), Place(new_folder.inode, new_name)
+        private = self._private.get(old)
+        if how == "exchange" and (private or self._private.get(new)):
+            raise CairnError(errno.EINVAL, "A private file cannot be exchanged with another.")
+        try:
+            if private:
+                await self._save_private(private, new_folder, new_name, caller, exclusive=how == "keep")
+                self._private.remove(old)
+            else:
+                await self._require_no_private_files(new_folder, new_name)
+                await folder.rename(name, new_folder, new_name, how, caller)
+        except CairnError as error:
+            if how == "exchange" or not await self._may_be_scratch(new_folder, new_name, error):
+                raise
+            if private:
+                self._private.move(old, new)
+            else:
+                await self._mask(folder, name, new, caller, error)
+            return
+        self._masked.pop(new, None)
+        if self._private.get(new):
+            self._private.remove(new)
+
+    async def _may_be_scratch(self, folder: Node, name: bytes, refusal: CairnError) -> bool:
+        original = scratch_for(name)
+        if refusal.errno != errno.EACCES or original is None or not isinstance(folder, StoredNode):
+            return False
+        if await folder.lookup(name, listed=True):
+            return False
+        return await self._calls.hosts_scratch(folder.inode, original)
+
+    async def _save_private(
+        self, file: PrivateFile, folder: Node, name: bytes, caller: Caller, *, exclusive: bool = False
+    ) -> None:
+        """An ordinary save of the file's bytes, so it is checked and merged like any other."""
+        exclusive = exclusive and Place(folder.inode, name) not in self._masked
+        flags = os.O_WRONLY | os.O_TRUNC | (os.O_EXCL if exclusive else 0)
+        node, handle = await folder.create(name, file.mode, flags, caller)
+        async with aclosing(handle):
+            stat = await file.stat()
+            for offset in range(0, stat.size, BLOCK_SIZE):
+                await handle.write(offset, os.pread(file.descriptor, BLOCK_SIZE, offset))
+            if file.dated:
+                await node.set_attributes(Attributes(mtime=stat.mtime), caller)
+            await handle.sync()
+        file.save_again = partial(self._save_private, file, folder, name, caller)
+
+    async def _mask(
+        self, folder: Node, name: bytes, scratch: Place, caller: Caller, refusal: CairnError
+    ) -> None:
+        """The stored file stays where it is, and only looks renamed on this mount."""
+        node = await folder.lookup(name)
+        if node is None or not (stat := await node.stat()).is_file:
+            raise refusal
+        await node.prepare_open(os.O_WRONLY)
+        copy = self._private.new_file(stat.mode, caller)
+        # Not opened for reading, which would move the base of the save that is about to come.
+        async with aclosing(await node.open(os.O_WRONLY, caller)) as handle:
+            for offset in range(0, stat.size, BLOCK_SIZE):
+                copy.write(offset, await handle.read(offset, BLOCK_SIZE))
+        self._private.put(scratch, copy)
+        self._masked[Place(folder.inode, name)] = copy
+
+    def _unmask(self, scratch: PrivateFile) -> None:
+        self._masked = {place: file for place, file in self._masked.items() if file is not scratch}
+
+    async def _require_unattached(self, folder: Node, name: bytes) -> None:
+        if folder.inode == self.root.inode and (
+            name in self._unlisted or (name in self._defaults and not await folder.lookup(name))
+        ):
+            raise CairnError(errno.EACCES, f"/{shown(name)} is part of the mount, and cannot be changed.")
+
+    async def _require_no_private_files(self, parent: Node, name: bytes) -> None:
+        folder = await parent.lookup(name, listed=True) if self._private.places() else None
+        if folder and self._private.names(folder.inode):
+            raise CairnError(errno.ENOTEMPTY, f"{shown(name)} holds private files.")

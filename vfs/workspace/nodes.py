@@ -1,0 +1,146 @@
+"""The interface that stored files, private files and the control folder share.
+
+The defaults are those of a read-only node, so each kind overrides only what it can do.
+"""
+
+import errno
+import itertools
+import os
+from typing import NamedTuple, Protocol
+
+import trio
+
+from backends import CairnError
+from backends.postgres.records import Holder, Stat
+from backends.postgres.requests import Attributes, LockRequest, RenameMode
+
+# Far above any number that the database hands out.
+_virtual_inodes = itertools.count(1 << 56)
+
+
+def virtual_inode() -> int:
+    return next(_virtual_inodes)
+
+
+def is_writing(flags: int) -> bool:
+    return flags & os.O_ACCMODE != os.O_RDONLY or bool(flags & os.O_TRUNC)
+
+
+class Caller(NamedTuple):
+    """The process behind a request."""
+
+    pid: int
+    uid: int
+    gid: int
+
+    @classmethod
+    def myself(cls) -> "Caller":
+        return cls(os.getpid(), os.getuid(), os.getgid())
+
+
+class Page(NamedTuple):
+    names: list[bytes]
+    # What to pass to `Node.names` for the next page; None after the last.
+    after: bytes | None = None
+
+
+class Observer(Protocol):
+    """Told what has changed, so that it can drop what it has cached. Its methods must not block."""
+
+    def entry_changed(self, folder: int, name: bytes, inode: int | None) -> None: ...
+
+    def attributes_changed(self, inode: int) -> None: ...
+
+    def content_changed(self, inode: int) -> None: ...
+
+    def everything_changed(self) -> None: ...
+
+
+class Handle:
+    """An open file."""
+
+    # The bytes at open. Equal stamps mean equal bytes; with None, nothing cached before may be used.
+    stamp: tuple[int, int] | None = None
+    # Whether every read and write must come here as the program made it.
+    direct = False
+    # Whether a read may wait for as long as there is nothing to say.
+    streaming = False
+
+    async def read(self, offset: int, size: int) -> bytes | bytearray | memoryview:
+        raise CairnError(errno.EBADF, "The file is not open for reading.")
+
+    async def write(self, offset: int, data: bytes) -> None:
+        raise CairnError(errno.EBADF, "The file is not open for writing.")
+
+    async def flush(self, lock_owner: int = 0) -> None:
+        """A descriptor was closed, which need not be the last."""
+
+    async def sync(self) -> None:
+        await self.flush()
+
+    async def aclose(self) -> None:
+        """The last descriptor was closed."""
+
+    async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
+        """Waits until `give_up` is set, or without one not at all."""
+        raise CairnError(errno.ENOLCK, "Only files in the workspace can be locked.")
+
+    async def unlock(self, request: LockRequest) -> None:
+        pass
+
+    async def test_lock(self, request: LockRequest) -> Holder | None:
+        return None
+
+
+class Node:
+    inode: int
+    # Whether observers hear of every change to it. If not, nothing about it may be cached.
+    observed = False
+
+    def read_only(self) -> CairnError:
+        return CairnError(errno.EACCES, "This file or folder is read-only. Write somewhere else.")
+
+    async def stat(self) -> Stat:
+        raise NotImplementedError
+
+    async def lookup(self, name: bytes, *, listed: bool = False) -> "Node | None":
+        """With `listed`, the name has just come from `names`, and need not be asked for again."""
+        raise CairnError(errno.ENOTDIR, "That is not a folder.")
+
+    async def names(self, after: bytes = b"") -> Page:
+        raise CairnError(errno.ENOTDIR, "That is not a folder.")
+
+    async def readlink(self) -> bytes:
+        raise CairnError(errno.EINVAL, "That is not a symbolic link.")
+
+    async def prepare_open(self, flags: int) -> None:
+        """Catches up and checks access, but changes nothing, so that the caller may still think again."""
+
+    async def open(self, flags: int, caller: Caller) -> Handle:
+        """`prepare_open` comes first."""
+        raise CairnError(errno.EISDIR, "That is a folder.")
+
+    async def set_attributes(self, attributes: Attributes, caller: Caller) -> None:
+        raise self.read_only()
+
+    async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
+        raise self.read_only()
+
+    async def create(self, name: bytes, mode: int, flags: int, caller: Caller) -> "tuple[Node, Handle]":
+        raise self.read_only()
+
+    async def make(
+        self, name: bytes, mode: int, caller: Caller, *, rdev: int = 0, target: bytes | None = None
+    ) -> "Node":
+        raise self.read_only()
+
+    async def link(self, name: bytes, node: "Node", caller: Caller) -> "Node":
+        raise self.read_only()
+
+    async def remove(self, name: bytes, caller: Caller, *, folder: bool) -> None:
+        raise self.read_only()
+
+    async def rename(
+        self, name: bytes, new_parent: "Node", new_name: bytes, how: RenameMode, caller: Caller
+    ) -> None:
+        raise self.read_only()

@@ -1,0 +1,250 @@
+"""A stored file while it is open on this mount. All its handles share one draft."""
+
+import errno
+import time
+from contextlib import suppress
+
+import trio
+from msgspec.structs import asdict, replace
+
+from backends import CairnError
+from backends.postgres.errors import ChangedError
+from backends.postgres.records import Stat
+from backends.postgres.requests import Attributes, Update
+from vfs.workspace.core import Core
+from vfs.workspace.draft import Draft
+from vfs.workspace.landing import Earlier, Work, land
+from vfs.workspace.merge import MERGE_LIMIT
+from vfs.workspace.pin import Pin
+from vfs.workspace.saves import OpenSave, Place
+from vfs.workspace.sync import Mutex
+
+
+class OpenFile:
+    """Methods that change the draft need `turn` to be held."""
+
+    def __init__(self, core: Core, stat: Stat, place: Place) -> None:
+        self._core = core
+        self.inode = stat.inode
+        self.place = place
+        self.turn = Mutex()
+        self.pin = Pin(core.nursery, self._show_stored)
+        # Once this mount has removed it, its draft is all that is left and is never committed.
+        self.unlinked_here = False
+        self.refusal: CairnError | None = None
+        self.draft: Draft | None = None
+        self._seen = stat.stamp
+        self._size_before_append = 0
+        # Not None exactly when there is something to commit.
+        self._pending: Attributes | None = None
+        self._changed_at = 0
+        # Opened with O_TRUNC and not yet written. Shells close a descriptor at just this point.
+        self._bare = False
+        self._save: OpenSave | None = None
+        self._earlier: Earlier | None = None
+        self._committing = False
+
+    @property
+    def is_dirty(self) -> bool:
+        return self._pending is not None
+
+    @property
+    def is_saving(self) -> bool:
+        return self.is_dirty or (self._save is not None and self._save.made is not None)
+
+    def _visible_draft(self) -> Draft | None:
+        return self.draft if self.draft and self.draft.dirty_from is not None else None
+
+    async def stat(self) -> Stat:
+        stat = self.pin.apply(await self._core.replica.stat(self.inode))
+        if self._pending is None:
+            return stat
+        changes = {name: value for name, value in asdict(self._pending).items() if value is not None}
+        if "mode" in changes:
+            changes["mode"] = stat.mode & ~0o7777 | changes["mode"] & 0o7777
+        if "xattrs" in changes:
+            xattrs = (stat.xattrs or {}) | changes["xattrs"]
+            changes["xattrs"] = {name: value for name, value in xattrs.items() if value is not None}
+        if draft := self._visible_draft():
+            # The news of an append can overtake its reply, and must not be counted twice.
+            size = max(stat.size, self._size_before_append + draft.size)
+            changes["size"] = size if draft.append else draft.size_over(stat.size)
+        return replace(stat, ctime=self._changed_at, **changes)
+
+    async def read(self, offset: int, size: int) -> bytes | bytearray | memoryview:
+        if self.draft and self.draft.append:
+            # Where an append lies is settled only by its commit.
+            async with self.turn:
+                await self._commit_append()
+        stored = self.pin.apply(await self._core.replica.stat(self.inode))
+        if (draft := self._visible_draft()) and not draft.append:
+            return await draft.read(self._core.contents, stored, offset, offset + size)
+        return await self._core.contents.read(stored, offset, offset + size)
+
+    def begin_new(self, save: OpenSave, earlier: Earlier | None) -> None:
+        """For a file just made. With `earlier`, what is written to it is a whole-file save."""
+        self._save, self._earlier = save, earlier
+        if earlier:
+            self.draft = Draft(self._core.blocks)
+            self.draft.truncate(0)
+            self.draft.dirty_from = None
+
+    async def truncate_on_open(self, pid: int) -> None:
+        was_empty = not (await self.stat()).size
+        if not self.is_dirty:
+            self.end_save()
+        await self.truncate(0, pid)
+        self._bare = True
+        if self.draft and was_empty and not (await self._core.replica.stat(self.inode)).size:
+            self.draft.dirty_from = None
+
+    async def truncate(self, size: int, pid: int) -> None:
+        await self._commit_append()
+        draft = self._positional_draft()
+        await self._touch(pid)
+        draft.truncate(size)
+
+    async def write(self, offset: int, data: bytes, pid: int, *, spill_above: int) -> None:
+        await self._commit_append()
+        await self._write(self._positional_draft(), offset, data, pid, spill_above)
+
+    async def append(self, data: bytes, pid: int, *, spill_above: int) -> None:
+        if self.draft and not self.draft.append:
+            if self.unlinked_here or (self.draft.is_whole and self.draft.dirty_from is not None):
+                await self._write(self.draft, (await self.stat()).size, data, pid, spill_above)
+                return
+            await self.commit()
+            self.draft = self._earlier = None
+        if self.draft is None:
+            self._size_before_append = (await self._core.replica.stat(self.inode)).size
+            self.draft = Draft(self._core.blocks, append=True)
+        await self._write(self.draft, self.draft.size, data, pid, spill_above)
+
+    async def set_attributes(self, attributes: Attributes, pid: int) -> None:
+        """They are committed with the content."""
+        save = await self._own_save(pid)
+        save.dated = save.dated or attributes.mtime is not None
+        self._pending = pending = self._pending or Attributes()
+        for name, value in asdict(attributes).items():
+            if value is not None:
+                setattr(pending, name, (pending.xattrs or {}) | value if name == "xattrs" else value)
+        self._changed_at = time.time_ns()
+
+    async def flush(self) -> None:
+        if not self._bare:
+            await self.commit()
+
+    async def commit(self) -> None:
+        """If it fails, the content is kept as refused and the draft is gone."""
+        if self._pending is None or self._save is None or await self._is_orphan():
+            return
+        self._committing = True
+        try:
+            await self._land(self._pending, self._save)
+        except CairnError as error:
+            if await self._is_orphan():
+                return
+            raise await self._refuse(error) from error
+        finally:
+            self._committing = False
+        self._core.saves.remember(self.inode, self._save)
+        self._pending, self._bare = None, False
+        draft = self.draft
+        if draft and draft.is_whole and draft.size <= MERGE_LIMIT and not draft.is_database:
+            draft.dirty_from = None
+        else:
+            self.draft = self._earlier = None
+            if draft and draft.append:
+                # A log may stay open for ever, and its readers must not wait for that.
+                self._save = None
+        self.stored_changed(self._core.replica.cached_stat(self.inode))
+
+    def end_save(self) -> None:
+        """What is written from now on is a new save, made of byte ranges."""
+        if not self.is_dirty:
+            self.draft = self._earlier = self._save = None
+
+    def end_whole_save(self) -> None:
+        if not self.is_dirty:
+            self.draft = self._earlier = None
+
+    def stored_changed(self, stat: Stat | None) -> None:
+        """`stat` is None if it is not known."""
+        if self._committing or (stat and stat.stamp == self._seen):
+            return
+        if stat is None or not self.pin.holds_back(stat):
+            self._show_stored()
+
+    def _show_stored(self) -> None:
+        stat = self._core.replica.cached_stat(self.inode)
+        self._seen = stat.stamp if stat else (0, 0)
+        for observer in self._core.observers:
+            observer.content_changed(self.inode)
+
+    async def _is_orphan(self) -> bool:
+        with suppress(CairnError):
+            return self.unlinked_here and not (await self._core.replica.stat(self.inode)).nlink
+        return False
+
+    async def _commit_append(self) -> None:
+        if self.draft and self.draft.append:
+            await self.commit()
+        if self.draft and self.draft.append:
+            # The file is an orphan, so its end can no longer move.
+            self.draft.place_at((await self._core.replica.stat(self.inode)).size)
+
+    def _positional_draft(self) -> Draft:
+        self.draft = self.draft or Draft(self._core.blocks)
+        return self.draft
+
+    async def _own_save(self, pid: int) -> OpenSave:
+        if self._save is None:
+            self._save = self._core.saves.for_writing(await self._core.replica.stat(self.inode), pid)
+        return self._save
+
+    async def _touch(self, pid: int) -> None:
+        (await self._own_save(pid)).dated = False
+        self.pin.drop()
+        self._pending = self._pending or Attributes()
+        self._pending.mtime = self._changed_at = time.time_ns()
+        self._bare = False
+
+    async def _write(self, draft: Draft, offset: int, data: bytes, pid: int, spill_above: int) -> None:
+        first = self._bare and self._earlier is None
+        await self._touch(pid)
+        draft.write(offset, data)
+        try:
+            self._core.locks.require_none_lost(pid, self.inode)
+            if first and self.place in self._core.stale.bases:
+                await self._core.stale.require_acceptable(
+                    self.place, await self._core.replica.stat(self.inode)
+                )
+            await draft.spill(spill_above)
+        except CairnError as error:
+            raise await self._refuse(error) from error
+
+    async def _land(self, attributes: Attributes, save: OpenSave) -> None:
+        draft = self._visible_draft()
+        if draft is None:
+            # Attributes of a file that is gone are nobody's loss.
+            with suppress(ChangedError):
+                step = Update(inode=self.inode, **asdict(attributes))
+                await self._core.committer.commit([step], save, inode=self.inode, now=self._changed_at)
+            return
+        work = Work(self.inode, self.place, draft, attributes, self._changed_at, save, self._earlier)
+        landed = await land(self._core, work, self._seen)
+        self._earlier = landed.earlier
+        self._seen = landed.stat.stamp if landed.as_seen else (0, 0)
+
+    async def _refuse(self, error: CairnError) -> CairnError:
+        draft = self._visible_draft()
+        if draft and draft.extents:
+            stored = self._core.replica.cached_stat(self.inode)
+            error = await self._core.refusals.keep(self.place, draft, stored, error)
+        elif error.errno == errno.ENOENT:
+            error = CairnError(errno.ESTALE, "The file has left your view.")
+        self._pending, self._bare = None, False
+        self.end_save()
+        self._show_stored()
+        self.refusal = error
+        return error

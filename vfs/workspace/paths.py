@@ -1,0 +1,38 @@
+"""Workspace paths. They are bytes; the root is empty, and every other starts with a slash."""
+
+import errno
+
+from backends import CairnError
+
+LONGEST_NAME = 255
+LONGEST_PATH = 4096
+
+
+def check_name(name: bytes) -> None:
+    if len(name) > LONGEST_NAME:
+        raise CairnError(errno.ENAMETOOLONG, f"A name has at most {LONGEST_NAME} bytes. Use a shorter one.")
+
+
+def normal_path(path: bytes) -> bytes:
+    """Reads a path from the root, with or without its first slash."""
+    if len(path) > LONGEST_PATH:
+        raise CairnError(errno.ENAMETOOLONG, "A path has at most 4,096 bytes. Use a shorter one.")
+    if b"\0" in path:
+        raise CairnError(errno.EINVAL, "A path cannot hold NUL.")
+    parts: list[bytes] = []
+    for part in path.split(b"/"):
+        check_name(part)
+        if part == b"..":
+            del parts[-1:]
+        elif part not in (b"", b"."):
+            parts.append(part)
+    return b"".join(b"/" + part for part in parts)
+
+
+def printable(text: str) -> str:
+    """On one line, with nothing that a terminal would obey."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shown(path: bytes) -> str:
+    return printable(path.decode(errors="backslashreplace")) or "/"

@@ -1,0 +1,95 @@
+"""Renaming in the stored tree. A rename is often the last step of a save, and may then be stale."""
+
+import trio
+
+from backends.postgres.errors import ChangedError
+from backends.postgres.records import Stat
+from backends.postgres.requests import Rename, RenameMode, Step, Update
+from vfs.workspace.core import Core
+from vfs.workspace.handles import OpenFiles
+from vfs.workspace.landing import overwrite_reason, still_changing
+from vfs.workspace.names import is_backup
+from vfs.workspace.replica import missing
+from vfs.workspace.saves import Place, Vacancy
+from vfs.workspace.stale import Submission, Verdict
+
+
+async def rename(core: Core, files: OpenFiles, old: Place, new: Place, how: RenameMode, pid: int) -> None:
+    vacancy = core.saves.take_vacancy(new)
+    deadline = trio.current_time() + core.calls.database.patience
+    while trio.current_time() < deadline:
+        source = await core.replica.child(*old, fresh=False) or await core.replica.child(*old, fresh=True)
+        if source is None:
+            raise missing()
+        if file := files.get(source.inode):
+            async with file.turn:
+                await file.flush()
+            source = await core.replica.stat(source.inode)
+        try:
+            await _rename(core, files, source, old, new, how, pid, vacancy)
+        except ChangedError:
+            await core.replica.catch_up()
+        else:
+            if file:
+                file.place = new
+            return
+    raise still_changing()
+
+
+async def _rename(
+    core: Core,
+    files: OpenFiles,
+    source: Stat,
+    old: Place,
+    new: Place,
+    how: RenameMode,
+    pid: int,
+    vacancy: Vacancy | None,
+) -> None:
+    target = await core.replica.child(*new, fresh=False) if source.is_file and how == "replace" else None
+    if target:
+        vacancy = None
+    theirs = target or (vacancy.stat if vacancy else None)
+    landing = core.saves.for_landing(source, pid, replaces=theirs is not None) if how != "exchange" else None
+    save = landing or core.saves.for_moving(new.name, pid)
+    step = Rename(*old, *new, how, succeeds=vacancy.stat.inode if vacancy and landing else None)
+
+    verdict, base = Verdict(), core.stale.bases.get(new)
+    if base is not None and theirs and theirs.is_file and source.is_file and theirs.inode != source.inode:
+        unlinked = vacancy is not None and not vacancy.backed_up
+        overwrites = overwrite_reason(core, save, theirs.inode, unlinked=unlinked)
+        submission = Submission(
+            new,
+            source.inode,
+            source.size,
+            lambda: core.contents.read_all(source),
+            overwrites if landing else "another file was moved over it",
+            source.quiet,
+        )
+        verdict = await core.stale.judge(submission, base, theirs, refusable=not unlinked)
+    if base is not None and source.is_file and how == "replace":
+        step.expect = target.written if target else 0
+
+    steps: list[Step] = [step]
+    if verdict.merged:
+        steps.insert(0, Update(inode=source.inode, edit=verdict.merged, expect=source.written))
+    if verdict.record:
+        steps.append(verdict.record)
+    with files.unlinking(target):
+        await core.committer.commit(steps, save, inode=target.inode if target else None)
+
+    if landing:
+        landing.made = None
+        core.saves.remember(source.inode, landing)
+        core.stale.bases.pop(old, None)
+        core.stale.advance(new, source if verdict.submitted is None else verdict.submitted)
+    elif is_backup(new.name) and how != "exchange":
+        # The base stays behind, for the file that is about to be made there.
+        moved = core.replica.cached_stat(source.inode)
+        core.saves.vacate(
+            old, Vacancy(moved if moved and moved.stamp != source.stamp else source, save, True)
+        )
+    else:
+        core.stale.bases.pop(new, None)
+        if (moved_base := core.stale.bases.pop(old, None)) is not None:
+            core.stale.bases[new] = moved_base

@@ -1,0 +1,248 @@
+"""What a client knows of the tree, kept current by the news that every reply brings."""
+
+import errno
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+import trio
+
+from backends import CairnError
+from backends.postgres.calls import Cursor
+from backends.postgres.errors import EndedError
+from backends.postgres.records import News, Stat
+from vfs.workspace.lease import Lease
+from vfs.workspace.nodes import Page
+from vfs.workspace.sync import Mutex, Signal
+
+T = TypeVar("T")
+
+ROOT = 1
+PAGE_SIZE = 1000
+# Past this many inodes and names, the cache starts afresh.
+MOST_CACHED = 200_000
+# While commits keep coming, they are fetched in batches this many seconds apart.
+_FOLLOW_PAUSE = 0.004
+
+
+class Follower(Protocol):
+    def entry_changed(self, folder: int, name: bytes, inode: int | None) -> None: ...
+
+    def stat_changed(self, inode: int, stat: Stat | None) -> None: ...
+
+    def everything_changed(self) -> None: ...
+
+
+@dataclass(slots=True)
+class _Folder:
+    inodes: dict[bytes, int] = field(default_factory=dict)
+    # Every name up to this one is in `inodes`; with None, every name is.
+    listed_to: bytes | None = b""
+
+
+def missing() -> CairnError:
+    return CairnError(errno.ENOENT, "No such file or folder.")
+
+
+class Replica:
+    """Everything cached here is true as of `cursor`."""
+
+    def __init__(self, lease: Lease, lag: float) -> None:
+        self._lease = lease
+        self._calls = lease.calls
+        self._lag = lag
+        self.cursor = Cursor(lease.identity.head, lease.identity.view)
+        self.followers: list[Follower] = []
+        self.on_news = Signal()
+        self._stats: dict[int, Stat] = {}
+        self._folders: dict[int, _Folder] = {}
+        self._cached = 0
+        self._asking: Counter[int] = Counter()
+        self._overtaking: deque[News] = deque()
+        self._catching_up = Mutex()
+        # When the latest request that has been answered was sent.
+        self._fresh_at = float("-inf")
+        lease.on_end.append(self._reset)
+
+    async def ask(
+        self,
+        call: Callable[[Cursor], Awaitable[tuple[News, T]]],
+        keep: Callable[[News, T], None] | None = None,
+    ) -> T:
+        """Makes a call, applies its news, and lets `keep` cache its answer.
+
+        Replies overtake each other, so news that came meanwhile is applied again on top of the answer.
+        """
+        sent, sent_at = self.cursor, trio.current_time()
+        self._asking[sent.commit] += 1
+        try:
+            news, answer = await call(sent)
+            if news.head > self.cursor.commit or news.view > self.cursor.view or news.head < sent.commit:
+                self._advance(news)
+            self._fresh_at = max(self._fresh_at, sent_at)
+            later = [n for n in self._overtaking if n.head > news.head]
+            if keep and news.view == self.cursor.view and not any(n.reset for n in later):
+                keep(news, answer)
+                for again in later:
+                    self._apply(again)
+            return answer
+        except EndedError:
+            self._reset()
+            raise
+        finally:
+            self._asking[sent.commit] -= 1
+            if not self._asking[sent.commit]:
+                del self._asking[sent.commit]
+            oldest = min(self._asking, default=self.cursor.commit)
+            while self._overtaking and self._overtaking[0].head <= oldest:
+                self._overtaking.popleft()
+
+    def within_lag(self) -> bool:
+        return trio.current_time() - self._fresh_at < self._lag
+
+    async def catch_up(self, *, lagging: bool = False) -> None:
+        """Afterwards, all that was committed before this call is known. Concurrent callers share a trip."""
+        if lagging and self.within_lag():
+            return
+        now = trio.current_time()
+        deadline = now + self._calls.database.patience
+        async with self._catching_up:
+            if self._fresh_at < now:
+                await self.ask(lambda cursor: self._calls.news(cursor, deadline))
+
+    async def follow(self) -> None:
+        """Keeps up with other clients' commits, for those who cache without asking."""
+        while True:
+            announcement = self._lease.on_announcement.next()
+            if self._lease.announced > self.cursor.commit or self._lease.identity.view > self.cursor.view:
+                with suppress(CairnError):
+                    await self.catch_up()
+            await trio.sleep(_FOLLOW_PAUSE)
+            await announcement.wait()
+
+    def cached_stat(self, inode: int) -> Stat | None:
+        return self._stats.get(inode)
+
+    async def stat(self, inode: int) -> Stat:
+        """A removed inode has no links."""
+        while (stat := self._stats.get(inode)) is None:
+            if await self.ask(lambda cursor: self._calls.stat(cursor, inode), self.keep_stat) is None:
+                raise missing()
+        return stat
+
+    async def child(self, folder: int, name: bytes, *, fresh: bool) -> Stat | None:
+        while True:
+            if fresh and self._knows(folder, name):
+                await self.catch_up(lagging=True)
+            fresh = False
+            if self._knows(folder, name):
+                inode = self._folders[folder].inodes.get(name)
+                if inode is None or inode in self._stats:
+                    return None if inode is None else self._stats[inode]
+
+            def keep(_: News, stat: Stat | None) -> None:
+                if stat:
+                    self._keep_entries(folder, [(name, stat)])
+                elif folder in self._folders:
+                    self._folders[folder].inodes.pop(name, None)
+
+            if await self.ask(lambda cursor: self._calls.lookup(cursor, folder, name), keep) is None:
+                return None
+
+    async def at(self, path: bytes) -> Stat | None:
+        """Without catching up first, and without following symbolic links."""
+        stat: Stat | None = await self.stat(ROOT)
+        for name in path.split(b"/")[1:]:
+            stat = stat and await self.child(stat.inode, name, fresh=False)
+        return stat
+
+    async def names(self, folder: int, after: bytes) -> Page:
+        if not after and self._is_listed(folder):
+            await self.catch_up(lagging=True)
+        if self._is_listed(folder):
+            return Page(sorted(name for name in self._folders[folder].inodes if name > after))
+
+        def keep(_: News, entries: list[tuple[bytes, Stat]]) -> None:
+            known = self._keep_entries(folder, entries)
+            if known.listed_to is not None and known.listed_to >= after:
+                known.listed_to = max(known.listed_to, entries[-1][0]) if len(entries) == PAGE_SIZE else None
+
+        entries = await self.ask(lambda cursor: self._calls.page(cursor, folder, after, PAGE_SIZE), keep)
+        return Page([name for name, _ in entries], entries[-1][0] if len(entries) == PAGE_SIZE else None)
+
+    def keep_stat(self, _: News, stat: Stat | None) -> None:
+        if stat:
+            self._make_room(1)
+            self._stats[stat.inode] = stat
+
+    def keep_empty_folder(self, inode: int) -> None:
+        self._folders[inode] = _Folder(listed_to=None)
+
+    def _knows(self, folder: int, name: bytes) -> bool:
+        known = self._folders.get(folder)
+        return known is not None and (known.listed_to is None or name in known.inodes)
+
+    def _is_listed(self, folder: int) -> bool:
+        return folder in self._folders and self._folders[folder].listed_to is None
+
+    def _keep_entries(self, folder: int, entries: list[tuple[bytes, Stat]]) -> _Folder:
+        self._make_room(2 * len(entries) + 1)
+        known = self._folders.setdefault(folder, _Folder())
+        for name, stat in entries:
+            known.inodes[name] = stat.inode
+            self._stats[stat.inode] = stat
+        return known
+
+    def _make_room(self, wanted: int) -> None:
+        """`_cached` only ever overcounts, so the true count is taken when it reaches the limit."""
+        self._cached += wanted
+        if self._cached > MOST_CACHED:
+            self._cached = wanted + len(self._stats) + sum(len(f.inodes) + 1 for f in self._folders.values())
+            if self._cached > MOST_CACHED * 3 // 4:
+                self._forget()
+                self._cached = wanted
+
+    def _forget(self) -> None:
+        self._stats.clear()
+        self._folders.clear()
+
+    def _reset(self) -> None:
+        self._forget()
+        self._fresh_at = float("-inf")
+        for follower in self.followers:
+            follower.everything_changed()
+        self.on_news.fire()
+
+    def _advance(self, news: News) -> None:
+        if news.view < self.cursor.view and not news.reset:
+            return
+        self.cursor = Cursor(news.head, news.view)
+        self._overtaking.append(news)
+        if news.reset:
+            self._reset()
+            return
+        self._make_room(len(news.entries) + len(news.stats))
+        self._apply(news)
+        for follower in self.followers:
+            for (folder, name), inode in {(f, n): i for f, n, i in news.entries}.items():
+                follower.entry_changed(folder, name, inode)
+            for stat in news.stats:
+                follower.stat_changed(stat.inode, stat)
+            for hidden in news.hidden:
+                follower.stat_changed(hidden, None)
+        self.on_news.fire()
+
+    def _apply(self, news: News) -> None:
+        for folder, name, inode in news.entries:
+            if known := self._folders.get(folder):
+                if inode is None:
+                    known.inodes.pop(name, None)
+                else:
+                    known.inodes[name] = inode
+        for stat in news.stats:
+            self._stats[stat.inode] = stat
+        for inode in (*news.hidden, *(stat.inode for stat in news.stats if not stat.nlink)):
+            self._stats.pop(inode, None)
+            self._folders.pop(inode, None)

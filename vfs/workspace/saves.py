@@ -1,0 +1,112 @@
+"""Which commits make up one save.
+
+No program says that it has finished saving, so this goes by what programs do: they make a file, write it,
+set its times and rename it over another, or they move the old file aside and make a new one.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from backends.postgres.records import Receipt, Stat
+from vfs.workspace.names import is_backup, is_scratch
+from vfs.workspace.recent import Recent
+
+# How long a save may pause between two of its commits, unless its file has a scratch name.
+_PAUSE = 5.0
+_REMEMBERED = 4096
+
+
+class Place(NamedTuple):
+    folder: int
+    name: bytes
+
+
+@dataclass(slots=True)
+class OpenSave:
+    """A save that more commits may still join."""
+
+    pid: int
+    # The name under which it made its file, until it renames it.
+    made: bytes | None = None
+    # Whether it has set its own mtime, as a copy that means to overwrite does.
+    dated: bool = False
+    number: int | None = None
+    last_commit: int = 0
+    last_at: float = 0.0
+
+    def add(self, receipt: Receipt) -> None:
+        self.number, self.last_commit, self.last_at = receipt.save, receipt.commit, time.monotonic()
+
+    @property
+    def is_recent(self) -> bool:
+        return time.monotonic() - self.last_at < _PAUSE
+
+    @property
+    def made_scratch(self) -> bool:
+        return self.made is not None and is_scratch(self.made)
+
+
+class Vacancy(NamedTuple):
+    """A name whose file this client has just removed, or moved aside as a backup."""
+
+    stat: Stat
+    save: OpenSave
+    backed_up: bool
+
+
+class Saves:
+    def __init__(self) -> None:
+        self._by_inode: Recent[int, OpenSave] = Recent(_REMEMBERED)
+        self._by_pid: Recent[int, OpenSave] = Recent(_REMEMBERED)
+        self._vacancies: Recent[Place, Vacancy] = Recent(_REMEMBERED)
+
+    def remember(self, inode: int, save: OpenSave) -> None:
+        self._by_inode[inode] = self._by_pid[save.pid] = save
+
+    def _latest(self, stat: Stat) -> OpenSave | None:
+        """The save that made this very version."""
+        save = self._by_inode.get(stat.inode)
+        return save if save and save.last_commit >= stat.version else None
+
+    def _joined(self, save: OpenSave | None, pid: int) -> OpenSave:
+        if save is None:
+            return OpenSave(pid)
+        save.pid = pid
+        return save
+
+    def for_making(self, name: bytes, pid: int, vacancy: Vacancy | None) -> OpenSave:
+        joins = vacancy is not None and (vacancy.backed_up or vacancy.save.pid == pid)
+        return OpenSave(pid, made=name, number=vacancy.save.number if vacancy and joins else None)
+
+    def for_writing(self, stat: Stat, pid: int) -> OpenSave:
+        save = self._latest(stat)
+        joins = save and save.made and save.is_recent and (not stat.size or save.made_scratch)
+        return self._joined(save if joins else None, pid)
+
+    def for_attributes(self, stat: Stat, pid: int) -> OpenSave:
+        save = self._latest(stat)
+        joins = save and ((save.is_recent and save.pid == pid) or save.made_scratch)
+        return self._joined(save if joins else None, pid)
+
+    def for_landing(self, source: Stat, pid: int, *, replaces: bool) -> OpenSave | None:
+        """The save that a rename completes, if its file was made in order to be renamed."""
+        save = self._latest(source)
+        if save and save.made and source.is_file and (save.made_scratch or (replaces and save.is_recent)):
+            return self._joined(save, pid)
+        return None
+
+    def for_moving(self, new_name: bytes, pid: int) -> OpenSave:
+        """`sed -i.bak` moves the old file aside in the middle of its save."""
+        save = self._by_pid.get(pid)
+        return (
+            save if save and save.made_scratch and save.is_recent and is_backup(new_name) else OpenSave(pid)
+        )
+
+    def vacate(self, place: Place, vacancy: Vacancy) -> None:
+        if vacancy.stat.is_file and vacancy.stat.nlink == 1:
+            self._vacancies[place] = vacancy
+
+    def take_vacancy(self, place: Place) -> Vacancy | None:
+        vacancy = self._vacancies.pop(place, None)
+        return vacancy if vacancy and vacancy.save.is_recent and not is_scratch(place.name) else None

@@ -1,0 +1,128 @@
+"""Saves made from an out-of-date reading of a file: noticing them, and deciding what lands."""
+
+import errno
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import trio
+
+from backends import CairnError
+from backends.postgres.calls import Calls
+from backends.postgres.records import Outcome, Stat
+from backends.postgres.requests import Edit, StaleSave
+from vfs.workspace.blocks import Blocks
+from vfs.workspace.contents import Contents
+from vfs.workspace.draft import Draft
+from vfs.workspace.merge import MERGE_LIMIT, merge
+from vfs.workspace.paths import shown
+from vfs.workspace.recent import Recent
+from vfs.workspace.saves import Place
+
+_REMEMBERED = 100_000
+
+# A version; or the bytes that a merged save submitted, which are in no version.
+Base = Stat | bytes
+
+
+class Submission(NamedTuple):
+    """A whole-file save."""
+
+    place: Place
+    inode: int
+    size: int
+    read: Callable[[], Awaitable[bytes]]
+    # Why it means to overwrite, if it does.
+    overwrites: str | None
+    quiet: bool
+
+
+class Verdict(NamedTuple):
+    # What lands in place of the submitted bytes, and those bytes.
+    merged: Edit | None = None
+    submitted: bytes | None = None
+    record: StaleSave | None = None
+
+
+class StaleSaves:
+    def __init__(self, calls: Calls, contents: Contents, blocks: Blocks) -> None:
+        self._calls = calls
+        self._contents = contents
+        self._blocks = blocks
+        self.bases: Recent[Place, Base] = Recent(_REMEMBERED)
+
+    def advance(self, place: Place, base: Base) -> None:
+        """After a save. A path that was never read gets no base."""
+        if place in self.bases:
+            self.bases[place] = base
+
+    async def is_stale(self, base: Base | None, theirs: Stat) -> bool:
+        if base is None or (isinstance(base, Stat) and base.stamp == theirs.stamp):
+            return False
+        size = base.size if isinstance(base, Stat) else len(base)
+        return size != theirs.size or size > MERGE_LIMIT or await self._text(base) != await self._text(theirs)
+
+    async def require_acceptable(self, place: Place, theirs: Stat) -> None:
+        """Refuses early a save that `judge` is sure to refuse."""
+        if await self.is_stale(self.bases.get(place), theirs):
+            path, policy, quiet = await self._calls.conflict_policy(*place)
+            if policy == "reject" and not quiet and not theirs.quiet:
+                raise _rejected(path)
+
+    async def judge(
+        self, save: Submission, base: Base | None, theirs: Stat, *, refusable: bool = True
+    ) -> Verdict:
+        """`refusable` is False when the other agent's version has already been removed."""
+        if base is None or not await self.is_stale(base, theirs):
+            return Verdict()
+        path, policy, quiet = await self._calls.conflict_policy(*save.place)
+        quiet = quiet or save.quiet or theirs.quiet
+        if policy == "reject" and refusable and not quiet:
+            raise _rejected(path)
+
+        def recorded(outcome: Outcome, reason: str, submitted: bytes | None = None) -> StaleSave:
+            return StaleSave(save.inode, theirs.inode, theirs.version, outcome, reason, submitted)
+
+        if policy == "overwrite":
+            return Verdict(record=recorded("overwritten", "on-conflict is overwrite here"))
+        if quiet:
+            return Verdict(record=recorded("conflict", "quiet files are never merged"))
+        ours = await save.read() if save.size <= MERGE_LIMIT else None
+        original, other = await self._text(base), await self._text(theirs)
+        if ours is not None and ours == other:
+            return Verdict()
+        if save.overwrites:
+            return Verdict(record=recorded("conflict", save.overwrites))
+        if ours is None or original is None or other is None:
+            return Verdict(record=recorded("conflict", "it is too large to merge"))
+        if ours == original:
+            return Verdict(record=recorded("conflict", "it put back what had been read"))
+        merged = await trio.to_thread.run_sync(merge, save.place.name, original, ours, other)
+        if merged is None:
+            return Verdict(record=recorded("conflict", "the two edits cannot be merged"))
+        return Verdict(await self._edit_of(merged), ours, recorded("merged", "both edits were kept", ours))
+
+    async def _text(self, version: Base) -> bytes | None:
+        if isinstance(version, bytes):
+            return version
+        try:
+            return await self._contents.read_all(version) if version.size <= MERGE_LIMIT else None
+        except CairnError as error:
+            # A base that has since left the view is no reason to lose the save.
+            if error.errno != errno.ENOENT:
+                raise
+            return None
+
+    async def _edit_of(self, data: bytes) -> Edit:
+        draft = Draft(self._blocks)
+        draft.truncate(0)
+        if data:
+            draft.write(0, data)
+        await draft.settle()
+        return draft.edit()
+
+
+def _rejected(path: bytes) -> CairnError:
+    return CairnError(
+        errno.ESTALE,
+        f"{shown(path)}: not saved: it has changed since you read it. Read it again, and redo your edit.",
+    )

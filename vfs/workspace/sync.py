@@ -1,0 +1,50 @@
+"""Small ways for tasks to wait for each other."""
+
+from types import TracebackType
+
+import trio
+
+
+class Mutex:
+    """A fair lock that, unlike trio's, costs no trip through the scheduler when it is free."""
+
+    def __init__(self) -> None:
+        self._lock = trio.StrictFIFOLock()
+
+    async def __aenter__(self) -> None:
+        try:
+            self._lock.acquire_nowait()
+        except trio.WouldBlock:
+            await self._lock.acquire()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._lock.release()
+
+
+class Signal:
+    """Take `next()` before looking at the state, and no change after the look can be missed."""
+
+    def __init__(self) -> None:
+        self._event: trio.Event | None = None
+
+    def next(self) -> trio.Event:
+        self._event = self._event or trio.Event()
+        return self._event
+
+    def fire(self) -> None:
+        if self._event:
+            self._event.set()
+            self._event = None
+
+
+async def wait_for_any(*events: trio.Event) -> None:
+    async with trio.open_nursery() as nursery:
+
+        async def wait(event: trio.Event) -> None:
+            await event.wait()
+            nursery.cancel_scope.cancel()
+
+        for event in events:
+            nursery.start_soon(wait, event)

@@ -1,0 +1,200 @@
+"""The stored tree, as nodes."""
+
+import errno
+import os
+import stat as modes
+from functools import partial
+
+from msgspec.structs import asdict
+
+from backends import CairnError
+from backends.postgres.errors import ChangedError
+from backends.postgres.records import News, Opened, Receipt, Stat
+from backends.postgres.requests import Attributes, Link, Make, Remove, RenameMode, Update
+from vfs.workspace.contents import INLINE_LIMIT
+from vfs.workspace.core import Core
+from vfs.workspace.handles import FileHandle, OpenFiles
+from vfs.workspace.landing import Earlier
+from vfs.workspace.nodes import Caller, Handle, Node, Page, is_writing
+from vfs.workspace.renaming import rename
+from vfs.workspace.saves import OpenSave, Place, Vacancy
+from vfs.workspace.views import Level
+
+
+class StoredNode(Node):
+    """An inode, and the name by which it was reached."""
+
+    observed = True
+
+    def __init__(self, core: Core, files: OpenFiles, inode: int, place: Place) -> None:
+        self._core = core
+        self._files = files
+        self.inode = inode
+        self.place = place
+
+    def _child(self, name: bytes, inode: int) -> "StoredNode":
+        return StoredNode(self._core, self._files, inode, Place(self.inode, name))
+
+    async def stat(self) -> Stat:
+        file = self._files.get(self.inode)
+        return await (file.stat() if file else self._core.replica.stat(self.inode))
+
+    async def lookup(self, name: bytes, *, listed: bool = False) -> "StoredNode | None":
+        stat = await self._core.replica.child(self.inode, name, fresh=not listed)
+        return self._child(name, stat.inode) if stat else None
+
+    async def names(self, after: bytes = b"") -> Page:
+        return await self._core.replica.names(self.inode, after)
+
+    async def readlink(self) -> bytes:
+        await self._core.replica.catch_up(lagging=True)
+        return (await self.stat()).target or await super().readlink()
+
+    async def prepare_open(self, flags: int) -> None:
+        replica = self._core.replica
+        if file := self._files.get(self.inode):
+            # A commit that a last close set off may still be under way.
+            async with file.turn:
+                pass
+        cached = replica.cached_stat(self.inode)
+        reads = flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_TRUNC
+        bring = reads and not (cached and (cached.size > INLINE_LIMIT or self._core.contents.has(cached)))
+        if is_writing(flags):
+            await self._ask_to_open(
+                Level.APPEND if flags & os.O_APPEND and not flags & os.O_TRUNC else Level.WRITE, bring
+            )
+        elif bring:
+            await self._ask_to_open(Level.READ, bring)
+        else:
+            await replica.catch_up(lagging=True)
+        if (file := self._files.get(self.inode)) and (stat := replica.cached_stat(self.inode)):
+            await file.pin.wait(stat)
+
+    async def _ask_to_open(self, level: Level, bring: bool) -> None:
+        def keep(news: News, opened: Opened | None) -> None:
+            if opened:
+                self._core.replica.keep_stat(news, opened.stat)
+                if opened.extents is not None:
+                    self._core.contents.keep(opened.stat, opened.extents)
+
+        call = partial(self._core.calls.open, inode=self.inode, access=int(level), bring=INLINE_LIMIT * bring)
+        await self._core.replica.ask(call, keep)
+
+    async def open(self, flags: int, caller: Caller) -> FileHandle:
+        stat = await self._core.replica.stat(self.inode)
+        if not stat.is_file:
+            raise CairnError(errno.EISDIR if stat.is_folder else errno.EINVAL, "That is not a regular file.")
+        return await self._files.open(stat, self.place, flags, caller.pid)
+
+    async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
+        if not isinstance(handle, FileHandle) or handle.direct:
+            await self.prepare_open(os.O_WRONLY)
+        own = handle if isinstance(handle, FileHandle) else await self.open(os.O_WRONLY, caller)
+        try:
+            await own.truncate(size)
+            if own is not handle:
+                await own.sync()
+        finally:
+            if own is not handle:
+                await own.aclose()
+
+    async def set_attributes(self, attributes: Attributes, caller: Caller) -> None:
+        if file := self._files.get(self.inode):
+            async with file.turn:
+                if file.unlinked_here or (
+                    file.is_saving and self._files.is_written_by(self.inode, caller.pid)
+                ):
+                    await file.set_attributes(attributes, caller.pid)
+                    if file.unlinked_here:
+                        await file.flush()
+                    return
+                await file.flush()
+        save = self._core.saves.for_attributes(await self._core.replica.stat(self.inode), caller.pid)
+        try:
+            await self._core.committer.commit([Update(inode=self.inode, **asdict(attributes))], save)
+        except ChangedError as error:
+            raise CairnError(errno.ESTALE, "Another agent has removed the file.") from error
+        save.dated = save.dated or attributes.mtime is not None
+        self._core.saves.remember(self.inode, save)
+
+    async def create(self, name: bytes, mode: int, flags: int, caller: Caller) -> tuple[Node, Handle]:
+        vacancy = self._core.saves.take_vacancy(Place(self.inode, name))
+        while True:
+            try:
+                node, save = await self._make(name, modes.S_IFREG | modes.S_IMODE(mode), caller, vacancy)
+                break
+            except CairnError as error:
+                if error.errno != errno.EEXIST or flags & os.O_EXCL or name == b".vfs":
+                    raise
+            # Another mount made it first, and without O_EXCL that file is the one to open.
+            if existing := await self.lookup(name):
+                await existing.prepare_open(flags)
+                return existing, await existing.open(flags, caller)
+        stat = await self._core.replica.stat(node.inode)
+        base = self._core.stale.bases.get(node.place)
+        handle = await self._files.open(stat, node.place, flags & ~os.O_TRUNC, caller.pid)
+        empty = Stat(
+            node.inode, stat.mode, version=save.last_commit, content=node.inode, written=save.last_commit
+        )
+        self._core.stale.advance(node.place, empty)
+        earlier = None
+        if vacancy:
+            earlier = Earlier(empty, True, base, vacancy.stat, unlinked=not vacancy.backed_up)
+        elif flags & os.O_TRUNC:
+            earlier = Earlier(empty, True, None, empty)
+        handle.file.begin_new(save, earlier if handle.writes else None)
+        return node, handle
+
+    async def make(
+        self, name: bytes, mode: int, caller: Caller, *, rdev: int = 0, target: bytes | None = None
+    ) -> Node:
+        return (await self._make(name, mode, caller, None, rdev, target))[0]
+
+    async def _make(
+        self,
+        name: bytes,
+        mode: int,
+        caller: Caller,
+        vacancy: Vacancy | None,
+        rdev: int = 0,
+        target: bytes | None = None,
+    ) -> tuple["StoredNode", OpenSave]:
+        def keep(news: News, receipt: Receipt) -> None:
+            if modes.S_ISDIR(mode) and news.head == receipt.commit:
+                self._core.replica.keep_empty_folder(receipt.first_id)
+
+        save = self._core.saves.for_making(name, caller.pid, vacancy)
+        step = Make(self.inode, name, rdev, target, mode=mode, uid=caller.uid, gid=caller.gid)
+        step.succeeds = vacancy.stat.inode if vacancy else None
+        receipt = await self._core.committer.commit([step], save, keep=keep)
+        self._core.saves.remember(receipt.first_id, save)
+        return self._child(name, receipt.first_id), save
+
+    async def link(self, name: bytes, node: Node, caller: Caller) -> Node:
+        if not isinstance(node, StoredNode):
+            raise CairnError(errno.EXDEV, "Only a stored file can have a hard link. Copy it instead.")
+        if file := self._files.get(node.inode):
+            async with file.turn:
+                await file.flush()
+        stat = await self._core.replica.stat(node.inode)
+        save = self._core.saves.for_landing(stat, caller.pid, replaces=False) or OpenSave(caller.pid)
+        await self._core.committer.commit([Link(self.inode, name, node.inode)], save)
+        return self._child(name, node.inode)
+
+    async def remove(self, name: bytes, caller: Caller, *, folder: bool) -> None:
+        stat = None if folder else await self._core.replica.child(self.inode, name, fresh=False)
+        save = (stat and self._core.saves.for_landing(stat, caller.pid, replaces=False)) or OpenSave(
+            caller.pid
+        )
+        with self._files.unlinking(stat):
+            await self._core.committer.commit([Remove(self.inode, name, folder)], save)
+        if stat:
+            self._core.saves.vacate(Place(self.inode, name), Vacancy(stat, save, backed_up=False))
+
+    async def rename(
+        self, name: bytes, new_parent: Node, new_name: bytes, how: RenameMode, caller: Caller
+    ) -> None:
+        if not isinstance(new_parent, StoredNode):
+            raise new_parent.read_only()
+        old, new = Place(self.inode, name), Place(new_parent.inode, new_name)
+        await rename(self._core, self._files, old, new, how, caller.pid)
