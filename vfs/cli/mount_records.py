@@ -43,6 +43,7 @@ class MountRecord(msgspec.Struct, frozen=True):
 
 class MountRecords:
     def __init__(self, home: Home) -> None:
+        self._home = home
         self._folder = home.data / "mounts"
 
     def _file(self, path: Path, suffix: str) -> Path:
@@ -65,7 +66,7 @@ class MountRecords:
         self._file(path, ".json").unlink(missing_ok=True)
 
     def log_file(self, path: Path) -> Path:
-        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._home.create()
         self._folder.mkdir(mode=0o700, exist_ok=True)
         return self._file(path, ".log")
 

@@ -23,6 +23,10 @@ class Home(NamedTuple):
     # Shared between homes.
     downloads: Path
 
+    def create(self) -> None:
+        """Others may pass through it, as the embedded server's user must. What is in it is private."""
+        self.data.mkdir(mode=0o711, parents=True, exist_ok=True)
+
     def embedded(self) -> "EmbeddedPostgres":
         from backends.postgres.embedded import EmbeddedPostgres
 
@@ -93,7 +97,8 @@ def write_config(home: Home, config: dict[str, str]) -> None:
 
     from backends.durable import write_file
 
-    home.config.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    home.create()
+    home.config.parent.mkdir(parents=True, exist_ok=True)
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in config.items()]
     write_file(home.config, "".join(lines).encode())
 

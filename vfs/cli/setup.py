@@ -13,7 +13,7 @@ from vfs.cli.stores import is_marked, mark, retried, wrong_store
 
 def start_embedded(settings: Settings) -> str:
     """Its schema is this home's alone, so it is upgraded without being asked. Returns its URL."""
-    settings.home.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+    settings.home.create()
     server = settings.home.embedded()
     server.start(say)
     with administer(server.url) as admin:
@@ -24,6 +24,7 @@ def start_embedded(settings: Settings) -> str:
 
 
 def checked_store(settings: Settings) -> Store:
+    settings.home.create()
     store = open_store(settings.store or str(settings.home.data / "store"))
     retried(store.check)
     return store

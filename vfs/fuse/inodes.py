@@ -58,7 +58,7 @@ class Inodes:
         known = self._known.get(node.inode) or self._known.setdefault(node.inode, Known(node, is_folder))
         known.lookups += 1
         self.name(folder, name, node)
-        if (told := self._displaced.get(node.inode)) and told.is_set():
+        if node.inode in self._displaced and self._displaced[node.inode].is_set():
             del self._displaced[node.inode]
         if len(self._known) > self._trim_at:
             self._trim()
@@ -137,8 +137,9 @@ class Inodes:
         key = (folder, name)
         if key in self._changing:
             self._changing[key].append(inode)
-        elif self._names.get(key, inode) != inode:
-            self._displaced[self._names[key]] = self._drop(key)
+        elif (believed := self._names.get(key)) is not None and believed != inode:
+            self.unname(folder, name)
+            self._displaced[believed] = self._drop(folder, name)
 
     def attributes_changed(self, inode: int) -> None:
         if known := self._known.get(inode):
@@ -162,9 +163,7 @@ class Inodes:
         for key, inode in self._names.items():
             self._displaced[inode] = self._notifier.send(key[0], partial(expire_entry, *key))
 
-    def _drop(self, key: Key) -> trio.Event:
-        self.unname(*key)
-        folder, name = key
+    def _drop(self, folder: int, name: bytes) -> trio.Event:
         return self._notifier.send(folder, partial(pyfuse3.invalidate_entry, pyfuse3.InodeT(folder), name))
 
     def _trim(self) -> None:
@@ -172,5 +171,5 @@ class Inodes:
         self._trim_at = max(MOST_INODES, len(self._known) + MOST_INODES // 10)
         files = (known for known in self._known.values() if not known.is_folder)
         for known in islice(files, MOST_INODES // 5):
-            for folder, name in known.keys:
-                self._notifier.send(folder, partial(pyfuse3.invalidate_entry, pyfuse3.InodeT(folder), name))
+            for key in known.keys:
+                self._drop(*key)

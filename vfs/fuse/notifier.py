@@ -32,7 +32,7 @@ class Notifier:
             await sent.wait()
 
     async def _send(self, inode: int, earlier: trio.Event | None, sent: trio.Event) -> None:
-        if earlier:
+        if earlier is not None:
             await earlier.wait()
         batch = self._queues.pop(inode)
         await trio.to_thread.run_sync(_send_all, batch, limiter=self._threads, abandon_on_cancel=True)

@@ -59,7 +59,7 @@ class Locks:
         if key in self._strays or (key in self._held and self._held[key].lost):
             raise _lost()
         try:
-            holder = await (self._wait(request, give_up) if give_up else self._try(request))
+            holder = await (self._try(request) if give_up is None else self._wait(request, give_up))
         except OutageError:
             if key not in self._held:
                 self._clear_later(request)

@@ -21,7 +21,7 @@ class Pin:
         self._dropped: trio.Event | None = None
 
     def set(self, stat: Stat) -> None:
-        if not self._dropped:
+        if self._dropped is None:
             self._stat, self._until = stat, trio.current_time() + _SECONDS
 
     def holds_back(self, stat: Stat) -> bool:
@@ -31,7 +31,7 @@ class Pin:
         if stat.content == self._stat.content:
             self._stat = stat
             return False
-        if not self._dropped:
+        if self._dropped is None:
             if trio.current_time() >= self._until:
                 self._stat = None
                 return False
@@ -53,13 +53,13 @@ class Pin:
 
     def drop(self) -> None:
         dropped, self._stat, self._dropped = self._dropped, None, None
-        if dropped:
+        if dropped is not None:
             dropped.set()
             self._on_drop()
 
     async def wait(self, stat: Stat) -> None:
         """Until a new reader would be given `stat` or something later."""
-        if self.holds_back(stat) and self._dropped:
+        if self.holds_back(stat) and self._dropped is not None:
             await self._dropped.wait()
 
     async def _expire(self, dropped: trio.Event) -> None:

@@ -1,8 +1,12 @@
 """Small ways for tasks to wait for each other."""
 
+import logging
+from collections.abc import Awaitable, Callable
 from types import TracebackType
 
 import trio
+
+log = logging.getLogger(__name__)
 
 
 class Mutex:
@@ -30,11 +34,12 @@ class Signal:
         self._event: trio.Event | None = None
 
     def next(self) -> trio.Event:
-        self._event = self._event or trio.Event()
+        if self._event is None:
+            self._event = trio.Event()
         return self._event
 
     def fire(self) -> None:
-        if self._event:
+        if self._event is not None:
             self._event.set()
             self._event = None
 
@@ -48,3 +53,13 @@ async def wait_for_any(*events: trio.Event) -> None:
 
         for event in events:
             nursery.start_soon(wait, event)
+
+
+async def supervised(task: Callable[[], Awaitable[None]]) -> None:
+    """A fault in a background task must not end the process, and with it every open draft."""
+    while True:
+        try:
+            return await task()
+        except Exception:
+            log.exception("a background task failed, and starts again")
+            await trio.sleep(1)

@@ -37,6 +37,7 @@ from vfs.workspace.refusals import Refusals
 from vfs.workspace.replica import ROOT, Replica
 from vfs.workspace.saves import Place, Saves
 from vfs.workspace.stale import StaleSaves
+from vfs.workspace.sync import supervised
 from vfs.workspace.tree import StoredNode
 
 _GOODBYE_SECONDS = 3
@@ -105,11 +106,11 @@ class Workspace:
         )
         self.agents = Agents(calls)
         self.conflicts = Conflicts(calls, contents, self.namespace)
-        nursery.start_soon(lease.keep_alive)
+        nursery.start_soon(supervised, lease.keep_alive)
         if options.live:
             self._private.load()
             for task in (lease.listen, replica.follow, self._files.commit_appends_forever):
-                nursery.start_soon(task)
+                nursery.start_soon(supervised, task)
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:

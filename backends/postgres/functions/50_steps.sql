@@ -92,7 +92,7 @@ create function with_attributes(v version, _step jsonb) returns version language
 declare
     item jsonb := _step -> 'xattrs';
 begin
-    v.mode := v.mode & 61440 | coalesce((_step ->> 'mode')::integer, v.mode) & 4095;
+    v.mode := (v.mode & 61440) | (coalesce((_step ->> 'mode')::integer, v.mode) & 4095);
     v.uid := coalesce((_step ->> 'uid')::bigint & 4294967295, v.uid);
     v.gid := coalesce((_step ->> 'gid')::bigint & 4294967295, v.gid);
     v.atime := coalesce((_step ->> 'atime')::bigint, v.atime);

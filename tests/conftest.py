@@ -1,0 +1,81 @@
+"""Real servers and mounts. Starting a mount takes a second, so most tests share the same few."""
+
+import itertools
+import secrets
+from contextlib import closing
+
+import pytest
+
+from tests.services.minio import Minio
+from tests.site import Site
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    server = Minio(tmp_path_factory.mktemp("s3"))
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory, s3):
+    """The embedded database with an S3 store. Tests must leave it running and sound."""
+    bucket = f"site-{secrets.token_hex(4)}"
+    s3.make_bucket(bucket)
+    with closing(Site(tmp_path_factory.mktemp("site"), **s3.environment())) as shared:
+        shared.call("init", "--store", f"s3://{bucket}/prefix")
+        yield shared
+
+
+@pytest.fixture
+def new_site(tmp_path):
+    """A home in which nothing has been run yet."""
+    with closing(Site(tmp_path)) as own:
+        yield own
+
+
+@pytest.fixture(scope="session")
+def planner_root(site):
+    """Its view is all of the workspace, by the shortest way through the checks."""
+    site.call("agent", "add", "planner", "write:/")
+    return site.mount("planner")
+
+
+@pytest.fixture(scope="session")
+def executor_root(site):
+    """Its view is as good as all of the workspace, but every check runs."""
+    site.call("agent", "add", "executor", "write:/", "hide:/hidden-from-executor")
+    return site.mount("executor")
+
+
+@pytest.fixture(scope="session")
+def guest_root(site):
+    """A test gives this agent its rules, with `agent set`."""
+    site.call("agent", "add", "guest")
+    return site.mount("guest")
+
+
+@pytest.fixture
+def here(planner_root):
+    """The workspace path of a new, empty folder."""
+    name = f"test-{next(_numbers)}"
+    (planner_root / name).mkdir()
+    return f"/{name}"
+
+
+@pytest.fixture
+def planner(planner_root, here):
+    return planner_root / here[1:]
+
+
+@pytest.fixture
+def executor(executor_root, here):
+    return executor_root / here[1:]
+
+
+@pytest.fixture
+def guest(guest_root, here):
+    return guest_root / here[1:]

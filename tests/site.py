@@ -1,0 +1,103 @@
+"""One host's installation, driven as a user drives it: a home, mountctl, and real mounts."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest.mock import patch
+
+from backends.postgres.embedded import EmbeddedPostgres
+from click.testing import CliRunner
+from tests.services.host import downloads
+from vfs.cli.main import mountctl
+
+MOUNTCTL = [sys.executable, str(Path(__file__).parent.parent / "mountctl.py")]
+
+
+def soon(probe, seconds=5):
+    """Waits until `probe` returns something true, and returns that."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            if result := probe():
+                return result
+        except OSError as error:
+            result = error
+        assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
+        time.sleep(0.01)
+
+
+def shell(script, *, check=True, timeout=60, **variables):
+    """Runs bash with `variables` in its environment, from outside any mount."""
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    done = subprocess.run(
+        ["bash", "-c", script], capture_output=True, text=True, errors="replace", env=environment,
+        cwd="/", timeout=timeout, stdin=subprocess.DEVNULL, check=False,
+    )  # fmt: skip
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+class Site:
+    def __init__(self, folder: Path, **environment: str) -> None:
+        self.folder = folder
+        self.home = folder / "home"
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("MOUNTCTL_", "AWS_", "PG"))}
+        self.environment = inherited | {"MOUNTCTL_HOME": str(self.home), "AWS_EC2_METADATA_DISABLED": "true"}
+        self.environment |= environment
+        # Parts of warnings that a test has provoked on purpose.
+        self.expected_warnings: list[str] = []
+
+    @property
+    def embedded(self) -> EmbeddedPostgres:
+        return EmbeddedPostgres(self.home / "postgres", downloads())
+
+    def run(self, *arguments, check=True, stdin="", **environment):
+        """mountctl as a process. Whether it fails or not, it must not show a traceback."""
+        done = subprocess.run(
+            [*MOUNTCTL, *map(str, arguments)], capture_output=True, text=True, errors="replace", input=stdin,
+            env=self.environment | environment, cwd=self.folder, timeout=110, check=False,
+        )  # fmt: skip
+        assert "Traceback" not in done.stderr, done.stderr
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def call(self, *arguments, **environment) -> str:
+        """mountctl in this process, which is much quicker. A failure raises its CairnError."""
+        with patch.dict(os.environ, self.environment | environment, clear=True):
+            result = CliRunner().invoke(mountctl, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    def json(self, *arguments, **environment):
+        return json.loads(self.call("--json", *arguments, **environment))
+
+    def mount(self, agent, *options, name=None, **environment) -> Path:
+        path = self.folder / (name or agent)
+        self.call("mount", agent, path, *options, **environment)
+        return path
+
+    def pid(self, mount: Path) -> int:
+        return next(entry["pid"] for entry in self.json("status")["mounts"] if entry["path"] == str(mount))
+
+    def close(self) -> None:
+        """Fails on a damaged workspace, or on a warning in a mount's log that no test expected."""
+        try:
+            state = self.json("status")
+            for entry in state["mounts"] + state["stopped"]:
+                self.call("unmount", "--force", entry["path"])
+            if state["running"] and not self.environment.get("MOUNTCTL_TOKEN"):
+                self.call("fsck")
+        finally:
+            self.embedded.destroy()
+        for log in self.home.glob("mounts/*.log"):
+            text = log.read_text(errors="replace")
+            surprises = [
+                line
+                for line in text.splitlines()
+                if any(word in line for word in (" WARNING ", " ERROR ", "Traceback"))
+                and not any(expected in line for expected in self.expected_warnings)
+            ]
+            assert not surprises, text[-4000:]
