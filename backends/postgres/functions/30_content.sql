@@ -134,7 +134,8 @@ begin
     for i in 0 .. jsonb_array_length(extents) - 1 loop
         item := extents -> i;
         x := row(c.workspace, v.content, shift + (item ->> 0)::bigint, (item ->> 1)::integer, c.head, null,
-                 (item -> 3 ->> 0)::uuid, (item ->> 4)::integer, decode(item ->> 2, 'base64'));
+                 (item -> 3 ->> 0)::uuid, case when item ->> 3 is not null then (item ->> 4)::integer end,
+                 decode(item ->> 2, 'base64'));
         if (x.start >= shift + reached and x.length > 0 and x.start + x.length <= shift + size
             and case when x.block is null then length(x.data) = x.length else x.data is null end) is not true
         then

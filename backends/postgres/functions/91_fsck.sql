@@ -67,7 +67,8 @@ create function broken_rows(w workspace) returns table (problem text, example te
       from x left join block b on b.workspace = w.id and b.id = x.block
              left join (select distinct content from v) known using (content)
      where known.content is null or x.died <= x.born or x.born > w.head
-        or (case when x.block is null then x.held = x.length else x.skip + x.length <= b.size end) is not true
+        or (case when x.block is null then x.held = x.length and x.skip is null
+                 else x.skip + x.length <= b.size end) is not true
     union all
     select 'two held locks exclude each other', 'inode ' || a.inode
       from lock a join lock b on b.workspace = a.workspace and b.inode = a.inode and b.id > a.id
