@@ -1,6 +1,6 @@
 """Connections that run on trio. psycopg's own async API does not, so this drives its libpq layer."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import psycopg
@@ -11,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from backends.errors import CairnError
 from backends.postgres.errors import translate, translate_connect
 from backends.postgres.urls import bad_url, check_url
+from backends.waiting import waiting
 
 SCHEMA = "cairnfs"
 
@@ -46,6 +47,7 @@ class Connection:
         self._blocking = blocking
         self._pq = blocking.pgconn
         self._socket = self._pq.socket
+        self._waiting = waiting()
         self._prepared: set[str] = set()
 
     @classmethod
@@ -70,20 +72,31 @@ class Connection:
         except psycopg.OperationalError as error:
             raise _lost(error) from error
 
-    async def listen(self, channel: str) -> AsyncGenerator[list[bytes], None]:
-        """Yields once when listening has begun, and then each batch of payloads."""
+    async def listen(self, channel: str) -> None:
+        await self._command(b"listen", channel)
+
+    async def unlisten(self, channel: str) -> None:
+        await self._command(b"unlisten", channel)
+
+    async def notifications(self) -> list[bytes]:
+        """Waits for at least one, and returns their payloads. This wait may be cut short."""
         try:
-            self._pq.send_query(b"listen " + pq.Escaping(self._pq).escape_identifier(channel.encode()))
-            await self._finish()
-            yield []
-            while True:
-                payloads = [note.extra for note in iter(self._pq.notifies, None)]
-                if payloads:
-                    yield payloads
-                await trio.lowlevel.wait_readable(self._socket)
-                self._pq.consume_input()
+            while not (payloads := [note.extra for note in iter(self._pq.notifies, None)]):
+                await self._receive()
         except psycopg.OperationalError as error:
             raise _lost(error) from error
+        return payloads
+
+    async def _command(self, verb: bytes, channel: str) -> None:
+        try:
+            self._pq.send_query(verb + b" " + pq.Escaping(self._pq).escape_identifier(channel.encode()))
+            await self._finish()
+        except psycopg.OperationalError as error:
+            raise _lost(error) from error
+
+    async def _receive(self) -> None:
+        await self._waiting.readable(self._socket)
+        self._pq.consume_input()
 
     async def _finish(self) -> pq.abc.PGresult:
         """Reads to the end of the exchange: a commit can still fail after its rows have been sent."""
@@ -92,8 +105,7 @@ class Connection:
         results: list[pq.abc.PGresult] = []
         while True:
             while self._pq.is_busy():
-                await trio.lowlevel.wait_readable(self._socket)
-                self._pq.consume_input()
+                await self._receive()
             if (result := self._pq.get_result()) is None:
                 break
             results.append(result)

@@ -1,7 +1,5 @@
 """A small pool of connections, through which a call is repeated until an outage is over."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, closing
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -44,13 +42,6 @@ class Database:
         reply = await patiently(partial(self._attempt, function, arguments), deadline, "The database")
         answer: T = _decoder(shape).decode(reply)  # type: ignore[arg-type]
         return answer
-
-    async def listen(self, channel: str) -> AsyncGenerator[list[bytes], None]:
-        """Takes a connection of its own, and ends with an error when that is lost."""
-        with closing(await Connection.open(self.url)) as connection:
-            async with aclosing(connection.listen(channel)) as batches:
-                async for payloads in batches:
-                    yield payloads
 
     async def _attempt(self, function: str, arguments: tuple[Argument, ...]) -> bytes:
         try:

@@ -29,7 +29,7 @@ fuse_interrupt_func_t cairn_on_interrupt;
 fuse_req_t cairn_read_request;
 uint64_t cairn_flush_owner;
 
-int cairn_installed(void) { return session != NULL; }
+int cairn_descriptor(void) { return session ? fuse_session_fd(session) : -1; }
 
 void cairn_allow_interrupt(fuse_req_t request) { fuse_req_interrupt_func(request, cairn_on_interrupt, NULL); }
 
@@ -110,6 +110,16 @@ static struct fuse_lowlevel_ops extended(const struct fuse_lowlevel_ops *given, 
     /* With no handler, the kernel stops asking and treats every file as always ready. */
     all.poll = NULL;
     return all;
+}
+
+/* A request is withdrawn if its process dies first, so a readable descriptor may have none. pyfuse3 tries
+ * again after EINTR, but not after EAGAIN. */
+int fuse_session_receive_buf(struct fuse_session *from, struct fuse_buf *buffer) {
+    static __typeof__(&fuse_session_receive_buf) real;
+    if (!real)
+        real = dlsym(RTLD_NEXT, "fuse_session_receive_buf");
+    int result = real(from, buffer);
+    return result == -EAGAIN ? -EINTR : result;
 }
 
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)

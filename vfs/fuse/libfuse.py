@@ -68,7 +68,12 @@ c_void_p.in_dll(_hook, "cairn_on_interrupt").value = ctypes.cast(_on_interrupt, 
 
 
 def is_hooked() -> bool:
-    return bool(_hook.cairn_installed())
+    return descriptor() >= 0
+
+
+def descriptor() -> int:
+    """From which the kernel's requests are read."""
+    return int(_hook.cairn_descriptor())
 
 
 def handle_locks(handler: Callable[[LockCall], None]) -> None:

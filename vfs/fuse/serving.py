@@ -1,6 +1,7 @@
 """Mounting a workspace, and serving it until it is unmounted or told to stop."""
 
 import errno
+import os
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -13,10 +14,8 @@ from vfs.fuse.libfuse import pyfuse3
 from vfs.fuse.locking import LockDoor
 from vfs.fuse.notifier import Notifier
 from vfs.fuse.operations import Operations
+from vfs.fuse.pacing import handle_requests
 from vfs.workspace import CairnError, Workspace
-
-# Every blocked reader of a stream takes one.
-_MOST_REQUESTS = 4096
 
 
 async def serve(
@@ -43,7 +42,7 @@ async def serve(
 
                         requests.start_soon(stop_on_signal)
                         on_ready()
-                        await pyfuse3.main(min_tasks=4, max_tasks=_MOST_REQUESTS)
+                        await handle_requests(libfuse.descriptor())
                         await notifier.drain()
                         requests.cancel_scope.cancel()
             finally:
@@ -65,3 +64,4 @@ def _mount(operations: Operations, folder: Path, options: set[str]) -> None:
         raise CairnError(
             errno.ENOLCK, "The hook that passes locks on did not load. Install cairnfs again, to rebuild it."
         )
+    os.set_blocking(libfuse.descriptor(), False)

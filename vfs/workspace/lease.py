@@ -4,7 +4,6 @@ import logging
 import os
 import socket
 from collections.abc import Callable
-from contextlib import aclosing
 
 import trio
 
@@ -61,21 +60,18 @@ class Lease:
             except CairnError as error:
                 log.warning("no heartbeat: %s", error.message)
 
-    async def listen(self) -> None:
-        granted = b"lock %d" % self.identity.lease
-        while True:
-            try:
-                async with aclosing(self.calls.database.listen(self.identity.channel)) as batches:
-                    async for payloads in batches:
-                        # An empty batch follows a new connection, before which anything may have happened.
-                        if not payloads or b"leases" in payloads:
-                            self._beat_now.fire()
-                        if not payloads or granted in payloads:
-                            self.on_lock_granted.fire()
-                        if commits := [int(payload) for payload in payloads if payload.isdigit()]:
-                            self._announce(commits[-1])
-            except CairnError:
-                await trio.sleep(0.2)
+    def hear(self, payloads: list[bytes]) -> None:
+        if b"leases" in payloads:
+            self._beat_now.fire()
+        if b"lock %d" % self.identity.lease in payloads:
+            self.on_lock_granted.fire()
+        if commits := [int(payload) for payload in payloads if payload.isdigit()]:
+            self._announce(commits[-1])
+
+    def hear_after_silence(self) -> None:
+        """Anything may have happened while there was no connection to listen on."""
+        self._beat_now.fire()
+        self.on_lock_granted.fire()
 
     def _announce(self, head: int) -> None:
         self.announced = head

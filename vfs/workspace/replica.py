@@ -3,7 +3,6 @@
 import errno
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
@@ -23,8 +22,6 @@ ROOT = 1
 PAGE_SIZE = 1000
 # Past this many inodes and names, the cache starts afresh.
 MOST_CACHED = 200_000
-# While commits keep coming, they are fetched in batches this many seconds apart.
-_FOLLOW_PAUSE = 0.004
 
 
 class Follower(Protocol):
@@ -50,7 +47,6 @@ class Replica:
     """Everything cached here is true as of `cursor`."""
 
     def __init__(self, lease: Lease, lag: float) -> None:
-        self._lease = lease
         self._calls = lease.calls
         self._lag = lag
         self.cursor = Cursor(lease.identity.head, lease.identity.view)
@@ -99,28 +95,19 @@ class Replica:
             while self._overtaking and self._overtaking[0].head <= oldest:
                 self._overtaking.popleft()
 
-    def within_lag(self) -> bool:
-        return trio.current_time() - self._fresh_at < self._lag
+    def is_fresh(self, seconds: float) -> bool:
+        """Whether all that was committed more than that long ago is known."""
+        return trio.current_time() - self._fresh_at < seconds
 
     async def catch_up(self, *, lagging: bool = False) -> None:
         """Afterwards, all that was committed before this call is known. Concurrent callers share a trip."""
-        if lagging and self.within_lag():
+        if lagging and self._lag and self.is_fresh(self._lag):
             return
         now = trio.current_time()
         deadline = now + self._calls.database.patience
         async with self._catching_up:
             if self._fresh_at < now:
                 await self.ask(lambda cursor: self._calls.news(cursor, deadline))
-
-    async def follow(self) -> None:
-        """Keeps up with other clients' commits, for those who cache without asking."""
-        while True:
-            announcement = self._lease.on_announcement.next()
-            if self._lease.announced > self.cursor.commit or self._lease.identity.view > self.cursor.view:
-                with suppress(CairnError):
-                    await self.catch_up()
-            await trio.sleep(_FOLLOW_PAUSE)
-            await announcement.wait()
 
     def cached_stat(self, inode: int) -> Stat | None:
         return self._stats.get(inode)

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from weakref import WeakSet
 
 import trio
 
@@ -28,6 +29,7 @@ from vfs.workspace.exporting import Exported, export_path
 from vfs.workspace.handles import OpenFiles
 from vfs.workspace.importing import Imported, Progress, import_folder
 from vfs.workspace.lease import Lease
+from vfs.workspace.listening import Listener
 from vfs.workspace.locks import Locks
 from vfs.workspace.namespace import Namespace
 from vfs.workspace.nodes import Observer
@@ -104,12 +106,14 @@ class Workspace:
         self.namespace = Namespace(
             StoredNode(self._core, self._files, ROOT, Place(ROOT, b"")), calls, self._private
         )
+        self._streams: WeakSet[Watch | Tail] = WeakSet()
         self.agents = Agents(calls)
         self.conflicts = Conflicts(calls, contents, self.namespace)
         nursery.start_soon(supervised, lease.keep_alive)
         if options.live:
             self._private.load()
-            for task in (lease.listen, replica.follow, self._files.commit_appends_forever):
+            listener = Listener(lease, replica, lambda: bool(self._streams))
+            for task in (listener.listen, listener.follow, self._files.commit_appends_forever):
                 nursery.start_soon(supervised, task)
 
     @contextmanager
@@ -151,10 +155,12 @@ class Workspace:
         head = await self.head()
         if after is not None and not 0 <= after <= head:
             raise CairnError(errno.EINVAL, f"There is no commit {after}. The latest is {head}.")
-        return Watch(self._lease, head if after is None else after)
+        self._streams.add(watch := Watch(self._lease, head if after is None else after))
+        return watch
 
     def tail(self, path: bytes, offset: int) -> Tail:
-        return Tail(self._core.replica, self._core.contents, path, offset)
+        self._streams.add(tail := Tail(self._core.replica, self._core.contents, path, offset))
+        return tail
 
     async def present(self) -> list[Presence]:
         return await self._core.calls.present()

@@ -71,6 +71,6 @@ begin
     end loop;
     insert into commit values (c.workspace, c.head, c.branch, c.save, c.agent, c.lease, _retry_key, first_id,
                                clock_timestamp(), _message);
-    perform pg_notify(c.channel, c.head::text);
+    perform pg_notify(c.channel || '_commits', c.head::text);
     return json_build_array(news(c, _cursor, _view), json_build_array(c.head, c.save, first_id, found_written));
 end $$;

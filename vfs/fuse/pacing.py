@@ -1,0 +1,50 @@
+"""pyfuse3's loop, without its two trips through the scheduler for each request.
+
+pyfuse3 reaches trio through one module attribute, which is also how its own asyncio mode is switched on.
+"""
+
+from types import SimpleNamespace, TracebackType
+
+import trio
+
+from backends.waiting import waiting
+from vfs.fuse.libfuse import pyfuse3
+
+# Every blocked reader of a stream takes one.
+_MOST_REQUESTS = 4096
+
+
+class _ReadingTurn:
+    """Decides which task reads the next request. The task that had it last gets it again if it is quick.
+
+    Leaving it makes a standby runnable, and that one runs only if the request's handler blocks.
+    """
+
+    def __init__(self) -> None:
+        self._waiting = waiting()
+        self._taken = False
+        self._parked = trio.lowlevel.ParkingLot()
+
+    async def __aenter__(self) -> None:
+        while self._taken:
+            await self._parked.park()
+            self._waiting.standing_by = 0
+        self._taken = True
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._taken = False
+        if not self._waiting.standing_by:
+            self._waiting.standing_by = len(self._parked.unpark())
+
+
+async def handle_requests(descriptor: int) -> None:
+    """Until the mount ends."""
+    lowlevel = SimpleNamespace(**vars(trio.lowlevel) | {"wait_readable": waiting().readable})
+    pyfuse3.trio = SimpleNamespace(**vars(trio) | {"Lock": _ReadingTurn, "lowlevel": lowlevel})  # type: ignore[attr-defined]
+    waiting().watch(descriptor)
+    try:
+        await pyfuse3.main(min_tasks=4, max_tasks=_MOST_REQUESTS)
+    finally:
+        waiting().unwatch(descriptor)
