@@ -2,18 +2,18 @@
 
 A trip through trio's scheduler costs more than most kernel requests do, and a program on a mount mostly
 sends one request after another. So while nothing else could run, a task waits in place. It does that for a
-few milliseconds at most, and gives way as soon as another descriptor that is awaited here is ready.
+few milliseconds at most, and gives way as soon as another watched descriptor is ready.
 """
 
 import select
 import time
-from collections import Counter
+from contextlib import suppress
 
 import trio
 
-_WAIT_MILLISECONDS = 2
+_WAIT_MILLISECONDS = 4
 # The scheduler gets a turn this often, for timers and for threads that have finished.
-_TURN_SECONDS = 0.004
+_TURN_SECONDS = 0.01
 
 
 class Waiting:
@@ -21,37 +21,31 @@ class Waiting:
 
     def __init__(self) -> None:
         self._poll = select.poll()
-        self._watched: Counter[int] = Counter()
         self._turn_due = 0.0
         # Runnable tasks that have nothing to do unless the present one blocks.
         self.standing_by = 0
 
     def watch(self, descriptor: int) -> None:
         """Until `unwatch`, whoever waits in place gives way when this is readable."""
-        self._watched[descriptor] += 1
         self._poll.register(descriptor, select.POLLIN)
 
     def unwatch(self, descriptor: int) -> None:
-        self._watched[descriptor] -= 1
-        if not self._watched[descriptor]:
-            del self._watched[descriptor]
+        # libpq closes a lost connection's socket itself, so its number may have been unwatched already.
+        with suppress(KeyError):
             self._poll.unregister(descriptor)
 
     async def readable(self, descriptor: int) -> None:
-        """Unlike trio's own, this is not always a checkpoint."""
-        self.watch(descriptor)
-        try:
-            if time.monotonic() < self._turn_due and self._is_alone():
-                ready = self._poll.poll(_WAIT_MILLISECONDS)
-                if len(ready) == 1 and ready[0][0] == descriptor:
-                    return
-            await trio.lowlevel.wait_readable(descriptor)
-            self._turn_due = time.monotonic() + _TURN_SECONDS
-        finally:
-            self.unwatch(descriptor)
+        """For a watched descriptor. Unlike trio's own, this is not always a checkpoint."""
+        if time.monotonic() < self._turn_due and self._is_alone():
+            ready = self._poll.poll(_WAIT_MILLISECONDS)
+            if len(ready) == 1 and ready[0][0] == descriptor:
+                return
+        await trio.lowlevel.wait_readable(descriptor)
+        self._turn_due = time.monotonic() + _TURN_SECONDS
 
     def _is_alone(self) -> bool:
-        return trio.lowlevel.current_statistics().tasks_runnable <= self.standing_by
+        now = trio.lowlevel.current_statistics()
+        return now.tasks_runnable <= self.standing_by and not now.run_sync_soon_queue_size
 
 
 _waiting: trio.lowlevel.RunVar[Waiting] = trio.lowlevel.RunVar("waiting")

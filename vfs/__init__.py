@@ -1,1 +1,4 @@
-"""cairnfs: one shared workspace for agents. The core is `vfs.workspace`, and the other packages stand on it."""
+"""cairnfs: one shared workspace for agents.
+
+The core is `vfs.workspace`, and the other packages stand on it.
+"""

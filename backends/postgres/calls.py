@@ -31,12 +31,12 @@ from backends.postgres.requests import Glob, LockRequest, Rule, Step
 T = TypeVar("T")
 
 # Built once: subscripting a type on each call costs more than decoding the reply.
-_NEWS = tuple[News, None]
-_STAT = tuple[News, Stat | None]
-_PAGE = tuple[News, list[tuple[bytes, Stat]]]
-_OPENED = tuple[News, Opened | None]
-_RECEIPT = tuple[News, Receipt]
-_HOLDER = tuple[News, Holder | None]
+_NEWS: type[tuple[News, None]] = tuple[News, None]
+_STAT: type[tuple[News, Stat | None]] = tuple[News, Stat | None]
+_PAGE: type[tuple[News, list[tuple[bytes, Stat]]]] = tuple[News, list[tuple[bytes, Stat]]]
+_OPENED: type[tuple[News, Opened | None]] = tuple[News, Opened | None]
+_RECEIPT: type[tuple[News, Receipt]] = tuple[News, Receipt]
+_HOLDER: type[tuple[News, Holder | None]] = tuple[News, Holder | None]
 _NOTHING = type(None)
 
 
@@ -127,8 +127,9 @@ class Calls:
     async def log(
         self, path: bytes, before: int | None, limit: int, with_quiet: bool
     ) -> tuple[list[list[Commit]], int | None]:
-        shape = tuple[list[list[Commit]], int | None]
-        return await self._slow_call(shape, "api_log", path, before, limit, with_quiet)
+        return await self._slow_call(
+            tuple[list[list[Commit]], int | None], "api_log", path, before, limit, with_quiet
+        )
 
     async def commits(self, after: int, limit: int) -> tuple[list[Commit], int]:
         return await self._slow_call(tuple[list[Commit], int], "api_commits", after, limit)

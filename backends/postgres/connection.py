@@ -48,6 +48,7 @@ class Connection:
         self._pq = blocking.pgconn
         self._socket = self._pq.socket
         self._waiting = waiting()
+        self._waiting.watch(self._socket)
         self._prepared: set[str] = set()
 
     @classmethod
@@ -55,6 +56,7 @@ class Connection:
         return cls(await trio.to_thread.run_sync(connect, url, abandon_on_cancel=True))
 
     def close(self) -> None:
+        self._waiting.unwatch(self._socket)
         self._blocking.close()
 
     async def call(self, function: str, arguments: Sequence[Argument]) -> bytes:

@@ -41,7 +41,7 @@ class Inodes:
         self._names: dict[Key, int] = {}
         # Names that a request is changing, and what they have been said to hold meanwhile.
         self._changing: dict[Key, list[int | None]] = {}
-        # Inodes that the kernel may reach by a name that is no longer theirs, and when it will have been told.
+        # Inodes that the kernel may reach by a name that is no longer theirs, and when it has been told.
         self._displaced: dict[int, trio.Event] = {}
         # Processes that were answered ESTALE, whose next attempt must go through.
         self._retrying: dict[int, float] = {}

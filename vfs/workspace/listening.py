@@ -13,7 +13,7 @@ from vfs.workspace.replica import Replica
 # A notification costs every listener more than a small commit costs its writer. So while commits come at
 # least this thick, a client stops listening and asks once in each period.
 _PERIOD = 0.04
-_BURST = 4
+_BURST = 2
 # Between two fetches that notifications set off.
 _PAUSE = 0.003
 

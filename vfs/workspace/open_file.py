@@ -4,7 +4,6 @@ import errno
 import time
 from contextlib import suppress
 
-import trio
 from msgspec.structs import asdict, replace
 
 from backends import CairnError

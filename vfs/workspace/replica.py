@@ -1,7 +1,7 @@
 """What a client knows of the tree, kept current by the news that every reply brings."""
 
 import errno
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
@@ -55,7 +55,7 @@ class Replica:
         self._stats: dict[int, Stat] = {}
         self._folders: dict[int, _Folder] = {}
         self._cached = 0
-        self._asking: Counter[int] = Counter()
+        self._asking: list[int] = []
         self._overtaking: deque[News] = deque()
         self._catching_up = Mutex()
         # When the latest request that has been answered was sent.
@@ -72,7 +72,7 @@ class Replica:
         Replies overtake each other, so news that came meanwhile is applied again on top of the answer.
         """
         sent, sent_at = self.cursor, trio.current_time()
-        self._asking[sent.commit] += 1
+        self._asking.append(sent.commit)
         try:
             news, answer = await call(sent)
             if news.head > self.cursor.commit or news.view > self.cursor.view or news.head < sent.commit:
@@ -88,9 +88,7 @@ class Replica:
             self._reset()
             raise
         finally:
-            self._asking[sent.commit] -= 1
-            if not self._asking[sent.commit]:
-                del self._asking[sent.commit]
+            self._asking.remove(sent.commit)
             oldest = min(self._asking, default=self.cursor.commit)
             while self._overtaking and self._overtaking[0].head <= oldest:
                 self._overtaking.popleft()

@@ -13,18 +13,19 @@ class Mutex:
     """A fair lock that, unlike trio's, costs no trip through the scheduler when it is free."""
 
     def __init__(self) -> None:
-        self._lock = trio.StrictFIFOLock()
+        self._held = False
+        self._queue = trio.lowlevel.ParkingLot()
 
     async def __aenter__(self) -> None:
-        try:
-            self._lock.acquire_nowait()
-        except trio.WouldBlock:
-            await self._lock.acquire()
+        if self._held:
+            await self._queue.park()
+        self._held = True
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._lock.release()
+        # It stays held while it passes to a waiter, so nobody can slip in between.
+        self._held = bool(self._queue and self._queue.unpark())
 
 
 class Signal:

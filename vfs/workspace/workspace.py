@@ -182,7 +182,7 @@ class Workspace:
         return await self._core.calls.break_locks(path)
 
     async def private_paths(self) -> list[tuple[bytes, bool]]:
-        """Each private file, and whether it is refused content. One whose folder has gone moves to the root."""
+        """Each private file, and whether it was refused. One whose folder has gone moves to the root."""
         found = []
         for place in self._private.places():
             folder = await self.refusals.folder_path(place.folder)

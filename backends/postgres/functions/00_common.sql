@@ -55,7 +55,7 @@ create function authenticate(_secret bytea) returns caller language plpgsql stab
 declare
     c caller;
 begin
-    select l.workspace, l.branch, l.id, a.id, a.name, a.id = w.owner, a.rules, a.view_number,
+    select l.workspace, l.branch, l.id, a.id, a.name, a.id = w.owner, case when not a.unrestricted then a.rules end, a.view_number,
            greatest(l.since, a.view_since), w.head, w.channel, l.epoch, l.expires < clock_timestamp(),
            w.held_until > clock_timestamp()
       into c
@@ -66,9 +66,6 @@ begin
     if not found then
         perform fail('ended', 'This access has ended: its token was revoked or has expired, or its agent '
                               'or workspace was removed. Ask the owner for a new token, then mount again.');
-    end if;
-    if (c.rules[cardinality(c.rules)]).access = 4 and (c.rules[cardinality(c.rules)]).glob.source = '/' then
-        c.rules := null;
     end if;
     return c;
 end $$;

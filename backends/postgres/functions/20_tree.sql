@@ -128,7 +128,7 @@ create function stat_json(v version) returns json language sql stable
         b64((v).target), (v).xattrs);
 
 create function is_editor_file(_path bytea) returns boolean language sql stable
-    return convert_from(_path, 'LATIN1') ~ '(~|/\.[^/]+\.sw[a-px]|/4913|/#[^/]+#|/\.#[^/]+)$';
+    return convert_from(_path, 'LATIN1') ~ '(~|/\.[^/]+\.sw[a-px]x?|/4913|/#[^/]+#|/\.#[^/]+)$';
 
 create function is_quiet(_path bytea) returns boolean language sql stable
     return position('/.git/'::bytea in _path || '/'::bytea) > 0 or is_editor_file(_path);

@@ -1,35 +1,38 @@
 -- What a mount reads. Each reply carries the news: what changed in the caller's view since its cursor.
 
+-- Tells the mount to trust nothing that it has cached.
+create function reset(c caller) returns json language sql stable
+    return json_build_array((c).head, (c).view_number, true);
+
 -- `entries` are [parent, name, inode or null] in the order they happened; `stats` are present states.
--- A reset tells the mount to trust nothing that it has cached.
-create function news(c caller, _cursor bigint, _view integer) returns json language plpgsql stable as $$
+create function changes_since(c caller, _cursor bigint) returns json language plpgsql stable as $$
 declare
-    most constant integer := 1000;
-    reset boolean := _view <> c.view_number or _cursor not between greatest(c.since, c.head - most) and c.head;
     ch change;
     seen integer := 0;
     entries json[] := '{}';
     inodes bigint[] := '{}';
-    stats json;
-    hidden json;
+    touched bigint;
+    told bigint[] := '{}';
+    v version;
+    stats json[] := '{}';
+    hidden bigint[] := '{}';
 begin
-    if reset or _cursor = c.head then
-        return json_build_array(c.head, c.view_number, reset);
-    end if;
     for ch in select * from change
-               where workspace = c.workspace and commit > _cursor order by commit, step, part limit most + 1
+               where workspace = c.workspace and commit > _cursor order by commit, step, part limit 1001
     loop
         seen := seen + 1;
-        if seen > most or ch.kind = 'rename' and ch.is_folder and c.rules is not null
-                          and outlook(c, ch.path) <> outlook(c, ch.old_path) then
-            return json_build_array(c.head, c.view_number, true);
-        end if;
-        if ch.kind = 'rename' and access_at(c, ch.old_path, ch.is_folder) > 0 then
-            -- In an exchange, the other row has already given the old name its new inode.
-            if ch.part = 0 then
-                entries := entries || json_build_array(ch.old_parent, b64(name_in(ch.old_path)), null);
+        if seen > 1000 then
+            return reset(c);
+        elsif ch.kind = 'rename' then
+            if ch.is_folder and c.rules is not null and outlook(c, ch.path) <> outlook(c, ch.old_path) then
+                return reset(c);
+            elsif access_at(c, ch.old_path, ch.is_folder) > 0 then
+                -- In an exchange, the other row has already given the old name its new inode.
+                if ch.part = 0 then
+                    entries := entries || json_build_array(ch.old_parent, b64(name_in(ch.old_path)), null);
+                end if;
+                inodes := inodes || array[ch.inode, ch.old_parent];
             end if;
-            inodes := inodes || array[ch.inode, ch.old_parent];
         end if;
         if c.rules is null or access_at(c, ch.path, ch.is_folder) > 0 then
             inodes := inodes || ch.inode;
@@ -40,16 +43,27 @@ begin
             end if;
         end if;
     end loop;
-    if c.rules is null then
-        select json_agg(stat_json(v)) into stats
-          from (select distinct unnest(inodes)) i (inode), newest_version(c, i.inode) v;
-    else
-        select json_agg(stat_json(v)) filter (where visible), json_agg(inode) filter (where not visible)
-          into stats, hidden
-          from (select v, v.inode, can_see(c, v) as visible
-                  from (select distinct unnest(inodes)) i (inode), newest_version(c, i.inode) v offset 0) s;
+    foreach touched in array inodes loop
+        continue when touched is null or touched = any(told);
+        told := told || touched;
+        select * into v from newest_version(c, touched);
+        if can_see(c, v) then
+            stats := stats || stat_json(v);
+        else
+            hidden := hidden || touched;
+        end if;
+    end loop;
+    return json_build_array(c.head, c.view_number, false, entries, stats, hidden);
+end $$;
+
+create function news(c caller, _cursor bigint, _view integer) returns json language plpgsql stable as $$
+begin
+    if _cursor = c.head and _view = c.view_number then
+        return json_build_array(_cursor, _view, false);
+    elsif _view = c.view_number and _cursor between c.since and c.head then
+        return changes_since(c, _cursor);
     end if;
-    return json_build_array(c.head, c.view_number, false, entries, coalesce(stats, '[]'), coalesce(hidden, '[]'));
+    return reset(c);
 end $$;
 
 create function api_news(_secret bytea, _cursor bigint, _view integer) returns json

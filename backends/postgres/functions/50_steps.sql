@@ -219,6 +219,8 @@ begin
         -- A database is made empty, and shows what it is only now.
         update change set quiet = true
          where document = v.document and workspace = c.workspace and commit >= old.written;
+    elsif old.quiet and not v.quiet then
+        v.quiet := exists (select from names_of(c, old, c.head) n where is_journal(c, n.parent, name_in(n.path)));
     end if;
     perform supersede(c, v);
     if _inode = 1 then

@@ -33,20 +33,23 @@ declare
     found_written bigint;
     step jsonb;
 begin
-    c := authenticate_locked(_secret);
+    -- Takes the workspace's lock, and only then reads the caller, so that a revocation cannot be missed.
+    update workspace set head = head + 1, last_id = last_id + steps
+     where id = (select workspace from lease where hash = sha256(_secret))
+    returning last_id - steps + 1 into first_id;
+    c := authenticate(_secret);
     select * into earlier from commit where lease = c.lease order by retry_key desc limit 1;
     if earlier.retry_key = _retry_key then
+        update workspace set head = head - 1 where id = c.workspace returning head into c.head;
         return json_build_array(news(c, _cursor, _view),
                                 json_build_array(earlier.number, earlier.save, earlier.first_id, null));
     elsif earlier.retry_key > _retry_key then
         perform fail('EIO', 'This change was given up, and a later one has landed.');
     elsif c.expired or c.epoch <> _epoch then
         perform fail('renew', 'The lease must be renewed.');
-    elsif steps not between 1 and 20000 or length(_message) > 4096 then
+    elsif (steps between 1 and 20000) is not true or length(_message) > 4096 then
         perform fail('E2BIG', 'A commit has 1 to 20,000 steps, and a message at most 4,096 characters.');
     end if;
-    update workspace set head = head + 1, last_id = last_id + steps where id = c.workspace
-    returning head, last_id - steps + 1 into c.head, first_id;
     c.time := _time;
     c.save := c.head;
     if _save = earlier.save then
@@ -71,6 +74,6 @@ begin
     end loop;
     insert into commit values (c.workspace, c.head, c.branch, c.save, c.agent, c.lease, _retry_key, first_id,
                                clock_timestamp(), _message);
-    perform pg_notify(c.channel || '_commits', c.head::text);
+    perform pg_notify(c.channel || '_commits', c.head::text), commit_durably();
     return json_build_array(news(c, _cursor, _view), json_build_array(c.head, c.save, first_id, found_written));
 end $$;

@@ -58,6 +58,8 @@ create table agent (
     name text not null,
     person boolean not null,
     rules rule[] not null,
+    unrestricted boolean not null generated always as (coalesce(
+        (rules[cardinality(rules)]).access = 4 and (rules[cardinality(rules)]).glob.source = '/', false)) stored,
     view_number integer not null default 1,
     view_since bigint not null,
     created timestamptz not null default now(),
