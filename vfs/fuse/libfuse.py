@@ -110,6 +110,11 @@ def on_interrupt(request: int, callback: Callable[[], object]) -> Iterator[None]
         del _interruptible[request]
 
 
+def interrupt_all() -> None:
+    for callback in list(_interruptible.values()):
+        callback()
+
+
 def expire_entry(folder: int, name: bytes) -> None:
     """May block, as `pyfuse3.invalidate_entry` does."""
     _hook.cairn_expire_entry(folder, name)

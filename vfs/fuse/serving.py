@@ -3,7 +3,7 @@
 import errno
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 import trio
@@ -30,24 +30,27 @@ async def serve(
         libfuse.handle_locks(LockDoor(workspace, operations.handles, notifier, nursery).start)
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             _mount(operations, folder, options | {"allow_other"} if allow_other else options)
+            nursery.start_soon(_stop_on_signal, signals)
             try:
                 with workspace.observed_by(inodes):
-                    async with trio.open_nursery() as requests:
-
-                        async def stop_on_signal() -> None:
-                            await anext(signals)
-                            await workspace.commit_open_files()
-                            await notifier.drain()
-                            requests.cancel_scope.cancel()
-
-                        requests.start_soon(stop_on_signal)
-                        on_ready()
-                        await handle_requests(libfuse.descriptor())
-                        await notifier.drain()
-                        requests.cancel_scope.cancel()
+                    on_ready()
+                    await handle_requests(libfuse.descriptor())
+                    await workspace.commit_open_files()
+                # One that waits for a request that will never be read ends with the mount.
+                with trio.move_on_after(1):
+                    await notifier.drain()
             finally:
                 nursery.cancel_scope.cancel()
                 pyfuse3.close()
+
+
+async def _stop_on_signal(signals: AsyncIterator[int]) -> None:
+    """Requests under way are finished and not cancelled, so no commit is left in doubt."""
+    await anext(signals)
+    pyfuse3.terminate()
+    while True:
+        libfuse.interrupt_all()
+        await trio.sleep(0.1)
 
 
 def _mount(operations: Operations, folder: Path, options: set[str]) -> None:

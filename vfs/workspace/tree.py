@@ -127,7 +127,8 @@ class StoredNode(Node):
                 if error.errno != errno.EEXIST or flags & os.O_EXCL or name == b".vfs":
                     raise
             # Another mount made it first, and without O_EXCL that file is the one to open.
-            if existing := await self.lookup(name):
+            await self._core.replica.catch_up()
+            if existing := await self.lookup(name, listed=True):
                 await existing.prepare_open(flags)
                 return existing, await existing.open(flags, caller)
         stat = await self._core.replica.stat(node.inode)

@@ -216,9 +216,10 @@ async def open_workspace(access: Access, options: Options) -> AsyncIterator[Work
                 await workspace.commit_open_files()
                 nursery.cancel_scope.cancel()
         except BaseExceptionGroup as group:
-            if len(group.exceptions) == 1:
-                raise group.exceptions[0] from group.exceptions[0].__cause__
-            raise
+            error: BaseException = group
+            while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+                error = error.exceptions[0]
+            raise error from error.__cause__
         finally:
             with trio.move_on_after(_GOODBYE_SECONDS, shield=True), suppress(CairnError):
                 await lease.calls.close_lease()

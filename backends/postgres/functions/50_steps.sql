@@ -59,9 +59,12 @@ language plpgsql as $$
 begin
     insert into entry (workspace, branch, inode, born, parent, name)
     values (c.workspace, c.branch, _inode, c.head, _parent, _name) on conflict do nothing;
-    if not found then
-        perform fail('EEXIST', format('%s already exists.', shown(_path)));
+    if found then
+        return;
+    elsif access_at(c, _path, is_folder((child(c, _parent, _name)).mode)) = 0 then
+        perform refuse_write(c, _path, 0);
     end if;
+    perform fail('EEXIST', format('%s already exists.', shown(_path)));
 end $$;
 
 create function end_entry(c caller, _parent bigint, _name bytea) returns void language plpgsql as $$
