@@ -168,7 +168,7 @@ class OpenFiles:
         if not file.is_dirty:
             handle.stamp = file.pin.apply(stat).stamp
             if flags & os.O_ACCMODE != os.O_WRONLY:
-                self._core.stale.bases[place] = file.pin.apply(stat)
+                self._core.stale.note_reading(place, file.pin.apply(stat), pid)
             if not handle.writes:
                 file.pin.set(stat)
         return handle
