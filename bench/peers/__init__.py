@@ -1,0 +1,1 @@
+"""The same work on cairnfs, local disk, SeaweedFS, rclone and s3fs, each mounted twice."""
