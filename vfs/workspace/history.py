@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from backends.postgres.calls import Calls
 from backends.postgres.records import Change, Commit
+from vfs.workspace.names import is_backup
 from vfs.workspace.paths import shown
 
 Verb = Literal["create", "write", "append", "set", "remove", "rename"]
@@ -89,13 +90,15 @@ def _effects(changes: Iterable[Change], with_quiet: bool) -> list[Effect]:
     moved = {fate.came_from for fate in shown_fates.values() if fate.exists}
     effects = []
     for path, fate in shown_fates.items():
-        if fate.exists and fate.came_from in shown_fates and fate.came_from != path:
+        origin = shown_fates.get(fate.came_from) if fate.came_from and fate.came_from != path else None
+        # A file that was moved aside for its next version is that version's backup.
+        if fate.exists and origin and (origin.came_from or not origin.exists):
             effects.append(Effect("rename", path, fate.came_from))
         elif fate.exists:
             effects.append(Effect(fate.verb if fate.existed else "create", path))
         elif fate.existed and path not in moved:
             effects.append(Effect("remove", path))
-    return effects
+    return sorted(effects, key=lambda effect: is_backup(effect.path))
 
 
 def save_of(commits: list[Commit], *, with_quiet: bool = False) -> Save | None:

@@ -9,7 +9,7 @@ _SCRATCH = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
         rb"\.?(.+?)(?:[._-](?:tmp|temp)(?:[._-][\w.-]+)?|\.new|\.part|___jb_tmp___)",
-        rb"\.(.+)\.sw[a-px]",
+        rb"\.(.+)\.sw[a-px]x?",
         rb"#(.+)#",
         rb"\.#(.+)",
         rb"\.(.+)\.[A-Za-z0-9]{6}",

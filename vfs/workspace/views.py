@@ -25,7 +25,7 @@ class Level(IntEnum):
 _ANY_FOLDERS = "(?:/[^/]+)*"
 # What editors put before and after a name for its backups, swap files and half-written copies.
 _BACKUP_PREFIX = r"(?:\.#|[.#])?"
-_BACKUP_SUFFIX = r"(?:~|#|\.~[0-9]+~|\.un~|\.sw[a-px]|\.(?:bak|orig|rej|old|save|tmp|kate-swp)(?:\.[^/]*)?)"
+_BACKUP_SUFFIX = r"(?:~|#|\.~[0-9]+~|\.un~|\.sw[a-px]x?|\.(?:bak|orig|rej|old|save|tmp|kate-swp)(?:\.[^/]*)?)"
 _CLASSES = {"alnum", "alpha", "blank", "digit", "lower", "punct", "space", "upper", "xdigit"}
 
 
