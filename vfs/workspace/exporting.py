@@ -3,9 +3,10 @@
 import errno
 import os
 import stat as modes
-from collections.abc import Callable
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import BinaryIO, NamedTuple
 
 from backends import CairnError
 from backends.postgres.records import Stat
@@ -43,19 +44,21 @@ async def export_path(core: Core, path: bytes, local: bytes, progress: Progress)
         for target, stat in items[1:]:
             if stat.is_folder:
                 os.mkdir(target, 0o700)
+
+        def report(count: int, before: int, written: int) -> None:
+            progress(count, before + written, len(files), total)
+
         first_names: dict[int, bytes] = {}
         for count, (target, stat) in enumerate(files):
             if stat.inode in first_names:
                 os.link(first_names[stat.inode], target, follow_symlinks=False)
-            elif await _write(
-                core, stat, target, lambda size: progress(count, done + size, len(files), total)
-            ):  # noqa: B023
+            elif await _write(core, stat, target, partial(report, count, done)):
                 first_names[stat.inode] = target
                 _set_attributes(stat, target)
             else:
                 skipped.append(target)
             done += stat.size
-            progress(count + 1, done, len(files), total)
+            report(count + 1, done, 0)
         for target, stat in reversed(items):
             if stat.is_folder:
                 _set_attributes(stat, target)
@@ -69,9 +72,11 @@ async def _scan(core: Core, top: Stat, target: bytes) -> list[tuple[bytes, Stat]
         after: bytes | None = b"" if stat.is_folder else None
         while after is not None:
             names, after = await core.replica.names(stat.inode, after)
-            for name in names:
-                if child := await core.replica.child(stat.inode, name, fresh=False):
-                    items.append((folder + b"/" + name, child))
+            items += [
+                (folder + b"/" + name, child)
+                for name in names
+                if (child := await core.replica.child(stat.inode, name, fresh=False))
+            ]
     return items
 
 
@@ -81,7 +86,7 @@ async def _write(core: Core, stat: Stat, target: bytes, on_written: Callable[[in
     elif modes.S_ISFIFO(stat.mode):
         os.mkfifo(target)
     elif stat.is_file:
-        with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:  # noqa: ASYNC230
+        with _new_file(target) as file:
             for offset in range(0, stat.size, BLOCK_SIZE):
                 core.contents.read_ahead(stat, offset + BLOCK_SIZE)
                 data = bytes(await core.contents.read(stat, offset, offset + BLOCK_SIZE))
@@ -93,6 +98,20 @@ async def _write(core: Core, stat: Stat, target: bytes, on_written: Callable[[in
     else:
         return False
     return True
+
+
+@contextmanager
+def _new_file(target: bytes) -> Iterator[BinaryIO]:
+    """One that was cut short is removed, or it would pass for a copy."""
+    descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+    except BaseException as error:
+        os.unlink(target)
+        if isinstance(error, OSError):
+            error.filename = target
+        raise
 
 
 def _set_attributes(stat: Stat, target: bytes) -> None:

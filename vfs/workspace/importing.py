@@ -55,13 +55,14 @@ def local_files() -> Iterator[None]:
         yield
     except OSError as error:
         name = shown(os.fsencode(error.filename)) if error.filename else "A local file"
+        fix = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
         raise CairnError(
-            error.errno or errno.EIO, f"{name}: {error.strerror}. Put that right, and run it again."
+            error.errno or errno.EIO, f"{name}: {error.strerror}. {fix}, and run it again."
         ) from error
 
 
 async def import_folder(core: Core, local: bytes, path: bytes, progress: Progress) -> Imported:
-    """Files whose size, mode and mtime match are skipped, so running it again resumes it. Nothing is removed."""
+    """Files whose size, mode and mtime match are skipped, so a second run resumes. Nothing is removed."""
     with local_files():
         items = _scan(local, path)
         await core.replica.catch_up()
@@ -100,6 +101,8 @@ class _Import:
         self._save = OpenSave(os.getpid())
         self._folders = {b"": _Inode(ROOT, is_new=False)}
         self._linked: dict[tuple[int, int], _Inode] = {}
+        # A stored inode stands for one local file at most, or a link that the source has dropped would stay.
+        self._reused: set[int] = set()
         self._steps: list[Step] = []
         self._unborn: list[_Inode] = []
         self._drafts: list[tuple[Make | Update, Draft]] = []
@@ -123,7 +126,8 @@ class _Import:
         if existing and existing.is_folder != is_folder:
             raise CairnError(
                 errno.ENOTDIR if is_folder else errno.EISDIR,
-                f"{shown(item.path)} is a folder on one side and a file on the other. Move it, and import again.",
+                f"{shown(item.path)} is a folder on one side and a file on the other. "
+                "Move it, and import again.",
             )
         if is_folder and existing:
             self._folders[item.path] = _Inode(existing.inode, is_new=False)
@@ -141,14 +145,20 @@ class _Import:
         step = self._described(parent, name, item)
         twin = self._linked.get((stat.st_dev, stat.st_ino))
         wanted = (stat.st_mode, stat.st_size, step.mtime, step.target)
-        if existing and (existing.mode, existing.size, existing.mtime, existing.target) == wanted:
+        free = existing if existing and not twin and existing.inode not in self._reused else None
+        if existing and twin and existing.inode == twin.number:
             self._unchanged += 1
             return
+        if free and (free.mode, free.size, free.mtime, free.target) == wanted:
+            self._unchanged += 1
+            self._reuse(free, stat)
+            return
         self._copied += 1
-        if existing and existing.is_file and modes.S_ISREG(stat.st_mode) and not twin:
-            update = Update(inode=existing.inode, mode=step.mode, mtime=step.mtime, xattrs=step.xattrs)
+        if free and free.is_file and modes.S_ISREG(stat.st_mode):
+            update = Update(inode=free.inode, mode=step.mode, mtime=step.mtime, xattrs=step.xattrs)
             await self._fill(update, item.local)
             self._steps.append(update)
+            self._reuse(free, stat)
             return
         if existing:
             self._steps.append(Remove(parent.number, name, folder=False))
@@ -160,6 +170,11 @@ class _Import:
         made = self._make(step)
         if stat.st_nlink > 1:
             self._linked[stat.st_dev, stat.st_ino] = made
+
+    def _reuse(self, stored: Stat, local: os.stat_result) -> None:
+        self._reused.add(stored.inode)
+        if local.st_nlink > 1:
+            self._linked[local.st_dev, local.st_ino] = _Inode(stored.inode, is_new=False)
 
     async def _existing(self, parent: _Inode, name: bytes) -> Stat | None:
         if parent.is_new:
