@@ -8,8 +8,8 @@ _MOST_RULE_WORDS = 60
 _GUIDE = """\
 # Workspace {workspace}
 
-You are **{agent}**. This folder is shared with other agents. Use it with ordinary commands: `cat`, `grep`, `>`,
-`git`. Each save is a commit in your name, and others see it as soon as you close the file.
+You are **{agent}**. This folder is shared with other agents. Use it with ordinary commands: `cat`, `grep`,
+`>`, `git`. Each save is a commit in your name, and others see it as soon as you close the file.
 
 ## Your view
 
@@ -21,7 +21,7 @@ You are **{agent}**. This folder is shared with other agents. Use it with ordina
   cannot be, yours lands and `.vfs/conflicts/` keeps both.
 - To post to a shared log, append: `echo "done" >> log.md`. No line is lost or mixed with another.
 - For a counter or a queue, use `flock FILE COMMAND`, which binds every agent.
-- To keep others off a file or folder: `echo "lock /plan.md --for 10m" > .vfs/ctl`, and `unlock /plan.md` after.
+- To keep others off a file or folder: `echo "lock /plan.md --for 10m" > .vfs/ctl`, then `unlock /plan.md`.
 - Say why you change things: `echo "message Draft the plan" > .vfs/ctl` labels your next saves.
 
 ## When a write is refused
@@ -46,8 +46,8 @@ you finish. Content that was refused is kept beside the file as `NAME.rejected`,
 """
 
 _RULES = """\
-The last rule that matches a path decides, and a folder's rule covers what is in it. With `append` you may make
-files and add to their ends. What no rule matches does not exist for you. Paths start at this folder.
+The last rule that matches a path decides, and a folder's rule covers what is in it. With `append` you may
+make files and add to their ends. What no rule matches does not exist for you. Paths start at this folder.
 
 {rules}"""
 

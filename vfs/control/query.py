@@ -54,6 +54,8 @@ class Query(NamedTuple):
     filters: list[Filter]
     # Options that take a plain number, such as `limit`.
     numbers: dict[str, int]
+    # Each field to sort by, and whether it descends.
+    order: list[tuple[str, bool]]
 
     def admits(self, row: Mapping[str, Sequence[Any]]) -> bool:
         """A field may have several values, of which one must match."""
@@ -63,26 +65,38 @@ class Query(NamedTuple):
         )
 
 
-def parse_query(text: bytes, fields: Mapping[str, Convert], numbers: Sequence[str]) -> Query:
-    query = Query([], {})
+def parse_query(
+    text: bytes, fields: Mapping[str, Convert], numbers: Sequence[str], *, sortable: bool = False
+) -> Query:
+    query = Query([], {}, [])
     for option in filter(None, text.split(b"&")):
         name, _, value = (os.fsdecode(unquote_to_bytes(part)) for part in option.partition(b"="))
         try:
             if name in numbers:
                 query.numbers[name] = count(value)
+            elif name == "order" and sortable:
+                query.order.extend(_parse_order(term, fields) for term in value.split(","))
             else:
                 query.filters.append(_parse_filter(name, value, fields[name]))
         except (KeyError, ValueError, OverflowError) as error:
-            forms = [f"{number}=N" for number in numbers]
+            forms = [f"{number}=N" for number in numbers] + ["order=FIELD.asc|desc"] * sortable
             if fields:
                 forms.append(
-                    f"FIELD=OPERATOR.VALUE (fields: {', '.join(fields)}; operators: {', '.join(_COMPARISONS)})"
+                    f"FIELD=OPERATOR.VALUE (fields: {', '.join(fields)}; "
+                    f"operators: {', '.join(_COMPARISONS)})"
                 )
             raise CairnError(
                 errno.EINVAL,
                 f"{os.fsdecode(option)!r} is not an option of this file. Use {' or '.join(forms)}.",
             ) from error
     return query
+
+
+def _parse_order(term: str, fields: Mapping[str, Convert]) -> tuple[str, bool]:
+    field, _, direction = term.partition(".")
+    if field not in fields or direction not in ("", "asc", "desc"):
+        raise ValueError(term)
+    return field, direction == "desc"
 
 
 def _parse_filter(field: str, text: str, convert: Convert) -> Filter:

@@ -2,6 +2,7 @@
 
 from contextlib import aclosing
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from vfs.control.query import Convert, count, moment, parse_query
@@ -88,15 +89,23 @@ async def errors(workspace: Workspace) -> bytes:
 
 
 async def log(workspace: Workspace, options: bytes) -> bytes:
-    query = parse_query(options, SAVE_FIELDS, ("limit", "offset"))
+    query = parse_query(options, SAVE_FIELDS, ("limit", "offset"), sortable=True)
     skip = query.numbers.get("offset", 0)
     wanted = skip + query.numbers.get("limit", _LOG_LENGTH)
-    rows: list[list[str]] = []
+    # In any order but the log's own, the first saves can be anywhere in it.
+    reads_all = query.order not in ([], [("commit", True)], [("time", True)])
+    found: list[Save] = []
     async with aclosing(workspace.log()) as saves:
-        while len(rows) < wanted and (save := await anext(saves, None)):
+        while (reads_all or len(found) < wanted) and (save := await anext(saves, None)):
             if query.admits(save_row(save)):
-                rows.append(save_cells(save))
-    return _lines(rows[skip:])
+                found.append(save)
+    for field, descending in reversed(query.order):
+        found.sort(key=partial(_sort_key, field), reverse=descending)
+    return _lines([save_cells(save) for save in found[skip:wanted]])
+
+
+def _sort_key(field: str, save: Save) -> list[Any]:
+    return save_row(save)[field]
 
 
 async def agents(workspace: Workspace) -> bytes:

@@ -6,7 +6,7 @@ from functools import partial
 from vfs.control.query import parse_query
 from vfs.control.reports import SAVE_FIELDS, save_row
 from vfs.control.virtual import Chunks, StreamFile, VirtualFolder
-from vfs.workspace import Node, Workspace
+from vfs.workspace import Node, Save, Workspace
 
 
 async def watch(workspace: Workspace, options: bytes) -> Chunks:
@@ -21,7 +21,7 @@ async def watch(workspace: Workspace, options: bytes) -> Chunks:
 
     async def lines() -> bytes:
         nonlocal left
-        admitted = []
+        admitted: list[Save] = []
         while left and not admitted:
             admitted = [save for save in await saves.next() if query.admits(save_row(save))][:left]
         left -= len(admitted)

@@ -1,0 +1,101 @@
+""".vfs/status, errors and log."""
+
+import errno
+import os
+
+import pytest
+
+from tests.observing import fails_with, fill, give_view
+
+
+def test_the_control_folder_opens_by_name_at_the_root_and_is_not_listed(planner_root, planner):
+    assert ".vfs" not in os.listdir(planner_root)
+    assert {"ctl", "errors", "log", "status"} <= set(os.listdir(planner_root / ".vfs"))
+    assert not (planner / ".vfs").exists()
+    assert not (planner_root / ".vfs/nothing").exists()
+
+
+def test_the_control_folder_cannot_be_changed(planner_root, planner):
+    control = planner_root / ".vfs"
+    fill(planner, "mine")
+    for change in (
+        lambda: (control / "status").write_text("mine"),
+        lambda: (control / "new").write_text("mine"),
+        lambda: (control / "new.tmp").write_text("mine"),
+        lambda: control.rename(planner / "moved"),
+        lambda: (planner / "mine").rename(control / "mine"),
+        (control / "new").mkdir,
+        (control / "ctl").unlink,
+        control.rmdir,
+    ):
+        with fails_with(errno.EACCES):
+            change()
+
+
+def test_status_says_who_i_am_and_what_i_may_do(site, here, guest_root):
+    give_view(site, here, "write:/", "hide:/vault")
+    (latest,) = site.json("log", "-n", 1)
+    assert (guest_root / ".vfs/status").read_text().splitlines()[:6] == [
+        "agent: guest",
+        "workspace: main",
+        f"commit: {latest['commit']}",
+        "view (the last match wins):",
+        f"  write:{here}",
+        f"  hide:{here}/vault",
+    ]
+
+
+def test_errors_explains_my_refusals_to_me_alone(site, here, guest, guest_root, planner_root):
+    give_view(site, here, "read:/")
+    with fails_with(errno.EACCES):
+        (guest / "a").write_text("no")
+    assert not (guest / "missing").exists()
+    last = (guest_root / ".vfs/errors").read_text().splitlines()[-1]
+    assert last.partition("  ")[2] == (
+        f"{here}/a: not changed: guest may not write there. "
+        "Write where .vfs/status says you may, or ask the owner for access."
+    )
+    assert f"{here}/" not in (planner_root / ".vfs/errors").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ("", "dcba"),
+        ("limit=2", "dc"),
+        ("limit=2&offset=1", "cb"),
+        ("limit=0", ""),
+        ("agent=eq.planner&limit=2", "ca"),
+        ("agent=neq.planner", "db"),
+        ("agent=not.in.(planner,nobody)", "db"),
+        ("agent=ilike.EXEC*", "db"),
+        ("path=like.*%2Fb", "b"),
+        ("commit=gt.{a}&commit=lte.{c}", "cb"),
+        ("time=gt.2000-01-01", "dcba"),
+        ("time=lt.2000-01-01", ""),
+        ("order=commit.asc&limit=3", "abc"),
+        ("order=agent.desc,commit", "acbd"),
+    ],
+)
+def test_the_log_takes_options_after_a_question_mark(
+    site, here, planner, executor, guest_root, options, names
+):
+    for name, folder in zip("abcd", (planner, executor) * 2, strict=True):
+        fill(folder, name)
+    site.call("agent", "set", "guest", f"read:{here}")
+    commits = {entry["paths"][0][-1]: entry["commit"] for entry in site.json("log", "-n", 4)}
+    log = guest_root / f".vfs/log?message=like.*{here[1:]}%2F*&{options.format_map(commits)}"
+    lines = [line.split("  ") for line in log.read_text().splitlines()]
+    assert [(int(commit), agent, change) for commit, _, agent, change in lines] == [
+        (commits[name], "planner" if name in "ac" else "executor", f"create {here}/{name}") for name in names
+    ]
+    assert log.name not in os.listdir(log.parent)
+
+
+@pytest.mark.parametrize(
+    "option", ["limit=many", "limit=-1", "agent=planner", "colour=eq.red", "commit=gt.x", "order=colour"]
+)
+def test_a_bad_option_is_explained(planner_root, option):
+    with fails_with(errno.EINVAL):
+        (planner_root / f".vfs/log?{option}").read_text()
+    assert f"'{option}' is not an option of this file" in (planner_root / ".vfs/errors").read_text()
