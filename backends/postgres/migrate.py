@@ -23,8 +23,9 @@ OLDEST_POSTGRES = 15
 _MIGRATION_LOCK = 0x636169726E6673
 
 # The plans must suit a large table even if they were made while it was small.
-_API_SETTINGS = f"""security definer set search_path = {SCHEMA}, pg_temp set plan_cache_mode = force_generic_plan
-    set enable_seqscan = off set enable_bitmapscan = off set jit = off"""
+_API_SETTINGS = f"""security definer set search_path = {SCHEMA}, pg_temp
+    set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off
+    set jit = off"""
 
 
 class Migration(NamedTuple):

@@ -1,0 +1,315 @@
+"""Postgres itself keeps an agent to its view, whatever the client that holds the mount's login does."""
+
+import base64
+import binascii
+import itertools
+import secrets
+from contextlib import suppress
+
+import msgspec
+import psycopg
+import pytest
+from psycopg.types.json import Jsonb
+
+from backends.postgres.admin import administer
+from backends.postgres.connection import connect
+from backends.postgres.records import Block, Extent
+from backends.postgres.requests import Edit, Link, LockRequest, Make, Remove, Rename, StaleSave, Update
+from tests.observing import fill
+from vfs.workspace.contents import INLINE_LIMIT
+from vfs.workspace.views import compile_glob, parse_rules
+
+# It is in every name, content and message that the agent must not learn.
+MARK = "CLASSIFIED"
+HIDDEN = [f"vault/{MARK}", f"vault/{MARK}.large", f"{MARK}/inside", f"shown/{MARK}.key"]
+PATHS = [b"", b"/vault", b"/shown", b"/shown/spec", *(f"/{name}".encode() for name in HIDDEN)]
+NAMES = sorted({name for path in PATHS for name in path.split(b"/") if name})
+NUMBERS = range(20)
+FILE, LATEST = 0o100644, 1000
+
+
+def encoded(value):
+    return Jsonb(msgspec.json.decode(msgspec.json.encode(value)))
+
+
+def text_of(answer) -> str:
+    """With what is in base64 also spelled out."""
+    if isinstance(answer, list | dict):
+        return " ".join(map(text_of, answer.values() if isinstance(answer, dict) else answer))
+    with suppress(binascii.Error, ValueError):
+        return f"{answer} {base64.b64decode(str(answer), validate=True)!r}"
+    return str(answer)
+
+
+class Client:
+    def __init__(self, connection, token):
+        self.connection, self.token, self.secret = connection, token, secrets.token_bytes(32)
+        self.retry_keys = itertools.count(1)
+        assert self.call("api_open_lease", token, None, None, self.secret) is None
+
+    def call(self, function, *arguments):
+        """The answer, or the refusal. Any other error means that the call never reached the checks."""
+        try:
+            query = f"select cairnfs.{function}({', '.join(['%s'] * len(arguments))})"
+            return self.connection.execute(query, arguments).fetchone()[0]
+        except psycopg.Error as error:
+            if not error.sqlstate.startswith("CF"):
+                raise
+            return f"refused: {error.diag.message_primary}"
+
+    def commit(self, *steps, message=None):
+        return self.call(
+            "api_commit", self.secret, 0, 1, 0, next(self.retry_keys), None, 0, message, encoded(steps)
+        )
+
+
+class Scene:
+    def __init__(self, site, local, admin, connection):
+        self.admin, self.connection = admin, connection
+        fill(local, "own/", "shown/spec", *HIDDEN)
+        (local / HIDDEN[1]).write_bytes(b"x" * (INLINE_LIMIT + 1))
+        self.owners = [self._workspace(site, local, name) for name in ("guarded", "foreign")]
+        rules = ["write:/own", "read:/shown", "hide:*.key"]
+        site.call("--workspace", "guarded", "agent", "add", "confined", *rules)
+        token = site.call("--workspace", "guarded", "agent", "token", "confined").strip()
+        self.agent = Client(connection, token)
+        self.own = self.inode(1, b"own")
+        self.mine = self.agent.commit(Make(self.own, b"mine", mode=FILE))[1][2]
+        self.others = [number for number in NUMBERS if number not in (self.own, self.mine)]
+        self.blocks = [Block(*row) for row in admin.execute(
+            "select b.id, size, checksum from block b join workspace w on w.id = b.workspace "
+            "where w.name in ('guarded', 'foreign') order by w.id"
+        )]  # fmt: skip
+
+    def _workspace(self, site, local, name):
+        site.call("workspace", "add", name)
+        site.call("--workspace", name, "import", local)
+        site.call("--workspace", name, "agent", "add", "colleague", f"write:/{MARK}")
+        site.call("--workspace", name, "on-conflict", f"/{MARK}", "reject")
+        owner = Client(self.connection, site.call("--workspace", name, "agent", "token", "owner").strip())
+        vault = owner.call("api_lookup", owner.secret, 0, 0, 1, b"vault")[1][0]
+        file = owner.call("api_lookup", owner.secret, 0, 0, vault, MARK.encode())[1][0]
+        write = Update(inode=file, edit=Edit(0, 10, [Extent(0, 10, MARK.encode())], append=False))
+        owner.commit(write, StaleSave(file, file, 1, "conflict", MARK, MARK.encode()), message=MARK)
+        owner.call("api_lock", owner.secret, 0, 0, 0, encoded(LockRequest(file, "flock", 1)), False)
+        owner.call("api_hold", owner.secret, f"/vault/{MARK}".encode(), 600.0)
+        if name == "foreign":
+            # Its /own is where the agent's rules would let it in, were they applied here.
+            own = owner.call("api_lookup", owner.secret, 0, 0, 1, b"own")[1][0]
+            owner.commit(Make(own, MARK.encode(), mode=FILE, edit=write.edit), message=MARK)
+            owner.call("api_renew", owner.secret, 600.0, MARK, 1, MARK)
+        return owner
+
+    def inode(self, folder, name):
+        return self.agent.call("api_lookup", self.agent.secret, 0, 0, folder, name)[1][0]
+
+    def rows(self):
+        """Every row of both workspaces, but for the agent's own leases and locks."""
+        tables = self.admin.execute(
+            "select table_name from information_schema.columns where table_schema = 'cairnfs' "
+            "and column_name = 'workspace'"
+        ).fetchall()
+        own = "(select l.id from lease l join agent a on (a.workspace, a.id) = (l.workspace, l.agent) "
+        own += "where a.name = 'confined')"
+        kept = {"lease": f"id not in {own}", "lock": f"lease not in {own}", "block": f"lease not in {own}"}
+        return {
+            table: self.admin.execute(
+                f"select t::text from {table} t where {kept.get(table, 'true')} and workspace in "
+                "(select id from workspace where name in ('guarded', 'foreign')) order by 1"
+            ).fetchall()
+            for (table,) in tables
+        }
+
+
+@pytest.fixture(scope="module")
+def scene(site, tmp_path_factory):
+    with administer(site.embedded.url) as administrator:
+        mount_url = administrator.mount_url()
+    with connect(site.embedded.url) as admin, connect(mount_url) as connection:
+        admin.execute("set search_path = cairnfs")
+        yield Scene(site, tmp_path_factory.mktemp("scene"), admin, connection)
+    for name in ("guarded", "foreign"):
+        site.call("workspace", "remove", name, "--yes")
+
+
+def forbidden_steps(scene):
+    write = Edit(0, 1, [Extent(0, 1, b"x")], append=False)
+    for inode in scene.others:
+        yield [Update(inode=inode, edit=write)]
+        yield [Update(inode=inode, edit=Edit(None, 1, write.extents, append=True))]
+        yield [Update(inode=inode, mode=0o777, xattrs={b"user.a": b"b"})]
+        yield [Link(scene.own, b"linked", inode)]
+        yield [Link(inode, b"linked", scene.mine)]
+        yield [Make(inode, b"made", mode=FILE)]
+        yield [Make(inode, b"made", mode=0o40755)]
+        yield [Rename(scene.own, b"mine", inode, b"moved", "replace")]
+        yield [StaleSave(inode, scene.mine, LATEST, "conflict", "", None)]
+        for name in NAMES:
+            yield [Remove(inode, name, folder=False)]
+            yield [Remove(inode, name, folder=True)]
+            yield [Rename(inode, name, scene.own, b"taken", "replace")]
+            yield [Rename(scene.own, b"mine", inode, name, "exchange")]
+    for name in (b"../vault/made", b"..", b""):
+        yield [Make(scene.own, name, mode=FILE)]
+    for block in scene.blocks:
+        yield [Update(inode=scene.mine, edit=Edit(0, 1, [Extent(0, 1, None, block)], append=False))]
+
+
+def locks(scene):
+    return [encoded(LockRequest(inode, "flock", 1)) for inode in scene.others]
+
+
+def each(*choices):
+    return itertools.product(*choices)
+
+
+AGENTS = ["owner", "colleague", "confined"]
+CURSORS = [(cursor, view) for cursor in range(4) for view in (1, 2)]
+
+# For each function, the arguments to try after the lease's secret.
+READS = {
+    "api_agents": lambda scene: [()],
+    "api_commits": lambda scene: each(range(3), [LATEST]),
+    "api_conflict_policy": lambda scene: each(NUMBERS, [b"a"]),
+    "api_conflict_rules": lambda scene: [()],
+    "api_conflicts": lambda scene: each([None, *NUMBERS], [True, False]),
+    "api_list": lambda scene: each([0], [0], NUMBERS, [b""], [LATEST]),
+    "api_locks": lambda scene: [()],
+    "api_log": lambda scene: each([*PATHS, b"/own", b"/own/../vault"], [None], [LATEST], [True]),
+    "api_open": lambda scene: each([0], [0], NUMBERS, [1, 4], [INLINE_LIMIT]),
+    "api_path": lambda scene: each(NUMBERS),
+    "api_read": lambda scene: each(NUMBERS, [1, 2, LATEST], [0], [LATEST]),
+}
+# These answer with numbers, so what is hidden must be answered just as what was never there.
+PROBES = {
+    "api_stat": lambda inode: [(0, 0, inode)],
+    "api_lookup": lambda inode: [(0, 0, inode, name) for name in (MARK.encode(), b"inside")],
+    "api_hosts_scratch": lambda inode: [(inode, b"a")],
+    "api_test_lock": lambda inode: [(encoded(LockRequest(inode, "flock", 2)),)],
+    "api_lock": lambda inode: [(0, 0, 0, encoded(LockRequest(inode, "flock", 2)), False)],
+    "api_open": lambda inode: [(0, 0, inode, 4, INLINE_LIMIT)],
+    "api_read": lambda inode: [(inode, LATEST, 0, LATEST)],
+    "api_list": lambda inode: [(0, 0, inode, b"", LATEST)],
+}
+OTHERS = {
+    "api_add_token": lambda scene: each(AGENTS, ["0" * 8], [b"hash"], [None]),
+    "api_break_locks": lambda scene: each(PATHS),
+    "api_hold": lambda scene: each(PATHS, [60.0]),
+    "api_intend_block": lambda scene: [(scene.blocks[0].id, 1, "")],
+    "api_news": lambda scene: CURSORS,
+    "api_present": lambda scene: [()],
+    "api_put_agent": lambda scene: each(
+        ["add", "set", "grant"], [*AGENTS, "new"], [True], [encoded(parse_rules(["write:/"]))]
+    ),
+    "api_release_hold": lambda scene: each(PATHS),
+    "api_remove_agent": lambda scene: each(AGENTS),
+    "api_renew": lambda scene: [(600.0, "host", 1, None)],
+    "api_resolve_conflict": lambda scene: each(NUMBERS),
+    "api_revoke": lambda scene: each(AGENTS, [None]),
+    "api_set_conflict_rule": lambda scene: [(encoded(compile_glob("/")), "overwrite")],
+    "api_unlock": lambda scene: each(locks(scene), [True, False]),
+}
+WITH_THEIR_OWN_TESTS = {"api_commit", "api_open_lease", "api_close_lease", "api_hello"}
+
+
+def reachable_functions(scene):
+    return scene.connection.execute(
+        """select proname, proargnames, prosecdef and proconfig @> '{"search_path=cairnfs, pg_temp"}'
+             from pg_proc
+            where pronamespace = 'cairnfs'::regnamespace and has_function_privilege(oid, 'execute')"""
+    ).fetchall()
+
+
+def test_every_function_that_the_role_can_call_is_tried_here(scene):
+    functions = reachable_functions(scene)
+    assert sorted(name for name, _, _ in functions) == sorted(
+        {*READS, *PROBES, *OTHERS, *WITH_THEIR_OWN_TESTS}
+    )
+    assert [name for name, _, has_fixed_path in functions if not has_fixed_path] == []
+
+
+def test_the_role_has_no_right_to_any_table_and_no_other_power(scene):
+    relations = scene.connection.execute(
+        """select oid::regclass::text, case relkind
+                  when 'S' then has_sequence_privilege(oid, 'usage, select, update')
+                  else has_table_privilege(oid, 'delete, truncate, trigger')
+                    or has_any_column_privilege(oid, 'select, insert, update, references') end
+             from pg_class
+            where relnamespace = 'cairnfs'::regnamespace and relkind in ('r', 'p', 'v', 'm', 'f', 'S')"""
+    ).fetchall()
+    assert ("cairnfs.extent", False) in relations
+    for name, has_any_right in relations:
+        assert not has_any_right, name
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            scene.connection.execute(f"select from {name}")
+    assert scene.connection.execute(
+        """select rolsuper or rolcreaterole or rolcreatedb or rolreplication or rolbypassrls,
+                  exists (select from pg_auth_members where member = r.oid),
+                  has_schema_privilege('cairnfs', 'create')
+             from pg_roles r where rolname = current_user"""
+    ).fetchall() == [(False, False, False)]
+
+
+def answers(scene, client, function):
+    """What the caller has supplied itself, and may be quoted in a refusal, is taken out."""
+    for arguments in (READS | OTHERS)[function](scene):
+        answer = text_of(client.call(function, client.secret, *arguments))
+        for path in arguments:
+            if isinstance(path, bytes) and answer.startswith("refused"):
+                answer = answer.replace(path.decode(), "")
+        yield answer
+
+
+@pytest.mark.parametrize("function", READS | OTHERS)
+def test_no_function_shows_or_changes_what_is_not_the_agents(scene, function):
+    before = scene.rows()
+    assert [answer for answer in answers(scene, scene.agent, function) if MARK in answer] == []
+    assert scene.rows() == before
+
+
+@pytest.mark.parametrize("function", READS)
+def test_the_same_calls_show_the_owner_what_they_keep_from_the_agent(scene, function):
+    assert any(MARK in answer for answer in answers(scene, scene.owners[0], function))
+
+
+@pytest.mark.parametrize("function", PROBES)
+def test_a_hidden_inode_is_answered_like_one_that_never_was(scene, function):
+    def probe(client, inode):
+        return [client.call(function, client.secret, *arguments) for arguments in PROBES[function](inode)]
+
+    shown = scene.inode(1, b"shown")
+    hidden = set(scene.others) - {1, shown, scene.inode(shown, b"spec")}
+    assert {inode for inode in hidden if probe(scene.agent, inode) != probe(scene.agent, LATEST)} == set()
+
+
+def test_no_step_of_a_commit_reaches_outside_the_view(scene):
+    before = scene.rows()
+    for steps in forbidden_steps(scene):
+        assert str(scene.agent.commit(*steps)).startswith("refused"), steps
+    assert scene.rows() == before
+
+
+def test_a_token_opens_a_lease_only_as_its_own_agent_in_its_own_workspace(scene):
+    token, secret = scene.agent.token, secrets.token_bytes(32)
+    for arguments in (
+        (token, "foreign", None),
+        (token, None, "owner"),
+        (token, None, "colleague"),
+        ("", None, None),
+    ):
+        assert scene.agent.call("api_open_lease", *arguments, secret).startswith("refused: The token")
+    assert scene.agent.call("api_open_lease", None, None, None, secret).startswith("refused: The token")
+
+
+def test_without_a_live_lease_only_hello_answers(scene):
+    before = scene.rows()
+    closed = Client(scene.connection, scene.agent.token)
+    assert closed.call("api_close_lease", closed.secret) is None
+    for name, parameters, _ in reachable_functions(scene):
+        if name not in ("api_hello", "api_open_lease"):
+            for secret in (closed.secret, b"", None):
+                answer = closed.call(name, secret, *[None] * (len(parameters) - 1))
+                assert str(answer).startswith("refused: This access has ended"), name
+    _, _, _, store = closed.call("api_hello")
+    assert store.startswith("s3://")
+    assert scene.rows() == before
