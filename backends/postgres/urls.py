@@ -1,7 +1,7 @@
 """Database URLs: checking them, showing them without their password, and changing who logs in."""
 
 import errno
-from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from backends.errors import CairnError
 
@@ -32,8 +32,11 @@ def bad_url() -> CairnError:
 
 def _rebuilt(url: str, login: str, dropped: set[str]) -> str:
     parts = urlsplit(url)
-    options = [(key, value) for key, value in parse_qsl(parts.query) if key not in dropped]
-    query = f"?{urlencode(options, safe='/', quote_via=quote)}" if options else ""
+    # Kept as written, since libpq does not read a + as a space.
+    options = [
+        pair for pair in parts.query.split("&") if pair and unquote(pair.partition("=")[0]) not in dropped
+    ]
+    query = f"?{'&'.join(options)}" if options else ""
     return f"{parts.scheme}://{login}{parts.netloc.rpartition('@')[2]}{parts.path}{query}"
 
 
