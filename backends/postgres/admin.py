@@ -56,7 +56,8 @@ class Admin:
     def is_store_in_use(self) -> bool:
         """Whether it holds content, or a mount could be about to put some there."""
         query = f"""select from {SCHEMA}.extent where block is not null union all
-                    select from {SCHEMA}.lease where mount is not null and ended is null and expires > now() limit 1"""
+                    select from {SCHEMA}.lease where mount is not null and ended is null and expires > now()
+                    limit 1"""
         return self._connection.execute(query).rowcount > 0
 
     def mount_url(self) -> str | None:
@@ -134,15 +135,24 @@ class Admin:
     def query(self, text: bytes) -> tuple[list[str], list[tuple[Any, ...]]]:
         """The columns and rows of a user's SQL, which finds our tables without their schema's name."""
         try:
-            with self._connection.transaction():
-                self._connection.execute(f"set local search_path = public, {SCHEMA}")
-                cursor = self._connection.execute(text.removeprefix(codecs.BOM_UTF8))
-                while cursor.nextset():
-                    pass
-                if cursor.description is None:
-                    return [], []
-                return [column.name for column in cursor.description], cursor.fetchall()
+            cursor = self._run_script(text.removeprefix(codecs.BOM_UTF8))
+            while cursor.nextset():
+                pass
+            if cursor.description is None:
+                return [], []
+            return [column.name for column in cursor.description], cursor.fetchall()
         except psycopg.DatabaseError as error:
             raise CairnError(
                 errno.EINVAL, f"The SQL failed: {error.diag.message_primary or error}."
             ) from error
+
+    def _run_script(self, text: bytes) -> psycopg.Cursor[Any]:
+        """A session's setting can outlive us in a pooler, so only the likes of VACUUM get one."""
+        with suppress(psycopg.errors.ActiveSqlTransaction), self._connection.transaction():
+            self._connection.execute(f"set local search_path = public, {SCHEMA}")
+            return self._connection.execute(text)
+        self._connection.execute(f"set search_path = public, {SCHEMA}")
+        try:
+            return self._connection.execute(text)
+        finally:
+            self._connection.execute("reset search_path")

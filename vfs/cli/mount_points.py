@@ -79,7 +79,8 @@ def detach(folder: Path, *, lazily: bool) -> None:
         if "busy" in done.stderr:
             raise CairnError(
                 errno.EBUSY,
-                f"{folder} is busy: a process has a file or its working folder there. End it, or use --force.",
+                f"{folder} is busy: a process has a file or its working folder there. "
+                "End it, or use --force.",
             )
         raise CairnError(
             errno.EPERM,
@@ -130,8 +131,8 @@ def prepare(folder: Path) -> None:
     if any(folder.iterdir()):
         raise CairnError(
             errno.ENOTEMPTY,
-            f"{folder} is not empty, and a mount would hide its files. Choose an empty folder; mountctl import "
-            "can copy them in.",
+            f"{folder} is not empty, and a mount would hide its files. Choose an empty folder; "
+            "mountctl import can copy them in.",
         )
 
 

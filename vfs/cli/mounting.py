@@ -59,7 +59,8 @@ def start(settings: Settings, record: MountRecord) -> None:
             env=environment,
             start_new_session=True,
         )
-    assert process.stdin and process.stdout
+    assert process.stdin
+    assert process.stdout
     with suppress(BrokenPipeError), process.stdin:
         process.stdin.write(msgspec.json.encode((access, record)))
     with process.stdout:

@@ -106,5 +106,6 @@ def write_config(home: Home, config: dict[str, str]) -> None:
 def _bad_config(home: Home, reason: str) -> CairnError:
     return CairnError(
         errno.EINVAL,
-        f'{home.config} cannot be read ({reason}). Each line is KEY = "VALUE", with one each of {", ".join(_KEYS)}.',
+        f'{home.config} cannot be read ({reason}). Each line is KEY = "VALUE", '
+        f"with one each of {', '.join(_KEYS)}.",
     )

@@ -19,8 +19,8 @@ _person = click.option("--person/--no-person", default=None, help="Whether the a
 def agent() -> None:
     """Add agents, and change their views and tokens.
 
-    A RULE is ACCESS:GLOB, such as read:/specs, write:/research or hide:'**/.env'. ACCESS is hide, read, append
-    or write. The last rule that matches a path decides, and a path that none matches is hidden.
+    A RULE is ACCESS:GLOB, such as read:/specs, write:/research or hide:'**/.env'. ACCESS is hide, read,
+    append or write. The last rule that matches a path decides, and a path that none matches is hidden.
     """
 
 

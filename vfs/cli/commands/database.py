@@ -17,9 +17,9 @@ from vfs.cli.settings import Settings, read_config, write_config
 def init(settings: Settings) -> None:
     """Use your own servers: --database URL --store s3://BUCKET/PREFIX
 
-    It creates the schema if there is none, and remembers the database for this host. To keep a password out of
-    the command line, put the URL in MOUNTCTL_DATABASE or the password in ~/.pgpass. S3 credentials come from
-    the usual AWS variables and files; add ?endpoint=URL to the store for a server other than AWS.
+    It creates the schema if there is none, and remembers the database for this host. To keep a password out
+    of the command line, put the URL in MOUNTCTL_DATABASE or the password in ~/.pgpass. S3 credentials come
+    from the usual AWS variables and files; add ?endpoint=URL to the store for a server other than AWS.
     """
     from backends.postgres.migrate import require_compatible
     from backends.postgres.urls import check_url, without_password

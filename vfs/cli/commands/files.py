@@ -65,9 +65,10 @@ def import_(settings: Settings, folder: Path, path: str | None, message: str | N
     if not folder.is_dir():
         raise CairnError(errno.ENOTDIR, f"{folder} is not a folder. Give the local folder to copy from.")
     settings, where = locate(settings, path)
+    label = message or f"Import {folder.resolve().name}"
 
     async def copy(workspace: "Workspace") -> "Imported":
-        workspace.set_message(message or f"Import {folder.resolve().name}")
+        workspace.set_message(label)
         with progress("Importing") as report:
             return await workspace.import_folder(folder, where, report)
 
