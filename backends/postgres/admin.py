@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 import psycopg
 from psycopg import sql
+from psycopg.types.string import TextLoader
 
 from backends.errors import CairnError
 from backends.postgres import migrate
@@ -134,6 +135,9 @@ class Admin:
 
     def query(self, text: bytes) -> tuple[list[str], list[tuple[Any, ...]]]:
         """The columns and rows of a user's SQL, which finds our tables without their schema's name."""
+        # Python's times have no infinity, which our own tables hold.
+        for name in ("date", "timestamp", "timestamptz", "interval"):
+            self._connection.adapters.register_loader(name, TextLoader)
         try:
             cursor = self._run_script(text.removeprefix(codecs.BOM_UTF8))
             while cursor.nextset():

@@ -106,6 +106,13 @@ def test_sql_prints_a_table_or_json(site):
         site.call("sql", "select * from nothing")
 
 
+def test_sql_can_show_every_table(site):
+    site.call("agent", "token", "owner")
+    for table in site.json("sql", "select tablename from pg_tables where schemaname = 'cairnfs'"):
+        site.call("sql", f"select * from {table['tablename']} limit 5")
+    assert site.json("sql", "select '-infinity'::timestamptz as t") == [{"t": "-infinity"}]
+
+
 def test_sql_runs_what_cannot_run_in_a_transaction(site):
     assert site.json("sql", "vacuum branch") == []
 

@@ -72,6 +72,9 @@ def test_revoking_one_token_leaves_the_others(site, agent):
         agents_seen_with(site, revoked)
     with fails_with(errno.ENOENT, "no token with that id"):
         site.call("agent", "token", "planner", "--revoke", kept["id"])
+    for mistake in ("", "\udcff"):
+        with fails_with(errno.EINVAL, "no token's id"):
+            site.call("agent", "token", agent, "--revoke", mistake)
 
 
 ENDINGS = {

@@ -13,7 +13,8 @@ from backends.postgres.records import Agent
 from vfs.workspace.views import parse_rules
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
-_TOKEN = re.compile(r"cairn_([0-9a-f]{8})_[\w-]+")
+_TOKEN_ID = re.compile(r"[0-9a-f]{8}")
+_TOKEN = re.compile(rf"cairn_({_TOKEN_ID.pattern})_[\w-]+")
 
 
 def check_label(name: str, what: str) -> str:
@@ -66,4 +67,6 @@ class Agents:
         """With None, also ends the agent's mounts that were made without a token."""
         if token_id and (whole := _TOKEN.fullmatch(token_id)):
             token_id = whole[1]
+        elif token_id is not None and not _TOKEN_ID.fullmatch(token_id):
+            raise CairnError(errno.EINVAL, "That is no token and no token's id. See mountctl agent show.")
         await self._calls.revoke(check_label(name, "an agent"), token_id)
