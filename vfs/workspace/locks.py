@@ -2,6 +2,9 @@
 
 import errno
 import logging
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import trio
@@ -47,22 +50,26 @@ class Locks:
         self._nursery = nursery
         self._epoch = lease.identity.epoch
         self._held: dict[_Key, _Holding] = {}
-        # Given up here during an outage, but perhaps still in the database.
-        self._strays: set[_Key] = set()
-        lease.on_renewal.append(self._notice_losses)
+        # Given up here, but perhaps still in the database. Each event is set once that has been put right.
+        self._strays: dict[_Key, trio.Event] = {}
+        # Under way, and ended since the last heartbeat. A heartbeat's word on these may be out of date.
+        self._changing: Counter[_Key] = Counter()
+        self._changed: set[_Key] = set()
+        lease.on_renewal.append(self._reconcile)
 
     async def acquire(
         self, request: LockRequest, handle: object, opener: int, give_up: trio.Event | None
     ) -> None:
         """Once this returns, the replica has everything that was committed under the lock before."""
         key = _key(request)
-        if key in self._strays or (key in self._held and self._held[key].lost):
+        if key in self._held and self._held[key].lost:
             raise _lost()
+        await self._await_clearing(key)
         try:
-            holder = await (self._try(request) if give_up is None else self._wait(request, give_up))
+            with self._change(key):
+                holder = await (self._try(request) if give_up is None else self._wait(request, give_up))
         except OutageError:
-            if key not in self._held:
-                self._clear_later(request)
+            self._clear_later(request)
             raise
         if holder:
             raise CairnError(errno.EAGAIN, f"{holder.agent} holds a lock on the file.")
@@ -74,7 +81,8 @@ class Locks:
         if key not in self._held:
             return
         try:
-            still_held = await self._calls.unlock(request)
+            with self._change(key):
+                still_held = await self._calls.unlock(request)
         except CairnError:
             self._held.pop(key, None)
             self._clear_later(request)
@@ -131,30 +139,63 @@ class Locks:
             with trio.move_on_after(_ASK_AGAIN):
                 await wait_for_any(granted, give_up)
             if give_up.is_set() and not await self._calls.unlock(request, abandon=True):
+                if request.kind == "flock":
+                    # A waiting conversion has given up the old lock.
+                    self._held.pop(_key(request), None)
                 raise CairnError(errno.EINTR, "The wait for the lock was interrupted.")
 
-    def _notice_losses(self, identity: Identity) -> None:
-        if identity.epoch != self._epoch:
-            self._epoch = identity.epoch
-            for key in self._held.keys() - set(identity.locks):
+    @contextmanager
+    def _change(self, key: _Key) -> Iterator[None]:
+        self._changing[key] += 1
+        try:
+            yield
+        finally:
+            self._changing -= Counter([key])
+            self._changed.add(key)
+
+    def _reconcile(self, identity: Identity) -> None:
+        """Besides losses, this finds the work of a request that arrived after its connection was given up."""
+        stored, unsure = set(identity.locks), self._changed | self._changing.keys()
+        for key in self._held.keys() - stored:
+            if not self._held[key].lost and (identity.epoch != self._epoch or key not in unsure):
                 log.info("lost the %s lock on inode %d", key[1], key[0])
                 self._held[key].lost = True
+        for key in stored - self._held.keys() - unsure - self._strays.keys():
+            self._clear_later(LockRequest(*key))
+        self._epoch, self._changed = identity.epoch, set()
+
+    async def _await_clearing(self, key: _Key) -> None:
+        if key in self._strays:
+            with trio.move_on_after(self._calls.database.patience):
+                while cleared := self._strays.get(key):
+                    await cleared.wait()
+                return
+            raise OutageError("The database did not answer in time. Try again once it is back.")
 
     def _clear_later(self, request: LockRequest) -> None:
-        self._strays.add(_key(request))
-        self._nursery.start_soon(self._clear, request)
+        earlier = self._strays.get(_key(request))
+        cleared = self._strays[_key(request)] = trio.Event()
+        self._nursery.start_soon(self._clear, request, earlier, cleared)
 
-    async def _clear(self, request: LockRequest) -> None:
+    async def _clear(self, request: LockRequest, earlier: trio.Event | None, cleared: trio.Event) -> None:
+        """Leaves the queue, and gives up the owner's lock unless it knows that it holds one."""
+        key = _key(request)
+        if earlier:
+            await earlier.wait()
         while True:
             try:
-                await self._calls.unlock(request, abandon=True)
-                await self._calls.unlock(LockRequest(*_key(request)))
+                with self._change(key):
+                    await self._calls.unlock(request, abandon=True)
+                    if key not in self._held:
+                        await self._calls.unlock(LockRequest(*key))
             except OutageError:
                 continue
             except CairnError as error:
                 log.info("could not clear a lock: %s", error.message)
-            self._strays.discard(_key(request))
-            return
+            break
+        if self._strays[key] is cleared:
+            del self._strays[key]
+        cleared.set()
 
 
 def _lost() -> CairnError:

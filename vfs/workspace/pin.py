@@ -1,4 +1,4 @@
-"""Letting a program that opens, reads and closes a file see one version, even if it is rewritten meanwhile."""
+"""Letting a program that opens, reads and closes a file see one version, though it is rewritten."""
 
 from collections.abc import Callable
 

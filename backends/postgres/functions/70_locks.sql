@@ -5,14 +5,14 @@ create function clashes(a lock, b lock) returns boolean language sql immutable
        and ((a).exclusive or (b).exclusive) and (a).first <= (b).last and (b).first <= (a).last;
 
 -- What stands in the way of a request. One that can wait also stays behind earlier waiters, unless its
--- owner already holds part of the file: they may be waiting for that.
+-- owner or its process already holds a lock: they may be waiting for that, directly or through others.
 create function blockers(wanted lock) returns setof lock language sql stable as $$
     select * from lock l
      where l.workspace = wanted.workspace and l.inode = wanted.inode and clashes(l, wanted)
        and (not l.waiting or wanted.waiting and l.id < wanted.id and not exists (
             select from lock own
-             where own.workspace = wanted.workspace and own.inode = wanted.inode and own.kind = wanted.kind
-               and own.lease = wanted.lease and own.owner = wanted.owner and not own.waiting))
+             where own.workspace = wanted.workspace and own.lease = wanted.lease and not own.waiting
+               and (own.kind = wanted.kind and own.owner = wanted.owner or own.pid = nullif(wanted.pid, 0))))
 $$;
 
 -- Takes a range out of what an owner holds.
