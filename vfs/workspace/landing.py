@@ -27,6 +27,7 @@ class Earlier:
     theirs: Stat
     # Set if the save began by removing the other agent's version.
     unlinked: bool = False
+    recorded: bool = False
 
 
 class Work(NamedTuple):
@@ -108,18 +109,28 @@ async def _land_part(core: Core, work: Work, current: Stat, seen: tuple[int, int
     return Landed(stat, as_seen=undisturbed and current.stamp == seen and not edit.append)
 
 
+async def _base(core: Core, work: Work, current: Stat) -> Base | None:
+    """An editor that backs a file up by copying reads it once more, and that shows it to nobody."""
+    if (before := core.stale.base_before_rereading(work.place, work.save.pid)) is not None:
+        backup = await core.replica.child(work.place.folder, work.place.name + b"~", fresh=False)
+        if backup and backup.written > current.written:
+            return before
+    return core.stale.bases.get(work.place)
+
+
 async def _land_whole(core: Core, work: Work, current: Stat) -> Landed:
     draft, earlier = work.draft, work.earlier
     if earlier and earlier.landed.stamp != current.stamp:
         earlier = None
-    base, theirs = (earlier.base, earlier.theirs) if earlier else (core.stale.bases.get(work.place), current)
+    base, theirs = (earlier.base, earlier.theirs) if earlier else (await _base(core, work, current), current)
     unlinked = earlier is not None and earlier.unlinked
 
     async def read() -> bytes:
         return bytes(await draft.read(core.contents, None, 0, draft.size))
 
     overwrites = overwrite_reason(core, work.save, work.inode, unlinked=unlinked)
-    submission = Submission(work.place, current.inode, draft.size, read, overwrites, bool(draft.is_database))
+    quiet, recorded = bool(draft.is_database), earlier is not None and earlier.recorded
+    submission = Submission(work.place, current.inode, draft.size, read, overwrites, quiet, recorded)
     verdict = await core.stale.judge(submission, base, theirs, refusable=not unlinked)
     continues = earlier is not None and earlier.as_written
     edit = verdict.merged or (draft.edit_since_commit() if continues else draft.edit())
@@ -132,6 +143,5 @@ async def _land_whole(core: Core, work: Work, current: Stat) -> Landed:
     core.stale.advance(work.place, stat if verdict.submitted is None else verdict.submitted)
     core.contents.keep(stat, verdict.merged.extents if verdict.merged else draft.extents)
     as_written = verdict.merged is None
-    return Landed(
-        stat, as_written and stat.inode == work.inode, Earlier(stat, as_written, base, theirs, unlinked)
-    )
+    left = Earlier(stat, as_written, base, theirs, unlinked, recorded=verdict.record is not None)
+    return Landed(stat, as_written and stat.inode == work.inode, left)

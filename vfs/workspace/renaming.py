@@ -2,6 +2,7 @@
 
 import trio
 
+from backends import CairnError
 from backends.postgres.errors import ChangedError
 from backends.postgres.records import Stat
 from backends.postgres.requests import Rename, RenameMode, Step, Update
@@ -10,7 +11,7 @@ from vfs.workspace.handles import OpenFiles
 from vfs.workspace.landing import overwrite_reason, still_changing
 from vfs.workspace.names import is_backup
 from vfs.workspace.replica import missing
-from vfs.workspace.saves import Place, Vacancy
+from vfs.workspace.saves import OpenSave, Place, Vacancy
 from vfs.workspace.stale import Submission, Verdict
 
 
@@ -29,11 +30,23 @@ async def rename(core: Core, files: OpenFiles, old: Place, new: Place, how: Rena
             await _rename(core, files, source, old, new, how, pid, vacancy)
         except ChangedError:
             await core.replica.catch_up()
+        except CairnError:
+            # The kernel answers ESTALE by trying again, and that try must be judged the same way.
+            if vacancy:
+                core.saves.vacate(new, vacancy)
+            raise
         else:
             if file:
                 file.place = new
             return
     raise still_changing()
+
+
+async def _awaits_renaming(core: Core, folder: int, save: OpenSave) -> bool:
+    """Whether the new text is ready beside the file, as with `sed -i.bak`. A swap file is not that."""
+    if save.made is None or not save.made_scratch or save.made.startswith(b"."):
+        return False
+    return await core.replica.child(folder, save.made, fresh=False) is not None
 
 
 async def _rename(
@@ -54,7 +67,12 @@ async def _rename(
     save = landing or core.saves.for_moving(new.name, pid)
     step = Rename(*old, *new, how, succeeds=vacancy.stat.inode if vacancy and landing else None)
 
-    verdict, base = Verdict(), core.stale.bases.get(new)
+    if not landing and await _awaits_renaming(core, old.folder, save):
+        # Refused any later, the save would leave the file under its backup's name.
+        await core.stale.require_acceptable(old, source)
+
+    verdict = Verdict()
+    base = core.stale.base_of_copy(new, pid) if landing and save.dated else core.stale.bases.get(new)
     if base is not None and theirs and theirs.is_file and source.is_file and theirs.inode != source.inode:
         unlinked = vacancy is not None and not vacancy.backed_up
         overwrites = overwrite_reason(core, save, theirs.inode, unlinked=unlinked)
@@ -85,7 +103,7 @@ async def _rename(
         core.stale.advance(new, source if verdict.submitted is None else verdict.submitted)
     elif is_backup(new.name) and how != "exchange":
         # The base stays behind, for the file that is about to be made there.
-        moved = core.replica.cached_stat(source.inode)
+        moved = await core.replica.child(*new, fresh=False)
         core.saves.vacate(
             old, Vacancy(moved if moved and moved.stamp != source.stamp else source, save, True)
         )

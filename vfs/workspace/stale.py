@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import trio
+from msgspec.structs import replace
 
 from backends import CairnError
 from backends.postgres.calls import Calls
-from backends.postgres.records import Outcome, Stat
+from backends.postgres.records import News, Outcome, Stat
 from backends.postgres.requests import Edit, StaleSave
 from vfs.workspace.blocks import Blocks
 from vfs.workspace.contents import Contents
@@ -19,6 +20,7 @@ from vfs.workspace.recent import Recent
 from vfs.workspace.saves import Place
 
 _REMEMBERED = 100_000
+_RECENT_READINGS = 1000
 
 # A version; or the bytes that a merged save submitted, which are in no version.
 Base = Stat | bytes
@@ -34,6 +36,8 @@ class Submission(NamedTuple):
     # Why it means to overwrite, if it does.
     overwrites: str | None
     quiet: bool
+    # Whether an earlier flush of this save left a record, which must not outlive it.
+    recorded: bool = False
 
 
 class Verdict(NamedTuple):
@@ -43,17 +47,50 @@ class Verdict(NamedTuple):
     record: StaleSave | None = None
 
 
+class _Reading(NamedTuple):
+    """The last time that a path was opened for reading, unless it has been saved since."""
+
+    pid: int
+    base_before: Base | None
+    # Whether no other process had read it in between.
+    again: bool
+
+
 class StaleSaves:
     def __init__(self, calls: Calls, contents: Contents, blocks: Blocks) -> None:
         self._calls = calls
         self._contents = contents
         self._blocks = blocks
         self.bases: Recent[Place, Base] = Recent(_REMEMBERED)
+        self._readings: Recent[Place, _Reading] = Recent(_RECENT_READINGS)
+
+    def note_reading(self, place: Place, stat: Stat, pid: int) -> None:
+        last = self._readings.get(place)
+        self._readings[place] = _Reading(pid, self.bases.get(place), again=last is None or last.pid == pid)
+        self.bases[place] = stat
+
+    def base_of_copy(self, place: Place, pid: int) -> Base | None:
+        """rsync opens the file that it is about to replace, and that shows it to nobody."""
+        last = self._readings.get(place)
+        return last.base_before if last and last.pid == pid else self.bases.get(place)
+
+    def base_before_rereading(self, place: Place, pid: int) -> Base | None:
+        """None unless a process has moved its own base, by opening the file once more."""
+        last = self._readings.get(place)
+        if last is None or last.pid != pid or not last.again:
+            return None
+        before, now = last.base_before, self.bases.get(place)
+        return (
+            None
+            if isinstance(before, Stat) and isinstance(now, Stat) and before.stamp == now.stamp
+            else before
+        )
 
     def advance(self, place: Place, base: Base) -> None:
         """After a save. A path that was never read gets no base."""
         if place in self.bases:
             self.bases[place] = base
+            self._readings.pop(place, None)
 
     async def is_stale(self, base: Base | None, theirs: Stat) -> bool:
         if base is None or (isinstance(base, Stat) and base.stamp == theirs.stamp):
@@ -89,7 +126,7 @@ class StaleSaves:
         ours = await save.read() if save.size <= MERGE_LIMIT else None
         original, other = await self._text(base), await self._text(theirs)
         if ours is not None and ours == other:
-            return Verdict()
+            return Verdict(record=recorded("merged", "both made the same edit") if save.recorded else None)
         if save.overwrites:
             return Verdict(record=recorded("conflict", save.overwrites))
         if ours is None or original is None or other is None:
@@ -119,6 +156,13 @@ class StaleSaves:
             draft.write(0, data)
         await draft.settle()
         return draft.edit()
+
+
+def removed_version(news: News, place: Place, believed: Stat) -> Stat:
+    """What a removal took away, by its own reply. That is newer than any save that was still unheard of."""
+    given = [inode for folder, name, inode in news.entries if (folder, name) == place and inode is not None]
+    inode = given[-1] if given else believed.inode
+    return next((replace(stat, nlink=stat.nlink + 1) for stat in news.stats if stat.inode == inode), believed)
 
 
 def _rejected(path: bytes) -> CairnError:

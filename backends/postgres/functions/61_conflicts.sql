@@ -40,6 +40,17 @@ create function document_path(c caller, _document bigint) returns bytea language
               from (select inode from change where document = _document and workspace = (c).workspace
                      order by commit desc, step desc, part limit 1) last, newest_version(c, last.inode) v);
 
+-- Who wrote what a stale save had not seen. After a merge, the bytes that it finds are its own lease's.
+create function other_author(c caller, theirs version, _lease bigint) returns text language sql stable
+    return (select name from agent where workspace = (c).workspace and id = coalesce(
+        (select agent from commit
+          where workspace = (c).workspace and number = (theirs).written and lease <> _lease),
+        (select k.agent from change ch join commit k on k.workspace = ch.workspace and k.number = ch.commit
+          where ch.document = (theirs).document and ch.workspace = (c).workspace and ch.commit <= (theirs).born
+            and ch.kind <> 'set' and k.lease <> _lease
+          order by ch.commit desc limit 1),
+        (select agent from lease where workspace = (c).workspace and id = _lease)));
+
 -- Newest first: one by `_id`; else the open ones, or with `_all` the last 1,000 of any outcome.
 create function api_conflicts(_secret bytea, _id bigint, _all boolean) returns json
 language plpgsql stable as $$
@@ -50,8 +61,7 @@ begin
         select json_build_array(
                    f.save, f.commit, b64(p.path), f.outcome, f.reason, f.resolved is not null, k.time,
                    (select name from agent where workspace = c.workspace and id = k.agent),
-                   (select a.name from commit t join agent a on a.workspace = t.workspace and a.id = t.agent
-                     where t.workspace = c.workspace and t.number = theirs.written),
+                   other_author(c, theirs, k.lease),
                    stat_json(ours), stat_json(theirs), case when _id is not null then b64(f.submitted) end) as item
           from conflict f
           join commit k on k.workspace = f.workspace and k.number = f.commit,
