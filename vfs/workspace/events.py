@@ -51,7 +51,7 @@ class Watch:
                 commits, reached = await self._lease.calls.commits(self._after, _PAGE)
                 caught_up, self._after = reached < self._after + _PAGE, max(reached, self._after)
                 self._gather(commits)
-                due = self._release(trio.current_time() if caught_up else -math.inf)
+                due = await self._release(trio.current_time() if caught_up else -math.inf)
                 if caught_up and not self._ready:
                     with trio.move_on_at(due):
                         await announcement.wait()
@@ -67,13 +67,17 @@ class Watch:
                 [*earlier.commits, commit] if earlier else [commit], due
             )
 
-    def _release(self, now: float) -> float:
+    async def _release(self, now: float) -> float:
         """Returns when the next one is due."""
-        for number, (commits, due) in list(self._gathering.items()):
+        for number, gathering in list(self._gathering.items()):
+            commits, due = gathering
             if due > now:
                 return due
+            if due > -math.inf and len(commits) == 1:
+                # While it waited, a new file may have turned out to be a database, and so quiet.
+                commits, _ = await self._lease.calls.commits(commits[0].number - 1, 1)
             del self._gathering[number]
-            save = save_of(commits)
+            save = save_of(commits) if commits else None
             if save and not (number in self._told and all(effect.verb == "set" for effect in save.effects)):
                 self._told[number] = True
                 self._ready.append(save)
