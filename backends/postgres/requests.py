@@ -56,10 +56,12 @@ class Link(Struct, tag_field="do", tag="link"):
     inode: int
 
 
-class Remove(Struct, tag_field="do", tag="remove"):
+class Remove(Struct, omit_defaults=True, tag_field="do", tag="remove"):
     parent: int
     name: bytes
     folder: bool
+    # Fails as changed if any folder has been moved or removed after this commit.
+    paths_as_of: int | None = None
 
 
 class Rename(Struct, omit_defaults=True, tag_field="do", tag="rename"):

@@ -1,6 +1,5 @@
 """What the kernel believes about inodes and names, and correcting it when the workspace changes."""
 
-import errno
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,8 +14,6 @@ from vfs.workspace import Node
 
 # Past this many inodes, the kernel is asked to forget the oldest files.
 MOST_INODES = 100_000
-
-_RETRY_SECONDS = 5.0
 
 Key = tuple[int, bytes]
 
@@ -43,8 +40,6 @@ class Inodes:
         self._changing: dict[Key, list[int | None]] = {}
         # Inodes that the kernel may reach by a name that is no longer theirs, and when it has been told.
         self._displaced: dict[int, trio.Event] = {}
-        # Processes that were answered ESTALE, whose next attempt must go through.
-        self._retrying: dict[int, float] = {}
         self._trim_at = MOST_INODES
 
     def __getitem__(self, inode: int) -> Known:
@@ -100,38 +95,26 @@ class Inodes:
                 if said := self._changing.pop(key, None):
                     self.entry_changed(*key, said[-1])
 
-    def require_current_path(self, inode: int, pid: int, *, only_if_untold: bool = False) -> None:
-        """For the request that ends a walk. ESTALE makes the kernel walk again, once, and that one passes."""
-        retrying = bool(self._retrying) and self._retrying.pop(pid, 0) > trio.current_time()
-        for displaced in self._displaced_on_path(inode) if self._displaced else ():
-            told = self._displaced[displaced].is_set()
-            if not retrying and not (only_if_untold and told):
-                raise self._walk_again(pid)
-            if retrying and told and self._known[displaced].keys:
-                del self._displaced[displaced]
+    def displaced_on_path(self, inode: int) -> list[int]:
+        """Those of an inode and its folders that the kernel may have reached by an outdated name."""
+        if not self._displaced:
+            return []
+        # A hard-linked file has several paths, and names recorded at different times can form a loop.
+        above, queue = {inode}, [inode]
+        while queue:
+            if known := self._known.get(queue.pop()):
+                folders = {known.parent, *(folder for folder, _ in known.keys)} - above
+                above |= folders
+                queue += folders
+        return [inode for inode in above if inode in self._displaced]
 
-    def require_current_link(self, inode: int, pid: int) -> None:
-        """A link is read in the middle of a walk, so a second walk must pass its end too."""
-        if (
-            self._displaced
-            and self._retrying.get(pid, 0) < trio.current_time()
-            and self._displaced_on_path(inode)
-        ):
-            raise self._walk_again(pid)
+    def is_told(self, displaced: int) -> bool:
+        return self._displaced[displaced].is_set()
 
-    def _displaced_on_path(self, inode: int) -> list[int]:
-        path: list[int] = []
-        # Parents recorded at different times can form a loop.
-        while inode in self._known and inode not in path:
-            path.append(inode)
-            inode = self._known[inode].parent
-        return [inode for inode in path if inode in self._displaced]
-
-    def _walk_again(self, pid: int) -> pyfuse3.FUSEError:
-        now = trio.current_time()
-        self._retrying = {other: until for other, until in self._retrying.items() if until > now}
-        self._retrying[pid] = now + _RETRY_SECONDS
-        return pyfuse3.FUSEError(errno.ESTALE)
+    def accept(self, displaced: int) -> None:
+        """A fresh walk came through it. One that has no name now is reached only from inside, and stays."""
+        if self.is_told(displaced) and self._known[displaced].keys:
+            del self._displaced[displaced]
 
     def entry_changed(self, folder: int, name: bytes, inode: int | None) -> None:
         key = (folder, name)

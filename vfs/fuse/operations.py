@@ -6,7 +6,7 @@ import os
 import stat as modes
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import trio
@@ -16,6 +16,7 @@ from vfs.fuse.answering import errno_for
 from vfs.fuse.inodes import Inodes
 from vfs.fuse.libfuse import pyfuse3
 from vfs.fuse.listing import Listing
+from vfs.fuse.walks import Walks
 from vfs.workspace import Attributes, CairnError, Caller, Handle, Node, RenameMode, Stat, Workspace
 
 P = ParamSpec("P")
@@ -66,6 +67,7 @@ class Operations(pyfuse3.Operations):
         self.handles: dict[int, Handle] = {}
         self._namespace = workspace.namespace
         self._inodes = inodes
+        self._walks = Walks(inodes)
         self._root = root
         self._owner = None if real_owners else (os.getuid(), os.getgid())
         self._listings: dict[int, Listing] = {}
@@ -103,10 +105,11 @@ class Operations(pyfuse3.Operations):
     async def lookup(
         self, parent_inode: int, name: bytes, ctx: pyfuse3.RequestContext
     ) -> pyfuse3.EntryAttributes:
+        was_wrong = self._walks.is_surely_wrong(parent_inode)
         node = await self._namespace.lookup(self._inodes.node(parent_inode), name)
+        self._walks.check_lookup(ctx.pid, (parent_inode, name), found=node is not None, was_wrong=was_wrong)
         if node is None:
             self._inodes.unname(parent_inode, name)
-            self._inodes.require_current_path(parent_inode, ctx.pid, only_if_untold=True)
             raise pyfuse3.FUSEError(errno.ENOENT)
         return await self._entry(parent_inode, name, node)
 
@@ -155,7 +158,7 @@ class Operations(pyfuse3.Operations):
     @request
     async def readlink(self, inode: int, ctx: pyfuse3.RequestContext) -> bytes:
         target = await self._inodes.node(inode).readlink()
-        self._inodes.require_current_link(inode, ctx.pid)
+        self._walks.check_link(ctx.pid, inode)
         return target
 
     async def _make(
@@ -167,6 +170,7 @@ class Operations(pyfuse3.Operations):
         rdev: int = 0,
         target: bytes | None = None,
     ) -> pyfuse3.EntryAttributes:
+        self._walks.check_end(ctx.pid, folder, making=(folder, name))
         with self._inodes.changing((folder, name)):
             parent = self._inodes.node(folder)
             node = await self._namespace.make(parent, name, mode, _caller(ctx), rdev=rdev, target=target)
@@ -194,6 +198,7 @@ class Operations(pyfuse3.Operations):
     async def link(
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: pyfuse3.RequestContext
     ) -> pyfuse3.EntryAttributes:
+        self._walks.check_end(ctx.pid, inode, new_parent_inode, making=(new_parent_inode, new_name))
         with self._inodes.changing((new_parent_inode, new_name)):
             folder, node = self._inodes.node(new_parent_inode), self._inodes.node(inode)
             node = await self._namespace.link(folder, new_name, node, _caller(ctx))
@@ -202,8 +207,11 @@ class Operations(pyfuse3.Operations):
     async def _remove(
         self, folder: int, name: bytes, ctx: pyfuse3.RequestContext, *, is_folder: bool
     ) -> None:
+        # No lookup need come before a removal, so the news of a folder's move may come only with its refusal.
+        self._walks.check_end(ctx.pid, folder)
+        caller = Caller(ctx.pid, ctx.uid, ctx.gid, partial(self._walks.check_unchanged, ctx.pid, folder))
         with self._inodes.changing((folder, name)):
-            await self._namespace.remove(self._inodes.node(folder), name, _caller(ctx), is_folder=is_folder)
+            await self._namespace.remove(self._inodes.node(folder), name, caller, is_folder=is_folder)
             self._inodes.unname(folder, name)
 
     @request
@@ -227,6 +235,7 @@ class Operations(pyfuse3.Operations):
         if flags not in _RENAME_MODES:
             raise pyfuse3.FUSEError(errno.EINVAL)
         old, new, how = (parent_inode_old, name_old), (parent_inode_new, name_new), _RENAME_MODES[flags]
+        self._walks.check_end(ctx.pid, old[0], new[0], making=new)
         with self._inodes.changing(old, new):
             folder, new_folder = self._inodes.node(old[0]), self._inodes.node(new[0])
             await self._namespace.rename(folder, name_old, new_folder, name_new, how, _caller(ctx))
@@ -250,13 +259,14 @@ class Operations(pyfuse3.Operations):
         try:
             await node.prepare_open(flags)
         finally:
-            self._inodes.require_current_path(inode, ctx.pid)
+            self._walks.check_end(ctx.pid, inode)
         return self._opened(inode, await node.open(flags, _caller(ctx)))
 
     @request
     async def create(
         self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: pyfuse3.RequestContext
     ) -> tuple[pyfuse3.FileInfo, pyfuse3.EntryAttributes]:
+        self._walks.check_end(ctx.pid, parent_inode, making=(parent_inode, name))
         with self._inodes.changing((parent_inode, name)):
             node, handle = await self._namespace.create(
                 self._inodes.node(parent_inode), name, mode, flags, _caller(ctx)
@@ -298,7 +308,7 @@ class Operations(pyfuse3.Operations):
     async def opendir(self, inode: int, ctx: pyfuse3.RequestContext) -> pyfuse3.FileHandleT:
         listing = Listing(self.workspace, self._inodes.node(inode))
         await listing.start()
-        self._inodes.require_current_path(inode, ctx.pid)
+        self._walks.check_end(ctx.pid, inode)
         number = next(self._numbers)
         self._listings[number] = listing
         return pyfuse3.FileHandleT(number)

@@ -6,6 +6,7 @@ The defaults are those of a read-only node, so each kind overrides only what it 
 import errno
 import itertools
 import os
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import trio
@@ -32,6 +33,8 @@ class Caller(NamedTuple):
     pid: int
     uid: int
     gid: int
+    # Raises if the path by which it came has changed. For a caller that resolves paths from a cache.
+    recheck_path: Callable[[], object] | None = None
 
     @classmethod
     def myself(cls) -> "Caller":

@@ -18,6 +18,7 @@ from vfs.workspace.landing import Earlier
 from vfs.workspace.nodes import Caller, Handle, Node, Page, is_writing
 from vfs.workspace.renaming import rename
 from vfs.workspace.saves import OpenSave, Place, Vacancy
+from vfs.workspace.stale import removed_version
 from vfs.workspace.views import Level
 
 
@@ -187,8 +188,23 @@ class StoredNode(Node):
         save = (stat and self._core.saves.for_landing(stat, caller.pid, replaces=False)) or OpenSave(
             caller.pid
         )
-        with self._files.unlinking(stat):
-            await self._core.committer.commit([Remove(self.inode, name, folder)], save)
+
+        def keep(news: News, _: Receipt) -> None:
+            nonlocal stat
+            stat = stat and removed_version(news, Place(self.inode, name), stat)
+
+        step = Remove(self.inode, name, folder)
+        if caller.recheck_path:
+            step.paths_as_of = self._core.replica.cursor.commit
+        try:
+            with self._files.unlinking(stat):
+                await self._core.committer.commit([step], save, keep=keep)
+        except ChangedError:
+            await self._core.replica.catch_up()
+            if caller.recheck_path:
+                caller.recheck_path()
+            await self.remove(name, caller._replace(recheck_path=None), folder=folder)
+            return
         if stat:
             self._core.saves.vacate(Place(self.inode, name), Vacancy(stat, save, backed_up=False))
 

@@ -116,6 +116,10 @@ declare
     item jsonb;
 begin
     if keep = 0 then
+        if v.written = c.head and v.size > 0 then
+            -- An earlier step of this commit wrote them, so no version will ever have had them.
+            delete from extent where workspace = c.workspace and content = v.content and died is null and born = c.head;
+        end if;
         v.content := c.id;
         v.size := 0;
     elsif keep < v.size then

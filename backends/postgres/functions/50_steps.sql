@@ -254,13 +254,27 @@ begin
     perform supersede(c, v), record_change(c, 0, 'create', _parent, path, v);
 end $$;
 
+create function require_folders_unmoved(c caller, _since bigint) returns void language plpgsql stable as $$
+begin
+    perform from change
+      where workspace = c.workspace and commit > greatest(_since, c.since) and is_folder
+        and kind in ('rename', 'remove') and access_at(c, coalesce(old_path, path), true) > 0 limit 1;
+    if found then
+        perform fail('changed', 'A folder has been moved meanwhile. Try again.');
+    end if;
+end $$;
+
 create function step_remove(c caller, _step jsonb, _parent bigint) returns void language plpgsql as $$
 declare
     name bytea := bytes_of(_step, 'name');
-    path bytea := visible_folder_path(c, _parent) || '/'::bytea || name;
+    path bytea;
     v version := child(c, _parent, name);
     folder boolean := is_folder(v.mode);
 begin
+    if (_step ->> 'paths_as_of')::bigint < c.head - 1 then
+        perform require_folders_unmoved(c, (_step ->> 'paths_as_of')::bigint);
+    end if;
+    path := visible_folder_path(c, _parent) || '/'::bytea || name;
     if v.inode is null or c.rules is not null and access_at(c, path, folder) = 0 then
         perform missing();
     elsif c.rules is not null or c.holds_exist then
