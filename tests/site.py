@@ -8,8 +8,9 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 
-from backends.postgres.embedded import EmbeddedPostgres
 from click.testing import CliRunner
+
+from backends.postgres.embedded import EmbeddedPostgres
 from tests.services.host import downloads
 from vfs.cli.main import mountctl
 

@@ -24,7 +24,7 @@ def write(path, mode, data):
 
 
 def after_a_look(operation, *paths):
-    """Right after another mount's rename, the kernel may answer mkdir, link and rename from outdated names."""
+    """Just after another mount's rename, the kernel may answer mkdir, link and rename from old names."""
     for path in paths:
         with suppress(FileNotFoundError):
             os.close(os.open(path, os.O_RDONLY))
@@ -76,3 +76,21 @@ def test_random_work_on_two_mounts_matches_a_local_folder(planner, executor, tmp
         mount = chance.choice([planner, executor])
         done.append(f"{mount.parent.name}: {title}")
         assert outcome(operation, mount) == outcome(operation, tmp_path), "\n".join(done[-8:])
+
+
+def test_removing_by_a_folders_old_name_spares_the_file(planner, executor):
+    for round_ in range(20):
+        (planner / "todo").mkdir()
+        (planner / "todo/job").write_text("work")
+        assert (executor / "todo/job").read_text() == "work"
+        (planner / "todo").rename(planner / f"claimed-{round_}")
+        with pytest.raises(FileNotFoundError):
+            (executor / "todo/job").unlink()
+        assert os.listdir(planner / f"claimed-{round_}") == ["job"]
+
+
+def test_a_folder_can_be_made_the_instant_after_a_view_changes(site, here, guest):
+    for round_ in range(10):
+        site.call("agent", "set", "guest", f"write:{here}", f"hide:/nothing-{round_}")
+        (guest / f"made-{round_}").mkdir()
+    assert len(os.listdir(guest)) == 10

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import trio
 
@@ -31,6 +32,13 @@ class Known:
     attributes_stale: bool = False
 
 
+class _Displacement(NamedTuple):
+    # Set once the kernel has been told.
+    told: trio.Event
+    # False when all that is known is that anything may have changed.
+    is_certain: bool
+
+
 class Inodes:
     def __init__(self, root: Node, notifier: Notifier) -> None:
         self._notifier = notifier
@@ -38,8 +46,8 @@ class Inodes:
         self._names: dict[Key, int] = {}
         # Names that a request is changing, and what they have been said to hold meanwhile.
         self._changing: dict[Key, list[int | None]] = {}
-        # Inodes that the kernel may reach by a name that is no longer theirs, and when it has been told.
-        self._displaced: dict[int, trio.Event] = {}
+        # Inodes that the kernel may reach by a name that is no longer theirs.
+        self._displaced: dict[int, _Displacement] = {}
         self._trim_at = MOST_INODES
 
     def __getitem__(self, inode: int) -> Known:
@@ -53,7 +61,8 @@ class Inodes:
         known = self._known.get(node.inode) or self._known.setdefault(node.inode, Known(node, is_folder))
         known.lookups += 1
         self.name(folder, name, node)
-        if node.inode in self._displaced and self._displaced[node.inode].is_set():
+        # A folder has only one name in the kernel, so finding it anew ends the old one.
+        if node.inode in self._displaced and (is_folder or self._displaced[node.inode].told.is_set()):
             del self._displaced[node.inode]
         if len(self._known) > self._trim_at:
             self._trim()
@@ -108,12 +117,14 @@ class Inodes:
                 queue += folders
         return [inode for inode in above if inode in self._displaced]
 
-    def is_told(self, displaced: int) -> bool:
-        return self._displaced[displaced].is_set()
+    def is_surely_wrong(self, folder: int) -> bool:
+        """Whether a folder's path has changed so lately that the kernel has not been told."""
+        found = (self._displaced[inode] for inode in self.displaced_on_path(folder))
+        return any(is_certain and not told.is_set() for told, is_certain in found)
 
     def accept(self, displaced: int) -> None:
         """A fresh walk came through it. One that has no name now is reached only from inside, and stays."""
-        if self.is_told(displaced) and self._known[displaced].keys:
+        if self._displaced[displaced].told.is_set() and self._known[displaced].keys:
             del self._displaced[displaced]
 
     def entry_changed(self, folder: int, name: bytes, inode: int | None) -> None:
@@ -122,7 +133,7 @@ class Inodes:
             self._changing[key].append(inode)
         elif (believed := self._names.get(key)) is not None and believed != inode:
             self.unname(folder, name)
-            self._displaced[believed] = self._drop(folder, name)
+            self._displaced[believed] = _Displacement(self._drop(folder, name), is_certain=True)
 
     def attributes_changed(self, inode: int) -> None:
         if known := self._known.get(inode):
@@ -144,7 +155,8 @@ class Inodes:
         for inode in self._known:
             self.attributes_changed(inode)
         for key, inode in self._names.items():
-            self._displaced[inode] = self._notifier.send(key[0], partial(expire_entry, *key))
+            told = self._notifier.send(key[0], partial(expire_entry, *key))
+            self._displaced[inode] = _Displacement(told, is_certain=False)
 
     def _drop(self, folder: int, name: bytes) -> trio.Event:
         return self._notifier.send(folder, partial(pyfuse3.invalidate_entry, pyfuse3.InodeT(folder), name))

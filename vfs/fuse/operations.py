@@ -105,7 +105,7 @@ class Operations(pyfuse3.Operations):
     async def lookup(
         self, parent_inode: int, name: bytes, ctx: pyfuse3.RequestContext
     ) -> pyfuse3.EntryAttributes:
-        was_wrong = self._walks.is_surely_wrong(parent_inode)
+        was_wrong = self._inodes.is_surely_wrong(parent_inode)
         node = await self._namespace.lookup(self._inodes.node(parent_inode), name)
         self._walks.check_lookup(ctx.pid, (parent_inode, name), found=node is not None, was_wrong=was_wrong)
         if node is None:

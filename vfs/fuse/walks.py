@@ -43,10 +43,6 @@ class Walks:
                     raise self._again(thread, inodes)
                 self._inodes.accept(displaced)
 
-    def is_surely_wrong(self, folder: int) -> bool:
-        """Whether a folder's path has changed so lately that the kernel has not been told."""
-        return not all(map(self._inodes.is_told, self._inodes.displaced_on_path(folder)))
-
     def check_lookup(self, thread: int, key: Key, *, found: bool, was_wrong: bool) -> None:
         """mkdir and its like do not walk again after a lookup, so only a surely wrong path is refused."""
         walk = self._take(thread)
@@ -55,14 +51,14 @@ class Walks:
         if walk and walk.missing is None:
             walk.has_begun, walk.missing = True, None if found else key
             self._second[thread] = walk
-        elif was_wrong or self.is_surely_wrong(key[0]):
+        elif was_wrong or self._inodes.is_surely_wrong(key[0]):
             refusal = self._again(thread, ())
             if self._inodes.unname(*key):
                 self._second[thread].asks_anew = key
             raise refusal
 
     def check_unchanged(self, thread: int, folder: int) -> None:
-        if self.is_surely_wrong(folder):
+        if self._inodes.is_surely_wrong(folder):
             raise self._again(thread, (folder,))
 
     def check_link(self, thread: int, inode: int) -> None:
