@@ -8,7 +8,7 @@ import msgspec
 import trio
 
 from backends.postgres.connection import Argument
-from backends.postgres.database import MOST_CONNECTIONS, Database
+from backends.postgres.database import MOST_CONNECTIONS, Database, Generation
 from backends.postgres.records import (
     Agent,
     Block,
@@ -70,7 +70,9 @@ class Calls:
         # Calls that may be slow leave connections free for the rest.
         self._slow = trio.CapacityLimiter(MOST_CONNECTIONS - 3)
 
-    async def _call(self, shape: type[T], function: str, *arguments: Argument, deadline: float = 0) -> T:
+    async def _call(
+        self, shape: type[T], function: str, *arguments: Argument | Generation, deadline: float = 0
+    ) -> T:
         return await self.database.call(shape, function, self._secret, *arguments, deadline=deadline)
 
     async def _slow_call(self, shape: type[T], function: str, *arguments: Argument) -> T:
@@ -154,14 +156,14 @@ class Calls:
     async def lock(
         self, cursor: Cursor, epoch: int, request: LockRequest, wait: bool
     ) -> tuple[News, Holder | None]:
-        return await self._call(_HOLDER, "api_lock", *cursor, epoch, _json(request), wait)
+        return await self._call(_HOLDER, "api_lock", *cursor, epoch, Generation(), _json(request), wait)
 
     async def test_lock(self, request: LockRequest) -> Holder | None:
         holders = await self._call(list[Holder], "api_test_lock", _json(request))
         return holders[0] if holders else None
 
     async def unlock(self, request: LockRequest, *, abandon: bool = False) -> bool:
-        return await self._call(bool, "api_unlock", _json(request), abandon)
+        return await self._call(bool, "api_unlock", Generation(), _json(request), abandon)
 
     async def hold(self, path: bytes, seconds: float) -> datetime:
         return await self._call(datetime, "api_hold", path, seconds)

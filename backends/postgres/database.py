@@ -15,6 +15,14 @@ T = TypeVar("T")
 MOST_CONNECTIONS = 5
 
 
+class Generation:
+    """As an argument, stands for how many connections have been given up.
+
+    A request on one of those may still arrive, after its repeat and whatever followed that. A function that
+    must not run late refuses a generation lower than one that it has seen.
+    """
+
+
 @cache
 def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(shape)
@@ -27,6 +35,7 @@ class Database:
         self.url = url
         self.patience = patience
         self._idle: list[Connection] = []
+        self._given_up = 0
         self._slots = trio.Semaphore(MOST_CONNECTIONS)
 
     async def connect(self) -> None:
@@ -37,13 +46,15 @@ class Database:
         while self._idle:
             self._idle.pop().close()
 
-    async def call(self, shape: type[T], function: str, *arguments: Argument, deadline: float = 0) -> T:
+    async def call(
+        self, shape: type[T], function: str, *arguments: Argument | Generation, deadline: float = 0
+    ) -> T:
         deadline = deadline or trio.current_time() + self.patience
         reply = await patiently(partial(self._attempt, function, arguments), deadline, "The database")
         answer: T = _decoder(shape).decode(reply)  # type: ignore[arg-type]
         return answer
 
-    async def _attempt(self, function: str, arguments: tuple[Argument, ...]) -> bytes:
+    async def _attempt(self, function: str, arguments: tuple[Argument | Generation, ...]) -> bytes:
         try:
             self._slots.acquire_nowait()
         except trio.WouldBlock:
@@ -52,11 +63,13 @@ class Database:
             # The most recently used connection has the warmest plans.
             connection = self._idle.pop() if self._idle else await Connection.open(self.url)
             try:
-                reply = await connection.call(function, arguments)
+                values = [self._given_up if isinstance(a, Generation) else a for a in arguments]
+                reply = await connection.call(function, values)
             except BaseException as error:
                 if isinstance(error, CairnError) and not isinstance(error, OutageError):
                     self._idle.append(connection)
                 else:
+                    self._given_up += 1
                     connection.close()
                     if isinstance(error, OutageError):
                         self.close()

@@ -91,7 +91,7 @@ class Scene:
         file = owner.call("api_lookup", owner.secret, 0, 0, vault, MARK.encode())[1][0]
         write = Update(inode=file, edit=Edit(0, 10, [Extent(0, 10, MARK.encode())], append=False))
         owner.commit(write, StaleSave(file, file, 1, "conflict", MARK, MARK.encode()), message=MARK)
-        owner.call("api_lock", owner.secret, 0, 0, 0, encoded(LockRequest(file, "flock", 1)), False)
+        owner.call("api_lock", owner.secret, 0, 0, 0, 0, encoded(LockRequest(file, "flock", 1)), False)
         owner.call("api_hold", owner.secret, f"/vault/{MARK}".encode(), 600.0)
         if name == "foreign":
             # Its /own is where the agent's rules would let it in, were they applied here.
@@ -186,7 +186,7 @@ PROBES = {
     "api_lookup": lambda inode: [(0, 0, inode, name) for name in (MARK.encode(), b"inside")],
     "api_hosts_scratch": lambda inode: [(inode, b"a")],
     "api_test_lock": lambda inode: [(encoded(LockRequest(inode, "flock", 2)),)],
-    "api_lock": lambda inode: [(0, 0, 0, encoded(LockRequest(inode, "flock", 2)), False)],
+    "api_lock": lambda inode: [(0, 0, 0, 0, encoded(LockRequest(inode, "flock", 2)), False)],
     "api_open": lambda inode: [(0, 0, inode, 4, INLINE_LIMIT)],
     "api_read": lambda inode: [(inode, LATEST, 0, LATEST)],
     "api_list": lambda inode: [(0, 0, inode, b"", LATEST)],
@@ -207,7 +207,7 @@ OTHERS = {
     "api_resolve_conflict": lambda scene: each(NUMBERS),
     "api_revoke": lambda scene: each(AGENTS, [None]),
     "api_set_conflict_rule": lambda scene: [(encoded(compile_glob("/")), "overwrite")],
-    "api_unlock": lambda scene: each(locks(scene), [True, False]),
+    "api_unlock": lambda scene: each([0], locks(scene), [True, False]),
 }
 WITH_THEIR_OWN_TESTS = {"api_commit", "api_open_lease", "api_close_lease", "api_hello"}
 

@@ -144,13 +144,14 @@ def test_a_lock_request_that_arrives_late_leaves_no_lock_behind(brisk, witness, 
     assert other.do(TAKE) is None
 
 
-def test_a_holder_learns_that_a_late_release_has_taken_its_next_lock(brisk, witness, cast):
+def test_a_release_that_arrives_late_spares_the_holders_next_lock(brisk, witness, cast):
     holder, deliver = cast.actor(seen_by(brisk, witness) / "f"), threading.Event()
     trap = brisk.database.trap("api_unlock", "late", deliver.wait)
     assert holder.do(f"{TAKE}, flock(f, LOCK_UN), {TAKE}") == (None,) * 3
     deliver.set()
     trap.wait()
-    soon(lambda: holder.do("os.write(f, b'x')") == "EIO", 20)
+    assert cast.actor(witness / "f").do(TRY) == "EAGAIN"
+    assert holder.do("os.write(f, b'x'), os.fsync(f)") == (1, None)
 
 
 def test_a_lock_that_was_granted_unheard_is_freed_after_the_outage(hasty, witness, cast):

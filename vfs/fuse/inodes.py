@@ -15,6 +15,8 @@ from vfs.workspace import Node
 
 # Past this many inodes, the kernel is asked to forget the oldest files.
 MOST_INODES = 100_000
+# How long after passing a name a walk may take to send its request.
+_WALK_IN_FLIGHT = 0.05
 
 Key = tuple[int, bytes]
 
@@ -35,8 +37,8 @@ class Known:
 class _Displacement(NamedTuple):
     # Set once the kernel has been told.
     told: trio.Event
-    # False when all that is known is that anything may have changed.
-    is_certain: bool
+    # When the name was found to be wrong; None if all that is known is that anything may have changed.
+    found_at: float | None
 
 
 class Inodes:
@@ -118,9 +120,10 @@ class Inodes:
         return [inode for inode in above if inode in self._displaced]
 
     def is_surely_wrong(self, folder: int) -> bool:
-        """Whether a folder's path has changed so lately that the kernel has not been told."""
+        """Whether a folder's path has changed so lately that a walk may have used the old one."""
         found = (self._displaced[inode] for inode in self.displaced_on_path(folder))
-        return any(is_certain and not told.is_set() for told, is_certain in found)
+        since = trio.current_time() - _WALK_IN_FLIGHT
+        return any(at is not None and (at > since or not told.is_set()) for told, at in found)
 
     def accept(self, displaced: int) -> None:
         """A fresh walk came through it. One that has no name now is reached only from inside, and stays."""
@@ -133,7 +136,7 @@ class Inodes:
             self._changing[key].append(inode)
         elif (believed := self._names.get(key)) is not None and believed != inode:
             self.unname(folder, name)
-            self._displaced[believed] = _Displacement(self._drop(folder, name), is_certain=True)
+            self._displaced[believed] = _Displacement(self._drop(folder, name), trio.current_time())
 
     def attributes_changed(self, inode: int) -> None:
         if known := self._known.get(inode):
@@ -156,7 +159,7 @@ class Inodes:
             self.attributes_changed(inode)
         for key, inode in self._names.items():
             told = self._notifier.send(key[0], partial(expire_entry, *key))
-            self._displaced[inode] = _Displacement(told, is_certain=False)
+            self._displaced[inode] = _Displacement(told, None)
 
     def _drop(self, folder: int, name: bytes) -> trio.Event:
         return self._notifier.send(folder, partial(pyfuse3.invalidate_entry, pyfuse3.InodeT(folder), name))

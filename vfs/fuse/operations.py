@@ -6,7 +6,7 @@ import os
 import stat as modes
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import trio
@@ -209,7 +209,7 @@ class Operations(pyfuse3.Operations):
     ) -> None:
         # No lookup need come before a removal, so the news of a folder's move may come only with its refusal.
         self._walks.check_end(ctx.pid, folder)
-        caller = Caller(ctx.pid, ctx.uid, ctx.gid, partial(self._walks.check_unchanged, ctx.pid, folder))
+        caller = Caller(ctx.pid, ctx.uid, ctx.gid, self._walks.later_check(ctx.pid, folder))
         with self._inodes.changing((folder, name)):
             await self._namespace.remove(self._inodes.node(folder), name, caller, is_folder=is_folder)
             self._inodes.unname(folder, name)

@@ -5,6 +5,7 @@ must pass, whatever it finds.
 """
 
 import errno
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import trio
@@ -57,9 +58,15 @@ class Walks:
                 self._second[thread].asks_anew = key
             raise refusal
 
-    def check_unchanged(self, thread: int, folder: int) -> None:
-        if self._inodes.is_surely_wrong(folder):
-            raise self._again(thread, (folder,))
+    def later_check(self, thread: int, folder: int) -> Callable[[], None]:
+        """For a request that may learn of a change only once it is under way."""
+        accepted = set(self._inodes.displaced_on_path(folder))
+
+        def check() -> None:
+            if not accepted.issuperset(self._inodes.displaced_on_path(folder)):
+                raise self._again(thread, (folder,))
+
+        return check
 
     def check_link(self, thread: int, inode: int) -> None:
         """For a symbolic link, which is read in the middle of a walk."""

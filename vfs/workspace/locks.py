@@ -167,8 +167,8 @@ class Locks:
     async def _await_clearing(self, key: _Key) -> None:
         if key in self._strays:
             with trio.move_on_after(self._calls.database.patience):
-                while cleared := self._strays.get(key):
-                    await cleared.wait()
+                while key in self._strays:
+                    await self._strays[key].wait()
                 return
             raise OutageError("The database did not answer in time. Try again once it is back.")
 
@@ -180,7 +180,7 @@ class Locks:
     async def _clear(self, request: LockRequest, earlier: trio.Event | None, cleared: trio.Event) -> None:
         """Leaves the queue, and gives up the owner's lock unless it knows that it holds one."""
         key = _key(request)
-        if earlier:
+        if earlier is not None:
             await earlier.wait()
         while True:
             try:

@@ -195,6 +195,7 @@ class StoredNode(Node):
 
         step = Remove(self.inode, name, folder)
         if caller.recheck_path:
+            caller.recheck_path()
             step.paths_as_of = self._core.replica.cursor.commit
         try:
             with self._files.unlinking(stat):

@@ -98,9 +98,21 @@ create function is_same_wait(a lock, b lock) returns boolean language sql immuta
     return (a).waiting and ((a).kind, (a).lease, (a).owner, (a).exclusive, (a).first, (a).last)
                          = ((b).kind, (b).lease, (b).owner, (b).exclusive, (b).first, (b).last);
 
+-- A client counts the connections that it has given up. A request from one of them must not undo a later one.
+create function refuse_late(c caller, _generation bigint) returns void language plpgsql as $$
+declare
+    latest bigint := (select generation from lease where workspace = c.workspace and id = c.lease);
+begin
+    if _generation < latest then
+        raise serialization_failure using message = 'a later request has overtaken this one';
+    elsif _generation > latest then
+        update lease set generation = _generation where workspace = c.workspace and id = c.lease;
+    end if;
+end $$;
+
 -- Answers null when the lock is held, and else who is in the way. Asking again keeps a waiter's place.
-create function api_lock(_secret bytea, _cursor bigint, _view integer, _epoch integer, _request jsonb, _wait boolean)
-returns json language plpgsql as $$
+create function api_lock(_secret bytea, _cursor bigint, _view integer, _epoch integer, _generation bigint,
+                         _request jsonb, _wait boolean) returns json language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
     wanted lock := lock_in(c, _request);
@@ -110,7 +122,7 @@ begin
     if c.expired or c.epoch <> _epoch then
         perform fail('renew', 'The lease must be renewed.');
     end if;
-    perform visible_version(c, wanted.inode, c.head), reap_locks(c.workspace);
+    perform refuse_late(c, _generation), visible_version(c, wanted.inode, c.head), reap_locks(c.workspace);
     wanted.waiting := _wait;
     select id into wanted.id from lock l
      where workspace = c.workspace and inode = wanted.inode and is_same_wait(l, wanted);
@@ -144,11 +156,13 @@ end $$;
 
 -- Releases a range, or with `_abandon` only leaves the queue. Answers whether the owner still holds
 -- part of the file; after `_abandon`, whether the lock had been handed over already.
-create function api_unlock(_secret bytea, _request jsonb, _abandon boolean) returns json language plpgsql as $$
+create function api_unlock(_secret bytea, _generation bigint, _request jsonb, _abandon boolean) returns json
+language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
     cut lock := lock_in(c, _request);
 begin
+    perform refuse_late(c, _generation);
     if _abandon then
         delete from lock l where workspace = c.workspace and inode = cut.inode and is_same_wait(l, cut);
     else

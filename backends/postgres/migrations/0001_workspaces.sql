@@ -95,6 +95,8 @@ create table lease (
     ended timestamptz,
     -- Rises when the lease loses a lock. A change that names an earlier epoch is refused.
     epoch integer not null default 0,
+    -- How many connections its client had given up when it last locked or unlocked.
+    generation bigint not null default 0,
     host text,
     pid integer,
     mount text,
