@@ -158,3 +158,10 @@ def test_an_append_costs_the_same_in_a_file_of_100_000_lines_as_in_one_of_10(new
             before = after
     assert costs["short"][:2] == costs["long"][:2] == (20, 140)
     assert costs["long"][2] <= costs["short"][2] + 20, "a row more for each append is not growth, but more is"
+
+
+def test_an_editor_leaves_nothing_where_it_may_only_append(site, here, planner, guest):
+    (planner / "log").write_text("one\n")
+    site.call("agent", "set", "guest", f"append:{here}")
+    assert error_of((guest / "sedA1b2c3").touch) == error_of((guest / ".log.swp").touch) == "EACCES"
+    assert os.listdir(planner) == ["log"]

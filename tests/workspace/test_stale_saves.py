@@ -1,7 +1,9 @@
 """A save made from an old reading of a file is never silent."""
 
+import fcntl
 import json
 import os
+import time
 
 import pytest
 
@@ -344,7 +346,8 @@ def test_both_sides_of_a_conflict_are_shown(site, conflict, planner):
 def test_resolving_keeps_a_side_or_the_file_as_it_is(
     site, conflict, records, planner, executor, door, side, text
 ):
-    (planner / "f").write_text("later\n")
+    if not side:
+        (planner / "f").write_text("later\n")
     if door == "ctl":
         command(executor, " ".join(["resolve", str(conflict), *side]))
     else:
@@ -374,3 +377,71 @@ def test_who_may_only_read_a_conflict_may_not_resolve_it(site, conflict, records
         "EACCES"
     ] * 2
     assert [record["resolved"] for record in records()] == [False]
+
+
+@pytest.fixture
+def overtaken(planner, executor):
+    """The executor's file, which the planner has saved since the executor read it."""
+    (planner / "f").write_text(BASE)
+    (executor / "f").read_text()
+    (planner / "f").write_text(THEIRS)
+    return executor / "f"
+
+
+def test_rewriting_from_the_start_and_truncating_is_a_whole_file_save(planner, executor, outcomes):
+    (planner / "f").write_text(BASE)
+    with (executor / "f").open("r+") as file:
+        text = file.read()
+        (planner / "f").write_text(THEIRS)
+        file.seek(0)
+        file.write(text.replace("three", "THREE"))
+        file.truncate()
+    assert ((planner / "f").read_text(), outcomes()) == (MERGED, [("merged", "executor", "planner")])
+
+
+def test_a_merge_does_not_double_the_savers_own_append(planner, overtaken):
+    shell('echo four >> "$F"; printf %s "$TEXT" > "$F"', F=overtaken, TEXT=BASE + "four\nfive\n")
+    assert (planner / "f").read_text() == THEIRS + "four\nfive\n"
+
+
+@pytest.mark.parametrize(
+    ("save", "text", "outcome"),
+    [
+        ("""flock "$F" sh -c 'cat "$NEW" > "$F"'""", OURS, "conflict"),
+        ('rsync -I "$NEW" "$F"', MERGED, "merged"),
+        ('rsync -aI --inplace "$NEW" "$F"', MERGED, "merged"),
+    ],
+)
+def test_opening_a_file_without_reading_it_does_not_hide_a_stale_save(
+    overtaken, outcomes, tmp_path, save, text, outcome
+):
+    (tmp_path / "new").write_text(OURS)
+    shell(save, F=overtaken, NEW=tmp_path / "new")
+    assert (overtaken.read_text(), outcomes()) == (text, [(outcome, "executor", "planner")])
+
+
+def test_a_save_made_from_a_reading_under_the_lock_is_not_stale(planner, executor, outcomes):
+    (planner / "f").write_text("1")
+    with (executor / "f").open("r+") as file:
+        (planner / "f").write_text("2")
+        fcntl.flock(file, fcntl.LOCK_EX)
+        count = int(file.read())
+        file.seek(0)
+        file.write(str(count + 1))
+        file.truncate()
+    assert ((planner / "f").read_text(), outcomes()) == ("3", [])
+
+
+def test_a_save_long_after_removing_the_file_is_still_recorded(overtaken, outcomes):
+    overtaken.unlink()
+    time.sleep(5.1)
+    overtaken.write_text(OURS)
+    assert outcomes() == [("conflict", "executor", "planner")]
+
+
+def test_resolving_to_a_side_spares_what_was_saved_since(site, planner, overtaken, records):
+    overtaken.write_text("uno\ntwo\nthree\n")
+    shell('echo later >> "$F"', F=planner / "f")
+    with pytest.raises(CairnError, match="has changed since the conflict"):
+        site.call("conflicts", "resolve", records()[0]["id"], "theirs")
+    assert overtaken.read_text() == "uno\ntwo\nthree\nlater\n"

@@ -20,7 +20,7 @@ You are **{agent}**. This folder is shared with other agents. Use it with ordina
 - Read a file just before you change it. If someone saved it in between, both edits are merged; where they
   cannot be, yours lands and `.vfs/conflicts/` keeps both.
 - To post to a shared log, append: `echo "done" >> log.md`. No line is lost or mixed with another.
-- For a counter or a queue, use `flock FILE COMMAND`, which binds every agent.
+- For a counter or a queue, use `flock FILE COMMAND`, which binds every agent (on a file, not a folder).
 - To keep others off a file or folder: `echo "lock /plan.md --for 10m" > .vfs/ctl`, then `unlock /plan.md`.
 - Say why you change things: `echo "message Draft the plan" > .vfs/ctl` labels your next saves.
 

@@ -84,8 +84,15 @@ class Conflicts:
                 errno.ESTALE, f"{shown(conflict.path)} has been removed. Copy the side you want."
             )
         await node.prepare_open(os.O_RDWR)
-        # Opening it for reading makes the present version the base, so this save is not itself stale.
         async with aclosing(await node.open(os.O_RDWR, caller)) as handle:
+            # Reading makes the present version the base, so only a later save can make this one stale.
+            await handle.read(0, 1)
+            if (await node.stat()).stamp != conflict.landed.stamp:
+                raise CairnError(
+                    errno.ESTALE,
+                    f"{shown(conflict.path)} has changed since the conflict, and keeping a side would lose "
+                    f"that. Edit the file, then resolve {conflict.id} without naming a side.",
+                )
             await node.truncate(0, caller, handle)
             for offset in range(0, self.size(conflict, side), BLOCK_SIZE):
                 await handle.write(offset, await self.read(conflict, side, offset, BLOCK_SIZE))

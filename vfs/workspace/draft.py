@@ -67,6 +67,9 @@ class Draft:
         check_size(size)
         self._drop(carve(self.extents, size, LARGEST_FILE + 1))
         self.keep = size if self.keep is None else min(self.keep, size)
+        # Writing from the start and cutting off the rest leaves nothing of the old file either.
+        if self.keep and sum(extent.length for extent in self.extents) == size:
+            self.keep = self.dirty_from = 0
         self._touch(min(size, self.size) if self.is_whole else 0)
         self.size = size
         if not size:

@@ -38,11 +38,29 @@ class FileHandle(Handle):
         # The kernel's idea of the end of the file is not to be trusted, so an append must not be cached.
         self.direct = self.writes and bool(flags & os.O_APPEND)
         self.mid_write = False
+        self._reads = flags & os.O_ACCMODE != os.O_WRONLY
+        # Set while the next read is to move the base of that path.
+        self._unread: Place | None = None
         self._known_refusal = file.refusal
         self._streak = range(0)
         self._ahead_of = -1
 
+    def begin(self, stat: Stat, place: Place) -> None:
+        """flock and rsync open a file and read nothing, so a base that is behind moves only with a read.
+
+        With no stamp the kernel drops its pages, and that read is sure to come here.
+        """
+        if self._reads and stat.size and self._core.stale.is_behind(place, stat):
+            self._unread = place
+            return
+        self.stamp = stat.stamp
+        if self._reads:
+            self._core.stale.note_reading(place, stat, self.pid)
+
     async def read(self, offset: int, size: int) -> bytes | bytearray | memoryview:
+        if (place := self._unread) and not self.file.is_dirty:
+            self._unread = None
+            self._core.stale.note_reading(place, await self.file.stat(), self.pid)
         self._read_ahead(offset, size)
         return await self.file.read(offset, size)
 
@@ -83,6 +101,8 @@ class FileHandle(Handle):
             self.file.end_whole_save()
         await self._core.locks.acquire(request, self, self.pid, give_up)
         self._files.drop_pins()
+        # What is read under the lock is what a save under it is made from.
+        self._unread = self.file.place if self._reads else None
 
     async def unlock(self, request: LockRequest) -> None:
         async with self.file.turn:
@@ -166,9 +186,7 @@ class OpenFiles:
             await self.close(handle)
             raise
         if not file.is_dirty:
-            handle.stamp = file.pin.apply(stat).stamp
-            if flags & os.O_ACCMODE != os.O_WRONLY:
-                self._core.stale.note_reading(place, file.pin.apply(stat), pid)
+            handle.begin(file.pin.apply(stat), place)
             if not handle.writes:
                 file.pin.set(stat)
         return handle

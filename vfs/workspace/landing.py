@@ -106,6 +106,8 @@ async def _land_part(core: Core, work: Work, current: Stat, seen: tuple[int, int
     base = core.stale.bases.get(work.place)
     if undisturbed and isinstance(base, Stat) and base.stamp == current.stamp:
         core.stale.advance(work.place, stat)
+    elif edit.append and all(extent.data for extent in edit.extents):
+        core.stale.extend(work.place, b"".join(extent.data or b"" for extent in edit.extents))
     return Landed(stat, as_seen=undisturbed and current.stamp == seen and not edit.append)
 
 

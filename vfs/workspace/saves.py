@@ -48,7 +48,7 @@ class OpenSave:
 
 
 class Vacancy(NamedTuple):
-    """A name whose file this client has just removed, or moved aside as a backup."""
+    """A name whose file this client has removed, or moved aside as a backup."""
 
     stat: Stat
     save: OpenSave
@@ -76,7 +76,7 @@ class Saves:
         return save
 
     def for_making(self, name: bytes, pid: int, vacancy: Vacancy | None) -> OpenSave:
-        joins = vacancy is not None and (vacancy.backed_up or vacancy.save.pid == pid)
+        joins = vacancy and vacancy.save.is_recent and (vacancy.backed_up or vacancy.save.pid == pid)
         return OpenSave(pid, made=name, number=vacancy.save.number if vacancy and joins else None)
 
     def for_writing(self, stat: Stat, pid: int) -> OpenSave:
@@ -108,5 +108,6 @@ class Saves:
             self._vacancies[place] = vacancy
 
     def take_vacancy(self, place: Place) -> Vacancy | None:
+        """It does not expire: an agent may think for minutes between removing a file and writing it again."""
         vacancy = self._vacancies.pop(place, None)
-        return vacancy if vacancy and vacancy.save.is_recent and not is_scratch(place.name) else None
+        return None if vacancy is None or is_scratch(place.name) else vacancy

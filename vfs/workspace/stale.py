@@ -22,8 +22,22 @@ from vfs.workspace.saves import Place
 _REMEMBERED = 100_000
 _RECENT_READINGS = 1000
 
-# A version; or the bytes that a merged save submitted, which are in no version.
-Base = Stat | bytes
+
+class _Extended(NamedTuple):
+    """A base that was already stale, and what this mount has appended since."""
+
+    start: Stat | bytes
+    tail: bytearray
+
+
+# A version; or bytes that are in no version, such as those that a merged save submitted.
+Base = Stat | bytes | _Extended
+
+
+def _size(base: Base) -> int:
+    if isinstance(base, _Extended):
+        return _size(base.start) + len(base.tail)
+    return base.size if isinstance(base, Stat) else len(base)
 
 
 class Submission(NamedTuple):
@@ -48,7 +62,7 @@ class Verdict(NamedTuple):
 
 
 class _Reading(NamedTuple):
-    """The last time that a path was opened for reading, unless it has been saved since."""
+    """The last time that a path was read, unless it has been saved since."""
 
     pid: int
     base_before: Base | None
@@ -92,10 +106,22 @@ class StaleSaves:
             self.bases[place] = base
             self._readings.pop(place, None)
 
+    def extend(self, place: Place, appended: bytes) -> None:
+        """The agent knows what it has appended, so a merge must not take that for someone else's."""
+        base = self.bases.get(place)
+        if base is not None and _size(base) <= MERGE_LIMIT:
+            extended = base if isinstance(base, _Extended) else _Extended(base, bytearray())
+            extended.tail.extend(appended)
+            self.advance(place, extended)
+
+    def is_behind(self, place: Place, stat: Stat) -> bool:
+        base = self.bases.get(place)
+        return base is not None and not (isinstance(base, Stat) and base.stamp == stat.stamp)
+
     async def is_stale(self, base: Base | None, theirs: Stat) -> bool:
         if base is None or (isinstance(base, Stat) and base.stamp == theirs.stamp):
             return False
-        size = base.size if isinstance(base, Stat) else len(base)
+        size = _size(base)
         return size != theirs.size or size > MERGE_LIMIT or await self._text(base) != await self._text(theirs)
 
     async def require_acceptable(self, place: Place, theirs: Stat) -> None:
@@ -141,6 +167,9 @@ class StaleSaves:
     async def _text(self, version: Base) -> bytes | None:
         if isinstance(version, bytes):
             return version
+        if isinstance(version, _Extended):
+            start = await self._text(version.start)
+            return None if start is None else start + version.tail
         try:
             return await self._contents.read_all(version) if version.size <= MERGE_LIMIT else None
         except CairnError as error:

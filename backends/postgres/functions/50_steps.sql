@@ -168,7 +168,9 @@ begin
     if c.rules is not null and is_folder(mode) and may_add_beneath(c, path) then
         perform require_access(c, path, true, 1);
     elsif c.rules is not null or c.holds_exist then
-        perform require_access(c, path, is_folder(mode), 2);
+        -- An editor's own file is useless to an agent that could neither rename nor remove it.
+        perform require_access(c, path, is_folder(mode), case
+            when is_editor_file(path) or convert_from(name, 'LATIN1') ~ '^sed(?![a-z]+$)[A-Za-z0-9]{6}$' then 4 else 2 end);
     end if;
     perform add_entry(c, _parent, name, path, c.id);
     v := row(c.workspace, c.branch, c.id, c.head, null, c.id, c.save, mode, 1, 0, 0,
