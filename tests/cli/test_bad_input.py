@@ -195,3 +195,42 @@ def test_a_full_disk_under_the_home(tmp_path):
         shell(f"{shlex.join(SUDO)} mount -o remount,size=500m $DISK", DISK=site.home)
         site.call("init")
         assert site.json("log") == []
+
+
+def test_refused_content_that_is_only_in_memory_is_not_dropped_unasked(new_site, tmp_path):
+    new_site.call("up", mount := tmp_path / "mount")
+    new_site.call("agent", "add", "other", "write:/")
+    (new_site.home / "rejected").mkdir()
+    with small_disk(new_site.home / "rejected", "4k") as disk:
+        (disk / "filler").write_bytes(bytes(4096))
+        with fails_with(errno.EBUSY), (mount / "f").open("w") as file:
+            file.write("my only copy")
+            new_site.call("--as", "other", "lock", "/f")
+        with fails_with(errno.EBUSY, "only in memory"):
+            new_site.call("down")
+        assert (mount / "f.rejected").read_text() == "my only copy"
+        (mount / "f.rejected").unlink()
+        new_site.call("unmount", mount)
+
+
+def test_another_database_is_not_set_under_a_live_mount(site, new_site, tmp_path):
+    new_site.call("up", mount := tmp_path / "mount")
+    (mount / "f").write_text("here")
+    other = site.json("status")["database"]
+    with fails_with(errno.EBUSY, "is mounted from another database"):
+        new_site.call("init", "--database", other)
+    new_site.call("down")
+    done = new_site.run("up", "--database", other, check=False)
+    assert (done.returncode, "It showed another database" in done.stderr, listing(mount)) == (1, True, [])
+    new_site.call("up")
+    assert (mount / "f").read_text() == "here"
+
+
+def test_a_rule_may_name_a_path_inside_a_mount(site, here, planner, guest_root):
+    assert site.json("agent", "set", "guest", f"write:{planner}/*.md")["rules"] == [f"write:{here}/*.md"]
+
+
+def test_a_mount_that_is_refused_leaves_no_folder(site, tmp_path):
+    with fails_with(errno.ENOENT, "no agent named nobody"):
+        site.call("mount", "nobody", tmp_path / "mount")
+    assert listing(tmp_path) == []

@@ -139,4 +139,4 @@ def test_progress_goes_to_standard_error(site, here, local):
     done = site.run("import", local, here)
     assert done.stdout == ""
     assert done.stderr.startswith("Importing 1 of 2 files, 3 bytes of 6 bytes\n")
-    assert done.stderr.endswith("Imported 2 files (6 bytes).\n")
+    assert done.stderr.endswith("Imported 2 files (6 bytes in all).\n")

@@ -62,6 +62,11 @@ def open_access(settings: Settings, *, check_store: bool = False) -> Access:
         return Access(admin.mount_url() or url, secret, settings.store)
 
 
+def installation_id(settings: Settings) -> str:
+    with administer(database_url(settings)) as admin:
+        return admin.installation().id.hex
+
+
 def _check_store(settings: Settings, installation: Installation, *, always: bool) -> None:
     if always or settings.store not in (None, installation.store):
         require_own_store(settings.store or installation.store or "", installation)

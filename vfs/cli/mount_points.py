@@ -21,6 +21,10 @@ class Mounted(NamedTuple):
     source: str
 
 
+def our_mounts() -> dict[Path, Mounted]:
+    return {folder: mounted for folder, mounted in mount_table().items() if mounted.type == OUR_TYPE}
+
+
 def mount_table() -> dict[Path, Mounted]:
     def unescaped(field: bytes) -> str:
         return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))
@@ -30,13 +34,12 @@ def mount_table() -> dict[Path, Mounted]:
 
 
 def is_ours(folder: Path) -> bool:
-    mounted = mount_table().get(folder)
-    return mounted is not None and mounted.type == OUR_TYPE
+    return folder in our_mounts()
 
 
 def real_path(path: str) -> Path:
     """Resolves links without touching a mount, which may be dead or stuck."""
-    ours = {folder for folder, mounted in mount_table().items() if mounted.type == OUR_TYPE}
+    ours = our_mounts()
     resolved, parts = Path("/"), list(Path(path).expanduser().absolute().parts[1:])
     while parts and resolved not in ours:
         step = Path(os.path.normpath(resolved / parts.pop(0)))
@@ -100,6 +103,11 @@ def require_fuse(*, allow_other: bool = False) -> None:
             errno.EACCES, "You may not open /dev/fuse. Run sudo chmod 666 /dev/fuse, its usual mode."
         )
     _fusermount()
+    if os.geteuid() != 0 and not Path("/etc/mtab").exists():
+        raise CairnError(
+            errno.ENOENT,
+            "There is no /etc/mtab, which unmounting needs. Run sudo ln -s ../proc/self/mounts /etc/mtab.",
+        )
     if allow_other and os.geteuid() != 0:
         conf = Path("/etc/fuse.conf")
         if not (conf.exists() and re.search(r"^\s*user_allow_other", conf.read_text(), re.MULTILINE)):
@@ -109,7 +117,7 @@ def require_fuse(*, allow_other: bool = False) -> None:
 
 
 def prepare(folder: Path) -> None:
-    """Leaves an empty folder with nothing mounted on it, or says why not."""
+    """Clears a dead mount away, and refuses a folder that is taken or not empty."""
     if is_ours(folder) and is_dead(folder):
         say(f"Clearing the dead mount that was left at {folder}.")
         detach(folder, lazily=True)
@@ -127,8 +135,7 @@ def prepare(folder: Path) -> None:
         raise CairnError(
             errno.ENOTDIR, f"{folder} is a file. Choose an empty folder, or a name that is not taken."
         )
-    folder.mkdir(parents=True, exist_ok=True)
-    if any(folder.iterdir()):
+    if folder.exists() and any(folder.iterdir()):
         raise CairnError(
             errno.ENOTEMPTY,
             f"{folder} is not empty, and a mount would hide its files. Choose an empty folder; "

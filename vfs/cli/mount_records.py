@@ -24,6 +24,8 @@ class MountRecord(msgspec.Struct, frozen=True):
     agent: str | None
     workspace: str | None
     token: str | None = None
+    # The id of the database that it shows, once it has been mounted.
+    installation: str | None = None
     lag: float = 0.0
     timeout: float = 30.0
     lease: float = 10.0

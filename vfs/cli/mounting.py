@@ -25,17 +25,36 @@ def is_serving(settings: Settings, folder: Path) -> bool:
     return MountRecords(settings.home).pid(folder) is not None and mount_points.is_ours(folder)
 
 
+def require_no_other_mounts(settings: Settings, installation: str | None) -> None:
+    """They would go on showing their database while every command spoke of the new one."""
+    for record in MountRecords(settings.home).all():
+        if record.installation != installation and is_serving(settings, record.path):
+            raise CairnError(
+                errno.EBUSY,
+                f"{record.path} is mounted from another database, whose files will not move to this one. "
+                "Export what you need and run mountctl down first, or use another MOUNTCTL_HOME.",
+            )
+
+
 def start(settings: Settings, record: MountRecord) -> None:
     """Returns when the mount is usable; or, for one in the foreground, when it has ended."""
-    from vfs.cli.connecting import open_access
+    from vfs.cli.connecting import installation_id, open_access
 
     records = MountRecords(settings.home)
     log = records.log_file(record.path)
     mount_points.require_fuse(allow_other=record.allow_other)
     mount_points.prepare(record.path)
     _await_exit(records, record.path, 2)
+    installation = installation_id(settings)
+    if record.installation not in (None, installation):
+        raise CairnError(
+            errno.EXDEV,
+            "It showed another database than the one that is set now. Mount it anew to show this one.",
+        )
+    record = msgspec.structs.replace(record, installation=installation)
     identity = settings._replace(agent=record.agent, workspace=record.workspace, token=record.token)
     access = open_access(identity, check_store=True)
+    record.path.mkdir(parents=True, exist_ok=True)
     if not record.comes_back:
         from vfs.cli.mount_process import run
 
@@ -74,6 +93,8 @@ def stop(settings: Settings, folder: Path, *, force: bool) -> None:
     """Returns when the process has committed what was open, and has gone."""
     records = MountRecords(settings.home)
     record, pid = records.get(folder), records.pid(folder)
+    if pid and not force:
+        _require_nothing_in_memory(folder)
     if pid and force:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
@@ -87,6 +108,17 @@ def stop(settings: Settings, folder: Path, *, force: bool) -> None:
         )
     if force and mount_points.is_ours(folder):
         mount_points.detach(folder, lazily=True)
+
+
+def _require_nothing_in_memory(folder: Path) -> None:
+    from vfs.control import IN_MEMORY_ONLY
+
+    if mount_points.probe(["grep", "-q", f"^{IN_MEMORY_ONLY}", folder / ".vfs/errors"], 2) is None:
+        raise CairnError(
+            errno.EBUSY,
+            f"{folder} holds refused content that is only in memory, since the disk was full. Copy or remove "
+            f"the files that {folder}/.vfs/errors names, or use --force to drop them.",
+        )
 
 
 def _await_exit(records: MountRecords, folder: Path, seconds: float) -> bool:

@@ -5,6 +5,14 @@ They let an agent that has only a shell do all that it may, with plain files.
 
 from vfs.control.folder import attach
 from vfs.control.guide import guide_text
-from vfs.control.reports import conflict_sentence, local_time, lock_cells, save_cells
+from vfs.control.reports import IN_MEMORY_ONLY, conflict_sentence, local_time, lock_cells, save_cells
 
-__all__ = ["attach", "conflict_sentence", "guide_text", "local_time", "lock_cells", "save_cells"]
+__all__ = [
+    "IN_MEMORY_ONLY",
+    "attach",
+    "conflict_sentence",
+    "guide_text",
+    "local_time",
+    "lock_cells",
+    "save_cells",
+]

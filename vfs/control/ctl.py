@@ -61,7 +61,7 @@ class _CtlHandle(TextHandle):
         self._unfinished = b""
 
     async def write(self, offset: int, data: bytes) -> None:
-        *lines, unfinished = (self._unfinished + data).split(b"\n")
+        *lines, unfinished = (self._unfinished + data).replace(b"\r", b"\n").split(b"\n")
         self._unfinished = b""
         if any(len(line) > _LONGEST_LINE for line in (*lines, unfinished)):
             raise CairnError(errno.EINVAL, "A command for .vfs/ctl has at most 32 KiB. Shorten it.")

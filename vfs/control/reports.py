@@ -10,6 +10,8 @@ from vfs.workspace import LAST_BYTE, Conflict, ListedLock, Save, Workspace, prin
 
 SAVE_FIELDS: dict[str, Convert] = {"commit": count, "agent": str, "time": moment, "message": str, "path": str}
 
+IN_MEMORY_ONLY = "Lost when this mount ends:"
+
 _LOG_LENGTH = 50
 _MOST_MERGES = 10
 
@@ -85,7 +87,10 @@ async def status(workspace: Workspace) -> bytes:
 
 async def errors(workspace: Workspace) -> bytes:
     """Newest last. It needs no database, so it can explain an outage."""
-    return _lines([[local_time(refusal.time), refusal.message] for refusal in workspace.refusals.recent])
+    rows = [[local_time(refusal.time), refusal.message] for refusal in workspace.refusals.recent]
+    if names := workspace.refused_in_memory():
+        rows.append([IN_MEMORY_ONLY, *map(shown, names)])
+    return _lines(rows)
 
 
 async def log(workspace: Workspace, options: bytes) -> bytes:

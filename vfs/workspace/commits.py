@@ -33,8 +33,10 @@ class Committer:
 
     def set_message(self, text: str) -> None:
         """Goes with every later commit. Empty text clears it."""
-        if len(text) > LONGEST_MESSAGE or "\0" in text:
-            raise CairnError(errno.EINVAL, "A message has at most 4,096 characters, and no NUL. Shorten it.")
+        if "\0" in text:
+            raise CairnError(errno.EINVAL, "A message cannot hold NUL. Write it as plain UTF-8 text.")
+        if len(text) > LONGEST_MESSAGE:
+            raise CairnError(errno.EINVAL, "A message has at most 4,096 characters. Shorten it.")
         self.message = text.encode(errors="replace").decode().strip() or None
 
     async def commit(

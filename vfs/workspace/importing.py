@@ -81,7 +81,7 @@ def _scan(local: bytes, path: bytes) -> list[_Item]:
                 found = [
                     _Item(e.path, item.path + b"/" + e.name, e.stat(follow_symlinks=False)) for e in entries
                 ]
-            stack += sorted(found, reverse=True)
+            stack += sorted((item for item in found if item.path != b"/.vfs"), reverse=True)
         elif item.stat and modes.S_ISREG(item.stat.st_mode):
             check_size(item.stat.st_size)
             if not os.access(item.local, os.R_OK):

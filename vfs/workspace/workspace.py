@@ -191,6 +191,11 @@ class Workspace:
                 found.append(((folder or b"") + b"/" + home.name, file.is_rejected))
         return found
 
+    def refused_in_memory(self) -> list[bytes]:
+        """The names of refused files that a full disk could not take."""
+        files = [(place.name, self._private.get(place)) for place in self._private.places()]
+        return [name for name, file in files if file and file.is_rejected and not file.kept_at]
+
     async def import_folder(self, local: Path, path: bytes, progress: Progress) -> Imported:
         return await import_folder(self._core, os.fsencode(local), path, progress)
 

@@ -51,7 +51,9 @@ def _put(
     person: bool | None,
 ) -> None:
     from vfs.cli.connecting import in_workspace
+    from vfs.cli.locating import rule_in_workspace
 
+    rules = tuple(map(rule_in_workspace, rules))
     data = _as_json(
         in_workspace(settings, lambda workspace: workspace.agents.put(how, name, rules, person=person))
     )
@@ -180,4 +182,4 @@ def remove(settings: Settings, name: str) -> None:
     from vfs.cli.connecting import in_workspace
 
     in_workspace(settings, lambda workspace: workspace.agents.remove(name))
-    say(f"Removed {name}.")
+    say(f"Removed {name}. Any mount of it has lost its access; end that with mountctl unmount.")

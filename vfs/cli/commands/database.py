@@ -24,6 +24,7 @@ def init(settings: Settings) -> None:
     from backends.postgres.migrate import require_compatible
     from backends.postgres.urls import check_url, without_password
     from vfs.cli.connecting import as_admin
+    from vfs.cli.mounting import require_no_other_mounts
     from vfs.cli.setup import checked_store, set_up, start_embedded
 
     if settings.database:
@@ -31,7 +32,9 @@ def init(settings: Settings) -> None:
     store = checked_store(settings) if settings.store else None
     url = settings.database or start_embedded(settings)
     with as_admin(settings, checked=False) as admin:
-        if not admin.is_installed():
+        is_installed = admin.is_installed()
+        require_no_other_mounts(settings, admin.installation().id.hex if is_installed else None)
+        if not is_installed:
             admin.migrate()
         installation = admin.installation()
         require_compatible(installation)

@@ -65,6 +65,8 @@ def import_(settings: Settings, folder: Path, path: str | None, message: str | N
     if not folder.is_dir():
         raise CairnError(errno.ENOTDIR, f"{folder} is not a folder. Give the local folder to copy from.")
     settings, where = locate(settings, path)
+    if not where and (folder / ".vfs").exists():
+        say("Skipping .vfs, which is the name of the control folder.")
     label = message or f"Import {folder.resolve().name}"
 
     async def copy(workspace: "Workspace") -> "Imported":
@@ -77,7 +79,7 @@ def import_(settings: Settings, folder: Path, path: str | None, message: str | N
         print_json(done._asdict())
     else:
         unchanged = f"; {done.unchanged:,} unchanged" if done.unchanged else ""
-        say(f"Imported {plural(done.copied, 'file')} ({size_text(done.size)}){unchanged}.")
+        say(f"Imported {plural(done.copied, 'file')}{unchanged} ({size_text(done.size)} in all).")
 
 
 @click.command()

@@ -36,7 +36,7 @@ def up(settings: Settings, folder: str | None) -> None:
     Unless a database is set, a private Postgres is installed and started. DIR is mounted as the owner.
     """
     from vfs.cli import mount_points, mounting
-    from vfs.cli.connecting import in_workspace
+    from vfs.cli.connecting import in_workspace, installation_id
     from vfs.cli.mount_records import MountRecord, MountRecords
     from vfs.cli.setup import start_embedded
 
@@ -56,8 +56,9 @@ def up(settings: Settings, folder: str | None) -> None:
     wanted = {record.path: record for record in records.all() if record.comes_back}
     if path or not wanted:
         agent, name = in_workspace(settings, identify)
+        same = (agent, name, installation_id(settings), True)
         if path and not (
-            earlier and earlier.comes_back and (earlier.agent, earlier.workspace) == (agent, name)
+            earlier and (earlier.agent, earlier.workspace, earlier.installation, earlier.comes_back) == same
         ):
             wanted[path] = MountRecord(bytes(path), agent, name, settings.token)
     failures = 0
@@ -73,8 +74,9 @@ def up(settings: Settings, folder: str | None) -> None:
             say(f"mountctl: {record.path} did not come back: {error} (mountctl unmount forgets it.)")
     if settings.json:
         print_json(_status(settings))
-    else:
-        click.echo(_next_steps(path))
+    elif path or not failures:
+        own = next((record.path for record in wanted.values() if record.agent == "owner"), None)
+        click.echo(_next_steps(path or own))
     if failures and not path:
         sys.exit(1)
 
