@@ -75,6 +75,7 @@ class News(Record, frozen=True):
     entries: tuple[tuple[int, bytes, int | None], ...] = ()
     stats: tuple[Stat, ...] = ()
     hidden: tuple[int, ...] = ()
+    outdated: frozenset[int] = frozenset()
 
 
 class Opened(Record, frozen=True):

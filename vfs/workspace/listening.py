@@ -69,7 +69,7 @@ class Listener:
                 while True:
                     self._lease.hear(await connection.notifications())
             # A client that is itself committing gets the news with each reply.
-            if not self._replica.is_fresh(_PERIOD / 4):
+            if not self._replica.is_fresh(_PERIOD * 3 / 4):
                 await self._replica.catch_up()
         await connection.listen(self._commits)
         await self._replica.catch_up()

@@ -146,7 +146,8 @@ class Replica:
     async def names(self, folder: int, after: bytes) -> Page:
         if not after and self._is_listed(folder):
             await self.catch_up(lagging=True)
-        if self._is_listed(folder):
+        # One page of stats is much cheaper than asking for each that has been outdated.
+        if self._is_listed(folder) and self._stats.keys() >= set(self._folders[folder].inodes.values()):
             return Page(sorted(name for name in self._folders[folder].inodes if name > after))
 
         def keep(_: News, entries: list[tuple[bytes, Stat]]) -> None:
@@ -215,8 +216,8 @@ class Replica:
                 follower.entry_changed(folder, name, inode)
             for stat in news.stats:
                 follower.stat_changed(stat.inode, stat)
-            for hidden in news.hidden:
-                follower.stat_changed(hidden, None)
+            for unknown in (*news.hidden, *news.outdated.difference(stat.inode for stat in news.stats)):
+                follower.stat_changed(unknown, None)
         self.on_news.fire()
 
     def _apply(self, news: News) -> None:
@@ -226,6 +227,8 @@ class Replica:
                     known.inodes.pop(name, None)
                 else:
                     known.inodes[name] = inode
+        for inode in news.outdated:
+            self._stats.pop(inode, None)
         for stat in news.stats:
             self._stats[stat.inode] = stat
         for inode in (*news.hidden, *(stat.inode for stat in news.stats if not stat.nlink)):

@@ -68,8 +68,8 @@ class StoredNode(Node):
             await self._ask_to_open(Level.READ, bring)
         else:
             await replica.catch_up(lagging=True)
-        if (file := self._files.get(self.inode)) and (stat := replica.cached_stat(self.inode)):
-            await file.pin.wait(stat)
+        if file := self._files.get(self.inode):
+            await file.pin.wait(await replica.stat(self.inode))
 
     async def _ask_to_open(self, level: Level, bring: bool) -> None:
         def keep(news: News, opened: Opened | None) -> None:

@@ -5,10 +5,13 @@ create function reset(c caller) returns json language sql stable
     return json_build_array((c).head, (c).view_number, true);
 
 -- `entries` are [parent, name, inode or null] in the order they happened; `stats` are present states.
+-- A client that is several commits behind gets only the last one's. The other inodes are named as outdated,
+-- since it will never look at most of them.
 create function changes_since(c caller, _cursor bigint) returns json language plpgsql stable as $$
 declare
     ch change;
     seen integer := 0;
+    previous bigint := 0;
     entries json[] := '{}';
     inodes bigint[] := '{}';
     touched bigint;
@@ -16,11 +19,17 @@ declare
     v version;
     stats json[] := '{}';
     hidden bigint[] := '{}';
+    outdated bigint[] := '{}';
 begin
     for ch in select * from change
                where workspace = c.workspace and commit > _cursor order by commit, step, part limit 1001
     loop
         seen := seen + 1;
+        if ch.commit = c.head and _cursor < c.head - 3 and ch.commit <> previous then
+            outdated := inodes;
+            inodes := '{}';
+        end if;
+        previous := ch.commit;
         if seen > 1000 then
             return reset(c);
         elsif ch.kind = 'rename' then
@@ -53,7 +62,8 @@ begin
             hidden := hidden || touched;
         end if;
     end loop;
-    return json_build_array(c.head, c.view_number, false, entries, stats, hidden);
+    return json_build_array(c.head, c.view_number, false, entries, stats, hidden,
+                            array_remove(outdated, null));
 end $$;
 
 create function news(c caller, _cursor bigint, _view integer) returns json language plpgsql stable as $$
