@@ -186,8 +186,10 @@ class Calls:
     async def conflict_policy(self, folder: int, name: bytes) -> tuple[bytes, Policy, bool]:
         return await self._call(tuple[bytes, Policy, bool], "api_conflict_policy", folder, name)
 
-    async def conflicts(self, conflict_id: int | None, every: bool) -> list[Conflict]:
-        return await self._slow_call(list[Conflict], "api_conflicts", conflict_id, every)
+    async def conflicts(
+        self, conflict_id: int | None, which: Literal["open", "merged", "all"]
+    ) -> list[Conflict]:
+        return await self._slow_call(list[Conflict], "api_conflicts", conflict_id, which)
 
     async def resolve_conflict(self, conflict_id: int) -> None:
         await self._call(_NOTHING, "api_resolve_conflict", conflict_id)

@@ -172,7 +172,7 @@ READS = {
     "api_commits": lambda scene: each(range(3), [LATEST]),
     "api_conflict_policy": lambda scene: each(NUMBERS, [b"a"]),
     "api_conflict_rules": lambda scene: [()],
-    "api_conflicts": lambda scene: each([None, *NUMBERS], [True, False]),
+    "api_conflicts": lambda scene: each([None, *NUMBERS], ["open", "merged", "all"]),
     "api_list": lambda scene: each([0], [0], NUMBERS, [b""], [LATEST]),
     "api_locks": lambda scene: [()],
     "api_log": lambda scene: each([*PATHS, b"/own", b"/own/../vault"], [None], [LATEST], [True]),

@@ -34,7 +34,7 @@ DAMAGE = {
     "an extent belongs to no version, or its bytes are missing": "update extent set data = null",
     "two held locks exclude each other": f"{LOCK.format(1)}; {LOCK.format(2)}",
     "a conflict record has lost a side": (
-        f"insert into conflict values (1, 2, 2, 'conflict', '', {FILE}, {FILE}, 999)"
+        f"insert into conflict values (1, 2, 2, 'conflict', '', {FILE}, {FILE}, 999, 1)"
     ),
 }
 

@@ -13,7 +13,6 @@ SAVE_FIELDS: dict[str, Convert] = {"commit": count, "agent": str, "time": moment
 IN_MEMORY_ONLY = "Lost when this mount ends:"
 
 _LOG_LENGTH = 50
-_MOST_MERGES = 10
 
 
 def local_time(time: datetime) -> str:
@@ -67,16 +66,11 @@ async def status(workspace: Workspace) -> bytes:
         lines.append(f"message: {printable(workspace.message)}")
     private = await workspace.private_paths()
     mine = [c for c in await workspace.conflicts.recent() if me.name in (c.agent, c.other_agent)]
-    merges = [
-        c
-        for c in await workspace.conflicts.recent(every=True)
-        if c.outcome == "merged" and me.name in (c.agent, c.other_agent)
-    ]
     sections = {
         "view (the last match wins)": [rule_text(*rule) for rule in me.rules] or ["no rules"],
         "refused (reasons in .vfs/errors)": [shown(path) for path, rejected in private if rejected],
         "in conflict": [f"{conflict_sentence(c)}; see .vfs/conflicts/{c.id}" for c in mine],
-        "merged": [conflict_sentence(c) for c in merges[:_MOST_MERGES]],
+        "merged": [conflict_sentence(c) for c in await workspace.conflicts.own_merges()],
         "scratch (never saved)": [shown(path) for path, rejected in private if not rejected],
     }
     for title, items in sections.items():

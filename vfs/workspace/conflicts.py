@@ -37,10 +37,14 @@ class Conflicts:
 
     async def recent(self, *, every: bool = False) -> list[Conflict]:
         """The open ones; or with `every`, merges and settled ones too."""
-        return await self._calls.conflicts(None, every)
+        return await self._calls.conflicts(None, "all" if every else "open")
+
+    async def own_merges(self) -> list[Conflict]:
+        """The last ten in which this agent had a part."""
+        return await self._calls.conflicts(None, "merged")
 
     async def get(self, conflict_id: int) -> Conflict:
-        found = await self._calls.conflicts(conflict_id, True) if 0 < conflict_id < 1 << 63 else []
+        found = await self._calls.conflicts(conflict_id, "all") if 0 < conflict_id < 1 << 63 else []
         if not found:
             raise CairnError(errno.ENOENT, f"There is no conflict {conflict_id}.")
         return found[0]

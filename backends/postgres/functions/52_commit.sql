@@ -1,5 +1,23 @@
 -- The only way to change a tree: one call, one transaction, one commit.
 
+-- Who wrote what a stale save had not seen. After a merge, the bytes that it finds are its own lease's.
+create function other_author(c caller, theirs version) returns integer language plpgsql stable as $$
+declare
+    number_of bigint;
+    author integer;
+begin
+    for number_of in select theirs.written union all (
+        select commit from change
+         where document = theirs.document and workspace = c.workspace and commit <= theirs.born and kind <> 'set'
+         order by commit desc limit 100)
+    loop
+        select agent into author from commit
+         where workspace = c.workspace and number = number_of and lease <> c.lease;
+        exit when found;
+    end loop;
+    return coalesce(author, c.agent);
+end $$;
+
 create function record_stale_save(c caller, _step jsonb, _inode bigint) returns void language plpgsql as $$
 declare
     theirs version := visible_version(c, (_step ->> 'their_inode')::bigint, (_step ->> 'their_version')::bigint);
@@ -9,11 +27,11 @@ begin
     end if;
     -- A later flush of the same save replaces the earlier one's record.
     insert into conflict values (c.workspace, c.save, c.head, _step ->> 'outcome', _step ->> 'reason', _inode,
-                                 theirs.inode, theirs.born, bytes_of(_step, 'submitted'))
+                                 theirs.inode, theirs.born, other_author(c, theirs), bytes_of(_step, 'submitted'))
     on conflict (workspace, save) do update
-        set (commit, outcome, reason, inode, their_inode, their_version, submitted, resolved)
+        set (commit, outcome, reason, inode, their_inode, their_version, their_agent, submitted, resolved)
           = (excluded.commit, excluded.outcome, excluded.reason, excluded.inode, excluded.their_inode,
-             excluded.their_version, excluded.submitted, null);
+             excluded.their_version, excluded.their_agent, excluded.submitted, null);
 end $$;
 
 -- Step i may use the number first_id + i for what it makes. A later step names that inode as -(i + 1).

@@ -40,46 +40,63 @@ create function document_path(c caller, _document bigint) returns bytea language
               from (select inode from change where document = _document and workspace = (c).workspace
                      order by commit desc, step desc, part limit 1) last, newest_version(c, last.inode) v);
 
--- Who wrote what a stale save had not seen. After a merge, the bytes that it finds are its own lease's.
-create function other_author(c caller, theirs version, _lease bigint) returns text language sql stable
-    return (select name from agent where workspace = (c).workspace and id = coalesce(
-        (select agent from commit
-          where workspace = (c).workspace and number = (theirs).written and lease <> _lease),
-        (select k.agent from change ch join commit k on k.workspace = ch.workspace and k.number = ch.commit
-          where ch.document = (theirs).document and ch.workspace = (c).workspace and ch.commit <= (theirs).born
-            and ch.kind <> 'set' and k.lease <> _lease
-          order by ch.commit desc limit 1),
-        (select agent from lease where workspace = (c).workspace and id = _lease)));
+-- Null if it is out of sight, or if it is quiet and those are not wanted.
+create function conflict_json(c caller, f conflict, _with_quiet boolean, _with_text boolean) returns json
+language plpgsql stable as $$
+declare
+    ours version;
+    theirs version;
+    path bytea;
+begin
+    select * into ours from version_at(c, f.inode, f.commit);
+    select * into theirs from version_at(c, f.their_inode, f.their_version);
+    path := document_path(c, ours.document);
+    if path is null or not _with_quiet and (ours.quiet or is_quiet(path))
+       or not can_see(c, ours) or not can_see(c, theirs) then
+        return null;
+    end if;
+    return (select json_build_array(
+                f.save, f.commit, b64(path), f.outcome, f.reason, f.resolved is not null, k.time,
+                (select name from agent where workspace = c.workspace and id = k.agent),
+                (select name from agent where workspace = c.workspace and id = f.their_agent),
+                stat_json(ours), stat_json(theirs), case when _with_text then b64(f.submitted) end)
+              from commit k where k.workspace = c.workspace and k.number = f.commit);
+end $$;
 
--- Newest first: one by `_id`; else the open ones, or with `_all` the last 1,000 of any outcome.
-create function api_conflicts(_secret bytea, _id bigint, _all boolean) returns json
+-- One by `_id`; or, newest first, the last 1,000 that are `open` or of `all` outcomes, or the caller's last
+-- 10 that were `merged`.
+create function api_conflicts(_secret bytea, _id bigint, _which text) returns json
 language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
+    f conflict;
+    item json;
+    items json[] := '{}';
 begin
-    return (select coalesce(json_agg(item), '[]') from (
-        select json_build_array(
-                   f.save, f.commit, b64(p.path), f.outcome, f.reason, f.resolved is not null, k.time,
-                   (select name from agent where workspace = c.workspace and id = k.agent),
-                   other_author(c, theirs, k.lease),
-                   stat_json(ours), stat_json(theirs), case when _id is not null then b64(f.submitted) end) as item
-          from conflict f
-          join commit k on k.workspace = f.workspace and k.number = f.commit,
-               version_at(c, f.inode, f.commit) ours,
-               version_at(c, f.their_inode, f.their_version) theirs,
-               lateral (select document_path(c, ours.document) as path offset 0) p
-         where f.workspace = c.workspace and can_see(c, ours) and can_see(c, theirs) and p.path is not null
-           and coalesce(f.save = _id, _all or f.outcome = 'conflict' and f.resolved is null
-                                              and not ours.quiet and not is_quiet(p.path))
-         order by f.save desc limit 1000) page);
+    for f in select * from conflict x
+              where x.workspace = c.workspace and x.save between coalesce(_id, 0) and coalesce(_id, c.head)
+                and case _which
+                    when 'open' then x.outcome = 'conflict' and x.resolved is null
+                    when 'merged' then x.outcome = 'merged' and c.agent in (x.their_agent, (
+                        select agent from commit where workspace = c.workspace and number = x.commit))
+                    else true end
+              order by x.save desc
+    loop
+        item := conflict_json(c, f, _which = 'all', _id is not null);
+        if item is not null then
+            items := items || item;
+        end if;
+        exit when cardinality(items) = case _which when 'merged' then 10 else 1000 end;
+    end loop;
+    return to_json(items);
 end $$;
 
 create function api_resolve_conflict(_secret bytea, _id bigint) returns json language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
-    path bytea := decode(api_conflicts(_secret, _id, true) -> 0 ->> 2, 'base64');
+    path bytea := decode(api_conflicts(_secret, _id, 'all') -> 0 ->> 2, 'base64');
 begin
-    if path is null then
+    if path is null or _id is null then
         perform fail('ENOENT', format('There is no conflict %s.', _id));
     end if;
     perform require_access(c, path, false, 4);

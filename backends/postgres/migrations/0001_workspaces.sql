@@ -268,6 +268,7 @@ create table conflict (
     inode bigint not null,
     their_inode bigint not null,
     their_version bigint not null,
+    their_agent integer not null,
     submitted bytea,
     resolved timestamptz,
     primary key (workspace, save)
