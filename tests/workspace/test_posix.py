@@ -28,6 +28,8 @@ def test_rename_can_exchange_a_file_and_a_folder(planner, executor):
     fill(planner, "a", "d/b/inner")
     assert listing(executor) == ["a", "d/", "d/b/", "d/b/inner"]
     renameat2(planner / "a", planner / "d/b", RENAME_EXCHANGE)
+    # The kernel answers ENOTDIR and EISDIR from its cache, so a name's new kind shows as stat does: soon.
+    soon(lambda: (executor / "a").is_dir() and (executor / "d/b").is_file())
     for mount in (planner, executor):
         assert (mount / "d/b").read_text() == "a"
         assert (mount / "a/inner").read_text() == "d/b/inner"
