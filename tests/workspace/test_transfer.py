@@ -109,6 +109,21 @@ def test_an_import_keeps_to_the_view(site, here, planner, guest_root, local):
     assert listing(planner) == []
 
 
+@pytest.mark.parametrize(
+    ("source", "target", "refused"), [("", "", "app/build"), ("plain", "build/in", "build")]
+)
+def test_an_import_names_a_local_path_before_anything_lands(
+    site, here, planner, guest_root, local, monkeypatch, source, target, refused
+):
+    monkeypatch.setattr(importing, "STEPS_PER_COMMIT", 1)
+    fill(local, "a", "app/build/x", "plain/build")
+    site.call("agent", "set", "guest", f"write:{here}", "local:build/")
+    with fails_with(errno.EACCES, f"{here}/{refused}: not imported: a local: rule of guest"):
+        site.call("--as", "guest", "import", local / source, f"{here}/{target}")
+    assert listing(planner) == []
+    assert site.json("--as", "guest", "import", local / "plain", here)["copied"] == 1
+
+
 def test_an_export_overwrites_nothing(site, here, planner, local):
     fill(planner, "a", "b")
     (local / "a").write_text("mine")

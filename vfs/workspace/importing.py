@@ -16,6 +16,7 @@ from backends.postgres.records import Stat
 from backends.postgres.requests import Link, Make, Remove, Update
 from backends.together import together
 from vfs.workspace.blocks import BLOCK_SIZE
+from vfs.workspace.client_view import View
 from vfs.workspace.contents import INLINE_LIMIT
 from vfs.workspace.core import Core
 from vfs.workspace.draft import Draft, check_size
@@ -23,6 +24,7 @@ from vfs.workspace.import_batch import Batch, Numbering
 from vfs.workspace.paths import shown
 from vfs.workspace.replica import ROOT
 from vfs.workspace.saves import OpenSave
+from vfs.workspace.views import Level
 
 # A commit holds the workspace's lock, so a larger import is several commits of one save.
 STEPS_PER_COMMIT = 2000
@@ -44,6 +46,10 @@ class _Item(NamedTuple):
     path: bytes
     # None for a folder above the destination, which is made if it is missing.
     stat: os.stat_result | None
+
+    @property
+    def is_folder(self) -> bool:
+        return self.stat is None or modes.S_ISDIR(self.stat.st_mode)
 
 
 @dataclass(slots=True)
@@ -69,12 +75,29 @@ def local_files() -> Iterator[None]:
         ) from error
 
 
-async def import_folder(core: Core, local: bytes, path: bytes, progress: Progress) -> Imported:
+async def import_folder(core: Core, agent: str, local: bytes, path: bytes, progress: Progress) -> Imported:
     """Files whose size, mode and mtime match are skipped, so a second run resumes. Nothing is removed."""
     with local_files():
         scan = _Scan(local, path)
+        await _require_none_local(core, agent, scan)
         await core.replica.catch_up()
         return await _Import(core, scan, progress).run()
+
+
+async def _require_none_local(core: Core, agent: str, scan: "_Scan") -> None:
+    """Postgres takes a local path for a hidden one, and lets the owner write there."""
+    rules = next(one.rules for one in await core.calls.agents() if one.name == agent)
+    if all(access != Level.LOCAL for access, _ in rules):
+        return
+    view = View(rules)
+    for item in scan.items():
+        if view.is_local(item.path + b"/" * item.is_folder):
+            raise CairnError(
+                errno.EACCES,
+                f"{shown(item.path)}: not imported: a local: rule of {agent} keeps it on the mounting host's "
+                "disk. Copy it into a mount with cp, or import a folder without it.",
+                item.path,
+            )
 
 
 class _Scan:
@@ -157,7 +180,7 @@ class _Import:
         folder, _, name = item.path.rpartition(b"/")
         parent = self._folders[folder]
         existing = await self._existing(parent, name)
-        is_folder = item.stat is None or modes.S_ISDIR(item.stat.st_mode)
+        is_folder = item.is_folder
         if existing and existing.is_folder != is_folder:
             raise CairnError(
                 errno.ENOTDIR if is_folder else errno.EISDIR,

@@ -319,7 +319,7 @@ class Workspace:
         return [name for name, file in files if file and file.is_rejected and not file.kept_at]
 
     async def import_folder(self, local: Path, path: bytes, progress: Progress) -> Imported:
-        return await import_folder(self._core, os.fsencode(local), path, progress)
+        return await import_folder(self._core, self.agent, os.fsencode(local), path, progress)
 
     async def export(self, path: bytes, local: Path, progress: Progress) -> Exported:
         return await export_path(self._core, path, os.fsencode(local), progress)
