@@ -3,12 +3,15 @@
 import errno
 import os
 import random
+import signal
 
 import pytest
 
 from tests.observing import fails_with, fill, give_view, listing, saves, snapshot
 from vfs.workspace import importing
 from vfs.workspace.blocks import BLOCK_SIZE
+
+RESUMES = "Part of the import has landed. Running it again resumes it."
 
 
 @pytest.fixture
@@ -73,12 +76,31 @@ def test_an_import_that_stopped_goes_on_where_it_was(site, here, planner, execut
     fill(local, "a", "b", "c", "d")
     (local / "e").hardlink_to(local / "a")
     fill(planner, "d/")
-    with fails_with(errno.EISDIR, f"{here}/d is a folder on one side and a file on the other"):
+    cause = f"{here}/d is a folder on one side and a file on the other. Move it, and import again."
+    with fails_with(errno.EISDIR, f"{cause}\n{RESUMES}"):
         site.call("import", local, here)
     (planner / "d").rmdir()
     assert site.json("import", local, here) == {"copied": 3, "unchanged": 2, "size": 5}
     assert snapshot(executor) == snapshot(local)
     assert (executor / "e").samefile(executor / "a")
+
+
+@pytest.mark.parametrize(("name", "landed"), [(b"a", []), (b"c", ["a"])])
+def test_ctrl_c_says_how_to_resume_once_a_part_has_landed(
+    site, here, executor, local, monkeypatch, name, landed
+):
+    def interrupted(path):
+        if path.endswith(b"/" + name):
+            signal.raise_signal(signal.SIGINT)
+        return chunks(path)
+
+    chunks = importing._chunks
+    monkeypatch.setattr(importing, "STEPS_PER_COMMIT", 1)
+    monkeypatch.setattr(importing, "_chunks", interrupted)
+    fill(local, "a", "b", "c")
+    with pytest.raises(AssertionError, match="Aborted") as stopped:
+        site.call("import", local, here)
+    assert (RESUMES in str(stopped.value), listing(executor)[:1]) == (bool(landed), landed)
 
 
 def test_hard_links_stay_linked_when_their_content_is_imported_again(site, here, executor, local):

@@ -159,13 +159,23 @@ class _Import:
         await self._gather()
         while self._batch.steps:
             full, self._batch = self._batch, Batch(self._numbering, STEPS_PER_COMMIT)
-            both: list[Callable[[], Awaitable[None]]] = [
+            both: list[Callable[[], Awaitable[CairnError | None]]] = [
                 partial(full.land, self._core, self._save),
-                self._gather,
+                self._gather_next,
             ]
-            await together(both)
+            _, failure = await together(both)
+            if failure:
+                raise failure
         await self._restore_folder_times()
         return Imported(self._copied, self._unchanged, self._totals[1])
+
+    async def _gather_next(self) -> CairnError | None:
+        """To raise would cut short the commit that is under way, and leave it unknown whether that landed."""
+        try:
+            await self._gather()
+        except CairnError as error:
+            return error
+        return None
 
     async def _gather(self) -> None:
         with local_files():

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from vfs.workspace import Imported, Workspace
 
 _NAMED = 5
+_RESUMES = "Part of the import has landed. Running it again resumes it."
 
 
 @click.command("import")
@@ -36,17 +37,27 @@ def import_(settings: Settings, folder: Path, path: str | None, message: str | N
     if not where and (folder / ".vfs").exists():
         say("Skipping .vfs, which is the name of the control folder.")
     from vfs.cli.printing import say_if_proposed
+    from vfs.workspace import errand
 
     label = message or f"Import {folder.resolve().name}"
 
     async def copy(workspace: "Workspace") -> "Imported":
-        workspace.set_message(label)
         with progress("Importing") as report:
             imported = await workspace.import_folder(folder, where, report)
         await say_if_proposed(workspace)
         return imported
 
-    done = in_workspace(settings, copy)
+    with errand(label) as own:
+        try:
+            done = in_workspace(settings, copy)
+        except CairnError as error:
+            if own.commit:
+                raise CairnError(error.errno, f"{error.message}\n{_RESUMES}") from error
+            raise
+        except KeyboardInterrupt:
+            if own.commit:
+                say(f"\n{_RESUMES}")
+            raise
     if settings.json:
         print_json(done._asdict())
     else:
