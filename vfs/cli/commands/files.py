@@ -26,7 +26,8 @@ _RESUMES = "Part of the import has landed. Running it again resumes it."
 def import_(settings: Settings, folder: Path, path: str | None, message: str | None) -> None:
     """Copy what is in a local folder to PATH, or to the root.
 
-    Files that are already there and unchanged are skipped, and nothing is removed.
+    Files that are already there and unchanged are skipped, and nothing is removed, so running it again
+    resumes it. A folder that is already there keeps its own mode and times.
     """
     from vfs.cli.connecting import in_workspace
     from vfs.cli.locating import locate
