@@ -106,6 +106,13 @@ def test_a_save_that_breaks_off_changes_nothing(served, http, top, mounted):
     assert http.get(f"/files/{top}/a").text == "kept"
 
 
+def test_the_root_is_listed_with_or_without_its_slash(served, http, top):
+    listed = http.get("/files").json()
+    assert top in [entry["name"] for entry in listed["entries"]]
+    assert listed == http.get("/files/").json()
+    assert problem(served.http(None).get("/files"), 401)
+
+
 def test_a_listing_comes_in_pages(http, top, mounted):
     fill(mounted, *(f"f{n:02}" for n in range(25)), "folder/")
     names, after = [], {}

@@ -34,8 +34,8 @@ def removing(_: Client, message: Message = "", recursive: bool = False) -> None:
 
 
 async def _named(request: Request, files: Files) -> bytes | None:
-    if "path" in request.path_params:
-        return path_in(segment(request, "path"))
+    if "id" not in request.path_params:
+        return path_in(segment(request, "path") if "path" in request.path_params else "")
     number = segment(request, "id")
     return (
         await files.path_of(int(number))
@@ -124,6 +124,7 @@ async def _remove(site: Site, request: Request) -> Response:
 def routes(site: Site) -> list[Route]:
     get, path = Exchange(partial(_get, site)), ROOT + "/files/{path:path}"
     return [
+        Route(ROOT + "/files", get, methods=["GET"]),
         Route(path, get, methods=["GET"]),
         Route(path, partial(_put, site), methods=["PUT"]),
         Route(path, partial(_append, site), methods=["POST"]),
