@@ -1,6 +1,7 @@
 """The real mount(8), with an fstab and a /sbin of the test's own."""
 
 import os
+import pwd
 import sys
 
 import pytest
@@ -35,7 +36,8 @@ def test_fstab_mounts_for_a_container_which_sees_the_remount_too(host, here, pla
     host.run("umount $T/volume/workspace")
     soon(lambda: not host.run("find $MOUNTCTL_HOME/mounts -name '*.json'").stdout)
     assert container.run("ls $T/inside/workspace").stdout == ""
-    host.run("mount --fstab $T/fstab -o ro,noexec $T/volume/workspace")
+    host.run("mount --fstab $T/fstab -o ro,noexec,uid=daemon,gid=root $T/volume/workspace")
+    assert container.run(f"stat -c %U:%G {folder}/note").stdout == "daemon:root\n"
     assert container.run(f"wc -c <{folder}/note", user=4001).stdout == f"{2 << 20}\n"
     assert "Read-only" in container.run(f"echo >{folder}/note", user=4001, check=False).stderr
     assert "noexec" in host.run("findmnt -no OPTIONS $T/volume/workspace; umount $T/volume/workspace").stdout
@@ -53,8 +55,10 @@ def test_fstab_mounts_for_a_container_which_sees_the_remount_too(host, here, pla
         ("token=hunter2", "credentials=FOLDER"),
         ("remount,ro", "mount it again"),
         ("home=here", "full path"),
-        ("uid=ada", "not a valid integer"),
-        ("gid=5", "goes with --uid"),
+        ("uid=no-such-one", "no user 'no-such-one'. Give uid="),
+        ("uid=4294967295", "no user '4294967295'"),
+        ("uid=0,gid=no-such-one", "no group 'no-such-one'. Give gid="),
+        ("gid=5", "gid= goes with uid="),
     ],
 )
 def test_a_wrong_option_is_explained(options, complaint, tmp_path, monkeypatch, capsys):
@@ -64,3 +68,11 @@ def test_a_wrong_option_is_explained(options, complaint, tmp_path, monkeypatch, 
         fstab.main()
     assert complaint in (said := capsys.readouterr().err)
     assert "hunter2" not in said
+
+
+def test_a_named_user_brings_its_own_group(tmp_path, monkeypatch):
+    user = next(user for user in pwd.getpwall() if user.pw_uid != user.pw_gid)
+    monkeypatch.setattr(sys, "argv", ["mount.cairnfs", "ada", str(tmp_path), "-o", f"uid={user.pw_name}"])
+    monkeypatch.setattr(fstab, "mountctl", lambda: None)
+    fstab.main()
+    assert {f"--uid={user.pw_uid}", f"--gid={user.pw_gid}"} < set(sys.argv)

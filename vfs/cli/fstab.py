@@ -1,6 +1,8 @@
 """mount.cairnfs, which mount(8) runs for a line of fstab. It is `mountctl mount` in mount's words."""
 
+import grp
 import os
+import pwd
 import sys
 from pathlib import Path
 
@@ -12,8 +14,10 @@ from vfs.cli import mount_points
 from vfs.cli.systemd.credentials import read_credential
 
 _EXIT_USAGE, _EXIT_FAILURE = 1, 32
+_LARGEST_ID = (1 << 32) - 2
 
-_WITH_VALUE = ("uid", "gid", "at", "lag", "timeout", "lease", "cache")
+_OWNERS = ("uid", "gid")
+_WITH_VALUE = ("at", "lag", "timeout", "lease", "cache")
 _SWITCHES = {"allow_other": "--allow-other", "no_guide": "--no-guide"}
 _FOLDERS = {"home": "MOUNTCTL_HOME", "credentials": "CREDENTIALS_DIRECTORY"}
 _KERNEL_FLAGS = ("ro", "noexec", "noatime")
@@ -31,7 +35,7 @@ _IDLE = (
     "-o",
     "options",
     multiple=True,
-    help=", ".join([*(f"{name}=" for name in (*_FOLDERS, *_WITH_VALUE)), *_SWITCHES, *_KERNEL_FLAGS]),
+    help=", ".join([*(f"{name}=" for name in (*_FOLDERS, *_OWNERS, *_WITH_VALUE)), *_SWITCHES, *_KERNEL_FLAGS]),
 )
 @click.option("-s", "sloppy", is_flag=True, help="Ignore unknown options.")
 @click.option("-f", "fake", is_flag=True, help="Read the options, and mount nothing.")
@@ -42,8 +46,14 @@ def _helper(source: str, folder: str, options: tuple[str, ...], sloppy: bool, fa
     agent, workspace, branch = mount_points.Mounted(mount_points.OUR_TYPE, source).shows
     arguments = ["mount", "--fstab-flag=nosuid"]
     arguments += [f"--workspace={workspace}"] * bool(workspace) + [f"--branch={branch}"] * bool(branch)
+    owners: dict[str, str] = {}
     for option in filter(None, ",".join(options).split(",")):
-        arguments += _translate(option, sloppy=sloppy)
+        name, _, value = option.partition("=")
+        if name in _OWNERS:
+            owners[name] = value
+        else:
+            arguments += _translate(option, sloppy=sloppy)
+    arguments += _owner(owners.get("uid"), owners.get("gid"))
     if fake or _is_mounted(folder, agent, workspace, branch):
         return []
     credentials = os.environ.get("CREDENTIALS_DIRECTORY")
@@ -73,6 +83,29 @@ def _translate(option: str, *, sloppy: bool) -> list[str]:
     elif not (sloppy or name in _IDLE or name.lower().startswith("x-")):
         raise click.UsageError(f"There is no option {name[:40]!r}.")
     return []
+
+
+def _owner(user: str | None, group: str | None) -> list[str]:
+    if user is None:
+        if group is not None:
+            raise click.UsageError("gid= goes with uid=. Give both.")
+        return []
+    try:
+        uid, gid = (int(user), int(user)) if _is_id(user) else pwd.getpwnam(user)[2:4]
+    except KeyError:
+        raise click.UsageError(f"There is no user {user[:40]!r}. Give uid= a user's name or number.") from None
+    if group is not None:
+        try:
+            gid = int(group) if _is_id(group) else grp.getgrnam(group).gr_gid
+        except KeyError:
+            raise click.UsageError(
+                f"There is no group {group[:40]!r}. Give gid= a group's name or number."
+            ) from None
+    return [f"--uid={uid}", f"--gid={gid}"]
+
+
+def _is_id(text: str) -> bool:
+    return text.isdecimal() and len(text) <= len(str(_LARGEST_ID)) and int(text) <= _LARGEST_ID
 
 
 def _is_mounted(folder: str, agent: str, workspace: str, branch: str | None) -> bool:
