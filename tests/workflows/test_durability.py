@@ -1,13 +1,19 @@
 """Workers die, and every trigger still gives one run, and every step one commit."""
 
 import random
+import secrets
 import subprocess
 from contextlib import closing
 
+import msgspec
 import pytest
+import trio
 
+from backends.postgres.jobs import Order
 from tests.site import MOUNTCTL, Site, soon
 from tests.workflows.flows import Flows
+from vfs.workflows.attempts import Attempt
+from vfs.workspace import Access, Options, open_workspace
 
 TRIGGERS = 500
 # Mounting for a command takes several times as long as a write does, so one trigger in ten has one.
@@ -140,3 +146,25 @@ def test_a_step_whose_commit_landed_just_before_its_worker_died_is_not_done_agai
     step = flows.ended(number, 40)["steps"]["once"]
     assert (step["state"], step["attempts"], step["output"]) == ("done", 1, "said")
     assert (flows.owner / "log").read_text() == "once\n"
+
+
+@pytest.mark.parametrize(("has_landed", "state"), [(False, "cancelled"), (True, "done")])
+def test_a_run_can_be_cancelled_while_a_step_lands(unserved, workers, tmp_path, has_landed, state):
+    """The test stands in for a worker, and stops just before or just after the step's commit."""
+    flows, lease = unserved, secrets.token_bytes(32)
+    flows.add("steps: {once: {write: '@/a', text: a}}")
+    number = flows.start()
+    [(order,)] = flows.sql("select admin_begin_step(id, turn, %s)::text from step where run = %s", lease, number)
+
+    async def work():
+        options = Options(tmp_path, tmp_path, transaction=True)
+        async with open_workspace(Access(flows.site.embedded.url, lease), options) as workspace:
+            if has_landed:
+                await Attempt(msgspec.json.decode(order, type=Order)).land(workspace, "")
+            else:
+                await workspace.workflow_calls.report_step("", "")
+
+    trio.run(work)
+    flows.call("workflow", "cancel", number)
+    run = flows.show(number)
+    assert (run["state"], run["steps"]["once"]["state"]) == ("cancelled", state)
