@@ -24,7 +24,7 @@ def on_disk() -> Iterator[None]:
         yield
     except OSError as error:
         raise CairnError(
-            error.errno or errno.EIO, f"This host's disk refused a local file ({error.strerror})."
+            error.errno or errno.EIO, f"The mounting host's disk refused a file ({error.strerror})."
         ) from error
 
 

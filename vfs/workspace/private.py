@@ -1,36 +1,25 @@
 """Files that only this mount sees and that are never committed: editors' scratch, and refused content."""
 
-import errno
 import os
 import stat as modes
 import tempfile
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
 import trio
 
-from backends import CairnError
 from backends.durable import sync_folder
 from backends.memory_file import memory_file
 from backends.postgres.records import Stat
 from backends.postgres.requests import Attributes, LockRequest
+from vfs.workspace.disk_handles import on_disk
 from vfs.workspace.nodes import Caller, Handle, Node, virtual_inode
 from vfs.workspace.paths import LONGEST_NAME
 from vfs.workspace.replica import ROOT
 from vfs.workspace.saves import Place
 
 _REJECTED = b".rejected"
-
-
-@contextmanager
-def _local_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise CairnError(
-            error.errno or errno.EIO, f"The mounting host's disk refused a private file ({error.strerror})."
-        ) from error
 
 
 class PrivateFile(Node):
@@ -68,7 +57,7 @@ class PrivateFile(Node):
         return _PrivateHandle(self)
 
     async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
-        with _local_disk():
+        with on_disk():
             os.ftruncate(self.descriptor, size)
 
     async def set_attributes(self, attributes: Attributes, caller: Caller) -> None:
@@ -79,14 +68,14 @@ class PrivateFile(Node):
             self.dated = True
 
     def write(self, offset: int, data: bytes | bytearray | memoryview) -> None:
-        with _local_disk():
+        with on_disk():
             rest = memoryview(data)
             while rest:
                 rest = rest[os.pwrite(self.descriptor, rest, offset + len(data) - len(rest)) :]
 
     def copy_to(self, other: "PrivateFile") -> None:
         """Blocks until the copy is on disk."""
-        with _local_disk():
+        with on_disk():
             for offset in range(0, os.fstat(self.descriptor).st_size, 1 << 20):
                 other.write(offset, os.pread(self.descriptor, 1 << 20, offset))
             os.fsync(other.descriptor)
@@ -98,7 +87,7 @@ class _PrivateHandle(Handle):
         self._written = False
 
     async def read(self, offset: int, size: int) -> bytes:
-        with _local_disk():
+        with on_disk():
             return os.pread(self._file.descriptor, size, offset)
 
     async def write(self, offset: int, data: bytes) -> None:
@@ -140,7 +129,7 @@ class PrivateFiles:
     def new_file(self, mode: int, caller: Caller, *, in_memory: bool = False) -> PrivateFile:
         if in_memory:
             return PrivateFile(memory_file("private"), mode, caller)
-        with _local_disk():
+        with on_disk():
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=self._folder) as file:
                 return PrivateFile(os.dup(file.fileno()), mode, caller)
@@ -150,7 +139,7 @@ class PrivateFiles:
         if self.get(place):
             self.remove(place)
         if file.kept_at:
-            with _local_disk():
+            with on_disk():
                 file.kept_at = file.kept_at.replace(self._kept_path(place))
         self._files.setdefault(place.folder, {})[place.name] = file
         self._changed(place, file.inode)
@@ -171,14 +160,14 @@ class PrivateFiles:
     def remove(self, place: Place) -> None:
         file = self._forget(place)
         if file.kept_at:
-            with _local_disk():
+            with on_disk():
                 file.kept_at.unlink(missing_ok=True)
             file.kept_at = None
 
     def new_rejected(self, place: Place) -> PrivateFile:
         """An empty NAME.rejected that outlives the mount."""
         rejected = self.make_way_for_rejected(place)
-        with _local_disk():
+        with on_disk():
             path = self._kept_path(rejected)
             # Another mount of the same agent may have kept something here.
             if path.exists():
