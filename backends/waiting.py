@@ -41,7 +41,7 @@ class Waiting:
         with suppress(KeyError):
             self._poll.unregister(descriptor)
 
-    async def readable(self, descriptor: int, deadline: float = math.inf, is_near: bool = True) -> None:
+    async def readable(self, descriptor: int, deadline: float = math.inf, is_near: bool = False) -> None:
         """For a watched descriptor. Unlike trio's own, this is not always a checkpoint.
 
         Past `deadline` it raises `trio.TooSlowError`. A cancel scope would cost more than most waits.

@@ -12,12 +12,11 @@ from backends.errors import CairnError, OutageError
 from backends.meters import metered
 from backends.patience import patiently
 from backends.postgres.connection import Argument, Connection
+from backends.postgres.spares import SPARE_SECONDS
 
 T = TypeVar("T")
 
 MOST_CONNECTIONS = 5
-# A connection that no call has needed for this long is closed.
-SPARE_SECONDS = 5.0
 
 
 class Generation:

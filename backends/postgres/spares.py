@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import psycopg
 
-_SECONDS = 5.0
+# A connection that no call has needed for this long is closed.
+SPARE_SECONDS = 5.0
 
 
 class Spare(NamedTuple):
@@ -22,17 +23,18 @@ class Spare(NamedTuple):
 
 _lock = threading.Lock()
 _kept: dict[threading.Timer, tuple[str, Spare]] = {}
-_keepers: list[None] = []
+# One for each `keeping_spares` that has not ended.
+_keepers: set[object] = set()
 
 
 @contextmanager
 def keeping_spares() -> Iterator[None]:
     """For every thread of this process."""
-    _keepers.append(None)
+    _keepers.add(keeper := object())
     try:
         yield
     finally:
-        _keepers.pop()
+        _keepers.remove(keeper)
 
 
 def put_aside(url: str, spare: Spare) -> None:
@@ -47,7 +49,7 @@ def put_aside(url: str, spare: Spare) -> None:
         if is_unused:
             spare.blocking.close()
 
-    timer = threading.Timer(_SECONDS, expire)
+    timer = threading.Timer(SPARE_SECONDS, expire)
     timer.daemon = True
     with _lock:
         _kept[timer] = url, spare

@@ -154,7 +154,9 @@ def test_a_run_can_be_cancelled_while_a_step_lands(unserved, workers, tmp_path, 
     flows, lease = unserved, secrets.token_bytes(32)
     flows.add("steps: {once: {write: '@/a', text: a}}")
     number = flows.start()
-    [(order,)] = flows.sql("select admin_begin_step(id, turn, %s)::text from step where run = %s", lease, number)
+    [(order,)] = flows.sql(
+        "select admin_begin_step(id, turn, %s)::text from step where run = %s", lease, number
+    )
 
     async def work():
         options = Options(tmp_path, tmp_path, transaction=True)

@@ -35,7 +35,9 @@ _IDLE = (
     "-o",
     "options",
     multiple=True,
-    help=", ".join([*(f"{name}=" for name in (*_FOLDERS, *_OWNERS, *_WITH_VALUE)), *_SWITCHES, *_KERNEL_FLAGS]),
+    help=", ".join(
+        [*(f"{name}=" for name in (*_FOLDERS, *_OWNERS, *_WITH_VALUE)), *_SWITCHES, *_KERNEL_FLAGS]
+    ),
 )
 @click.option("-s", "sloppy", is_flag=True, help="Ignore unknown options.")
 @click.option("-f", "fake", is_flag=True, help="Read the options, and mount nothing.")
@@ -93,7 +95,9 @@ def _owner(user: str | None, group: str | None) -> list[str]:
     try:
         uid, gid = (int(user), int(user)) if _is_id(user) else pwd.getpwnam(user)[2:4]
     except KeyError:
-        raise click.UsageError(f"There is no user {user[:40]!r}. Give uid= a user's name or number.") from None
+        raise click.UsageError(
+            f"There is no user {user[:40]!r}. Give uid= a user's name or number."
+        ) from None
     if group is not None:
         try:
             gid = int(group) if _is_id(group) else grp.getgrnam(group).gr_gid

@@ -4,6 +4,7 @@ pyfuse3 reaches trio through one module attribute, which is also how its own asy
 """
 
 import select
+from functools import partial
 from types import SimpleNamespace, TracebackType
 
 import trio
@@ -46,7 +47,8 @@ class _ReadingTurn:
 
 async def handle_requests(descriptor: int) -> None:
     """Until the mount ends."""
-    lowlevel = SimpleNamespace(**vars(trio.lowlevel) | {"wait_readable": waiting().readable})
+    next_request = partial(waiting().readable, is_near=True)
+    lowlevel = SimpleNamespace(**vars(trio.lowlevel) | {"wait_readable": next_request})
     pyfuse3.trio = SimpleNamespace(**vars(trio) | {"Lock": _ReadingTurn, "lowlevel": lowlevel})  # type: ignore[attr-defined]
     waiting().watch(descriptor)
     try:

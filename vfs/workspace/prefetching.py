@@ -68,7 +68,7 @@ class Prefetch:
         if misses < _MISSES_BEFORE_BATCH or not self.credit or not _freight(stat):
             return None
         reached = self._reached.get(folder)
-        # A reader who goes by name leads the way. For any other, the batches go round the folder.
+        # The first batch starts just before this file. The others go on from there, and round the folder.
         after = name[:-1] if reached is None else reached
         return after, max(self._credit // _freight(stat), 2)
 
