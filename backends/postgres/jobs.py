@@ -17,7 +17,6 @@ from typing import Any, Literal
 import msgspec
 import procrastinate
 import psycopg
-from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import DeleteJobCondition
 from psycopg_pool import AsyncConnectionPool
 
@@ -143,21 +142,22 @@ class Engine:
                 )
             )
             try:
-                await self._watch_over(app, worker)
+                await self._watch_over(connector, worker)
             finally:
                 worker.cancel()
                 with suppress(asyncio.CancelledError):
                     await worker
 
-    async def _watch_over(self, app: procrastinate.App, worker: "asyncio.Task[None]") -> None:
+    async def _watch_over(
+        self, connector: procrastinate.PsycopgConnector, worker: "asyncio.Task[None]"
+    ) -> None:
         due = 0.0
         while not (self._stopping.is_set() or worker.done()):
             if time.monotonic() > due:
                 due = time.monotonic() + _BEAT_SECONDS
-                for job in await app.job_manager.get_stalled_jobs(seconds_since_heartbeat=_STALLED_SECONDS):
-                    # Another worker may have been quicker.
-                    with suppress(ConnectorException):
-                        await app.job_manager.retry_job(job)
+                await connector.execute_query_async(
+                    "select admin_requeue_stalled(%(silence)s)", silence=_STALLED_SECONDS
+                )
             await asyncio.sleep(0.2)
 
     async def _step(self, connector: procrastinate.PsycopgConnector, step: int, turn: int) -> None:

@@ -9,6 +9,7 @@ import msgspec
 import pytest
 import trio
 
+from backends.postgres.connection import connect
 from backends.postgres.jobs import Order
 from tests.site import MOUNTCTL, Site, soon
 from tests.workflows.flows import Flows
@@ -170,3 +171,24 @@ def test_a_run_can_be_cancelled_while_a_step_lands(unserved, workers, tmp_path, 
     flows.call("workflow", "cancel", number)
     run = flows.show(number)
     assert (run["state"], run["steps"]["once"]["state"]) == ("cancelled", state)
+
+
+def test_a_dead_workers_step_is_handed_on_once(unserved, workers):
+    flows = unserved
+    flows.add("steps: {rest: {wait: 1h}}")
+    flows.start()
+    [(job,)] = flows.sql("select max(id) from procrastinate_jobs")
+    flows.sql("update procrastinate_jobs set status = 'doing' where id = %s", job)
+    with connect(flows.site.embedded.url) as first, first.transaction():
+        first.execute("set search_path = cairnfs; select admin_requeue_stalled(6)")
+        [(heir,)] = first.execute("select * from procrastinate_register_worker_v1()")
+        first.execute(
+            "update procrastinate_jobs set status = 'doing', worker_id = %s where id = %s", [heir, job]
+        )
+        flows.sql("select admin_requeue_stalled(6)")
+    state = "select status::text, attempts from procrastinate_jobs where id = %s"
+    flows.sql("select admin_requeue_stalled(600)")
+    assert flows.sql(state, job) == [("doing", 1)]
+    flows.sql("select admin_requeue_stalled(0)")
+    assert flows.sql(state, job) == [("todo", 2)]
+    flows.sql("delete from procrastinate_workers")

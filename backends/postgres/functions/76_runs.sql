@@ -10,6 +10,16 @@ begin
     )::procrastinate_job_to_defer_v1]);
 end $$;
 
+-- Finding a job and queueing it are one statement, or a second finder could take it from the worker that had it next.
+create function admin_requeue_stalled(_silence double precision) returns void language plpgsql as $$
+begin
+    perform procrastinate_retry_job_v2(id, now(), null, null, null) from (
+        select id from procrastinate_jobs
+         where status = 'doing' and (worker_id is null or worker_id = any(array(
+                   select id from procrastinate_workers where last_heartbeat < now() - make_interval(secs => _silence))))
+           for update skip locked) stalled;
+end $$;
+
 create function spec_of(r run, s step) returns jsonb language sql immutable
     return (r).spec -> 'steps' -> (s).place;
 
