@@ -226,3 +226,25 @@ def test_only_allow_other_shows_stored_owners_and_checks_modes(site, here, plann
         finally:
             site.call("unmount", root)
     assert ((planner / "f").stat().st_uid, (planner / "f").read_text()) == (os.getuid(), "mine\n")
+
+
+@pytest.mark.parametrize("change", ["echo b >> $F", ": > $F", "echo b > $F", "truncate -s 1 $F"])
+@pytest.mark.parametrize("mode", [0o6777, 0o2767])
+def test_a_change_of_content_clears_the_set_id_bits(planner, executor, change, mode):
+    (file := planner / "f").write_text("old\n")
+    file.chmod(mode)
+    shell(change, F=file)
+    soon(
+        lambda: {stat.S_IMODE((root / "f").stat().st_mode) for root in (planner, executor)} == {mode & 0o777}
+    )
+
+
+def test_set_id_bits_that_come_with_the_content_stay(site, here, planner, tmp_path):
+    (source := tmp_path / "f").write_text("a\n")
+    source.chmod(0o6755)
+    shell("cp -p $FROM $TO", FROM=source, TO=planner)
+    assert stat.S_IMODE((planner / "f").stat().st_mode) == 0o6755
+    site.call("branch", "add", name := here[1:])
+    shell("echo b >> $F; chmod 6755 $F", F=planner.parent / ".vfs/branches" / name / name / "f")
+    site.call("branch", "merge", name)
+    assert ((planner / "f").read_text(), stat.S_IMODE((planner / "f").stat().st_mode)) == ("a\nb\n", 0o6755)

@@ -342,6 +342,10 @@ begin
     end if;
     if edit is not null then
         v := write_content(c, v, edit);
+        -- The set-user-id and set-group-id bits vouched for the old bytes. The kernel clears them only for some writes.
+        if v.mode & 3072 <> 0 and not _step ? 'mode' then
+            v.mode := v.mode & ~3072;
+        end if;
     end if;
     if v.quiet and not old.quiet and old.size = 0 then
         -- A database is made empty, and shows what it is only now.

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from itertools import zip_longest
+from stat import S_ISGID, S_ISUID
 from typing import NamedTuple
 
 from backends.postgres.requests import Edit, Link, Make, Remove, Rename, Step, Update, made_by
@@ -66,6 +67,9 @@ class Ordering:
         if now.is_file and (target.text is not None or like.stamp != now.stamp):
             step.mtime, step.edit = time.time_ns(), await self._edit(target)
             step.like = None if step.edit else (like.inode, like.version)
+            # An edit would clear them.
+            if like.mode & (S_ISUID | S_ISGID):
+                step.mode = like.mode
         if step != Update(inode=now.inode):
             self._add(target, step)
 
