@@ -25,13 +25,15 @@ def soon(probe, seconds=5):
     """Waits until `probe` returns something true, and returns that."""
     deadline = time.monotonic() + seconds
     while True:
+        began = time.monotonic()
         try:
             if result := probe():
                 return result
         except OSError as error:
             result = error
         assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
-        time.sleep(0.01)
+        # A probe that is a command or a new connection would take the processor from what it waits for.
+        time.sleep(min(max(4 * (time.monotonic() - began), 0.01), 0.4))
 
 
 def shell(script, *, check=True, timeout=60, **variables):
