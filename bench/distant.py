@@ -56,7 +56,7 @@ def measure(options: Namespace, folder: Path) -> Report:
                 distance,
                 scaled(REPEATS, options.scale, 3),
             )
-            for folders in (1, 50):
+            for folders in (1, 50, 250):
                 cold_grep(
                     report, deployment, url, distance, folder, scaled(FILES, options.scale, 100), folders
                 )
@@ -105,7 +105,7 @@ def cold_grep(
     files: int,
     folders: int,
 ) -> None:
-    name, each = f"in-{folders}", files // folders
+    name, each = f"in-{folders}", max(files // folders, 1)
     for number in range(folders):
         content.write_small(scratch / name / str(number), range(number * each, (number + 1) * each))
     deployment.mountctl("import", scratch / name, f"/{name}")

@@ -47,6 +47,7 @@ from backends.version import VERSION
 _NEWS: type[tuple[News, None]] = tuple[News, None]
 _STAT: type[tuple[News, Stat | None]] = tuple[News, Stat | None]
 _PAGE: type[tuple[News, list[Listed]]] = tuple[News, list[Listed]]
+_PAGES: type[tuple[News, list[list[Listed]]]] = tuple[News, list[list[Listed]]]
 _OPENED: type[tuple[News, Opened | None]] = tuple[News, Opened | None]
 _HOLDER: type[tuple[News, Holder | None]] = tuple[News, Holder | None]
 
@@ -125,6 +126,12 @@ class Calls(Leased):
         self, cursor: Cursor, folder: int, after: bytes, limit: int, bring: int
     ) -> tuple[News, list[Listed]]:
         return await self._call(_PAGE, "api_list", *cursor, folder, after, limit, bring)
+
+    async def first_pages(
+        self, cursor: Cursor, folders: list[int], limit: int, bring: int
+    ) -> tuple[News, list[list[Listed]]]:
+        """Of the first folder, and of as many more as fit whole."""
+        return await self._call(_PAGES, "api_list_many", *cursor, as_json(folders), limit, bring)
 
     async def open(self, cursor: Cursor, inode: int, access: int, bring: int) -> tuple[News, Opened | None]:
         return await self._call(_OPENED, "api_open", *cursor, inode, access, bring)

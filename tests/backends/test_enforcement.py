@@ -322,6 +322,7 @@ READS = {
     "api_conflict_rules": lambda scene: [()],
     "api_conflicts": lambda scene: each([None, *NUMBERS], ["open", "merged", "all"]),
     "api_list": lambda scene: each([0], [0], NUMBERS, [b""], [LATEST], [1 << 30]),
+    "api_list_many": lambda scene: [(0, 0, encoded(list(NUMBERS)), LATEST, 1 << 30)],
     "api_locks": lambda scene: [()],
     "api_log": lambda scene: each([*PATHS, b"/own", b"/own/../vault"], [None], [LATEST], [True], EVERYTHING),
     "api_open": lambda scene: each([0], [0], NUMBERS, [1, 4], [INLINE_LIMIT]),
@@ -340,6 +341,7 @@ PROBES = {
     "api_note_read": lambda inode: [(inode, commit) for commit in COMMITS],
     "api_timeline": lambda inode: [(inode, LATEST, LATEST)],
     "api_list": lambda inode: [(0, 0, inode, b"", LATEST, 1 << 30)],
+    "api_list_many": lambda inode: [(0, 0, encoded([inode, inode]), LATEST, 1 << 30)],
 }
 OTHERS = {
     "api_add_token": lambda scene: each(AGENTS, ["0" * 8], [b"hash"], [None]),

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -14,9 +15,12 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from backends import CairnError
+from tests.observing import fill, listing
 from tests.services.proxy import PostgresProxy
+from tests.site import shell, soon
 from vfs.workspace import import_batch
 from vfs.workspace.block_cache import BlockCache
+from vfs.workspace.replica import PAGE_SIZE
 
 TRY_LOCK = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'r+'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
 
@@ -29,14 +33,20 @@ class Counting(PostgresProxy):
 
 
 @pytest.fixture(scope="module")
-def counted(site):
-    """A mount with a hidden glob, and the calls that it has made."""
+def counting(site):
+    """Mounts an agent with a hidden glob, and counts its calls."""
     server = conninfo_to_dict(site.embedded.url)
     with closing(Counting(Path(f"{server['host']}/.s.PGSQL.{server['port']}"))) as proxy:
         url = f"postgresql://postgres@127.0.0.1:{proxy.port}/cairnfs?sslmode=disable&gssencmode=disable"
         site.call("agent", "add", "counted", "write:/", "hide:*.secret")
-        yield site.mount("counted", MOUNTCTL_DATABASE=url), proxy.hits
-        site.call("unmount", site.folder / "counted")
+        yield partial(site.mount, "counted", MOUNTCTL_DATABASE=url), proxy.hits
+
+
+@pytest.fixture(scope="module")
+def counted(site, counting):
+    mount, calls = counting
+    yield (root := mount()), calls
+    site.call("unmount", root)
 
 
 def body(number):
@@ -51,7 +61,7 @@ def imported(site, source, path, count):
 
 
 def fetches(calls):
-    return calls["api_open"] + calls["api_list"] + calls["api_read"]
+    return calls["api_open"] + calls["api_list"] + calls["api_list_many"] + calls["api_read"]
 
 
 def test_reading_a_folder_through_takes_few_fetches_and_never_gives_old_bytes(
@@ -71,6 +81,30 @@ def test_reading_a_folder_through_takes_few_fetches_and_never_gives_old_bytes(
     assert not (own / "150.secret").exists()
     read = {entry["path"] for entry in site.json("audit", here, "--agent", "counted", "-n", 1000)}
     assert read == {f"{here}/{number}.txt" for number in (*range(200), 250)}
+
+
+def test_a_walk_with_a_lag_gets_many_folders_in_a_fetch(site, here, planner, counting, tmp_path):
+    mount, calls = counting
+    source = tmp_path / "source"
+    names = [f"{top}/{low}/{file}" for top in range(12) for low in range(9) for file in "ab"]
+    fill(source, *names, "5/5/c.secret", "6/d.secret/e", "7/empty/")
+    (source / "7/wide").mkdir()
+    for number in range(PAGE_SIZE + 1):
+        (source / f"7/wide/{number}").touch()
+    site.call("import", source, f"{here}/read")
+    site.call("import", source, f"{here}/listed")
+    own = (root := mount("--lag", "1", name="counted-lagging")) / here[1:]
+    try:
+        before = fetches(calls)
+        assert listing(own / "listed") == [name for name in listing(source) if ".secret" not in name]
+        between = fetches(calls)
+        found = shell("cd $TOP; grep -r --exclude-dir=wide .", TOP=own / "read").stdout
+        assert sorted(found.splitlines()) == sorted(f"{name}:{name}" for name in names)
+        assert max(between - before, fetches(calls) - between) < 40, "there are over 120 folders"
+        (planner / "read/11/8/a").rename(planner / "read/11/8/c")
+        soon(lambda: listing(own / "read/11/8") == ["b", "c"])
+    finally:
+        site.call("unmount", root)
 
 
 def test_a_save_in_place_is_one_open_and_one_commit(here, counted):

@@ -11,6 +11,8 @@ from backends.postgres.records import Listed, Stat
 from vfs.workspace.contents import Contents
 from vfs.workspace.recent import Recent
 
+PAUSE_SECONDS = 2.0
+
 # These two must agree with `freight` in 40_news.sql.
 _LARGEST = 64 << 10
 _OVERHEAD = 4096
@@ -19,7 +21,6 @@ _EARNED_PER_BYTE = 8
 _MOST_CREDIT = 4 << 20
 # Less is not worth a trip.
 _LEAST_CREDIT = 24 * _OVERHEAD
-_PAUSE_SECONDS = 2.0
 _MISSES_BEFORE_BATCH = 3
 _MOST_FOLDERS = 100
 _MOST_UNOPENED = 10_000
@@ -42,16 +43,19 @@ class Prefetch:
         self._misses: Recent[int, int] = Recent(_MOST_FOLDERS)
 
     @property
+    def is_going(self) -> bool:
+        return time.monotonic() - self._last_read < PAUSE_SECONDS
+
+    @property
     def credit(self) -> int:
-        is_going = time.monotonic() - self._last_read < _PAUSE_SECONDS
-        return self._credit if is_going and self._credit >= _LEAST_CREDIT else 0
+        return self._credit if self.is_going and self._credit >= _LEAST_CREDIT else 0
 
     def note_reading(self, stat: Stat) -> None:
         if stat.inode not in self._unopened and self._contents.has(stat):
             return
         self._unopened.pop(stat.inode, None)
         now = time.monotonic()
-        if now - self._last_read >= _PAUSE_SECONDS:
+        if now - self._last_read >= PAUSE_SECONDS:
             self._credit = 0
             for remembered in (self._unopened, self._reached, self._misses):
                 remembered.clear()

@@ -12,6 +12,7 @@ from backends import CairnError
 from backends.postgres.calls import Calls, Cursor
 from backends.postgres.errors import EndedError
 from backends.postgres.records import Listed, News, Stat
+from vfs.workspace.descent import Descent
 from vfs.workspace.nodes import Page
 from vfs.workspace.prefetching import Prefetch
 from vfs.workspace.tasks import Mutex, Signal
@@ -49,6 +50,7 @@ class Replica:
     def __init__(self, calls: Calls, cursor: Cursor, lag: float, prefetch: Prefetch) -> None:
         self.calls = calls
         self.prefetch = prefetch
+        self._descent = Descent()
         self._lag = lag
         self.cursor = cursor
         self.followers: list[Follower] = []
@@ -149,7 +151,12 @@ class Replica:
         # One page of stats is much cheaper than asking for each that has been outdated.
         if self._is_listed(folder) and self._stats.keys() >= set(self._folders[folder].inodes.values()):
             return Page(sorted(name for name in self._folders[folder].inodes if name > after))
-        entries = await self.fetch_page(folder, after, PAGE_SIZE, self.prefetch.credit_for_listing(folder))
+        bring = self.prefetch.credit_for_listing(folder)
+        # With no lag every listing takes a trip, even that of a folder which is known.
+        if self._lag and not after:
+            entries = await self._fetch_with_next_folders(folder, bring)
+        else:
+            entries = await self.fetch_page(folder, after, PAGE_SIZE, bring)
         return Page(
             [entry.name for entry in entries], entries[-1].name if len(entries) == PAGE_SIZE else None
         )
@@ -158,13 +165,32 @@ class Replica:
         """With the bytes of its first small files, for as much credit as `bring`."""
 
         def keep(_: News, entries: list[Listed]) -> None:
-            known, is_last = self._keep_entries(folder, entries), len(entries) < limit
-            if known.listed_to is not None and known.listed_to >= after:
-                known.listed_to = None if is_last else max(known.listed_to, entries[-1].name)
-            if bring:
-                self.prefetch.keep(folder, entries, is_last=is_last)
+            self._keep_page(folder, after, entries, is_last=len(entries) < limit, is_laden=bring > 0)
 
         return await self.ask(lambda cursor: self.calls.page(cursor, folder, after, limit, bring), keep)
+
+    async def _fetch_with_next_folders(self, folder: int, bring: int) -> list[Listed]:
+        folders = [folder]
+        guesses = self._descent.guess_after(folder)
+        # A folder that came without its files' bytes would cost a reader more trips than it saves.
+        if bring or not self.prefetch.is_going:
+            folders += guesses
+
+        def keep(_: News, pages: list[list[Listed]]) -> None:
+            self._descent.note_pages(fetched := dict(zip(folders, pages, strict=False)))
+            for own, entries in fetched.items():
+                self._keep_page(own, b"", entries, is_last=len(entries) < PAGE_SIZE, is_laden=bring > 0)
+
+        return (await self.ask(lambda at: self.calls.first_pages(at, folders, PAGE_SIZE, bring), keep))[0]
+
+    def _keep_page(
+        self, folder: int, after: bytes, entries: list[Listed], *, is_last: bool, is_laden: bool
+    ) -> None:
+        known = self._keep_entries(folder, entries)
+        if known.listed_to is not None and known.listed_to >= after:
+            known.listed_to = None if is_last else max(known.listed_to, entries[-1].name)
+        if is_laden:
+            self.prefetch.keep(folder, entries, is_last=is_last)
 
     async def children(self, folder: int) -> list[tuple[bytes, Stat]]:
         found = []

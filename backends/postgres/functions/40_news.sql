@@ -143,36 +143,68 @@ create type listed as (name bytea, v version);
 create function freight(v version) returns bigint language sql immutable
     return case when is_file((v).mode) and (v).size between 1 and 65536 and not (v).forgotten then (v).size + 4096 end;
 
--- The first `_limit` visible entries after a name, as [name, stat, extents]. Only the first small files have extents,
--- up to a freight of `_bring`.
-create function api_list(_secret bytea, _cursor bigint, _view integer, _folder bigint, _after bytea, _limit integer,
-                         _bring integer) returns json language plpgsql stable as $$
+-- The first `_limit` visible entries after a name.
+create function page_of(c caller, _folder bigint, _after bytea, _limit integer) returns listed[]
+language plpgsql stable as $$
 declare
-    c caller := authenticate(_secret);
     path bytea;
     uniform boolean := c.rules is null;
-    page listed[];
 begin
     if not uniform then
         path := folder_path(c, _folder, c.head);
         uniform := is_seen_whole(c, path);
     end if;
-    if c.branch <> 0 or c.frozen then
-        page := array(select (e.name, v)::listed from entries_in(c, _folder) e, newest_version(c, e.inode) v
-                       where e.name > _after and (uniform or can_see_at(c, v, path || '/'::bytea || e.name))
-                       order by e.name limit _limit);
-    else
-        page := array(select (e.name, v)::listed from entry e, live_version(c, e.inode) v
-                       where e.parent = _folder and e.workspace = c.workspace and e.branch = 0
-                         and e.name > _after and e.died is null
-                         and (uniform or access_at(c, path || '/'::bytea || e.name, is_folder(v.mode)) > 0)
-                       order by e.name limit _limit);
+    if not is_live(c) then
+        return array(select (e.name, v)::listed from entries_in(c, _folder) e, newest_version(c, e.inode) v
+                      where e.name > _after and (uniform or can_see_at(c, v, path || '/'::bytea || e.name))
+                      order by e.name limit _limit);
     end if;
-    return json_build_array(news(c, _cursor, _view), (
+    return array(select (e.name, v)::listed from entry e, live_version(c, e.inode) v
+                  where e.parent = _folder and e.workspace = c.workspace and e.branch = 0
+                    and e.name > _after and e.died is null
+                    and (uniform or access_at(c, path || '/'::bytea || e.name, is_folder(v.mode)) > 0)
+                  order by e.name limit _limit);
+end $$;
+
+-- Each entry is [name, stat, extents]. Only the first small files have extents, up to a freight of `_bring`.
+create function page_json(c caller, _page listed[], _bring bigint) returns json language plpgsql stable as $$
+begin
+    return (
         select coalesce(json_agg(json_build_array(
                    b64(name), stat_json(v), case when is_brought then extents_json(c, v, 0, (v).size) end)), '[]')
           from (select name, v, freight(v) > 0 and sum(freight(v)) over (rows unbounded preceding) <= _bring as is_brought
-                  from unnest(page)) weighed));
+                  from unnest(_page)) weighed);
+end $$;
+
+create function api_list(_secret bytea, _cursor bigint, _view integer, _folder bigint, _after bytea, _limit integer,
+                         _bring integer) returns json language plpgsql stable as $$
+declare
+    c caller := authenticate(_secret);
+begin
+    return json_build_array(news(c, _cursor, _view), page_json(c, page_of(c, _folder, _after, _limit), _bring));
+end $$;
+
+-- The first page of the first folder, and then the whole of each next one while `_limit` and `_bring` last.
+create function api_list_many(_secret bytea, _cursor bigint, _view integer, _folders jsonb, _limit integer,
+                              _bring integer) returns json language plpgsql stable as $$
+declare
+    c caller := authenticate(_secret);
+    credit bigint := _bring;
+    page listed[];
+    weight bigint := 0;
+    pages json[];
+begin
+    for i in 0 .. least(jsonb_array_length(_folders), 100) - 1 loop
+        page := page_of(c, (_folders ->> i)::bigint, '', _limit);
+        if _bring > 0 then
+            weight := (select coalesce(sum(freight(v)), 0) from unnest(page));
+        end if;
+        exit when i > 0 and (cardinality(page) = _limit or weight > credit);
+        pages := pages || page_json(c, page, credit);
+        _limit := _limit - cardinality(page);
+        credit := credit - weight;
+    end loop;
+    return json_build_array(news(c, _cursor, _view), coalesce(pages, '{}'));
 end $$;
 
 create function require_writable(c caller, v version, _needed integer) returns void
