@@ -58,7 +58,8 @@ def test_three_agents_pass_work_along_and_every_byte_is_back_after_down_and_up(n
     assert not site.json("status")["running"]
 
     shell("rm -rf $CACHE", CACHE=site.home / "cache")
-    site.run("up")
+    restarted = site.run("up")
+    assert (restarted.stdout, restarted.stderr.count(" is mounted as ")) == ("", 4)
     after = snapshot(workspace)
     assert after.keys() ^ before.keys() == {"WORKSPACE.md"}
     assert [name for name in before if after[name] != before[name]] == []
@@ -73,7 +74,7 @@ def test_up_recovers_from_a_killed_mount_and_a_killed_database(new_site, tmp_pat
     site.call("up", workspace)
     fill(workspace, "first")
     pid = site.pid(workspace)
-    site.call("up", workspace)
+    assert site.call("up", workspace) == ""
     assert site.pid(workspace) == pid
 
     os.kill(pid, signal.SIGKILL)
@@ -94,5 +95,7 @@ def test_up_recovers_from_a_killed_mount_and_a_killed_database(new_site, tmp_pat
     assert [(workspace / name).read_text() for name in ("first", "second")] == ["first", "second"]
 
     site.call("unmount", workspace)
-    site.call("up")
+    assert "agent add researcher" in site.call("up")
+    site.call("agent", "add", "researcher")
+    assert site.call("up") == ""
     assert site.json("status")["mounts"] == []

@@ -77,6 +77,18 @@ def test_row_security_holds_and_leaves_an_agent_its_own_best(finder, app):
     assert finder.through(finder.guest_root, "pelican") == []
 
 
+def test_a_table_that_cannot_be_indexed_is_refused_with_the_real_cause(finder, app):
+    role = f"role_{secrets.token_hex(4)}"
+    app.show(f"{SCHEMA} create role {role}; create table loose (body text)", "--index", "messages")
+    change = ("source", "set", app.path)
+    with fails_with(errno.EINVAL, "loose has no key"):
+        finder.site.call(*change, "--index", "loose")
+    with fails_with(errno.EINVAL, f"role {role} may not read the table messages, which --index names. Grant"):
+        finder.site.call(*change, app.url, "--writable", "--role", role)
+    app.sql(f"grant select on messages to {role}")
+    finder.site.call(*change, app.url, "--writable", "--role", role)
+
+
 def test_hidden_columns_and_proposed_rows_follow_the_view(finder, app):
     give_view(finder.site, finder.here, "propose:/", "hide:/db/messages/*/note")
     app.show(SCHEMA, "--writable", "--index", "messages")

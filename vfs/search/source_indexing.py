@@ -48,7 +48,9 @@ class _Reading:
         self._unseen = await calls.items(source.id)
         try:
             async with parts_of(source, self._workspace.agent, indexed_names(source)) as (parts, unknown):
-                problems += [f"It has no table {name} with a key." for name in unknown]
+                problems += [
+                    f"It has no table {name} with a key that its login may read." for name in unknown
+                ]
                 for part in parts:
                     try:
                         await self._read(part)

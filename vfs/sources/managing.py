@@ -3,6 +3,9 @@
 import errno
 from contextlib import aclosing
 
+from msgspec.structs import replace
+
+from backends.tables.model import Database, Table
 from vfs.sources.connections import login_for, open_bucket, open_database
 from vfs.sources.settings import Secret, Settings, secret_of, settings_of
 from vfs.sources.tables import FORMATS
@@ -121,12 +124,10 @@ async def _check(
     async with aclosing(
         open_database(settings, secret, login_for(settings, workspace.agent, {}))
     ) as database:
-        known = {table_name(table).decode() for table in await database.tables() if table.key}
+        tables = await _tables_by_name(database)
         for name in settings.indexed:
-            if name not in known and name != "*" and not name.startswith(".storage/"):
-                raise CairnError(
-                    errno.EINVAL, f"There is no table {name} with a key. Name one as ls shows it."
-                )
+            if name != "*" and not name.startswith(".storage/") and not (name in tables and tables[name].key):
+                raise CairnError(errno.EINVAL, await _why_not_indexable(workspace, settings, secret, name))
         if settings.query is not None:
             await database.columns_of(settings.query)
         if settings.allow_sql and await database.bypasses_views():
@@ -136,3 +137,30 @@ async def _check(
                 "files. "
                 "Use one that is no superuser and does not own the cairnfs schema.",
             )
+
+
+async def _tables_by_name(database: Database) -> dict[str, Table]:
+    return {table_name(table).decode(): table for table in await database.tables()}
+
+
+async def _why_not_indexable(workspace: Workspace, settings: Settings, secret: Secret, name: str) -> str:
+    """A database lists only what its asker may read, so this asks again without the role."""
+    login = login_for(replace(settings, role=None), workspace.agent, {})
+    async with aclosing(open_database(settings, secret, login)) as database:
+        table = (await _tables_by_name(database)).get(name)
+    otherwise = "Or give --index with other tables, or --no-index."
+    if table is None:
+        where = " in those schemas" if settings.schemas else ""
+        return (
+            f"There is no table {name}{where} that the source's login may read, so it cannot be indexed. "
+            f"Name it as ls shows it, or grant the login SELECT on it. {otherwise}"
+        )
+    if not table.key:
+        return (
+            f"The table {name} has no key that the source's login may read, so it cannot be indexed. "
+            f"Give it a primary key. {otherwise}"
+        )
+    return (
+        f"The role {settings.role} may not read the table {name}, which --index names. "
+        f"Grant it SELECT on that table, and USAGE on its schema. {otherwise}"
+    )

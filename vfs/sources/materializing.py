@@ -86,7 +86,11 @@ def _target(sources: list[Source], into: bytes) -> tuple[Source, bytes]:
 async def _table(tables: Tables, name: bytes) -> Access:
     access, folder = await tables.access(name), shown(tables.site.path)
     if access is None or not (access.is_visible or access.shows(_FORM)):
-        raise CairnError(errno.ENOENT, f"{folder} has no table {shown(name)}. List {folder} for their names.")
+        raise CairnError(
+            errno.ENOENT,
+            f"{folder} has no table {shown(name)}, or its login or role may not read it. List {folder} for "
+            "their names.",
+        )
     if not access.table.key:
         raise CairnError(
             errno.EINVAL,

@@ -33,7 +33,8 @@ async def record_outside_changes(workspace: Workspace, source: Source, file: Pat
     try:
         async with parts_of(source, workspace.agent, settings_of(source).watched) as (parts, unknown):
             problems = [
-                f"{shown(source.path)} has no table {name} with a key, so that cannot be watched."
+                f"{shown(source.path)} has no table {name} with a key that its login may read, "
+                "so that cannot be watched."
                 for name in unknown
             ]
             with closing(Survey(file)) as survey:

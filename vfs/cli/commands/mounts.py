@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +13,9 @@ from backends import CairnError
 from vfs.cli.options import metrics_option, with_settings
 from vfs.cli.output import print_json, print_table, say
 from vfs.cli.settings import DEFAULT_WORKSPACE, Settings
+
+if TYPE_CHECKING:
+    from vfs.workspace import Workspace
 
 _CHECK_SECONDS = 5
 _ID = click.IntRange(0, (1 << 32) - 2)
@@ -52,12 +55,15 @@ def up(settings: Settings, folder: str | None) -> None:
     if not settings.database:
         start_embedded(settings)
 
-    async def identify(workspace: Any) -> tuple[str, str]:
-        return workspace.agent, workspace.name
+    async def identify(workspace: "Workspace") -> tuple[str, str, bool]:
+        is_alone = [agent.owner for agent in await workspace.agents.all()] == [True]
+        return workspace.agent, workspace.name, is_alone
 
     wanted = {record.path: record for record in records.all() if record.comes_back}
+    is_new = not wanted
     if path or not wanted:
-        agent, name = in_workspace(settings, identify)
+        agent, name, is_alone = in_workspace(settings, identify)
+        is_new = is_new and is_alone
         same = (agent, name, installation_id(settings), True)
         if path and not (
             earlier
@@ -82,14 +88,15 @@ def up(settings: Settings, folder: str | None) -> None:
         say(f"mountctl: No worker was started: {error}")
     if settings.json:
         print_json(_status(settings))
-    elif path or not failures:
-        own = next((record.path for record in wanted.values() if record.agent == "owner"), None)
-        click.echo(_next_steps(path or own))
+    elif is_new:
+        click.echo(_first_steps(path))
+    elif not wanted:
+        say("Nothing is mounted. Next: mountctl up DIR, or mountctl mount AGENT DIR")
     if failures and not path:
         sys.exit(1)
 
 
-def _next_steps(folder: Path | None) -> str:
+def _first_steps(folder: Path | None) -> str:
     import shutil
 
     commands = [
