@@ -1,14 +1,22 @@
 """The README and docs/: their links lead somewhere, their commands exist, and their examples run."""
 
+import os
 import re
 import shlex
-import shutil
+import signal
+import socket
+import subprocess
+from contextlib import closing, suppress
+from functools import cache
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 from markdown_it import MarkdownIt
 
-from tests.site import MOUNTCTL, shell
+from backends.postgres.connection import connect
+from tests.site import MOUNTCTL
 from vfs.cli.main import mountctl
 
 ROOT = Path(__file__).parent.parent
@@ -73,12 +81,13 @@ def test_the_readme_links_to_every_page():
     assert set(PAGES[1:]) <= {ROOT / name for name, _ in links(PAGES[0])}
 
 
-def test_every_source_file_that_the_architecture_names_exists():
-    files = [str(file) for top in ("vfs", "backends") for file in (ROOT / top).rglob("*.*")]
+def test_the_architecture_names_each_source_file_by_its_path():
     names = re.findall(r"`([\w/]+\.(?:py|sql|c))`", (ROOT / "docs/architecture.md").read_text())
-    assert names
-    assert {name for name in names if not any(file.endswith(f"/{name}") for file in files)} == {
-        "migrations/NNNN_name.sql"
+    folders = (ROOT, ROOT / "backends/postgres/functions")
+    assert {name for name in names if not any((folder / name).exists() for folder in folders)} == {
+        "NN_name.sql",
+        "__init__.py",
+        "backends/postgres/migrations/NNNN_name.sql",
     }
 
 
@@ -103,59 +112,246 @@ def test_every_command_and_option_exists():
     assert not unknown, "\n".join(unknown)
 
 
-def example(page, heading="", language="sh"):
-    text = (ROOT / page).read_text()
-    return re.search(rf"(?s)```{language}\n(.*?)```", text[text.index(heading) :])[1]
+class Example(NamedTuple):
+    page: str
+    start: str
+    # Patterns that the block, and then `after`, must print in this order.
+    prints: list[str]
+    after: str = ""
 
 
-def test_the_examples_run_one_after_another(site, tmp_path):
-    def call(*arguments):
-        return site.call("--workspace", "manual", *arguments)
+# As a reader would paste them, into one shell.
+RUN = [
+    Example(
+        "README.md",
+        "./run up",
+        [
+            r"^add 'count.txt'\n/specs/history.md:\d+: ",
+            r"executor .*/output/count.txt\n.*planner .*/plans/plan.md\n.*researcher .*/research/topics.md",
+            r"^\[\]\nA  count.txt\ncounted",
+        ],
+        """mountctl request list --json
+        git -C ~/workspace/output status -s
+        [ $(< ~/executor/output/count.txt) = $(grep -rh '^## ' docs | wc -l) ] && echo counted""",
+    ),
+    Example(
+        "history.md",
+        "mountctl log",
+        [r"^\+## Audit", r"planner .*## Audit", r"^[1-9]\d+ .*/v1/plans/plan.md", r"^\+\d+$"],
+    ),
+    Example(
+        "history.md",
+        "mountctl agent pause",
+        [r"/research/topics.md", r"^## Audit\nresumed"],
+        """echo resumed >> ~/researcher/research/topics.md
+        grep -x -e '## Audit' -e resumed ~/planner/research/topics.md""",
+    ),
+    Example(
+        "history.md",
+        "mountctl retention",
+        [r"\Agone"],
+        "[ -e ~/workspace/leaked.env ] || grep hunter2 ~/workspace/.vfs/history/leaked.env || echo gone",
+    ),
+    Example(
+        "review.md", "mountctl branch add", [r"^\+Start again", "^Start"], "cat ~/workspace/plans/next.md"
+    ),
+    Example("review.md", "mountctl txn", [r"^plan.md$"], "cat ~/workspace/output/index"),
+    Example("review.md", "mkdir", ["Add Ada", "merged", "^Ada wrote"], "cat ~/workspace/people/ada.md"),
+    Example(
+        "review.md",
+        "mountctl workspace add",
+        [r"builder .*read:/public"],
+        "mountctl --workspace site agent list",
+    ),
+    Example("agents.md", "mountctl group set", [r"hide:\S*\.env.*billing", "^cairn_"]),
+    Example("sandboxes.md", "mountctl run", ["^history.md$"], "cat ~/workspace/research/pages.txt"),
+    Example(
+        "search.md",
+        "mountctl search",
+        [
+            r"^/specs/history.md:\d+: .*purge does not reach",
+            r"^/specs/\w+.md:\d+: .*--timeout",
+            "/specs/semantics.md",
+            r"^/specs/hosts.md:\d+: .*Rolling upgrade",
+            "specs/review.md",
+            r"^/specs/agents.md:\d+: ## Quotas\n/specs/history.md:\d+: ## Audit",
+        ],
+    ),
+    Example(
+        "links.md",
+        "echo",
+        [
+            r"terms.md:1 -> /research/call.md",
+            r"call.md: .*read at commit \d+, changed in commit \d+ by owner",
+            r"terms.md:1: broken link: .*Globex",
+        ],
+    ),
+    Example("bases.md", "mkdir", [r"\Afile,name\nada-king.md,Ada King\n\Z"]),
+    Example(
+        "sources.md",
+        "mountctl source add",
+        [r"^id,email,active\n1,ada@example.com,t\nid,total,company_domain\n3,40,\n2,25,acme.example\n\Z"],
+    ),
+    Example("search.md", "mountctl source set", [r"^/db/customer/1.json:\d+: .*ada@example.com"]),
+    Example("sources.md", "psql", [r"^id,agent_id,title\n\S+,Plans\n\Z"]),
+    Example("objects.md", "cat", [r"total.* 25", "ada-king"]),
+    Example(
+        "workflows.md",
+        "mountctl agent add",
+        [r"/inbox/a.txt +sign-off asking", r"counter .*sign-off", "^a.txt is signed off"],
+        """mountctl request approve 2
+        mountctl workflow show 1 --wait
+        cat ~/workspace/output/log.md""",
+    ),
+    Example(
+        "workflows.md", "mountctl workflow host", ["^whsec_", "HOOK_KEY"], "mountctl workflow secret list"
+    ),
+    Example(
+        "server.md",
+        "mountctl serve",
+        [r'"path": ?"/notes/a.md"', r"# cairnfs\n\nOne shared", '"score"', r"^id: \d+"],
+    ),
+    Example("server.md", "mountctl share", [r"^http://127", "^# cairnfs", "/v1/main/documents/"]),
+    Example("sync.md", "(umask", ["^Start again"], "cat ~/work/plans/next.md"),
+    Example("playbooks.md", "mountctl starter", ["House rules"], "cat ~/scout/AGENTS.md"),
+    Example("playbooks.md", "mountctl playbooks", ["/skills/house-rules/SKILL.md"] * 2),
+    Example("playbooks.md", "printf", [r"^\+.*Give the time zone"], "mountctl request show 3"),
+    Example("backup.md", "mountctl backup create ~", ["^cairnfs-backup.json$"], "tar tf ~/cairn.tar"),
+]
 
-    def run(script, folder=tmp_path):
-        """Returns what it printed. A plain mountctl line runs in this process, which is quicker."""
+RUN_ELSEWHERE = [
+    ("python.md", "import cairnfs"),  # server/test_python.py
+    ("operating.md", "#!/bin/bash"),  # deploy/test_nightly.py
+]
+
+# Only their commands and options are checked.
+NOT_RUN = {
+    "installs on the host": [
+        ("operating.md", "sudo apt-get"),
+        ("operating.md", "mountctl agent add nightly"),
+        ("deploying.md", "sudo mountctl systemd"),
+        ("deploying.md", "exec 5<>/dev/fuse"),
+    ],
+    "needs a container engine": [
+        ("deploying.md", "sudo install"),
+        ("deploying.md", "mountctl mount"),
+        ("deploying.md", "docker build"),
+        ("deploying.md", "cd containers"),
+    ],
+    "needs another host": [
+        ("operating.md", "export MOUNTCTL_DATABASE"),
+        ("backup.md", "mountctl backup create cairn.tar"),
+        ("hosts.md", "# on the owner's host"),
+        ("scaling.md", "MOUNTCTL_HOME="),
+    ],
+    "needs a provider": [
+        ("hosts.md", "mountctl init"),
+        ("search.md", "mountctl index model"),
+        ("sandboxes.md", "mountctl agent add coder"),
+    ],
+}
+
+SHOP = """
+create table customer (id int primary key, email text, active boolean);
+create table invoice (id int primary key, total int, company_domain text);
+insert into customer values (1, null, true), (2, 'bo@example.com', false);
+insert into invoice values (1, 5, null), (2, 25, 'acme.example'), (3, 40, null);
+"""
+
+
+@cache
+def blocks():
+    """All but the data and the output."""
+    data = {"", "ini", "markdown", "promql", "toml", "yaml"}
+    return [
+        (page.name, one.content) for page in PAGES for one in tokens(page, "fence") if one.info not in data
+    ]
+
+
+def block(page, start):
+    found = [text for name, text in blocks() if name == page and text.startswith(start)]
+    assert len(found) == 1, f"{len(found)} blocks of {page} start with {start}"
+    return found[0]
+
+
+def test_every_block_is_run_or_listed():
+    named = [*RUN, *RUN_ELSEWHERE, *(one for group in NOT_RUN.values() for one in group)]
+    assert sorted((page, block(page, start)) for page, start, *_ in named) == sorted(blocks())
+
+
+class Terminal:
+    """One bash in the checkout, which stops at the first command that fails."""
+
+    def __init__(self, site, **variables):
+        self._site, self._script, self._output = site, site.folder / "script", site.folder / "output"
+        (programs := site.folder / "bin").mkdir()
+        (programs / "mountctl").write_text(f'#!/bin/sh\nexec {shlex.join(MOUNTCTL)} "$@"\n')
+        (programs / "mountctl").chmod(0o755)
+        self._bash = subprocess.Popen(
+            ["bash", "-eo", "pipefail"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT,
+            env=site.environment | variables | {"PATH": f"{programs}:{os.environ['PATH']}"},
+            start_new_session=True,
+        )  # fmt: skip
+        self._source("trap 'kill $(jobs -p) || true; wait' EXIT")
+
+    def paste(self, text):
+        """Returns what it printed. A plain mountctl line runs in this process, which is much quicker."""
         printed = ""
-        for line in script.replace("~/", f"{tmp_path}/").splitlines():
-            if re.fullmatch(r"mountctl [\w /:@.-]*(#.*)?", line):
-                printed += call(*shlex.split(line, comments=True)[1:])
+        for is_plain, lines in groupby(text.splitlines(), self._is_plain):
+            if is_plain:
+                printed += "".join(self._site.call(*shlex.split(line, comments=True)[1:]) for line in lines)
             else:
-                program = f'mountctl() {{ {shlex.join(MOUNTCTL)} --workspace manual "$@"; }}'
-                printed += shell(
-                    f"set -eo pipefail; {program}; cd {folder}\n{line}", **site.environment
-                ).stdout
+                printed += self._source("\n".join(lines))
         return printed
 
-    clone, workspace = tmp_path / "clone", tmp_path / "workspace"
-    shutil.copytree(ROOT / "docs", clone / "docs", ignore=shutil.ignore_patterns("images"))
-    run(
-        "git init -q && git add docs/history.md && git -c user.name=A -c user.email=a@b commit -qm First",
-        clone,
-    )
-    site.call("workspace", "add", "manual")
-    call("index", "model", "none")
-    try:
-        call("mount", "owner", workspace)
-        # Starting and stopping the whole host is for cli/test_story.py.
-        story = re.sub(r"(?m)^(\./run up|export PATH|mountctl down).*", "", example("README.md"))
-        assert "/specs/history.md:" in run(story, clone)
-        topics = (workspace / "research/topics.md").read_text()
-        assert int((workspace / "output/count.txt").read_text()) == topics.count("\n") > 0
+    @staticmethod
+    def _is_plain(line):
+        unquoted = re.sub(r"""'[^']*'|"[^"$]*"| #.*""", "", line)
+        return bool(re.fullmatch(r"\s*mountctl [\w /:@.-]*", unquoted)) and " -- " not in unquoted
 
-        run(example("docs/history.md", "## Restore and undo"))
-        assert (workspace / "research/topics.md").read_text() == topics
+    def _source(self, script):
+        self._script.write_text(script)
+        errors = self._output.with_name("errors")
+        print(
+            f". {self._script} </dev/null >{self._output} 2>{errors}; echo", file=self._bash.stdin, flush=True
+        )
+        assert self._bash.stdout.readline(), f"{script}\n{errors.read_text()}"
+        return self._output.read_text()
 
-        run(example("docs/review.md", "## Branches"))
-        assert (workspace / "plans/next.md").read_text() == "Start again.\n"
-        run(example("docs/review.md", "## Transactions"))
-        assert (workspace / "output/index").read_text() == "plan.md\n"
-        run(example("docs/review.md", "## Requests"))
-        assert (workspace / "people/ada.md").read_text() == "Ada wrote the first program.\n"
+    def close(self):
+        """Ends a command that hangs too."""
+        with suppress(ProcessLookupError):
+            os.killpg(self._bash.pid, signal.SIGTERM)
+        self._bash.communicate()
 
-        (workspace / "memory/people").mkdir(parents=True)
-        (workspace / "memory/people/BASE.yaml").write_text(example("docs/bases.md", language="yaml"))
-        table = run(example("docs/bases.md"), workspace)
-        assert table.splitlines() == ["file,name", "ada-king.md,Ada King", "bo-lee.md,Bo Lee"]
-    finally:
-        for mount in site.json("status")["mounts"]:
-            if Path(mount["path"]).is_relative_to(tmp_path):
-                site.call("unmount", mount["path"])
+
+def test_the_examples_run_one_after_another(new_site, tmp_path):
+    new_site.call("init")
+    new_site.call("index", "model", "none")
+    with connect(new_site.embedded.url) as admin:
+        admin.execute("create database shop")
+    url = new_site.embedded.url.replace("/cairnfs?", "/shop?")
+    with connect(url) as shop:
+        shop.execute(SHOP)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    changes = {
+        "./run ": "mountctl ",
+        # Restarting the whole host is slow, and cli/test_story.py does it.
+        "mountctl down; mountctl up": "",
+        '"$URL"': shlex.quote(url),
+        "~/": f"{tmp_path}/",
+        "serve &": f"serve --port {port} &",
+        ":8420": f":{port}",
+    }
+
+    with closing(Terminal(new_site, GIT_CONFIG_GLOBAL="/dev/null")) as terminal:
+        for page, start, patterns, after in RUN:
+            text = block(page, start) + after
+            for written, here in changes.items():
+                text = text.replace(written, here)
+            printed, place = terminal.paste(text), 0
+            for pattern in patterns:
+                found = re.compile(pattern, re.MULTILINE).search(printed, place)
+                assert found, f"{page}, {start}: no {pattern} in\n{printed[place:]}"
+                place = found.end()
