@@ -87,6 +87,31 @@ def test_a_sound_workspace_has_no_problems(sound):
     assert sound.call("fsck") == "No problems in 1 workspace.\n"
 
 
+def test_it_takes_linear_time_while_the_planner_thinks_the_tables_tiny(sound):
+    """As it does just after an import. A loop over a whole table for each row would take hours."""
+
+    def repeated_scans(node, *, is_inner=False):
+        if is_inner and node["Node Type"] == "CTE Scan":
+            yield node["CTE Name"]
+        for child in node.get("Plans", []):
+            repeats = (
+                node["Node Type"] in ("Nested Loop", "Merge Join") and child["Parent Relationship"] == "Inner"
+            )
+            is_per_workspace = node.get("Plans")[0].get("Relation Name") == "workspace"
+            yield from repeated_scans(child, is_inner=(is_inner or repeats) and not is_per_workspace)
+
+    plans = []
+    with psycopg.connect(sound.embedded.url) as connection:
+        connection.add_notice_handler(
+            lambda notice: plans.append(notice.message_primary.partition("plan:")[2])
+        )
+        connection.execute("load 'auto_explain'")
+        for setting in ("min_duration = 0", "nested_statements = on", "format = json", "level = notice"):
+            connection.execute(f"set auto_explain.log_{setting}")
+        connection.execute("select cairnfs.admin_check_rows('main')")
+    assert list(repeated_scans(json.loads(max(plans, key=len))["Plan"])) == []
+
+
 @pytest.mark.parametrize("problem", DAMAGE)
 def test_damaged_rows_are_found(sound, problem):
     tables = ("commit", "change", "entry", "version", "extent", "lock", "conflict", "search_index")

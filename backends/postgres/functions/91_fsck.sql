@@ -126,14 +126,17 @@ create function broken_rows(w workspace) returns table (problem text, example te
      where s.workspace = w.id and (s.passages, s.words) <> (counted.passages, counted.words)
 $$;
 
--- [problem, how many, an example]
+-- [problem, how many, an example]. Just after an import or a restore the planner takes the tables for tiny, and only a
+-- hash join is then sure to take linear time.
 create function admin_check_rows(_workspace text) returns json language sql stable
+    set enable_nestloop = off set enable_mergejoin = off set jit = off
     return (select coalesce(json_agg(json_build_array(problem, found, example)), '[]')
               from (select problem, count(*) as found, min(example) as example
                       from workspace w, broken_rows(w) where w.name = _workspace group by problem) each_problem);
 
 -- The blocks that any version needs, as [block, a path that was written with it].
 create function admin_used_blocks(_workspace text) returns json language sql stable
+    set enable_nestloop = off set enable_mergejoin = off set jit = off
     return (select coalesce(json_agg(json_build_array(json_build_array(b.id, b.size, b.checksum), b64((
                        select path from change where workspace = w.id and commit = used.born
                           and kind in ('create', 'write', 'append')
