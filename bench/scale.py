@@ -22,6 +22,7 @@ from bench.timing import timed
 
 FEW, MANY, COPIES = 1000, 155_000, 10
 PAGES_PER_FOLDER, PAGE_SIZE, HUGE_FOLDER, ROUNDS, RENAMES = 100, 1024, 100_000, 8, 40
+LISTINGS = 5
 NEAR_SAME, IMPORT = Target("under", 2, "x"), Target("at least", 5000, "files/s")
 RUN, IDLE, IDLE_WITH_S3 = Target("under", 1, "s"), Target("under", 80, "MiB"), Target("under", 120, "MiB")
 
@@ -160,20 +161,25 @@ def walk(report: Report, sized: Sized) -> None:
     report.add("that mount's peak memory", peak_mebibytes(mount.pid), "MiB")
 
 
+def _list(folder: Path, count: int) -> None:
+    check(len(os.listdir(folder)) == count, "names are missing")
+
+
 def huge_folder(report: Report, deployment: Deployment, scratch: Path, entries: int) -> None:
-    each = {}
-    for count in (entries // 10, entries):
-        say(f"Listing a folder of {count:,}")
+    seconds: dict[int, list[float]] = {entries // 10: [], entries: []}
+    for count in seconds:
         (source := scratch / f"flat-{count}").mkdir()
         for number in range(count):
             (source / f"{number}.md").touch()
         deployment.mountctl("import", source, "/" + source.name)
-        shown = deployment.mount(f"lister-{count}").path / source.name
-        seconds = timed(
-            lambda path, count: check(len(os.listdir(path)) == count, "names are missing"), shown, count
-        )
-        report.add(f"listing a folder of {count:,}, cold", seconds, "s")
-        each[count] = seconds / count
+    for number in range(LISTINGS):
+        for count, times in seconds.items():
+            say(f"Listing a folder of {count:,}")
+            root = deployment.mount(f"lister-{count}-{number}").path
+            times.append(timed(_list, root / f"flat-{count}", count))
+    for count, times in seconds.items():
+        report.add(f"listing a folder of {count:,}, cold, median", median(times), "s")
+    each = {count: median(times) / count for count, times in seconds.items()}
     report.add(
         "an entry of the larger, over one of the smaller", each[entries] / each[entries // 10], "x", SAME_COST
     )
