@@ -98,8 +98,13 @@ def test_ctrl_c_says_how_to_resume_once_a_part_has_landed(
     monkeypatch.setattr(importing, "STEPS_PER_COMMIT", 1)
     monkeypatch.setattr(importing, "_chunks", interrupted)
     fill(local, "a", "b", "c")
-    with pytest.raises(AssertionError, match="Aborted") as stopped:
-        site.call("import", local, here)
+    # A suite that was started in the background ignores the signal.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(AssertionError, match="Aborted") as stopped:
+            site.call("import", local, here)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     assert (RESUMES in str(stopped.value), listing(executor)[:1]) == (bool(landed), landed)
 
 

@@ -6,8 +6,10 @@ import struct
 import subprocess
 import sys
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
+from vfs.cli.collector import collect_rarely
 from vfs.cli.settings import Home
 
 # What such a process tells its starter; anything else is why it failed.
@@ -19,7 +21,7 @@ _NOT_PASSED_ON = ("MOUNTCTL_DATABASE", "MOUNTCTL_TOKEN", "NOTIFY_SOCKET")
 
 
 def start_detached(home: Home, module: str, orders: bytes, log: Path) -> bytes:
-    """Returns its answer. Secrets reach it only in `orders`, on standard input."""
+    """Runs the module's `run_detached`, and returns its answer. Secrets reach it only in `orders`, on standard input."""
     if log.exists() and log.stat().st_size > _LARGEST_LOG:
         log.replace(log.with_suffix(".old"))
     environment = {key: value for key, value in os.environ.items() if key not in _NOT_PASSED_ON}
@@ -27,7 +29,7 @@ def start_detached(home: Home, module: str, orders: bytes, log: Path) -> bytes:
         environment["MOUNTCTL_HOME"] = environment["MOUNTCTL_HOME"] and str(home.data)
     with log.open("ab") as output:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module],
+            [sys.executable, "-P", "-m", __name__, module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=output,
@@ -55,3 +57,8 @@ def holder_of(lock: Path) -> int | None:
         return None
     kind, *_, pid = struct.unpack(_FLOCK, answer)
     return None if kind == fcntl.F_UNLCK else int(pid)
+
+
+if __name__ == "__main__":
+    collect_rarely()
+    import_module(sys.argv[1]).run_detached()

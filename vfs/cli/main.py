@@ -1,8 +1,6 @@
 """The root command, and how a failure becomes a sentence and an exit status."""
 
-import atexit
 import errno
-import gc
 import os
 import sys
 from collections.abc import Iterator, Mapping, MutableMapping
@@ -12,14 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from backends import CairnError
+from vfs.cli.collector import collect_rarely
 from vfs.cli.options import global_options
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 EXIT_RETRY = 75
-
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class _Entry(NamedTuple):
@@ -194,9 +191,7 @@ def mountctl() -> None:
 
 
 def main() -> None:
-    # Most of a command's objects are its imports, and looking for garbage among them is a sixth of its time.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    collect_rarely()
     try:
         mountctl(prog_name="mountctl")
     except CairnError as error:

@@ -1,7 +1,6 @@
-"""The process that serves one mount. Run as a module, it reads its orders from standard input."""
+"""The process that serves one mount. In the background, it reads its orders from standard input."""
 
 import errno
-import gc
 import logging
 import os
 import sys
@@ -12,6 +11,7 @@ import trio
 from msgspec.structs import replace
 
 from backends import CairnError
+from vfs.cli.collector import collect_as_usual
 from vfs.cli.detached import READY
 from vfs.cli.logs import add_to_log_lines, start_logging
 from vfs.cli.mount_records import MountRecord, MountRecords
@@ -64,8 +64,7 @@ def run(access: Access, record: MountRecord, on_ready: Callable[[], None]) -> No
                 )
                 if is_recorded:
                     records.save(now)
-                # What has been loaded so far stays for good, and need not be scanned again.
-                gc.freeze()
+                collect_as_usual()
                 on_ready()
                 supervisor.ready(prove_serving, until=wait_for_stop)
 
@@ -83,7 +82,7 @@ def run(access: Access, record: MountRecord, on_ready: Callable[[], None]) -> No
         records.forget(record.path)
 
 
-def _run_detached() -> None:
+def run_detached() -> None:
     access, record = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Access, MountRecord])
     with os.fdopen(os.dup(1), "wb") as starter:
         os.dup2(2, 1)
@@ -99,7 +98,3 @@ def _run_detached() -> None:
                 raise
             starter.write(str(error).encode(errors="replace"))
             sys.exit(1)
-
-
-if __name__ == "__main__":
-    _run_detached()

@@ -9,7 +9,7 @@ from vfs.cli.settings import Settings, find_home
 from vfs.cli.workers import Post
 
 
-def _run_detached() -> None:
+def run_detached() -> None:
     database, store, token = json.load(sys.stdin)
     settings = Settings(find_home(), database, store, token, None, None, False)
     post = Post(settings)
@@ -20,7 +20,3 @@ def _run_detached() -> None:
         from vfs.cli.working import work
 
         work(settings, post)
-
-
-if __name__ == "__main__":
-    _run_detached()
