@@ -8,12 +8,12 @@ _USUAL_THRESHOLDS = gc.get_threshold()
 
 
 def collect_rarely() -> None:
-    """Most of a process's objects are its imports, and looking for garbage among them is a sixth of a start."""
+    """Most objects come from imports, and looking for garbage among them is a sixth of a start."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
 
 
 def collect_as_usual() -> None:
-    """For a mount that has started, whose garbage may hold whole blocks. What it has loaded stays for good."""
+    """For a running mount, whose garbage may hold whole blocks. What it has loaded stays for good."""
     gc.freeze()
     gc.set_threshold(*_USUAL_THRESHOLDS)

@@ -21,7 +21,7 @@ _NOT_PASSED_ON = ("MOUNTCTL_DATABASE", "MOUNTCTL_TOKEN", "NOTIFY_SOCKET")
 
 
 def start_detached(home: Home, module: str, orders: bytes, log: Path) -> bytes:
-    """Runs the module's `run_detached`, and returns its answer. Secrets reach it only in `orders`, on standard input."""
+    """Returns the answer of the module's `run_detached`. Secrets reach it only in `orders`, on stdin."""
     if log.exists() and log.stat().st_size > _LARGEST_LOG:
         log.replace(log.with_suffix(".old"))
     environment = {key: value for key, value in os.environ.items() if key not in _NOT_PASSED_ON}
