@@ -7,11 +7,36 @@ from contextlib import closing
 import pytest
 
 from tests.rules.team import COMPANIES, PEOPLE, Team, record
+from tests.services.clusters import copying_new_clusters
 from tests.services.endpoints import Endpoints
 from tests.services.minio import Minio
 from tests.site import Site
 
 _numbers = itertools.count()
+
+# Each of these folders has servers of its own, which only one process should have to start. They run first:
+# they are long, and a worker that they start on the shared site indexes all that has been written there.
+_KEPT_TOGETHER = ["sources", "server", "workflows", "search", "hosted", "backup", "sync"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    def place(item):
+        folder = item.nodeid.split("/")[1]
+        return _KEPT_TOGETHER.index(folder) if folder in _KEPT_TOGETHER else len(_KEPT_TOGETHER)
+
+    items.sort(key=place)
+    for item in items:
+        is_kept = place(item) < len(_KEPT_TOGETHER)
+        item.add_marker(
+            pytest.mark.xdist_group(_KEPT_TOGETHER[place(item)] if is_kept else item.module.__name__)
+        )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_initdb(tmp_path_factory):
+    with copying_new_clusters(tmp_path_factory.mktemp("template") / "data"):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,8 @@ from vfs.cli.main import mountctl
 from vfs.cli.settings import Home, read_config
 
 MOUNTCTL = [sys.executable, str(Path(__file__).parent.parent / "mountctl.py")]
+# A worker runs at a low priority, so on a busy machine it is slow even to start.
+WORKER_SECONDS = 40
 
 
 def soon(probe, seconds=5):

@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from tests.services.supabase import SupabaseMock
-from tests.site import shell, soon
+from tests.site import WORKER_SECONDS, shell, soon
 from tests.sources.application import Application, listed, remove_sources
 from vfs.cli.connecting import in_workspace
 from vfs.cli.settings import Home, Settings
@@ -75,7 +75,7 @@ def test_changes_from_outside_reach_watch_with_before_and_after(site, app, db, p
         "insert into other values (1); insert into item values (3, 'c');"
         "update item set name = 'A' where id = 1; delete from item where id = 2"
     )
-    soon(lambda: site.json("log")[0]["agent"] == "outside", 10)
+    soon(lambda: site.json("log")[0]["agent"] == "outside", WORKER_SECONDS)
     save = json.loads(site.call("watch", db, "--after", start, "-n", 1))
     assert save["agent"] == "outside"
     assert {change["path"]: change["kind"] for change in save["changes"]} == {

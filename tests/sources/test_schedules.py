@@ -11,7 +11,7 @@ import pytest
 
 from backends import CairnError
 from tests.observing import fails_with
-from tests.site import MOUNTCTL, Site, soon
+from tests.site import WORKER_SECONDS, MOUNTCTL, Site, soon
 from tests.sources.application import Application, listed, remove_sources
 
 BY_ID = "select * from item order by id"
@@ -126,7 +126,7 @@ def test_a_slow_source_does_not_delay_the_others(site, app, here, planner):
     site.call("source", "add", f"{here}/slow.csv", app.url, "--query", slow, "--every", "1s")
     site.call("source", "add", f"{here}/items.csv", app.url, "--query", BY_ID, "--every", "1s")
     app.sql("insert into item values (3, 'c')")
-    soon(lambda: app.sql("select pid from pg_stat_activity where wait_event = 'PgSleep'"), 10)
+    soon(lambda: app.sql("select pid from pg_stat_activity where wait_event = 'PgSleep'"), WORKER_SECONDS)
     app.sql("insert into item values (4, 'd')")
     soon(lambda: "4,d" in (planner / "items.csv").read_text())
 
@@ -152,12 +152,12 @@ def test_the_worker_comes_with_up_outlasts_an_outage_and_goes_with_down(new_site
     pid, log = state["worker"]["pid"], Path(state["worker"]["log"])
     assert (state["mounts"], site.json("up")["worker"]["pid"]) == ([], pid)
     assert f"pid {pid}" in site.call("status")
-    soon(lambda: "started" in log.read_text())
+    soon(lambda: "started" in log.read_text(), WORKER_SECONDS)
     site.embedded.stop()
     site.embedded.start(print)
     commits = len(site.json("log", *other))
     app.sql("delete from item")
-    soon(lambda: len(site.json("log", *other)) > commits, 15)
+    soon(lambda: len(site.json("log", *other)) > commits, WORKER_SECONDS)
     assert "hunter2" not in log.read_text() + Path(f"/proc/{pid}/cmdline").read_text()
     assert "Traceback" not in log.read_text()
     assert site.json("sql", "select min(horizon) > 1e9 as clear from lease where ended is null") == [
@@ -176,7 +176,7 @@ def test_a_worker_with_a_token_ends_when_its_home_is_deleted(site, app, here, pl
     with subprocess.Popen([*MOUNTCTL, "worker"], env=host.environment) as worker:
         try:
             app.sql("delete from item")
-            soon(lambda: (planner / "items.csv").read_text() == "id,name\n", 10)
+            soon(lambda: (planner / "items.csv").read_text() == "id,name\n", WORKER_SECONDS)
             assert host.json("status")["worker"]["pid"] == worker.pid
             shutil.rmtree(host.home)
             assert worker.wait(5) == 0

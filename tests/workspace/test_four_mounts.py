@@ -44,6 +44,7 @@ def _start(work, folder, me):
 
 def together(work, mounts):
     context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
     with ProcessPoolExecutor(4, context, _share, (context.Barrier(4, timeout=60),)) as pool:
         return list(pool.map(_start, [work] * 4, mounts, range(4)))
 
