@@ -36,12 +36,12 @@ def test_python_and_postgres_match_a_glob_alike(site):
 @pytest.fixture
 def own_ctl(site):
     """In a workspace of its own, since commands leave tags and locks."""
-    site.call("workspace", "add", "fuzzed")
-    root = site.mount("owner", "--workspace", "fuzzed", name="fuzzed")
+    site.call("workspace", "add", "fuzzed-ctl")
+    root = site.mount("owner", "--workspace", "fuzzed-ctl", name="fuzzed-ctl")
     (root / "a").write_text("a")
     yield root / ".vfs/ctl"
     site.call("umount", root)
-    site.call("workspace", "remove", "fuzzed", "--yes")
+    site.call("workspace", "remove", "fuzzed-ctl", "--yes")
 
 
 def test_no_line_of_ctl_is_an_internal_error(own_ctl):

@@ -75,18 +75,18 @@ def test_files_that_cannot_match_are_not_fetched(finder, s3):
 
 
 def test_grep_through_the_control_folder(finder):
-    finder.put({"a.txt": "GET /api/v1?x=1\nget /API\n%2d\n"})
+    finder.put({"a.txt": "GETQ /api/v1?x=1\ngetq /API\n%2d\n"})
 
     def lines(name):
         return finder.through(finder.root, name, folder="grep")
 
     assert (
-        lines("GET %2Fapi")
+        lines("GETQ %2Fapi")
         == lines("v1%3Fx=1")
-        == lines("get ?flags=i&limit=1")
-        == ["a.txt:1: GET /api/v1?x=1"]
+        == lines("getq ?flags=i&limit=1")
+        == ["a.txt:1: GETQ /api/v1?x=1"]
     )
-    assert lines("^(get|put) %2FAPI$?flags=E") == ["a.txt:2: get /API"]
+    assert lines("^(getq|put) %2FAPI$?flags=E") == ["a.txt:2: getq /API"]
     assert lines("%2d") == ["a.txt:3: %2d"]
     with fails_with(errno.EINVAL):
         lines("a[")

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+from functools import partial
 
 from backends.postgres.connection import connect
 from tests.observing import append, fails_with, replace_in
@@ -188,14 +189,20 @@ def test_a_workspace_with_nothing_to_embed_is_soon_up_to_date(finder, endpoints,
     site.call("workspace", "remove", "pictures", "--yes")
 
 
-def test_a_rebuilt_index_finds_the_same(finder):
-    finder.write(a="A physician saw a puffin.", b="puffin")
-    finder.wait()
-    before = finder.hits("doctor puffin")
-    finder.site.call("index", "rebuild")
-    assert sorted(finder.paths("puffin")) == ["a.md", "b.md"]
-    finder.wait()
-    assert finder.hits("doctor puffin") == before
+def test_a_rebuilt_index_finds_the_same(search_site, endpoints, tmp_path):
+    """In a workspace of its own, since a score also depends on what other files have been indexed."""
+    search_site.call("workspace", "add", "rebuilt")
+    call, json = (partial(way, "--workspace", "rebuilt") for way in (search_site.call, search_site.json))
+    call("index", "model", "large", "--url", endpoints.url, "--key", "env:MODEL_KEY")
+    (tmp_path / "a.md").write_text("A physician saw a puffin.")
+    (tmp_path / "b.md").write_text("puffin")
+    call("import", tmp_path)
+    call("index", "--wait")
+    before = json("search", "doctor puffin")
+    call("index", "rebuild")
+    assert sorted(hit["path"] for hit in json("search", "puffin")) == ["/a.md", "/b.md"]
+    call("index", "--wait")
+    assert json("search", "doctor puffin") == before != []
 
 
 def test_up_alone_gives_search_by_meaning_with_the_default_model(new_site):

@@ -28,6 +28,8 @@ def app(finder):
     url = site.embedded.url.replace("/cairnfs?", f"/{name}?")
     with connect(url) as connection:
         yield (made := App(site, finder.here, url, connection))
+    for request in site.json("request", "list"):
+        site.call("request", "reject", request["id"])
     site.call("source", "remove", made.path)
 
 

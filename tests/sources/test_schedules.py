@@ -11,7 +11,7 @@ import pytest
 
 from backends import CairnError
 from tests.observing import fails_with
-from tests.site import WORKER_SECONDS, MOUNTCTL, Site, soon
+from tests.site import MOUNTCTL, WORKER_SECONDS, Site, soon
 from tests.sources.application import Application, listed, remove_sources
 
 BY_ID = "select * from item order by id"
