@@ -88,6 +88,8 @@ class Update(Attributes, tag_field="do", tag="update"):
     edit: Edit | None = None
     expect: int | None = None
     like: tuple[int, int] | None = None
+    # An edit with no mode clears the set-user-id and set-group-id bits, but for these.
+    spares: int = 0
 
 
 class Link(Struct, tag_field="do", tag="link"):

@@ -228,15 +228,29 @@ def test_only_allow_other_shows_stored_owners_and_checks_modes(site, here, plann
     assert ((planner / "f").stat().st_uid, (planner / "f").read_text()) == (os.getuid(), "mine\n")
 
 
-@pytest.mark.parametrize("change", ["echo b >> $F", ": > $F", "echo b > $F", "truncate -s 1 $F"])
-@pytest.mark.parametrize("mode", [0o6777, 0o2767])
-def test_a_change_of_content_clears_the_set_id_bits(planner, executor, change, mode):
-    (file := planner / "f").write_text("old\n")
-    file.chmod(mode)
-    shell(change, F=file)
-    soon(
-        lambda: {stat.S_IMODE((root / "f").stat().st_mode) for root in (planner, executor)} == {mode & 0o777}
-    )
+def test_a_write_clears_the_set_id_bits_as_on_a_local_disk(site, here, planner):
+    script = """
+        for who in 0:0 4001:4001 4001:4002; do for mode in 6777 2767; do
+            for change in 'echo b >> f' ': > f' 'echo b > f' 'truncate -s 1 f'; do
+                echo old > f; chown 4000:4002 f; chmod $mode f
+                setpriv --reuid ${who%:*} --regid ${who#*:} --clear-groups bash -c "$change"
+                cat f > /dev/null; echo $who $mode $change $(stat -c %a f)
+            done
+        done; done"""
+
+    def outcomes(folder):
+        return shell(
+            "sudo -n " * (os.geteuid() != 0) + 'bash -ec "$SCRIPT"', SCRIPT=f"cd {folder}; {script}"
+        ).stdout
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as public:
+        os.chmod(public, 0o755)
+        site.call("mount", "planner", root := Path(public) / "shared", "--allow-other")
+        try:
+            assert (seen := outcomes(root / here[1:])) == outcomes(public)
+        finally:
+            site.call("unmount", root)
+    assert "4001:4001 6777 echo b >> f 777\n" in seen
 
 
 def test_set_id_bits_that_come_with_the_content_stay(site, here, planner, tmp_path):

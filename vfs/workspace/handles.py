@@ -15,7 +15,7 @@ from vfs.workspace.blocks import BLOCK_SIZE
 from vfs.workspace.contents import INLINE_LIMIT
 from vfs.workspace.core import Core
 from vfs.workspace.names import READINGS
-from vfs.workspace.nodes import Handle, is_writing
+from vfs.workspace.nodes import Caller, Handle, is_writing
 from vfs.workspace.open_file import OpenFile
 from vfs.workspace.paths import shown
 from vfs.workspace.processes import process_of
@@ -210,12 +210,15 @@ class OpenFiles:
     def draft_allowance(self) -> int:
         return max(INLINE_LIMIT, min(BLOCK_SIZE - 1, _DRAFT_MEMORY // len(self._files)))
 
-    async def open(self, stat: Stat, place: Place, flags: int, pid: int) -> FileHandle:
+    async def open(self, stat: Stat, place: Place, flags: int, caller: Caller) -> FileHandle:
+        pid = caller.pid
         file = self._files.get(stat.inode) or self._files.setdefault(
             stat.inode, OpenFile(self._core, stat, place)
         )
         handle = FileHandle(self, self._core, file, flags, pid)
         self._handles.setdefault(stat.inode, []).append(handle)
+        if handle.writes:
+            file.admit_writer(caller, stat)
         try:
             if place.name.endswith(b"-shm"):
                 await self._claim_shared_memory(file, pid)

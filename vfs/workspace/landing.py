@@ -39,6 +39,8 @@ class Work(NamedTuple):
     now: int
     save: OpenSave
     earlier: Earlier | None
+    # The set-id bits that its writers may leave on the file.
+    spares: int = 0
 
 
 class Landed(NamedTuple):
@@ -109,7 +111,7 @@ async def _target(core: Core, work: Work) -> Stat:
 
 async def _land_part(core: Core, work: Work, current: Stat, seen: tuple[int, int]) -> Landed:
     edit = work.draft.edit()
-    step = Update(inode=current.inode, edit=edit, **asdict(work.attributes))
+    step = Update(inode=current.inode, edit=edit, spares=work.spares, **asdict(work.attributes))
     receipt = await core.committer.commit([step], work.save, inode=work.inode, now=work.now, place=work.place)
     if receipt.is_rewritten:
         return Landed(await rewritten(core, work.place, current.inode, receipt), as_seen=False)
@@ -149,7 +151,9 @@ async def _land_whole(core: Core, work: Work, current: Stat) -> Landed:
     continues = earlier is not None and earlier.as_written
     edit = verdict.merged or (draft.edit_since_commit() if continues else draft.edit())
     expect = current.written if base is not None or edit.keep else None
-    steps: list[Step] = [Update(inode=current.inode, edit=edit, expect=expect, **asdict(work.attributes))]
+    steps: list[Step] = [
+        Update(inode=current.inode, edit=edit, expect=expect, spares=work.spares, **asdict(work.attributes))
+    ]
     if verdict.record:
         steps.append(verdict.record)
     receipt = await core.committer.commit(steps, work.save, inode=work.inode, now=work.now, place=work.place)

@@ -3,6 +3,7 @@
 import errno
 import time
 from contextlib import suppress
+from stat import S_ISGID, S_ISUID, S_IXGRP
 
 import trio
 from msgspec.structs import asdict, replace
@@ -16,6 +17,7 @@ from vfs.workspace.core import Core
 from vfs.workspace.draft import Draft
 from vfs.workspace.landing import Earlier, Work, land
 from vfs.workspace.merge import MERGE_LIMIT
+from vfs.workspace.nodes import Caller
 from vfs.workspace.pin import Pin
 from vfs.workspace.saves import OpenSave, Place
 from vfs.workspace.tasks import Mutex
@@ -46,6 +48,7 @@ class OpenFile:
         self._save: OpenSave | None = None
         self._earlier: Earlier | None = None
         self._committing = False
+        self._spares = S_ISUID | S_ISGID
         # The reads that are under way, and their offsets.
         self._reads: dict[trio.Event, int] = {}
         # While a draft that may still be finished is also kept as refused: as of when, and the refusal.
@@ -113,6 +116,11 @@ class OpenFile:
         if (draft := self._visible_draft()) and not draft.append:
             return await draft.read(self._core.contents, stored, offset, offset + size)
         return await self._core.contents.read(stored, offset, offset + size)
+
+    def admit_writer(self, caller: Caller, stat: Stat) -> None:
+        """As on Linux: root's writes keep the set-id bits, and the group's keep one that grants nothing."""
+        if caller.uid != 0:
+            self._spares &= S_ISGID if caller.gid == stat.gid and not stat.mode & S_IXGRP else 0
 
     def begin_new(self, save: OpenSave, earlier: Earlier | None) -> None:
         """For a file just made. With `earlier`, what is written to it is a whole-file save."""
@@ -277,7 +285,9 @@ class OpenFile:
                 step = Update(inode=self.inode, **asdict(attributes))
                 await self._core.committer.commit([step], save, inode=self.inode, now=self._changed_at)
             return
-        work = Work(self.inode, self.place, draft, attributes, self._changed_at, save, self._earlier)
+        work = Work(
+            self.inode, self.place, draft, attributes, self._changed_at, save, self._earlier, self._spares
+        )
         landed = await land(self._core, work, self._seen)
         self._earlier = landed.earlier
         self._seen = landed.stat.stamp if landed.as_seen else (0, 0)

@@ -109,7 +109,7 @@ class StoredNode(Node):
             raise CairnError(errno.EISDIR if stat.is_folder else errno.EINVAL, "That is not a regular file.")
         if stat.forgotten and not flags & os.O_TRUNC:
             raise forgotten()
-        handle = await self._files.open(stat, self.place, flags, caller.pid)
+        handle = await self._files.open(stat, self.place, flags, caller)
         if flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_TRUNC:
             try:
                 await self._files.report_read(stat, self.place)
@@ -165,7 +165,7 @@ class StoredNode(Node):
                 return existing, await existing.open(flags, caller)
         stat = await self._core.replica.stat(node.inode)
         base = self._core.stale.bases.get(node.place)
-        handle = await self._files.open(stat, node.place, flags & ~os.O_TRUNC, caller.pid)
+        handle = await self._files.open(stat, node.place, flags & ~os.O_TRUNC, caller)
         empty = Stat(
             node.inode, stat.mode, version=save.last_commit, content=node.inode, written=save.last_commit
         )

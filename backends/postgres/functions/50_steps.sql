@@ -344,7 +344,7 @@ begin
         v := write_content(c, v, edit);
         -- The set-user-id and set-group-id bits vouched for the old bytes. The kernel clears them only for some writes.
         if v.mode & 3072 <> 0 and not _step ? 'mode' then
-            v.mode := v.mode & ~3072;
+            v.mode := v.mode & ~(3072 & ~coalesce((_step ->> 'spares')::integer, 0));
         end if;
     end if;
     if v.quiet and not old.quiet and old.size = 0 then
