@@ -190,7 +190,7 @@ def test_a_workspace_with_nothing_to_embed_is_soon_up_to_date(finder, endpoints,
 
 
 def test_a_rebuilt_index_finds_the_same(search_site, endpoints, tmp_path):
-    """In a workspace of its own, since a score also depends on what other files have been indexed."""
+    """In a workspace of its own, which is quick to rebuild."""
     search_site.call("workspace", "add", "rebuilt")
     call, json = (partial(way, "--workspace", "rebuilt") for way in (search_site.call, search_site.json))
     call("index", "model", "large", "--url", endpoints.url, "--key", "env:MODEL_KEY")

@@ -182,14 +182,16 @@ begin
     return to_json(items);
 end $$;
 
-create function samples_of(_digest text, _row bigint) returns integer[] language sql immutable
-    return array(select -n from generate_series(10, 1, -1) n where hashtext(_digest || _row) & ((1 << 2 * n) - 1) = 0);
+-- The same passage of the same file is always in the same samples, so a rebuild changes no score.
+create function samples_of(_digest text, _holder text) returns integer[] language sql immutable
+    return array(select -n from generate_series(10, 1, -1) n where hashtext(_digest || _holder) & ((1 << 2 * n) - 1) = 0);
 
-create function given_passages(_file jsonb, _row bigint)
+create function given_passages(_file jsonb)
 returns table (place integer, line integer, last_line integer, lines integer[], digest uuid, words integer[], heading text, text text)
 language sql immutable as $$
     select place::integer, (p ->> 0)::integer, (p ->> 1)::integer, (p ->> 2)::integer[], (p ->> 3)::uuid,
-           samples_of(p ->> 3, _row) || (p ->> 4)::integer[], p ->> 5, p ->> 6
+           samples_of(p ->> 3, coalesce(_file ->> 'inode', _file ->> 'path')) ||
+           (p ->> 4)::integer[], p ->> 5, p ->> 6
       from jsonb_array_elements(_file -> 'passages') with ordinality given (p, place)
 $$;
 
@@ -254,14 +256,14 @@ begin
                 select id from passage where file = own and place in (
                     select place from (select place, line, last_line, lines, digest, words from passage where file = own
                                        except
-                                       select place, line, last_line, lines, digest, words from given_passages(item, own)) gone));
+                                       select place, line, last_line, lines, digest, words from given_passages(item)) gone));
         end if;
     end loop;
     perform remove_passages(c, changed);
     for item in select jsonb_array_elements(_files) loop
         n := n + 1;
         insert into passage (workspace, file, place, line, last_line, lines, digest, words, heading, text)
-        select c.workspace, files[n], p.* from given_passages(item, files[n]) p where files[n] is not null
+        select c.workspace, files[n], p.* from given_passages(item) p where files[n] is not null
         on conflict (file, place) do nothing;
     end loop;
     perform count_words(c, array(select id from passage where workspace = c.workspace and id > last), 1);

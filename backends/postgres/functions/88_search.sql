@@ -76,7 +76,8 @@ declare
     files bigint[] := array(select all_found(c, sc));
     score text;
 begin
-    execute format('select count(*), coalesce(sum(cardinality(words)), 0), array[%s]::bigint[] from passage where file = any($1)',
+    execute format('select count(*), coalesce(sum(cardinality(words) - width_bucket(-1, words)), 0), array[%s]::bigint[]
+                      from passage where file = any($1)',
                    (select string_agg(format('count(*) filter (where %s > 0)', uses_sql(word)), ', ') from unnest(_words) word))
        into passages, total, counts using case when sc.veiled = '{}' then files
                                              else array(select file from unnest(files) file where is_counted(c, sc, file)) end;

@@ -690,7 +690,7 @@ create table passage (
     -- Of the heading and text, which are what is embedded.
     digest uuid not null,
     -- A hash for each use of a word, in order of value, so that a binary search counts one. The hashes are
-    -- seeded with the workspace. Before them come -1 for a random quarter of all passages, -2 for a quarter
+    -- seeded with the workspace. Before them come -1 for an arbitrary quarter of all passages, -2 for a quarter
     -- of those, and so on, so that the index can draw samples.
     words integer[] not null,
     heading text not null,
