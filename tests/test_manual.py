@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import signal
-import socket
 import subprocess
 from contextlib import closing, suppress
 from functools import cache
@@ -16,6 +15,7 @@ import click
 from markdown_it import MarkdownIt
 
 from backends.postgres.connection import connect
+from tests.services.host import free_port
 from tests.site import MOUNTCTL
 from vfs.cli.main import mountctl
 
@@ -333,8 +333,7 @@ def test_the_examples_run_one_after_another(new_site, tmp_path):
     url = new_site.embedded.url.replace("/cairnfs?", "/shop?")
     with connect(url) as shop:
         shop.execute(SHOP)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     changes = {
         "./run ": "mountctl ",
         # Restarting the whole host is slow, and cli/test_story.py does it.

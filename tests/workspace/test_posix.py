@@ -206,29 +206,38 @@ def test_a_mount_with_lag_sees_its_own_saves_at_once_and_others_soon(site, here,
     site.call("unmount", root)
 
 
-def test_only_allow_other_shows_stored_owners_and_checks_modes(site, here, planner):
+@pytest.fixture
+def public():
+    """Other users cannot pass through pytest's folders."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+@pytest.fixture
+def shared(site, here, public):
+    """The test's folder, on a mount that lets other users in."""
+    site.call("mount", "planner", root := public / "shared", "--allow-other")
+    yield root / here[1:]
+    site.call("unmount", root)
+
+
+def test_only_allow_other_shows_stored_owners_and_checks_modes(planner, shared):
     def as_user(user, script):
         become = f"setpriv --reuid {user} --regid {user} --clear-groups" + ' bash -c "$SCRIPT"'
         sudo = "sudo -n " * (os.geteuid() != 0)
         return shell(sudo + become, SCRIPT=script, check=False).returncode == 0
 
     planner.chmod(0o777)
-    # Other users cannot pass through pytest's folders.
-    with tempfile.TemporaryDirectory(dir="/tmp") as public:
-        os.chmod(public, 0o755)
-        site.call("mount", "planner", root := Path(public) / "shared", "--allow-other")
-        try:
-            file = root / here[1:] / "f"
-            assert as_user(4001, f"umask 077; echo mine > {file}; cat {file}")
-            assert not as_user(4002, f"cat {file}")
-            assert not as_user(4002, f"chmod 666 {file}")
-            assert (file.stat().st_uid, file.stat().st_gid) == (4001, 4001)
-        finally:
-            site.call("unmount", root)
+    file = shared / "f"
+    assert as_user(4001, f"umask 077; echo mine > {file}; cat {file}")
+    assert not as_user(4002, f"cat {file}")
+    assert not as_user(4002, f"chmod 666 {file}")
+    assert (file.stat().st_uid, file.stat().st_gid) == (4001, 4001)
     assert ((planner / "f").stat().st_uid, (planner / "f").read_text()) == (os.getuid(), "mine\n")
 
 
-def test_a_write_clears_the_set_id_bits_as_on_a_local_disk(site, here, planner):
+def test_a_write_clears_the_set_id_bits_as_on_a_local_disk(shared, public):
     script = """
         for who in 0:0 4001:4001 4001:4002; do for mode in 6777 2767; do
             for change in 'echo b >> f' ': > f' 'echo b > f' 'truncate -s 1 f'; do
@@ -243,13 +252,7 @@ def test_a_write_clears_the_set_id_bits_as_on_a_local_disk(site, here, planner):
             "sudo -n " * (os.geteuid() != 0) + 'bash -ec "$SCRIPT"', SCRIPT=f"cd {folder}; {script}"
         ).stdout
 
-    with tempfile.TemporaryDirectory(dir="/tmp") as public:
-        os.chmod(public, 0o755)
-        site.call("mount", "planner", root := Path(public) / "shared", "--allow-other")
-        try:
-            assert (seen := outcomes(root / here[1:])) == outcomes(public)
-        finally:
-            site.call("unmount", root)
+    assert (seen := outcomes(shared)) == outcomes(public)
     assert "4001:4001 6777 echo b >> f 777\n" in seen
 
 

@@ -11,10 +11,10 @@ import click
 from backends import CairnError
 from vfs.cli import main as mountctl
 from vfs.cli import mount_points
+from vfs.cli.options import LARGEST_ID
 from vfs.cli.systemd.credentials import read_credential
 
 _EXIT_USAGE, _EXIT_FAILURE = 1, 32
-_LARGEST_ID = (1 << 32) - 2
 
 _OWNERS = ("uid", "gid")
 _WITH_VALUE = ("at", "lag", "timeout", "lease", "cache")
@@ -109,7 +109,7 @@ def _owner(user: str | None, group: str | None) -> list[str]:
 
 
 def _is_id(text: str) -> bool:
-    return text.isdecimal() and len(text) <= len(str(_LARGEST_ID)) and int(text) <= _LARGEST_ID
+    return text.isdecimal() and len(text) <= len(str(LARGEST_ID)) and int(text) <= LARGEST_ID
 
 
 def _is_mounted(folder: str, agent: str, workspace: str, branch: str | None) -> bool:

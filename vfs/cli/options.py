@@ -9,6 +9,9 @@ import click
 
 from vfs.cli.settings import Settings, load_settings
 
+# Of a user or a group. The next one stands for none.
+LARGEST_ID = (1 << 32) - 2
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 RUN = click.IntRange(1, (1 << 63) - 1)

@@ -40,7 +40,7 @@ class Work(NamedTuple):
     save: OpenSave
     earlier: Earlier | None
     # The set-id bits that its writers may leave on the file.
-    spares: int = 0
+    spares: int
 
 
 class Landed(NamedTuple):

@@ -54,13 +54,12 @@ class Prefetch:
         if stat.inode not in self._unopened and self._contents.has(stat):
             return
         self._unopened.pop(stat.inode, None)
-        now = time.monotonic()
-        if now - self._last_read >= PAUSE_SECONDS:
+        if not self.is_going:
             self._credit = 0
             for remembered in (self._unopened, self._reached, self._misses):
                 remembered.clear()
         self._credit = min(self._credit + _EARNED_PER_BYTE * _freight(stat), _MOST_CREDIT)
-        self._last_read = now
+        self._last_read = time.monotonic()
 
     def credit_for_listing(self, folder: int) -> int:
         """A folder that is already being read would be sent much of it twice."""

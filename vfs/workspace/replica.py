@@ -165,7 +165,7 @@ class Replica:
         """With the bytes of its first small files, for as much credit as `bring`."""
 
         def keep(_: News, entries: list[Listed]) -> None:
-            self._keep_page(folder, after, entries, is_last=len(entries) < limit, is_laden=bring > 0)
+            self._keep_page(folder, after, limit, bring, entries)
 
         return await self.ask(lambda cursor: self.calls.page(cursor, folder, after, limit, bring), keep)
 
@@ -179,17 +179,15 @@ class Replica:
         def keep(_: News, pages: list[list[Listed]]) -> None:
             self._descent.note_pages(fetched := dict(zip(folders, pages, strict=False)))
             for own, entries in fetched.items():
-                self._keep_page(own, b"", entries, is_last=len(entries) < PAGE_SIZE, is_laden=bring > 0)
+                self._keep_page(own, b"", PAGE_SIZE, bring, entries)
 
         return (await self.ask(lambda at: self.calls.first_pages(at, folders, PAGE_SIZE, bring), keep))[0]
 
-    def _keep_page(
-        self, folder: int, after: bytes, entries: list[Listed], *, is_last: bool, is_laden: bool
-    ) -> None:
-        known = self._keep_entries(folder, entries)
+    def _keep_page(self, folder: int, after: bytes, limit: int, bring: int, entries: list[Listed]) -> None:
+        known, is_last = self._keep_entries(folder, entries), len(entries) < limit
         if known.listed_to is not None and known.listed_to >= after:
             known.listed_to = None if is_last else max(known.listed_to, entries[-1].name)
-        if is_laden:
+        if bring:
             self.prefetch.keep(folder, entries, is_last=is_last)
 
     async def children(self, folder: int) -> list[tuple[bytes, Stat]]:

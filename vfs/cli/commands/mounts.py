@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from backends import CairnError
-from vfs.cli.options import metrics_option, with_settings
+from vfs.cli.options import LARGEST_ID, metrics_option, with_settings
 from vfs.cli.output import print_json, print_table, say
 from vfs.cli.settings import DEFAULT_WORKSPACE, Settings
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from vfs.workspace import Workspace
 
 _CHECK_SECONDS = 5
-_ID = click.IntRange(0, (1 << 32) - 2)
+_ID = click.IntRange(0, LARGEST_ID)
 _force = click.option("--force", is_flag=True, help="Commit what is open and unmount, even if it is in use.")
 
 
