@@ -4,26 +4,26 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from .choice import UnmergeableError
-from .diff import Edit, diff
+from .diff import Edit
 
+# Base, ours and theirs.
+Versions = tuple[list[str], list[str], list[str]]
+# Joins two different replacements of one item.
 Resolve = Callable[[str, str, str], str]
+# Whether two edits that overlap or touch, ours and theirs, conflict.
+Conflict = Callable[[Edit, Edit], bool]
 
 
-def _refuse(base: str, ours: str, theirs: str) -> str:
+def refuse(base: str, ours: str, theirs: str) -> str:
     raise UnmergeableError
 
 
-def diff3(base: list[str], ours: list[str], theirs: list[str], resolve: Resolve = _refuse) -> list[str]:
-    """`resolve` joins two different replacements of one item."""
-    return join_edits((base, ours, theirs), diff(base, ours), diff(base, theirs), ambiguous, resolve)
-
-
 def join_edits(
-    versions: tuple[list[str], list[str], list[str]],
+    versions: Versions,
     our_edits: list[Edit],
     their_edits: list[Edit],
-    conflict: Callable[[Edit, Edit], bool],
-    resolve: Resolve = _refuse,
+    conflict: Conflict,
+    resolve: Resolve = refuse,
 ) -> list[str]:
     base, ours, theirs = versions
     contested: set[str] = set()
@@ -31,7 +31,7 @@ def join_edits(
         if conflict(our, their):
             raise UnmergeableError
         contested.update(base[max(our.start, their.start) : min(our.end, their.end)])
-    merged = _apply(base, our_edits, their_edits, resolve)
+    merged = apply_edits(base, our_edits, their_edits, resolve)
     _check_moves(contested, base, ours, theirs, merged)
     return merged
 
@@ -48,8 +48,14 @@ def neighbours(ours: list[Edit], theirs: list[Edit]) -> Iterator[tuple[Edit, Edi
             at += 1
 
 
+def differ(a: Edit, b: Edit) -> bool:
+    """Git's rule, for code: edits that touch conflict unless they are the same edit."""
+    return (a.start, a.end, a.items) != (b.start, b.end, b.items)
+
+
 def ambiguous(a: Edit, b: Edit) -> bool:
-    if (a.start, a.end, a.items) == (b.start, b.end, b.items) or (a.removes and b.removes):
+    """The rule for prose: edits that touch conflict only if there is no one way to keep both."""
+    if not differ(a, b) or (a.removes and b.removes):
         return False
     if a.inserts and b.inserts:
         # At different places in one run of repeats, they may be one insertion or two.
@@ -68,7 +74,9 @@ def ambiguous(a: Edit, b: Edit) -> bool:
     return max(a.growth, b.growth) > 0 and any(item.strip() for item in a.distinct & b.distinct)
 
 
-def _apply(base: list[str], ours: list[Edit], theirs: list[Edit], resolve: Resolve) -> list[str]:
+def apply_edits(
+    base: list[str], ours: list[Edit], theirs: list[Edit], resolve: Resolve = refuse
+) -> list[str]:
     """Edits that overlap here are equal, or both remove, or both replace item for item."""
     edits = [(edit, False) for edit in theirs] + [(edit, True) for edit in ours]
     edits.sort(key=lambda entry: (entry[0].start, entry[0].end))

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from .choice import UnmergeableError, choose
-from .lines import MergeLines
+from .choice import Attempt, UnmergeableError
+from .lines import PROSE, merge_lines
 from .yaml_keys import merge_yaml
 
 _OPENING = re.compile(r"---[ \t]*\r?\n")
@@ -18,13 +18,13 @@ class Page(NamedTuple):
     body: str
 
 
-def merge_markdown(base: str, ours: str, theirs: str, by_lines: MergeLines) -> str:
+def merge_markdown(base: str, ours: str, theirs: str, attempt: Attempt) -> str:
     old, our, their = split_page(base), split_page(ours), split_page(theirs)
     merged = Page(
-        choose(old.opening, our.opening, their.opening),
-        merge_yaml(old.matter, our.matter, their.matter, by_lines),
-        choose(old.closing, our.closing, their.closing),
-        by_lines(old.body, our.body, their.body),
+        attempt.choose(old.opening, our.opening, their.opening, "the front matter"),
+        merge_yaml(old.matter, our.matter, their.matter, attempt),
+        attempt.choose(old.closing, our.closing, their.closing, "the front matter"),
+        merge_lines(old.body, our.body, their.body, PROSE, attempt),
     )
     text = "".join(merged)
     # Keys may have lost their fences, or a body may have gained some.

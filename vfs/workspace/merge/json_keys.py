@@ -5,50 +5,53 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 
-from .choice import UnmergeableError, choose, key_order, prefer
-from .diff3 import diff3
+from .choice import Attempt, KeyPath, UnmergeableError, key_name, key_order, prefer
 from .json_layout import join, same_indent
 from .json_syntax import SPACE, Member, fields, is_container, is_unambiguous, is_valid, meaning, members
-from .lines import MergeLines
+from .lines import PROSE, merge_lines
+from .sequences import Rules, merge_sequence
 
 # Work for one merge. Only containers that both sides changed are opened, and each level is scanned again.
 MEMBER_LIMIT = 30_000
 SCAN_LIMIT = 8 << 20
 
 
-def merge_json(base: str, ours: str, theirs: str, by_lines: MergeLines) -> str:
+def merge_json(base: str, ours: str, theirs: str, attempt: Attempt) -> str:
     if not base.strip(SPACE) and is_container(ours):
         base = "{}\n" if ours.lstrip(SPACE).startswith("{") else "[]\n"
     ours_valid, theirs_valid = is_valid(ours), is_valid(theirs)
     if not (ours_valid and theirs_valid and is_valid(base)):
-        merged = by_lines(base, ours, theirs)
+        merged = merge_lines(base, ours, theirs, PROSE, attempt)
         if (ours_valid or theirs_valid) and not is_unambiguous(merged):
             raise UnmergeableError
         return merged
     texts = same_indent([base, ours, theirs])
     before = prefer(*(text[: -len(text.lstrip(SPACE))] for text in texts))
     after = prefer(*(text[len(text.rstrip(SPACE)) :] for text in texts))
-    by_keys = before + _Merge().value(*(text.strip(SPACE) for text in texts)) + after
+    by_keys = before + _Merge(attempt).value((), *(text.strip(SPACE) for text in texts)) + after
     with suppress(UnmergeableError):
-        merged = by_lines(*texts)
+        merged = merge_lines(texts[0], texts[1], texts[2], PROSE, Attempt())
         if merged == by_keys or (is_valid(merged) and meaning(merged) == meaning(by_keys)):
             return merged
     return by_keys
 
 
 class _Merge:
-    def __init__(self) -> None:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
         self._members_left, self._scan_left = MEMBER_LIMIT, SCAN_LIMIT
 
-    def value(self, base: str, ours: str, theirs: str) -> str:
+    def value(self, path: KeyPath, base: str, ours: str, theirs: str) -> str:
         if base in (ours, theirs) or ours == theirs:
             return prefer(base, ours, theirs)
         texts = (base, ours, theirs)
         if base[0] not in "{[" or not base[0] == ours[0] == theirs[0]:
             old, our, their = map(meaning, texts)
-            return ours if choose(old, our, their) == our else theirs
+            return ours if self._attempt.choose(old, our, their, key_name(path)) == our else theirs
         versions = [self._open(text) for text in texts]
-        return join(self._object(versions) if base[0] == "{" else self._array(versions), texts, versions)
+        return join(
+            self._object(path, versions) if base[0] == "{" else self._array(path, versions), texts, versions
+        )
 
     def _open(self, text: str) -> list[Member]:
         self._scan_left -= len(text)
@@ -58,7 +61,7 @@ class _Merge:
             raise UnmergeableError
         return found
 
-    def _object(self, versions: list[list[Member]]) -> list[Member]:
+    def _object(self, path: KeyPath, versions: list[list[Member]]) -> list[Member]:
         base, ours, theirs = keyed = [{member.key: member for member in found} for found in versions]
         if list(map(len, keyed)) != list(map(len, versions)):
             raise UnmergeableError
@@ -66,18 +69,20 @@ class _Merge:
         for key in key_order(base, ours, theirs):
             old, our, their = base.get(key), ours.get(key), theirs.get(key)
             if old and our and their:
-                merged.append(self._member(old, our, their))
-            elif choose(*(member and meaning(member.value) for member in (old, our, their))):
+                merged.append(self._member((*path, key), old, our, their))
+                continue
+            was, mine, other = (member and meaning(member.value) for member in (old, our, their))
+            if self._attempt.choose(was, mine, other, key_name((*path, key))):
                 merged.append(our or theirs[key])
         return merged
 
-    def _member(self, base: Member, ours: Member, theirs: Member) -> Member:
+    def _member(self, path: KeyPath, base: Member, ours: Member, theirs: Member) -> Member:
         if base in (ours, theirs):
             return prefer(base, ours, theirs)
         gap, label = prefer(base.gap, ours.gap, theirs.gap), prefer(base.label, ours.label, theirs.label)
-        return Member(base.key, gap, label, self.value(base.value, ours.value, theirs.value))
+        return Member(base.key, gap, label, self.value(path, base.value, ours.value, theirs.value))
 
-    def _array(self, versions: list[list[Member]]) -> list[Member]:
+    def _array(self, path: KeyPath, versions: list[list[Member]]) -> list[Member]:
         meaning_of = cache(meaning)
         meanings = [[meaning_of(member.value) for member in found] for found in versions]
         # Elements of one meaning may be spelled differently, so each is used in its turn.
@@ -95,12 +100,13 @@ class _Merge:
             records = [queues[item][0] for queues, item in zip(unused, items, strict=True)]
             if not _same_record(records, field_counts()):
                 raise UnmergeableError
-            member = self._member(*records)
+            member = self._member(path, *records)
             known[item := meaning(member.value)] = member
             return item
 
         merged = []
-        for item in diff3(meanings[0], meanings[1], meanings[2], resolve):
+        rules = Rules(resolve=resolve, name=lambda number, _: f"item {number} of {key_name(path)}")
+        for item in merge_sequence((meanings[0], meanings[1], meanings[2]), rules, self._attempt):
             old, our, their = (queues[item].popleft() if queues.get(item) else None for queues in unused)
             merged.append(prefer(old, our or old, their or old) or known[item])
         return merged

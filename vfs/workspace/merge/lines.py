@@ -1,19 +1,17 @@
 """Text, merged by lines."""
 
-from collections.abc import Callable
+from .choice import Attempt, prefer
+from .sequences import Rules, merge_sequence
 
-from .choice import prefer
-from .diff3 import diff3
-
-Diff3 = Callable[[list[str], list[str], list[str]], list[str]]
-MergeLines = Callable[[str, str, str], str]
+PROSE = Rules()
 
 
-def merge_lines(base: str, ours: str, theirs: str, join: Diff3 = diff3) -> str:
+def merge_lines(base: str, ours: str, theirs: str, rules: Rules, attempt: Attempt) -> str:
     """Each text is whole lines: empty, or ending in a newline."""
     if base in (ours, theirs) or ours == theirs:
         return prefer(base, ours, theirs)
-    return join_lines(join(split_lines(base), split_lines(ours), split_lines(theirs)))
+    versions = split_lines(base), split_lines(ours), split_lines(theirs)
+    return join_lines(merge_sequence(versions, rules, attempt))
 
 
 def split_lines(text: str) -> list[str]:

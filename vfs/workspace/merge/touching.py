@@ -1,16 +1,18 @@
 """Joins edits that touch. An undo knows that the other side came later, and so repeats no part of it."""
 
-from .diff import Edit, diff
-from .diff3 import ambiguous, join_edits, neighbours
+from .diff import Edit
+from .diff3 import Conflict, Resolve, Versions, ambiguous, join_edits, neighbours
 
 
-def diff3_touching(base: list[str], ours: list[str], theirs: list[str]) -> list[str]:
-    our_edits, their_edits = diff(base, ours), diff(base, theirs)
+def join_touching(
+    versions: Versions, our_edits: list[Edit], their_edits: list[Edit], in_code: Conflict, resolve: Resolve
+) -> list[str]:
     return join_edits(
-        (base, ours, theirs),
-        _moved_clear(base, our_edits, their_edits),
-        _moved_clear(base, their_edits, our_edits),
-        lambda our, their: ambiguous(our, their) and not _only_touch(our, their),
+        versions,
+        _moved_clear(versions[0], our_edits, their_edits),
+        _moved_clear(versions[0], their_edits, our_edits),
+        lambda our, their: in_code(our, their) or (ambiguous(our, their) and not _only_touch(our, their)),
+        resolve,
     )
 
 
