@@ -1,11 +1,13 @@
 """Editors work on a file that is writable alone, and what they write beside it is never committed."""
 
 import errno
+import os
+import signal
 
 import pytest
 
 from tests.observing import fails_with, fill, give_view, listing, saves
-from tests.site import shell
+from tests.site import shell, soon
 
 VIM = "vim -u NONE -i NONE -N -es"
 EDITS = {
@@ -45,6 +47,20 @@ def test_scratch_is_seen_only_by_its_mount(site, here, planner, guest, guest_roo
     assert f"scratch (never saved):\n  {here}/state.json.tmp\n" in (guest_root / ".vfs/status").read_text()
     (guest / "state.json.tmp").unlink()
     assert saves(site, here, "", "--all") == ["create state.json", "create other"]
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_scratch_that_outlasts_its_mount_is_kept_as_refused(site, here, guest, guest_root, alone, is_killed):
+    mount = site.mount("guest", name="brief")
+    (mount / here[1:] / "state.json.tmp").write_text("an hour of work")
+    (guest_root / ".vfs/status").read_text()
+    assert listing(guest) == ["other", "state.json"]
+    if is_killed:
+        os.kill(site.pid(mount), signal.SIGKILL)
+    site.call("unmount", "--force", mount)
+    where = f"as private scratch.\nYour text is in {here}/state.json.tmp.rejected."
+    soon(lambda: where in (guest_root / ".vfs/errors").read_text())
+    assert (guest / "state.json.tmp.rejected").read_text() == "an hour of work"
 
 
 def test_scratch_is_no_way_to_change_another_file(planner, guest, alone):

@@ -74,10 +74,16 @@ def table_lines(rows: list[list[str]]) -> bytes:
 
 
 async def errors(workspace: Workspace) -> bytes:
-    """Newest last. It needs no database, so it can explain an outage."""
-    rows = [[local_time(refusal.time), refusal.message] for refusal in workspace.recent_refusals]
-    if names := workspace.refused_in_memory():
-        rows.append([IN_MEMORY_ONLY, *map(shown, names)])
+    """This mount's latest refusals, and the reason for each rejected file, newest last.
+
+    It needs no database, so it can explain an outage.
+    """
+    entries = [(refusal.time, refusal.message) for refusal in workspace.recent_refusals]
+    told, kept = {message.rpartition("\n")[0] for _, message in entries}, workspace.rejected_files()
+    entries += [(file.time, file.message) for file in kept if not (file.is_own and file.reason in told)]
+    rows = [[local_time(time), message] for time, message in sorted(entries, key=lambda entry: entry[0])]
+    if in_memory := [shown(file.path) for file in kept if file.is_in_memory]:
+        rows.append([IN_MEMORY_ONLY, *in_memory])
     return table_lines(rows)
 
 

@@ -73,6 +73,11 @@ class SavingHandle(SourceHandle):
     async def save(self) -> None:
         raise NotImplementedError
 
+    @property
+    def replaces(self) -> bool:
+        """Whether a save takes the place of the one before it, rather than adding to it."""
+        return not self.appends
+
     def note_closer(self, pid: int) -> None:
         """A shell may open the file for its child, and then the child's end is the one that counts."""
         if self.is_dirty:
@@ -137,7 +142,12 @@ class SavingHandle(SourceHandle):
                 self.site.note_failed_save(self.path, self.caller)
                 if not self.size:
                     raise
-                raise await self.site.outside.keep_refused(self.path, self.spool, error) from error
+                raise await self.site.outside.keep_refused(
+                    self.path, self.spool, error, replaceable=self.replaces
+                ) from error
+            else:
+                if self.replaces and self.size:
+                    self.site.outside.note_saved(self.path)
             finally:
                 if self.appends:
                     self.spool, self.size = self.site.outside.spool(self.caller), 0

@@ -55,6 +55,7 @@ from vfs.workspace.processes import process_of
 from vfs.workspace.putting import Condition, Putting, UnmetError, as_chunks, version_of
 from vfs.workspace.reading import Reading
 from vfs.workspace.recent import Recent
+from vfs.workspace.refusals import RejectedFile
 from vfs.workspace.review import Review
 from vfs.workspace.sizes import parse_size
 from vfs.workspace.tasks import Mutex
@@ -114,6 +115,7 @@ __all__ = [
     "Quota",
     "Reading",
     "Recent",
+    "RejectedFile",
     "RenameMode",
     "Review",
     "Save",

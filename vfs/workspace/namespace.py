@@ -15,7 +15,8 @@ from vfs.workspace.local_paths import LocalPaths
 from vfs.workspace.nodes import Caller, Handle, Node, Page
 from vfs.workspace.outside import Outside
 from vfs.workspace.paths import check_name, shown
-from vfs.workspace.private import PrivateFile, PrivateFiles
+from vfs.workspace.private import REJECTED, PrivateFile, PrivateFiles
+from vfs.workspace.refusals import Refusals, scratch_reason
 from vfs.workspace.saves import Place
 from vfs.workspace.tree import StoredNode
 
@@ -23,11 +24,14 @@ from vfs.workspace.tree import StoredNode
 class Namespace:
     """Operations on names go through here. Those on one node go straight to it."""
 
-    def __init__(self, root: StoredNode, outside: Outside, private: PrivateFiles, derived: Derived) -> None:
+    def __init__(
+        self, root: StoredNode, outside: Outside, private: PrivateFiles, refusals: Refusals, derived: Derived
+    ) -> None:
         self.root = root
         self._derived = derived
         self._outside = outside
         self._private = private
+        self._refusals = refusals
         self.local: LocalPaths | None = None
         self._unlisted: dict[bytes, Node] = {}
         self._defaults: dict[bytes, Node] = {}
@@ -53,6 +57,8 @@ class Namespace:
         at_root, place = folder.inode == self.root.inode, Place(folder.inode, name)
         if at_root and name in self._unlisted:
             return self._unlisted[name]
+        if not listed and name.endswith(REJECTED):
+            self._private.refresh(folder.inode)
         if private := self._private.get(place):
             return private
         if place in self._masked:
@@ -71,6 +77,8 @@ class Namespace:
 
     async def names(self, folder: Node, after: bytes = b"") -> Page:
         page = await folder.names(after)
+        if not after:
+            self._private.refresh(folder.inode)
         extra = self._private.names(folder.inode)
         if self.local:
             extra += await self.local.names(folder)
@@ -87,15 +95,14 @@ class Namespace:
         check_name(name)
         folder = await self._holder(folder, name, is_folder=False)
         place = Place(folder.inode, name)
-        if self._masked.pop(place, None):
+        if self._end_mask(place):
             flags = flags & ~os.O_EXCL | os.O_TRUNC
         try:
             return await folder.create(name, mode, flags, caller)
         except CairnError as error:
             if not await self._may_be_scratch(folder, name, error):
                 raise
-        file = self._private.new_file(mode, caller)
-        self._private.put(place, file)
+            file = self._private.new_scratch(place, mode, caller, scratch_reason(place, error))
         return file, await file.open(flags, caller)
 
     async def make(
@@ -119,7 +126,7 @@ class Namespace:
     async def remove(self, folder: Node, name: bytes, caller: Caller, *, is_folder: bool) -> None:
         place = Place(folder.inode, name)
         if private := self._private.get(place):
-            self._private.remove(place)
+            self._private.discard(private, place.folder)
             self._unmask(private)
             return
         await self._require_unattached(folder, name)
@@ -157,7 +164,7 @@ class Namespace:
         try:
             if private:
                 await self._save_private(private, new_folder, new_name, caller, exclusive=how == "keep")
-                self._private.remove(old)
+                self._private.discard(private, old.folder)
             else:
                 await self._require_no_private_files(new_folder, new_name)
                 await folder.rename(name, new_folder, new_name, how, caller)
@@ -165,20 +172,25 @@ class Namespace:
             # mv reports EINVAL as a move of a folder into itself.
             raise CairnError(errno.EPERM, error.message, error.path) from error
         except CairnError as error:
-            if (
+            if private and error.errno == errno.EACCES and self._private.get(new):
+                self._private.move(old, new)
+            elif (
                 how == "exchange"
                 or not may_mask
                 or not await self._may_be_scratch(new_folder, new_name, error)
             ):
                 raise
-            if private:
+            elif private:
                 self._private.move(old, new)
+                if not private.is_rejected:
+                    self._private.set_reason(private, new.folder, scratch_reason(new, error))
             else:
                 await self._mask(folder, name, new, caller, error)
             return
-        self._masked.pop(new, None)
-        if self._private.get(new):
-            self._private.remove(new)
+        self._end_mask(new)
+        self._refusals.note_saved(new)
+        if replaced := self._private.get(new):
+            self._private.discard(replaced, new.folder)
 
     async def _holder(self, folder: Node, name: bytes, *, is_folder: bool | None = None) -> Node:
         return await self.local.holder(folder, name, is_folder=is_folder) if self.local else folder
@@ -210,13 +222,23 @@ class Namespace:
         if node is None or not (stat := await node.stat()).is_file:
             raise refusal
         await node.prepare_open(os.O_WRONLY)
-        copy = self._private.new_file(stat.mode, caller)
         # Not opened for reading, which would move the base of the save that is about to come.
         async with aclosing(await node.open(os.O_WRONLY, caller)) as handle:
-            for offset in range(0, stat.size, BLOCK_SIZE):
-                copy.write(offset, await handle.read(offset, BLOCK_SIZE))
-        self._private.put(scratch, copy)
+            copy = self._private.new_scratch(scratch, stat.mode, caller, scratch_reason(scratch, refusal))
+            try:
+                for offset in range(0, stat.size, BLOCK_SIZE):
+                    copy.write(offset, await handle.read(offset, BLOCK_SIZE))
+            except CairnError:
+                self._private.discard(copy, scratch.folder)
+                raise
         self._masked[Place(folder.inode, name)] = copy
+
+    def _end_mask(self, place: Place) -> bool:
+        """For a name that is made again. What was set aside is then only a copy of an earlier version."""
+        backup = self._masked.pop(place, None)
+        if backup:
+            backup.is_unsaved = False
+        return backup is not None
 
     def _unmask(self, scratch: PrivateFile) -> None:
         self._masked = {place: file for place, file in self._masked.items() if file is not scratch}

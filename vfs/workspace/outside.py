@@ -21,7 +21,7 @@ from vfs.workspace.derived import Deriver
 from vfs.workspace.locks import Locks
 from vfs.workspace.nodes import FIRST_VIRTUAL_INODE, Caller, Node
 from vfs.workspace.private import PrivateFile, PrivateFiles
-from vfs.workspace.refusals import Refusals
+from vfs.workspace.refusals import Refusals, scratch_reason
 from vfs.workspace.replica import Replica
 from vfs.workspace.reporting import Reporter
 from vfs.workspace.saves import OpenSave, Place
@@ -216,14 +216,24 @@ class Outside:
         self.note_folder(folder)
         return Place(self.inode_of(folder + b"/"), name)
 
-    def keep_as_scratch(self, path: bytes, file: PrivateFile) -> None:
-        self._private.put(self._place(path), file)
+    async def keep_as_scratch(self, path: bytes, file: PrivateFile, refusal: CairnError) -> None:
+        """Copies a file to private scratch. `refusal` says why the source does not take it."""
+        place = self._place(path)
+        scratch = self._private.new_scratch(place, file.mode, file.caller, scratch_reason(place, refusal))
+        await trio.to_thread.run_sync(file.copy_to, scratch)
 
     def scratch_at(self, path: bytes) -> PrivateFile | None:
         return self._private.get(self._place(path))
 
-    async def keep_refused(self, path: bytes, file: PrivateFile, error: CairnError) -> CairnError:
-        return await self._refusals.keep_file(self._place(path), path, file, error)
+    async def keep_refused(
+        self, path: bytes, file: PrivateFile, error: CairnError, *, replaceable: bool = True
+    ) -> CairnError:
+        return await self._refusals.keep_file(self._place(path), path, file, error, replaceable=replaceable)
+
+    def note_saved(self, path: bytes) -> None:
+        """The whole of it was saved, which takes the place of the refused tries before."""
+        folder, _, name = path.rpartition(b"/")
+        self._refusals.note_saved(Place(self.inode_of(folder + b"/"), name))
 
     def note_refusal(self, error: CairnError) -> None:
         self._refusals.note(error)

@@ -1,36 +1,46 @@
-"""Files that only this mount sees and that are never committed: editors' scratch, and refused content."""
+"""Files that are never committed: one client's scratch, and its agent's refused content."""
 
 import os
 import stat as modes
-import tempfile
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import trio
+from msgspec.structs import replace
 
-from backends.durable import sync_folder
+from backends import CairnError
 from backends.memory_file import memory_file
 from backends.postgres.records import Stat
 from backends.postgres.requests import Attributes, LockRequest
 from vfs.workspace.disk_handles import on_disk
 from vfs.workspace.nodes import Caller, Handle, Node, virtual_inode
 from vfs.workspace.paths import LONGEST_NAME
-from vfs.workspace.replica import ROOT
+from vfs.workspace.private_store import PrivateStore, Reason
 from vfs.workspace.saves import Place
 
-_REJECTED = b".rejected"
+REJECTED = b".rejected"
 
 
 class PrivateFile(Node):
-    def __init__(self, descriptor: int, mode: int, caller: Caller, kept_at: Path | None = None) -> None:
+    """A file on this host's disk, or in memory if that is full."""
+
+    def __init__(self, descriptor: int, mode: int, caller: Caller, store: PrivateStore | None = None) -> None:
         self.inode = virtual_inode()
         self.descriptor = descriptor
+        self.disk_inode = os.fstat(descriptor).st_ino
         self.mode = modes.S_IFREG | modes.S_IMODE(mode)
         self.caller = caller
         # Where it outlives the mount, if it does.
-        self.kept_at = kept_at
-        self.is_rejected = kept_at is not None
+        self.store = store
+        self.is_rejected = False
+        self.reason: Reason | None = None
+        # The name that this client wrote it for. None if another client did.
+        self.origin: Place | None = None
+        # Whether it is this client's work, and nothing that was saved since stands in for it.
+        self.is_unsaved = False
+        # Whether it was to be added to its file, so that no later save stands in for it.
+        self.is_append = False
         self.dated = False
         # Set once it has been renamed onto a real name, for those who still have it open.
         self.save_again: Callable[[], Awaitable[None]] | None = None
@@ -73,10 +83,14 @@ class PrivateFile(Node):
             while rest:
                 rest = rest[os.pwrite(self.descriptor, rest, offset + len(data) - len(rest)) :]
 
+    @property
+    def size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
     def copy_to(self, other: "PrivateFile") -> None:
         """Blocks until the copy is on disk."""
         with on_disk():
-            for offset in range(0, os.fstat(self.descriptor).st_size, 1 << 20):
+            for offset in range(0, self.size, 1 << 20):
                 other.write(offset, os.pread(self.descriptor, 1 << 20, offset))
             os.fsync(other.descriptor)
 
@@ -99,23 +113,51 @@ class _PrivateHandle(Handle):
         if written and self._file.save_again:
             await self._file.save_again()
 
+    async def sync(self) -> None:
+        with on_disk():
+            await trio.to_thread.run_sync(os.fsync, self._file.descriptor)
+        await self.flush()
+
     async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
         """Granted unchecked: no other agent can reach the file."""
 
 
 class PrivateFiles:
-    """Refused content is also in `folder`, as FOLDER-INODE/NAME, so that it outlives the mount."""
+    """The private files of one tree, by name.
+
+    Each is on disk from the moment that it has a name, so a killed client loses none. The agent's other
+    clients add and rename refused files too, so names are read again before any is changed.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._rejected = PrivateStore(folder)
+        self._scratch: PrivateStore | None = None
         self._files: dict[int, dict[bytes, PrivateFile]] = {}
+        self._shows_all = False
         self.on_change: list[Callable[[int, bytes, int | None], None]] = []
 
     def load(self) -> None:
-        for path in self._folder.glob("[0-9]*/*"):
-            with suppress(OSError, ValueError):
-                file = PrivateFile(os.open(path, os.O_RDWR), 0o644, Caller.myself(), path)
-                self._files.setdefault(int(path.parent.name), {})[os.fsencode(path.name)] = file
+        """From here on, what the agent's other clients have kept is shown too."""
+        self._shows_all = True
+        self.refresh_all()
+
+    def refresh_all(self) -> None:
+        """Also turns the scratch of clients that were killed into refused content."""
+        if not self._shows_all:
+            return
+        with suppress(OSError):
+            if self._rejected.has_scratch():
+                with self._rejected.locked():
+                    for store in self._rejected.abandoned_scratch():
+                        self._recover(store)
+        with suppress(OSError):
+            for folder in {*self._rejected.folders(), *self._files}:
+                self._read_names(folder)
+
+    def refresh(self, folder: int) -> None:
+        if self._shows_all:
+            with suppress(OSError):
+                self._read_names(folder)
 
     def get(self, place: Place) -> PrivateFile | None:
         return self._files[place.folder].get(place.name) if place.folder in self._files else None
@@ -126,84 +168,186 @@ class PrivateFiles:
     def places(self) -> list[Place]:
         return [Place(folder, name) for folder, files in self._files.items() for name in files]
 
-    def new_file(self, mode: int, caller: Caller, *, in_memory: bool = False) -> PrivateFile:
-        if in_memory:
-            return PrivateFile(memory_file("private"), mode, caller)
-        with on_disk():
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=self._folder) as file:
-                return PrivateFile(os.dup(file.fileno()), mode, caller)
+    def in_folder(self, folder: int) -> list[tuple[Place, PrivateFile]]:
+        return [(Place(folder, name), file) for name, file in self._files.get(folder, {}).items()]
 
-    def put(self, place: Place, file: PrivateFile) -> None:
-        """Gives a file a name, in place of any private file that had it."""
-        if self.get(place):
-            self.remove(place)
-        if file.kept_at:
-            with on_disk():
-                file.kept_at = file.kept_at.replace(self._kept_path(place))
-        self._files.setdefault(place.folder, {})[place.name] = file
-        self._changed(place, file.inode)
+    def all(self) -> list[tuple[Place, PrivateFile]]:
+        return [item for folder in self._files for item in self.in_folder(folder)]
 
-    def move(self, place: Place, new_place: Place) -> None:
+    def reason(self, place: Place) -> Reason | None:
         file = self._files[place.folder][place.name]
-        if place != new_place:
-            self.put(new_place, file)
-            self._forget(place)
+        return file.reason or (file.store.reason(place) if file.store else None)
 
-    def move_to_root(self, place: Place) -> Place:
-        home = Place(ROOT, place.name)
-        if self.get(home):
-            home = self._free_place(Place(ROOT, place.name.removesuffix(_REJECTED)))
-        self.move(place, home)
-        return home
+    def set_reason(self, file: PrivateFile, folder: int, reason: Reason) -> None:
+        file.reason = reason
+        with suppress(CairnError), self._changing(folder):
+            if file.store and (place := self._place_of(file, folder)):
+                file.store.set_reason(place, reason)
 
-    def remove(self, place: Place) -> None:
-        file = self._forget(place)
-        if file.kept_at:
-            with on_disk():
-                file.kept_at.unlink(missing_ok=True)
-            file.kept_at = None
-
-    def new_rejected(self, place: Place) -> PrivateFile:
-        """An empty NAME.rejected that outlives the mount."""
-        rejected = self.make_way_for_rejected(place)
+    def new_file(self, mode: int, caller: Caller) -> PrivateFile:
+        """A file with no name, which ends with its last reference."""
         with on_disk():
-            path = self._kept_path(rejected)
-            # Another mount of the same agent may have kept something here.
-            if path.exists():
-                path.rename(self._kept_path(self._free_place(place)))
-            file = PrivateFile(
-                os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), 0o644, Caller.myself(), path
-            )
-            sync_folder(path.parent)
-        self.put(rejected, file)
+            return PrivateFile(self._rejected.unnamed_file(), mode, caller)
+
+    def new_scratch(self, place: Place, mode: int, caller: Caller, reason: Reason) -> PrivateFile:
+        """An empty file, in place of any scratch that had the name."""
+        with self._changing():
+            self._scratch = store = self._scratch or self._rejected.new_scratch()
+            if self.get(place):
+                self._remove(place)
+            file = PrivateFile(store.create(place), mode, caller, store)
+            store.set_reason(place, reason)
+            file.reason, file.origin, file.is_unsaved = reason, place, True
+            self._name(place, file)
         return file
 
-    def make_way_for_rejected(self, place: Place) -> Place:
+    def new_rejected(self, place: Place, reason: Reason) -> PrivateFile:
+        """An empty NAME.rejected that outlives the mount."""
+        with self._changing(place.folder):
+            rejected = self._make_way(place)
+            file = PrivateFile(self._rejected.create(rejected), 0o644, Caller.myself(), self._rejected)
+            self._rejected.set_reason(rejected, reason)
+            self._rejected.sync_name(rejected)
+            return self._name_rejected(rejected, place, file, reason)
+
+    def new_rejected_in_memory(self, place: Place, reason: Reason) -> tuple[Place, PrivateFile]:
+        """For when the disk is full. Returns its name too, since an earlier one may be unable to move."""
+        rejected = self._free_place(place)
+        file = PrivateFile(memory_file("private"), 0o644, Caller.myself())
+        return rejected, self._name_rejected(rejected, place, file, reason)
+
+    def move(self, place: Place, new_place: Place) -> None:
+        """Replaces any private file that has the new name. Scratch that replaces refused content is refused
+        content, as when sed edits NAME.rejected."""
+        file, replaced = self._files[place.folder][place.name], self.get(new_place)
+        if file is replaced:
+            return
+        if replaced and replaced.is_rejected and not file.is_rejected:
+            file.reason, file.origin = self.reason(new_place), replaced.origin
+            file.is_rejected, file.is_append = True, replaced.is_append
+        with self._changing(place.folder, new_place.folder):
+            if replaced and (found := self._place_of(replaced, new_place.folder)):
+                self._remove(found)
+            if self.get(new_place):
+                self._move(new_place, self._free_place(new_place))
+            if found := self._place_of(file, place.folder):
+                self._move(found, new_place)
+
+    def move_to_folder(self, place: Place, folder: int, path: bytes) -> Place:
+        """Into the folder at `path`, where it replaces nothing."""
+        file, home = self._files[place.folder][place.name], Place(folder, place.name)
+        if reason := self.reason(place):
+            file.reason = replace(reason, folder=path)
+        with self._changing(place.folder, folder):
+            home = self._free_place(home) if self.get(home) else home
+            if found := self._place_of(file, place.folder):
+                self._move(found, home)
+        return home
+
+    def discard(self, file: PrivateFile, folder: int) -> None:
+        """Removes a file from a folder, under whatever name it has by now."""
+        with self._changing(folder) if file.store else nullcontext():
+            if place := self._place_of(file, folder):
+                self._remove(place)
+
+    def reject_scratch(self) -> list[PrivateFile]:
+        """Renames this client's scratch to NAME.rejected. What cannot be is left for the next client."""
+        left = [(place, file) for place, file in self.all() if not file.is_rejected]
+        for place, file in left:
+            file.is_rejected = True
+            with suppress(CairnError), self._changing(place.folder):
+                os.fsync(file.descriptor)
+                self._move(place, self._make_way(place))
+        if self._scratch:
+            with suppress(CairnError), self._changing():
+                self._scratch.remove_if_empty()
+                self._scratch = None
+        return [file for _, file in left]
+
+    @contextmanager
+    def _changing(self, *folders: int) -> Iterator[None]:
+        with on_disk(), self._rejected.locked():
+            for folder in folders:
+                self._read_names(folder)
+            yield
+
+    def _read_names(self, folder: int) -> None:
+        """Brings a folder's refused files up to date with the disk. One that was renamed keeps its node."""
+        kept = {file.disk_inode: file for _, file in self.in_folder(folder) if file.store is self._rejected}
+        found: dict[bytes, PrivateFile] = {}
+        for name, entry in self._rejected.entries(folder).items():
+            with suppress(OSError):
+                file = kept.get(entry.inode()) or kept.get(entry.stat().st_ino)
+                if file is None:
+                    file = PrivateFile(os.open(entry, os.O_RDWR), 0o644, Caller.myself(), self._rejected)
+                    file.is_rejected = True
+                found[name] = file
+        for place, file in self.in_folder(folder):
+            if file.store is self._rejected and found.get(place.name) is not file:
+                self._unname(place)
+        for name, file in found.items():
+            if not self.get(Place(folder, name)):
+                self._name(Place(folder, name), file)
+
+    def _recover(self, store: PrivateStore) -> None:
+        for place in store.places():
+            self._read_names(place.folder)
+            store.move(place, self._rejected, self._make_way(place))
+        store.remove_if_empty()
+
+    def _make_way(self, place: Place) -> Place:
         """An earlier NAME.rejected becomes NAME.1.rejected."""
         rejected = rejected_place(place)
         if self.get(rejected):
-            self.move(rejected, self._free_place(place))
+            self._move(rejected, self._free_place(place))
+        if self._rejected.path(rejected).exists():
+            # It was out of sight, behind a file in memory or for want of a descriptor.
+            self._rejected.move(rejected, self._rejected, self._free_place(place))
         return rejected
 
     def _free_place(self, place: Place) -> Place:
-        number = 1
-        while self.get(free := rejected_place(place, b".%d" % number)) or self._kept_path(free).exists():
+        place = Place(place.folder, place.name.removesuffix(REJECTED))
+        free, number = rejected_place(place), 0
+        while self.get(free) or os.path.lexists(self._rejected.path(free)):
             number += 1
+            free = rejected_place(place, b".%d" % number)
         return free
 
-    def _kept_path(self, place: Place) -> Path:
-        folder = self._folder / str(place.folder)
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(exist_ok=True)
-        return folder / os.fsdecode(place.name)
+    def _place_of(self, file: PrivateFile, folder: int) -> Place | None:
+        return next((place for place, other in self.in_folder(folder) if other is file), None)
 
-    def _forget(self, place: Place) -> PrivateFile:
-        file = self._files[place.folder].pop(place.name)
+    def _move(self, place: Place, new_place: Place) -> None:
+        file = self._files[place.folder][place.name]
+        if file.store:
+            store = self._rejected if file.is_rejected else file.store
+            file.store.move(place, store, new_place)
+            if file.reason:
+                store.set_reason(new_place, file.reason)
+            file.store = store
+        self._unname(place)
+        self._name(new_place, file)
+
+    def _remove(self, place: Place) -> None:
+        file = self._files[place.folder][place.name]
+        if file.store:
+            file.store.remove(place)
+        file.store = None
+        self._unname(place)
+
+    def _name_rejected(self, place: Place, origin: Place, file: PrivateFile, reason: Reason) -> PrivateFile:
+        file.is_rejected, file.is_unsaved, file.origin, file.reason = True, True, origin, reason
+        self._name(place, file)
+        return file
+
+    def _name(self, place: Place, file: PrivateFile) -> None:
+        self._files.setdefault(place.folder, {})[place.name] = file
+        self._changed(place, file.inode)
+
+    def _unname(self, place: Place) -> None:
+        del self._files[place.folder][place.name]
         if not self._files[place.folder]:
             del self._files[place.folder]
         self._changed(place, None)
-        return file
 
     def _changed(self, place: Place, inode: int | None) -> None:
         for callback in self.on_change:
@@ -211,5 +355,5 @@ class PrivateFiles:
 
 
 def rejected_place(place: Place, infix: bytes = b"") -> Place:
-    suffix = infix + _REJECTED
+    suffix = infix + REJECTED
     return Place(place.folder, place.name[: LONGEST_NAME - len(suffix)] + suffix)

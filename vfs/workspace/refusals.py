@@ -3,8 +3,11 @@
 import errno
 import os
 from contextlib import suppress
+from datetime import UTC, datetime
 
+import msgspec
 import trio
+from msgspec.structs import replace
 
 from backends import CairnError
 from backends.postgres.calls import Calls
@@ -12,12 +15,12 @@ from backends.postgres.records import Stat
 from vfs.workspace.blocks import BLOCK_SIZE
 from vfs.workspace.contents import Contents
 from vfs.workspace.draft import Draft
-from vfs.workspace.nodes import Caller
 from vfs.workspace.paths import shown
-from vfs.workspace.private import PrivateFile, PrivateFiles, rejected_place
+from vfs.workspace.private import REJECTED, PrivateFile, PrivateFiles, rejected_place
+from vfs.workspace.private_store import Reason
 from vfs.workspace.recent import Recent
 from vfs.workspace.replica import ROOT
-from vfs.workspace.reporting import Reporter
+from vfs.workspace.reporting import Reporter, as_text
 from vfs.workspace.saves import Place
 
 # A refusal often comes from an outage, and keeping the content must not wait that out a second time.
@@ -26,7 +29,29 @@ _GLANCE = 2.0
 LARGEST_COPY = 64 << 20
 
 
+_PART = "Part of your text"
+_NO_ROOM = ", but only until this mount ends, since its host's disk is full. Copy it elsewhere."
+
+
+class RejectedFile(msgspec.Struct, frozen=True):
+    """Refused content that is still kept."""
+
+    path: bytes
+    time: datetime
+    reason: str
+    # The reason, and where the content is.
+    message: str
+    # Whether this client kept it.
+    is_own: bool
+    # Whether it is this client's work, and no later save of the same file has taken its place.
+    is_unsaved: bool
+    # Whether it ends with this client, because the disk was full.
+    is_in_memory: bool
+
+
 class Refusals:
+    """One tree's refusals: it reports them, and keeps their content with the reason."""
+
     def __init__(self, calls: Calls, contents: Contents, private: PrivateFiles, reporter: Reporter) -> None:
         self._calls = calls
         self._contents = contents
@@ -40,22 +65,21 @@ class Refusals:
 
     async def keep(self, place: Place, draft: Draft, stored: Stat | None, error: CairnError) -> CairnError:
         """Keeps refused content as NAME.rejected, and returns the error with where to find it."""
-        folder = b"..."
+        folder = None
         with trio.move_on_after(_GLANCE), suppress(CairnError):
             folder = await self.folder_path(place.folder) or b""
             place = place if folder else Place(ROOT, place.name)
-        try:
-            complete = await self._copy(draft, stored, self._private.new_rejected(place))
-            where = "."
-        except CairnError:
-            complete, where = await self._keep_in_memory(place, draft, stored)
-        name = shown(place.name if folder == b"..." else folder + b"/" + place.name)
-        reason = error.message if error.message.startswith("/") else f"{name}: not saved: {error.message}"
-        what = "What you appended" if draft.append else "Your text" if complete else "Part of your text"
+        reason = _reason(place, folder, error, _PART)
+        rejected, file, complete = await self._keep_draft(place, draft, stored, reason)
+        file.is_append = draft.append
+        reason = replace(
+            reason, what="What you appended" if draft.append else "Your text" if complete else _PART
+        )
+        self._private.set_reason(file, place.folder, reason)
         refusal = CairnError(
             errno.ESTALE if error.errno == errno.ENOENT else error.errno,
-            f"{reason}\n{what} is in {shown(folder + b'/' + rejected_place(place).name)}{where}",
-            error.path or (folder + b"/" + place.name if folder != b"..." else None),
+            _message(reason, rejected, file),
+            error.path or (None if folder is None else folder + b"/" + place.name),
         )
         self.note(refusal)
         return refusal
@@ -63,20 +87,62 @@ class Refusals:
     def take_back(self, place: Place, refusal: CairnError) -> None:
         """Undoes `keep`, for content that has been added to since."""
         self._reporter.take_back(refusal)
-        if self._private.get(rejected_place(place)):
-            self._private.remove(rejected_place(place))
+        kept = [
+            (file.reason.time, file)
+            for _, file in self._private.in_folder(place.folder)
+            if file.origin == place and file.reason and refusal.message.startswith(file.reason.message)
+        ]
+        if kept:
+            self._private.discard(max(kept, key=lambda item: item[0])[1], place.folder)
 
-    async def keep_file(self, place: Place, path: bytes, file: PrivateFile, error: CairnError) -> CairnError:
-        """Like `keep`, for content that is already in a local file."""
-        kept = self._private.new_rejected(place)
+    async def keep_file(
+        self, place: Place, path: bytes, file: PrivateFile, error: CairnError, *, replaceable: bool = True
+    ) -> CairnError:
+        """Like `keep`, for content that is already in a local file. It is not `replaceable` if a later save
+        under the same name would add to it, as with an insert."""
+        reason = _reason(place, path.rpartition(b"/")[0], error, _PART)
+        kept = self._private.new_rejected(place, reason)
+        kept.is_append = not replaceable
         await trio.to_thread.run_sync(file.copy_to, kept)
-        reason = (
-            error.message if error.message.startswith("/") else f"{shown(path)}: not saved: {error.message}"
-        )
-        where = shown(path.rpartition(b"/")[0] + b"/" + rejected_place(place).name)
+        self._private.set_reason(kept, place.folder, reason := replace(reason, what="Your text"))
         code = errno.ESTALE if error.errno in (errno.ENOENT, errno.EEXIST, errno.EAGAIN) else error.errno
-        self.note(refusal := CairnError(code, f"{reason}\nYour text is in {where}.", path))
+        self.note(refusal := CairnError(code, _message(reason, rejected_place(place), kept), path))
         return refusal
+
+    def note_saved(self, place: Place) -> None:
+        """A whole file was saved there, in place of the refused tries before it. They stay kept."""
+        for _, file in self._private.in_folder(place.folder):
+            if file.origin == place and file.is_rejected and not file.is_append:
+                file.is_unsaved = False
+
+    def reject_scratch(self) -> None:
+        """Keeps the scratch that is left as refused content, for a client that is ending."""
+        left = self._private.reject_scratch()
+        for place, file in self._private.all():
+            if file in left:
+                kept = self._described(place, file)
+                self.note(CairnError(errno.EACCES, kept.message, kept.path))
+
+    def rejected_files(self) -> list[RejectedFile]:
+        """It needs no database."""
+        self._private.refresh_all()
+        return [self._described(place, file) for place, file in self._private.all() if file.is_rejected]
+
+    def _described(self, place: Place, file: PrivateFile) -> RejectedFile:
+        reason = self._private.reason(place) or Reason(
+            datetime.fromtimestamp(os.fstat(file.descriptor).st_mtime, UTC),
+            f"{shown(place.name.removesuffix(REJECTED))}: not saved, and the reason was not kept.",
+            None,
+        )
+        return RejectedFile(
+            _path(reason.folder, place),
+            reason.time,
+            reason.message,
+            _message(reason, place, file),
+            is_own=file.origin is not None,
+            is_unsaved=file.is_unsaved and file.size > 0,
+            is_in_memory=file.store is None,
+        )
 
     async def folder_path(self, folder: int) -> bytes | None:
         """None if the folder is gone or out of sight."""
@@ -89,16 +155,21 @@ class Refusals:
                 raise
             return None
 
-    async def _keep_in_memory(self, place: Place, draft: Draft, stored: Stat | None) -> tuple[bool, str]:
-        rejected = rejected_place(place)
-        file = self._private.new_file(0o644, Caller.myself(), in_memory=True)
-        file.is_rejected = True
-        try:
-            complete = await self._copy(draft, stored, file)
-        except CairnError:
-            complete = False
-        self._private.put(rejected, file)
-        return complete, ", but only until this mount ends, since its host's disk is full. Copy it elsewhere."
+    async def _keep_draft(
+        self, place: Place, draft: Draft, stored: Stat | None, reason: Reason
+    ) -> tuple[Place, PrivateFile, bool]:
+        """Returns the copy's name, the copy, and whether it is complete."""
+        rejected, file = rejected_place(place), None
+        with suppress(CairnError):
+            file = self._private.new_rejected(place, reason)
+            return rejected, file, await self._copy(draft, stored, file)
+        if file:
+            with suppress(CairnError):
+                self._private.discard(file, place.folder)
+        rejected, file = self._private.new_rejected_in_memory(place, reason)
+        with suppress(CairnError):
+            return rejected, file, await self._copy(draft, stored, file)
+        return rejected, file, False
 
     async def _copy(self, draft: Draft, stored: Stat | None, file: PrivateFile) -> bool:
         """Copies what can still be read, and returns whether that was everything."""
@@ -129,3 +200,25 @@ class Refusals:
                 return False
             file.write(offset, data)
         return True
+
+
+def scratch_reason(place: Place, refusal: CairnError) -> Reason:
+    """Why a file is private, worded for when it has been left behind."""
+    folder = refusal.path.rpartition(b"/")[0] if refusal.path else None
+    reason = _reason(place, folder, refusal, "Your text")
+    return replace(reason, message=f"{reason.message} It was left behind as private scratch.")
+
+
+def _reason(place: Place, folder: bytes | None, error: CairnError, what: str) -> Reason:
+    name = shown(place.name if folder is None else folder + b"/" + place.name)
+    message = error.message if error.message.startswith("/") else f"{name}: not saved: {error.message}"
+    return Reason(datetime.now(UTC), as_text(message), folder, what)
+
+
+def _path(folder: bytes | None, place: Place) -> bytes:
+    return (b"..." if folder is None else folder) + b"/" + place.name
+
+
+def _message(reason: Reason, place: Place, file: PrivateFile) -> str:
+    end = "." if file.store else _NO_ROOM
+    return f"{reason.message}\n{reason.what} is in {shown(_path(reason.folder, place))}{end}"

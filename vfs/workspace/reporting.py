@@ -34,7 +34,7 @@ class Refusal(NamedTuple):
     message: str
 
 
-def _as_text(message: str) -> str:
+def as_text(message: str) -> str:
     return message.encode(errors="backslashreplace").decode().replace("\0", " ")
 
 
@@ -42,6 +42,8 @@ class Reporter:
     def __init__(self, calls: UpkeepCalls) -> None:
         self._calls = calls
         self.refusals: deque[Refusal] = deque(maxlen=_REMEMBERED)
+        # Of all, and not only of those that are remembered.
+        self.refusal_count = 0
         # Each with when it first happened. A repeat within one batch is one entry.
         self._waiting: dict[Report, float] = {}
         # Taken from those, and sent under the same number until the database has it.
@@ -63,6 +65,7 @@ class Reporter:
         if is_repeat:
             self.refusals.pop()
         else:
+            self.refusal_count += 1
             details = {"errno": errno.errorcode.get(error.errno), "path": error.path and shown(error.path)}
             log.info("refused: %s", error.message, extra=details)
         self.refusals.append(Refusal(datetime.now(UTC), error.message))
@@ -70,12 +73,13 @@ class Reporter:
         if error.errno == errno.EXDEV or (is_repeat and self._last_refusal in self._waiting):
             return
         self._is_urgent = self._is_urgent or bool(tree.branch)
-        self._last_refusal = Report("refused", 0, str(tree), None, error.path, None, _as_text(error.message))
+        self._last_refusal = Report("refused", 0, str(tree), None, error.path, None, as_text(error.message))
         self._add(self._last_refusal)
 
     def take_back(self, error: CairnError) -> None:
         if self.refusals and self.refusals[-1].message == error.message:
             self.refusals.pop()
+            self.refusal_count -= 1
 
     async def flush(self) -> None:
         async with self._turn:

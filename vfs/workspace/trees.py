@@ -49,6 +49,8 @@ class Shared:
     # Where refused content is kept.
     rejected: Path
     nursery: trio.Nursery
+    # The branch of the lease's transaction. It ends with the lease, and refused content must not.
+    transaction: int | None = None
 
 
 class OpenTree:
@@ -58,7 +60,7 @@ class OpenTree:
             calls, Cursor(lease.identity.head, lease.identity.view), lag, Prefetch(shared.contents)
         )
         locks = Locks(lease, replica, shared.nursery)
-        suffix = f"-branch-{tree.branch}" if tree.branch else ""
+        suffix = f"-branch-{tree.branch}" if tree.branch and tree.branch != shared.transaction else ""
         self.tree = tree
         self.private = PrivateFiles(shared.rejected.with_name(shared.rejected.name + suffix))
         committer = Committer(lease, shared.line, replica, locks)
@@ -95,6 +97,7 @@ class OpenTree:
             StoredNode(self.core, self.files, ROOT, Place(ROOT, b"")),
             self.core.outside,
             self.private,
+            refusals,
             derived,
         )
 
@@ -106,6 +109,8 @@ class Trees:
         self.shared = shared
         self.first = OpenTree(shared, first, lag)
         self._open: WeakValueDictionary[Tree, OpenTree] = WeakValueDictionary({first: self.first})
+        # Branches that hold private files, which stay open so that the files are reported.
+        self._with_private_files: set[OpenTree] = set()
         self._warm: Recent[Tree, OpenTree] = Recent(_WARM + 1)
         # Set once the first tree is a branch that has been removed, and so will open nothing more.
         self.is_adrift = False
@@ -125,7 +130,10 @@ class Trees:
         if opened is not self.first:
             self._warm[tree] = opened
             if len(self._warm) > _WARM:
-                self._warm.popitem(last=False)[1].core.replica.forget()
+                cold = self._warm.popitem(last=False)[1]
+                cold.core.replica.forget()
+                if cold.private.places():
+                    self._with_private_files.add(cold)
         return opened
 
     async def commit_open_files(self) -> None:

@@ -45,8 +45,11 @@ from vfs.workspace.local_paths import LocalPaths
 from vfs.workspace.nodes import Node, Observer
 from vfs.workspace.outside import Provider, Providing
 from vfs.workspace.paths import shown
+from vfs.workspace.refusals import RejectedFile
+from vfs.workspace.replica import ROOT
 from vfs.workspace.reporting import Refusal, Reporter
 from vfs.workspace.review import Requests
+from vfs.workspace.saves import Place
 from vfs.workspace.tasks import supervised
 from vfs.workspace.trees import Shared, Trees
 from vfs.workspace.when import commit_at
@@ -120,6 +123,7 @@ class Workspace:
             providing=Providing(),
             rejected=options.state / "rejected" / own,
             nursery=nursery,
+            transaction=tree.branch if options.transaction else None,
         )
         self._trees = Trees(self._shared, tree, options.lag)
         self._core, self._private = self._trees.first.core, self._trees.first.private
@@ -254,13 +258,30 @@ class Workspace:
     def recent_refusals(self) -> list[Refusal]:
         return list(self._shared.reporter.refusals)
 
+    @property
+    def refusal_count(self) -> int:
+        return self._shared.reporter.refusal_count
+
+    def rejected_files(self) -> list[RejectedFile]:
+        """The agent's refused content on this host, oldest first."""
+        found = (file for opened in self._trees for file in opened.core.refusals.rejected_files())
+        return sorted(found, key=lambda file: file.time)
+
+    async def keep_unsaved(self) -> None:
+        """Keeps half-written rows and leftover scratch as refused content, once the mount has ended."""
+        try:
+            for opened in self._trees:
+                await opened.core.outside.aclose()
+        finally:
+            for opened in self._trees:
+                opened.core.refusals.reject_scratch()
+
     async def commit_open_files(self) -> None:
         await self._trees.commit_open_files()
 
     async def finish(self) -> None:
         with trio.move_on_after(_GOODBYE_SECONDS, shield=True), suppress(CairnError):
-            for opened in self._trees:
-                await opened.core.outside.aclose()
+            await self.keep_unsaved()
             await self._shared.reporter.flush()
 
     def audit(self, query: AuditQuery) -> AsyncGenerator[AuditEntry, None]:
@@ -304,19 +325,29 @@ class Workspace:
         return await self._core.calls.break_locks(path)
 
     async def private_paths(self) -> list[tuple[bytes, bool]]:
-        """Each private file, and whether it was refused. One whose folder has gone moves to the root."""
+        """Each private file, and whether it was refused."""
+        self._private.refresh_all()
         found = []
-        for place in self._private.places():
-            folder = await self._core.refusals.folder_path(place.folder)
-            if file := self._private.get(place):
-                home = place if folder is not None else self._private.move_to_root(place)
-                found.append(((folder or b"") + b"/" + home.name, file.is_rejected))
+        for place, file in self._private.all():
+            if (path := await self._private_path(place)) is not None:
+                found.append((path, file.is_rejected))
         return found
 
-    def refused_in_memory(self) -> list[bytes]:
-        """The names of refused files that a full disk could not take."""
-        files = [(place.name, self._private.get(place)) for place in self._private.places()]
-        return [name for name, file in files if file and file.is_rejected and not file.kept_at]
+    async def _private_path(self, place: Place) -> bytes | None:
+        """A file whose folder has gone moves to the folder that has its path, or else to the root."""
+        folder = await self._core.refusals.folder_path(place.folder)
+        if folder is not None or not self._private.get(place):
+            return None if folder is None else folder + b"/" + place.name
+        home, folder, reason = ROOT, b"", self._private.reason(place)
+        with suppress(CairnError):
+            node = await self.namespace.resolve(reason.folder) if reason and reason.folder else None
+            if reason and reason.folder and node and (await node.stat()).is_folder:
+                home, folder = node.inode, reason.folder
+        if not self._private.get(place):
+            return None
+        if home != place.folder:
+            place = self._private.move_to_folder(place, home, folder)
+        return folder + b"/" + place.name
 
     async def import_folder(self, local: Path, path: bytes, progress: Progress) -> Imported:
         return await import_folder(self._core, self.agent, os.fsencode(local), path, progress)

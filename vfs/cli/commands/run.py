@@ -46,7 +46,8 @@ def run(
     """Run a command in a sandbox that holds only an agent's view.
 
     Its working folder is the workspace. It has this host's programs, but none of your files, variables or
-    credentials, and no network. This exits as the command did, after saying what changed.
+    credentials, and no network. This says what changed, and exits as the command did; or with 1, if the
+    command exited 0 and content that it wrote is still refused.
 
     With --net it reaches all that this host does: the internet, your private network, and ports on localhost.
     """
@@ -56,7 +57,7 @@ def run(
     from vfs.cli.sandbox.command import run_command
     from vfs.cli.sandbox.environment import chosen_variables
     from vfs.cli.sandbox.layout import Layout
-    from vfs.cli.sandbox.summary import print_summary
+    from vfs.cli.sandbox.summary import print_summary, unsaved_files
 
     if settings.agent not in (None, agent, "owner"):
         raise CairnError(errno.EACCES, f"{settings.agent} cannot run as {agent}. Drop --as.")
@@ -78,13 +79,16 @@ def run(
         workspace.set_message(message)
         layout.keep_out(workspace.block_store.url)
         await while_mounted(workspace, inside, guide=True)
+        with suppress(CairnError):
+            await workspace.keep_unsaved()
+        status = statuses[0] or (1 if unsaved_files(workspace) else 0)
         # The terminal may have gone, and the command's status matters more.
         with suppress(OSError):
             try:
-                await print_summary(workspace, statuses[0], json=settings.json)
+                await print_summary(workspace, status, json=settings.json)
             except CairnError as error:
                 say(f"mountctl: What run {workspace.run} changed cannot be shown: {error.message}")
-        return statuses[0]
+        return status
 
     if branch is not None:
         in_workspace(settings, add_branch)

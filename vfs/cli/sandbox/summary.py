@@ -2,9 +2,27 @@
 
 from vfs.cli.output import plural, print_json, say
 from vfs.cli.settings import DEFAULT_WORKSPACE
-from vfs.workspace import Selection, Workspace, printable
+from vfs.workspace import RejectedFile, Selection, Workspace, path_text, printable, shown
 
-_MOST_CHANGES, _MOST_REFUSALS = 20, 5
+_MOST_CHANGES, _MAX_REFUSALS = 20, 20
+
+
+def unsaved_files(workspace: Workspace) -> list[RejectedFile]:
+    """What the run wrote that is still refused."""
+    return [file for file in workspace.rejected_files() if file.is_unsaved]
+
+
+def _refusal_lines(workspace: Workspace) -> list[str]:
+    latest = workspace.recent_refusals[-_MAX_REFUSALS:]
+    lines = [f"Refused: {printable(' '.join(refusal.message.splitlines()))}" for refusal in latest]
+    if earlier := workspace.refusal_count - len(latest):
+        lines.append(f"Refused: {earlier:,} more before these, {workspace.refusal_count:,} in all.")
+    if unsaved := unsaved_files(workspace):
+        lines.append(f"Still refused, with the reasons in .vfs/errors: {plural(len(unsaved), 'file')}")
+        lines += [f"  {shown(file.path)}" for file in unsaved[:_MAX_REFUSALS]]
+        if len(unsaved) > _MAX_REFUSALS:
+            lines.append(f"  and {len(unsaved) - _MAX_REFUSALS:,} more")
+    return lines
 
 
 async def print_summary(workspace: Workspace, status: int, *, json: bool) -> None:
@@ -24,7 +42,12 @@ async def print_summary(workspace: Workspace, status: int, *, json: bool) -> Non
         print_json(
             {"run": workspace.run, "status": status, "branch": branch and branch.name}
             | {"changes": [change.effect.as_json() for change in changes]}
-            | {"requests": proposals, "refusals": refusals}
+            | {"requests": proposals, "refusals": refusals, "refusal_count": workspace.refusal_count}
+            | {
+                "rejected": [
+                    {"path": path_text(f.path), "reason": f.reason} for f in unsaved_files(workspace)
+                ]
+            }
         )
         return
     mountctl = "mountctl" if workspace.name == DEFAULT_WORKSPACE else f"mountctl --workspace {workspace.name}"
@@ -39,9 +62,7 @@ async def print_summary(workspace: Workspace, status: int, *, json: bool) -> Non
     lines += [f"  {change.effect}" for change in listed]
     if rest := len(changes) - len(listed):
         lines.append(f"  and {rest:,} more" if listed else "  all in git's or SQLite's own files")
-    lines += [
-        f"Refused: {printable(' '.join(message.splitlines()))}" for message in refusals[-_MOST_REFUSALS:]
-    ]
+    lines += _refusal_lines(workspace)
     lines += [f"Proposed, and waiting for a person: {mountctl} request show {one}" for one in proposals]
     if changes and branch:
         ways = {"See it: ": "diff", "Merge:  ": "merge", "Submit: ": "submit", "Drop it:": "remove"}

@@ -159,6 +159,8 @@ class SqlFolder(SourceFolder):
         file = self.site.outside.scratch_at(self.path + b"/" + stem + b".sql")
         if file is None or not self.is_open_to(self._tables):
             raise CairnError(errno.ENOENT, "No such query.")
+        # A query that is run has reached the database, which is all that it was written for.
+        file.is_unsaved = False
         text = os.pread(file.descriptor, _LONGEST_SQL + 1, 0)
         if len(text) > _LONGEST_SQL:
             raise CairnError(errno.EINVAL, "A query has at most 1 MiB. Shorten it.")

@@ -69,6 +69,10 @@ class _Draft(SavingHandle):
         self._is_outdated = False
         file.site.descriptors.add(self)
 
+    @property
+    def replaces(self) -> bool:
+        return not self.appends and not is_for_inserts(self.path.rpartition(b"/")[2])
+
     def forget_content(self) -> None:
         self._is_outdated = not self.is_dirty
 
@@ -186,9 +190,9 @@ class RowFile(SourceFile):
             return
         try:
             saved = parse_row(text, access.table_for(own_stem).columns)
-        except CairnError:
+        except CairnError as error:
             if found.row is None and _is_temporary(own_stem):
-                self.site.outside.keep_as_scratch(self.path, draft.spool)
+                await self._keep_as_scratch(draft, error.message)
                 return
             raise
         if found.row is None or is_draft_of_new:
@@ -229,7 +233,7 @@ class RowFile(SourceFile):
             # `jq … 1.json > x.json && mv x.json 1.json` must not insert anything.
             is_copy = found.row is not None and (not named or is_for_inserts(name))
             if stem and (is_copy or _is_temporary(name)):
-                self.site.outside.keep_as_scratch(self.path, draft.spool)
+                await self._keep_as_scratch(draft, f"the row in it is {shown(stem)}.json.")
                 return
             if stem or not is_for_inserts(name):
                 self._refuse_name(stem)
@@ -237,6 +241,9 @@ class RowFile(SourceFile):
         made = await RowWriter(tables, access, own, self.path, draft.caller.pid).insert(found, values)
         if made != name:
             tables.inserted[self.path] = made
+
+    async def _keep_as_scratch(self, draft: SavingHandle, reason: str) -> None:
+        await self.site.outside.keep_as_scratch(self.path, draft.spool, self.site.refusal(self.path, reason))
 
     async def _key_in_name(self, access: Access, name: bytes) -> Row:
         """Empty if the name is no value of the key's type."""
