@@ -336,6 +336,19 @@ class Branch(Record, frozen=True):
     refusal: str | None
 
 
+class RemovedBranch(Record, frozen=True):
+    """A removed branch or failed transaction whose unmerged work is kept."""
+
+    id: int
+    # NAME@ID
+    reference: str
+    agent: str
+    writers: list[str]
+    removed: datetime
+    # The command line that restores it.
+    command: str
+
+
 class Note(Record, frozen=True):
     agent: str
     time: datetime
@@ -361,6 +374,8 @@ class Request(Record, frozen=True):
     notes: list[Note]
     # Set for a workflow's question, which has no changes.
     approver: str | None = None
+    # Set if it was made of a branch or a transaction.
+    forked_at: int | None = None
 
 
 class AuditEntry(Record, frozen=True):

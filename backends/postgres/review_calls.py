@@ -4,17 +4,19 @@ from typing import Literal
 from uuid import uuid4
 
 from backends.postgres.leased import NOTHING, Leased, as_json
-from backends.postgres.records import Branch, Difference, Request
+from backends.postgres.records import Branch, Difference, RemovedBranch, Request
 
 Answer = Literal["shown", "comment", "changes requested", "rejected", "withdrawn", "approvable", "approved"]
 
 _REQUEST: type[Request | None] = Request | None  # type: ignore[assignment]
+_BRANCH: type[Branch | None] = Branch | None  # type: ignore[assignment]
+_REMOVED: type[RemovedBranch | None] = RemovedBranch | None  # type: ignore[assignment]
 _NUMBER: type[int | None] = int | None  # type: ignore[assignment]
 
 
 class ReviewCalls(Leased):
-    async def add_branch(self, name: str | None, at: int | None) -> Branch:
-        return await self._call(Branch, "api_add_branch", str(uuid4()), name, at)
+    async def add_branch(self, name: str | None, at: int | None, *, private: bool = False) -> Branch:
+        return await self._call(Branch, "api_add_branch", str(uuid4()), name, at, private)
 
     async def branches(self, name: str | None = None, *, join: bool = False) -> list[Branch]:
         return await self._call(list[Branch], "api_branches", name, join)
@@ -25,8 +27,14 @@ class ReviewCalls(Leased):
             tuple[Branch, list[Difference], list[Difference]], "api_branch_changes", branch
         )
 
-    async def remove_branch(self, branch: int) -> None:
-        await self._slow_call(NOTHING, "api_remove_branch", branch)
+    async def remove_branch(self, branch: int) -> RemovedBranch | None:
+        return await self._slow_call(_REMOVED, "api_remove_branch", branch)
+
+    async def removed_branches(self, *, own: bool, limit: int | None) -> list[RemovedBranch]:
+        return await self._slow_call(list[RemovedBranch], "api_removed_branches", own, limit)
+
+    async def restore_branch(self, branch: int, reference: str) -> Branch | None:
+        return await self._slow_call(_BRANCH, "api_restore_branch", branch, reference)
 
     async def submit_branch(self, branch: int, message: str | None, own_decision: bool) -> int:
         return await self._slow_call(int, "api_submit_branch", str(uuid4()), branch, message, own_decision)

@@ -56,9 +56,10 @@ PATHS = [b"", b"/vault", b"/shown", b"/shown/spec", *(f"/{name}".encode() for na
 WORKFLOW = f"vault/{MARK}.workflow.yaml"
 NAMES = sorted({name for path in PATHS for name in path.split(b"/") if name})
 NUMBERS = range(36)
-# A colleague's proposals, the owner's branch that every agent may use, and the colleague's own.
-PROPOSALS, SHARED, PRIVATE = 1, 2, 3
-TREES = [b"", b"at 2", b"branch %d" % SHARED, b"branch %d" % PRIVATE, b"branch %d" % PROPOSALS]
+# A colleague's proposals, the owner's branch that every agent may use, the colleague's own, and one that it has
+# removed.
+PROPOSALS, SHARED, PRIVATE, REMOVED = 1, 2, 3, 4
+TREES = [b"", b"at 2", *(b"branch %d" % number for number in (SHARED, PRIVATE, PROPOSALS, REMOVED))]
 COMMITS = [*range(1, 7), 1000]
 FILE, LATEST = 0o100644, 1000
 
@@ -161,12 +162,15 @@ class Scene:
         spec = owner.call("api_lookup", owner.secret, 0, 0, shown, b"spec")[1][0]
         assert owner.call("api_add_branch", owner.secret, uuid.uuid4(), "shared", None)[0] == SHARED
         assert colleague.call("api_add_branch", colleague.secret, uuid.uuid4(), MARK, None)[0] == PRIVATE
+        colleague.call("api_add_branch", colleague.secret, uuid.uuid4(), f"{MARK}-gone", None)
         for client, step, tree in (
             (colleague, write, b""),
             (owner, write, b"branch %d" % SHARED),
             (colleague, Update(inode=spec, edit=write.edit), b"branch %d" % PRIVATE),
+            (colleague, Update(inode=spec, edit=write.edit), b"branch %d" % REMOVED),
         ):
             assert isinstance(client.commit(step, message=MARK, tree=tree), list)
+        assert colleague.call("api_remove_branch", colleague.secret, REMOVED)[0] == REMOVED
         owner.call("api_put_tag", owner.secret, "kept", 1)
 
     def _source(self, owner, vault):
@@ -288,6 +292,7 @@ READS = {
     "api_audit": lambda scene: [(encoded({"path": "", "actions": []}), None, LATEST)],
     "api_branch_changes": lambda scene: each(range(5)),
     "api_branches": lambda scene: each([None, MARK], [False, True]),
+    "api_removed_branches": lambda scene: each([False, True], [None]),
     "api_request": lambda scene: each(range(3)),
     "api_requests": lambda scene: [(None, None, None, LATEST)],
     "api_retention": lambda scene: [()],
@@ -404,8 +409,9 @@ OTHERS = {
     "api_pause": lambda scene: each(AGENTS, [True, False]),
     "api_purge": lambda scene: each(PATHS, [True, False]),
     "api_put_tag": lambda scene: [("kept", 2)],
-    "api_remove_branch": lambda scene: each(range(4)),
+    "api_remove_branch": lambda scene: each(range(5)),
     "api_remove_tag": lambda scene: [("kept",)],
+    "api_restore_branch": lambda scene: each(range(5), ["shared@2", f"{MARK}@3", f"{MARK}-gone@4"]),
     "api_report": lambda scene: [(1, encoded([["read", 0, "branch 3", 1, b"a", 2, None]]))],
     "api_set_retention": lambda scene: [(encoded(compile_glob("/")), 0.0)],
     "api_submit_branch": lambda scene: each([uuid.uuid4()], range(4), [None]),

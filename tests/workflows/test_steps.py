@@ -88,6 +88,15 @@ def test_runs_that_change_one_file_all_land(flows):
     assert (flows.owner / "count").read_text() == "5\n"
 
 
+def kept_changes(flows, log):
+    """The diff of the branch that a step's log says how to get."""
+    (line,) = [line for line in log.splitlines() if "are kept" in line]
+    branch = flows.site.json(*line.partition("run: mountctl ")[2].split())["name"]
+    diff = flows.call("branch", "diff", branch)
+    flows.call("branch", "remove", branch)
+    return diff
+
+
 def test_a_failed_step_writes_nothing_and_a_retry_goes_on_from_it(flows):
     run = flows.run_steps("""
         first: {append: '@/log', text: first}
@@ -96,7 +105,9 @@ def test_a_failed_step_writes_nothing_and_a_retry_goes_on_from_it(flows):
     """)
     assert states(run) == {"first": "done", "second": "failed", "third": "waiting"}
     assert run["reason"].startswith("second: the command ended with status 1: cat: ")
-    assert "No such file" in flows.control("clerk", f"runs/{run['id']}/second.log")
+    log = flows.control("clerk", f"runs/{run['id']}/second.log")
+    assert "No such file" in log
+    assert "+second" in kept_changes(flows, log)
     flows.write({"wanted": "here"})
     flows.call("workflow", "retry", run["id"], "--wait")
     assert (flows.owner / "log").read_text() == "first\nsecond\nthird\n"
@@ -115,6 +126,7 @@ def test_a_cancelled_command_is_ended_and_lands_nothing(flows):
         )
     )
     assert (flows.show(number)["state"], (flows.owner / "a").exists()) == ("cancelled", False)
+    assert "+a" in kept_changes(flows, flows.control("owner", f"runs/{number}/slow.log"))
 
 
 def test_a_wait_lasts_until_its_time(flows):

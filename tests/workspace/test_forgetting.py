@@ -127,6 +127,39 @@ def test_gc_keeps_what_tags_branches_requests_and_open_files_need(site, root, pr
     assert not any(is_stored(site, f"version {name}") for name in ("tagged", "branched", "open"))
 
 
+def test_unmerged_work_is_kept_until_its_retention_ends_or_it_is_purged(site, root, proposer, folder):
+    site.call("retention", f"/{folder.name}", "1h")
+    site.call("retention", f"/{folder.name}/brief", "0")
+    for name in ("edited", "brief"):
+        (folder / name).write_text(f"forked {name}\n")
+    (branch := root / ".vfs/branches/unmerged").mkdir()
+    append(branch / folder.name / "edited", "unmerged edit\n")
+    for name in ("brief", "key", "large"):
+        (branch / folder.name / name).write_bytes(noise(f"unmerged {name}"))
+    (proposer / folder.name / "proposed").write_text("unmerged proposal")
+    site.call("request", "reject", site.json("request", "list")[0]["id"])
+    branch.rmdir()
+    for name in ("edited", "brief"):
+        (folder / name).write_text("main")
+    site.call("purge", folder / "key")
+    site.call("gc")
+    marks = ["forked edited", "unmerged edit", "unmerged large", "unmerged proposal"]
+    assert [
+        mark for mark in (*marks, "forked brief", "unmerged brief", "unmerged key") if is_stored(site, mark)
+    ] == marks
+    ctl(root, "undrop unmerged")
+    assert (branch / folder.name / "edited").read_text() == "forked edited\nunmerged edit\n"
+    with fails_with(errno.ENODATA):
+        (branch / folder.name / "brief").read_text()
+    branch.rmdir()
+    assert site.run("fsck").returncode == 0
+    site.call("retention", f"/{folder.name}", "0")
+    site.call("gc")
+    assert [mark for mark in marks if is_stored(site, mark)] == []
+    with fails_with(errno.ENOENT, "until its retention ends"):
+        site.call("branch", "restore", "unmerged")
+
+
 def test_gc_is_safe_beside_a_writer_whose_blocks_are_not_yet_committed(site, root, folder):
     site.call("retention", f"/{folder.name}", "0")
     slow, written, stop = os.urandom(9 << 20), [], threading.Event()

@@ -2,32 +2,47 @@
 
 import os
 import signal
-from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
 
 from backends import CairnError
 from vfs.cli.own_mount import while_mounted
-from vfs.workspace import Outcome, Workspace
+from vfs.workspace import Branch, Outcome, Workspace
 
 # The shell enters the mount, since this process cannot serve it while it waits for a child to start there.
 _ENTER = 'cd "$0" && exec "$@"'
 
 
-async def run_transaction(
-    workspace: Workspace, command: list[str], inside: bytes
-) -> tuple[int, Outcome | int | None]:
-    """Returns the command's exit status, and what `Branches.commit` did if that is 0."""
+class Aborted(NamedTuple):
+    """A transaction whose command failed."""
+
+    status: int
+    message: str
+
+
+async def run_transaction(workspace: Workspace, command: list[str], inside: bytes) -> Outcome | int | Aborted:
+    """Returns what `Branches.commit` did, if the command succeeded."""
     branch = await workspace.branches.current()
     assert branch
     try:
-        status = await _run_mounted(workspace, command, inside)
-        return status, None if status else await workspace.branches.commit(branch)
-    finally:
-        # If this fails, it is out of sight once the lease ends, and gc removes it.
-        with suppress(CairnError):
-            await workspace.branches.remove(branch)
+        if not (status := await _run_mounted(workspace, command, inside)):
+            return await workspace.branches.commit(branch)
+    except CairnError as error:
+        raise CairnError(error.errno, error.message + await _abort(workspace, branch), error.path) from error
+    ended = f"The command ended with status {status}, so nothing was committed."
+    return Aborted(status, ended + await _abort(workspace, branch))
+
+
+async def _abort(workspace: Workspace, branch: Branch) -> str:
+    """Removes the transaction, and returns a line that says how to get its changes, if it has any."""
+    try:
+        kept = await workspace.branches.remove(branch)
+    except CairnError:
+        # It counts as removed once its lease has ended.
+        return "\nChanges that were not committed are kept. To find them, run: mountctl branch list --removed"
+    return f"\nIts changes are kept. To get them as a branch, run: {kept.command}" if kept else ""
 
 
 async def _run_mounted(workspace: Workspace, command: list[str], inside: bytes) -> int:

@@ -21,7 +21,9 @@ undo --since WHEN         reverse all that I have done since then
 tag NAME [WHEN]           name a commit
 merge BRANCH              land a branch of .vfs/branches as one commit, merging with what others did
 commit BRANCH             land it only if nothing that it read or wrote has changed, and remove it
-drop BRANCH               remove a branch
+drop BRANCH               remove a branch; what it has not merged is kept, and .vfs/status lists it
+undrop BRANCH             bring back a removed branch or a failed transaction, in .vfs/branches
+undrop --request ID       get what was rejected or withdrawn, as .vfs/branches/request-ID
 submit [MESSAGE]          send my proposals for review; what I propose next starts a new request
 submit BRANCH [MESSAGE]   send a branch for review
 comment ID TEXT           add to a request in .vfs/requests
@@ -133,6 +135,10 @@ async def _run_with_words(workspace: Workspace, verb: str, words: list[str], cal
             await workspace.branches.commit(await _branch(workspace, names))
         case ("drop", name):
             await workspace.branches.remove(await workspace.branches.named(name))
+        case ("undrop", "--request", reference):
+            await workspace.requests.restore(reference)
+        case ("undrop", name):
+            await workspace.branches.restore(name)
         case ("start" | "cancel" | "retry", first, *rest) if verb == "start" or not rest:
             await _steer(workspace, verb, first, rest)
         case ("withdraw", reference, *paths):

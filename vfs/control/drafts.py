@@ -49,6 +49,11 @@ def _indented(text: str) -> list[str]:
     return [f"    {printable(line)}" for line in text.splitlines()]
 
 
+def restore_command(workspace: Workspace, request: int) -> str:
+    where = "" if workspace.name == "main" else f" --workspace {workspace.name}"
+    return f"mountctl{where} request restore {request}"
+
+
 async def request_text(workspace: Workspace, review: Review, *, by_fields: bool = True) -> bytes:
     request = review.request
     lines = [
@@ -69,6 +74,11 @@ async def request_text(workspace: Workspace, review: Review, *, by_fields: bool 
         f"moved meanwhile: the change to {shown(old)} lands at {shown(new)}" for old, new in review.moved
     ]
     lines += [f"conflict: {clash}" for clash in review.clashes]
+    if review.turned_down:
+        lines.append(
+            f"What did not land is kept. To get it as a branch, write undrop --request {request.id} to "
+            f".vfs/ctl, or run: {restore_command(workspace, request.id)}"
+        )
     if any(change.hidden for change in request.changes):
         lines.append("It has other changes too, which are out of your sight.")
     parts = ["".join(f"{line}\n" for line in lines).encode()]

@@ -8,6 +8,7 @@ from vfs.sources import settings_of
 from vfs.workspace import Quota, Review, Workspace, printable, quota_text, rule_text, shown
 
 _DECIDED_SHOWN = 10
+_REMOVED_SHOWN = 10
 _TABLES = "tables, with rows as TABLE/KEY.json (new.json inserts) and queries like 'TABLE.csv?n=gt.1&limit=5'"
 
 
@@ -35,6 +36,10 @@ async def status(workspace: Workspace) -> bytes:
         "sources": await _sources(workspace),
         "proposed (not in the live tree until a person approves)": await _proposed(workspace),
         "decided": await _decided(workspace),
+        "removed branches with unmerged work of yours": [
+            f"{branch.reference}: write undrop {branch.reference} to .vfs/ctl"
+            for branch in await workspace.branches.removed(own=True, limit=_REMOVED_SHOWN)
+        ],
         "refused (reasons in .vfs/errors)": [shown(path) for path, rejected in private if rejected],
         "in conflict": [f"{conflict_sentence(c)}; see .vfs/conflicts/{c.id}" for c in mine],
         "merged": [conflict_sentence(c) for c in await workspace.conflicts.own_merges()],

@@ -1,10 +1,12 @@
 """Branches, and transactions, which are branches that land only if nothing that they used has changed."""
 
 import errno
+import re
+from contextlib import suppress
 
 from backends import CairnError
 from backends.postgres.errors import ReviewError
-from backends.postgres.records import Branch, Difference
+from backends.postgres.records import Branch, Difference, RemovedBranch
 from backends.postgres.requests import MAIN, Merge, Tree
 from vfs.workspace.agents import check_label, is_label
 from vfs.workspace.changes import (
@@ -18,6 +20,8 @@ from vfs.workspace.changes import (
     plan_merge,
 )
 from vfs.workspace.trees import Trees
+
+_REFERENCE = re.compile(r"([A-Za-z0-9._-]{1,63})@([0-9]{1,9})")
 
 
 def no_such_branch(name: str) -> CairnError:
@@ -41,6 +45,12 @@ class Branches:
     async def named(self, name: str) -> Branch:
         if branch := await self.find(name):
             return branch
+        if removed := await self._last_removed(name):
+            raise CairnError(
+                errno.ENOENT,
+                f"Branch {name} has been removed, and its unmerged work is kept. To get it back, write "
+                f"undrop {removed.reference} to .vfs/ctl, or run: {removed.command}",
+            )
         raise no_such_branch(name)
 
     async def current(self) -> Branch | None:
@@ -58,8 +68,33 @@ class Branches:
     async def add(self, name: str, at: int | None = None) -> Branch:
         return await self._calls.add_branch(check_label(name, "a branch"), at)
 
-    async def remove(self, branch: Branch) -> None:
-        await self._calls.remove_branch(branch.id)
+    async def remove(self, branch: Branch) -> RemovedBranch | None:
+        """Takes a branch out of use. Returns what is kept of it, if it holds unmerged work."""
+        # What is refused here is kept as refused content.
+        with suppress(CairnError):
+            await self._trees.open(Tree(branch.id)).files.commit_all()
+        return await self._calls.remove_branch(branch.id)
+
+    async def removed(self, *, own: bool = False, limit: int | None = None) -> list[RemovedBranch]:
+        """Those that the caller may restore, newest first. With `own`, only those that it wrote in."""
+        return await self._calls.removed_branches(own=own, limit=limit)
+
+    async def restore(self, reference: str) -> Branch:
+        """Brings back the removed branch NAME@ID, or the last one that had a name."""
+        if last := await self._last_removed(reference) if "@" not in reference else None:
+            reference = last.reference
+        match = _REFERENCE.fullmatch(reference)
+        if match and (branch := await self._calls.restore_branch(int(match[2]), reference)):
+            return branch
+        raise CairnError(
+            errno.ENOENT,
+            f"There is no removed branch {reference[:80]!r} that you may restore. One is kept only if it has "
+            "unmerged work, and until its retention ends. See mountctl branch list --removed or .vfs/status.",
+        )
+
+    async def _last_removed(self, name: str) -> RemovedBranch | None:
+        found = await self.removed()
+        return next((one for one in found if name in (one.reference, one.reference.partition("@")[0])), None)
 
     async def changes(self, branch: Branch) -> list[Comparison]:
         _, differences, _ = await self._calls.branch_changes(branch.id)

@@ -2,6 +2,7 @@
 
 import errno
 import math
+import os
 import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
@@ -11,10 +12,11 @@ from typing import Literal, NamedTuple
 import trio
 
 from backends import CairnError, OutageError
-from backends.postgres.records import Difference, Request
-from backends.postgres.requests import MAIN, Approve
+from backends.postgres.records import Branch, Difference, Request
+from backends.postgres.requests import MAIN, Approve, Stage, Tree
 from vfs.workspace.changes import (
     Clash,
+    ClashesError,
     Comparison,
     Landing,
     Outcome,
@@ -25,11 +27,13 @@ from vfs.workspace.changes import (
 )
 from vfs.workspace.commits import clean_text
 from vfs.workspace.paths import is_within, shown
+from vfs.workspace.saves import OpenSave
 from vfs.workspace.trees import Trees
 
 LONGEST_COMMENT = 16384
 
 _PAGE = 50
+_FORKS_TRIED = 10
 _SOURCE_SECONDS = 2
 _REFERENCE = re.compile(r"#?([0-9]{1,9})(?:@([0-9]{1,9}))?")
 
@@ -55,6 +59,11 @@ class Review(NamedTuple):
     @property
     def reference(self) -> str:
         return f"{self.request.id}@{self.request.revision}"
+
+    @property
+    def turned_down(self) -> list[Difference]:
+        """The rejected and withdrawn changes that the caller can see."""
+        return [d for d in self.request.changes if d.outcome in ("rejected", "withdrawn") and not d.hidden]
 
     def may_be_decided_by(self, agent: str) -> bool:
         return agent == self.request.approver if self.request.approver else agent != self.request.agent
@@ -159,6 +168,53 @@ class Requests:
         how = Landing(request.message or f"Merge request {request.id}", advice, finish=step)
         return await land_changes(self._trees.open(MAIN).core, lambda plan: plan_merge(plan, chosen), how)
 
+    async def restore(self, reference: str, paths: Sequence[bytes] = ()) -> Branch:
+        """Makes a private branch that holds what was rejected or withdrawn, at or under some paths or all."""
+        request, _ = await self._find(reference)
+        turned_down = Review(request, [], []).turned_down
+        if not turned_down:
+            raise CairnError(
+                errno.EINVAL, f"Nothing of request {request.id} that you can see was rejected or withdrawn."
+            )
+        chosen = _under(turned_down, paths, f"Request {request.id} has no such change", with_folders=True)
+        files = [difference for difference in chosen if not difference.outside]
+        branch = await self._add_branch(f"request-{request.id}", await self._fork_point(request, files))
+        core, label = self._trees.open(Tree(branch.id)).core, f"Restore request {request.id}"
+        try:
+            await land_changes(core, lambda plan: plan_merge(plan, files), Landing(label, "Try again."))
+            if rows := [_staged(difference) for difference in chosen if difference.outside]:
+                await core.committer.commit(rows, OpenSave(os.getpid()), label=label)
+        except CairnError:
+            await self._calls.remove_branch(branch.id)
+            raise
+        return branch
+
+    async def _add_branch(self, stem: str, fork: int, number: int = 1) -> Branch:
+        """Numbers the name while it is taken, which may be by a branch that the caller cannot see."""
+        try:
+            return await self._calls.add_branch(stem + f"-{number}" * (number > 1), fork, private=True)
+        except CairnError as error:
+            if error.errno != errno.EEXIST:
+                raise
+        return await self._add_branch(stem, fork, number + 1)
+
+    async def _fork_point(self, request: Request, changes: list[Difference]) -> int:
+        """The latest commit to which the changes apply, so that a merge still meets what main has done since.
+
+        Proposals lie over the live tree, so each of their files may have started from another commit.
+        """
+        main = self._trees.open(MAIN).core.replica
+        await main.catch_up()
+        starts = {state.stat.version for d in changes for state in (d.before, d.after) if state}
+        tried = sorted(starts, reverse=True)
+        tried = tried[:_FORKS_TRIED] + tried[_FORKS_TRIED:][-_FORKS_TRIED:]
+        for commit in (main.cursor.commit, *filter(None, [request.forked_at]), *tried):
+            core = self._trees.open(Tree(at=commit)).core
+            await core.replica.catch_up()
+            if not (clashes := (await plan_merge(Plan(core), changes)).clashes):
+                return commit
+        raise ClashesError(sorted(set(clashes.values())), "Restore some paths at a time, with --path.")
+
     async def _find(self, reference: str) -> tuple[Request, int | None]:
         if not (match := _REFERENCE.fullmatch(reference.strip())):
             raise CairnError(
@@ -206,19 +262,28 @@ def _paths(difference: Difference) -> list[bytes]:
     return [spot.path for state in (difference.before, difference.after) if state for spot in state.spots]
 
 
+def _staged(difference: Difference) -> Stage:
+    assert difference.outside
+    before, after = (side.text if side else None for side in (difference.before, difference.after))
+    return Stage(difference.outside[0], _paths(difference)[0], before, after)
+
+
 def _chosen(request: Request, paths: Sequence[bytes], *, with_folders: bool) -> list[Difference]:
     """The waiting changes under any of the paths, or all. `with_folders` adds the new folders they need."""
     waiting = [difference for difference in request.changes if difference.outcome is None]
+    return _under(waiting, paths, f"Request {request.id} has no waiting change", with_folders=with_folders)
+
+
+def _under(
+    changes: list[Difference], paths: Sequence[bytes], missing: str, *, with_folders: bool
+) -> list[Difference]:
     if not paths:
-        return waiting
+        return changes
     for path in paths:
-        if not any(is_within(own, path) for difference in waiting for own in _paths(difference)):
-            raise CairnError(
-                errno.EINVAL,
-                f"Request {request.id} has no waiting change at {shown(path)}. Show it to see its paths.",
-            )
-    chosen = {d.document: d for d in waiting if any(is_within(own, p) for own in _paths(d) for p in paths)}
-    new_folders = {d.document: d for d in waiting if with_folders and not d.before}
+        if not any(is_within(own, path) for difference in changes for own in _paths(difference)):
+            raise CairnError(errno.EINVAL, f"{missing} at {shown(path)}. Show it to see its paths.")
+    chosen = {d.document: d for d in changes if any(is_within(own, p) for own in _paths(d) for p in paths)}
+    new_folders = {d.document: d for d in changes if with_folders and not d.before}
     needing = list(chosen.values())
     while needing:
         after = needing.pop().after

@@ -123,6 +123,7 @@ end $$;
 create function authenticate(_secret bytea) returns caller language plpgsql stable as $$
 declare
     c caller;
+    tree caller;
 begin
     select l.workspace, a.proposals, the_present(), false, l.id, a.id, a.name, a.id = w.owner and not l.restrained,
            a.person and not l.restrained, a.paused,
@@ -138,10 +139,11 @@ begin
         perform fail('ended', 'This access has ended: its token was revoked or has expired, or its agent '
                               'or workspace was removed. Ask the owner for a new token, then mount again.');
     elsif length(_secret) > 32 then
-        c := in_tree(c, encode(substring(_secret from 33), 'escape'));
-        if c.workspace is null then
-            perform fail('ESTALE', 'This branch has been removed. See .vfs/branches or mountctl branch list.');
+        tree := in_tree(c, encode(substring(_secret from 33), 'escape'));
+        if tree.workspace is null then
+            perform fail('ESTALE', removal_message(c, encode(substring(_secret from 33), 'escape')));
         end if;
+        return tree;
     end if;
     return c;
 end $$;

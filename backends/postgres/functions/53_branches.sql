@@ -1,4 +1,4 @@
--- Branches and transactions: making, comparing, merging and removing them.
+-- Branches and transactions: making, comparing and merging them.
 
 create function branch_json(c caller, b branch) returns json language sql stable
     return json_build_array((b).id, (b).name, agent_name(c, (b).agent), (b).forked_at, (b).head, (b).created,
@@ -25,9 +25,10 @@ returns branch language sql as $$
     returning *
 $$;
 
--- With no name, a transaction: it is its lease's alone, and ends with it.
-create function api_add_branch(_secret bytea, _key uuid, _name text, _at bigint) returns json
-language plpgsql as $$
+-- With no name, a transaction: it is its lease's alone, and ends with it. The owner's branch is for every
+-- agent, unless it is `_private`.
+create function api_add_branch(_secret bytea, _key uuid, _name text, _at bigint, _private boolean default false)
+returns json language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
     title text := coalesce(_name, '(transaction-' || _key || ')');
@@ -44,6 +45,8 @@ begin
     end if;
     if b.id is null then
         perform fail('EEXIST', format('There is already a branch named %s. Choose another name.', _name));
+    elsif _private then
+        update branch set guests = '{}' where workspace = c.workspace and id = b.id;
     end if;
     return branch_json(c, b);
 end $$;
@@ -151,14 +154,6 @@ begin
     update branch set forked_at = c.head, refusal = null where workspace = c.workspace and id = b.id;
 end $$;
 
-create function remove_branch(c caller, b branch) returns void language plpgsql as $$
-begin
-    perform empty_branch(c, b);
-    delete from lock where workspace = c.workspace and branch = b.id;
-    update branch set removed = now() where workspace = c.workspace and id = b.id;
-    perform pg_notify(c.channel, 'leases');
-end $$;
-
 create function require_own_branch(c caller, b branch) returns void language plpgsql stable as $$
 begin
     if not c.is_owner and b.agent <> c.agent then
@@ -182,22 +177,6 @@ begin
     elsif c.rules is not null and exists (select from differences(c, b, null) x where difference_json(c, x) ->> 4 = 'true') then
         perform fail('EACCES', format('Some changes in branch %s are out of your sight. Ask the owner to land it.', b.name));
     end if;
-end $$;
-
-create function api_remove_branch(_secret bytea, _id integer) returns json language plpgsql as $$
-declare
-    c caller := authenticate_locked(_secret);
-    b branch;
-begin
-    select * into b from branch where workspace = c.workspace and id = _id;
-    if b.removed is null then
-        b := open_branch(c, _id);
-        if b.kind = 'branch' then
-            perform require_unpaused(c), require_own_branch(c, b), audit(c, 'branch', 'removed ' || b.name);
-        end if;
-        perform remove_branch(c, b);
-    end if;
-    return 'null';
 end $$;
 
 create function require_undisturbed(c caller, b branch) returns void language plpgsql stable as $$
@@ -289,10 +268,9 @@ begin
         perform require_own_branch(c, b), require_undisturbed(c, b);
     end if;
     perform hold_to_writers(c, writers, _step -> 'writers', false);
+    perform empty_branch(c, b);
     if (_step ->> 'transaction')::boolean then
         perform remove_branch(c, b);
-    else
-        perform empty_branch(c, b);
     end if;
     return case when cardinality(writers) = 1 then writers[1] end;
 end $$;

@@ -23,7 +23,8 @@ create function is_editors_own(x request_change) returns boolean language sql st
     return (x).before_inode is null and not exists (select from paths_of(x) path where not is_editor_file(path));
 
 -- A request is for its author, and for each person who can see a part of it. Null for anyone else.
--- [id, agent, state, revision, message, made, submitted, branch, run, the revision last shown, changes, notes, approver]
+-- [id, agent, state, revision, message, made, submitted, branch, run, the revision last shown, changes, notes, approver,
+-- its branch's fork point]
 create function request_json(c caller, r request) returns json language plpgsql stable as $$
 declare
     changes json;
@@ -48,7 +49,7 @@ begin
         coalesce(changes, '[]'),
         (select coalesce(json_agg(json_build_array(agent_name(c, agent), time, kind, revision, text, commit) order by id), '[]')
            from request_note where workspace = c.workspace and request = r.id and kind <> 'shown'),
-        agent_name(c, r.approver));
+        agent_name(c, r.approver), (select forked_at from branch where workspace = c.workspace and id = r.branch));
 end $$;
 
 create function api_request(_secret bytea, _id integer) returns json language plpgsql stable as $$
@@ -280,7 +281,7 @@ begin
     else
         update request_change set outcome = _outcome
          where workspace = c.workspace and request = r.id and id = any(array(select id from unnest(_changes)));
-        if _outcome = 'merged' and is_whole and b.removed is null and b.head = r.written and not exists (
+        if _outcome = 'merged' and is_whole and b.head = r.written and not exists (
             select from request_change where workspace = c.workspace and request = r.id and outcome <> 'merged'
         ) then
             perform empty_branch(c, b);

@@ -1,5 +1,14 @@
 -- One step of a run, as a worker begins and ends it. A step may be begun many times, and lands once.
 
+-- A line for the log of a step whose last attempt has left changes that did not land.
+create function kept_work_note(s step) returns text language plpgsql stable as $$
+begin
+    return coalesce((select format(E'# Its changes did not land, and are kept. To get them as a branch, run: %s\n', restore_command(b))
+                       from branch b
+                      where workspace = s.workspace and lease = s.lease and kind = 'transaction' and not waits_for_review(b)
+                        and has_unmerged_work(workspace_caller(s.workspace), b)), '');
+end $$;
+
 -- Ends the lease of a step's last attempt, so that it can change nothing more, and answers whether its work had landed.
 create function has_landed(s step) returns boolean language plpgsql as $$
 begin
@@ -7,6 +16,7 @@ begin
     if found then
         perform reap_locks(s.workspace), remove_branch(workspace_caller(s.workspace), b) from branch b
           where workspace = s.workspace and lease = s.lease and kind = 'transaction' and removed is null;
+        update step set log = regexp_replace(log, '([^\n])$', E'\\1\n') || kept_work_note(s) where id = s.id and kept_work_note(s) <> '';
         delete from lease where workspace = s.workspace and id = s.lease and not exists (select from commit where lease = s.lease);
     end if;
     if s.staged is null then
@@ -161,7 +171,7 @@ begin
         perform end_step(s, 'done', null, null);
         return 'null';
     end if;
-    update step set log = coalesce(_outcome ->> 'log', log), error = _outcome ->> 'error', staged = null,
+    update step set log = coalesce((_outcome ->> 'log') || kept_work_note(s), log), error = _outcome ->> 'error', staged = null,
                     failures = failures + (next = 'again' and seconds is not null)::integer
      where id = s.id;
     if next = 'asking' then

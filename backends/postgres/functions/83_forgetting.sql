@@ -26,6 +26,9 @@ create function latest_path(c caller, _document bigint) returns bytea language s
              where document = _document and workspace = (c).workspace
              order by branch = 0 desc, commit desc, step desc limit 1);
 
+create function retention_path(c caller, x request_change) returns bytea language sql stable
+    return case when (x).source is null then latest_path(c, (x).document) else (select p from paths_of(x) p limit 1) end;
+
 create function retention_at(c caller, _path bytea) returns interval language plpgsql stable as $$
 begin
     return (select make_interval(secs => seconds) from retention_rule
@@ -37,11 +40,19 @@ create function lasting_leases(c caller) returns setof lease language sql stable
     select * from lease where workspace = c.workspace and ended is null and expires > now() - interval '1 day'
 $$;
 
+-- What was rejected or withdrawn is kept for its retention, counted from the last such decision.
+create function has_lapsed(c caller, x request_change) returns boolean language sql stable
+    return case when (x).outcome in ('rejected', 'withdrawn') then coalesce(
+        (select max(time) from request_note
+          where workspace = (c).workspace and request = (x).request and starts_with(kind, (x).outcome))
+        + retention_at(c, retention_path(c, x)) < now(), false) else false end;
+
 create function is_in_use(c caller, v version) returns boolean language plpgsql stable as $$
 begin
     return exists (select from lasting_leases(c) l, jsonb_array_elements(l.open_files) file
                     where (file ->> 0)::bigint = v.inode and coalesce(v.died, the_present()) > (file ->> 1)::bigint)
-        or exists (select from request_change where after_inode = v.inode and after_born = v.born and workspace = c.workspace);
+        or exists (select from request_change x
+                    where after_inode = v.inode and after_born = v.born and workspace = c.workspace and not has_lapsed(c, x));
 end $$;
 
 -- Marks what is due among the versions after `_from`, a [branch, inode, born], for a short while.
@@ -63,7 +74,10 @@ declare
           from (select v.inode, v.born from drafted d, version_at(c, d.inode, d.base) v
                  where d.workspace = c.workspace and d.request is not null and d.base is not null
                 union all
-                select before_inode, before_born from request_change where workspace = c.workspace and before_inode is not null
+                select inode, born from removed_branch_bases(c)
+                union all
+                select before_inode, before_born from request_change x
+                 where workspace = c.workspace and before_inode is not null and not has_lapsed(c, x)
                 union all
                 select side.* from conflict f, lateral (values (f.inode, f.commit), (f.their_inode, f.their_version)) side
                  where f.workspace = c.workspace and f.outcome = 'conflict' and f.resolved is null) needed);
@@ -105,20 +119,23 @@ begin
     return json_build_array(marked, null);
 end $$;
 
--- Forgets the expired records of sources' rows, and removes the transactions whose process has died. Answers
--- how many of those there were.
+-- Forgets the expired records of sources' rows, removes the transactions whose process has died, and lets go of the
+-- removed branches that have expired. Answers how many such transactions there were.
 create function api_end_abandoned(_secret bytea) returns json language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'collect garbage');
+    abandoned integer;
 begin
     perform audit(c, 'gc', null);
     update outside_change o set before = substring(before for 0), after = substring(after for 0)
      where workspace = c.workspace and branch = 0 and (before <> '' or after <> '')
        and (select time from commit where workspace = c.workspace and number = o.commit) + retention_at(c, path) < now();
-    return (select to_json(count(remove_branch(c, b))) from branch b
-             where workspace = c.workspace and removed is null and kind = 'transaction'
-               and not exists (select from lease where workspace = c.workspace and id = b.lease and ended is null
-                                                   and expires > clock_timestamp()));
+    update request_change x set before_text = substring(before_text for 0), after_text = substring(after_text for 0)
+     where workspace = c.workspace and (before_text <> '' or after_text <> '') and has_lapsed(c, x);
+    select count(remove_branch(c, b)) into abandoned from branch b
+     where workspace = c.workspace and removed is null and removal_time(b) is not null;
+    perform expire_removed_branches(on_main(c));
+    return to_json(abandoned);
 end $$;
 
 -- Every document that has been at or under a path, in any branch.

@@ -81,8 +81,8 @@ create function broken_rows(w workspace) returns table (problem text, example te
       full join d using (branch, inode)
      where held.inode is null or d.inode is null
     union all
-    select 'a drafted inode belongs to no live branch or waiting request', 'inode ' || d.inode
-      from d left join branch b on b.workspace = w.id and b.id = d.branch and b.removed is null
+    select 'a drafted inode belongs to no branch or waiting request', 'inode ' || d.inode
+      from d left join branch b on b.workspace = w.id and b.id = d.branch
              left join request r on r.workspace = w.id and r.id = d.request and is_pending(r)
      where b.id is null or (b.kind = 'proposals') <> (r.id is not null)
     union all

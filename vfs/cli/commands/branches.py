@@ -15,9 +15,10 @@ from vfs.cli.commands.history import (
 )
 from vfs.cli.options import global_options, with_settings
 from vfs.cli.output import plural, print_json, print_table, say
-from vfs.cli.settings import Settings
+from vfs.cli.settings import DEFAULT_WORKSPACE, Settings
 
 if TYPE_CHECKING:
+    from backends.postgres.records import RemovedBranch
     from vfs.workspace import Branch, Outcome, Workspace
 
 
@@ -54,18 +55,40 @@ def add(settings: Settings, name: str, when: str) -> None:
 
 
 @branch.command("list")
+@click.option("--removed", is_flag=True, help="List the removed branches and failed transactions instead.")
 @with_settings
-def list_(settings: Settings) -> None:
+def list_(settings: Settings, removed: bool) -> None:
     """List the branches that you may use."""
     from vfs.cli.connecting import in_workspace
     from vfs.control import local_time
 
+    if removed:
+        _list_removed(settings)
+        return
     found = in_workspace(settings, lambda workspace: workspace.branches.all())
     if settings.json:
         print_json([_as_json(one) for one in found])
     else:
         rows = [[b.name, b.agent, str(b.forked_at), local_time(b.created)] for b in found]
         print_table(["name", "agent", "forked at", "created"], rows)
+
+
+def _list_removed(settings: Settings) -> None:
+    from vfs.cli.connecting import in_workspace
+    from vfs.control import local_time
+
+    found = in_workspace(settings, lambda workspace: workspace.branches.removed(), patient=True)
+    if settings.json:
+        print_json(
+            [
+                {"name": b.reference, "agent": b.agent, "writers": b.writers}
+                | {"removed": b.removed.astimezone().isoformat()}
+                for b in found
+            ]
+        )
+    else:
+        rows = [[b.reference, b.agent, ", ".join(b.writers), local_time(b.removed)] for b in found]
+        print_table(["name", "agent", "written by", "removed"], rows)
 
 
 @branch.command()
@@ -134,14 +157,44 @@ def submit(settings: Settings, name: str, message: str) -> None:
 @click.argument("name")
 @with_settings
 def remove(settings: Settings, name: str) -> None:
-    """Remove a branch, with whatever it has not merged."""
+    """Remove a branch. What it has not merged can be restored, until its retention ends."""
+    from vfs.cli.connecting import in_workspace
+
+    async def work(workspace: "Workspace") -> "RemovedBranch | None":
+        return await workspace.branches.remove(await workspace.branches.named(name))
+
+    kept = in_workspace(settings, work, patient=True)
+    say(f"Removed {name}.")
+    if kept:
+        say(f"The unmerged work of {', '.join(kept.writers)} is kept. To get it back, run: {kept.command}")
+
+
+@branch.command()
+@click.argument("name")
+@with_settings
+def restore(settings: Settings, name: str) -> None:
+    """Bring back a removed branch, or a failed transaction as a branch.
+
+    NAME is as mountctl branch list --removed shows it. Without its @ID, it means the last one of that name.
+    """
     from vfs.cli.connecting import in_workspace
 
     async def work(workspace: "Workspace") -> None:
-        await workspace.branches.remove(await workspace.branches.named(name))
+        print_restored(workspace, await workspace.branches.restore(name), json=settings.json)
 
     in_workspace(settings, work, patient=True)
-    say(f"Removed {name}.")
+
+
+def print_restored(workspace: "Workspace", restored: "Branch", *, json: bool) -> None:
+    if json:
+        print_json(_as_json(restored))
+        return
+    mountctl = "mountctl" if workspace.name == DEFAULT_WORKSPACE else f"mountctl --workspace {workspace.name}"
+    say(
+        f"Restored as branch {restored.name}. Its files are in .vfs/branches/{restored.name}.\n"
+        f"See it: {mountctl} branch diff {restored.name}\n"
+        f"Merge:  {mountctl} branch merge {restored.name}"
+    )
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -152,25 +205,26 @@ def txn(settings: Settings, command: tuple[str, ...], message: str) -> None:
     """Run a command whose writes land together or not at all.
 
     Its working folder is a private copy of the tree. If it fails, this exits as it did. If a write is refused
-    the exit status is 1, and if a file that it read or wrote has changed meanwhile, 75.
+    the exit status is 1, and if a file that it read or wrote has changed meanwhile, 75. What it
+    wrote is then kept, for mountctl branch restore.
     """
     from vfs.cli import mount_points
     from vfs.cli.connecting import in_workspace
     from vfs.cli.locating import working_place
-    from vfs.cli.transaction import run_transaction
+    from vfs.cli.transaction import Aborted, run_transaction
 
     mount_points.require_fuse()
     settings, inside = working_place(settings)
     os.chdir("/")
 
-    async def work(workspace: "Workspace") -> "tuple[int, Outcome | int | None]":
+    async def work(workspace: "Workspace") -> "Outcome | int | Aborted":
         workspace.set_message(message)
         return await run_transaction(workspace, list(command), inside)
 
-    status, result = in_workspace(settings, work, live=True, transaction=True)
-    if result is None:
-        say(f"mountctl: The command ended with status {status}, so nothing was committed.")
-        sys.exit(status)
+    result = in_workspace(settings, work, live=True, transaction=True)
+    if isinstance(result, Aborted):
+        say(f"mountctl: {result.message}")
+        sys.exit(result.status)
     if isinstance(result, int):
         say(f"Some of these changes may only be proposed, so all of them wait in request {result}.")
     elif result.changes:

@@ -219,7 +219,7 @@ def reject(settings: Settings, words: tuple[str, ...], paths: tuple[str, ...], t
 
     async def decide(workspace: "Workspace", reference: str, chosen: list[bytes]) -> str:
         await workspace.requests.close(reference, "rejected", chosen, text)
-        return f"Rejected {'that part of ' * bool(chosen)}{reference}."
+        return f"Rejected {'that part of ' * bool(chosen)}{reference}.{await _kept(workspace, reference)}"
 
     _decide(settings, words, paths, decide)
 
@@ -234,6 +234,32 @@ def withdraw(settings: Settings, words: tuple[str, ...], paths: tuple[str, ...],
 
     async def decide(workspace: "Workspace", reference: str, chosen: list[bytes]) -> str:
         await workspace.requests.close(reference, "withdrawn", chosen, text)
-        return f"Withdrew {'that part of ' * bool(chosen)}{reference}."
+        return f"Withdrew {'that part of ' * bool(chosen)}{reference}.{await _kept(workspace, reference)}"
 
     _decide(settings, words, paths, decide)
+
+
+async def _kept(workspace: "Workspace", reference: str) -> str:
+    from vfs.control.drafts import restore_command
+
+    review = await workspace.requests.get(reference.partition("@")[0])
+    command = restore_command(workspace, review.request.id)
+    return f" It is kept. To get it as a branch, run: {command}" if review.turned_down else ""
+
+
+@request.command()
+@click.argument("reference", metavar="ID")
+@_paths
+@with_settings
+def restore(settings: Settings, reference: str, paths: tuple[str, ...]) -> None:
+    """Get what was rejected or withdrawn, as a branch of your own."""
+    from vfs.cli.connecting import in_workspace
+    from vfs.cli.locating import locate
+
+    located = [locate(settings, path) for path in paths]
+
+    async def work(workspace: "Workspace") -> None:
+        restored = await workspace.requests.restore(reference, [path for _, path in located])
+        branches.print_restored(workspace, restored, json=settings.json)
+
+    in_workspace(located[0][0]._replace(branch=None) if located else settings, work, patient=True)
