@@ -56,8 +56,8 @@ PATHS = [b"", b"/vault", b"/shown", b"/shown/spec", *(f"/{name}".encode() for na
 WORKFLOW = f"vault/{MARK}.workflow.yaml"
 NAMES = sorted({name for path in PATHS for name in path.split(b"/") if name})
 NUMBERS = range(36)
-# A colleague's proposals, the owner's branch that every agent may use, the colleague's own, and one that it has
-# removed.
+# A colleague's proposals, the owner's branch that every agent may use, the colleague's own,
+# and one that it has removed.
 PROPOSALS, SHARED, PRIVATE, REMOVED = 1, 2, 3, 4
 TREES = [b"", b"at 2", *(b"branch %d" % number for number in (SHARED, PRIVATE, PROPOSALS, REMOVED))]
 COMMITS = [*range(1, 7), 1000]
