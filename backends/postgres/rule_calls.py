@@ -30,6 +30,16 @@ class Terms(Struct, frozen=True):
     functions: list[tuple[bytes | None, dict[str, Any]]] = []
 
 
+class WriteTerms(Record, frozen=True):
+    """What a file that is being opened to write will be held to. By default, nothing."""
+
+    role: Role = "file"
+    digest: str = ""
+    terms: Terms = Terms()
+    # For an append, the file's last bytes, if they are in the database.
+    tail: bytes | None = None
+
+
 class Subject(Record, frozen=True):
     """A file as a commit would leave it."""
 

@@ -3,14 +3,15 @@
 import errno
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import trio
+from msgspec.structs import replace
 
 from backends import CairnError, UnfinishedError
 from backends.postgres.records import Extent, Receipt
-from backends.postgres.requests import Step, Update
-from backends.postgres.rule_calls import Role, Subject, Terms, Unchecked, Verdict
+from backends.postgres.requests import Step, Tree, Update
+from backends.postgres.rule_calls import Role, Subject, Terms, Unchecked, Verdict, WriteTerms
 from vfs.workspace.blocks import Blocks
 from vfs.workspace.contents import lay
 from vfs.workspace.draft import edit_of
@@ -36,6 +37,22 @@ class Content(NamedTuple):
 Check = Callable[[Role, Terms, Content], Awaitable[Verdict]]
 
 
+class Screen(Protocol):
+    """Reads a run of consecutive writes as they come."""
+
+    async def feed(self, data: bytes) -> None:
+        """Raises what is wrong, but only if no later bytes could put it right."""
+
+
+# Makes the screen for a run, given its offset and the bytes before it.
+NewScreen = Callable[[Role, Terms, int, bytes], Screen]
+
+
+class _NoScreen:
+    async def feed(self, data: bytes) -> None:
+        """The commit is refused instead, by `_no_check`."""
+
+
 class BrokenRuleError(CairnError):
     """A check has refused a file."""
 
@@ -47,11 +64,29 @@ async def _no_check(role: Role, terms: Terms, content: Content) -> Verdict:
 class Checks:
     def __init__(self, blocks: Blocks) -> None:
         self.check: Check = _no_check
+        self.new_screen: NewScreen = lambda *_: _NoScreen()
         self._blocks = blocks
+        self._write_terms: Recent[tuple[Tree, int], WriteTerms] = Recent(1000)
         self._terms: Recent[str, Terms] = Recent(1000)
         # The terms that each folder was last under. One that is not here is likely to be like the last.
         self._digests: Recent[int, str | None] = Recent(10_000)
         self._last: str | None = None
+
+    def note_opened(self, tree: Tree, place: Place, inode: int, given: WriteTerms | None) -> None:
+        """Remembers what Postgres has said of a file that is being made, or opened to write."""
+        if given is None:
+            self._write_terms.pop((tree, inode), None)
+            return
+        # Compiled terms are cached by identity.
+        self._terms[given.digest] = terms = self._terms.get(given.digest, given.terms)
+        self._digests[place.folder] = given.digest
+        self._write_terms[tree, inode] = replace(given, terms=terms)
+
+    def write_terms(self, tree: Tree, inode: int) -> WriteTerms | None:
+        return self._write_terms.get((tree, inode))
+
+    def screen(self, terms: WriteTerms, start: int, before: bytes) -> Screen:
+        return self.new_screen(terms.role, terms.terms, start, before)
 
     async def foresee(self, place: Place, steps: Sequence[Step]) -> dict[str, Verdict]:
         """The verdict that a small save is likely to need. A wrong guess costs only a second trip."""

@@ -87,6 +87,7 @@ class Committer:
     def __init__(self, lease: Lease, line: CommitLine, replica: Replica, locks: Locks) -> None:
         self._lease = lease
         self._line = line
+        self.checks = line.checks
         self.readings = line.readings
         self._replica = replica
         self._locks = locks

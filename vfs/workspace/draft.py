@@ -83,11 +83,14 @@ class Draft:
         self.size += offset
         self.append = False
 
-    async def spill(self, above: int) -> None:
-        """Starts uploads until no more than `above` bytes are left in memory."""
+    def require_no_failed_upload(self) -> None:
         for upload in self._uploads:
             if upload.error:
                 raise upload.error
+
+    async def spill(self, above: int) -> None:
+        """Starts uploads until no more than `above` bytes are left in memory."""
+        self.require_no_failed_upload()
         while self.buffered > above:
             chosen, room = [], BLOCK_SIZE
             for extent in self.extents:

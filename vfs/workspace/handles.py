@@ -1,9 +1,11 @@
 """Handles on stored files, and the table of files that have any."""
 
 import errno
+import itertools
 import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Literal
 
 import trio
 from msgspec.structs import replace
@@ -11,6 +13,7 @@ from msgspec.structs import replace
 from backends import CairnError, UnfinishedError
 from backends.postgres.records import Holder, Stat
 from backends.postgres.requests import LockRequest
+from backends.postgres.rule_calls import WriteTerms
 from vfs.workspace.blocks import BLOCK_SIZE
 from vfs.workspace.contents import INLINE_LIMIT
 from vfs.workspace.core import Core
@@ -20,7 +23,9 @@ from vfs.workspace.open_file import OpenFile
 from vfs.workspace.paths import shown
 from vfs.workspace.processes import process_of
 from vfs.workspace.recent import Recent
+from vfs.workspace.refused_writes import IncompleteFiles, RefusedWrites
 from vfs.workspace.saves import Place
+from vfs.workspace.write_checks import WriteChecks
 
 # What all drafts together may hold in memory, short of the inline limit each.
 _DRAFT_MEMORY = 64 << 20
@@ -28,6 +33,10 @@ _DRAFT_MEMORY = 64 << 20
 _WRITE_PIECE = (1 << 20) - 4096
 # A reader that has read this much in a row is expected to go on.
 _STREAK = 256 << 10
+# An appender's writes within this long of a refused one are the rest of that text, unless it closes first.
+_REFUSED_TEXT_SECONDS = 1.0
+
+_numbers = itertools.count()
 
 
 class FileHandle(Handle):
@@ -35,16 +44,23 @@ class FileHandle(Handle):
         self._files = files
         self._core = core
         self.file = file
+        self._number = next(_numbers)
         self.pid = self._closer = pid
         self.writes = self.flushes = is_writing(flags)
         # The kernel's idea of the end of the file is not to be trusted, so an append must not be cached.
-        self.direct = self.writes and bool(flags & os.O_APPEND)
+        self.appends = self.direct = self.writes and bool(flags & os.O_APPEND)
+        self._rewrites = bool(flags & os.O_TRUNC)
         self.mid_write = False
         self._reads = flags & os.O_ACCMODE != os.O_WRONLY
         # Set while the next read is to move the base of that path.
         self._unread: Place | None = None
         self._begun_with: Stat | None = None
         self._known_refusal = file.refusal
+        # Set from the refusal of an append until the next one is let through.
+        self._refused_text_ends: float | None = None
+        # "refused" while every write has failed. Then close has no loss to report.
+        self._outcome: Literal["accepted", "refused"] | None = None
+        self._checks: WriteChecks | None = None
         self._streak = range(0)
         self._ahead_of = -1
 
@@ -60,6 +76,12 @@ class FileHandle(Handle):
         if self._reads:
             self._core.stale.note_reading(place, stat, self.pid)
 
+    def check_writes(self, terms: WriteTerms, size: int) -> None:
+        """`size` is the file's once it has been opened."""
+        self._checks = WriteChecks(self._core, self.file.inode, size, terms, self.file.read_before)
+        # The page cache cuts a write where a page ends, and never sends the rest of one that has failed.
+        self.direct = self.direct or not (size or self._reads)
+
     def at_hand(self) -> bytes | None:
         return self._core.contents.at_hand(self._begun_with) if self._begun_with and not self.writes else None
 
@@ -72,17 +94,31 @@ class FileHandle(Handle):
 
     async def write(self, offset: int, data: bytes) -> None:
         async with self.file.turn:
-            self._report_refusal()
-            limit = self._files.draft_allowance()
-            if self.direct:
-                self.mid_write = len(data) >= _WRITE_PIECE
-                await self.file.append(data, self.pid, spill_above=limit)
-            else:
-                await self.file.write(offset, data, self.pid, spill_above=limit)
+            start, data = None if self.appends else offset, self._resumed(data)
+            if refusal := self._refusal():
+                refusal.keep(start, data)
+                raise refusal.error()
+            self.file.note_writer(self._number)
+            self.mid_write = self.appends and len(data) >= _WRITE_PIECE
+            limit, check = self._files.draft_allowance(), self._checks and self._checks.check
+            try:
+                await self.file.write(start, data, self.pid, spill_above=limit, check=check)
+            except CairnError:
+                if self.file.refusal is not self._known_refusal:
+                    self._outcome = self._outcome or "refused"
+                    if self.appends and not self._rewrites:
+                        self._refused_text_ends = trio.current_time() + _REFUSED_TEXT_SECONDS
+                raise
+            self._outcome = "accepted"
+            if self.direct and not self.appends and self._files.has_cached_handle(self.file.inode):
+                self.file.drop_cached_pages()
 
     async def truncate(self, size: int) -> None:
         async with self.file.turn:
             self._report_refusal()
+            self.file.note_writer(self._number)
+            if self._checks:
+                self._checks.end_run()
             await self.file.truncate(size, self.pid)
 
     def note_closer(self, pid: int) -> None:
@@ -93,6 +129,9 @@ class FileHandle(Handle):
         request = LockRequest(self.file.inode, "range", lock_owner)
         if self._core.locks.holds(request):
             await self.unlock(request)
+        elif self._outcome == "refused":
+            if self._refused_text_ends is not None:
+                self._refused_text_ends, self._known_refusal = None, self.file.refusal
         elif self.writes:
             async with self.file.turn:
                 try:
@@ -105,6 +144,7 @@ class FileHandle(Handle):
     async def sync(self) -> None:
         async with self.file.turn:
             await self._commit(self.file.commit)
+            self.file.note_synced()
 
     async def aclose(self) -> None:
         await self._files.close(self)
@@ -134,6 +174,9 @@ class FileHandle(Handle):
         return replace(request, inode=self.file.inode)
 
     async def _commit(self, how: Callable[[], Awaitable[None]]) -> None:
+        self._refused_text_ends = None
+        if self.writes:
+            self.file.note_writer(self._number)
         try:
             await how()
         except CairnError:
@@ -142,12 +185,26 @@ class FileHandle(Handle):
         self._report_refusal()
 
     def _report_refusal(self) -> None:
-        """A writer whose earlier bytes were refused must not add the rest. An appender is told once."""
+        if refusal := self._refusal():
+            raise refusal.error()
+
+    def _refusal(self) -> RefusedWrites | None:
+        """A writer whose earlier bytes were refused must not add the rest. An appender is told once, or for
+        as long as it is writing the refused text."""
         refusal = self.file.refusal
-        if self.writes and refusal is not None and refusal is not self._known_refusal:
-            if self.direct:
-                self._known_refusal = refusal
-            raise CairnError(refusal.errno, refusal.message)
+        if not self.writes or refusal is self._known_refusal:
+            return None
+        if self.appends and not self._rewrites and self._refused_text_ends is None:
+            self._known_refusal = refusal
+        return refusal
+
+    def _resumed(self, data: bytes) -> bytes:
+        """Lets an appender go on once its refused text is over, and returns what is new in its write."""
+        ends, refusal = self._refused_text_ends, self.file.refusal
+        if ends is None or refusal is None or trio.current_time() < ends:
+            return data
+        self._refused_text_ends, self._known_refusal = None, refusal
+        return refusal.without_retry(data)
 
     def _read_ahead(self, offset: int, size: int) -> None:
         # The kernel's own read-ahead sends requests a little out of order.
@@ -163,6 +220,7 @@ class FileHandle(Handle):
 class OpenFiles:
     def __init__(self, core: Core) -> None:
         self._core = core
+        self.incomplete = IncompleteFiles(core.replica)
         self._files: dict[int, OpenFile] = {}
         self._handles: dict[int, list[FileHandle]] = {}
         # The documents that the branch is known to have on record as read.
@@ -194,6 +252,9 @@ class OpenFiles:
     def is_written_by(self, inode: int, pid: int) -> bool:
         return any(handle.writes and handle.pid == pid for handle in self._handles.get(inode, ()))
 
+    def has_cached_handle(self, inode: int) -> bool:
+        return not all(handle.direct for handle in self._handles[inode])
+
     @contextmanager
     def unlinking(self, stat: Stat | None) -> Iterator[None]:
         """Marked beforehand, since a commit of the file that is already on its way may meet the removal."""
@@ -213,12 +274,14 @@ class OpenFiles:
     async def open(self, stat: Stat, place: Place, flags: int, caller: Caller) -> FileHandle:
         pid = caller.pid
         file = self._files.get(stat.inode) or self._files.setdefault(
-            stat.inode, OpenFile(self._core, stat, place)
+            stat.inode, OpenFile(self._core, stat, place, self.incomplete)
         )
         handle = FileHandle(self, self._core, file, flags, pid)
         self._handles.setdefault(stat.inode, []).append(handle)
         if handle.writes:
             file.admit_writer(caller, stat)
+            if terms := self._core.committer.checks.write_terms(self._core.calls.tree, stat.inode):
+                handle.check_writes(terms, 0 if flags & os.O_TRUNC else stat.size)
         try:
             if place.name.endswith(b"-shm"):
                 await self._claim_shared_memory(file, pid)
@@ -272,7 +335,7 @@ class OpenFiles:
             if any(handle.mid_write for handle in handles):
                 for handle in handles:
                     handle.mid_write = False
-            elif file.draft and file.draft.extents and file.is_dirty and any(h.direct for h in handles):
+            elif file.draft and file.draft.extents and file.is_dirty and any(h.appends for h in handles):
                 await self._commit_unasked(file, last=False)
 
     def drop_pins(self) -> None:

@@ -2,6 +2,7 @@
 
 import errno
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from stat import S_ISGID, S_ISUID, S_IXGRP
 
@@ -14,28 +15,35 @@ from backends.postgres.records import Stat
 from backends.postgres.requests import Attributes, Update
 from vfs.workspace.checks import BrokenRuleError
 from vfs.workspace.core import Core
-from vfs.workspace.draft import Draft
+from vfs.workspace.draft import Draft, check_size
 from vfs.workspace.landing import Earlier, Work, land
 from vfs.workspace.merge import MERGE_LIMIT
 from vfs.workspace.nodes import Caller
 from vfs.workspace.pin import Pin
+from vfs.workspace.refusals import KeptError
+from vfs.workspace.refused_writes import IncompleteFiles, RefusedWrites
+from vfs.workspace.rollback import CommittedParts
 from vfs.workspace.saves import OpenSave, Place
 from vfs.workspace.tasks import Mutex
 from vfs.workspace.unmaking import unmake
+
+# Takes a write's offset and bytes, and raises if it must be refused.
+WriteCheck = Callable[[int | None, bytes], Awaitable[None]]
 
 
 class OpenFile:
     """Methods that change the draft need `turn` to be held."""
 
-    def __init__(self, core: Core, stat: Stat, place: Place) -> None:
+    def __init__(self, core: Core, stat: Stat, place: Place, incomplete: IncompleteFiles) -> None:
         self._core = core
+        self._incomplete = incomplete
         self.inode = stat.inode
         self.place = place
         self.turn = Mutex()
         self.pin = Pin(core.nursery, self._show_stored)
         # Once this mount has removed it, its draft is all that is left and is never committed.
         self.unlinked_here = False
-        self.refusal: CairnError | None = None
+        self.refusal: RefusedWrites | None = None
         self.draft: Draft | None = None
         self._seen = stat.stamp
         self._opened_at = stat.version
@@ -47,6 +55,11 @@ class OpenFile:
         self._bare = False
         self._save: OpenSave | None = None
         self._earlier: Earlier | None = None
+        # What a failure of this save must take back, and the descriptor whose work that is.
+        self._parts: CommittedParts | None = None
+        self._writer: int | None = None
+        # Whether this save began by emptying or replacing the file.
+        self._is_rewrite = False
         self._committing = False
         self._spares = S_ISUID | S_ISGID
         # The reads that are under way, and their offsets.
@@ -71,7 +84,7 @@ class OpenFile:
     def oldest_version(self) -> int:
         """gc must keep this one and all later ones."""
         stat = self._core.replica.cached_stat(self.inode)
-        if stat is None or (self.draft and not self.draft.append):
+        if stat is None or self._parts or (self.draft and not self.draft.append):
             return self._opened_at
         return self.pin.apply(stat).version
 
@@ -117,6 +130,16 @@ class OpenFile:
             return await draft.read(self._core.contents, stored, offset, offset + size)
         return await self._core.contents.read(stored, offset, offset + size)
 
+    async def read_before(self, offset: int | None, size: int) -> bytes:
+        """Up to `size` bytes before an offset, or before the end. Unlike `read`, it commits nothing."""
+        contents, stored = self._core.contents, await self._core.replica.stat(self.inode)
+        draft = self._visible_draft() or Draft(self._core.blocks)
+        if draft.append:
+            data = bytes(await contents.read(stored, max(stored.size - size, 0), stored.size))
+            return (data + await draft.read(contents, None, max(draft.size - size, 0), draft.size))[-size:]
+        stop = draft.size_over(stored.size) if offset is None else offset
+        return bytes(await draft.read(contents, stored, max(stop - size, 0), stop))
+
     def admit_writer(self, caller: Caller, stat: Stat) -> None:
         """As on Linux: root's writes keep the set-id bits, and the group's keep one that grants nothing."""
         if caller.uid != 0:
@@ -125,41 +148,76 @@ class OpenFile:
     def begin_new(self, save: OpenSave, earlier: Earlier | None) -> None:
         """For a file just made. With `earlier`, what is written to it is a whole-file save."""
         self._save, self._earlier = save, earlier
+        if save.removed:
+            self._is_rewrite = True
+            self._parts = self._new_parts(save)
+            self._parts.commits.add(save.last_commit)
         if earlier:
             self.draft = Draft(self._core.blocks)
             self.draft.truncate(0)
             self.draft.dirty_from = None
+
+    def note_writer(self, handle_number: int) -> None:
+        """One descriptor's failure must not take back what another has committed."""
+        if self._writer not in (None, handle_number):
+            self._parts = None
+        self._writer = handle_number
+
+    def note_synced(self) -> None:
+        """A database or a log counts on what it has synced. Half of a rewrite is still only half."""
+        if not self._is_rewrite:
+            self._parts = None
 
     async def truncate_on_open(self, pid: int) -> None:
         was_empty = not (await self.stat()).size
         if not self.is_dirty:
             self.end_save()
         await self.truncate(0, pid)
-        self._bare = True
+        self._bare = self._is_rewrite = True
+        self._parts = None
         if self.draft and was_empty and not (await self._core.replica.stat(self.inode)).size:
             self.draft.dirty_from = None
 
     async def truncate(self, size: int, pid: int) -> None:
         await self._commit_append()
+        try:
+            check_size(size)
+        except CairnError as error:
+            # A program that cannot set its file's size gives up on the rest of its save.
+            if self.is_dirty and not await self._is_orphan():
+                raise await self._refuse(error) from error
+            raise
         draft = self._positional_draft()
         await self._touch(pid)
         draft.truncate(size)
 
-    async def write(self, offset: int, data: bytes, pid: int, *, spill_above: int) -> None:
-        await self._commit_append()
-        await self._write(self._positional_draft(), offset, data, pid, spill_above)
-
-    async def append(self, data: bytes, pid: int, *, spill_above: int) -> None:
-        if self.draft and not self.draft.append:
-            if self.unlinked_here or (self.draft.is_whole and self.draft.dirty_from is not None):
-                await self._write(self.draft, (await self.stat()).size, data, pid, spill_above)
-                return
-            await self.commit()
-            self.draft = self._earlier = None
-        if self.draft is None:
-            self._size_before_append = (await self._core.replica.stat(self.inode)).size
-            self.draft = Draft(self._core.blocks, append=True)
-        await self._write(self.draft, self.draft.size, data, pid, spill_above)
+    async def write(
+        self, offset: int | None, data: bytes, pid: int, *, spill_above: int, check: WriteCheck | None = None
+    ) -> None:
+        """An append has no offset. If it fails, the whole draft is kept as refused, with these bytes."""
+        earlier_refusal = self.refusal
+        try:
+            draft, start = await self._draft_for(offset)
+            is_first = self._bare and self._earlier is None
+            await self._touch(pid)
+            self._core.locks.require_none_lost(pid, self.inode)
+            if is_first and self.place in self._core.stale.bases:
+                await self._core.stale.require_acceptable(
+                    self.place, await self._core.replica.stat(self.inode)
+                )
+            if check and not self.unlinked_here:
+                await check(offset, data)
+            draft.require_no_failed_upload()
+            draft.write(start, data)
+        except CairnError as error:
+            if await self._is_orphan():
+                raise
+            if self.refusal is earlier_refusal:
+                await self._refuse(error, has_more=True)
+            assert self.refusal
+            self.refusal.keep(offset, data)
+            raise self.refusal.error() from error
+        await draft.spill(spill_above)
 
     async def set_attributes(self, attributes: Attributes, pid: int) -> None:
         """They are committed with the content."""
@@ -194,6 +252,10 @@ class OpenFile:
         finally:
             self._committing = False
         self._take_back_kept()
+        if (written := self._visible_draft()) and not written.append:
+            self._incomplete.discard(self.inode)
+            if written.is_whole and written.size:
+                self._core.refusals.note_saved(self.place)
         self._core.saves.remember(self.inode, self._save)
         self._pending, self._bare = None, False
         draft = self.draft
@@ -216,11 +278,13 @@ class OpenFile:
     def end_save(self) -> None:
         """What is written from now on is a new save, made of byte ranges."""
         if not self.is_dirty:
-            self.draft = self._earlier = self._save = None
+            self.draft = self._earlier = self._save = self._parts = None
+            self._is_rewrite = False
 
     def end_whole_save(self) -> None:
         if not self.is_dirty:
-            self.draft = self._earlier = None
+            self.draft = self._earlier = self._parts = None
+            self._is_rewrite = False
 
     def stored_changed(self, stat: Stat | None) -> None:
         """`stat` is None if it is not known."""
@@ -229,11 +293,14 @@ class OpenFile:
         if stat is None or not self.pin.holds_back(stat):
             self._show_stored()
 
+    def drop_cached_pages(self) -> None:
+        for observer in self._core.observers:
+            observer.content_changed(self.inode)
+
     def _show_stored(self) -> None:
         stat = self._core.replica.cached_stat(self.inode)
         self._seen = stat.stamp if stat else (0, 0)
-        for observer in self._core.observers:
-            observer.content_changed(self.inode)
+        self.drop_cached_pages()
 
     async def _is_orphan(self) -> bool:
         with suppress(CairnError):
@@ -263,19 +330,24 @@ class OpenFile:
         self._pending.mtime = self._changed_at = time.time_ns()
         self._bare = False
 
-    async def _write(self, draft: Draft, offset: int, data: bytes, pid: int, spill_above: int) -> None:
-        first = self._bare and self._earlier is None
-        await self._touch(pid)
-        draft.write(offset, data)
-        try:
-            self._core.locks.require_none_lost(pid, self.inode)
-            if first and self.place in self._core.stale.bases:
-                await self._core.stale.require_acceptable(
-                    self.place, await self._core.replica.stat(self.inode)
-                )
-            await draft.spill(spill_above)
-        except CairnError as error:
-            raise await self._refuse(error) from error
+    async def _draft_for(self, offset: int | None) -> tuple[Draft, int]:
+        """The draft that takes a write, and where in it. An append has no offset."""
+        if offset is not None:
+            await self._commit_append()
+            return self._positional_draft(), offset
+        if self.draft and not self.draft.append:
+            if self.unlinked_here or (self.draft.is_whole and self.draft.dirty_from is not None):
+                return self.draft, (await self.stat()).size
+            await self.commit()
+            self.draft = self._earlier = None
+        if self.draft is None:
+            self._size_before_append = (await self._core.replica.stat(self.inode)).size
+            self.draft = Draft(self._core.blocks, append=True)
+        return self.draft, self.draft.size
+
+    def _new_parts(self, save: OpenSave) -> CommittedParts:
+        merge_base = self._earlier.base if self._earlier else self._core.stale.bases.get(self.place)
+        return CommittedParts(self._core, self.inode, save, merge_base)
 
     async def _land(self, attributes: Attributes, save: OpenSave) -> None:
         draft = self._visible_draft()
@@ -288,16 +360,21 @@ class OpenFile:
         work = Work(
             self.inode, self.place, draft, attributes, self._changed_at, save, self._earlier, self._spares
         )
+        parts = self._parts or (None if draft.append else self._new_parts(save))
         landed = await land(self._core, work, self._seen)
+        if parts:
+            self._parts = parts
+            parts.commits.add(landed.stat.written)
         self._earlier = landed.earlier
         self._seen = landed.stat.stamp if landed.as_seen else (0, 0)
 
-    async def _keep(self, error: CairnError) -> CairnError:
+    async def _keep(self, error: CairnError, *, has_more: bool = False) -> CairnError:
+        """`has_more` says that there are bytes to keep beside the draft's."""
         if self._kept and self._kept[0] == self._changed_at:
             return self._kept[1]
         self._take_back_kept()
-        draft = self._visible_draft()
-        if draft and draft.extents:
+        draft = self.draft if has_more else self._visible_draft()
+        if draft and (draft.extents or has_more):
             stored = self._core.replica.cached_stat(self.inode)
             return await self._core.refusals.keep(self.place, draft, stored, error)
         if error.errno == errno.ENOENT:
@@ -309,15 +386,20 @@ class OpenFile:
             self._core.refusals.take_back(self.place, self._kept[1])
         self._kept = None
 
-    async def _refuse(self, error: CairnError) -> CairnError:
-        breaks_rule = isinstance(error, BrokenRuleError | UnfinishedError)
-        error, self._kept = await self._keep(error), None
+    async def _refuse(self, cause: CairnError, *, has_more: bool = False) -> CairnError:
+        """Ends the save: its content is kept as refused, and the file is left as it was before."""
+        breaks_rule = isinstance(cause, BrokenRuleError | UnfinishedError)
+        error, self._kept = await self._keep(cause, has_more=has_more), None
         self._core.refusals.note(error)
-        if breaks_rule and self._save and self._save.made:
+        self._incomplete.add(self.inode)
+        is_empty = (stored := self._core.replica.cached_stat(self.inode)) is None or not stored.size
+        if breaks_rule and self._save and self._save.made and is_empty:
             base = self._earlier.base if self._earlier else None
             await unmake(self._core, self.place, self.inode, self._save, base)
+        elif self._parts:
+            await self._parts.roll_back(self.place, cause)
         self._pending, self._bare = None, False
         self.end_save()
         self._show_stored()
-        self.refusal = error
+        self.refusal = RefusedWrites(cause, error, error.file if isinstance(error, KeptError) else None)
         return error

@@ -49,6 +49,14 @@ class RejectedFile(msgspec.Struct, frozen=True):
     is_in_memory: bool
 
 
+class KeptError(CairnError):
+    """A refusal whose content has been kept in `file`."""
+
+    def __init__(self, code: int, message: str, path: bytes | None, file: PrivateFile) -> None:
+        super().__init__(code, message, path)
+        self.file = file
+
+
 class Refusals:
     """One tree's refusals: it reports them, and keeps their content with the reason."""
 
@@ -76,10 +84,11 @@ class Refusals:
             reason, what="What you appended" if draft.append else "Your text" if complete else _PART
         )
         self._private.set_reason(file, place.folder, reason)
-        refusal = CairnError(
+        refusal = KeptError(
             errno.ESTALE if error.errno == errno.ENOENT else error.errno,
             _message(reason, rejected, file),
             error.path or (None if folder is None else folder + b"/" + place.name),
+            file,
         )
         self.note(refusal)
         return refusal

@@ -1,0 +1,91 @@
+"""What is left of a failed write: the copy that its later writes go to, and a file that is not whole."""
+
+import errno
+from contextlib import suppress
+
+from backends import CairnError
+from vfs.workspace.checks import BrokenRuleError
+from vfs.workspace.draft import LARGEST_FILE
+from vfs.workspace.names import is_scratch
+from vfs.workspace.paths import shown
+from vfs.workspace.private import PrivateFile
+from vfs.workspace.recent import Recent
+from vfs.workspace.refusals import LARGEST_COPY
+from vfs.workspace.replica import Replica
+from vfs.workspace.saves import Place
+
+
+class RefusedWrites:
+    """The refusal of an open file's content, and the copy that was kept of it.
+
+    A shell goes on with its next line after a failed write, and those lines are added to the copy. A failed
+    write does not move the descriptor, so they all come at one offset. So does a retry, as Python makes at
+    close, which is known by starting with the same bytes.
+    """
+
+    def __init__(self, cause: CairnError, told: CairnError, copy: PrivateFile | None) -> None:
+        # Not the errors themselves, whose tracebacks would keep the refused blocks from gc.
+        self._errno, self._message, self._path = told.errno, told.message, told.path
+        self._breaks_rule = isinstance(cause, BrokenRuleError)
+        self._copy = copy
+        self._room = LARGEST_COPY
+        # The offset that the descriptor is stuck at, and where in the copy its next bytes go.
+        self._stuck_at: int | None = None
+        self._end = 0
+        # The first write that failed, until one comes that is no retry of it.
+        self._first = b""
+
+    def error(self) -> CairnError:
+        return CairnError(self._errno, self._message, self._path)
+
+    def keep(self, offset: int | None, data: bytes) -> None:
+        """Adds a failed write to the copy. An append has no offset."""
+        if self._copy is None or self._room <= 0 or (offset or 0) + len(data) > LARGEST_FILE:
+            return
+        if self._stuck_at is None or offset not in (None, self._stuck_at):
+            start = self._copy.size if offset is None else offset
+            self._stuck_at, self._first = start, data
+        elif self._first.startswith(data):
+            return
+        elif self._first and data.startswith(self._first):
+            start, self._first = self._stuck_at, data
+        else:
+            start, self._first = self._end, b""
+        self._end = start + len(data)
+        self._room -= len(data)
+        # The writer is told that this write has failed, whether or not the disk takes it.
+        with suppress(CairnError):
+            self._copy.write(start, data)
+
+    def without_retry(self, data: bytes) -> bytes:
+        """What an append adds to the bytes that a rule refused. A buffered logger sends those again with each
+        later line, and would otherwise never get another one in."""
+        return (data.removeprefix(self._first) if self._breaks_rule else data) or data
+
+
+class IncompleteFiles:
+    """The files whose last save on this mount failed. `cmd > tmp; mv tmp f` must not put one over f."""
+
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+        self._inodes: Recent[int, None] = Recent(10_000)
+
+    def add(self, inode: int) -> None:
+        self._inodes[inode] = None
+
+    def discard(self, inode: int) -> None:
+        self._inodes.pop(inode, None)
+
+    async def require_renamable(self, old: Place, new: Place) -> None:
+        """It may be moved aside, as to `f.bak` or `log.1`, or to a free name unless it is scratch."""
+        if not self._inodes or (new.name != old.name and new.name.startswith(old.name)):
+            return
+        source = await self._replica.child(*old, fresh=False)
+        if source is None or source.inode not in self._inodes:
+            return
+        if is_scratch(old.name) or await self._replica.child(*new, fresh=True):
+            raise CairnError(
+                errno.EPERM,
+                f"{shown(old.name)}: not renamed to {shown(new.name)}: a write to it failed, so it is "
+                "incomplete. Write it again, or use cp to take it as it is.",
+            )

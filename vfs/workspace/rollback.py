@@ -1,0 +1,99 @@
+"""Putting the old content back when a save fails after its first parts were committed.
+
+Each close of a shared descriptor commits, and nothing says which is the last. So `{ cat a; cat b; } > f` has
+replaced f with a by the time that b fails.
+"""
+
+import errno
+import os
+from contextlib import suppress
+
+import trio
+
+from backends import CairnError
+from backends.postgres.errors import EndedError
+from backends.postgres.records import Stat
+from backends.postgres.requests import Update
+from vfs.workspace.core import Core
+from vfs.workspace.paths import shown
+from vfs.workspace.saves import OpenSave, Place
+from vfs.workspace.stale import Base
+
+_PAGE_SIZE = 500
+# A writer that has just waited out an outage is not made to wait it out again.
+_OUTAGE_WAIT = 2.0
+_RETRY_PAUSE = 1.0
+
+
+class CommittedParts:
+    """The commits that one descriptor has made of a save that is not over yet."""
+
+    def __init__(self, core: Core, inode: int, save: OpenSave, merge_base: Base | None) -> None:
+        """`merge_base` is the one that the save began with."""
+        self._core = core
+        self._inode = inode
+        self._save = save
+        self._merge_base = merge_base
+        self.commits: set[int] = set()
+
+    async def roll_back(self, place: Place, cause: CairnError) -> None:
+        """Restores what the first part replaced. In an outage it goes on trying in the background."""
+        done = trio.Event()
+        self._core.nursery.start_soon(self._roll_back_patiently, place, done)
+        patience = self._core.calls.database.patience
+        with trio.move_on_after(min(_OUTAGE_WAIT, patience) if cause.errno == errno.EIO else patience):
+            await done.wait()
+
+    async def _roll_back_patiently(self, place: Place, done: trio.Event) -> None:
+        while not done.is_set():
+            try:
+                await self._roll_back(place)
+            except CairnError as error:
+                if error.errno == errno.EIO and not isinstance(error, EndedError):
+                    await trio.sleep(_RETRY_PAUSE)
+                    continue
+                with suppress(CairnError):
+                    await self._report_left(place, error.message)
+            done.set()
+
+    async def _roll_back(self, place: Place) -> None:
+        core, removed = self._core, self._save.removed
+        since, replaced = await self._versions()
+        old = replaced if replaced and replaced.size else removed
+        if old is None or not since or since[0].stamp == old.stamp:
+            return
+        if any(version.written not in self.commits for version in since):
+            raise CairnError(errno.ESTALE, "It has been changed since.")
+        last = since[0]
+        if not (await core.replica.stat(last.inode)).nlink:
+            return
+        step = Update(inode=last.inode, like=(old.inode, old.version), expect=last.written, mtime=old.mtime)
+        if removed:
+            step.mode, step.xattrs = removed.mode, dict(removed.xattrs or {}) or None
+        await core.committer.commit([step], OpenSave(os.getpid(), number=self._save.number))
+        core.stale.bases.pop(place, None)
+        if self._merge_base is not None:
+            core.stale.bases[place] = self._merge_base
+
+    async def _versions(self) -> tuple[list[Stat], Stat | None]:
+        """The versions since the first part, newest first, and the one that it replaced."""
+        await self._core.replica.catch_up()
+        document = (await self._core.replica.stat(self._inode)).document
+        first, before = min(self.commits), 1 << 62
+        since: list[Stat] = []
+        while page := await self._core.calls.history.timeline(document, before, _PAGE_SIZE):
+            for moment in page:
+                if moment.commit < first:
+                    return since, moment.stat
+                since.append(moment.stat)
+            before = page[-1].commit
+        return since, None
+
+    async def _report_left(self, place: Place, reason: str) -> None:
+        if (folder := await self._core.refusals.folder_path(place.folder)) is not None:
+            path = folder + b"/" + place.name
+            message = (
+                f"{shown(path)}: the first part of a failed save could not be taken back. {reason}\n"
+                f"What it replaced is in .vfs/history{shown(path)}."
+            )
+            self._core.refusals.note(CairnError(errno.EIO, message, path))
