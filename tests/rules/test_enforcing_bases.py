@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.observing import RENAME_EXCHANGE, ctl, fails_with, listing, renameat2
+from tests.observing import RENAME_EXCHANGE, ctl, fails_with, fill, listing, renameat2
 from tests.rules.team import PEOPLE, record
 from tests.site import soon
 
@@ -142,6 +142,23 @@ def test_a_record_that_is_never_finished_is_refused(crm):
 def test_a_record_may_have_a_name_like_scratch(crm):
     (crm.scout / "companies/temp-agency.md").write_text(record(name="Temps"))
     assert (crm.owner / "companies/temp-agency.md").exists()
+
+
+@pytest.mark.parametrize("access", ["write", "append"])
+def test_a_base_stores_files_with_names_like_scratch(crm, access, tmp_path):
+    crm.view(f"{access}:/people")
+    names = ["office_temp.csv", "photo.jpg.orig", "prices.new", "temp_2026.csv"]
+    fill(tmp_path, *names)
+    crm.sh(crm.clerk, "mv $T/* people", T=tmp_path)
+    assert [(crm.owner / "people" / name).read_text() for name in names] == names
+
+
+def test_an_agent_that_may_only_add_makes_a_record_through_scratch(crm):
+    crm.view("append:/people")
+    crm.sh(
+        crm.clerk, 'echo "$TEXT" > people/x.md.tmp && mv people/x.md.tmp people/x.md', TEXT=record(name="X")
+    )
+    assert listing(crm.owner / "people") == [*UNTOUCHED, "x.md"]
 
 
 def test_an_agent_that_may_only_add_leaves_nothing_when_refused(crm):

@@ -16,6 +16,7 @@ import trio
 
 from backends import CairnError
 from backends.buckets.s3 import S3Bucket
+from tests.observing import give_view
 from tests.services.memory_s3 import MemoryS3
 from tests.services.proxy import S3Proxy
 from tests.site import shell, soon
@@ -346,6 +347,18 @@ def test_a_lost_update_is_refused_and_kept(add, remote, save):
     assert {path.name: path.read_text() for path in media.glob("*.rejected")} == {"f.rejected": "mine\n"}
     run(f"rm $M/f.rejected; cat $M/f; {save}", media)
     assert remote.everything() == {"f": b"mine\n"}
+
+
+@pytest.mark.parametrize("view", ["write:/", "write:/media/a.md"])
+def test_programs_save_through_a_temporary_object(site, here, add, remote, guest, view):
+    remote.put("a.md", b"1\n")
+    add("--writable")
+    give_view(site, here, "read:/", view)
+    run(
+        "perl -pi -e s/1/2/ $M/a.md; sed s/2/3/ $M/a.md > $M/a.md.4711; mv $M/a.md.4711 $M/a.md",
+        guest / "media",
+    )
+    assert remote.everything() == {"a.md": b"3\n"}
 
 
 def test_a_stale_save_by_vim_loses_neither_side(add, remote, executor):

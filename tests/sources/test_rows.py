@@ -311,6 +311,25 @@ def test_unpacking_an_archive_onto_a_row_is_an_update(app, planner, tmp_path):
     assert app.sql("select op, (select count(*) from invoice) from seen") == [("UPDATE", 2)]
 
 
+def test_programs_that_save_through_a_temporary_file_update_a_row(app, planner, tmp_path):
+    app.show(SHOP + SPY, *ALL)
+    folder, name = planner / "db/customer", "Ada"
+    for number, script in enumerate(
+        [
+            "sed $EDIT $F > $F.2871639405 && mv $F.2871639405 $F",
+            "sed $EDIT $F > $F.__new__; mv $F $F.__old__; mv $F.__new__ $F; rm $F.__old__",
+            "perl -pi -e $EDIT $F",
+            "sed $EDIT $F | diff $F - > $LOCAL; patch -s $F $LOCAL",
+            "T=$(mktemp $D/XXXXXX.json); chmod 644 $T && sed $EDIT $F | jq '{name}' > $T && mv $T $F",
+        ]
+    ):
+        edit, name = f"s/{name}/Name{number}/", f"Name{number}"
+        shell(script, F=folder / "1.json", D=folder, EDIT=edit, LOCAL=tmp_path / "patch")
+        assert app.sql("select name from customer where id = 1") == [(name,)], script
+    assert app.sql("select distinct op from seen") == [("UPDATE",)]
+    assert listing(folder) == ["1.json", "2.json"]
+
+
 def test_data_under_another_name_is_refused_rather_than_kept_as_scratch(app, planner, tmp_path):
     app.show(SHOP, "--writable")
     rows = planner / "db/customer"

@@ -3,10 +3,12 @@
 import errno
 import os
 import signal
+import tempfile
 
 import pytest
 
-from tests.observing import fails_with, fill, give_view, listing, saves
+from tests.cli.test_bad_input import small_disk
+from tests.observing import fails_with, fill, give_view, listing, saves, texts
 from tests.site import shell, soon
 
 VIM = "vim -u NONE -i NONE -N -es"
@@ -20,6 +22,12 @@ EDITS = {
     "jq with a pid": "jq -c '.n = 2' $F > $F.tmp.$$ && mv $F.tmp.$$ $F",
     "mktemp": "T=$(mktemp -p ${F%/*}) && jq -c '.n = 2' $F > $T && mv $T $F",
     "rsync": "sed s/1/2/ $F > $LOCAL && rsync -I $LOCAL $F",
+    "perl": "perl -pi -e s/1/2/ $F",
+    "patch": "sed s/1/2/ $F | diff $F - > $LOCAL; patch -s $F $LOCAL",
+    "write-file-atomic": "sed s/1/2/ $F > $F.2871639405 && chmod 644 $F.2871639405 && mv $F.28* $F",
+    "a suffix of its own": "sed s/1/2/ $F > $F.__new__ && mv $F.__new__ $F",
+    "the old file set aside": "sed s/1/2/ $F > ${F}_next; mv $F $F.__old__; mv ${F}_next $F; rm $F.__old__",
+    "mkstemp with any name": "T=$(mktemp ${F%/*}/workXXXX.txt) && sed s/1/2/ $F > $T && mv $T $F",
 }
 
 
@@ -71,6 +79,67 @@ def test_scratch_is_no_way_to_change_another_file(planner, guest, alone):
         (guest / "notes.md").write_text("an ordinary name")
     assert (planner / "other").read_text() == "other"
     assert listing(guest) == ["other", "state.json"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo x > $D/forbidden",
+        "echo x > $D/other.4711",
+        "echo x > $F.txt",
+        "gzip $F",
+        "cp $LOCAL $D",
+        "mv $LOCAL $D",
+        "install -m 600 $LOCAL $D",
+        "mv $F $F.done",
+        "set -C; echo $$ > $F.lock",
+        "echo x > $F-journal",
+    ],
+)
+def test_a_file_in_its_own_right_is_refused_at_once(guest, alone, script, tmp_path):
+    (local := tmp_path / "only-copy").write_text("mine")
+    assert "Permission denied" in shell(script, F=alone, D=guest, LOCAL=local, check=False).stderr
+    assert local.exists()
+    assert listing(guest) == ["other", "state.json"]
+
+
+def test_a_name_that_a_rule_singles_out_is_no_scratch(site, here, planner, guest):
+    fill(planner, "a.md", "sub/a.md")
+    give_view(site, here, "write:/", "read:*.signed")
+    with fails_with(errno.EACCES):
+        (guest / "a.md.signed").write_text("x")
+    give_view(site, here, "read:/", "write:/sub")
+    with fails_with(errno.EACCES):
+        tempfile.mkstemp(dir=guest)
+
+
+def test_the_first_file_of_a_folder_is_saved_through_scratch(site, here, planner, guest):
+    give_view(site, here, "read:/", "write:/*.md")
+    with tempfile.NamedTemporaryFile("w", dir=guest) as file:
+        file.write("text")
+        file.flush()
+        os.link(file.name, guest / "a.md")
+    assert texts(planner) == texts(guest) == {"a.md": "text"}
+
+
+def test_what_would_never_be_proposed_is_scratch(site, here, planner, guest, guest_root):
+    give_view(site, here, "propose:/")
+    (guest / "notes~").write_text("draft")
+    assert f"scratch (never saved):\n  {here}/notes~\n" in (guest_root / ".vfs/status").read_text()
+    (guest / "notes~").unlink()
+
+
+def test_scratch_that_a_full_disk_cut_off_is_not_saved(new_site, tmp_path):
+    new_site.call("up", mount := tmp_path / "mount")
+    (mount / "a.md").write_text("good")
+    new_site.call("agent", "add", "narrow", "write:*.md")
+    (new_site.home / "rejected").mkdir(exist_ok=True)
+    with small_disk(new_site.home / "rejected", "64k"):
+        narrow = new_site.mount("narrow")
+        done = shell("seq 100000 > $F.tmp; mv $F.tmp $F", F=narrow / "a.md", check=False)
+        new_site.call("unmount", narrow)
+    assert "Input/output error" in done.stderr
+    assert (mount / "a.md").read_text() == "good"
 
 
 def test_there_is_no_scratch_where_nothing_is_writable(site, here, planner, guest):

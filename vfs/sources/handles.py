@@ -106,7 +106,11 @@ class SavingHandle(SourceHandle):
 
     async def write(self, offset: int, data: bytes) -> None:
         async with self._turn:
-            self.fill(self.size if self.appends else offset, data)
+            try:
+                self.fill(self.size if self.appends else offset, data)
+            except CairnError:
+                self.spool.has_failed_write = True
+                raise
             self.is_dirty = self.is_written = True
             self.exit_code = 0
 
@@ -136,6 +140,9 @@ class SavingHandle(SourceHandle):
                 return
             self.is_dirty = False
             try:
+                if self.spool.has_failed_write:
+                    reason = "a write to it failed, so this is only a part. Write it again."
+                    raise self.site.refusal(self.path, reason, errno.EIO)
                 await self.site.refresh()
                 await self.save()
             except CairnError as error:

@@ -46,7 +46,18 @@ from vfs.workspace.fsck import check_workspace
 from vfs.workspace.hub import Hub
 from vfs.workspace.importing import Imported, Progress
 from vfs.workspace.log import Save
-from vfs.workspace.names import READINGS, is_backup, is_record_name, is_scratch, scratch_for
+from vfs.workspace.names import (
+    ANY_FILE,
+    READINGS,
+    has_file_type,
+    is_backup,
+    is_mkstemp,
+    is_record_name,
+    is_scratch,
+    is_set_aside,
+    scratch_for,
+    scratch_targets,
+)
 from vfs.workspace.nodes import Caller, Handle, Node, Observer, Page, is_writing, virtual_inode
 from vfs.workspace.outside import Assessment, Outside
 from vfs.workspace.paths import is_within, normal_path, path_text, printable, shown
@@ -64,6 +75,7 @@ from vfs.workspace.when import is_when, time_at
 from vfs.workspace.workspace import Access, Options, Workspace, open_workspace
 
 __all__ = [
+    "ANY_FILE",
     "LAST_BYTE",
     "MAIN",
     "READINGS",
@@ -136,10 +148,13 @@ __all__ = [
     "errand",
     "glob_matches",
     "group_rules",
+    "has_file_type",
     "is_backup",
     "is_label",
+    "is_mkstemp",
     "is_record_name",
     "is_scratch",
+    "is_set_aside",
     "is_when",
     "is_within",
     "is_writing",
@@ -155,6 +170,7 @@ __all__ = [
     "quota_text",
     "rule_text",
     "scratch_for",
+    "scratch_targets",
     "shown",
     "time_at",
     "version_of",

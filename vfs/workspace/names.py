@@ -1,6 +1,9 @@
 """Names that mean something: those of files which only serve to save another, and those that rules go by."""
 
+import mimetypes
+import os
 import re
+from functools import cache
 
 _RANDOM = rb"[A-Za-z0-9_]"
 _BACKUP = re.compile(rb"(.+?)(?:~|\.~\d+~|\.bak|\.orig|___jb_old___)", re.DOTALL)
@@ -18,6 +21,24 @@ _SCRATCH = [
     )
 ]
 
+# Editors' own files, and hidden ones.
+_NO_DATA = re.compile(rb"[.#].*|.*~|4913", re.DOTALL)
+_SET_ASIDE = re.compile(rb".+[._~-](?:old|bak|backup|orig|prev)[\d._~-]*", re.DOTALL)
+# Locks and journals work only if every host sees them, and NAME.rejected is ours.
+_NEVER_SCRATCH = re.compile(rb"(?is)(?:.*[._-])?(?:lock(?:file)?|lck|pid|journal|wal|shm|rejected)")
+_HIDDEN_AND_RANDOM = re.compile(rb"\.[0-9a-f-]{8,}")
+_SEPARATOR = re.compile(rb"(?<=[^._~-])[._~-]")
+# Beside those that `mimetypes` knows in every Python.
+_MORE_FILE_TYPES = b"""
+    7z age asc bash cfg conf db diff docx enc env go gpg ini ipynb java jsonl key log lz4 md md5
+    parquet patch pem php pptx rb rs rst sha1 sha256 sha512 sig sql sqlite toml ts webp
+    xlsx yaml yml zst
+"""
+_MAX_TARGETS = 4
+
+# Among the files that scratch may be saved onto: any in its folder.
+ANY_FILE = b""
+
 _NO_RECORDS = (b"README.md", b"AGENTS.md", b"CLAUDE.md", b"POLICY.md", b"SKILL.md")
 # The files that a policy can require an agent to have read.
 READINGS = (b"POLICY.md", b"SKILL.md")
@@ -29,8 +50,11 @@ def is_record_name(name: bytes) -> bool:
 
 
 def is_scratch_in_base(name: bytes) -> bool:
-    """`temp-agency.md` is a record."""
-    return is_scratch(name) and not is_record_name(name)
+    """Scratch that nobody would take for data, as `prices.new` and the record `temp-agency.md` may be."""
+    original = scratch_for(name)
+    if original is None or is_record_name(name):
+        return False
+    return _NO_DATA.fullmatch(name) is not None or is_record_name(original)
 
 
 def is_backup(name: bytes) -> bool:
@@ -47,3 +71,46 @@ def scratch_for(name: bytes) -> bytes | None:
 
 def is_scratch(name: bytes) -> bool:
     return scratch_for(name) is not None
+
+
+def is_set_aside(name: bytes) -> bool:
+    """Whether a program may give this name to the old file, until it has put the new one in its place."""
+    return is_scratch(name) or _SET_ASIDE.fullmatch(name) is not None
+
+
+def is_mkstemp(flags: int, mode: int) -> bool:
+    """Whether a file is made as by mkstemp(3) and its like in other languages.
+
+    cp, mv and tar also make files exclusively, but only for writing.
+    """
+    return flags & (os.O_ACCMODE | os.O_EXCL) == os.O_RDWR | os.O_EXCL and mode & 0o777 == 0o600
+
+
+def scratch_targets(name: bytes, flags: int = 0, mode: int = 0) -> list[bytes]:
+    """The files that a new one may be about to replace: none, if it looks like a file in its own right.
+
+    A temporary file is made as by mkstemp, or has a well-known name, or has its target's name and then
+    something that is no file type: `plan.md.4711`, but not `plan.md.gz`.
+    """
+    if _NEVER_SCRATCH.fullmatch(name):
+        return []
+    if is_mkstemp(flags, mode) or is_scratch(name) or _HIDDEN_AND_RANDOM.fullmatch(name):
+        return [ANY_FILE]
+    if has_file_type(name):
+        return []
+    spellings = dict.fromkeys((name, name.removeprefix(b".")))
+    targets = [one[: found.start()] for one in spellings for found in _SEPARATOR.finditer(one)]
+    return sorted(targets, key=lambda target: (not has_file_type(target), -len(target)))[:_MAX_TARGETS]
+
+
+def has_file_type(name: bytes) -> bool:
+    stem, _, ending = name.rpartition(b".")
+    return bool(stem) and ending.lower() in _file_types()
+
+
+@cache
+def _file_types() -> frozenset[bytes]:
+    """Not from the host's own list, so that every mount answers alike."""
+    known = mimetypes.MimeTypes()
+    endings = (*known.types_map[True], *known.types_map[False], *known.encodings_map, *known.suffix_map)
+    return frozenset([*(ending[1:].lower().encode() for ending in endings), *_MORE_FILE_TYPES.split()])

@@ -12,6 +12,7 @@ from vfs.workspace.blocks import BLOCK_SIZE
 from vfs.workspace.checks import BrokenRuleError
 from vfs.workspace.derived import Derived
 from vfs.workspace.local_paths import LocalPaths
+from vfs.workspace.names import is_set_aside, scratch_targets
 from vfs.workspace.nodes import Caller, Handle, Node, Page
 from vfs.workspace.outside import Outside
 from vfs.workspace.paths import check_name, shown
@@ -100,7 +101,7 @@ class Namespace:
         try:
             return await folder.create(name, mode, flags, caller)
         except CairnError as error:
-            if not await self._may_be_scratch(folder, name, error):
+            if not await self._may_be_scratch(folder, name, error, flags, mode):
                 raise
             file = self._private.new_scratch(place, mode, caller, scratch_reason(place, error))
         return file, await file.open(flags, caller)
@@ -121,7 +122,11 @@ class Namespace:
 
     async def link(self, folder: Node, name: bytes, node: Node, caller: Caller) -> Node:
         check_name(name)
-        return await (await self._holder(folder, name, is_folder=False)).link(name, node, caller)
+        holder = await self._holder(folder, name, is_folder=False)
+        if not isinstance(node, PrivateFile):
+            return await holder.link(name, node, caller)
+        # A save that must replace nothing links its scratch to the name.
+        return await self._save_private(node, holder, name, caller, exclusive=True)
 
     async def remove(self, folder: Node, name: bytes, caller: Caller, *, is_folder: bool) -> None:
         place = Place(folder.inode, name)
@@ -174,13 +179,11 @@ class Namespace:
         except CairnError as error:
             if private and error.errno == errno.EACCES and self._private.get(new):
                 self._private.move(old, new)
-            elif (
-                how == "exchange"
-                or not may_mask
-                or not await self._may_be_scratch(new_folder, new_name, error)
-            ):
+                return
+            may_stay_private = how != "exchange" and may_mask and (private or is_set_aside(new_name))
+            if not may_stay_private or not await self._may_be_scratch(new_folder, new_name, error):
                 raise
-            elif private:
+            if private:
                 self._private.move(old, new)
                 if not private.is_rejected:
                     self._private.set_reason(private, new.folder, scratch_reason(new, error))
@@ -195,13 +198,22 @@ class Namespace:
     async def _holder(self, folder: Node, name: bytes, *, is_folder: bool | None = None) -> Node:
         return await self.local.holder(folder, name, is_folder=is_folder) if self.local else folder
 
-    async def _may_be_scratch(self, folder: Node, name: bytes, refusal: CairnError) -> bool:
-        return refusal.errno == errno.EACCES and await folder.hosts_scratch(name)
+    async def _may_be_scratch(
+        self, folder: Node, name: bytes, refusal: CairnError, flags: int = 0, mode: int = 0
+    ) -> bool:
+        return refusal.errno == errno.EACCES and await folder.hosts_scratch(
+            name, scratch_targets(name, flags, mode)
+        )
 
     async def _save_private(
         self, file: PrivateFile, folder: Node, name: bytes, caller: Caller, *, exclusive: bool = False
-    ) -> None:
+    ) -> Node:
         """An ordinary save of the file's bytes, so it is checked and merged like any other."""
+        if file.has_failed_write:
+            raise CairnError(
+                errno.EIO,
+                f"{shown(name)}: not saved: a write to its temporary file failed. Write it again.",
+            )
         exclusive = exclusive and Place(folder.inode, name) not in self._masked
         flags = os.O_WRONLY | os.O_TRUNC | (os.O_EXCL if exclusive else 0)
         node, handle = await folder.create(name, file.mode, flags, caller)
@@ -213,6 +225,7 @@ class Namespace:
                 await node.set_attributes(Attributes(mtime=stat.mtime), caller)
             await handle.sync()
         file.save_again = partial(self._save_private, file, folder, name, caller)
+        return node
 
     async def _mask(
         self, folder: Node, name: bytes, scratch: Place, caller: Caller, refusal: CairnError

@@ -135,8 +135,11 @@ class Node:
         """What its name opens with a `?` and these after it."""
         return None
 
-    async def hosts_scratch(self, name: bytes) -> bool:
-        """Whether a name that this folder has refused may be a private file instead."""
+    async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
+        """Whether a name that this folder has refused may be a private file instead.
+
+        `targets` are the files that it may be saved onto, from `scratch_targets`.
+        """
         return False
 
     async def readlink(self) -> bytes:

@@ -42,8 +42,10 @@ class PrivateFile(Node):
         # Whether it was to be added to its file, so that no later save stands in for it.
         self.is_append = False
         self.dated = False
+        # Until it is emptied: a program's write failed, so that saving it would save only a part.
+        self.has_failed_write = False
         # Set once it has been renamed onto a real name, for those who still have it open.
-        self.save_again: Callable[[], Awaitable[None]] | None = None
+        self.save_again: Callable[[], Awaitable[object]] | None = None
 
     def __del__(self) -> None:
         os.close(self.descriptor)
@@ -69,6 +71,7 @@ class PrivateFile(Node):
     async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
         with on_disk():
             os.ftruncate(self.descriptor, size)
+        self.has_failed_write = self.has_failed_write and size > 0
 
     async def set_attributes(self, attributes: Attributes, caller: Caller) -> None:
         if attributes.mode is not None:
@@ -105,7 +108,11 @@ class _PrivateHandle(Handle):
             return os.pread(self._file.descriptor, size, offset)
 
     async def write(self, offset: int, data: bytes) -> None:
-        self._file.write(offset, data)
+        try:
+            self._file.write(offset, data)
+        except CairnError:
+            self._file.has_failed_write = True
+            raise
         self._written = True
 
     async def flush(self, lock_owner: int = 0) -> None:

@@ -15,7 +15,7 @@ from vfs.workspace.contents import INLINE_LIMIT, forgotten
 from vfs.workspace.core import Core
 from vfs.workspace.handles import FileHandle, OpenFiles
 from vfs.workspace.landing import Earlier
-from vfs.workspace.names import is_scratch_in_base, scratch_for
+from vfs.workspace.names import has_file_type, is_mkstemp, is_record_name, is_scratch_in_base
 from vfs.workspace.nodes import Caller, Handle, Node, Page, is_writing
 from vfs.workspace.renaming import rename
 from vfs.workspace.saves import OpenSave, Place, Vacancy
@@ -51,11 +51,14 @@ class StoredNode(Node):
     async def names(self, after: bytes = b"") -> Page:
         return await self._core.replica.names(self.inode, after)
 
-    async def hosts_scratch(self, name: bytes) -> bool:
-        original = scratch_for(name)
-        if original is None or await self.lookup(name, listed=True):
+    async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
+        if not targets or await self.lookup(name, listed=True):
             return False
-        return await self._core.calls.hosts_scratch(self.inode, original)
+        for target in targets:
+            is_likely = not target or has_file_type(target) or await self.lookup(target, listed=True)
+            if is_likely and await self._core.calls.hosts_scratch(self.inode, target):
+                return True
+        return False
 
     async def readlink(self) -> bytes:
         await self._core.replica.catch_up(lagging=True)
@@ -153,7 +156,9 @@ class StoredNode(Node):
         vacancy = self._core.saves.take_vacancy(Place(self.inode, name))
         while True:
             try:
-                node, save = await self._make(name, modes.S_IFREG | modes.S_IMODE(mode), caller, vacancy)
+                node, save = await self._make(
+                    name, modes.S_IFREG | modes.S_IMODE(mode), caller, vacancy, flags=flags
+                )
                 break
             except CairnError as error:
                 if error.errno != errno.EEXIST or flags & os.O_EXCL or name == b".vfs":
@@ -191,6 +196,7 @@ class StoredNode(Node):
         vacancy: Vacancy | None,
         rdev: int = 0,
         target: bytes | None = None,
+        flags: int = 0,
     ) -> tuple["StoredNode", OpenSave]:
         def keep(news: News, receipt: Receipt) -> None:
             if modes.S_ISDIR(mode) and news.head == receipt.commit:
@@ -198,7 +204,8 @@ class StoredNode(Node):
 
         save = self._core.saves.for_making(name, caller.pid, vacancy)
         step = Make(self.inode, name, rdev, target, mode=mode, uid=caller.uid, gid=caller.gid)
-        step.scratch = modes.S_ISREG(mode) and is_scratch_in_base(name)
+        is_temporary = is_mkstemp(flags, mode) and not is_record_name(name)
+        step.scratch = modes.S_ISREG(mode) and (is_temporary or is_scratch_in_base(name))
         step.succeeds = vacancy.stat.inode if vacancy else None
         receipt = await self._core.committer.commit([step], save, keep=keep)
         self._core.saves.remember(receipt.first_id, save)

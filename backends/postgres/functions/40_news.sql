@@ -266,18 +266,3 @@ begin
     end if;
     return to_json(b64(visible_path(c, v)));
 end $$;
-
--- Whether editors need private names in a folder: it is a base in which the caller may add, or it holds a file that
--- the caller may write, or would once `_name` is made.
-create function api_hosts_scratch(_secret bytea, _folder bigint, _name bytea) returns json
-language plpgsql stable as $$
-declare
-    c caller := authenticate(_secret);
-    path bytea := visible_folder_path(c, _folder);
-begin
-    return to_json(not c.paused and may_add_beneath(c, path) and (
-        is_base(c, _folder) or _name <> '' and access_at(c, path || '/'::bytea || _name, false) >= 3
-                    and not coalesce(is_folder((child(c, _folder, _name)).mode), false)
-        or exists (select from entries_in(c, _folder) e, newest_version(c, e.inode) v
-                    where is_file(v.mode) and access_at(c, path || '/'::bytea || e.name, false) >= 3)));
-end $$;

@@ -56,16 +56,43 @@ begin
                                                           and name = 'BASE.yaml' and spec is not null);
 end $$;
 
--- The client then makes the name a private one.
+-- Refuses a temporary file where storing it would do harm. The client then makes it a private one.
 create function require_no_scratch(c caller, _folder bigint, _path bytea) returns void language plpgsql stable as $$
+declare
+    reason text := case
+        when is_base(c, _folder) and access_at(c, _path, false) = 2
+            then format('%s may only add to this base, and could not rename or remove a temporary file', c.name)
+        when not is_editor_file(_path) then null
+        when c.request is not null then 'that is a name for an editor''s scratch, which is never proposed'
+        when c.governed and functions_over(c, _path) is not null
+            then 'under a function, that is a name for an editor''s scratch' end;
 begin
-    if is_base(c, _folder) then
-        perform fail('EACCES', format('%s: not made: in a base, that is a name for an editor''s scratch. Use another.',
-                                      shown(_path)), _path);
-    elsif c.governed and is_editor_file(_path) and functions_over(c, _path) is not null then
-        perform fail('EACCES', format('%s: not made: under a function, that is a name for an editor''s scratch. Use another.',
-                                      shown(_path)), _path);
+    if reason is not null then
+        perform fail('EACCES', format('%s: not made: %s. Use another name.', shown(_path), reason), _path);
     end if;
+end $$;
+
+-- Whether a rule could let the caller write a file directly in a folder. One that names a subfolder cannot.
+create function may_write_in(c caller, _folder bigint, _path bytea) returns boolean language sql stable
+    return exists (
+        select from unnest(outlook(c, _path)) part,
+               lateral (select ((c).rules[nullif(split_part(part, ':', 2), '')::integer]).glob) r (glob)
+         where left(part, 1) >= case when is_base(c, _folder) then '2' else '3' end
+           and (length(part) = 1 or split_part(part, ':', 3)::integer = cardinality((r.glob).stems)
+                and not coalesce(is_folder((child(c, _folder, name_in((r.glob).source))).mode), name_in((r.glob).source) = '')));
+
+-- Whether a folder takes private scratch that is to be saved onto `_name`, or onto any file if that is empty.
+-- Where the whole folder is writable, a name that was refused has been singled out, and only looks like `_name`'s.
+create function api_hosts_scratch(_secret bytea, _folder bigint, _name bytea) returns json
+language plpgsql stable as $$
+declare
+    c caller := authenticate(_secret);
+    path bytea := visible_folder_path(c, _folder);
+begin
+    return to_json(not c.paused and may_add_beneath(c, path) and case
+        when _name = '' then c.rules is null or may_write_in(c, _folder, path)
+        else access_at(c, path || '/'::bytea || _name, false) >= 3 and access_at(c, path, true) < 3
+             and not coalesce(is_folder((child(c, _folder, _name)).mode), false) end);
 end $$;
 
 -- Whether the caller's change to a path needs a person's approval.

@@ -17,6 +17,7 @@ from vfs.sources.buckets.renaming import rename_file
 from vfs.sources.nodes import SourceFolder
 from vfs.sources.site import Site
 from vfs.workspace import (
+    ANY_FILE,
     CairnError,
     Caller,
     Handle,
@@ -24,8 +25,11 @@ from vfs.workspace import (
     Node,
     Page,
     RenameMode,
+    has_file_type,
+    is_set_aside,
     is_writing,
     scratch_for,
+    scratch_targets,
     shown,
 )
 
@@ -154,15 +158,20 @@ class BucketFolder(SourceFolder):
         if not objects.folder_level(key + "/") and await objects.has_folder(key + "/"):
             self.site.require_level(objects.path_of(key), Level.HIDE, Level.WRITE)
 
-    async def hosts_scratch(self, name: bytes) -> bool:
-        original, view, folder = scratch_for(name), self.site.outside.view, self.path + b"/"
-        if original is None or not self.site.settings.writable:
+    async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
+        view, folder = self.site.outside.view, self.path + b"/"
+        if not targets or not self.site.settings.writable:
             return False
         if view.singling_out(folder, folder + name) == Level.HIDE or await self._find(name):
             return False
-        if original and view.level(folder + original) == Level.WRITE:
-            return True
-        return not original and Level.WRITE in {view.covering(folder), *view.levels_beneath(folder)}
+        if ANY_FILE in targets:
+            return Level.WRITE in {view.covering(folder), *view.levels_beneath(folder)}
+        return any(
+            view.singling_out(folder, folder + one) == Level.WRITE for one in await self._likely(targets)
+        )
+
+    async def _likely(self, targets: list[bytes]) -> list[bytes]:
+        return [one for one in targets if one == ANY_FILE or has_file_type(one) or await self._find(one)]
 
     async def create(self, name: bytes, mode: int, flags: int, caller: Caller) -> tuple[Node, Handle]:
         objects = self._objects
@@ -171,6 +180,8 @@ class BucketFolder(SourceFolder):
         path = objects.path_of(key)
         await objects.require(key, Level.APPEND)
         await self._require_no_hidden_folder(key)
+        if await self._likely(scratch_targets(name, flags, mode)):
+            objects.expect_scratch(key)
         if self.site.take_way(path):
             flags = flags & ~os.O_EXCL | os.O_TRUNC
         if flags & os.O_EXCL:
@@ -277,7 +288,9 @@ class BucketFolder(SourceFolder):
         assert isinstance(new_parent, BucketFolder)
         key = await new_parent._key_to_write(new_name)
         await objects.require(entry.key, Level.WRITE)
-        if self._is_only_set_aside(entry, key) and await new_parent.hosts_scratch(new_name):
+        if self._is_only_set_aside(entry, key) and await new_parent.hosts_scratch(
+            new_name, scratch_targets(new_name)
+        ):
             # The namespace answers EACCES by masking the name, and the object stays as it is.
             raise self.site.refusal(path, "an object cannot be renamed to a scratch name.")
         await new_parent._require_no_hidden_folder(key)
@@ -287,7 +300,10 @@ class BucketFolder(SourceFolder):
         """As by an editor that is about to write the file anew."""
         if self._objects.is_own_scratch(source):
             return False
-        is_backup = scratch_for(last_part(key).encode()) == last_part(source.key).encode()
+        name, new_name = last_part(source.key).encode(), last_part(key).encode()
+        is_backup = scratch_for(new_name) == name or (
+            is_set_aside(new_name) and name in scratch_targets(new_name)
+        )
         return key == source.key + "~" or (is_backup and not self.site.settings.allow_delete)
 
 

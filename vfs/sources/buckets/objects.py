@@ -30,6 +30,8 @@ class Objects:
         self.refused_renames: Recent[tuple[str, str, str], CairnError] = Recent(100)
         # The tags of scratch that this mount made, which it may remove even where nothing else may be.
         self._own_scratch: Recent[str, str] = Recent(10_000)
+        # Keys that are being made as temporary files, whatever their names.
+        self._expected_scratch: Recent[str, bool] = Recent(10_000)
 
     def path_of(self, key: str) -> bytes:
         return file_path(self.path, key)
@@ -49,6 +51,9 @@ class Objects:
 
     async def require(self, key: str, needed: Level) -> None:
         await self.site.require_direct(self.path_of(key), self.level(key), needed)
+
+    def expect_scratch(self, key: str) -> None:
+        self._expected_scratch[key] = True
 
     def is_own_scratch(self, found: Object) -> bool:
         return self._own_scratch.get(found.key) == found.etag
@@ -177,7 +182,8 @@ class Objects:
         # After an append to a version that was not read, a save of what was read is still stale.
         elif self.bases.get(key) == old.etag:
             self.bases[key] = new.etag
-        if self.is_own_scratch(old) if old else is_scratch(last_part(key).encode()):
+        is_temporary = self._expected_scratch.pop(key, False) or is_scratch(last_part(key).encode())
+        if self.is_own_scratch(old) if old else is_temporary:
             self._own_scratch[key] = new.etag
 
     def _change(self, key: str, old: Object | None, new: Object | None) -> Logged:

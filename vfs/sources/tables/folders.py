@@ -11,13 +11,25 @@ from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import Found, RowWriter, find_row
 from vfs.sources.tables.names import ROW, split_name
 from vfs.sources.tables.queries import SchemaFolder, SqlFolder
-from vfs.sources.tables.rows import RowFile, RowFolder
+from vfs.sources.tables.rows import RowFile, RowFolder, is_for_inserts
 from vfs.sources.tables.state import CATALOG_SECONDS, Tables
 from vfs.sources.tables.storage import StorageFolder
 from vfs.sources.tables.whole import TableFile
 from vfs.sources.writers import is_mover
 from vfs.tabular import parse_query
-from vfs.workspace import CairnError, Caller, Handle, Level, Node, Page, RenameMode, is_scratch
+from vfs.workspace import (
+    ANY_FILE,
+    CairnError,
+    Caller,
+    Handle,
+    Level,
+    Node,
+    Page,
+    RenameMode,
+    is_mkstemp,
+    is_set_aside,
+    scratch_targets,
+)
 
 _LISTED_FORMATS = (b".csv", b".jsonl")
 # A small first page lets `ls -f | head` end soon.
@@ -77,8 +89,12 @@ class DatabaseFolder(SourceFolder):
             else None
         )
 
-    async def hosts_scratch(self, name: bytes) -> bool:
-        return self.site.settings.writable and is_scratch(name) and not await self.lookup(name, listed=True)
+    async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
+        if not self.site.settings.writable or await self.lookup(name, listed=True):
+            return False
+        return ANY_FILE in targets or any(
+            [await self.lookup(one, listed=True) for one in targets if b"." in one]
+        )
 
     async def create(self, name: bytes, mode: int, flags: int, caller: Caller) -> tuple[Node, Handle]:
         return await self.open_existing(name, flags, caller, "there is no such table. Make tables with SQL.")
@@ -169,7 +185,7 @@ class TableFolder(SourceFolder):
             else None
         )
 
-    async def hosts_scratch(self, name: bytes) -> bool:
+    async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
         access = await self._tables.existing(self._table, 1)
         may_write = (
             max(self.site.outside.view.covering(self.path + b"/"), *access.exceptions, Level.HIDE)
@@ -178,7 +194,7 @@ class TableFolder(SourceFolder):
         return (
             may_write
             and self.site.settings.writable
-            and (not name.endswith(ROW) or (is_scratch(name) and not await self.lookup(name)))
+            and (not name.endswith(ROW) or (bool(targets) and not await self.lookup(name)))
         )
 
     async def create(self, name: bytes, mode: int, flags: int, caller: Caller) -> tuple[Node, Handle]:
@@ -186,7 +202,10 @@ class TableFolder(SourceFolder):
         self.site.require_writable(path)
         if not name.endswith(ROW):
             # EACCES makes it private scratch, which must not swallow what was meant as rows.
-            may_be_rows = not is_scratch(name) and (b"." in name or is_mover(caller.pid))
+            is_temporary = any(
+                one == ANY_FILE or one.endswith(ROW) for one in scratch_targets(name, flags, mode)
+            )
+            may_be_rows = not is_temporary and (b"." in name or is_mover(caller.pid))
             raise self.site.refusal(
                 path,
                 "a row's file is named KEY.json, or new.json to have its key made. Add many rows with >> on "
@@ -195,6 +214,8 @@ class TableFolder(SourceFolder):
             )
         if self.site.has_made_way(path) or await self.lookup(name):
             return await self.open_existing(name, flags, caller, "the row is gone.")
+        if is_mkstemp(flags, mode) and not is_for_inserts(name):
+            raise self.site.refusal(path, "a temporary file is no row. Rename it to KEY.json.")
         file = RowFile(self._tables, self._table, name.removesuffix(ROW), path, Found(None))
         await file.permit(caller)
         return file, await file.open(flags | os.O_TRUNC, caller)
@@ -217,5 +238,5 @@ class TableFolder(SourceFolder):
     async def rename(
         self, name: bytes, new_parent: Node, new_name: bytes, how: RenameMode, caller: Caller
     ) -> None:
-        is_backup = new_parent.inode == self.inode and is_scratch(new_name)
+        is_backup = new_parent.inode == self.inode and is_set_aside(new_name)
         raise self.not_renamed(name, errno.EACCES if is_backup else errno.EPERM)

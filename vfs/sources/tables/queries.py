@@ -152,7 +152,7 @@ class SqlFolder(SourceFolder):
     async def create(self, name: bytes, mode: int, flags: int, caller: Caller) -> tuple[Node, Handle]:
         raise self.site.refusal(self.path + b"/" + name, "write a query here as NAME.sql, and read NAME.csv.")
 
-    async def hosts_scratch(self, name: bytes) -> bool:
+    async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
         return not split_name(name)[1]
 
     async def _run(self, stem: bytes, form: bytes, options: bytes) -> Stream:

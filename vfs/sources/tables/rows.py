@@ -350,7 +350,7 @@ class RowFolder(SourceFolder):
             else await self._tables.with_table(self._table, find)
         )
 
-    async def hosts_scratch(self, name: bytes) -> bool:
+    async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
         return self.site.settings.writable and not await self.lookup(name, listed=True)
 
     async def create(self, name: bytes, mode: int, flags: int, caller: Caller) -> tuple[Node, Handle]:
