@@ -11,8 +11,7 @@ from backends import CairnError
 from vfs.workspace.changes import Comparison, Version
 from vfs.workspace.compare import FieldChange, field_diff, is_text, line_counts, line_diff
 from vfs.workspace.core import Core
-from vfs.workspace.merge import MERGE_LIMIT
-from vfs.workspace.merge.files import MARKDOWN_SUFFIXES
+from vfs.workspace.merge import MERGE_LIMIT, is_markdown
 from vfs.workspace.paths import printable, shown
 
 
@@ -89,7 +88,7 @@ class Diffs:
             return Diff(comparison, [*notes, f"binary or over 1 MiB, {sizes} bytes"])
         if not counts_only:
             self._core.reporter.read(self._core.calls.tree, None, comparison.path)
-        is_record = whole_records and comparison.path.lower().endswith(MARKDOWN_SUFFIXES)
+        is_record = whole_records and is_markdown(comparison.path)
         by_fields = by_fields and (is_record or bool(before and after))
         return await trio.to_thread.run_sync(
             _compare, Diff(comparison, notes), old, new, by_fields, counts_only

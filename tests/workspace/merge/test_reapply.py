@@ -53,8 +53,8 @@ def test_an_undo_is_refused_where_others_worked_on_the_same_lines(before, after,
 
 def test_a_stale_save_is_still_refused_where_an_undo_is_not():
     versions = (b"a\r\nB\r\n", b"a\r\nb\r\nc\r\n", b"a\r\nB\r\nN\r\n")
-    assert merge(b"a", *versions) is None
-    assert reapply(b"a", *versions) == b"a\r\nb\r\nc\r\nN\r\n"
+    assert merge(b"a.txt", *versions) is None
+    assert reapply(b"a.txt", *versions) == b"a\r\nb\r\nc\r\nN\r\n"
 
 
 def test_json_is_undone_by_keys():

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from vfs.workspace.merge.files import JSON_SUFFIXES, MARKDOWN_SUFFIXES, YAML_SUFFIXES
+from vfs.workspace.merge.formats import Format, format_of
 from vfs.workspace.merge.framing import BOM
-from vfs.workspace.merge.front_matter import Page, split_page
+from vfs.workspace.merge.markdown import Page, split_page
 
 from .fields import FieldChange, changed_fields
 from .json_values import read_json
@@ -29,31 +29,34 @@ def field_diff(name: bytes, old: bytes, new: bytes) -> FieldDiff | None:
     if not (is_text(old) and is_text(new)) or (old and new and utf16_codec(old) != utf16_codec(new)):
         return None
     try:
-        found = _compare(name.lower(), _decoded(old), _decoded(new))
+        found = _compare(format_of(name), _decoded(old), _decoded(new))
     except (IncomparableError, RecursionError):
         return None
     return found if found.fields or found.body or old == new else None
 
 
-def _compare(name: bytes, old: str, new: str) -> FieldDiff:
-    if name.endswith(MARKDOWN_SUFFIXES):
+def _compare(form: Format, old: str, new: str) -> FieldDiff:
+    if form is Format.MARKDOWN:
         return _compare_pages(_page(old), _page(new))
-    if not name.endswith(JSON_SUFFIXES + YAML_SUFFIXES):
+    if form not in (Format.JSON, Format.YAML):
         raise IncomparableError
-    read = read_json if name.endswith(JSON_SUFFIXES) else read_yaml
+    read = read_json if form is Format.JSON else read_yaml
     return FieldDiff(changed_fields(read(_unicode(old)), read(_unicode(new))), b"")
 
 
 def _compare_pages(old: Page, new: Page) -> FieldDiff:
     fields = changed_fields(_front_matter(old), _front_matter(new))
     if old.opening and new.opening:
-        fences_are_told = old.closing.rstrip() == new.closing.rstrip()
+        fences_are_told = (old.opening.rstrip(), old.closing.rstrip()) == (
+            new.opening.rstrip(),
+            new.closing.rstrip(),
+        )
     else:
         fences_are_told = bool(fields)
     if not fences_are_told:
         raise IncomparableError
     old_body, new_body = (page.body.encode("utf-8", "surrogateescape") for page in (old, new))
-    return FieldDiff(fields, excerpt_diff(old_body, new_body, _lines_above(old), _lines_above(new)))
+    return FieldDiff(fields, excerpt_diff(old_body, new_body, old.lines_above_body, new.lines_above_body))
 
 
 def _page(text: str) -> Page:
@@ -63,15 +66,13 @@ def _page(text: str) -> Page:
 
 
 def _front_matter(page: Page) -> Document:
+    if page.is_toml:
+        raise IncomparableError
     document = read_yaml(_unicode(page.matter))
     # Anything but a mapping may be prose between two rules.
     if document.root and not isinstance(document.root.children, dict):
         raise IncomparableError
     return document
-
-
-def _lines_above(page: Page) -> int:
-    return (page.opening + page.matter + page.closing).count("\n")
 
 
 def _decoded(data: bytes) -> str:

@@ -1,7 +1,18 @@
 """Three-way merging for stale saves, branches, requests and undo, by each file's format.
 Pure functions of bytes, which refuse rather than guess."""
 
+from .appends import join_append, undo_append
 from .files import MERGE_LIMIT, Merged, merge, merge_keeping_ours, reapply
 from .formats import is_markdown, is_prose
 
-__all__ = ["MERGE_LIMIT", "Merged", "is_markdown", "is_prose", "merge", "merge_keeping_ours", "reapply"]
+__all__ = [
+    "MERGE_LIMIT",
+    "Merged",
+    "is_markdown",
+    "is_prose",
+    "join_append",
+    "merge",
+    "merge_keeping_ours",
+    "reapply",
+    "undo_append",
+]

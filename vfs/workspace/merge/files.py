@@ -3,20 +3,25 @@
 from msgspec import Struct
 
 from .choice import Attempt, UnmergeableError
+from .code import CODE, PYTHON, REQUIREMENTS
+from .documents import merge_document
 from .formats import Format, format_of
 from .framing import unframe
-from .front_matter import merge_markdown
-from .json_keys import merge_json
+from .json_keys import JsonMerge
 from .json_syntax import is_container
-from .lines import PROSE, merge_lines
-from .yaml_keys import merge_yaml
+from .lines import merge_lines
+from .logs import LOG
+from .markdown import merge_markdown
+from .notebooks import NotebookMerge
+from .tables import merge_table
+from .toml_syntax import parse_toml
+from .yaml_syntax import parse_yaml
 
 MERGE_LIMIT = 1 << 20
 MAX_CLASHES = 20
 MAX_CLASH_LENGTH = 60
-JSON_SUFFIXES = (b".json",)
-MARKDOWN_SUFFIXES = (b".md", b".markdown", b".mdx")
-YAML_SUFFIXES = (b".yaml", b".yml")
+
+_LINE_RULES = {Format.LOG: LOG, Format.PYTHON: PYTHON, Format.REQUIREMENTS: REQUIREMENTS, Format.CODE: CODE}
 
 
 class Merged(Struct, frozen=True):
@@ -69,23 +74,30 @@ def _merge(name: str | bytes, contents: tuple[bytes, bytes, bytes], attempt: Att
     if any(len(content) > MERGE_LIMIT or b"\0" in content for content in contents):
         return None
     try:
-        frame, texts = unframe(base, ours, theirs)
-        return frame.around(_merge_text(format_of(name), texts, attempt))
+        frame, (old, our, their) = unframe(base, ours, theirs)
+        return frame.around(_merge_text(format_of(name), old, our, their, attempt))
     except (UnmergeableError, RecursionError):
         return None
 
 
-def _merge_text(form: Format, texts: list[str], attempt: Attempt) -> str:
-    base, ours, theirs = texts
-    if form is Format.JSON:
-        return merge_json(base, ours, theirs, attempt)
-    if is_container(ours) and is_container(theirs):
-        # Two one-line records may instead be the first two appends to a log.
-        multiline = "\n" in ours.strip() or "\n" in theirs.strip()
-        if multiline or is_container(base):
-            return merge_json(base, ours, theirs, attempt)
-    if form is Format.MARKDOWN:
-        return merge_markdown(base, ours, theirs, attempt)
-    if form is Format.YAML:
-        return merge_yaml(base, ours, theirs, attempt)
-    return merge_lines(base, ours, theirs, PROSE, attempt)
+def _merge_text(form: Format, base: str, ours: str, theirs: str, attempt: Attempt) -> str:
+    if form is Format.NOTEBOOK:
+        return NotebookMerge(attempt).document(base, ours, theirs)
+    if form is Format.JSON or (form is not Format.PYTHON and _is_json(base, ours, theirs)):
+        return JsonMerge(attempt).document(base, ours, theirs)
+    match form:
+        case Format.MARKDOWN | Format.PROSE:
+            return merge_markdown(base, ours, theirs, attempt)
+        case Format.YAML | Format.TOML:
+            return merge_document(
+                base, ours, theirs, parse_yaml if form is Format.YAML else parse_toml, attempt
+            )
+        case Format.CSV:
+            return merge_table(base, ours, theirs, attempt)
+    return merge_lines(base, ours, theirs, _LINE_RULES[form], attempt)
+
+
+def _is_json(base: str, ours: str, theirs: str) -> bool:
+    # Two one-line records may instead be the first two appends to a log.
+    multiline = "\n" in ours.strip() or "\n" in theirs.strip()
+    return is_container(ours) and is_container(theirs) and (multiline or is_container(base))

@@ -15,13 +15,15 @@ class Format(Enum):
     TOML = auto()
     CSV = auto()
     PYTHON = auto()
+    REQUIREMENTS = auto()
     CODE = auto()
 
 
 # The first pattern that matches the whole name, in any letter case, decides.
 _NAMES = {
     Format.MARKDOWN: r".*\.(md|markdown|mdx|mdc|mdown|mkd|qmd|rmd)",
-    Format.CODE: r"(.*[-_.])?(requirements|constraints)([-_.].*)?\.txt|(cmakelists|robots|conanfile)\.txt",
+    Format.REQUIREMENTS: r"(.*[-_.])?(requirements|constraints)([-_.].*)?\.(txt|in)",
+    Format.CODE: r"(cmakelists|robots|conanfile)\.txt",
     Format.PROSE: r".*\.(txt|text|rst|adoc|asciidoc|org)"
     r"|readme|notes?|todo|changelog|changes|history|news|authors|contributors|journal|diary|minutes",
     Format.NOTEBOOK: r".*\.ipynb",

@@ -47,6 +47,11 @@ def parse(text: str) -> object:
     return _STRICT.decode(text)
 
 
+def scan(text: str) -> object:
+    """The value of valid JSON, with numbers as bytes."""
+    return _SCANNER.decode(text)
+
+
 def is_valid(text: str) -> bool:
     return _parses(_SCANNER, text)
 

@@ -3,8 +3,6 @@
 from .choice import Attempt, prefer
 from .sequences import Rules, merge_sequence
 
-PROSE = Rules()
-
 
 def merge_lines(base: str, ours: str, theirs: str, rules: Rules, attempt: Attempt) -> str:
     """Each text is whole lines: empty, or ending in a newline."""

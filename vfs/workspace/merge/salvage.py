@@ -22,15 +22,26 @@ class Salvage:
     """Cuts the edits that touch into pieces, and leaves out each piece of theirs that collides with ours."""
 
     def __init__(
-        self, base: list[str], ours: list[Edit], theirs: list[Edit], in_code: Conflict, resolve: Resolve
+        self,
+        base: list[str],
+        ours: list[Edit],
+        theirs: list[Edit],
+        in_code: Conflict,
+        resolve: Resolve,
+        *,
+        is_code: bool,
     ) -> None:
         self._base, self._in_code, self._resolve = base, in_code, resolve
-        self._comparisons_left = MAX_COMPARISONS
+        self._is_code, self._comparisons_left = is_code, MAX_COMPARISONS
         self._unique = {item for item, count in Counter(base).items() if count == 1 and item.strip()}
         pairs = [(our, their) for our, their in neighbours(ours, theirs) if differ(our, their)]
         touching = {id(edit) for pair in pairs for edit in pair}
+        self._moved = {
+            item
+            for edit in ours + theirs
+            for item in (edit.distinct & self._unique).difference(base[edit.start : edit.end])
+        }
         self._ours, self._theirs = self._cut(ours, touching), self._cut(theirs, touching)
-        self._moved = {item for edit in ours + theirs for item in edit.items if item in self._unique}
         self._contested = [our for our, their in pairs if in_code(our, their) or ambiguous(our, their)]
         # Our pieces that won, and what a result would have had wrong with more of theirs.
         self._winners: list[Edit] = []
@@ -45,17 +56,19 @@ class Salvage:
         groups = [group for group in self._groups() if losers.isdisjoint(map(id, group))]
         checks_left = min(MAX_CHECKS, 1 + MAX_CHECKED_SIZE // (1 + sum(map(len, self._base))))
         kept: list[Edit] = []
-        pending = [groups]
+        # Bisects for the groups that bring a fault. Each list waits with the faults of the one it is half of.
+        pending: list[tuple[list[list[Edit]], list[str]]] = [(groups, [])]
         while pending and checks_left:
             checks_left -= 1
-            tried = pending.pop()
+            tried, _ = pending.pop()
             edits = kept + [edit for group in tried for edit in group]
             if not (faults := new_faults(self._apply(edits))):
                 kept = edits
-            elif len(tried) > 1 and checks_left:
-                pending += tried[len(tried) // 2 :], tried[: len(tried) // 2]
+            elif len(tried) > 1:
+                pending += (tried[len(tried) // 2 :], faults), (tried[: len(tried) // 2], faults)
             else:
                 self.faults += faults
+        self.faults += [fault for _, faults in pending for fault in faults]
         return self._apply(kept)
 
     def places(self, merged: list[str]) -> Iterator[tuple[int, str]]:
@@ -122,10 +135,14 @@ class Salvage:
 
     def _pieces(self, edit: Edit) -> Iterator[Edit]:
         """A replacement, as one edit for each changed item and one for each stretch between those."""
-        if edit.inserts or edit.removes:
+        old, new = self._base[edit.start : edit.end], edit.items
+        # Where lines have moved, those that stand in one place may have nothing to do with each other.
+        is_whole = not old or not new or not self._moved.isdisjoint(old + new)
+        # In code, a line belongs with those that are indented under it.
+        indents = {len(item) - len(item.lstrip()) for item in old + new if item.strip()}
+        if is_whole or (self._is_code and len(indents) > 1):
             yield edit
             return
-        old, new = self._base[edit.start : edit.end], edit.items
         done = new_done = 0
         for at, new_at in [*self._counterparts(old, new), (len(old), len(new))]:
             if at - done == new_at - new_done:
