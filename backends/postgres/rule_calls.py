@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, json
 
 from backends.postgres.leased import NOTHING, Leased
 from backends.postgres.records import Extent, Record, Stat
@@ -36,8 +36,18 @@ class WriteTerms(Record, frozen=True):
     role: Role = "file"
     digest: str = ""
     terms: Terms = Terms()
+    # The name that they hold for, which with hard links may not be the one that was opened.
+    path: bytes = b""
     # For an append, the file's last bytes, if they are in the database.
     tail: bytes | None = None
+
+
+def write_terms_in(field: Raw) -> WriteTerms | None:
+    """Decodes `Opened.write_terms` or `Receipt.write_terms`."""
+    return _WRITE_TERMS.decode(field) if field else None
+
+
+_WRITE_TERMS = json.Decoder(WriteTerms | None)
 
 
 class Subject(Record, frozen=True):

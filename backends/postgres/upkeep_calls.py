@@ -1,7 +1,9 @@
-"""The functions for the audit trail, retention, gc and purge. All but `report` are the owner's."""
+"""The functions for the audit trail, retention, gc and purge. All but `report` and `abandon_blocks` are
+the owner's."""
 
 from collections.abc import Sequence
 from datetime import datetime
+from uuid import UUID
 
 from msgspec import Struct
 
@@ -57,6 +59,9 @@ class UpkeepCalls(Leased):
 
     async def sweep_extents(self) -> int:
         return await self._slow_call(int, "api_sweep_extents")
+
+    async def abandon_blocks(self, ids: list[UUID]) -> None:
+        await self._slow_call(NOTHING, "api_abandon_blocks", as_json(ids))
 
     async def doom_blocks(self) -> list[Block] | None:
         """None while a backup is being made."""

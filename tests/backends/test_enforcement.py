@@ -424,6 +424,7 @@ OTHERS = {
     "api_revoke_share": lambda scene: [("0123456789ab",), ("ffffffffffff",)],
     "api_break_locks": lambda scene: each(PATHS),
     "api_hold": lambda scene: each(PATHS, [60.0]),
+    "api_abandon_blocks": lambda scene: [(encoded([block.id for block in scene.blocks]),)],
     "api_intend_block": lambda scene: [(scene.blocks[0].id, 1, "")],
     "api_news": lambda scene: CURSORS,
     "api_leases": lambda scene: [()],

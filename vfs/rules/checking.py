@@ -28,17 +28,25 @@ def compiled(terms: Terms) -> tuple[Schema | None, Rules]:
 
 
 async def check(role: Role, terms: Terms, content: Content) -> Verdict:
-    schema, rules = compiled(terms)
+    rules = compiled(terms)[1]
     # First, so that no other refusal quotes a secret.
     if rules:
         await require_allowed(rules, content)
     if role == "file":
         return Verdict()
-    if content.size > SIZE_LIMIT:
+    require_small(content.size)
+    return verdict_of(role, terms, await content.read(0, content.size))
+
+
+def require_small(size: int) -> None:
+    if size > SIZE_LIMIT:
         raise CairnError(
             errno.EFBIG, f"it is over {SIZE_LIMIT >> 20} MiB. Move the long part to another file."
         )
-    data = await content.read(0, content.size)
+
+
+def verdict_of(role: Role, terms: Terms, data: bytes) -> Verdict:
+    """Parses a record or a rule file."""
     if role == "schema":
         return Verdict(spec=parse_schema(data))
     if role == "policy":
@@ -48,6 +56,7 @@ async def check(role: Role, terms: Terms, content: Content) -> Verdict:
 
         parse_ontology(data)
         return Verdict()
+    schema = compiled(terms)[0]
     assert schema
     record = parse_record(data, schema)
     keys = [_stored_key(key, terms.base or b"") for key in record.keys]

@@ -2,8 +2,8 @@
 
 import codecs
 import errno
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 
 import regex
 import trio
@@ -18,6 +18,10 @@ _OVERLAP = 1024
 # More than this is looked at in a thread.
 _SMALL = 32 << 10
 _SECONDS = 5.0
+# Where text has been cut off at its start, a match this near the cut may depend on what came before.
+_MARGIN = 64
+# One of each kind of character that an assertion such as `\b` or `$` tells apart.
+_NEXT_CHARACTERS = ("a", "0", " ", "\n")
 
 # Each starts with plain text, which is much quicker to look for than a choice between them all.
 _CREDENTIALS = {
@@ -64,12 +68,12 @@ def _patterns(rules: Rules) -> Iterator[tuple["regex.Pattern[str]", str]]:
             )
 
 
-def _first(rules: Rules, text: str, start: int, stop: int) -> tuple[int, str] | None:
-    """Of the matches that have a character between `start` and `stop`."""
+def _first(rules: Rules, text: str, counts: Callable[["regex.Match[str]"], bool]) -> tuple[int, str] | None:
+    """The position and the reason of a match that counts."""
     for pattern, reason in _patterns(rules):
         try:
             for match in pattern.finditer(text, timeout=_SECONDS, concurrent=len(text) > _SMALL):
-                if match.start() < stop and match.end() > start:
+                if counts(match):
                     return match.start(), reason
         except TimeoutError:
             raise CairnError(
@@ -78,11 +82,26 @@ def _first(rules: Rules, text: str, start: int, stop: int) -> tuple[int, str] | 
     return None
 
 
+async def _search(
+    rules: Rules, text: str, counts: Callable[["regex.Match[str]"], bool]
+) -> tuple[int, str] | None:
+    if len(text) > _SMALL:
+        return await trio.to_thread.run_sync(_first, rules, text, counts)
+    return _first(rules, text, counts)
+
+
+def _touches(start: int, stop: int, match: "regex.Match[str]") -> bool:
+    return match.start() < stop and match.end() > start
+
+
+def _encoding(head: bytes) -> str:
+    return {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(head[:2], "utf-8")
+
+
 async def require_allowed(rules: Rules, content: Content) -> None:
     """Of a binary file, only the first MiB is looked at."""
     head = await content.read(0, min(content.size, 2)) if content.is_whole else b""
-    encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(head, "utf-8")
-    lines = 1
+    encoding, lines = _encoding(head), 1
     for span_start, span_stop in content.spans:
         for start in range(span_start, span_stop, _CHUNK):
             stop, first = min(start + _CHUNK, span_stop), max(start - _OVERLAP, 0)
@@ -91,15 +110,69 @@ async def require_allowed(rules: Rules, content: Content) -> None:
                 part.decode(encoding, "replace").replace("\r\n", "\n").removeprefix("\ufeff")
                 for part in (data[: start - first], data[start - first : stop - first], data[stop - first :])
             )
-            arguments = rules, before + own + after, len(before), len(before) + len(own)
-            found = (
-                await trio.to_thread.run_sync(_first, *arguments)
-                if len(data) > _SMALL
-                else _first(*arguments)
-            )
-            if found:
+            is_new = partial(_touches, len(before), len(before) + len(own))
+            if found := await _search(rules, before + own + after, is_new):
                 line = lines + own.count("\n", 0, max(found[0] - len(before), 0))
                 raise CairnError(errno.EINVAL, f"line {line}: " * content.is_whole + found[1])
             if "\0" in own and stop - span_start >= _CHUNK:
                 return
             lines += own.count("\n")
+
+
+def _is_final(match: "regex.Match[str]") -> bool:
+    """Whether it matches whatever comes after the text. `AKIA…\\b` at the very end does not yet."""
+    pattern, text, start = match.re, match.string, match.start()
+    if not all(pattern.match(text + more, start, timeout=_SECONDS) for more in _NEXT_CHARACTERS):
+        return False
+    # A negative lookahead that has run into the end may yet find what it looks for.
+    return "(?!" not in pattern.pattern or not pattern.fullmatch(text, start, partial=True, timeout=_SECONDS)
+
+
+class ForbiddenScreen:
+    """Looks at a run of writes as they come, each with the end of the text before it."""
+
+    def __init__(self, rules: Rules, start: int, before: bytes) -> None:
+        """The run starts at the offset `start`, after the bytes `before`."""
+        self._rules = rules
+        self._size = 0
+        self._is_binary = False
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace") if start else None
+        # What waits for the next write: half of a byte order mark, or of a CRLF.
+        self._held_byte, self._held_return = b"", ""
+        self._text = self._decode(before) if start else ""
+        self._is_cut = len(before) < start and bool(before)
+        # Where the run starts in `_text`, and the line that `_text` starts on, if that is known.
+        self._run_start = len(self._text)
+        self._line = None if start else 1
+
+    async def feed(self, data: bytes) -> None:
+        if self._is_binary:
+            data = data[: max(_CHUNK - self._size, 0)]
+        self._size += len(data)
+        if not (new := self._decode(data)):
+            return
+        self._is_binary = self._is_binary or "\0" in new
+        text = self._text + new
+        if found := await _search(self._rules, text, self._counts):
+            where = f"line {self._line + text.count(chr(10), 0, found[0])}: " if self._line else ""
+            raise CairnError(errno.EINVAL, where + found[1])
+        cut = max(len(text) - _OVERLAP - _MARGIN, 0)
+        self._text, self._run_start = text[cut:], self._run_start - cut
+        self._is_cut = self._is_cut or cut > 0
+        if self._line:
+            self._line += text.count("\n", 0, cut)
+
+    def _counts(self, match: "regex.Match[str]") -> bool:
+        return match.end() > self._run_start and match.start() >= _MARGIN * self._is_cut and _is_final(match)
+
+    def _decode(self, data: bytes) -> str:
+        if self._decoder is None:
+            data = self._held_byte + data
+            if data in (b"\xff", b"\xfe", b""):
+                self._held_byte = data
+                return ""
+            encoding = "utf-8-sig" if _encoding(data) == "utf-8" else "utf-16"
+            self._decoder = codecs.getincrementaldecoder(encoding)("replace")
+        text = self._held_return + self._decoder.decode(data)
+        self._held_return = "\r" * text.endswith("\r")
+        return text.removesuffix("\r").replace("\r\n", "\n")

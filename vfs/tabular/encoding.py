@@ -85,6 +85,11 @@ class Text:
         return refusal(reason, 1 + sum(text.count("\n") or text.count("\r") for text in before))
 
 
+def marked_encoding(head: bytes) -> str | None:
+    """The encoding that a byte order mark names, if the bytes start with one."""
+    return next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
+
+
 def _unmarked_utf16(head: bytes) -> str | None:
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) < max(2, len(head) // 16) or 4 * min(even, odd) > max(even, odd):

@@ -1,8 +1,10 @@
 """Large content: immutable, checksummed blocks in the store."""
 
 import errno
+import gc
 import uuid
 from functools import cached_property, partial
+from weakref import WeakValueDictionary
 
 import trio
 import xxhash
@@ -22,6 +24,8 @@ BLOCK_SIZE = 4 << 20
 _UPLOADS = 6
 _DOWNLOADS = 16
 _KEPT_IN_MEMORY = 10
+# Uploads that have come to nothing are reported when gc asks, or once there are this many ids to remember.
+_MAX_UNREPORTED = 10_000
 
 
 def _checksum(data: bytes) -> str:
@@ -65,6 +69,10 @@ class BlockStore:
         )
 
 
+class _NewBlock(Block, frozen=True, weakref=True):
+    """A block that this lease uploads. A commit names it through this very object, and so does its upload."""
+
+
 class Transfer:
     """A block on its way to or from the store."""
 
@@ -89,6 +97,9 @@ class Blocks:
         self._nursery = nursery
         # The agent's quota, which no one draft may pass.
         self.most_bytes: int | None = None
+        # This lease's uploads, and those of them that a commit could still name.
+        self._uploaded: set[uuid.UUID] = set()
+        self._nameable: WeakValueDictionary[uuid.UUID, Block] = WeakValueDictionary()
         self._upload_slots = trio.Semaphore(_UPLOADS)
         self._download_slots = trio.Semaphore(_DOWNLOADS)
         self._downloads: dict[uuid.UUID, Transfer] = {}
@@ -96,11 +107,29 @@ class Blocks:
 
     async def upload(self, data: bytes) -> Transfer:
         """Returns once the upload has begun, so a fast writer waits here."""
+        if len(self._uploaded) - len(self._nameable) > _MAX_UNREPORTED:
+            await self.abandon_unnameable()
         deadline = self._deadline()
         await self._upload_slots.acquire()
-        transfer = Transfer(Block(uuid.uuid4(), len(data), _checksum(data)), data)
+        block = _NewBlock(uuid.uuid4(), len(data), _checksum(data))
+        self._uploaded.add(block.id)
+        self._nameable[block.id] = block
+        transfer = Transfer(block, data)
         self._nursery.start_soon(self._upload, transfer, data, deadline)
         return transfer
+
+    async def abandon_unnameable(self) -> None:
+        """Lets gc have the uncommitted uploads that nothing in this process refers to any more.
+
+        That covers every way in which one comes to nothing: a refusal, a merge, a request that broke off,
+        bytes that were written over. And a block that anything could still commit is never among them.
+        """
+        if self._nameable:
+            # An error and its traceback form a cycle, which may hold a draft.
+            gc.collect()
+        if ids := [block_id for block_id in self._uploaded if block_id not in self._nameable]:
+            await self._calls.upkeep.abandon_blocks(ids)
+            self._uploaded.difference_update(ids)
 
     async def get(self, block: Block) -> bytes:
         if (data := self._memory.get(block.id)) is not None:

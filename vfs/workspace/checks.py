@@ -6,12 +6,13 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 import trio
+from msgspec import Raw
 from msgspec.structs import replace
 
 from backends import CairnError, UnfinishedError
 from backends.postgres.records import Extent, Receipt
 from backends.postgres.requests import Step, Tree, Update
-from backends.postgres.rule_calls import Role, Subject, Terms, Unchecked, Verdict, WriteTerms
+from backends.postgres.rule_calls import Role, Subject, Terms, Unchecked, Verdict, WriteTerms, write_terms_in
 from vfs.workspace.blocks import Blocks
 from vfs.workspace.contents import lay
 from vfs.workspace.draft import edit_of
@@ -23,6 +24,8 @@ from vfs.workspace.saves import Place
 
 _FAULTS_NAMED = 50
 _FILES_BETWEEN_PAUSES = 100
+# A policy is checked for its name alone, even where there are no rules yet.
+_POLICY_TERMS = WriteTerms("policy")
 
 
 class Content(NamedTuple):
@@ -72,9 +75,12 @@ class Checks:
         self._digests: Recent[int, str | None] = Recent(10_000)
         self._last: str | None = None
 
-    def note_opened(self, tree: Tree, place: Place, inode: int, given: WriteTerms | None) -> None:
+    def note_opened(self, tree: Tree, place: Place, inode: int, write_terms: Raw) -> None:
         """Remembers what Postgres has said of a file that is being made, or opened to write."""
-        if given is None:
+        if place.name == b"POLICY.md" and not tree.branch:
+            self._write_terms[tree, inode] = _POLICY_TERMS
+            return
+        if (given := write_terms_in(write_terms)) is None:
             self._write_terms.pop((tree, inode), None)
             return
         # Compiled terms are cached by identity.

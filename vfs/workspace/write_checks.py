@@ -7,9 +7,10 @@ import errno
 from collections.abc import Awaitable, Callable
 
 from backends import CairnError
-from backends.postgres.rule_calls import WriteTerms
+from backends.postgres.rule_calls import WriteTerms, write_terms_in
 from vfs.workspace.checks import BrokenRuleError, Screen
 from vfs.workspace.core import Core
+from vfs.workspace.paths import shown
 from vfs.workspace.views import Level
 
 # Given a write's offset, or None for an append, and a number: up to that many of the bytes before it.
@@ -49,7 +50,8 @@ class WriteChecks:
         self._end = start + len(data)
         if fault and await self._terms_still_hold():
             self._screen = None
-            raise BrokenRuleError(errno.EINVAL, fault)
+            path = self._terms.path or None
+            raise BrokenRuleError(errno.EINVAL, f"{shown(path)}: not saved: {fault}" if path else fault, path)
 
     def _begin(self, start: int, before: bytes | None) -> None:
         self._has_context = before is not None
@@ -66,7 +68,9 @@ class WriteChecks:
     async def _terms_still_hold(self) -> bool:
         """The file may have moved since it was opened, or a rule may have changed."""
         core, old = self._core, self._terms
+        if old.role == "policy":
+            return True
         opened = await core.replica.ask(lambda at: core.calls.open(at, self._inode, int(Level.APPEND), 0))
-        self._terms = (opened and opened.write_terms) or WriteTerms()
+        self._terms = (opened and write_terms_in(opened.write_terms)) or WriteTerms()
         self._screen = None
         return (self._terms.role, self._terms.digest) == (old.role, old.digest)

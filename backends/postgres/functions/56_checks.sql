@@ -149,6 +149,42 @@ begin
         || case when _schema is null then '{}' else jsonb_build_object('schema', _schema) end, '{}');
 end $$;
 
+-- Null for a file that its folder's terms ask nothing of.
+create function role_of(_name bytea, _terms jsonb) returns text language sql stable
+    return case when _terms ? 'schema' and is_record_name(_name) then 'record'
+                when _terms ? 'forbidden' and _name <> 'POLICY.md' then 'file' end;
+
+-- What `check_folder` would hold a file's next bytes to, so that a mount can refuse them at `write`: [role, digest,
+-- terms, path, the last bytes if `_appends`]. It is null for none, and under a function, which may change the bytes.
+create function write_terms(c caller, v version, _appends boolean) returns json language plpgsql stable as $$
+declare
+    n record;
+    schema jsonb;
+    terms jsonb;
+    role text;
+    first bigint := greatest(v.size - 1024, 0);
+begin
+    if c.frozen or not c.governed or v.died is not null or not is_file(v.mode)
+       or has_functions(c) and exists (select from names_of(c, v, c.head) where functions_over(c, path) is not null) then
+        return null;
+    end if;
+    for n in select parent, path, name_in(path) as name from names_of(c, v, c.head) loop
+        select spec into schema from rule_file
+         where workspace = c.workspace and folder = n.parent and name = 'BASE.yaml'
+           and (c.branch = 0 or (child(c, n.parent, 'BASE.yaml')).branch = 0);
+        terms := terms_in(c, folder_of(n.path), schema);
+        role := role_of(n.name, terms);
+        continue when role is null or access_at(c, n.path, false) = 0;
+        return json_build_array(role, md5(terms::text), terms, b64(n.path),
+                                case when _appends and terms ? 'forbidden' and not v.forgotten then (
+            select b64(tail) from (
+                select string_agg(substring(data from greatest(first - start, 0)::integer + 1), '' order by start) as tail
+                  from extents_of(c, v, first, v.size)) joined
+             where length(tail) = v.size - first) end);
+    end loop;
+    return null;
+end $$;
+
 -- Which of a plain file's bytes are new to the policies over it: null for all, and empty for none. `alone` says that
 -- they are the step's own, and start a line.
 create function new_spans(c caller, t touched, v version, _folder bytea, _steps jsonb, out spans int8multirange, out alone boolean)
@@ -270,8 +306,7 @@ begin
     digest := md5(terms::text);
     return next row('terms', json_build_array(digest, terms))::finding;
     foreach t in array _names loop
-        role := case when schema is not null and is_record_name(t.name) then 'record'
-                     when terms ? 'forbidden' and t.name <> 'POLICY.md' then 'file' end;
+        role := role_of(t.name, terms);
         continue when role is null;
         v := child(c, t.parent, t.name);
         path := home || '/'::bytea || t.name;

@@ -118,14 +118,16 @@ begin
     return to_json(number);
 end $$;
 
--- How many live mounts have yet to answer a roll call.
+-- How many live leases have yet to answer a roll call: mounts, and any other that may have blocks to give up.
 create function api_count_absent(_secret bytea, _roll_call bigint) returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
 begin
     return (select to_json(count(*)) from lease
-             where workspace = c.workspace and c.is_owner and mount is not null and ended is null
-               and least(expires, token_expires) > clock_timestamp() and roll_call < _roll_call);
+             where workspace = c.workspace and c.is_owner and ended is null
+               and least(expires, token_expires) > clock_timestamp() and roll_call < _roll_call
+               and (mount is not null or id <> c.lease and id in (
+                        select lease from block where workspace = c.workspace and not used and not doomed)));
 end $$;
 
 -- Who has the workspace mounted: [agent, person, host, since]

@@ -1,0 +1,78 @@
+"""Checking a file's bytes as they are written. Only what no later bytes could put right is refused."""
+
+import codecs
+import re
+from contextlib import suppress
+
+from backends import CairnError, UnfinishedError
+from backends.postgres.rule_calls import Role, Terms
+from vfs.rules.checking import compiled, require_small, verdict_of
+from vfs.rules.forbidding import ForbiddenScreen
+from vfs.tabular.encoding import decoded, marked_encoding
+
+_LINE_END = re.compile(r"[\r\n]")
+# Of a line that is not over yet, this much shows whether it may be three dashes.
+_LINE_START = 200
+
+
+class RuleScreen:
+    """Reads one run of consecutive writes, which starts at `start` and comes after the bytes `before`."""
+
+    def __init__(self, role: Role, terms: Terms, start: int, before: bytes) -> None:
+        self._role, self._terms, self._end = role, terms, start
+        rules = compiled(terms)[1]
+        self._forbidden = ForbiddenScreen(rules, start, before) if rules else None
+        self._head = _Head() if role != "file" and not start else None
+
+    async def feed(self, data: bytes) -> None:
+        self._end += len(data)
+        # First, so that no other refusal quotes a secret.
+        if self._forbidden:
+            await self._forbidden.feed(data)
+        if self._role != "file":
+            require_small(self._end)
+        if self._head and (head := self._head.feed(data)) is not None:
+            self._head = None
+            if _is_text(head):
+                with suppress(UnfinishedError):
+                    verdict_of(self._role, self._terms, head)
+
+
+def _is_text(data: bytes) -> bool:
+    """Bytes that are not may still turn out to be in another encoding."""
+    try:
+        decoded(data)
+    except CairnError:
+        return False
+    return True
+
+
+class _Head:
+    """Gathers a Markdown file until its front matter is closed, or it is seen to have none. It looks at each
+    line once, so that the parser need not run at every write."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._line = ""
+        self._is_open = False
+
+    def feed(self, data: bytes) -> bytes | None:
+        """Returns all the whole characters so far, once they hold every field."""
+        self._data += data
+        if self._decoder is None:
+            if len(self._data) < len(codecs.BOM_UTF32) and not self._data[:1].isalnum():
+                return None
+            data = bytes(self._data)
+            self._decoder = codecs.getincrementaldecoder(marked_encoding(data) or "utf-8")("replace")
+        *lines, rest = _LINE_END.split(self._line + self._decoder.decode(data).replace("\ufeff", ""))
+        self._line = rest[:_LINE_START]
+        if any(map(self._ends_fields, lines)) or not (self._is_open or "---".startswith(rest.strip())):
+            return bytes(self._data[: len(self._data) - len(self._decoder.getstate()[0])])
+        return None
+
+    def _ends_fields(self, line: str) -> bool:
+        if self._is_open:
+            return line.rstrip() in ("---", "...")
+        self._is_open = line.strip() == "---"
+        return not self._is_open and bool(line.strip())
