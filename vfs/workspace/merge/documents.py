@@ -4,13 +4,13 @@ A result counts only if it parses, and means what the two sides' changes do.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from .choice import Attempt, KeyPath, UnmergeableError, key_name, prefer
-from .code import CODE, repeated_declarations
+from .code import repeated_declarations
 from .keys import merge_keys
 from .lines import join_lines, merge_lines, split_lines
 from .sequences import Rules, line_name
@@ -45,50 +45,71 @@ def merge_document(base: str, ours: str, theirs: str, parse: Parse, attempt: Att
     """`above` is the number of lines that the file has above these."""
     if base in (ours, theirs) or ours == theirs:
         return prefer(base, ours, theirs)
-    by_line = Rules(name=lambda number, line: line_name(above + number, line))
+    rules = Rules(name=lambda number, line: line_name(above + number, line))
     old, our, their = parse(base), parse(ours), parse(theirs)
-    if not (old and our and their):
-        rules = replace(CODE, name=by_line.name, faults=partial(_syntax_faults, parse))
-        merged = merge_lines(base, ours, theirs, rules, attempt)
-        if (our or their) and not parse(merged):
+    if old and our and their:
+        return _Merge((base, ours, theirs), (old, our, their), parse, rules).merged(attempt)
+    rules = replace(rules, is_code=True, faults=partial(_syntax_faults, parse))
+    merged = merge_lines(base, ours, theirs, rules, attempt)
+    if (our or their) and not parse(merged):
+        raise UnmergeableError
+    return merged
+
+
+@dataclass(frozen=True, slots=True)
+class _Merge:
+    """Tries several ways to merge three valid texts, and takes the first whose result is right."""
+
+    texts: tuple[str, str, str]
+    documents: tuple[Document, Document, Document]
+    parse: Parse
+    rules: Rules
+
+    def merged(self, attempt: Attempt) -> str:
+        base, ours, theirs = self.texts
+        clean: list[Callable[[Attempt], str]] = [
+            partial(merge_lines, base, ours, theirs, self.rules),
+            partial(self._by_blocks, opens_values=True),
+            # Of two insertions at one place, ours may continue what lies above it.
+            partial(merge_lines, base, theirs, ours, self.rules),
+        ]
+        clashing: list[Callable[[Attempt], str]] = [
+            partial(self._by_blocks, opens_values=True),
+            partial(self._by_blocks, opens_values=False),
+            partial(merge_lines, base, ours, theirs, replace(self.rules, faults=self._line_faults)),
+        ]
+        trials = [(way, Attempt(attempt.is_undo)) for way in clean]
+        trials += [(way, Attempt(clashes=[])) for way in clashing if attempt.keeps_ours]
+        for way, trial in trials:
+            with suppress(UnmergeableError):
+                if not self._faults(merged := way(trial), keeps_ours=bool(trial.clashes)):
+                    for place in trial.clashes or ():
+                        attempt.clash(place)
+                    return merged
+        raise UnmergeableError
+
+    def _by_blocks(self, attempt: Attempt, *, opens_values: bool) -> str:
+        merged = _Blocks(attempt, opens_values).merged((), *(document.root() for document in self.documents))
+        # A comment goes with the key below it, so two keys put under one comment would each bring it along.
+        if not attempt.keeps_ours and not _comments(merged) <= _comments(self.texts[1]) | _comments(
+            self.texts[2]
+        ):
             raise UnmergeableError
         return merged
 
-    def faults(text: str, keeps_ours: bool) -> Counter[str]:
-        if not (found := parse(text)):
+    def _faults(self, text: str, *, keeps_ours: bool) -> Counter[str]:
+        base, ours, theirs = self.documents
+        if not (found := self.parse(text)):
             return Counter(["the syntax"])
-        if repeats := found.faults - (our.faults | their.faults):
+        if repeats := found.faults - (ours.faults | theirs.faults):
             return repeats
-        is_right = is_faithful(found.value, old.value, our.value, their.value, keeps_ours=keeps_ours)
+        is_right = is_faithful(found.value, base.value, ours.value, theirs.value, keeps_ours=keeps_ours)
         return Counter() if is_right else Counter(["values that both changed"])
 
-    def by_blocks(trial: Attempt, *, opens_values: bool) -> str:
-        merged = _Blocks(trial, opens_values).merged((), old.root(), our.root(), their.root())
-        # A comment goes with the key below it, so two keys put under one comment would each bring it along.
-        if not trial.keeps_ours and not _comments(merged) <= _comments(ours) | _comments(theirs):
-            raise UnmergeableError
-        return merged
-
-    def ways() -> Iterator[Callable[[Attempt], str]]:
-        if not attempt.keeps_ours:
-            yield partial(merge_lines, base, ours, theirs, by_line)
-        yield partial(by_blocks, opens_values=True)
-        if attempt.keeps_ours:
-            yield partial(by_blocks, opens_values=False)
-            checked = replace(by_line, faults=lambda lines: faults(join_lines(lines), True))
-            yield partial(merge_lines, base, ours, theirs, checked)
-
-    if attempt.keeps_ours:
-        with suppress(UnmergeableError):
-            return merge_document(base, ours, theirs, parse, replace(attempt, clashes=None))
-    for way in ways():
-        trial = replace(attempt, clashes=[] if attempt.keeps_ours else None)
-        with suppress(UnmergeableError):
-            if not faults(merged := way(trial), bool(trial.clashes)):
-                for place in trial.clashes or ():
-                    attempt.clash(place)
-                return merged
-    raise UnmergeableError
+    def _line_faults(self, lines: list[str]) -> Counter[str]:
+        # Theirs lacks our changes, which is no fault of its own, and must excuse none in the result.
+        text = join_lines(lines)
+        return Counter() if text == self.texts[2] else self._faults(text, keeps_ours=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,6 +50,10 @@ class _Table:
     def all_rows(self) -> list[_Row]:
         return [*self.title, self.header, *self.rows]
 
+    @property
+    def is_ragged(self) -> bool:
+        return len(_widths(self.all_rows)) > 1
+
     def is_key(self, column: int) -> bool:
         return len({row.cells[column].strip() for row in self.records} - {""}) == len(self.records)
 
@@ -57,13 +61,18 @@ class _Table:
 def merge_table(base: str, ours: str, theirs: str, attempt: Attempt) -> str:
     our, their = _read(ours), _read(theirs)
     old = _read(base) if base.strip() else our and replace(our, rows=[])
-    if not (old and our and their):
+    if old and our and their and (base.strip() or our.header.cells == their.header.cells):
+        merged = _merge_rows(old, our, their, attempt)
+    else:
         merged = merge_lines(base, ours, theirs, Rules(is_code=True), attempt)
-        if (our or their) and merged.strip() and not _read(merged):
+    if merged.strip() and (sides := [table for table in (our, their) if table]):
+        result = _read(merged)
+        if not result or (result.is_ragged and not any(table.is_ragged for table in sides)):
             raise UnmergeableError
-        return merged
-    if not base.strip() and our.header.cells != their.header.cells:
-        raise UnmergeableError
+    return merged
+
+
+def _merge_rows(old: _Table, our: _Table, their: _Table, attempt: Attempt) -> str:
     tables = old, our, their
     if not (_has_same_columns(old, our) and _has_same_columns(old, their)):
         old, our, their = tables = _with_merged_columns(old, our, their, attempt)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -31,7 +32,7 @@ class _Node:
 
 
 def parse_yaml(text: str) -> Document | None:
-    """None if `text` is invalid, or is only prose. The value is the list of its documents."""
+    """None if `text` is invalid. The value is the list of its documents."""
     # libyaml is far quicker, but knows only YAML 1.1.
     for events in (_quick_events, parse_events):
         try:
@@ -41,10 +42,8 @@ def parse_yaml(text: str) -> Document | None:
             raise
         except Exception:  # noqa: BLE001 - bad input also draws ValueError and AssertionError from the parser
             continue
-        if any(isinstance(node.value, str) and node.value for node in documents):
-            return None
         root = documents[0] if len(documents) == 1 else _Node("")
-        return Document([node.value for node in documents], lambda: _root(text, root), reader.faults)  # noqa: B023
+        return Document([node.value for node in documents], partial(_root, text, root), reader.faults)
     return None
 
 
