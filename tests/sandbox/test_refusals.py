@@ -36,13 +36,14 @@ def test_only_content_that_is_still_refused_fails_a_run(team, run):
     script = """
         echo ZZ1234 > removed.md; rm removed.md.rejected
         echo ZZ1234 > renamed.md; echo fine > renamed.md.rejected; mv renamed.md.rejected renamed.md
+        echo ZZ1234 > rewritten.md; echo fine > rewritten.md
         echo ZZ1234 > replaced.md; echo fine > new; mv new replaced.md
         echo one > log.md; echo ZZ1234 >> log.md; echo two >> log.md
         echo old > added.md; echo ZZ1234 > added.md; echo more >> added.md
         echo x > fixed; true"""
     done = run(script, "--json")
     summary = json.loads(done.stdout)
-    assert (done.returncode, summary["status"], summary["refusal_count"]) == (1, 1, 6)
+    assert (done.returncode, summary["status"], summary["refusal_count"]) == (1, 1, 7)
     still = [file["path"].removeprefix(team.here) for file in summary["rejected"]]
     assert still == ["/log.md.rejected", "/added.md.rejected"]
 
@@ -57,3 +58,15 @@ def test_scratch_that_a_run_leaves_is_refused_content(team, run):
     assert (team.clerk / "plan.md.bak.rejected").read_text() == "old\n"
     (team.clerk / "plan.md.tmp.rejected").rename(team.clerk / "plan.md")
     assert (team.owner / "plan.md").read_text() == "work\n"
+
+
+def test_scratch_that_is_left_fails_a_transaction_unless_it_is_a_backup(team):
+    def txn(script):
+        return team.run("--as", "clerk", "txn", "--", "sh", "-c", f"cd .{team.here}; {script}", check=False)
+
+    team.view("read:/", "write:/*.md")
+    team.write({"plan.md": "old\n"})
+    assert txn("sed -i.bak s/old/new/ plan.md").returncode == 0
+    assert txn("echo half > plan.md; echo work > plan.md.tmp").returncode == 1
+    assert (team.owner / "plan.md").read_text() == "new\n"
+    assert (team.clerk / "plan.md.tmp.rejected").read_text() == "work\n"

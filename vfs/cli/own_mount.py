@@ -1,11 +1,13 @@
 """A mount that this process serves for just as long as its child needs it."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import trio
 
+from backends import CairnError
 from vfs.cli import mount_points
 from vfs.cli.settings import find_home
 from vfs.control import attach
@@ -16,7 +18,10 @@ from vfs.workspace import Workspace
 async def while_mounted(
     workspace: Workspace, work: Callable[[Path], Awaitable[None]], *, guide: bool = False
 ) -> None:
-    """Once in a process. `work` must touch the folder only through other processes."""
+    """Mounts for as long as `work` runs, and then keeps what was left unsaved as refused content.
+
+    Call it once in a process. `work` must touch the folder only through other processes.
+    """
     attach(workspace, downloads=find_home().downloads, guide=guide)
 
     async def run(folder: Path) -> None:
@@ -30,3 +35,5 @@ async def while_mounted(
             await serve(
                 workspace, folder, partial(nursery.start_soon, run, folder), allow_other=False, is_own=True
             )
+    with suppress(CairnError):
+        await workspace.keep_unsaved()

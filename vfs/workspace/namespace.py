@@ -6,6 +6,8 @@ import stat as modes
 from contextlib import aclosing
 from functools import partial
 
+from msgspec.structs import replace
+
 from backends import CairnError, UnfinishedError
 from backends.postgres.requests import Attributes, RenameMode
 from vfs.workspace.blocks import BLOCK_SIZE
@@ -237,7 +239,9 @@ class Namespace:
         await node.prepare_open(os.O_WRONLY)
         # Not opened for reading, which would move the base of the save that is about to come.
         async with aclosing(await node.open(os.O_WRONLY, caller)) as handle:
-            copy = self._private.new_scratch(scratch, stat.mode, caller, scratch_reason(scratch, refusal))
+            reason = scratch_reason(scratch, refusal)
+            reason = replace(reason, what=f"A copy of {shown(name)}, which only seemed to be renamed,")
+            copy = self._private.new_scratch(scratch, stat.mode, caller, reason)
             try:
                 for offset in range(0, stat.size, BLOCK_SIZE):
                     copy.write(offset, await handle.read(offset, BLOCK_SIZE))
@@ -265,5 +269,7 @@ class Namespace:
     async def _require_no_private_files(self, parent: Node, name: bytes) -> None:
         is_local = self.local and await self.local.is_used()
         folder = await parent.lookup(name, listed=True) if is_local or self._private.places() else None
+        if folder:
+            self._private.refresh(folder.inode)
         if folder and (self._private.names(folder.inode) or (self.local and await self.local.names(folder))):
             raise CairnError(errno.ENOTEMPTY, f"{shown(name)} holds private or local files.")

@@ -166,6 +166,23 @@ class PrivateFiles:
             with suppress(OSError):
                 self._read_names(folder)
 
+    def branches_with_files(self) -> set[int]:
+        with on_disk():
+            stores = self._rejected.of_branches()
+            return {branch for branch, store in stores.items() if store.places() or store.has_scratch()}
+
+    def adopt_branch(self, branch: int) -> None:
+        """Takes over the files that were kept in a branch."""
+        with self._changing():
+            if store := self._rejected.of_branches().get(branch):
+                with store.locked():
+                    for scratch in store.abandoned_scratch():
+                        self._recover(scratch)
+                    for place in store.places():
+                        self._read_names(place.folder)
+                        store.move(place, self._rejected, self._free_place(place))
+        self.refresh_all()
+
     def get(self, place: Place) -> PrivateFile | None:
         return self._files[place.folder].get(place.name) if place.folder in self._files else None
 

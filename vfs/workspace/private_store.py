@@ -108,6 +108,12 @@ class PrivateStore:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(msgspec.json.encode(reason))
 
+    def of_branches(self) -> dict[int, "PrivateStore"]:
+        """The same agent's stores for branches, which lie beside that for the live tree."""
+        prefix = self._folder.name + "-branch-"
+        numbers = {entry.name.removeprefix(prefix): entry for entry in _entries(self._folder.parent)}
+        return {int(n): PrivateStore(Path(entry.path)) for n, entry in numbers.items() if n.isdecimal()}
+
     def new_scratch(self) -> "PrivateStore":
         """A store for this client alone. Call it under `locked`."""
         (self._folder / "scratch").mkdir(exist_ok=True)

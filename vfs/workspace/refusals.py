@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from backends import CairnError
 from backends.postgres.calls import Calls
 from backends.postgres.records import Stat
+from backends.postgres.requests import LIVE
 from vfs.workspace.blocks import BLOCK_SIZE
 from vfs.workspace.contents import Contents
 from vfs.workspace.draft import Draft
@@ -130,7 +131,15 @@ class Refusals:
         for place, file in self._private.all():
             if file in left:
                 kept = self._described(place, file)
-                self.note(CairnError(errno.EACCES, kept.message, kept.path))
+                # A refusal in a transaction fails it, which a mere backup must not.
+                tree = self._calls.tree if kept.is_unsaved else LIVE
+                self._reporter.refused(tree, CairnError(errno.EACCES, kept.message, kept.path))
+
+    async def adopt_from_removed_branches(self) -> None:
+        """Moves here what was refused in branches that can no longer be opened."""
+        if branches := self._private.branches_with_files():
+            for removed in branches - {branch.id for branch in await self._calls.review.branches()}:
+                self._private.adopt_branch(removed)
 
     def rejected_files(self) -> list[RejectedFile]:
         """It needs no database."""

@@ -79,8 +79,6 @@ def run(
         workspace.set_message(message)
         layout.keep_out(workspace.block_store.url)
         await while_mounted(workspace, inside, guide=True)
-        with suppress(CairnError):
-            await workspace.keep_unsaved()
         status = statuses[0] or (1 if unsaved_files(workspace) else 0)
         # The terminal may have gone, and the command's status matters more.
         with suppress(OSError):
