@@ -6,6 +6,7 @@ import io
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -13,6 +14,7 @@ import pytest
 import trio
 
 import cairnfs
+from tests.fuse.claims import JOBS, add_jobs, claim, race
 from tests.server.doors import connect
 from tests.site import shell
 
@@ -104,3 +106,19 @@ def test_what_one_call_gives_another_takes(served, top, mounted):
         assert len(workspace.log(path, since=first)) == len(workspace.diff(path, since=first)) == 1
         workspace.restore(path, first)
     assert (mounted / "a").read_bytes() == b"caf\xe9\n"
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_a_job_that_a_script_and_a_mount_rename_at_once_has_one_winner(served, top, mounted, replace):
+    add_jobs(mounted)
+    with connect(served) as one, connect(served) as other:
+
+        def move(workspace, job):
+            try:
+                workspace.move(f"/{top}/todo/{job}", f"/{top}/doing/{job}", replace=replace)
+            except cairnfs.CairnError as error:
+                raise OSError(error.errno, error.message) from error
+
+        outcomes = race([partial(move, one), partial(move, other), partial(claim, mounted)])
+    assert [outcome[None] for outcome in outcomes] == [1] * len(JOBS)
+    assert sorted(os.listdir(mounted / "doing")) == JOBS

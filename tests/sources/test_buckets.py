@@ -16,6 +16,7 @@ import trio
 
 from backends import CairnError
 from backends.buckets.s3 import S3Bucket
+from tests.fuse.claims import JOBS, one_winner
 from tests.observing import give_view
 from tests.services.memory_s3 import MemoryS3
 from tests.services.proxy import S3Proxy
@@ -561,3 +562,11 @@ def test_wrong_keys_are_named_but_not_shown(remote, keys):
     error = failure(remote.url, (keys[0], "hunter2"), lambda bucket: bucket.list("", None))
     assert error.errno == errno.EACCES
     assert "hunter2" not in error.message
+
+
+def test_two_mounts_that_rename_an_object_never_both_win(add, remote, executor):
+    for job in JOBS:
+        remote.put(f"todo/{job}", job.encode())
+    remote.put("doing/")
+    folder = add(*ALL)
+    one_winner([folder, executor / folder.name])

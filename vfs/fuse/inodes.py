@@ -29,6 +29,8 @@ class Known:
     # The folder that it was last found in.
     parent: int = 0
     keys: list[Key] = field(default_factory=list)
+    # Names that it has lost, or may have. The kernel can still hold each, until that name's event is set.
+    old_keys: dict[Key, trio.Event] = field(default_factory=dict)
     # The bytes that its cached pages belong to.
     stamp: tuple[int, int] | None = None
     attributes_stale: bool = False
@@ -53,6 +55,8 @@ class Inodes:
         self._changing: dict[Key, list[int | None]] = {}
         # Inodes that the kernel may reach by a name that is no longer theirs.
         self._displaced: dict[int, _Displacement] = {}
+        # Names that the kernel is being told to drop, with the inode that each had.
+        self._dropping: dict[Key, int] = {}
         self._trim_at = MOST_INODES
 
     def __getitem__(self, inode: int) -> Known:
@@ -75,6 +79,7 @@ class Inodes:
     def name(self, folder: int, name: bytes, node: Node) -> None:
         key, known = (folder, name), self._known[node.inode]
         known.node, known.parent = node, folder
+        known.old_keys.pop(key, None)
         if self._names.get(key) != node.inode:
             self.unname(folder, name)
             self._names[key] = node.inode
@@ -122,6 +127,28 @@ class Inodes:
                 queue += folders
         return [inode for inode in above if inode in self._displaced]
 
+    def named(self, key: Key) -> int | None:
+        """The inode that the kernel has under a name, even a name that it is about to drop."""
+        return self._names.get(key) or self._dropping.get(key)
+
+    def names_of(self, inode: int) -> set[bytes]:
+        """Those by which a walk may have come to it."""
+        known = self._known.get(inode)
+        return {name for _, name in (*known.keys, *known.old_keys)} if known else set()
+
+    def other_keys(self, inode: int, key: Key) -> list[Key]:
+        known = self._known.get(inode)
+        return [other for other in known.keys if other != key] if known else []
+
+    def stale_aliases(self, inode: int, key: Key | None = None) -> dict[Key, trio.Event]:
+        """The old names, other than `key`, under which the kernel may still have an inode."""
+        known = self._known.get(inode)
+        old = known.old_keys if known else {}
+        return {other: told for other, told in old.items() if other != key and not told.is_set()}
+
+    def corrections_in(self, folder: int) -> trio.Event | None:
+        return self._notifier.pending(folder)
+
     def is_surely_wrong(self, folder: int) -> bool:
         """Whether a folder's path has changed so lately that a walk may have used the old one."""
         found = (self._displaced[inode] for inode in self.displaced_on_path(folder))
@@ -139,7 +166,21 @@ class Inodes:
             self._changing[key].append(inode)
         elif (believed := self._names.get(key)) is not None and believed != inode:
             self.unname(folder, name)
-            self._displaced[believed] = _Displacement(self._drop(folder, name), trio.current_time())
+            self._dropping[key] = believed
+            told = self._notifier.send(folder, partial(self._drop_old, key, believed))
+            self._displace(believed, key, told, trio.current_time())
+
+    def _drop_old(self, key: Key, inode: int) -> None:
+        """Runs in the notifier's thread."""
+        try:
+            pyfuse3.invalidate_entry(pyfuse3.InodeT(key[0]), key[1])
+        finally:
+            if self._dropping.get(key) == inode:
+                del self._dropping[key]
+
+    def _displace(self, inode: int, key: Key, told: trio.Event, found_at: float | None) -> None:
+        self._displaced[inode] = _Displacement(told, found_at)
+        self._known[inode].old_keys = self.stale_aliases(inode, key) | {key: told}
 
     def attributes_changed(self, inode: int) -> None:
         if known := self._known.get(inode):
@@ -190,20 +231,16 @@ class Inodes:
         for inode in self._known:
             self.attributes_changed(inode)
         for key, inode in self._names.items():
-            told = self._notifier.send(key[0], partial(expire_entry, *key))
-            self._displaced[inode] = _Displacement(told, None)
+            self._displace(inode, key, self._notifier.send(key[0], partial(expire_entry, *key)), None)
 
     async def corrected(self) -> None:
         """Until the kernel has been told of every change so far."""
         await self._notifier.drain()
-
-    def _drop(self, folder: int, name: bytes) -> trio.Event:
-        return self._notifier.send(folder, partial(pyfuse3.invalidate_entry, pyfuse3.InodeT(folder), name))
 
     def _trim(self) -> None:
         """The names stay on record until the kernel forgets them, since it may look them up again first."""
         self._trim_at = max(MOST_INODES, len(self._known) + MOST_INODES // 10)
         files = (known for known in self._known.values() if not known.is_folder)
         for known in islice(files, MOST_INODES // 5):
-            for key in known.keys:
-                self._drop(*key)
+            for folder, name in known.keys:
+                self._notifier.send(folder, partial(pyfuse3.invalidate_entry, pyfuse3.InodeT(folder), name))

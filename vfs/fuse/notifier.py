@@ -27,6 +27,10 @@ class Notifier:
         self._queues[inode].append(notification)
         return self._sent[inode]
 
+    def pending(self, inode: int) -> trio.Event | None:
+        """An event that is set once all that waits for this inode has been sent."""
+        return self._sent.get(inode)
+
     async def drain(self) -> None:
         for sent in list(self._sent.values()):
             await sent.wait()

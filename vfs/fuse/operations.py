@@ -13,7 +13,7 @@ import trio
 from backends.meters import metered
 from vfs.fuse import libfuse
 from vfs.fuse.answering import errno_for
-from vfs.fuse.inodes import Inodes
+from vfs.fuse.inodes import Inodes, Key
 from vfs.fuse.libfuse import pyfuse3
 from vfs.fuse.listing import Listing
 from vfs.fuse.walks import Walks
@@ -89,6 +89,9 @@ class Operations(pyfuse3.Operations):
         entry.st_blksize, entry.st_blocks = 128 << 10, (stat.size + 511) // 512
         entry.st_atime_ns, entry.st_mtime_ns, entry.st_ctime_ns = stat.atime, stat.mtime, stat.ctime
         entry.entry_timeout = entry.attr_timeout = CACHE_SECONDS if node.observed else node.steady_seconds
+        if self._inodes.stale_aliases(stat.inode):
+            # An older kernel does not look up a rename's target while it has it cached. See walks.py.
+            entry.entry_timeout = 0
         return entry
 
     async def _entry(self, folder: int, name: bytes, node: Node) -> pyfuse3.EntryAttributes:
@@ -107,13 +110,32 @@ class Operations(pyfuse3.Operations):
     async def lookup(
         self, parent_inode: int, name: bytes, ctx: pyfuse3.RequestContext
     ) -> pyfuse3.EntryAttributes:
-        was_wrong = self._inodes.is_surely_wrong(parent_inode)
-        node = await self._namespace.lookup(self._inodes.node(parent_inode), name)
-        self._walks.check_lookup(ctx.pid, (parent_inode, name), found=node is not None, was_wrong=was_wrong)
+        folder, key = self._inodes.node(parent_inode), (parent_inode, name)
+        was_wrong, cached = self._inodes.is_surely_wrong(parent_inode), self._inodes.named(key)
+        try:
+            node = await self._namespace.lookup(folder, name)
+        except CairnError:
+            self._walks.end(ctx.pid)
+            raise
+        if node and not node.observed:
+            await self._verify_other_names(node, key)
+        if node and await self._walks.await_drops(ctx.pid, key, node.inode):
+            node = await self._namespace.lookup(folder, name, listed=True)
+        if node:
+            self._walks.check_aliases(ctx.pid, key, node.inode, cached)
+        self._walks.check_lookup(ctx.pid, key, found=node is not None, was_wrong=was_wrong)
         if node is None:
             self._inodes.unname(parent_inode, name)
             raise pyfuse3.FUSEError(errno.ENOENT)
         return await self._entry(parent_inode, name, node)
+
+    async def _verify_other_names(self, node: Node, key: Key) -> None:
+        """Nothing reports the rename of a node that is not observed, so its new name is the first sign."""
+        for other in self._inodes.other_keys(node.inode, key):
+            actual = None
+            with suppress(CairnError, KeyError):
+                actual = await self._namespace.lookup(self._inodes.node(other[0]), other[1], listed=True)
+            self._inodes.entry_changed(*other, actual.inode if actual else None)
 
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
         for inode, lookups in inode_list:

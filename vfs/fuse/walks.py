@@ -2,11 +2,17 @@
 
 ESTALE makes the kernel walk the path again, asking for every name. It does that once, so the second walk
 must pass, whatever it finds.
+
+A rename needs more. The kernel takes its source from the cache, looks up its target, and returns 0 without a
+request if both are one inode. So an inode is not given a new name while the kernel may hold an old one.
+Dropping a name takes its folder's lock, which a rename holds, so a lookup that has waited in vain is refused.
 """
 
 import errno
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import trio
 
@@ -15,6 +21,19 @@ from vfs.fuse.libfuse import pyfuse3
 
 # A second walk that ends in a stat sends no request to say so, and is taken to be over after this long.
 _WALK_SECONDS = 5.0
+# How long a lookup waits for the kernel to drop a name. It may itself hold the lock that this needs.
+_DROP_SECONDS = 0.05
+# The numbers of link, mkdir, mknod, symlink and their *at forms. None is a 32-bit program's rename.
+_MAKING_CALLS = {"x86_64": {83, 86, 88, 133, 258, 259, 265, 266}, "aarch64": {33, 34, 36, 37}}
+
+
+def _is_making_a_name(thread: int) -> bool:
+    """Whether a thread is known to be in a call that would pass ESTALE on where EEXIST is due."""
+    try:
+        number = int(Path(f"/proc/{thread}/syscall").read_text().split()[0])
+    except (OSError, ValueError):
+        return False
+    return number in _MAKING_CALLS.get(os.uname().machine, ())
 
 
 @dataclass(slots=True)
@@ -27,6 +46,14 @@ class _SecondWalk:
     missing: Key | None = None
     # If the refusal was of a name that the kernel had cached, it only drops that name and asks for it anew.
     asks_anew: Key | None = None
+    # The same, where that lookup is refused again only if the reason still holds.
+    rechecks: Key | None = None
+    # The last names of the first walk's path. This walk has asked for all that leads to them, so it may find
+    # one whatever else the kernel holds. Any other lookup may be the next system call's.
+    last_names: set[bytes] = field(default_factory=set)
+    # Its last lookup, and the inode found. `repeats` if the kernel had another there, and so asks once more.
+    found: tuple[Key, int] | None = None
+    repeats: bool = False
 
 
 class Walks:
@@ -41,22 +68,57 @@ class Walks:
         for inode in inodes:
             for displaced in self._inodes.displaced_on_path(inode):
                 if not is_second:
-                    raise self._again(thread, inodes)
+                    raise self._again(thread, inodes, making)
                 self._inodes.accept(displaced)
+
+    async def await_drops(self, thread: int, key: Key, inode: int) -> bool:
+        """Gives the kernel time to drop the names that could get this lookup, or the next, refused. Returns
+        whether it has waited."""
+        events = [*self._inodes.stale_aliases(inode, key).values()]
+        if events and _is_making_a_name(thread):
+            return False
+        if self._peek(thread) and (inside := self._inodes.corrections_in(inode)) is not None:
+            events.append(inside)
+        if events:
+            with trio.move_on_after(_DROP_SECONDS):
+                for event in events:
+                    await event.wait()
+        return bool(events)
+
+    def check_aliases(self, thread: int, key: Key, inode: int, cached: int | None) -> None:
+        """For a lookup that has found `inode`, where the kernel had `cached`. Comes before `check_lookup`."""
+        walk = self._peek(thread)
+        is_repeat = bool(walk and walk.rechecks == key and not walk.has_begun)
+        if aliases := self._inodes.stale_aliases(inode, key):
+            is_last = walk and (key[1] in walk.last_names or (walk.repeats and walk.found == (key, inode)))
+            # A rename's second walk can find its source just before another mount moves it.
+            has_source = walk and walk.found and walk.found[0] in aliases
+            if (not is_last or has_source or is_repeat) and not _is_making_a_name(thread):
+                refusal = self._again(thread, (), key)
+                self._inodes.unname(*key)
+                self._second[thread].rechecks = key if cached and not is_repeat else None
+                raise refusal
+        if walk:
+            walk.last_names.discard(key[1])
+            walk.found, walk.repeats = (key, inode), cached not in (None, inode)
 
     def check_lookup(self, thread: int, key: Key, *, found: bool, was_wrong: bool) -> None:
         """mkdir and its like do not walk again after a lookup, so only a surely wrong path is refused."""
         walk = self._take(thread)
         if walk and walk.asks_anew == key and not walk.has_begun:
-            raise self._again(thread, ())
+            raise self._again(thread, (), key)
         if walk and walk.missing is None:
             walk.has_begun, walk.missing = True, None if found else key
             self._second[thread] = walk
         elif was_wrong or self._inodes.is_surely_wrong(key[0]):
-            refusal = self._again(thread, ())
+            refusal = self._again(thread, (), key)
             if self._inodes.unname(*key):
                 self._second[thread].asks_anew = key
             raise refusal
+
+    def end(self, thread: int) -> None:
+        """For a walk that has failed."""
+        self._second.pop(thread, None)
 
     def later_check(self, thread: int, folder: int) -> Callable[[], None]:
         """For a request that may learn of a change only once it is under way."""
@@ -80,8 +142,15 @@ class Walks:
         walk = self._second.pop(thread, None)
         return walk if walk and walk.until > trio.current_time() else None
 
-    def _again(self, thread: int, refused: tuple[int, ...]) -> pyfuse3.FUSEError:
+    def _peek(self, thread: int) -> _SecondWalk | None:
+        walk = self._second.get(thread)
+        return walk if walk and walk.until > trio.current_time() and walk.missing is None else None
+
+    def _again(self, thread: int, refused: tuple[int, ...], key: Key | None = None) -> pyfuse3.FUSEError:
         now = trio.current_time()
         self._second = {other: walk for other, walk in self._second.items() if walk.until > now}
-        self._second[thread] = _SecondWalk(now + _WALK_SECONDS, refused)
+        names = {name for inode in refused for name in self._inodes.names_of(inode)}
+        self._second[thread] = _SecondWalk(
+            now + _WALK_SECONDS, refused, last_names=names | {key[1]} if key else names
+        )
         return pyfuse3.FUSEError(errno.ESTALE)

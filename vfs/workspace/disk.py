@@ -4,6 +4,7 @@ The mount's process may reach far more than its agent, so no step here follows a
 from an open folder, by one name.
 """
 
+import ctypes
 import errno
 import os
 import stat as modes
@@ -24,6 +25,9 @@ _OPEN_FLAGS = os.O_ACCMODE | os.O_TRUNC | os.O_APPEND
 _OPEN_FOLDERS = 64
 # Without the bits that would let a program on the host's disk run as the mount's user.
 _FILE_MODES = 0o777
+_RENAME_NOREPLACE = 1
+
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class _Descriptor:
@@ -32,6 +36,14 @@ class _Descriptor:
 
     def __del__(self) -> None:
         os.close(self.number)
+
+
+def _rename_exclusively(folder: int, name: bytes, new_folder: int, new_name: bytes) -> None:
+    """Fails if another mount has just taken the name. Some filesystems, such as NFS, cannot promise that."""
+    if _libc.renameat2(folder, name, new_folder, new_name, _RENAME_NOREPLACE):
+        if (number := ctypes.get_errno()) != errno.EINVAL:
+            raise OSError(number, os.strerror(number))
+        os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=new_folder)
 
 
 class Disk:
@@ -223,7 +235,10 @@ class DiskNode(Node):
             raise CairnError(errno.EEXIST, "That name is taken.")
         with on_disk(), self._entered() as inside, new_parent._entered(to_add=True) as there:
             moved = self._child(inside, name)
-            os.rename(name, new_name, src_dir_fd=inside, dst_dir_fd=there)
+            if how == "keep":
+                _rename_exclusively(inside, name, there, new_name)
+            else:
+                os.rename(name, new_name, src_dir_fd=inside, dst_dir_fd=there)
         if replaced and replaced is not moved:
             replaced._unname(new_parent, new_name)
         moved._places = moved._places - {(self, name)} | {(new_parent, new_name)}

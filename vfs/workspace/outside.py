@@ -2,8 +2,9 @@
 
 import errno
 import hashlib
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+import itertools
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -26,6 +27,9 @@ from vfs.workspace.replica import Replica
 from vfs.workspace.reporting import Reporter
 from vfs.workspace.saves import OpenSave, Place
 from vfs.workspace.views import Level
+
+_UNLOCK_SECONDS = 3
+_lock_owners = itertools.count(1)
 
 
 class Assessment(NamedTuple):
@@ -248,6 +252,17 @@ class Outside:
 
     async def unlock(self, path: bytes, request: LockRequest) -> None:
         await self._locks.release(self._on(path, request))
+
+    @asynccontextmanager
+    async def exclusively(self, path: bytes, pid: int) -> AsyncIterator[None]:
+        """Holds a lock on a path, against every host and every other task."""
+        request = LockRequest(0, "flock", next(_lock_owners), pid)
+        try:
+            await self.lock(path, request, request, pid, trio.Event())
+            yield
+        finally:
+            with trio.move_on_after(_UNLOCK_SECONDS, shield=True), suppress(CairnError):
+                await self.unlock(path, request)
 
     async def test_lock(self, path: bytes, request: LockRequest) -> Holder | None:
         return await self._locks.test(self._on(path, request))

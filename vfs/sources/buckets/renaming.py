@@ -9,11 +9,22 @@ from vfs.workspace import CairnError, Caller, Level, shown
 
 
 async def rename_file(objects: Objects, source: Object, key: str, caller: Caller, *, replaces: bool) -> None:
-    site, path = objects.site, objects.path_of(key)
     if key == source.key:
         return
-    if not objects.is_own_scratch(source):
-        site.require_deletable(objects.path_of(source.key))
+    if objects.is_own_scratch(source):
+        await _move(objects, source, key, caller, replaces=replaces)
+        return
+    old_path = objects.path_of(source.key)
+    objects.site.require_deletable(old_path)
+    # It is a copy and a delete, so without turns two that rename one object could both succeed.
+    async with objects.site.outside.exclusively(old_path + b"/.rename", caller.pid):
+        if (current := await objects.head(source.key)) is None:
+            raise CairnError(errno.ENOENT, f"There is no {shown(old_path)}.")
+        await _move(objects, current, key, caller, replaces=replaces)
+
+
+async def _move(objects: Objects, source: Object, key: str, caller: Caller, *, replaces: bool) -> None:
+    site, path = objects.site, objects.path_of(key)
     await objects.require(key, Level.APPEND)
     if replaced := draft_at(objects, key):
         await replaced.sync()
