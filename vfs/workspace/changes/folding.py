@@ -13,7 +13,7 @@ from vfs.workspace.changes.comparisons import differ
 from vfs.workspace.changes.plan import ClashError, Plan, Target
 from vfs.workspace.changes.units import unit_of
 from vfs.workspace.contents import Contents
-from vfs.workspace.merge import MERGE_LIMIT, merge, reapply
+from vfs.workspace.merge import MERGE_LIMIT, join_append, merge, reapply, undo_append
 
 T = TypeVar("T")
 
@@ -34,6 +34,8 @@ class Change(NamedTuple):
     is_undo: bool = False
     # Set if the change only takes out these bytes, which still lie where they were appended.
     cut: range | None = None
+    # Set if the bytes that the whole undo leaves in the file are known.
+    text: bytes | None = None
 
     @property
     def path(self) -> bytes:
@@ -118,10 +120,12 @@ async def _remove(contents: Contents, target: Target, change: Change, before: St
         target.doomed = not moved
     elif moved:
         raise ClashError("it has been moved meanwhile")
-    elif not target.like.is_file or await _holds(contents, target, before):
+    elif change.text:
+        target.text = change.text
+    elif not target.like.is_file or change.text is not None or await _holds(contents, target, before):
         target.wanted = []
-    elif change.is_undo and not _is_quiet(target) and (added := await _added_since(contents, target, before)):
-        target.text = added
+    elif change.is_undo and not _is_quiet(target) and await _added_since(contents, target, before):
+        await _cut(contents, target, range(before.size))
     else:
         raise ClashError("it has been changed meanwhile")
 
@@ -169,12 +173,24 @@ async def _added_since(contents: Contents, target: Target, version: Stat) -> byt
     return whole[len(start) :] if whole.startswith(start) and start[-1:] in (b"", b"\n") else None
 
 
+def _name(target: Target) -> bytes:
+    return target.wanted[0][1] if target.wanted else b""
+
+
+async def _cut(contents: Contents, target: Target, cut: range) -> None:
+    text = await trio.to_thread.run_sync(undo_append, _name(target), await _bytes(contents, target), cut)
+    if text is None:
+        raise ClashError("what has been added to it meanwhile depends on what would be taken out")
+    target.text = text
+
+
 async def _fold_bytes(contents: Contents, target: Target, change: Change, before: Stat, after: Stat) -> None:
-    if await _holds(contents, target, before):
+    if change.text is not None:
+        target.text = change.text
+    elif await _holds(contents, target, before):
         target.like, target.text = replace(after, mode=target.like.mode, xattrs=target.like.xattrs), None
     elif change.cut is not None and not _is_quiet(target) and _size(target) <= LOG_LIMIT:
-        whole = await _bytes(contents, target)
-        target.text = whole[: change.cut.start] + whole[change.cut.stop :]
+        await _cut(contents, target, change.cut)
     elif not await contents.are_same(before, after) and not await _holds(contents, target, after):
         target.text = await _joined(contents, target, change, before, after)
 
@@ -189,15 +205,14 @@ async def _joined(contents: Contents, target: Target, change: Change, before: St
             await contents.read_all(after),
             await _bytes(contents, target),
         )
-        name = target.wanted[0][1] if target.wanted else b""
-        merged = await trio.to_thread.run_sync(reapply if change.is_undo else merge, name, *texts)
+        merged = await trio.to_thread.run_sync(reapply if change.is_undo else merge, _name(target), *texts)
         if merged is None:
             raise ClashError("it has been changed meanwhile in the same place")
         return merged
     if largest <= LOG_LIMIT and (added := await _added_since(contents, target, before)):
         base, ours = await contents.read_all(before), await contents.read_all(after)
-        if ours.startswith(base):
-            return base + added + ours[len(base) :]
-        if ours[-1:] in (b"", b"\n"):
-            return ours + added
+        if (
+            joined := await trio.to_thread.run_sync(join_append, _name(target), base, ours, added)
+        ) is not None:
+            return joined
     raise ClashError("it has been changed meanwhile, and is too large to merge")
