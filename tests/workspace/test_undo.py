@@ -62,21 +62,21 @@ def test_every_kind_of_change_is_reversed_in_one_commit(site, undo, planner, exe
 
 
 def test_what_others_did_since_is_kept_in_the_same_files(undo, planner, executor):
-    (planner / "text").write_text(LINES)
+    (planner / "text.md").write_text(LINES)
     (planner / "data.json").write_text('{"a": 1, "b": 1}')
     undo.mark()
-    replace_in(executor / "text", "line 2", "bad")
+    replace_in(executor / "text.md", "line 2", "bad")
     replace_in(executor / "data.json", '"a": 1', '"a": 2')
-    replace_in(planner / "text", "line 3", "good")
+    replace_in(planner / "text.md", "line 3", "good")
     replace_in(planner / "data.json", '"b": 1', '"b": 2')
-    replace_in(executor / "text", "line 5", "worse")
+    replace_in(executor / "text.md", "line 5", "worse")
     fill(executor, "folder/junk")
     fill(planner, "folder/wanted")
-    (planner / "text").rename(planner / "renamed")
+    (planner / "text.md").rename(planner / "renamed.md")
     undo()
-    assert (planner / "renamed").read_text() == LINES.replace("line 3", "good")
+    assert (planner / "renamed.md").read_text() == LINES.replace("line 3", "good")
     assert json.loads((planner / "data.json").read_text()) == {"a": 1, "b": 2}
-    assert listing(planner) == ["data.json", "folder/", "folder/wanted", "renamed"]
+    assert listing(planner) == ["data.json", "folder/", "folder/wanted", "renamed.md"]
 
 
 @pytest.mark.parametrize(
