@@ -1,13 +1,14 @@
 """Three-way merging for stale saves, branches, requests and undo, by each file's format.
 Pure functions of bytes, which refuse rather than guess."""
 
-from .appends import join_append, undo_append
+from .appends import appends_stand_alone, join_append, undo_append
 from .files import MERGE_LIMIT, Merged, merge, merge_keeping_ours, reapply
 from .formats import is_markdown, is_prose
 
 __all__ = [
     "MERGE_LIMIT",
     "Merged",
+    "appends_stand_alone",
     "is_markdown",
     "is_prose",
     "join_append",

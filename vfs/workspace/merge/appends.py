@@ -23,6 +23,14 @@ def join_append(name: bytes, base: bytes, ours: bytes, appended: bytes) -> bytes
     return None
 
 
+def appends_stand_alone(name: bytes, *, keeps_start: bool) -> bool:
+    """Whether any of a file's appends can be taken out or put back without a look at the others."""
+    form = format_of(name)
+    if form is Format.CSV:
+        return keeps_start
+    return form not in (Format.JSON, Format.NOTEBOOK, Format.YAML, Format.TOML, Format.PYTHON)
+
+
 def undo_append(name: bytes, content: bytes, cut: range) -> bytes | None:
     """`content` without the bytes of one append. None if what was appended after them depends on them."""
     before, after = content[: cut.start], content[cut.stop :]
