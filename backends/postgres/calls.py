@@ -31,6 +31,7 @@ from backends.postgres.records import (
     Quota,
     Receipt,
     Record,
+    SaveContext,
     Stat,
 )
 from backends.postgres.requests import LIVE, Glob, InUse, LockRequest, Rule, Step, Tree
@@ -133,8 +134,13 @@ class Calls(Leased):
         """Of the first folder, and of as many more as fit whole."""
         return await self._call(_PAGES, "api_list_many", *cursor, as_json(folders), limit, bring)
 
-    async def open(self, cursor: Cursor, inode: int, access: int, bring: int) -> tuple[News, Opened | None]:
-        return await self._call(_OPENED, "api_open", *cursor, inode, access, bring)
+    async def open(
+        self, cursor: Cursor, inode: int, access: int, bring: int, saving_as: tuple[int, bytes] | None = None
+    ) -> tuple[News, Opened | None]:
+        """With `saving_as`, a folder and a name, it also brings the context for a save there."""
+        return await self._call(
+            _OPENED, "api_open", *cursor, inode, access, bring, *(saving_as or (None, None))
+        )
 
     async def path(self, inode: int) -> bytes:
         return await self._call(bytes, "api_path", inode)
@@ -237,11 +243,11 @@ class Calls(Leased):
     async def conflict_rules(self) -> list[tuple[bytes, Policy]]:
         return await self._call(list[tuple[bytes, Policy]], "api_conflict_rules")
 
-    async def conflict_policy(self, folder: int, name: bytes) -> tuple[bytes, Policy, bool]:
-        return await self._call(tuple[bytes, Policy, bool], "api_conflict_policy", folder, name)
+    async def save_context(self, folder: int, name: bytes, theirs: Stat) -> SaveContext:
+        return await self._call(SaveContext, "api_save_context", folder, name, theirs.inode, theirs.version)
 
     async def conflicts(
-        self, conflict_id: int | None, which: Literal["open", "merged", "all"]
+        self, conflict_id: int | None, which: Literal["open", "own", "merged", "all"]
     ) -> list[Conflict]:
         return await self._slow_call(list[Conflict], "api_conflicts", conflict_id, which)
 

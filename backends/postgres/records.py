@@ -85,9 +85,43 @@ class News(Record, frozen=True):
     outdated: frozenset[int] = frozenset()
 
 
+class PastSave(Record, frozen=True):
+    """One save in a file's history."""
+
+    version: Stat
+    # This run, an earlier or a concurrent run of the same agent, or another agent.
+    author: Literal["run", "earlier", "concurrent", "other"]
+    is_append: bool
+
+
+class StoredBase(Record, frozen=True):
+    """A version that the agent opened or wrote, in any run."""
+
+    version: Stat
+    attention: int
+    is_written: bool
+    # What it had written, if the version is a merge of that.
+    submitted: bytes | None
+
+
+class SaveContext(Record, frozen=True):
+    """What a save needs to know when its client cannot be sure that it is current."""
+
+    path: bytes
+    policy: Policy
+    is_quiet: bool
+    # The latest, newest first, and whether they go back to the file's making.
+    saves: list[PastSave]
+    is_whole_history: bool
+    bases: list[StoredBase]
+    # The bytes of the small versions that are likeliest to be compared.
+    texts: list[tuple[Stat, list[Extent]]]
+
+
 class Opened(Record, frozen=True):
     stat: Stat
     extents: list[Extent] | None
+    save_context: SaveContext | None = None
 
 
 class Listed(Record, frozen=True, gc=False):
@@ -245,7 +279,19 @@ class ListedLock(Record, frozen=True):
     pid: int | None
 
 
+class Overwritten(Record, frozen=True):
+    """A version that a stale save found: when, who saved, and who had written what it had not seen."""
+
+    version: Stat
+    time: datetime
+    agent: str
+    other_agents: list[str]
+    reason: str
+
+
 class Conflict(Record, frozen=True):
+    """A stale save; or all those on one file while they are open, described by the latest."""
+
     id: int
     commit: int
     path: bytes
@@ -258,6 +304,10 @@ class Conflict(Record, frozen=True):
     landed: Stat
     theirs: Stat
     submitted: bytes | None
+    # Newest first, so the first is `theirs`.
+    overwritten: list[Overwritten]
+    # Whether the file got a merge of the two sides, and not `ours` as it was.
+    is_merged: bool
 
 
 class Spot(Record, frozen=True):

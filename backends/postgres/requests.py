@@ -121,12 +121,16 @@ class Rename(Struct, omit_defaults=True, tag_field="do", tag="rename"):
 
 
 class StaleSave(Struct, tag_field="do", tag="stale"):
+    """Records what became of a stale save. With no outcome, it withdraws the record of an earlier flush."""
+
     inode: int
     their_inode: int
     their_version: int
-    outcome: Outcome
+    outcome: Outcome | None
     reason: str
     submitted: bytes | None
+    # The changes that the save had not seen came after this commit.
+    since: int = 0
 
 
 class Guard(Struct, tag_field="do", tag="guard"):
@@ -249,12 +253,14 @@ class InUse(NamedTuple):
 
 
 class Report(NamedTuple):
-    """One entry for the audit trail. Without a folder, `name` is a whole path."""
+    """One entry for the audit trail, or a merge base. Without a folder, `name` is a whole path."""
 
-    action: Literal["read", "refused"]
+    action: Literal["read", "refused", "base"]
     seconds_ago: float
     tree: str
     folder: int | None
     name: bytes | None
     document: int | None
     detail: str | None
+    # A merge base's inode, version and attention.
+    base: tuple[int, int, int] | None = None

@@ -39,9 +39,6 @@ OVERWRITES = {
     "rsync": READ + 'rsync -a "$T/f" "$F"',
     "tar": READ + 'tar -C "$T" -c f | tar -C "${F%/*}" -x',
     "rm first": READ + 'rm "$F"; printf %s "$OURS" > "$F"',
-    "git checkout": 'git="git -C $T --work-tree ${F%/*}"; git init -q "$T"; git -C "$T" add f; '
-    + READ
-    + "$git checkout -- f",
     "under flock": READ + """flock "$F.lock" sh -c 'printf %s "$OURS" > "$F"'""",
 }
 
@@ -145,12 +142,10 @@ def test_a_quiet_file_is_never_merged(site, fall_behind, outcomes, here, planner
     assert f"{here}/" not in site.call("conflicts")
 
 
-def test_a_mount_that_never_read_the_file_just_saves(outcomes, planner, executor):
+def test_a_save_over_a_file_that_was_never_read_lands_with_a_conflict(outcomes, planner, executor):
     (planner / "f").write_text(BASE)
-    (executor / "f").write_text("mine")
-    (planner / "f").write_text(THEIRS)
     (executor / "f").write_text(OURS)
-    assert ((planner / "f").read_text(), outcomes()) == (OURS, [])
+    assert ((planner / "f").read_text(), outcomes()) == (OURS, [("conflict", "executor", "planner")])
 
 
 def test_reading_again_makes_a_save_fresh(fall_behind, outcomes, planner):
@@ -192,14 +187,12 @@ def test_a_second_save_from_the_same_stale_buffer_keeps_the_other_edit(fall_behi
 
 
 @pytest.mark.parametrize("save", [save_in_place, save_by_rename])
-def test_saving_the_same_text_again_after_a_merge_insists_on_it(site, fall_behind, records, planner, save):
+def test_saving_the_same_text_again_after_a_merge_keeps_the_other_edit(fall_behind, outcomes, planner, save):
     file = fall_behind()
     save(file, OURS)
     save(file, OURS)
-    assert (planner / "f").read_text() == OURS
-    second, first = records()
-    assert (first["outcome"], second["outcome"]) == ("merged", "conflict")
-    assert site.call("conflicts", "show", second["id"], "theirs") == MERGED
+    assert (planner / "f").read_text() == MERGED
+    assert outcomes() == [("merged", "executor", "planner")] * 2
 
 
 def test_several_flushes_make_one_save_against_one_base(site, fall_behind, outcomes, here, planner):
@@ -248,7 +241,8 @@ def test_json_that_cannot_be_merged_lands_valid(fall_behind, outcomes, planner):
     base = '{\n"a": 1,\n"b": 1,\n"c": 1\n}\n'
     ours = base.replace('"c": 1', '"c": 1,\n"new": "ours"')
     fall_behind("f.json", base, base.replace('"a"', '"new": "theirs",\n"a"')).write_text(ours)
-    assert ((planner / "f.json").read_text(), outcomes()) == (ours, [("conflict", "executor", "planner")])
+    pairs = json.loads((planner / "f.json").read_text(), object_pairs_hook=sorted)
+    assert (pairs, outcomes()) == (sorted(json.loads(ours).items()), [("conflict", "executor", "planner")])
 
 
 def test_front_matter_is_merged_by_keys(fall_behind, planner):

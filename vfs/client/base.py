@@ -47,10 +47,10 @@ async def first(items: AsyncGenerator[T, None], limit: int) -> list[T]:
 
 
 class Base:
-    def __init__(self, workspace: Workspace, downloads: Path, *, remembers_reads: bool = True) -> None:
-        """`downloads` is where this host keeps models. With `remembers_reads`, as on a mount, a write is
-        taken to have been made from this client's last read of the file."""
-        self.workspace, self._downloads, self._remembers_reads = workspace, downloads, remembers_reads
+    def __init__(self, workspace: Workspace, downloads: Path, *, merges_writes: bool = True) -> None:
+        """`downloads` is where this host keeps models. With `merges_writes`, as on a mount, a write is merged
+        with what others have saved since the agent read the file. Without, it would leave a conflict."""
+        self.workspace, self._downloads, self._merges_writes = workspace, downloads, merges_writes
 
     @contextmanager
     def _changing(self, message: str = "") -> Iterator[Errand]:

@@ -171,7 +171,7 @@ class FileMethods(Base):
     async def reading(self, path: WorkspacePath, *, at: When | None = None) -> AsyncIterator[Reading]:
         """One version of a file, to read in parts."""
         files = await self.files_at(at)
-        async with files.reading(await files.need(path_in(path)), as_base=self._remembers_reads) as reading:
+        async with files.reading(await files.need(path_in(path)), as_base=True) as reading:
             yield reading
 
     async def read(
@@ -179,9 +179,10 @@ class FileMethods(Base):
     ) -> Content:
         """A file's bytes, or some of them, and their version."""
         async with self.reading(path, at=at) as reading:
-            return Content(
-                await reading.part(offset, None if size is None else offset + size), reading.version
-            )
+            data = await reading.part(offset, None if size is None else offset + size)
+            if len(data) == reading.size:
+                reading.note_seen()
+            return Content(data, reading.version)
 
     async def read_text(self, path: WorkspacePath, *, at: When | None = None) -> str:
         """A file as UTF-8. Other bytes become surrogates, so that writing it back loses none."""
@@ -192,6 +193,7 @@ class FileMethods(Base):
         async with self.reading(path, at=at) as reading:
             async for chunk in reading.chunks():
                 await trio.to_thread.run_sync(into.write, chunk)
+            reading.note_seen()
 
     async def write(
         self,
@@ -202,20 +204,25 @@ class FileMethods(Base):
         if_version: Versions = None,
         if_new: bool = False,
         base: str | None = None,
+        fetched: str | None = None,
     ) -> Changed:
         """Save a file as one commit, with any folders that it needs.
 
         `if_version` and `if_new` refuse unless the file is so. `base` is the version that the data was made
-        from: what others have saved since is merged in, as `on-conflict` says.
+        from: what others have saved since is merged in, as `on-conflict` says. `fetched` is the same for a
+        copy whose writer may not have read that version, so that taking back an edit in it leaves a conflict.
         """
         with self._changing():
-            known: Stat | Literal["read"] | None = (
-                "read" if self._remembers_reads and if_version is None else None
+            known = (
+                None
+                if (named := fetched if base is None else base) is None
+                else await self.workspace.files.base(named)
             )
-            known = known if base is None else await self.workspace.files.base(base)
-        return await self._put(
-            path, data, Putting(False, _condition(if_version, is_new=if_new), known), message
+        condition = _condition(if_version, is_new=if_new)
+        how = Putting(
+            False, condition, known, "fetched" if fetched and not base else "read", self._merges_writes
         )
+        return await self._put(path, data, how, message)
 
     async def append(self, path: WorkspacePath, data: Data, *, message: Message = "") -> Changed:
         """Add to the end of a file, or make it. Appends from many agents all land."""
@@ -239,7 +246,9 @@ class FileMethods(Base):
             _condition(if_version).require(where, version or "")
             edited = _replaced(where, text, _encoded(old), _encoded(new), replace_all=replace_all)
             try:
-                return await self._put(path, edited, Putting(condition=_condition(version)), message)
+                return await self._put(
+                    path, edited, Putting(condition=_condition(version), how="replacement"), message
+                )
             except UnmetError:
                 continue
         raise CairnError(errno.ESTALE, f"Other agents kept changing {shown(where)}. Lock it first.")

@@ -12,10 +12,10 @@ from vfs.workspace import Access, Options, open_workspace
 
 @asynccontextmanager
 async def client_in(
-    access: Access, options: Options, downloads: Path, *, remembers_reads: bool = True
+    access: Access, options: Options, downloads: Path, *, merges_writes: bool = True
 ) -> AsyncIterator[Client]:
     """WORKSPACE.md is about a shell, so it is left out."""
     async with open_workspace(access, options) as workspace:
         provide(workspace)
         attach(workspace, downloads=downloads, guide=False)
-        yield Client(workspace, downloads, remembers_reads=remembers_reads)
+        yield Client(workspace, downloads, merges_writes=merges_writes)

@@ -44,7 +44,7 @@ class Content(Shape, frozen=True):
 
 class Changed(Shape, frozen=True):
     """With a `request`, the change is only proposed. `stale` says what became of a save from an old base,
-    and `rewritten` that a function changed its bytes."""
+    and `rewritten` that a function changed its bytes, or that a conflict kept others' changes beside them."""
 
     path: str
     commit: int | None
@@ -145,6 +145,16 @@ class RequestInFull(Request, frozen=True):
     comments: list[Comment]
 
 
+class Overwritten(Shape, frozen=True):
+    """A version that `agent` saved over without having seen what `other_agents` had written."""
+
+    version: int
+    time: datetime
+    agent: str
+    other_agents: list[str]
+    reason: str
+
+
 class Conflict(Shape, frozen=True):
     id: int
     commit: int
@@ -155,6 +165,7 @@ class Conflict(Shape, frozen=True):
     other_agent: str
     path: str
     time: datetime
+    overwritten: list[Overwritten]
 
 
 class Lock(Shape, frozen=True):

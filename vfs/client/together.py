@@ -8,7 +8,7 @@ from msgspec import Meta, convert
 from vfs.client.base import Base, Limit, Message, Number, WorkspacePath, first, path_in
 from vfs.client.shapes import Conflict, Held, Landed, Lock, Request, RequestInFull
 from vfs.control.as_json import conflict_json, lock_json, outcome_json, request_json, whole_request_json
-from vfs.workspace import Caller, check_label, parse_duration, path_text
+from vfs.workspace import check_label, parse_duration, path_text
 
 Duration = Annotated[str, Meta(description="A length of time, like 30s, 10m, 2h or 7d.")]
 Revision = Annotated[
@@ -83,7 +83,7 @@ class TogetherMethods(Base):
     async def resolve(self, number: Number, *, keep: Literal["ours", "theirs"] | None = None) -> None:
         """Close a conflict, keeping the stale save (ours), what it found, or the file as it is."""
         with self._changing():
-            await self.workspace.conflicts.resolve(number, keep, Caller.myself())
+            await self.workspace.conflicts.resolve(number, keep)
 
     async def lock(self, path: WorkspacePath, *, duration: Duration = "10m") -> Held:
         """Keep every other agent's writes off a file or folder. Lock again to extend it."""

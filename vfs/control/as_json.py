@@ -71,6 +71,10 @@ def conflict_json(conflict: Conflict) -> Json:
     return {name: getattr(conflict, name) for name in fields} | {
         "path": path_text(conflict.path),
         "time": conflict.time.astimezone().isoformat(),
+        "overwritten": [
+            asdict(one) | {"version": one.version.version, "time": one.time.astimezone().isoformat()}
+            for one in conflict.overwritten
+        ],
     }
 
 

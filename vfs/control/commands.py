@@ -116,11 +116,9 @@ async def _run_with_words(workspace: Workspace, verb: str, words: list[str], cal
         case ("unlock", path):
             await workspace.release_hold(_path(path))
         case ("resolve", number) if number.isdecimal():
-            await workspace.conflicts.resolve(int(number[:20]), None, caller)
+            await workspace.conflicts.resolve(int(number[:20]), None)
         case ("resolve", number, "ours" | "theirs" as side) if number.isdecimal():
-            await workspace.conflicts.resolve(
-                int(number[:20]), "ours" if side == "ours" else "theirs", caller
-            )
+            await workspace.conflicts.resolve(int(number[:20]), "ours" if side == "ours" else "theirs")
         case ("restore", path, "--to", when) | ("restore", "--to", when, path) | ("restore", path, when):
             await history.restore(_path(path), await history.commit_at(when.removeprefix("--to=")))
         case ("undo", "--commit", when):

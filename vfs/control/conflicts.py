@@ -3,9 +3,9 @@
 import errno
 from functools import partial
 
-from vfs.control.reports import conflict_sentence
+from vfs.control.reports import conflict_sentence, overwritten_lines
 from vfs.control.virtual import FixedFolder, TextFile, VirtualFolder, VirtualNode
-from vfs.workspace import CairnError, Caller, Conflict, Handle, Node, Side, Workspace
+from vfs.workspace import CairnError, Caller, Conflict, Handle, Node, Side, Workspace, at_version
 
 
 class _SideHandle(Handle):
@@ -27,16 +27,21 @@ class _SideFile(VirtualNode):
         return self._workspace.conflicts.size(self._conflict, self._side)
 
     async def open(self, flags: int, caller: Caller) -> Handle:
-        return _SideHandle(
-            self._workspace, await self._workspace.conflicts.get(self._conflict.id), self._side
-        )
+        conflict = await self._workspace.conflicts.get(self._conflict.id)
+        return _SideHandle(self._workspace, at_version(conflict, self._conflict.theirs.version), self._side)
+
+
+def _earlier(workspace: Workspace, conflict: Conflict, version: int, _: object) -> Node:
+    return _SideFile(workspace, at_version(conflict, version), "theirs")
 
 
 async def _about(conflict: Conflict) -> bytes:
+    versions = "".join(f"  {line}\n" for line in overwritten_lines(conflict))
     return (
         f"{conflict_sentence(conflict)}\n"
         f"`ours` is what {conflict.agent} saved, and `theirs` what {conflict.other_agent} had saved before.\n"
-        f'Edit the file, then: echo "resolve {conflict.id}" > .vfs/ctl\n'
+        + (f"Each earlier one is here as theirs-VERSION:\n{versions}" if conflict.overwritten[1:] else "")
+        + f'Edit the file, then: echo "resolve {conflict.id}" > .vfs/ctl\n'
         f'Or keep one side:    echo "resolve {conflict.id} theirs" > .vfs/ctl\n'
     ).encode()
 
@@ -57,11 +62,16 @@ class ConflictsFolder(VirtualFolder):
             if error.errno != errno.ENOENT:
                 raise
             return None
+        earlier = {
+            b"theirs-%d" % one.version.version: partial(_earlier, workspace, conflict, one.version.version)
+            for one in conflict.overwritten[1:]
+        }
         return FixedFolder(
             {
                 b"about": lambda _: TextFile(partial(_about, conflict)),
                 b"diff": lambda _: TextFile(partial(workspace.conflicts.diff, conflict)),
                 b"ours": lambda _: _SideFile(workspace, conflict, "ours"),
                 b"theirs": lambda _: _SideFile(workspace, conflict, "theirs"),
+                **earlier,
             }
         )

@@ -62,11 +62,30 @@ def lock_cells(lock: ListedLock) -> list[str]:
 
 
 def conflict_sentence(conflict: Conflict) -> str:
-    how = "was merged with" if conflict.outcome == "merged" else "replaced"
-    return (
-        f"{shown(conflict.path)}: {conflict.agent}'s save {how} {conflict.other_agent}'s at "
-        f"{local_time(conflict.time)} ({printable(conflict.reason)})"
+    latest, earlier = conflict.overwritten[0], len(conflict.overwritten) - 1
+    how = (
+        "was merged with"
+        if conflict.outcome == "merged"
+        else "clashed with"
+        if conflict.is_merged
+        else "replaced"
     )
+    others = " and ".join(f"{name}'s" for name in latest.other_agents)
+    if latest.other_agents == [conflict.agent]:
+        others = "that of another of its runs"
+    more = f", after {earlier:,} other overwritten version{'s' * (earlier > 1)}" if earlier else ""
+    return (
+        f"{shown(conflict.path)}: {conflict.agent}'s save {how} {others} at "
+        f"{local_time(conflict.time)} ({printable(conflict.reason)}){more}"
+    )
+
+
+def overwritten_lines(conflict: Conflict) -> list[str]:
+    return [
+        f"version {one.version.version}, by {' and '.join(one.other_agents)}: overwritten by {one.agent} at "
+        f"{local_time(one.time)} ({printable(one.reason)})"
+        for one in conflict.overwritten
+    ]
 
 
 def table_lines(rows: list[list[str]]) -> bytes:

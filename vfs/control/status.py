@@ -30,7 +30,7 @@ async def status(workspace: Workspace) -> bytes:
     if workspace.message:
         lines.append(f"message: {printable(workspace.message)}")
     private = await workspace.private_paths()
-    mine = [c for c in await workspace.conflicts.recent() if me.name in (c.agent, c.other_agent)]
+    mine = await workspace.conflicts.own()
     sections = {
         "view (the last match wins)": [rule_text(*rule) for rule in me.rules] or ["no rules"],
         "sources": await _sources(workspace),

@@ -56,7 +56,9 @@ async def _get(site: Site, request: Request, reply: Reply) -> None:
             path = await _named(request, files)
         if path is None:
             raise HttpError(404, "There is no file with that id. It may have been removed.")
-        await show(request, reply, files, await files.need(path))
+        # A copy that is fetched in case it is wanted, as sync's is, has not been read.
+        is_read = request.method == "GET" and "prefetch" not in request.headers.get("sec-purpose", "")
+        await show(request, reply, files, await files.need(path), as_base=is_read)
 
 
 def _answer(request: Request, changed: Changed) -> Response:
@@ -100,6 +102,7 @@ async def _put(site: Site, request: Request) -> Response:
             if_version=versions_in(request, "if-match"),
             if_new=wants_new(request),
             base=base_in(request),
+            fetched=next(iter(versions_in(request, "cairn-fetched") or ()), None),
             **options,
         )
     return _answer(request, changed)

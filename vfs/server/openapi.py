@@ -30,6 +30,7 @@ _HEADERS = {
     "If-Match": "Refuse with 412 unless the file has this ETag.",
     "If-None-Match": "For a read, an ETag that the client has. For a save, * refuses to replace a file.",
     "Cairn-Base": "The ETag that the body was made from. What others have saved since is merged in.",
+    "Cairn-Fetched": "As Cairn-Base, for a copy whose writer may not have read that version.",
     "Last-Event-ID": "The commit to go on from.",
     "Idempotency-Key": "A repeat with the same key gives the same run.",
     "Tus-Resumable": tus.VERSION,
@@ -116,7 +117,13 @@ def _add_files(document: _Document) -> None:
         operation["description"] += " A folder gives a Listing. What is in a public folder needs no token."
         operation["security"] = [{"token": []}, {}]
     document.add(
-        "PUT", path, "write", signature_of(files.putting), changed, "If-Match If-None-Match Cairn-Base", raw
+        "PUT",
+        path,
+        "write",
+        signature_of(files.putting),
+        changed,
+        "If-Match If-None-Match Cairn-Base Cairn-Fetched",
+        raw,
     )
     document.add("POST", path, "append", signature_of(files.appending), changed, body=raw)
     document.add("DELETE", path, "remove", signature_of(files.removing), changed, "If-Match")

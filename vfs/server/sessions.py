@@ -30,7 +30,7 @@ Door = Literal["rest", "mcp", "page"]
 
 _LEASE_SECONDS = 120
 _REST_AFTER = 30
-# An MCP session holds what its agent has read, and agents pause for long.
+# Only the run that read a file is sure to have seen it, and agents that use MCP pause for long.
 _CLOSE_AFTER = {False: 3600, True: 24 * 3600}
 _LONGEST_TOKEN = 200
 _GOODBYE_SECONDS = 5
@@ -99,7 +99,7 @@ class Sessions:
                 raise HttpError(401, error.message) from None
             return secret
 
-        async with self._client(key, open_lease, remembers_reads=door == "mcp") as client:
+        async with self._client(key, open_lease, merges_writes=door == "mcp") as client:
             yield client
 
     def own(self) -> AbstractAsyncContextManager[Client]:
@@ -126,14 +126,14 @@ class Sessions:
 
     @asynccontextmanager
     async def _client(
-        self, key: Hashable, open_lease: Callable[[], Awaitable[bytes]], *, remembers_reads: bool = False
+        self, key: Hashable, open_lease: Callable[[], Awaitable[bytes]], *, merges_writes: bool = False
     ) -> AsyncIterator[Client]:
         """Postgres is asked each time, so a revocation holds at once. An ended lease is opened anew, once."""
         for is_last in (False, True):
             if not (session := self._open.get(key)):
                 self._make_room()
                 session = self._open[key] = _Session()
-                self._nursery.start_soon(partial(self._keep, key, session, open_lease, remembers_reads))
+                self._nursery.start_soon(partial(self._keep, key, session, open_lease, merges_writes))
             session.users += 1
             try:
                 await session.opened.wait()
@@ -170,16 +170,16 @@ class Sessions:
         key: Hashable,
         session: _Session,
         open_lease: Callable[[], Awaitable[bytes]],
-        remembers_reads: bool,
+        merges_writes: bool,
     ) -> None:
         try:
             access = Access(self._logins.mount, await open_lease(), self._logins.store)
             async with client_in(
-                access, self._options, self._downloads, remembers_reads=remembers_reads
+                access, self._options, self._downloads, merges_writes=merges_writes
             ) as client:
                 session.result = client
                 session.opened.set()
-                await self._until_unwanted(session, client, _CLOSE_AFTER[remembers_reads])
+                await self._until_unwanted(session, client, _CLOSE_AFTER[merges_writes])
                 self._drop(key, session)
                 while session.users:
                     session.left = trio.Event()

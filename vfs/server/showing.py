@@ -18,7 +18,14 @@ def getting(_: Client, at: When | None = None, after: str | None = None, limit: 
 
 
 async def show(
-    request: Request, reply: Reply, files: Files, found: Found, *, top: bytes = b"", start: str | None = None
+    request: Request,
+    reply: Reply,
+    files: Files,
+    found: Found,
+    *,
+    top: bytes = b"",
+    start: str | None = None,
+    as_base: bool = False,
 ) -> None:
     """A listing's paths start beneath `top`. With `start`, the address that they follow, a browser gets them
     as links. A stored file ignores the query, as links often carry one."""
@@ -33,5 +40,7 @@ async def show(
         return
     if (query := request.scope["query_string"]) and not found.is_stored:
         found = await files.with_options(found, query)
-    async with files.reading(found) as reading:
+    async with files.reading(found, as_base=as_base) as reading:
+        if "range" not in request.headers:
+            reading.note_seen()
         await send_file(request, reply, found.path, reading)

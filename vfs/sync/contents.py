@@ -11,7 +11,7 @@ from vfs.sync.folder import digest_of
 from vfs.sync.ledger import Record
 from vfs.sync.remote import RefusedError, Saved
 from vfs.sync.sides import Sides
-from vfs.workspace import shown
+from vfs.workspace import MERGE_LIMIT, is_structured, shown
 
 _LARGEST_APPEND = 16 << 20
 
@@ -60,7 +60,7 @@ def give_way(sides: Sides, path: bytes, why: str) -> None:
 
 
 def send_edit(sides: Sides, path: bytes, record: Record) -> None:
-    remote, there = sides.remote, sides.there[path]
+    remote = sides.remote
     with sides.folder.copy_of(path, sides.here[path]) as copy:
         sent = _holding(record, copy)
         if sides.is_edited_there(path, record) and (found := _recognized(sides, path, record, sent, copy)):
@@ -68,7 +68,7 @@ def send_edit(sides: Sides, path: bytes, record: Record) -> None:
             sides.report.changes += 1
             return
         is_stale = sides.is_edited_there(path, record)
-        if _is_append(copy, record, sent, is_stale=is_stale, must=sides.access.is_append_only(path)):
+        if _is_append(path, copy, record, sent, is_stale=is_stale, must=sides.access.is_append_only(path)):
             sides.ledger.put(path, replace(record, appending=sent.size))
             copy.seek(record.size)
             try:
@@ -79,13 +79,9 @@ def send_edit(sides: Sides, path: bytes, record: Record) -> None:
             _note(sides, path, sent, saved, is_exact=False)
             return
         copy.seek(0)
-        if not is_stale:
-            saved = remote.replace(path, copy, there.version or "")
-        elif record.version:
-            saved = remote.merge(path, copy, record.version)
-        else:
+        if not record.version:
             raise RefusedError(errno.ESTALE, "it has changed there since you made it.", is_passing=False)
-        _note(sides, path, sent, saved)
+        _note(sides, path, sent, remote.replace(path, copy, record.version, is_stale=is_stale))
 
 
 def _holding(record: Record, file: IO[bytes]) -> Record:
@@ -123,11 +119,18 @@ def _recognized(sides: Sides, path: bytes, record: Record, sent: Record, copy: I
     return None
 
 
-def _is_append(copy: IO[bytes], record: Record, sent: Record, *, is_stale: bool, must: bool) -> bool:
-    """Lines that two agents add to a file's end would conflict in a merge. As appends, both land."""
+def _is_append(
+    path: bytes, copy: IO[bytes], record: Record, sent: Record, *, is_stale: bool, must: bool
+) -> bool:
+    """Lines that two agents add to a file's end would conflict in a merge. As appends, both land.
+
+    A format with keys or columns is merged instead, since an append could make it invalid.
+    """
     if not (is_stale or must) or sent.size <= record.size or digest_of(copy, record.size) != record.digest:
         return False
     if must or not 0 < record.size >= sent.size - _LARGEST_APPEND:
         return must
+    if is_structured(path) and sent.size <= MERGE_LIMIT:
+        return False
     end = os.pread(copy.fileno(), sent.size - record.size + 1, record.size - 1)
     return end.startswith(b"\n") and end.endswith(b"\n") and b"\0" not in end

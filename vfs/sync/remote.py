@@ -117,7 +117,7 @@ class Remote:
 
     def download(self, path: bytes, into: IO[bytes]) -> str:
         """Returns the version."""
-        with self._exchange("GET", _file(path)) as response:
+        with self._exchange("GET", _file(path), {"Sec-Purpose": "prefetch"}) as response:
             for chunk in response.stream(_CHUNK):
                 into.write(chunk)
             if "etag" not in response.headers:
@@ -127,11 +127,10 @@ class Remote:
     def create(self, path: bytes, body: IO[bytes]) -> Saved:
         return self._call(Saved, "PUT", _file(path), {"If-None-Match": "*"}, body)
 
-    def replace(self, path: bytes, body: IO[bytes], version: str) -> Saved:
-        return self._call(Saved, "PUT", _file(path), {"If-Match": f'"{version}"'}, body)
-
-    def merge(self, path: bytes, body: IO[bytes], base: str) -> Saved:
-        return self._call(Saved, "PUT", _file(path), {"Cairn-Base": f'"{base}"'}, body)
+    def replace(self, path: bytes, body: IO[bytes], fetched: str, *, is_stale: bool) -> Saved:
+        """Unless it `is_stale`, the file must still be the version that was fetched."""
+        headers = {"Cairn-Fetched": f'"{fetched}"'} | ({} if is_stale else {"If-Match": f'"{fetched}"'})
+        return self._call(Saved, "PUT", _file(path), headers, body)
 
     def append(self, path: bytes, body: IO[bytes]) -> Saved:
         return self._call(Saved, "POST", _file(path), None, body)

@@ -36,7 +36,7 @@ from vfs.workspace.changes import ClashesError, Comparison, Outcome
 from vfs.workspace.checks import BrokenRuleError, Content
 from vfs.workspace.client_view import View, glob_matches
 from vfs.workspace.commits import Errand, errand
-from vfs.workspace.conflicts import Side
+from vfs.workspace.conflicts import Side, at_version
 from vfs.workspace.diffs import Diff
 from vfs.workspace.durations import duration_text, parse_duration
 from vfs.workspace.events import Watch
@@ -46,6 +46,8 @@ from vfs.workspace.fsck import check_workspace
 from vfs.workspace.hub import Hub
 from vfs.workspace.importing import Imported, Progress
 from vfs.workspace.log import Save
+from vfs.workspace.merge import MERGE_LIMIT
+from vfs.workspace.merge.formats import is_structured
 from vfs.workspace.names import (
     ANY_FILE,
     READINGS,
@@ -63,7 +65,7 @@ from vfs.workspace.outside import Assessment, Outside
 from vfs.workspace.paths import is_within, normal_path, path_text, printable, shown
 from vfs.workspace.private import PrivateFile
 from vfs.workspace.processes import process_of
-from vfs.workspace.putting import Condition, Putting, UnmetError, as_chunks, version_of
+from vfs.workspace.put import Condition, Putting, UnmetError, as_chunks, version_of
 from vfs.workspace.reading import Reading
 from vfs.workspace.recent import Recent
 from vfs.workspace.refusals import RejectedFile
@@ -78,6 +80,7 @@ __all__ = [
     "ANY_FILE",
     "LAST_BYTE",
     "MAIN",
+    "MERGE_LIMIT",
     "READINGS",
     "Access",
     "Agent",
@@ -141,6 +144,7 @@ __all__ = [
     "Watch",
     "Workspace",
     "as_chunks",
+    "at_version",
     "check_label",
     "check_workspace",
     "compile_glob",
@@ -155,6 +159,7 @@ __all__ = [
     "is_record_name",
     "is_scratch",
     "is_set_aside",
+    "is_structured",
     "is_when",
     "is_within",
     "is_writing",

@@ -1,33 +1,46 @@
 """The records that stale saves leave: showing both sides, and settling them."""
 
 import errno
-import os
-from contextlib import aclosing
+from collections.abc import AsyncIterator
 from typing import Literal
 
 import trio
+from msgspec.structs import replace
 
 from backends import CairnError
-from backends.postgres.calls import Calls
 from backends.postgres.records import Conflict, Policy
 from vfs.workspace.blocks import BLOCK_SIZE
+from vfs.workspace.commits import CommitLine
 from vfs.workspace.compare import FieldDiff, field_diff, is_text, line_diff
-from vfs.workspace.contents import Contents
+from vfs.workspace.core import Core
+from vfs.workspace.files import Files
 from vfs.workspace.merge import MERGE_LIMIT
-from vfs.workspace.namespace import Namespace
-from vfs.workspace.nodes import Caller
 from vfs.workspace.paths import shown
+from vfs.workspace.put import Condition, Putting, UnmetError, version_of
 from vfs.workspace.views import compile_glob
 
 # Ours is what the stale save submitted, and theirs is what it found.
 Side = Literal["ours", "theirs"]
 
 
+def at_version(conflict: Conflict, version: int) -> Conflict:
+    """The conflict with one of the versions that it lists as `theirs`."""
+    for one in conflict.overwritten:
+        if one.version.version == version:
+            return replace(conflict, theirs=one.version, other_agent=one.other_agents[0])
+    raise CairnError(
+        errno.ENOENT, f"Conflict {conflict.id} has no version {version}. Showing the conflict lists them."
+    )
+
+
 class Conflicts:
-    def __init__(self, calls: Calls, contents: Contents, namespace: Namespace) -> None:
-        self._calls = calls
-        self._contents = contents
-        self._namespace = namespace
+    def __init__(self, core: Core, line: CommitLine, files: Files) -> None:
+        self._core, self._line, self._files = core, line, files
+        self._calls, self._contents = core.calls, core.contents
+        # As of the last `news`: the commit, how many conflicts this client had left, and each one's latest
+        # commit.
+        self._checked = -2, 0
+        self._told: dict[int, int] = {}
 
     async def set_policy(self, glob: str, policy: Policy | None) -> None:
         """The rule goes after the others. None removes it."""
@@ -39,6 +52,23 @@ class Conflicts:
     async def recent(self, *, every: bool = False) -> list[Conflict]:
         """The open ones; or with `every`, merges and settled ones too."""
         return await self._calls.conflicts(None, "all" if every else "open")
+
+    async def own(self) -> list[Conflict]:
+        """The open ones in which this agent saved, or was overwritten."""
+        return await self._calls.conflicts(None, "own")
+
+    async def news(self) -> list[Conflict]:
+        """Those of `own` that this has not given before. It asks nothing while only this client's saves
+        land."""
+        (commit, made), head = self._checked, self._core.replica.cursor.commit
+        is_quiet = head == commit or head == commit + 1 == self._line.last_commit
+        checked = head, self._core.stale.conflicts
+        if is_quiet and made == checked[1]:
+            self._checked = checked
+            return []
+        found = await self.own()
+        told, self._told, self._checked = self._told, {one.id: one.commit for one in found}, checked
+        return [one for one in found if told.get(one.id) != one.commit]
 
     async def own_merges(self) -> list[Conflict]:
         """The last ten in which this agent had a part."""
@@ -76,30 +106,32 @@ class Conflicts:
         theirs, ours = [await self.read(conflict, side, 0, MERGE_LIMIT) for side in ("theirs", "ours")]
         return await trio.to_thread.run_sync(field_diff, conflict.path, theirs, ours)
 
-    async def resolve(self, conflict_id: int, keep: Side | None, caller: Caller) -> None:
+    async def resolve(self, conflict_id: int, keep: Side | None) -> None:
         """Saves one side as the file, or with None leaves the file as it is."""
         conflict = await self.get(conflict_id)
         if keep:
-            await self._save_side(conflict, keep, caller)
+            await self._save_side(conflict, keep)
         await self._calls.resolve_conflict(conflict_id)
 
-    async def _save_side(self, conflict: Conflict, side: Side, caller: Caller) -> None:
-        node = await self._namespace.resolve(conflict.path)
-        if node is None:
+    async def _save_side(self, conflict: Conflict, side: Side) -> None:
+        async def chunks() -> AsyncIterator[bytes]:
+            for offset in range(0, self.size(conflict, side), BLOCK_SIZE):
+                yield await self.read(conflict, side, offset, BLOCK_SIZE)
+
+        found = await self._files.find(conflict.path)
+        if found is None:
             raise CairnError(
                 errno.ESTALE, f"{shown(conflict.path)} has been removed. Copy the side you want."
             )
-        await node.prepare_open(os.O_RDWR)
-        async with aclosing(await node.open(os.O_RDWR, caller)) as handle:
-            # Reading makes the present version the base, so only a later save can make this one stale.
-            await handle.read(0, 1)
-            if (await node.stat()).stamp != conflict.landed.stamp:
-                raise CairnError(
-                    errno.ESTALE,
-                    f"{shown(conflict.path)} has changed since the conflict, and keeping a side would lose "
-                    f"that. Edit the file, then resolve {conflict.id} without naming a side.",
-                )
-            await node.truncate(0, caller, handle)
-            for offset in range(0, self.size(conflict, side), BLOCK_SIZE):
-                await handle.write(offset, await self.read(conflict, side, offset, BLOCK_SIZE))
-            await handle.sync()
+        changed = CairnError(
+            errno.ESTALE,
+            f"{shown(conflict.path)} has changed since the conflict, and keeping a side would lose "
+            f"that. Edit the file, then resolve {conflict.id} without naming a side.",
+        )
+        if found.stat.stamp != conflict.landed.stamp:
+            raise changed
+        how = Putting(condition=Condition((version_of(found.stat),)), how="replacement")
+        try:
+            await self._files.write(conflict.path, chunks(), how)
+        except UnmetError as error:
+            raise changed from error

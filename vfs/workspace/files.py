@@ -6,6 +6,7 @@ import re
 import stat as modes
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
 import trio
@@ -18,7 +19,8 @@ from vfs.workspace.draft import check_size
 from vfs.workspace.nodes import Caller, Node
 from vfs.workspace.paths import LONGEST_NAME, LONGEST_PATH, normal_path, shown
 from vfs.workspace.private import PrivateFile
-from vfs.workspace.putting import Condition, Put, Putter, Putting, version_of
+from vfs.workspace.programs import Attention
+from vfs.workspace.put import Condition, Put, Putter, Putting, version_of
 from vfs.workspace.reading import Reading, closed_surely, node_reading, stored_reading
 from vfs.workspace.recent import Recent
 from vfs.workspace.saves import OpenSave
@@ -136,7 +138,7 @@ class Files:
 
     @asynccontextmanager
     async def reading(self, found: Found, *, as_base: bool = False) -> AsyncIterator[Reading]:
-        """With `as_base`, a later save there is taken to have been made from this."""
+        """With `as_base`, a later save there may have been made from this."""
         node = found.node
         if not found.stat.is_file:
             what = "a folder. List it instead" if found.stat.is_folder else "not a regular file. Read another"
@@ -151,7 +153,9 @@ class Files:
         await self._opened.files.report_read(stat, node.place)
         self._given[version_of(stat)] = stat
         if as_base:
-            self._core.stale.note_reading(node.place, stat, self._caller.pid)
+            self._core.bases.note_read(node.place, stat, Attention.READ)
+            seen = partial(self._core.bases.note_read, node.place, stat, Attention.SEEN)
+            reading = reading._replace(note_seen=seen)
         yield reading
 
     async def base(self, version: str) -> Stat | None:

@@ -17,6 +17,7 @@ from backends.postgres.rule_calls import WriteTerms
 from vfs.workspace.blocks import BLOCK_SIZE
 from vfs.workspace.contents import INLINE_LIMIT
 from vfs.workspace.core import Core
+from vfs.workspace.merge_bases import MAX_COUNTER
 from vfs.workspace.names import READINGS
 from vfs.workspace.nodes import Caller, Handle, is_writing
 from vfs.workspace.open_file import OpenFile
@@ -52,8 +53,9 @@ class FileHandle(Handle):
         self._rewrites = bool(flags & os.O_TRUNC)
         self.mid_write = False
         self._reads = flags & os.O_ACCMODE != os.O_WRONLY
-        # Set while the next read is to move the base of that path.
+        # Set while the next read is to be noted as a merge base for that path.
         self._unread: Place | None = None
+        self._process = core.processes.known(pid)
         self._begun_with: Stat | None = None
         self._known_refusal = file.refusal
         # Set from the refusal of an append until the next one is let through.
@@ -65,16 +67,16 @@ class FileHandle(Handle):
         self._ahead_of = -1
 
     def begin(self, stat: Stat, place: Place) -> None:
-        """flock and rsync open a file and read nothing, so a base that is behind moves only with a read.
+        """A program may open a file and read nothing, so a version that is news counts only once it is read.
 
         With no stamp the kernel drops its pages, and that read is sure to come here.
         """
-        if self._reads and stat.size and self._core.stale.is_behind(place, stat):
+        if self._reads and stat.size and self._core.bases.is_news(place, stat, to_writer=self.writes):
             self._unread = place
             return
         self.stamp, self._begun_with = stat.stamp, stat
         if self._reads:
-            self._core.stale.note_reading(place, stat, self.pid)
+            self._note_read(place, stat)
 
     def check_writes(self, terms: WriteTerms, size: int) -> None:
         """`size` is the file's once it has been opened."""
@@ -88,7 +90,7 @@ class FileHandle(Handle):
     async def read(self, offset: int, size: int) -> bytes | bytearray | memoryview:
         if (place := self._unread) and not self.file.is_dirty:
             self._unread = None
-            self._core.stale.note_reading(place, await self.file.stat(), self.pid)
+            self._note_read(place, await self.file.stat())
         self._read_ahead(offset, size)
         return await self.file.read(offset, size)
 
@@ -168,6 +170,10 @@ class FileHandle(Handle):
 
     async def test_lock(self, request: LockRequest) -> Holder | None:
         return await self._core.locks.test(self._own(request))
+
+    def _note_read(self, place: Place, stat: Stat) -> None:
+        under_lock = stat.size <= MAX_COUNTER and self._core.locks.covers(self.pid, stat.inode)
+        self._core.bases.note_open(place, stat, self._process, is_counter=under_lock)
 
     def _own(self, request: LockRequest) -> LockRequest:
         """Under `.vfs`, a door knows the file by another number."""

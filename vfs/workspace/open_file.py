@@ -16,16 +16,16 @@ from backends.postgres.requests import Attributes, Update
 from vfs.workspace.checks import BrokenRuleError
 from vfs.workspace.core import Core
 from vfs.workspace.draft import Draft, check_size
-from vfs.workspace.landing import Earlier, Work, land
+from vfs.workspace.flush import FlushRequest, PreviousFlush, flush
 from vfs.workspace.merge import MERGE_LIMIT
 from vfs.workspace.nodes import Caller
 from vfs.workspace.pin import Pin
 from vfs.workspace.refusals import KeptError
 from vfs.workspace.refused_writes import IncompleteFiles, RefusedWrites
-from vfs.workspace.rollback import CommittedParts
+from vfs.workspace.rollback import CommittedParts, unmake
+from vfs.workspace.save import require_acceptable
 from vfs.workspace.saves import OpenSave, Place
 from vfs.workspace.tasks import Mutex
-from vfs.workspace.unmaking import unmake
 
 # Takes a write's offset and bytes, and raises if it must be refused.
 WriteCheck = Callable[[int | None, bytes], Awaitable[None]]
@@ -54,7 +54,7 @@ class OpenFile:
         # Opened with O_TRUNC and not yet written. Shells close a descriptor at just this point.
         self._bare = False
         self._save: OpenSave | None = None
-        self._earlier: Earlier | None = None
+        self._previous: PreviousFlush | None = None
         # What a failure of this save must take back, and the descriptor whose work that is.
         self._parts: CommittedParts | None = None
         self._writer: int | None = None
@@ -145,14 +145,14 @@ class OpenFile:
         if caller.uid != 0:
             self._spares &= S_ISGID if caller.gid == stat.gid and not stat.mode & S_IXGRP else 0
 
-    def begin_new(self, save: OpenSave, earlier: Earlier | None) -> None:
-        """For a file just made. With `earlier`, what is written to it is a whole-file save."""
-        self._save, self._earlier = save, earlier
+    def begin_new(self, save: OpenSave, previous: PreviousFlush | None) -> None:
+        """For a file just made. With `previous`, what is written to it is a whole-file save."""
+        self._save, self._previous = save, previous
         if save.removed:
             self._is_rewrite = True
-            self._parts = self._new_parts(save)
+            self._parts = CommittedParts(self._core, self.inode, save)
             self._parts.commits.add(save.last_commit)
-        if earlier:
+        if previous:
             self.draft = Draft(self._core.blocks)
             self.draft.truncate(0)
             self.draft.dirty_from = None
@@ -198,13 +198,12 @@ class OpenFile:
         earlier_refusal = self.refusal
         try:
             draft, start = await self._draft_for(offset)
-            is_first = self._bare and self._earlier is None
+            is_first = self._bare and self._previous is None
             await self._touch(pid)
             self._core.locks.require_none_lost(pid, self.inode)
-            if is_first and self.place in self._core.stale.bases:
-                await self._core.stale.require_acceptable(
-                    self.place, await self._core.replica.stat(self.inode)
-                )
+            if is_first and self._save and not self.unlinked_here:
+                theirs = await self._core.replica.stat(self.inode)
+                await require_acceptable(self._core, self.place, theirs, self._save)
             if check and not self.unlinked_here:
                 await check(offset, data)
             draft.require_no_failed_upload()
@@ -242,7 +241,7 @@ class OpenFile:
             raise await self._refuse(UnfinishedError(self._kept[1].errno, self._kept[1].message))
         self._committing = True
         try:
-            await self._land(self._pending, self._save)
+            await self._commit_pending(self._pending, self._save)
         except CairnError as error:
             if await self._is_orphan():
                 return
@@ -260,11 +259,11 @@ class OpenFile:
         self._pending, self._bare = None, False
         draft = self.draft
         # More of this save may come, and could not be laid over what a function has made of the first part.
-        is_needed = self._earlier is not None and self._earlier.is_rewritten
+        is_needed = self._previous is not None and self._previous.is_rewritten
         if draft and draft.is_whole and (is_needed or (draft.size <= MERGE_LIMIT and not draft.is_database)):
             draft.dirty_from = None
         else:
-            self.draft = self._earlier = None
+            self.draft = self._previous = None
             if draft and draft.append:
                 # A log may stay open for ever, and its readers must not wait for that.
                 self._save = None
@@ -278,12 +277,12 @@ class OpenFile:
     def end_save(self) -> None:
         """What is written from now on is a new save, made of byte ranges."""
         if not self.is_dirty:
-            self.draft = self._earlier = self._save = self._parts = None
+            self.draft = self._previous = self._save = self._parts = None
             self._is_rewrite = False
 
     def end_whole_save(self) -> None:
         if not self.is_dirty:
-            self.draft = self._earlier = self._parts = None
+            self.draft = self._previous = self._parts = None
             self._is_rewrite = False
 
     def stored_changed(self, stat: Stat | None) -> None:
@@ -339,17 +338,13 @@ class OpenFile:
             if self.unlinked_here or (self.draft.is_whole and self.draft.dirty_from is not None):
                 return self.draft, (await self.stat()).size
             await self.commit()
-            self.draft = self._earlier = None
+            self.draft = self._previous = None
         if self.draft is None:
             self._size_before_append = (await self._core.replica.stat(self.inode)).size
             self.draft = Draft(self._core.blocks, append=True)
         return self.draft, self.draft.size
 
-    def _new_parts(self, save: OpenSave) -> CommittedParts:
-        merge_base = self._earlier.base if self._earlier else self._core.stale.bases.get(self.place)
-        return CommittedParts(self._core, self.inode, save, merge_base)
-
-    async def _land(self, attributes: Attributes, save: OpenSave) -> None:
+    async def _commit_pending(self, attributes: Attributes, save: OpenSave) -> None:
         draft = self._visible_draft()
         if draft is None:
             # Attributes of a file that is gone are nobody's loss.
@@ -357,16 +352,15 @@ class OpenFile:
                 step = Update(inode=self.inode, **asdict(attributes))
                 await self._core.committer.commit([step], save, inode=self.inode, now=self._changed_at)
             return
-        work = Work(
-            self.inode, self.place, draft, attributes, self._changed_at, save, self._earlier, self._spares
+        request = FlushRequest(
+            self.inode, self.place, draft, attributes, self._changed_at, save, self._previous, self._spares
         )
-        parts = self._parts or (None if draft.append else self._new_parts(save))
-        landed = await land(self._core, work, self._seen)
+        parts = self._parts or (None if draft.append else CommittedParts(self._core, self.inode, save))
+        result = await flush(self._core, request, self._seen)
         if parts:
             self._parts = parts
-            parts.commits.add(landed.stat.written)
-        self._earlier = landed.earlier
-        self._seen = landed.stat.stamp if landed.as_seen else (0, 0)
+            parts.commits.add(save.last_commit)
+        self._previous, self._seen = result.previous, result.seen or (0, 0)
 
     async def _keep(self, error: CairnError, *, has_more: bool = False) -> CairnError:
         """`has_more` says that there are bytes to keep beside the draft's."""
@@ -394,8 +388,7 @@ class OpenFile:
         self._incomplete.add(self.inode)
         is_empty = (stored := self._core.replica.cached_stat(self.inode)) is None or not stored.size
         if breaks_rule and self._save and self._save.made and is_empty:
-            base = self._earlier.base if self._earlier else None
-            await unmake(self._core, self.place, self.inode, self._save, base)
+            await unmake(self._core, self.place, self.inode, self._save)
         elif self._parts:
             await self._parts.roll_back(self.place, cause)
         self._pending, self._bare = None, False

@@ -1,6 +1,22 @@
-"""Which processes on this host work for which."""
+"""What `/proc` tells of the processes on this host: which work for which, and where their output goes."""
 
+import math
+import os
+import time
 from pathlib import Path
+
+import trio
+from msgspec import Struct
+
+from vfs.workspace.recent import Recent
+
+_PIPE = b"pipe:"
+_MAX_THREADS = 4096
+_MAX_ANCESTORS = 8
+_MAX_PID_GAP = 24
+_MAX_READ = 4096
+# No pid is used again this soon.
+_TRUSTED_SECONDS = 2.0
 
 
 def lineage(pid: int) -> list[int]:
@@ -23,3 +39,117 @@ def process_of(thread: int) -> int:
     except OSError:
         return thread
     return int(status.partition(b"\nTgid:")[2].split(maxsplit=1)[0])
+
+
+class Process(Struct, frozen=True):
+    """A process that uses a mount, as `/proc` showed it. One that cannot be seen has no name and no id."""
+
+    # Its pid and its start time, since pids are used again.
+    id: tuple[int, int] | None = None
+    name: str = ""
+    arguments: tuple[bytes, ...] = ()
+    folder: bytes = b"/"
+    # The pids and names of its parent, its parent's parent, and so on.
+    ancestors: tuple[tuple[int, str], ...] = ()
+    # Its standard input: a path, or a name like `pipe:[12]`.
+    input: bytes = b""
+    # Its standard output, and then that of each later stage of its pipeline.
+    outputs: tuple[bytes, ...] = ()
+
+    def is_under(self, other: "Process") -> bool:
+        return other.id is not None and any(pid == other.id[0] for pid, _ in self.ancestors)
+
+    def feeds(self, other: "Process") -> bool:
+        """Whether `other` is this process, or takes its output from a pipe or as a file that it names."""
+        if self.id is None or other.id is None:
+            return False
+        if self.id == other.id or (other.input.startswith(_PIPE) and other.input in self.outputs):
+            return True
+        return any(
+            os.path.normpath(os.path.join(other.folder, argument)) in self.outputs[-1:]
+            for argument in other.arguments
+            if argument != b"/dev/null"
+        )
+
+    def has_exited(self) -> bool:
+        return self.id is None or not os.path.exists(f"/proc/{self.id[0]}")
+
+
+class Processes:
+    """The processes behind recent requests, by thread."""
+
+    def __init__(self) -> None:
+        # Each with its thread's name, which changes at an exec, and when it was last met.
+        self._known: Recent[int, tuple[Process, bytes, float]] = Recent(_MAX_THREADS)
+
+    async def inspect(self, thread: int) -> Process:
+        """For a thread that waits for its open or its rename. In a close, it may hold what `/proc` needs."""
+        name, now = _read(f"/proc/{thread}/comm"), time.monotonic()
+        process, known_name, met = self._known.get(thread, (_UNSEEN, b"", -math.inf))
+        if name != known_name or now - met > _TRUSTED_SECONDS:
+            # Reading /proc can wait for a process that itself waits for this mount.
+            process = await trio.to_thread.run_sync(_inspect, thread) if name else _UNSEEN
+        self._known[thread] = process, name, now
+        return process
+
+    def known(self, thread: int) -> Process:
+        return self._known[thread][0] if thread in self._known else _UNSEEN
+
+
+_UNSEEN = Process()
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read(_MAX_READ)
+    except OSError:
+        return b""
+
+
+def _link(pid: int, name: str) -> bytes:
+    try:
+        return os.readlink(f"/proc/{pid}/{name}".encode())
+    except OSError:
+        return b""
+
+
+def _stat(pid: int) -> tuple[str, int, int] | None:
+    """Its name, its parent and its start time."""
+    head, _, rest = _read(f"/proc/{pid}/stat").rpartition(b") ")
+    if len(fields := rest.split()) < 20:
+        return None
+    return os.fsdecode(head.partition(b" (")[2]), int(fields[1]), int(fields[19])
+
+
+def _inspect(thread: int) -> Process:
+    pid = process_of(thread)
+    if (own := _stat(pid)) is None:
+        return _UNSEEN
+    name, parent, started = own
+    ancestors: list[tuple[int, str]] = []
+    above = parent
+    while above > 1 and len(ancestors) < _MAX_ANCESTORS and (found := _stat(above)):
+        ancestors.append((above, found[0]))
+        above = found[1]
+    return Process(
+        (pid, started),
+        name,
+        tuple(_read(f"/proc/{pid}/cmdline").split(b"\0")[1:-1]),
+        _link(pid, "cwd"),
+        tuple(ancestors),
+        _link(pid, "fd/0"),
+        tuple(_outputs(pid, parent)),
+    )
+
+
+def _outputs(pid: int, parent: int) -> list[bytes]:
+    """A shell starts the stages of a pipeline in order, so the later ones have the next pids."""
+    outputs = [_link(pid, "fd/1")]
+    if not outputs[0].startswith(_PIPE) or outputs[0] == _link(parent, "fd/1"):
+        return outputs
+    for later in range(pid + 1, pid + _MAX_PID_GAP):
+        # A stage that has only just been forked still has its pipe where the shell had it.
+        if outputs[-1].startswith(_PIPE) and outputs[-1] in (_link(later, "fd/0"), _link(later, "fd/3")):
+            outputs.append(_link(later, "fd/1"))
+    return outputs

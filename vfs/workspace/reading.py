@@ -16,7 +16,7 @@ from vfs.workspace.blocks import BLOCK_SIZE
 from vfs.workspace.contents import Contents, forgotten
 from vfs.workspace.draft import LARGEST_FILE
 from vfs.workspace.nodes import Caller, Handle, Node
-from vfs.workspace.putting import version_of
+from vfs.workspace.put import version_of
 
 _CHUNK = 1 << 20
 
@@ -26,6 +26,8 @@ class Reading(NamedTuple):
     # Both are None for what is made as it is read, like a large table. That is read from its start.
     size: int | None
     version: str | None
+    # To be called once the agent has been given all of it, and so means whatever its next save leaves out.
+    note_seen: Callable[[], None] = lambda: None
 
     async def chunks(self, start: int = 0, stop: int | None = None) -> AsyncGenerator[bytes, None]:
         at, stop = 0 if self.size is None else start, LARGEST_FILE if stop is None else stop

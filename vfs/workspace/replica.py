@@ -112,6 +112,10 @@ class Replica:
     def cached_stat(self, inode: int) -> Stat | None:
         return self._stats.get(inode)
 
+    def cached_child(self, folder: int, name: bytes) -> Stat | None:
+        known = self._folders.get(folder)
+        return self._stats.get(known.inodes.get(name, 0)) if known else None
+
     async def stat(self, inode: int) -> Stat:
         """A removed inode has no links."""
         while (stat := self._stats.get(inode)) is None:

@@ -1,10 +1,11 @@
-"""What this client has read and been refused: gathered here, and sent to the audit trail in batches."""
+"""What this client has read and been refused: gathered here, and sent to Postgres in batches."""
 
 import errno
 import itertools
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -51,12 +52,20 @@ class Reporter:
         self._batch = 0
         self._turn = Mutex()
         self._added = Signal()
-        self._is_urgent = False
+        self._later: list[Callable[[], Report]] = []
+        self._urgent = trio.Event()
         self._last_refusal: Report | None = None
 
     def read(self, tree: Tree, folder: int | None, name: bytes, document: int | None = None) -> None:
         detail = None if tree.at is None else f"at commit {tree.at}"
         self._add(Report("read", 0, str(tree), folder, name, document, detail))
+
+    def add_later(self, report: Callable[[], Report], *, is_urgent: bool) -> None:
+        """For a report that is best worked out just before it is sent."""
+        self._later.append(report)
+        if is_urgent:
+            self._urgent.set()
+        self._added.fire()
 
     def refused(self, tree: Tree, error: CairnError) -> None:
         if error.errno in _ROUTINE:
@@ -72,7 +81,8 @@ class Reporter:
         # mv answers EXDEV by copying. One refusal also comes here from each layer that it passes.
         if error.errno == errno.EXDEV or (is_repeat and self._last_refusal in self._waiting):
             return
-        self._is_urgent = self._is_urgent or bool(tree.branch)
+        if tree.branch:
+            self._urgent.set()
         self._last_refusal = Report("refused", 0, str(tree), None, error.path, None, as_text(error.message))
         self._add(self._last_refusal)
 
@@ -83,6 +93,8 @@ class Reporter:
 
     async def flush(self) -> None:
         async with self._turn:
+            later, self._later = self._later, []
+            self._waiting.update({report(): time.monotonic() for report in later})
             left = len(self._waiting)
             while self._sending or left > 0:
                 if not self._sending:
@@ -96,11 +108,11 @@ class Reporter:
 
     async def flush_forever(self) -> None:
         while True:
-            while not self._waiting and not self._sending:
+            while not (self._waiting or self._sending or self._later):
                 await self._added.next().wait()
-            if not self._is_urgent:
-                await trio.sleep(_INTERVAL)
-            self._is_urgent = False
+            with trio.move_on_after(_INTERVAL):
+                await self._urgent.wait()
+            self._urgent = trio.Event()
             with suppress(CairnError):
                 await self.flush()
 

@@ -13,11 +13,10 @@ import trio
 from backends import CairnError
 from backends.postgres.errors import EndedError
 from backends.postgres.records import Stat
-from backends.postgres.requests import Update
+from backends.postgres.requests import Make, Remove, Update
 from vfs.workspace.core import Core
 from vfs.workspace.paths import shown
 from vfs.workspace.saves import OpenSave, Place
-from vfs.workspace.stale import Base
 
 _PAGE_SIZE = 500
 # A writer that has just waited out an outage is not made to wait it out again.
@@ -28,12 +27,10 @@ _RETRY_PAUSE = 1.0
 class CommittedParts:
     """The commits that one descriptor has made of a save that is not over yet."""
 
-    def __init__(self, core: Core, inode: int, save: OpenSave, merge_base: Base | None) -> None:
-        """`merge_base` is the one that the save began with."""
+    def __init__(self, core: Core, inode: int, save: OpenSave) -> None:
         self._core = core
         self._inode = inode
         self._save = save
-        self._merge_base = merge_base
         self.commits: set[int] = set()
 
     async def roll_back(self, place: Place, cause: CairnError) -> None:
@@ -71,9 +68,7 @@ class CommittedParts:
         if removed:
             step.mode, step.xattrs = removed.mode, dict(removed.xattrs or {}) or None
         await core.committer.commit([step], OpenSave(os.getpid(), number=self._save.number))
-        core.stale.bases.pop(place, None)
-        if self._merge_base is not None:
-            core.stale.bases[place] = self._merge_base
+        core.bases.forget_after(place, min(self.commits) - 1)
 
     async def _versions(self) -> tuple[list[Stat], Stat | None]:
         """The versions since the first part, newest first, and the one that it replaced."""
@@ -97,3 +92,23 @@ class CommittedParts:
                 f"What it replaced is in .vfs/history{shown(path)}."
             )
             self._core.refusals.note(CairnError(errno.EIO, message, path))
+
+
+async def unmake(core: Core, place: Place, inode: int, save: OpenSave) -> None:
+    """For a refused save: removes the empty file that it began with, and puts back the one that it
+    removed."""
+    removal, old = Remove(*place, False, unmakes=inode), save.removed
+    if old:
+        again = Make(*place, like=(old.inode, old.version), mode=old.mode, uid=old.uid, gid=old.gid)
+        again.atime, again.mtime, again.xattrs = old.atime, old.mtime, dict(old.xattrs or {}) or None
+        with suppress(CairnError):
+            await core.committer.commit([removal, again], save)
+            core.bases.forget_after(place, old.version)
+            return
+    with suppress(CairnError):
+        await core.committer.commit([removal], save)
+        if old and (folder := await core.refusals.folder_path(place.folder)) is not None:
+            path = folder + b"/" + place.name
+            lost = "the refused save had removed the file, which could not be put back"
+            where = f".vfs/at/{old.version}{shown(path)}"
+            core.refusals.note(CairnError(errno.EINVAL, f"{shown(path)}: {lost}. It is in {where}.", path))

@@ -5,11 +5,12 @@ set its times and rename it over another, or they move the old file aside and ma
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from backends.postgres.records import Receipt, Stat
 from vfs.workspace.names import is_backup, is_scratch
+from vfs.workspace.processes import Process, Processes
 from vfs.workspace.recent import Recent
 
 # How long a save may pause between two of its commits, unless its file has a scratch name.
@@ -36,6 +37,8 @@ class OpenSave:
     number: int | None = None
     last_commit: int = 0
     last_at: float = 0.0
+    # The processes that have had a hand in it, as they were then. The last is that of `pid`.
+    processes: list[Process] = field(default_factory=list)
 
     def add(self, receipt: Receipt) -> None:
         self.number, self.last_commit, self.last_at = receipt.save, receipt.commit, time.monotonic()
@@ -58,7 +61,9 @@ class Vacancy(NamedTuple):
 
 
 class Saves:
-    def __init__(self) -> None:
+    def __init__(self, processes: Processes) -> None:
+        self._processes = processes
+        self._index_locks: Recent[int, Place] = Recent(_REMEMBERED)
         self._by_inode: Recent[int, OpenSave] = Recent(_REMEMBERED)
         self._by_pid: Recent[int, OpenSave] = Recent(_REMEMBERED)
         self._vacancies: Recent[Place, Vacancy] = Recent(_REMEMBERED)
@@ -72,16 +77,23 @@ class Saves:
         return save if save and save.last_commit >= stat.version else None
 
     def _joined(self, save: OpenSave | None, pid: int) -> OpenSave:
-        if save is None:
-            return OpenSave(pid)
+        save, process = save or OpenSave(pid), self._processes.known(pid)
         save.pid = pid
+        if process not in save.processes[-1:]:
+            save.processes.append(process)
         return save
 
-    def for_making(self, name: bytes, pid: int, vacancy: Vacancy | None) -> OpenSave:
-        if not (vacancy and vacancy.save.is_recent and (vacancy.backed_up or vacancy.save.pid == pid)):
-            return OpenSave(pid, made=name)
-        removed = None if vacancy.backed_up else vacancy.stat
-        return OpenSave(pid, made=name, removed=removed, number=vacancy.save.number)
+    def for_making(self, place: Place, pid: int, vacancy: Vacancy | None) -> OpenSave:
+        if place.name == b"index.lock":
+            self._index_locks[pid] = place
+        save = OpenSave(pid, made=place.name)
+        if vacancy and vacancy.save.is_recent and (vacancy.backed_up or vacancy.save.pid == pid):
+            save.removed, save.number = None if vacancy.backed_up else vacancy.stat, vacancy.save.number
+        return self._joined(save, pid)
+
+    def index_lock_of(self, pid: int) -> Place | None:
+        """The last of git's `index.lock` files that a process made."""
+        return self._index_locks.get(pid)
 
     def for_writing(self, stat: Stat, pid: int) -> OpenSave:
         save = self._latest(stat)
@@ -103,9 +115,8 @@ class Saves:
     def for_moving(self, new_name: bytes, pid: int) -> OpenSave:
         """`sed -i.bak` moves the old file aside in the middle of its save."""
         save = self._by_pid.get(pid)
-        return (
-            save if save and save.made_scratch and save.is_recent and is_backup(new_name) else OpenSave(pid)
-        )
+        joins = save and save.made_scratch and save.is_recent and is_backup(new_name)
+        return self._joined(save if joins else None, pid)
 
     def vacate(self, place: Place, vacancy: Vacancy) -> None:
         if vacancy.stat.is_file and vacancy.stat.nlink == 1:

@@ -5,7 +5,7 @@ import os
 import stat as modes
 from functools import partial
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from backends import CairnError
 from backends.postgres.errors import ChangedError
@@ -13,13 +13,13 @@ from backends.postgres.records import News, Opened, Receipt, Stat
 from backends.postgres.requests import Attributes, Link, Make, Remove, RenameMode, Update
 from vfs.workspace.contents import INLINE_LIMIT, forgotten
 from vfs.workspace.core import Core
+from vfs.workspace.flush import PreviousFlush
 from vfs.workspace.handles import FileHandle, OpenFiles
-from vfs.workspace.landing import Earlier
 from vfs.workspace.names import has_file_type, is_mkstemp, is_record_name, is_scratch_in_base
 from vfs.workspace.nodes import Caller, Handle, Node, Page, is_writing
-from vfs.workspace.renaming import rename
+from vfs.workspace.rename import rename
+from vfs.workspace.save import note_made, target_of
 from vfs.workspace.saves import OpenSave, Place, Vacancy
-from vfs.workspace.stale import removed_version
 from vfs.workspace.views import Level
 
 
@@ -74,9 +74,9 @@ class StoredNode(Node):
         reads = flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_TRUNC
         bring = reads and not (cached and (cached.size > INLINE_LIMIT or self._core.contents.has(cached)))
         if is_writing(flags):
-            await self._ask_to_open(
-                Level.APPEND if flags & os.O_APPEND and not flags & os.O_TRUNC else Level.WRITE, bring
-            )
+            level = Level.APPEND if flags & os.O_APPEND and not flags & os.O_TRUNC else Level.WRITE
+            is_known = cached is not None and self._core.bases.is_probably_current(self.place, cached)
+            await self._ask_to_open(level, bring, with_context=bool(flags & os.O_TRUNC) and not is_known)
         else:
             if cached and reads:
                 replica.prefetch.note_reading(cached)
@@ -96,17 +96,19 @@ class StoredNode(Node):
         stat = replica.cached_stat(self.inode)
         return stat is not None and self._core.contents.has(stat)
 
-    async def _ask_to_open(self, level: Level, bring: bool) -> None:
+    async def _ask_to_open(self, level: Level, bring: bool, *, with_context: bool = False) -> None:
         def keep(news: News, opened: Opened | None) -> None:
             if opened:
                 self._core.replica.keep_stat(news, opened.stat)
+                self._core.stale.keep_context(self.place, opened.stat, opened.save_context)
                 if opened.extents is not None:
                     self._core.contents.keep(opened.stat, opened.extents)
 
         call = partial(self._core.calls.open, inode=self.inode, access=int(level), bring=INLINE_LIMIT * bring)
-        await self._core.replica.ask(call, keep)
+        await self._core.replica.ask(partial(call, saving_as=self.place if with_context else None), keep)
 
     async def open(self, flags: int, caller: Caller) -> FileHandle:
+        await self._core.processes.inspect(caller.pid)
         stat = await self._core.replica.stat(self.inode)
         if not stat.is_file:
             raise CairnError(errno.EISDIR if stat.is_folder else errno.EINVAL, "That is not a regular file.")
@@ -153,6 +155,7 @@ class StoredNode(Node):
         self._core.saves.remember(self.inode, save)
 
     async def create(self, name: bytes, mode: int, flags: int, caller: Caller) -> tuple[Node, Handle]:
+        await self._core.processes.inspect(caller.pid)
         vacancy = self._core.saves.take_vacancy(Place(self.inode, name))
         while True:
             try:
@@ -169,18 +172,17 @@ class StoredNode(Node):
                 await existing.prepare_open(flags)
                 return existing, await existing.open(flags, caller)
         stat = await self._core.replica.stat(node.inode)
-        base = self._core.stale.bases.get(node.place)
-        handle = await self._files.open(stat, node.place, flags & ~os.O_TRUNC, caller)
-        empty = Stat(
-            node.inode, stat.mode, version=save.last_commit, content=node.inode, written=save.last_commit
-        )
-        self._core.stale.advance(node.place, empty)
-        earlier = None
+        target = None
         if vacancy:
-            earlier = Earlier(empty, True, base, vacancy.stat, unlinked=not vacancy.backed_up)
-        elif flags & os.O_TRUNC:
-            earlier = Earlier(empty, True, None, empty)
-        handle.file.begin_new(save, earlier if handle.writes else None)
+            target = target_of(self._core, node.place, vacancy.stat, save, is_removed=not vacancy.backed_up)
+        commit = save.last_commit
+        empty = Stat(
+            node.inode, stat.mode, version=commit, content=node.inode, written=commit, document=stat.document
+        )
+        note_made(self._core, node.place, empty, target)
+        handle = await self._files.open(stat, node.place, flags & ~os.O_TRUNC, caller)
+        is_whole = handle.writes and (vacancy or flags & os.O_TRUNC)
+        handle.file.begin_new(save, PreviousFlush(empty, True, target) if is_whole else None)
         return node, handle
 
     async def make(
@@ -202,7 +204,7 @@ class StoredNode(Node):
             if modes.S_ISDIR(mode) and news.head == receipt.commit:
                 self._core.replica.keep_empty_folder(receipt.first_id)
 
-        save = self._core.saves.for_making(name, caller.pid, vacancy)
+        save = self._core.saves.for_making(Place(self.inode, name), caller.pid, vacancy)
         step = Make(self.inode, name, rdev, target, mode=mode, uid=caller.uid, gid=caller.gid)
         is_temporary = is_mkstemp(flags, mode) and not is_record_name(name)
         step.scratch = modes.S_ISREG(mode) and (is_temporary or is_scratch_in_base(name))
@@ -230,7 +232,7 @@ class StoredNode(Node):
 
         def keep(news: News, _: Receipt) -> None:
             nonlocal stat
-            stat = stat and removed_version(news, Place(self.inode, name), stat)
+            stat = stat and _removed_version(news, Place(self.inode, name), stat)
 
         step = Remove(self.inode, name, folder)
         if caller.recheck_path:
@@ -255,3 +257,10 @@ class StoredNode(Node):
             raise new_parent.unreachable()
         old, new = Place(self.inode, name), Place(new_parent.inode, new_name)
         await rename(self._core, self._files, old, new, how, caller.pid)
+
+
+def _removed_version(news: News, place: Place, believed: Stat) -> Stat:
+    """What a removal took away, by its own reply. That is newer than any save that was still unheard of."""
+    given = [inode for folder, name, inode in news.entries if (folder, name) == place and inode is not None]
+    inode = given[-1] if given else believed.inode
+    return next((replace(stat, nlink=stat.nlink + 1) for stat in news.stats if stat.inode == inode), believed)

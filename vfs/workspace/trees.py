@@ -1,7 +1,7 @@
 """The trees that one lease has open: the one that it was started on, branches, and the past."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -18,16 +18,18 @@ from vfs.workspace.derived import Derived
 from vfs.workspace.handles import OpenFiles
 from vfs.workspace.lease import Lease
 from vfs.workspace.locks import Locks
+from vfs.workspace.merge_bases import MergeBases
 from vfs.workspace.namespace import Namespace
 from vfs.workspace.outside import Outside, Providing
 from vfs.workspace.prefetching import Prefetch
 from vfs.workspace.private import PrivateFiles
+from vfs.workspace.processes import Processes
 from vfs.workspace.recent import Recent
 from vfs.workspace.refusals import Refusals
 from vfs.workspace.replica import ROOT, Replica
 from vfs.workspace.reporting import Reporter
 from vfs.workspace.saves import Place, Saves
-from vfs.workspace.stale import StaleSaves
+from vfs.workspace.stale_saves import StaleSaves
 from vfs.workspace.tree import StoredNode
 
 _APPEND_INTERVAL = 1.0
@@ -51,6 +53,7 @@ class Shared:
     nursery: trio.Nursery
     # The branch of the lease's transaction. It ends with the lease, and refused content must not.
     transaction: int | None = None
+    processes: Processes = field(default_factory=Processes)
 
 
 class OpenTree:
@@ -71,8 +74,10 @@ class OpenTree:
             committer=committer,
             blocks=shared.blocks,
             contents=shared.contents,
-            saves=Saves(),
-            stale=StaleSaves(calls, shared.contents, shared.blocks),
+            saves=Saves(shared.processes),
+            processes=shared.processes,
+            bases=MergeBases(tree, shared.reporter),
+            stale=StaleSaves(calls, shared.contents),
             locks=locks,
             refusals=refusals,
             reporter=shared.reporter,

@@ -135,7 +135,7 @@ class Workspace:
         self.namespace = self._trees.first.namespace
         self.files = Files(self._trees, self._trees.first)
         self.agents = Agents(calls)
-        self.conflicts = Conflicts(self._core.calls, self._core.contents, self.namespace)
+        self.conflicts = Conflicts(self._core, self._shared.line, self.files)
         self.history = History(self._trees)
         self.diffs = Diffs(self._core)
         self.branches = Branches(self._trees)

@@ -223,24 +223,28 @@ begin
                    and access_at(c, path, is_folder) > 0));
 end $$;
 
+create function may_read_version(c caller, v version) returns boolean language plpgsql stable as $$
+declare
+    latest version;
+begin
+    if v.branch <> 0 then
+        return may_read_draft(c, v);
+    elsif c.rules is null or v.inode is null then
+        return v.inode is not null;
+    end if;
+    -- A rename or chmod makes a new version of the same bytes, and the newer one decides who may read them.
+    select * into latest from newest_version(on_main(c), v.inode);
+    return can_see(on_main(c), case when (latest.content, latest.written) = (v.content, v.written) then latest else v end);
+end $$;
+
 -- A version of any tree, named by the commit that made it.
 create function readable_version(c caller, _inode bigint, _commit bigint) returns version
 language plpgsql stable as $$
 declare
     v version := version_born(c, _inode, _commit);
-    latest version;
 begin
-    if v.branch <> 0 then
-        if not may_read_draft(c, v) then
-            perform missing();
-        end if;
-    elsif c.rules is not null or v.inode is null then
-        -- A rename or chmod makes a new version of the same bytes, and the newer one decides who may read them.
-        select * into latest from newest_version(on_main(c), _inode);
-        if not can_see(on_main(c), case when (latest.content, latest.written) = (v.content, v.written)
-                                        then latest else v end) then
-            perform missing();
-        end if;
+    if may_read_version(c, v) is not true then
+        perform missing();
     end if;
     return v;
 end $$;

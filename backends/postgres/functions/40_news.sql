@@ -225,8 +225,9 @@ begin
 end $$;
 
 -- Refuses at open what would be refused at close, and brings the first `_bytes` bytes along.
--- The answer is [stat, extents], or null if the file is out of sight.
-create function api_open(_secret bytea, _cursor bigint, _view integer, _inode bigint, _needed integer, _bytes integer)
+-- The answer is [stat, extents, the context for a save as `_name` in `_folder`], or null if the file is out of sight.
+create function api_open(_secret bytea, _cursor bigint, _view integer, _inode bigint, _needed integer, _bytes integer,
+                         _folder bigint default null, _name bytea default null)
 returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
@@ -253,7 +254,8 @@ begin
         perform require_read(c, n.path) from names_of(c, v, c.head) n;
     end if;
     return json_build_array(news(c, _cursor, _view), json_build_array(
-        stat_json(v), case when v.size between 1 and _bytes and not v.forgotten then extents_json(c, v, 0, v.size) end));
+        stat_json(v), case when v.size between 1 and _bytes and not v.forgotten then extents_json(c, v, 0, v.size) end,
+        case when _name is not null and v.died is null and is_file(v.mode) then save_context(c, _folder, _name, v) end));
 end $$;
 
 create function api_path(_secret bytea, _inode bigint) returns json language plpgsql stable as $$

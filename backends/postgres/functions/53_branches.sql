@@ -268,7 +268,7 @@ begin
         perform require_own_branch(c, b), require_undisturbed(c, b);
     end if;
     perform hold_to_writers(c, writers, _step -> 'writers', false);
-    perform empty_branch(c, b);
+    perform carry_conflicts(c, b.id), empty_branch(c, b);
     if (_step ->> 'transaction')::boolean then
         perform remove_branch(c, b);
     end if;

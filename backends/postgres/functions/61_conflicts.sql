@@ -23,88 +23,170 @@ begin
               from conflict_rule where workspace = c.workspace);
 end $$;
 
--- [path, policy, whether the path is quiet]
-create function api_conflict_policy(_secret bytea, _folder bigint, _name bytea) returns json
-language plpgsql stable as $$
-declare
-    c caller := authenticate(_secret);
-    path bytea := visible_folder_path(c, _folder) || '/'::bytea || _name;
-begin
-    return json_build_array(b64(path), coalesce((
-        select policy from conflict_rule
-         where workspace = c.workspace and matches(glob, path, subject_of(path, false))
-         order by id desc limit 1), 'merge'), is_quiet(path));
-end $$;
-
 create function document_path(c caller, _document bigint) returns bytea language sql stable
     return visible_path(c, present_holder(c, _document));
 
--- Null if it is out of sight, or if it is quiet and those are not wanted.
+-- Who changed a document after the commit `_since`, up to the version that a stale save found: the latest first,
+-- and the caller only if nobody else did.
+create function authors_since(c caller, theirs version, _since bigint) returns integer[] language plpgsql stable as $$
+begin
+    return coalesce((
+        select array_agg(agent order by last desc)
+          from (select author as agent, max(commit) as last
+                  from revisions_of(c, theirs) r, unnest(coalesce(r.writers, array[r.agent])) author
+                 where r.commit > _since and author <> c.agent group by author) others), array[c.agent]);
+end $$;
+
+create function open_conflict_on(c caller, _document bigint, _branch integer) returns bigint language sql stable
+    return (select id from conflict
+             where workspace = (c).workspace and document = _document and branch = _branch
+               and outcome = 'conflict' and resolved is null limit 1);
+
+-- A later flush of the same save replaces the earlier one's record, or with no outcome withdraws it.
+create function record_stale_save(c caller, _step jsonb, _inode bigint) returns void language plpgsql as $$
+declare
+    theirs version := readable_version(c, (_step ->> 'their_inode')::bigint, (_step ->> 'their_version')::bigint);
+    saved bigint := (select document from change
+                      where workspace = c.workspace and commit = c.head and inode = _inode order by step desc limit 1);
+    joined bigint;
+begin
+    if saved is null then
+        perform fail('EINVAL', 'A stale save is recorded only by the commit that makes it.');
+    end if;
+    delete from conflict where workspace = c.workspace and save = c.save and their_version = theirs.born;
+    if _step ->> 'outcome' = 'conflict' then
+        -- Another file that was moved over the name takes the name's conflict with it.
+        joined := coalesce(open_conflict_on(c, saved, c.branch), open_conflict_on(c, theirs.document, c.branch));
+        update conflict set id = joined, document = saved
+         where workspace = c.workspace and document = theirs.document and document <> saved and branch = c.branch
+           and outcome = 'conflict' and resolved is null;
+    end if;
+    insert into conflict (workspace, id, save, commit, branch, outcome, reason, document, inode, submitted,
+                          their_inode, their_version, their_agents)
+    select c.workspace,
+           coalesce(joined, case when exists (select from conflict where workspace = c.workspace and id = c.save)
+                                 then c.head else c.save end),
+           c.save, c.head, c.branch, _step ->> 'outcome', _step ->> 'reason', saved, _inode, bytes_of(_step, 'submitted'),
+           theirs.inode, theirs.born, authors_since(c, theirs, coalesce((_step ->> 'since')::bigint, 0))
+     where _step ->> 'outcome' is not null;
+end $$;
+
+-- A branch's open conflicts go to main with the files that the commit under way has merged.
+create function carry_conflicts(c caller, _branch integer) returns void language plpgsql as $$
+begin
+    update conflict f
+       set branch = 0, inode = holder.inode, commit = holder.born,
+           id = coalesce(open_conflict_on(c, f.document, 0), f.id)
+      from (select distinct document from conflict
+             where workspace = c.workspace and branch = _branch and outcome = 'conflict' and resolved is null) carried,
+           present_holder(on_main(c), carried.document) holder
+     where f.workspace = c.workspace and f.branch = _branch and f.outcome = 'conflict' and f.resolved is null
+       and f.document = carried.document and holder.inode is not null;
+end $$;
+
+create function is_party_to(c caller, f conflict) returns boolean language sql stable
+    return (c).agent = any((f).their_agents)
+        or (c).agent = (select agent from commit where workspace = (c).workspace and number = (f).save);
+
+-- The version that a stale save found, or null if the caller may not have it.
+create function their_side(c caller, f conflict) returns version language plpgsql stable as $$
+declare
+    theirs version := version_born(c, f.their_inode, f.their_version);
+begin
+    return case when not theirs.forgotten and may_read_version(c, theirs) then theirs end;
+end $$;
+
+-- A conflict by its latest row: [id, commit, path, outcome, reason, resolved, time, agent, other agent, landed, theirs,
+-- submitted, overwritten, whether it was merged at all]. `overwritten` has [version, time, agent, other agents, reason]
+-- for each row, newest first. Null if it is out of sight, or if it is quiet and those are not wanted.
 create function conflict_json(c caller, f conflict, _with_quiet boolean, _with_text boolean) returns json
 language plpgsql stable as $$
 declare
-    ours version;
-    theirs version;
+    ours version := version_born(c, f.inode, f.commit);
     path bytea;
+    overwritten json;
 begin
-    ours := version_born(c, f.inode, f.commit);
-    theirs := version_born(c, f.their_inode, f.their_version);
     if f.branch = 0 then
         c := on_main(c);
     end if;
     path := document_path(c, ours.document);
-    if path is null or not _with_quiet and (ours.quiet or is_quiet(path))
-       or ours.forgotten or theirs.forgotten or not can_see(c, ours)
-       or not can_see(case theirs.branch when 0 then on_main(c) else c end, theirs) then
+    if path is null or not _with_quiet and (ours.quiet or is_quiet(path)) or ours.forgotten or not can_see(c, ours) then
         return null;
     end if;
-    return (select json_build_array(
-                f.save, f.commit, b64(path), f.outcome, f.reason, f.resolved is not null, k.time,
-                agent_name(c, k.agent), agent_name(c, f.their_agent),
-                stat_json(ours), stat_json(theirs), case when _with_text then b64(f.submitted) end)
-              from commit k where k.workspace = c.workspace and k.number = f.commit);
+    select json_agg(json_build_array(
+               stat_json(theirs), (select time from commit where workspace = c.workspace and number = x.commit),
+               agent_name(c, k.agent),
+               array(select agent_name(c, author) from unnest(x.their_agents) author), x.reason)
+               order by x.commit desc, x.save desc)
+      into overwritten
+      from conflict x, their_side(c, x) theirs, commit k
+     where x.workspace = c.workspace and x.id = f.id and theirs.inode is not null
+       and k.workspace = c.workspace and k.number = x.save;
+    return case when overwritten is not null then json_build_array(
+        f.id, f.commit, b64(path), f.outcome, f.reason, f.resolved is not null, overwritten -> 0 -> 1,
+        overwritten -> 0 -> 2, overwritten -> 0 -> 3 -> 0, stat_json(ours), overwritten -> 0 -> 0,
+        case when _with_text then b64(f.submitted) end, overwritten, f.submitted is not null) end;
 end $$;
 
--- One by `_id`; or, newest first, the last 1,000 that are `open` or of `all` outcomes, or the caller's last
--- 10 that were `merged`.
+-- One by its id or by any of its saves; or, newest first, the last 1,000 that are `open`, that are open and the
+-- caller's `own`, or of `all` outcomes; or the caller's last 10 that were `merged`.
 create function api_conflicts(_secret bytea, _id bigint, _which text) returns json
 language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
+    latest refcursor;
     f conflict;
+    done bigint[] := '{}';
     item json;
     items json[] := '{}';
 begin
-    for f in select * from conflict x
-              where x.workspace = c.workspace and x.save between coalesce(_id, 0) and coalesce(_id, c.head)
-                and (x.branch = c.branch and c.branch <> 0 or x.branch = 0 and not c.frozen)
-                and case _which
-                    when 'open' then x.outcome = 'conflict' and x.resolved is null
-                    when 'merged' then x.outcome = 'merged' and c.agent in (x.their_agent, (
-                        select agent from commit where workspace = c.workspace and number = x.commit))
-                    else true end
-              order by x.save desc
+    if _id is not null then
+        open latest for
+            select * from conflict where workspace = c.workspace and id = coalesce(
+                (select id from conflict where workspace = c.workspace and id = _id limit 1),
+                (select id from conflict where workspace = c.workspace and save = _id limit 1))
+             order by commit desc, save desc limit 1;
+    elsif _which in ('open', 'own') then
+        open latest for
+            select * from (select distinct on (id) * from conflict
+                            where workspace = c.workspace and outcome = 'conflict' and resolved is null
+                            order by id, commit desc, save desc) x
+             where _which = 'open' or exists (select from conflict y where y.workspace = c.workspace and y.id = x.id
+                                                                       and is_party_to(c, y))
+             order by commit desc, save desc;
+    else
+        open latest for
+            select * from conflict x
+             where workspace = c.workspace and (_which = 'all' or outcome = 'merged' and is_party_to(c, x))
+             order by save desc, their_version desc;
+    end if;
     loop
+        fetch latest into f;
+        exit when not found;
+        continue when f.id = any(done) or not (f.branch = c.branch and c.branch <> 0 or f.branch = 0 and not c.frozen);
         item := conflict_json(c, f, _which = 'all', _id is not null);
         if item is not null then
             items := items || item;
+            done := done || f.id;
         end if;
         exit when cardinality(items) = case _which when 'merged' then 10 else 1000 end;
     end loop;
+    close latest;
     return to_json(items);
 end $$;
 
 create function api_resolve_conflict(_secret bytea, _id bigint) returns json language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
-    path bytea := decode(api_conflicts(_secret, _id, 'all') -> 0 ->> 2, 'base64');
+    found_one json := case when _id is not null then api_conflicts(_secret, _id, 'all') -> 0 end;
+    own_id bigint := found_one ->> 0;
 begin
-    if path is null or _id is null then
+    if own_id is null then
         perform fail('ENOENT', format('There is no conflict %s.', _id));
     end if;
     perform require_unpaused(c), require_access(
-        case when exists (select from conflict where workspace = c.workspace and save = _id and branch = 0)
-             then on_main(c) else c end, path, false, 4);
-    update conflict set resolved = coalesce(resolved, now()) where workspace = c.workspace and save = _id;
+        case when exists (select from conflict where workspace = c.workspace and id = own_id and branch = 0)
+             then on_main(c) else c end, decode(found_one ->> 2, 'base64'), false, 4);
+    update conflict set resolved = coalesce(resolved, now()) where workspace = c.workspace and id = own_id;
     return 'null';
 end $$;

@@ -26,10 +26,14 @@ begin
         select c.workspace, now() - make_interval(secs => least(greatest((item ->> 1)::float, 0), 3600)), c.agent, c.lease,
                case item ->> 0 when 'read' then 'read' else 'refused' end, folder || decode(item ->> 4, 'base64'),
                left(item ->> 6, 4096)
-          from unnest(place.items) item;
+          from unnest(place.items) item where item ->> 0 <> 'base';
+        if not tree.frozen or tree.branch <> 0 then
+            perform keep_merge_base(tree, place.folder, item) from unnest(place.items) item
+             where item ->> 0 = 'base' and not is_quiet(folder || decode(item ->> 4, 'base64'));
+        end if;
         continue when not tree.frozen or tree.branch = 0;
         update branch set refusal = first.detail
-          from (select left(item ->> 6, 4096) as detail from unnest(place.items) item where item ->> 0 <> 'read' limit 1) first
+          from (select left(item ->> 6, 4096) as detail from unnest(place.items) item where item ->> 0 = 'refused' limit 1) first
          where workspace = c.workspace and id = tree.branch and refusal is null;
         insert into branch_read select c.workspace, tree.branch, (item ->> 5)::bigint from unnest(place.items) item
          where item ->> 0 = 'read' and item ->> 5 is not null on conflict do nothing;

@@ -135,6 +135,7 @@ begin
     select count(remove_branch(c, b)) into abandoned from branch b
      where workspace = c.workspace and removed is null and removal_time(b) is not null;
     perform expire_removed_branches(on_main(c));
+    perform drop_useless_merge_bases(c);
     return to_json(abandoned);
 end $$;
 
@@ -192,6 +193,7 @@ begin
          where v.workspace = c.workspace and v.branch = d.branch and v.inode = d.inode and v.born = d.born;
         delete from conflict where workspace = c.workspace
            and (inode in (select inode from unnest(doomed)) or their_inode in (select inode from unnest(doomed)));
+        delete from merge_base where workspace = c.workspace and document in (select document from unnest(doomed));
         -- Every mount drops what it has cached.
         update agent set view_number = view_number + 1, view_since = c.head where workspace = c.workspace;
         perform pg_notify(c.channel, 'leases'), audit(c, 'purge', coalesce(cardinality(doomed), 0) || ' versions', _path);

@@ -164,25 +164,30 @@ def conflicts(settings: Settings, every: bool) -> None:
             c.agent,
             c.other_agent,
             "resolved" if c.resolved else c.outcome,
+            str(len(c.overwritten)),
             printable(c.reason),
         ]
         for c in found
     ]
-    print_table(["id", "path", "ours", "theirs", "outcome", "reason"], rows)
+    print_table(["id", "path", "ours", "theirs", "outcome", "versions", "reason"], rows)
 
 
 @conflicts.command()
 @click.argument("number", metavar="ID", type=int)
 @click.argument("side", type=_SIDES, required=False)
+@click.option("--version", type=int, help="Take this one of the overwritten versions as theirs.")
 @with_settings
-def show(settings: Settings, number: int, side: "Side | None") -> None:
+def show(settings: Settings, number: int, side: "Side | None", version: int | None) -> None:
     """Show how the two sides differ, or print one of them whole."""
     from vfs.cli.connecting import in_workspace
     from vfs.control import conflict_sentence
     from vfs.control.as_json import conflict_json
+    from vfs.control.reports import overwritten_lines
+    from vfs.workspace import at_version
 
     async def display(workspace: "Workspace") -> None:
         conflict = await workspace.conflicts.get(number)
+        conflict = conflict if version is None else at_version(conflict, version)
         if side:
             for offset in range(0, workspace.conflicts.size(conflict, side), _CHUNK):
                 click.echo(await workspace.conflicts.read(conflict, side, offset, _CHUNK), nl=False)
@@ -191,6 +196,9 @@ def show(settings: Settings, number: int, side: "Side | None") -> None:
             print_json(conflict_json(conflict) | {"diff": diff.decode(errors="replace")})
         else:
             click.echo(conflict_sentence(conflict))
+            if conflict.overwritten[1:]:
+                click.echo("Add --version VERSION to see any of these:")
+                click.echo("\n".join(f"  {line}" for line in overwritten_lines(conflict)))
             click.echo(await workspace.conflicts.diff(conflict), nl=False)
 
     in_workspace(settings, display)
@@ -203,7 +211,6 @@ def show(settings: Settings, number: int, side: "Side | None") -> None:
 def resolve(settings: Settings, number: int, side: "Side | None") -> None:
     """Close a conflict, saving one side or leaving the file as it is."""
     from vfs.cli.connecting import in_workspace
-    from vfs.workspace import Caller
 
-    in_workspace(settings, lambda workspace: workspace.conflicts.resolve(number, side, Caller.myself()))
+    in_workspace(settings, lambda workspace: workspace.conflicts.resolve(number, side))
     say(f"Resolved conflict {number}.")

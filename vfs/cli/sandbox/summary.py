@@ -2,9 +2,11 @@
 
 from vfs.cli.output import plural, print_json, say
 from vfs.cli.settings import DEFAULT_WORKSPACE
-from vfs.workspace import RejectedFile, Selection, Workspace, path_text, printable, shown
+from vfs.control import conflict_sentence
+from vfs.control.as_json import conflict_json
+from vfs.workspace import Conflict, RejectedFile, Selection, Workspace, path_text, printable, shown
 
-_MOST_CHANGES, _MAX_REFUSALS = 20, 20
+_MOST_CHANGES, _MAX_REFUSALS, _MAX_CONFLICTS = 20, 20, 10
 
 
 def unsaved_files(workspace: Workspace) -> list[RejectedFile]:
@@ -25,6 +27,16 @@ def _refusal_lines(workspace: Workspace) -> list[str]:
     return lines
 
 
+def _conflict_lines(conflicts: list[Conflict], mountctl: str) -> list[str]:
+    lines = [
+        f"Conflict: {conflict_sentence(one)}; see {mountctl} conflicts show {one.id}"
+        for one in conflicts[:_MAX_CONFLICTS]
+    ]
+    if rest := len(conflicts) - len(lines):
+        lines.append(f"Conflict: {rest:,} more; see {mountctl} conflicts")
+    return lines
+
+
 async def print_summary(workspace: Workspace, status: int, *, json: bool) -> None:
     branch = await workspace.branches.current()
     changes = await (
@@ -38,10 +50,12 @@ async def print_summary(workspace: Workspace, status: int, *, json: bool) -> Non
         if review.request.run == workspace.run
     ]
     refusals = [refusal.message for refusal in workspace.recent_refusals]
+    conflicts = await workspace.conflicts.own()
     if json:
         print_json(
             {"run": workspace.run, "status": status, "branch": branch and branch.name}
             | {"changes": [change.effect.as_json() for change in changes]}
+            | {"conflicts": [conflict_json(conflict) for conflict in conflicts]}
             | {"requests": proposals, "refusals": refusals, "refusal_count": workspace.refusal_count}
             | {
                 "rejected": [
@@ -62,7 +76,7 @@ async def print_summary(workspace: Workspace, status: int, *, json: bool) -> Non
     lines += [f"  {change.effect}" for change in listed]
     if rest := len(changes) - len(listed):
         lines.append(f"  and {rest:,} more" if listed else "  all in git's or SQLite's own files")
-    lines += _refusal_lines(workspace)
+    lines += _refusal_lines(workspace) + _conflict_lines(conflicts, mountctl)
     lines += [f"Proposed, and waiting for a person: {mountctl} request show {one}" for one in proposals]
     if changes and branch:
         ways = {"See it: ": "diff", "Merge:  ": "merge", "Submit: ": "submit", "Drop it:": "remove"}

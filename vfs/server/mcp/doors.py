@@ -16,13 +16,17 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from vfs.client import Client
+from vfs.control import conflict_sentence
 from vfs.server.mcp.paging import bounded
 from vfs.server.mcp.tools import TOOLS
 from vfs.server.problems import explained
 from vfs.server.signatures import signature_of
 from vfs.server.site import Site, caller
+from vfs.workspace import CairnError
 
 LARGEST_MESSAGE = 16 << 20
+
+_MAX_CONFLICTS = 5
 
 _INSTRUCTIONS = (
     "A workspace of files that you share with other agents. Each save is a commit in your name, which they "
@@ -32,6 +36,18 @@ _INSTRUCTIONS = (
 )
 
 Context = ServerRequestContext[Any, Any]
+
+
+async def _conflict_news(client: Client) -> str:
+    """Said once, beside any tool's answer, to both agents. After a failure it is said with a later one."""
+    try:
+        found = await client.workspace.conflicts.news()
+    except CairnError:
+        return ""
+    lines = [f"Conflict: {conflict_sentence(c)}; see /.vfs/conflicts/{c.id}" for c in found[:_MAX_CONFLICTS]]
+    if rest := len(found) - len(lines):
+        lines.append(f"Conflict: {rest:,} more; see /.vfs/status")
+    return bounded("\n".join(lines))
 
 
 def _server(client_of: Callable[[Context], Client]) -> Server[Any]:
@@ -60,8 +76,10 @@ def _server(client_of: Callable[[Context], Client]) -> Server[Any]:
             text, has_failed = await tool.run(client_of(context), **arguments), False
         except Exception as failure:  # noqa: BLE001 - the model is told, and can try something else
             text, has_failed = explained(failure).message, True
+        texts = filter(None, [await _conflict_news(client_of(context))])
         return types.CallToolResult(
-            content=[types.TextContent(type="text", text=bounded(text))], is_error=has_failed
+            content=[types.TextContent(type="text", text=one) for one in (bounded(text), *texts)],
+            is_error=has_failed,
         )
 
     return Server(
@@ -90,7 +108,7 @@ class _Endpoint:
 
 @asynccontextmanager
 async def over_http(site: Site) -> AsyncIterator[Route]:
-    """It keeps no sessions of the protocol's. What an agent has read is kept by its token."""
+    """It keeps no sessions of the protocol's. Each token is one run."""
 
     def client_of(context: Context) -> Client:
         assert context.request

@@ -23,7 +23,7 @@ Offset = Annotated[int, Meta(ge=0, le=100_000, description="How many to skip.")]
 _BASE64_BYTES = LONGEST_ANSWER * 3 // 4
 _STALE = {
     "merged": " Another agent had saved it since you read it, and both edits were merged. Read it again.",
-    "conflict": " Another agent had saved it since you read it. Yours replaced theirs; see /.vfs/conflicts.",
+    "conflict": " It overwrote a change that you may not have seen, which a conflict keeps. Read it again.",
     "overwritten": " It replaced a save that another agent had made since you read it.",
 }
 
@@ -81,6 +81,8 @@ async def read(
             more = f"\n[More with byte={byte + _BASE64_BYTES}.]" * (len(data) > _BASE64_BYTES)
             return b64.b64encode(data[:_BASE64_BYTES]).decode() + more
         text, following = await lines_of(reading, line, limit)
+        if line == 1 and not following:
+            reading.note_seen()
     return text + f"\n[More with line={following}.]" if following else text
 
 

@@ -14,7 +14,7 @@ from vfs.server.page.side_by_side import LONGEST_LINE
 from vfs.server.page.visit import Visit, nothing_here
 from vfs.server.page.workflows import progress_of
 from vfs.server.problems import HttpError
-from vfs.workspace import Reading, Side
+from vfs.workspace import Reading, Side, at_version
 
 _LISTED = 100
 _MOST_LISTED = 1000
@@ -110,6 +110,8 @@ async def _conflict(visit: Visit) -> Response:
 async def _side(visit: Visit) -> None:
     conflicts = visit.client.workspace.conflicts
     conflict = await conflicts.get(visit.id)
+    if (version := visit.text("version")).isascii() and version.isdecimal():
+        conflict = at_version(conflict, int(version[:20]))
     if (side := _SIDES.get(visit.request.path_params["side"])) is None:
         raise nothing_here()
     reading = Reading(partial(conflicts.read, conflict, side), conflicts.size(conflict, side), None)

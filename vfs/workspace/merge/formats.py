@@ -50,3 +50,8 @@ def is_markdown(name: str | bytes) -> bool:
 def is_prose(name: str | bytes) -> bool:
     """Markdown, and other text that is written for people. Logs are not prose."""
     return format_of(name) in (Format.MARKDOWN, Format.PROSE)
+
+
+def is_structured(name: str | bytes) -> bool:
+    """Whether it has keys, columns or a syntax that a merge checks."""
+    return format_of(name) not in (Format.MARKDOWN, Format.PROSE, Format.LOG, Format.CODE)

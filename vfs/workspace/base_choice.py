@@ -1,0 +1,180 @@
+"""Choosing by its content the version that a save was made from, among those that its agent knows."""
+
+import errno
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import trio
+
+from backends import CairnError
+from backends.postgres.records import PastSave, SaveContext, Stat
+from vfs.workspace.contents import Contents
+from vfs.workspace.merge import MERGE_LIMIT
+from vfs.workspace.merge_bases import MergeBase
+from vfs.workspace.programs import Attention
+from vfs.workspace.similarity import Fate, distance, fate_of_edit
+
+
+class _Edit(NamedTuple):
+    # None for the edit that made the file.
+    before: Stat | None
+    after: PastSave
+
+
+def surest(bases: list[MergeBase]) -> MergeBase | None:
+    """The latest that the saver has surely seen. No earlier one matters."""
+    return next((base for base in reversed(bases) if base.attention == Attention.SEEN), None)
+
+
+def with_other_runs(own: list[MergeBase], context: SaveContext) -> list[MergeBase]:
+    """This client's bases, and those that Postgres has beside them, oldest first."""
+    known = {(base.version.stamp, base.is_written) for base in own if base.attention != Attention.GLANCE}
+    others = [
+        MergeBase(one.version, Attention(one.attention), is_written=one.is_written, submitted=one.submitted)
+        for one in context.bases
+        if (one.version.stamp, one.is_written) not in known
+    ]
+    return sorted([*others, *own], key=lambda base: (base.version.version, not base.is_written))
+
+
+class BaseChoice:
+    """The bases of one save over `theirs`, oldest first, and the file's history."""
+
+    def __init__(
+        self, contents: Contents, bases: list[MergeBase], theirs: Stat, context: SaveContext
+    ) -> None:
+        self._contents, self._theirs, self._context = contents, theirs, context
+        self._bases, self._surest = bases, surest(bases)
+        self._open = bases[bases.index(self._surest) :] if self._surest else bases
+        self._saves = context.saves[::-1]
+
+    @property
+    def has_read(self) -> bool:
+        return any(base.is_read for base in self._bases)
+
+    @property
+    def seen_until(self) -> int:
+        """The commit up to which the saver surely knows others' edits."""
+        if self._surest is None or self._surest.version.document != self._theirs.document:
+            return 0
+        return self._surest.version.version if self._surest.submitted is None else self._surest.merged_since
+
+    def latest(self, at_least: Attention) -> MergeBase | None:
+        return next((base for base in reversed(self._open) if base.attention >= at_least), None)
+
+    async def closest(self, ours: bytes | None) -> MergeBase | None:
+        """A walk shows nothing, so what it passed counts only if the save is closer to that."""
+        looked = self.latest(Attention.GLANCE)
+        candidates = self._open[self._open.index(looked) :] if looked else self._open
+        if len(candidates) < 2 or ours is None:
+            return next(iter(candidates), None)
+        distances = {
+            base: await trio.to_thread.run_sync(distance, text, ours)
+            for base in candidates
+            if (text := await self.text_of(base, ours)) is not None
+        }
+        return min(distances, key=distances.__getitem__, default=candidates[0])
+
+    async def is_outdated(self, base: MergeBase, ours: bytes | None) -> bool:
+        """Whether anyone but this client has changed the file since."""
+        theirs = self._theirs
+        if base.is_same_as(theirs) or self._is_followed_only_by_own(base):
+            return False
+        if not self._appends_after(base) and len(base.submitted or b"") not in (0, theirs.size):
+            return True
+        text = await self.text_of(base, ours)
+        return text is None or len(text) != theirs.size or text != await self.text(theirs)
+
+    async def takes_back_an_edit(self, base: MergeBase, ours: bytes | None, result: bytes | None) -> bool:
+        """Whether the save drops an edit that is in its base, and that the saver may never have seen."""
+        for before, after in self._edits_in_doubt(base):
+            texts = await self.text(after.version), await self.text(self._theirs)
+            if ours is None or result is None or texts[0] is None or texts[1] is None:
+                return True
+            was_read = any(one.attention >= Attention.READ for one in self._bases_from(after.version))
+            old = await self.text(before) if before else b""
+            if old is None and not was_read:
+                return True
+            fate = await trio.to_thread.run_sync(fate_of_edit, old or b"", texts[0], texts[1], result)
+            if fate is Fate.TAKEN_BACK or (fate is Fate.CHANGED and not was_read):
+                return True
+            # What has this edit was made from a version that had all earlier ones, unless a merge brought
+            # it in.
+            if fate is Fate.BUILT_ON and after.author != "earlier" and base.submitted is None:
+                break
+        return False
+
+    async def text_of(self, base: MergeBase, ours: bytes | None) -> bytes | None:
+        """With the later appends that the saver knows of: its own, and those that the save has too."""
+        text = await self.text(base.version) if base.submitted is None else base.submitted
+        for before, after in self._appends_after(base):
+            if text is None or before is None or (whole := await self.text(after.version)) is None:
+                return None
+            tail = whole[before.size :]
+            if after.author == "run" or (ours is not None and ours.count(tail) > text.count(tail)):
+                text += tail
+        return text
+
+    async def text(self, version: Stat) -> bytes | None:
+        """None if it is too large to merge, or can no longer be read."""
+        try:
+            return await self._contents.read_all(version) if version.size <= MERGE_LIMIT else None
+        except CairnError as error:
+            # A base that has since left the view, or been forgotten, is no reason to lose the save.
+            if error.errno not in (errno.ENOENT, errno.ENODATA):
+                raise
+            return None
+
+    def _bases_from(self, version: Stat) -> list[MergeBase]:
+        return [base for base in self._bases if base.version.version >= version.version]
+
+    def _edits(self) -> list[_Edit]:
+        """Oldest first. What came before the saves that Postgres gave counts as one edit, by another
+        agent."""
+        edits = [_Edit(before.version, after) for before, after in pairwise(self._saves)]
+        for first in self._saves[:1]:
+            older = [base.version for base in self._bases if base.version.version < first.version.version]
+            if self._context.is_whole_history:
+                edits.insert(0, _Edit(None, first))
+            elif older:
+                edits.insert(0, _Edit(older[-1], PastSave(first.version, "other", False)))
+        return edits
+
+    def _edits_after(self, base: MergeBase) -> list[_Edit]:
+        return [edit for edit in self._edits() if edit.after.version.version > base.version.version]
+
+    def _appends_after(self, base: MergeBase) -> list[_Edit]:
+        return [
+            edit
+            for edit in self._edits_after(base)
+            if edit.before and edit.after.is_append and edit.after.author != "other"
+        ]
+
+    def _is_followed_only_by_own(self, base: MergeBase) -> bool:
+        """Among the processes of one mount, the last save wins, as on a local disk."""
+        saved = {one.version.stamp for one in self._bases if one.is_written and one.process}
+        later = [edit.after for edit in self._edits_after(base)]
+        return (
+            bool(later)
+            and base.submitted is None
+            and base.version.document == self._theirs.document
+            and all(one.author == "run" and (one.is_append or one.version.stamp in saved) for one in later)
+        )
+
+    def _edits_in_doubt(self, base: MergeBase) -> Iterator[_Edit]:
+        """Newest first."""
+        if base is self._surest:
+            return
+        reads = [one.version for one in self._bases if one.is_read and not one.is_written]
+        for edit in reversed(self._edits()):
+            before, after = edit
+            if not self.seen_until < after.version.version <= base.version.version or after.author == "run":
+                continue
+            if before and before.stamp == after.version.stamp:
+                continue
+            # An agent's earlier runs may regenerate a file. What they added to it, it may not have in mind.
+            is_addition = after.is_append or (before and any(read.stamp == before.stamp for read in reads))
+            is_reread = any(read.version >= after.version.version for read in reads)
+            if after.author != "earlier" or (is_addition and not is_reread):
+                yield edit

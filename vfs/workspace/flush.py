@@ -1,0 +1,125 @@
+"""Flushing: an open file's write buffer becomes a commit, against whatever the file has become."""
+
+import errno
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import asdict, replace
+
+from backends import CairnError
+from backends.postgres.records import Receipt, Stat
+from backends.postgres.requests import Attributes, Edit, Step, Update
+from vfs.workspace.core import Core
+from vfs.workspace.draft import Draft
+from vfs.workspace.save import SaveRequest, save, submission_of, target_of, until_unchanged, version_after
+from vfs.workspace.saves import OpenSave, Place
+from vfs.workspace.stale_saves import Target
+
+
+@dataclass(slots=True)
+class PreviousFlush:
+    """What an earlier commit of the same whole-file save left. A later one takes its place."""
+
+    version: Stat
+    as_written: bool
+    # None if the save made a new file.
+    target: Target | None
+    is_rewritten: bool = False
+
+
+class FlushRequest(NamedTuple):
+    inode: int
+    place: Place
+    draft: Draft
+    attributes: Attributes
+    now: int
+    group: OpenSave
+    previous: PreviousFlush | None
+    # The set-id bits that its writers may leave on the file.
+    spares: int
+
+
+class FlushResult(NamedTuple):
+    # The stamp of the stored bytes, if they are exactly what the file's writers on this mount have seen.
+    seen: tuple[int, int] | None
+    previous: PreviousFlush | None = None
+
+
+class _Flush(SaveRequest):
+    def __init__(self, core: Core, request: FlushRequest, current: Stat, edit: Edit) -> None:
+        self._core, self._request, self._current, self._edit = core, request, current, edit
+        self.place, self.group = request.place, request.group
+
+    async def commit(self, merged: Edit | None, record: Sequence[Step], *, guarded: bool) -> Receipt:
+        request, self._edit = self._request, merged or self._edit
+        op = Update(
+            inode=self._current.inode, edit=self._edit, spares=request.spares, **asdict(request.attributes)
+        )
+        op.expect = self._current.written if guarded or request.draft.is_whole else None
+        return await self._core.committer.commit(
+            [op, *record], request.group, inode=request.inode, now=request.now, place=request.place
+        )
+
+    async def version(self, receipt: Receipt) -> Stat | None:
+        if not receipt.is_rewritten:
+            return version_after(self._current, self._edit, receipt)
+        stat = await self._core.replica.stat(self._current.inode)
+        return stat if stat.written == receipt.commit else None
+
+
+async def flush(core: Core, request: FlushRequest, seen: tuple[int, int]) -> FlushResult:
+    """`seen` is the stamp of the stored bytes that this mount's readers have been given."""
+    await request.draft.settle()
+    attempt = (
+        partial(_flush_whole, core, request)
+        if request.draft.is_whole
+        else partial(_flush_part, core, request, seen)
+    )
+    return await until_unchanged(core, attempt)
+
+
+async def _current(core: Core, request: FlushRequest) -> Stat:
+    """If another agent has saved by rename, the save goes to the file that now has the name."""
+    current = await core.replica.stat(request.inode)
+    if current.nlink:
+        return current
+    successor = await core.replica.child(*request.place, fresh=True)
+    if successor and successor.is_file and (request.draft.is_whole or request.draft.append):
+        return successor
+    raise CairnError(errno.ESTALE, "Another agent removed or replaced the file while you had it open.")
+
+
+async def _flush_part(core: Core, request: FlushRequest, seen: tuple[int, int]) -> FlushResult:
+    current = await _current(core, request)
+    attempt = _Flush(core, request, current, request.draft.edit())
+    attempt.changes = current
+    result = await save(core, attempt)
+    is_undisturbed = result.receipt.replaced == current.written and current.stamp == seen
+    as_seen = is_undisturbed and not (request.draft.append or result.receipt.is_rewritten)
+    return FlushResult(result.version.stamp if as_seen and result.version else None)
+
+
+async def _flush_whole(core: Core, request: FlushRequest) -> FlushResult:
+    current, draft, previous = await _current(core, request), request.draft, request.previous
+    if previous and previous.version.stamp != current.stamp:
+        previous = None
+
+    async def read() -> bytes:
+        return bytes(await draft.read(core.contents, None, 0, draft.size))
+
+    edit = draft.edit_since_commit() if previous and previous.as_written else draft.edit()
+    attempt = _Flush(core, request, current, edit)
+    target = previous.target if previous else target_of(core, request.place, current, request.group)
+    if target:
+        submission = submission_of(core, target, request.group, current.inode, draft.size, read)
+        attempt.target, attempt.submission = target, replace(submission, is_quiet=bool(draft.is_database))
+    result = await save(core, attempt)
+    if result.receipt.is_rewritten or result.version is None:
+        version = result.version or await core.replica.stat(current.inode)
+        return FlushResult(None, PreviousFlush(version, False, target, is_rewritten=True))
+    core.contents.keep(result.version, result.merged.extents if result.merged else draft.extents)
+    as_written = result.merged is None
+    seen = result.version.stamp if as_written and current.inode == request.inode else None
+    return FlushResult(seen, PreviousFlush(result.version, as_written, target))

@@ -1,0 +1,223 @@
+"""The versions that a client's next save of a file may be made from, and how well its agent knows each.
+
+Reads also go to Postgres, for the agent's other runs.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from backends.postgres.records import Stat
+from backends.postgres.requests import Report, Tree
+from vfs.workspace.processes import Process
+from vfs.workspace.programs import Attention, attention_of, saves_what_it_reads
+from vfs.workspace.recent import Recent
+from vfs.workspace.reporting import Reporter
+from vfs.workspace.saves import Place
+
+# A counter has no more bytes than this.
+MAX_COUNTER = 64
+
+_MAX_FILES = 100_000
+_MAX_BASES = 8
+_MAX_READERS = 1024
+# A process that opens more files than this, with no longer pause than that, is walking.
+_WALK_FILES, _WALK_PAUSE = 10, 0.25
+
+
+@dataclass(slots=True)
+class _Streak:
+    """The files that one reader has opened in a row."""
+
+    inodes: set[int] = field(default_factory=set)
+    last: int = 0
+    at: float = 0.0
+
+    @property
+    def is_walk(self) -> bool:
+        return len(self.inodes) > _WALK_FILES
+
+
+@dataclass(slots=True, eq=False)
+class MergeBase:
+    """A version that the agent opened or wrote."""
+
+    version: Stat
+    attention: Attention
+    # None for another run, and for a client without a mount.
+    process: Process | None = None
+    # Whether that process's own next save is made from this, whatever others on the mount have read since.
+    is_own: bool = False
+    streak: _Streak | None = None
+    # Whether the same process had opened this very version before.
+    is_repeat: bool = False
+    is_written: bool = False
+    # For a written one: whether it goes back to a read, or else may be regenerated output.
+    is_edit: bool = False
+    # For a merged save: what the agent submitted, and the commit up to which that has others' edits.
+    submitted: bytes | None = None
+    merged_since: int = 0
+
+    @property
+    def is_read(self) -> bool:
+        return self.is_edit if self.is_written else self.attention != Attention.GLANCE
+
+    def is_same_as(self, stat: Stat) -> bool:
+        return self.submitted is None and self.version.stamp == stat.stamp
+
+
+class MergeBases:
+    def __init__(self, tree: Tree, reporter: Reporter) -> None:
+        self._tree, self._reporter = tree, reporter
+        self._bases: Recent[Place, list[MergeBase]] = Recent(_MAX_FILES)
+        self._streaks: Recent[tuple[int, int] | None, _Streak] = Recent(_MAX_READERS)
+
+    def note_open(self, place: Place, stat: Stat, process: Process, *, is_counter: bool) -> None:
+        """A process on a mount has opened a version to read it. A counter is a few bytes, read under a
+        lock."""
+        if (attention := attention_of(process, place.name)) is None:
+            return
+        if is_counter and attention == Attention.READ:
+            attention = Attention.SEEN
+        streak = self._streak(process.id, stat)
+        base = MergeBase(
+            stat, attention, process, saves_what_it_reads(process), streak if process.id else None
+        )
+        self._note_read(place, base, streak)
+
+    def note_read(self, place: Place, stat: Stat, attention: Attention) -> None:
+        """A client without a mount has been given a version."""
+        self._note_read(place, MergeBase(stat, attention), self._streak(None, stat))
+
+    def note_save(self, place: Place, base: MergeBase) -> None:
+        if base.process:
+            self._streaks.pop(base.process.id, None)
+        self._add(place, base)
+
+    def carry_over(self, place: Place, before: Stat, after: Stat) -> None:
+        """After an append or a partial write: who knew the version before knows this one as well."""
+        for base in self._bases.get(place, ()):
+            if base.is_same_as(before):
+                base.attention, base.streak, base.is_edit = _attention(base), None, base.is_read
+                base.version, base.is_written = after, True
+
+    def move(self, old: Place, new: Place, *, exchange: bool) -> None:
+        moved, replaced = self._bases.pop(old, None), self._bases.pop(new, None)
+        if moved:
+            self._bases[new] = moved
+        if replaced and exchange:
+            self._bases[old] = replaced
+
+    def forget_after(self, place: Place, version: int) -> None:
+        if kept := [base for base in self._bases.pop(place, ()) if base.version.version <= version]:
+            self._bases[place] = kept
+
+    def is_news(self, place: Place, stat: Stat, *, to_writer: bool) -> bool:
+        """Whether a version is unknown, and either follows one that is known or may be about to be
+        replaced."""
+        bases = self._bases.get(place, ())
+        return (to_writer or bool(bases)) and not any(base.is_same_as(stat) for base in bases)
+
+    def is_probably_current(self, place: Place, stat: Stat) -> bool:
+        """Whether a save over this version will probably need nothing from Postgres."""
+        return any(
+            base.is_same_as(stat) and (_attention(base) == Attention.SEEN or _may_be_saved_from(base))
+            for base in reversed(self._bases.get(place, ()))
+        )
+
+    def for_save(self, place: Place, savers: Sequence[Process], *, copied: bool = False) -> list[MergeBase]:
+        """The bases as the processes of one save know them, oldest first. Only their own last read is
+        `is_own`.
+
+        With `copied`, that read was only to make a backup, and the one before it counts.
+        """
+        noted = sorted(self._bases.get(place, ()), key=lambda base: base.version.version)
+        own = [one for one in noted if one.is_own and one.process and any(map(one.process.feeds, savers))]
+        backed_up = own.pop() if copied and own and _is_rereading(own[-1], noted) else None
+        bases, is_after_own = [], False
+        for base in noted:
+            attention, is_own = _attention(base), False
+            if own and base is own[-1]:
+                # A process that had the file already may only be searching, and then save what it had.
+                is_own = is_after_own = len(own) == 1 or not _is_in_walk(base)
+                attention = Attention.SEEN if is_own else Attention.READ
+            elif base is backed_up or (
+                is_after_own and base.process and not any(map(base.process.is_under, savers))
+            ):
+                attention = Attention.WALK
+            bases.append(replace(base, attention=attention, is_own=is_own, streak=None))
+        return bases
+
+    def attention_to(self, place: Place, stat: Stat) -> Attention:
+        """How well the agent knows a version, whichever of its processes saves next."""
+        same = [_attention(base) for base in self._bases.get(place, ()) if base.version.stamp == stat.stamp]
+        return max(same, default=Attention.WALK)
+
+    def _add(self, place: Place, base: MergeBase) -> None:
+        """What a live process may save from is dropped last, and what is surest never."""
+        bases = self._bases.get(place, [])
+        if len(bases) >= _MAX_BASES:
+            latest = {one.process.id: one for one in bases if one.process and one.is_own}
+            in_use = [one for one in latest.values() if _may_be_saved_from(one)]
+            surest = max(reversed(bases), key=_attention)
+            older = bases[: _MAX_BASES * 3 // 4]
+            bases.remove(min(older, key=lambda one: (one is surest, one in in_use, _attention(one))))
+        self._bases[place] = [*bases, base]
+
+    def _streak(self, reader: tuple[int, int] | None, stat: Stat) -> _Streak:
+        streak, now = self._streaks.get(reader), time.monotonic()
+        if streak is None or now - streak.at > _WALK_PAUSE:
+            streak = self._streaks[reader] = _Streak()
+        streak.last, streak.at = stat.inode, now
+        if not streak.is_walk:
+            streak.inodes.add(stat.inode)
+        return streak
+
+    def _note_read(self, place: Place, base: MergeBase, streak: _Streak) -> None:
+        same = [one for one in self._bases.get(place, ()) if one.is_same_as(base.version)]
+        is_news = not any(
+            one.is_read and _attention(one) >= min(base.attention, Attention.READ) for one in same
+        )
+        for one in same:
+            if _reader(one) == _reader(base) and not one.is_written:
+                base.is_repeat = True
+                if not _is_in_walk(one):
+                    base.attention = max(base.attention, one.attention)
+                    base.streak = one.streak
+                self._bases[place].remove(one)
+        self._add(place, base)
+        if is_news and self._tree.at is None and not base.version.quiet:
+            is_urgent = base.attention > Attention.WALK and not streak.is_walk
+            self._reporter.add_later(partial(self._report, place, base), is_urgent=is_urgent)
+
+    def _report(self, place: Place, base: MergeBase) -> Report:
+        stat = base.version
+        details = stat.inode, stat.version, int(_attention(base))
+        return Report("base", 0, str(self._tree), *place, stat.document, None, details)
+
+
+def _reader(base: MergeBase) -> tuple[int, int] | None:
+    return base.process.id if base.process else None
+
+
+def _is_rereading(base: MergeBase, bases: list[MergeBase]) -> bool:
+    """Whether it is a process's first look at this version, after another version."""
+    return not (base.is_written or base.is_repeat) and sum(_reader(one) == _reader(base) for one in bases) > 1
+
+
+def _is_in_walk(base: MergeBase) -> bool:
+    """A walk shows itself only after its first files. The file that it stopped at may be what it was
+    after."""
+    return base.streak is not None and base.streak.is_walk and base.streak.last != base.version.inode
+
+
+def _attention(base: MergeBase) -> Attention:
+    if not _is_in_walk(base):
+        return base.attention
+    # `cat *` may still have shown this one.
+    return Attention.READ if base.attention == Attention.SEEN else Attention.WALK
+
+
+def _may_be_saved_from(base: MergeBase) -> bool:
+    return base.is_own and base.process is not None and not base.process.has_exited()

@@ -1,0 +1,70 @@
+"""Guesses about what a program does with a file that it opens.
+
+A wrong guess turns a merge into a conflict or the reverse. A program that is not listed gets `READ`, under
+which a save that takes back another's edit leaves a conflict.
+"""
+
+import os
+from enum import IntEnum
+
+from vfs.workspace.processes import Process
+
+_VIEWERS = {"cat", "tac", "nl", "bat", "batcat", "less", "more", "view", "vi", "vim", "nvim", "nano", "emacs"}
+_MEASURERS = {"wc", "file", "cmp", "cksum", "sum", "md5sum", "sha1sum", "sha256sum", "sha512sum", "b2sum"}
+# Unless they are given the file's name, they only pass over it.
+_SEARCHERS = {"grep", "rg", "ag", "ack", "ugrep"}
+# They show nothing, and what they save over a file is not made from it.
+_CARRIERS = {"git", "tar", "zip", "rsync", "flock"}
+_WALKERS = {"find", "fd", "fdfind", "xargs", "parallel"}
+# A shell opens the files of `<` for whatever it runs.
+_SHELLS = {"sh", "dash", "bash", "zsh", "fish", "ksh", "ash", "busybox"}
+
+
+class Attention(IntEnum):
+    """How much of a version an agent has seen. `merge_base` stores the numbers."""
+
+    # It was one of many files that a program went through.
+    WALK = 1
+    # A program measured it, or took a few bytes.
+    GLANCE = 2
+    # A program read it, and may have shown it. Whatever another run did is at most this.
+    READ = 3
+    # This run showed it whole, or wrote it.
+    SEEN = 4
+
+
+def attention_of(process: Process, name: bytes) -> Attention | None:
+    """What a process's open of a file shows its agent. None if it surely shows nothing."""
+    program = _program(process)
+    if program in _CARRIERS:
+        return Attention.READ if program == "git" and b"diff" in process.arguments else None
+    if program in _SEARCHERS and name not in map(os.path.basename, process.arguments):
+        return None
+    if any(ancestor in _WALKERS for _, ancestor in process.ancestors[:2]):
+        return Attention.WALK
+    if program in _MEASURERS or (
+        program in ("head", "tail")
+        and any(word.startswith((b"-c", b"--bytes")) for word in process.arguments)
+    ):
+        return Attention.GLANCE
+    return Attention.SEEN if program in _VIEWERS and len(process.outputs) == 1 else Attention.READ
+
+
+def saves_what_it_reads(process: Process) -> bool:
+    """Whether a save by this process, or by one that it feeds, is made from what it read."""
+    return _program(process) not in _SHELLS | _MEASURERS | _CARRIERS
+
+
+def is_git(process: Process) -> bool:
+    return _program(process) == "git"
+
+
+def is_mover(process: Process) -> bool:
+    """From another filesystem, `mv` removes the target, copies, and sets the times. So may one that is
+    unseen."""
+    return process.name in ("mv", "busybox", "")
+
+
+def _program(process: Process) -> str:
+    """`vim.basic` is vim, and `git-merge` is git."""
+    return "git" if process.name.startswith("git-") else process.name.partition(".")[0]

@@ -1,0 +1,205 @@
+"""Saving a stream of bytes as a stored file, in one commit. A stream that breaks off changes nothing."""
+
+import errno
+import os
+import stat as modes
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from backends import CairnError, UnfinishedError
+from backends.postgres.errors import ChangedError, RehearsedError
+from backends.postgres.records import Outcome, Receipt, Stat
+from backends.postgres.requests import Edit, Rehearse, Step, Update
+from vfs.workspace.blocks import BLOCK_SIZE
+from vfs.workspace.bulk_saving import Making
+from vfs.workspace.checks import BrokenRuleError
+from vfs.workspace.core import Core
+from vfs.workspace.draft import Draft
+from vfs.workspace.names import is_scratch_in_base
+from vfs.workspace.paths import shown
+from vfs.workspace.replica import ROOT
+from vfs.workspace.save import SaveRequest, given_target, save, target_of, until_unchanged, version_after
+from vfs.workspace.saves import OpenSave, Place
+from vfs.workspace.stale_saves import Submission, Target
+
+ANY_VERSION = "*"
+
+# A file of another agent's may have come or gone since the lookup.
+_RACES = (errno.EEXIST, errno.ENOENT)
+
+
+class UnmetError(CairnError):
+    """A file is not as a condition requires."""
+
+
+class Condition(NamedTuple):
+    # The versions that may be there. None allows any, or no file.
+    versions: tuple[str, ...] | None = None
+    is_new: bool = False
+
+    def require(self, path: bytes, version: str | None) -> None:
+        """`version` is None if there is no file."""
+        if self.is_new and version is not None:
+            raise UnmetError(errno.EEXIST, f"{shown(path)} is already there. Use another name.", path)
+        if self.versions is not None and (
+            version is None or {version, ANY_VERSION}.isdisjoint(self.versions)
+        ):
+            how = "is not there" if version is None else "has changed"
+            raise UnmetError(errno.ESTALE, f"{shown(path)} {how}. Read it again, and redo your edit.", path)
+
+
+class Putting(NamedTuple):
+    append: bool = False
+    condition: Condition = Condition()
+    # What the bytes were made from. With None, that is looked for among what the agent has read and written.
+    base: Stat | None = None
+    # How they came from it: by someone who `read` it; from a copy that was `fetched`, and may never have been
+    # read; or by a `replacement` in the version that the condition names, which showed it to nobody.
+    how: Literal["read", "fetched", "replacement"] = "read"
+    # If not, a stale save with no `base` is committed as it is, with a conflict.
+    merges: bool = True
+
+
+class Put(NamedTuple):
+    is_new: bool
+    version: str | None
+    # What became of it, if it was stale.
+    outcome: Outcome | None = None
+    is_rewritten: bool = False
+
+
+def version_of(stat: Stat) -> str:
+    """It changes with the bytes, and not with a name or a mode."""
+    return f"{stat.inode}-{stat.written}"
+
+
+async def as_chunks(data: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(data), BLOCK_SIZE):
+        yield data[start : start + BLOCK_SIZE]
+
+
+class _Put(SaveRequest):
+    def __init__(
+        self, core: Core, path: bytes, place: Place | None, current: Stat | None, edit: Edit
+    ) -> None:
+        self._core, self._path, self._current, self._edit = core, path, current, edit
+        self.place, self.group = place, OpenSave(os.getpid())
+        self.is_conditional = False
+
+    async def commit(self, merged: Edit | None, record: Sequence[Step], *, guarded: bool) -> Receipt:
+        self._edit = merged or self._edit
+        ops = await self._ops(guarded=guarded or self.is_conditional)
+        return await self._core.committer.commit([*ops, *record], self.group, place=self.place)
+
+    async def version(self, receipt: Receipt) -> Stat | None:
+        if self._current and not receipt.is_rewritten:
+            return version_after(self._current, self._edit, receipt)
+        above, _, name = self._path.rpartition(b"/")
+        if (folder := await self._core.replica.at(above)) is None:
+            return None
+        self.place = Place(folder.inode, name)
+        stat = await self._core.replica.child(*self.place, fresh=False)
+        return stat if stat and stat.written == receipt.commit else None
+
+    async def _ops(self, *, guarded: bool) -> list[Step]:
+        current, edit = self._current, self._edit
+        if current:
+            expect = current.written if guarded else None
+            return [Update(inode=current.inode, edit=edit, expect=expect, mtime=time.time_ns())]
+        making = Making(self._core)
+        op = await making.make(self._path, modes.S_IFREG | 0o644)
+        op.edit = Edit(0, edit.size, edit.extents, False, edit.database)
+        op.scratch = is_scratch_in_base(op.name)
+        return making.steps
+
+
+class Putter:
+    """Its caller has just caught up with the workspace."""
+
+    def __init__(self, core: Core, path: bytes, how: Putting) -> None:
+        self._core, self._path, self._how = core, path, how
+        self._draft = Draft(core.blocks, append=how.append)
+        if not how.append:
+            self._draft.truncate(0)
+
+    async def rehearse(self) -> None:
+        """Raises what would refuse any content, so that none need be sent."""
+        _, current = await self._present()
+        edit = Draft(self._core.blocks, append=self._how.append).edit()
+        with suppress(RehearsedError):
+            await _Put(self._core, self._path, None, current, edit).commit(None, [Rehearse()], guarded=False)
+
+    async def put(self, chunks: AsyncIterable[bytes]) -> Put:
+        draft, is_rehearsed = self._draft, False
+        async for chunk in chunks:
+            if chunk:
+                draft.write(draft.size, chunk)
+            if draft.size >= BLOCK_SIZE and not is_rehearsed:
+                is_rehearsed = True
+                await self.rehearse()
+            await draft.spill(BLOCK_SIZE - 1)
+        await draft.settle()
+        return await until_unchanged(self._core, self._try)
+
+    async def _try(self) -> Put:
+        place, current = await self._present()
+        try:
+            return await self._save(place, current)
+        except ChangedError:
+            raise
+        except CairnError as error:
+            if error.errno in _RACES:
+                await self._core.replica.catch_up()
+                if await self._present() != (place, current):
+                    raise ChangedError(errno.ESTALE, error.message) from error
+            if isinstance(error, BrokenRuleError | UnfinishedError) or error.errno == errno.ESTALE:
+                near = place or Place(ROOT, self._path.rpartition(b"/")[2])
+                kept = await self._core.refusals.keep(near, self._draft, None, error)
+                if isinstance(error, BrokenRuleError | UnfinishedError):
+                    kept = BrokenRuleError(kept.errno, kept.message, kept.path)
+                raise kept from error
+            raise
+
+    async def _present(self) -> tuple[Place | None, Stat | None]:
+        """The place is None while its folder is missing."""
+        replica, (above, _, name) = self._core.replica, self._path.rpartition(b"/")
+        folder = await replica.at(above)
+        place = Place(folder.inode, name) if folder and folder.is_folder else None
+        current = await replica.child(*place, fresh=False) if place else None
+        if current and not current.is_file:
+            raise CairnError(errno.EISDIR, f"{shown(self._path)} is not a file. Use another name.")
+        self._how.condition.require(self._path, version_of(current) if current else None)
+        return place, current
+
+    async def _save(self, place: Place | None, current: Stat | None) -> Put:
+        core, how, draft = self._core, self._how, self._draft
+
+        async def read() -> bytes:
+            return bytes(await draft.read(core.contents, None, 0, draft.size))
+
+        request = _Put(core, self._path, place, current, draft.edit())
+        request.is_conditional = how.condition.versions is not None
+        if how.append or how.how == "replacement":
+            request.changes = current
+        elif place and current:
+            overwrites = None if how.merges or how.base else "it named no version to merge from"
+            request.target = self._target(place, current, request.group)
+            request.submission = Submission(
+                current.inode, draft.size, read, overwrites, bool(draft.is_database)
+            )
+        result = await save(core, request)
+        outcome = result.decision.record.outcome if result.decision.record else None
+        # A conflict's bytes are usually those that were sent, so one that was merged in part must say
+        # otherwise.
+        is_rewritten = result.receipt.is_rewritten or (outcome == "conflict" and result.merged is not None)
+        return Put(
+            current is None, version_of(result.version) if result.version else None, outcome, is_rewritten
+        )
+
+    def _target(self, place: Place, current: Stat, group: OpenSave) -> Target:
+        how = self._how
+        if base := how.base or (current if version_of(current) in (how.condition.versions or ()) else None):
+            return given_target(place, current, base, is_read=how.how == "read")
+        return target_of(self._core, place, current, group)
