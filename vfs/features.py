@@ -1,8 +1,13 @@
 """Giving a workspace all that the core leaves to features. Each is imported when it is first needed."""
 
+from typing import TYPE_CHECKING
+
 from backends.postgres.rule_calls import Role, Terms, Verdict
 from vfs import sources
 from vfs.workspace import Content, Node, Tree, Workspace
+
+if TYPE_CHECKING:
+    from vfs.rules.screening import RuleScreen
 
 
 async def _check(role: Role, terms: Terms, content: Content) -> Verdict:
@@ -15,6 +20,12 @@ async def _check(role: Role, terms: Terms, content: Content) -> Verdict:
     return await check(role, terms, content)
 
 
+def _screen(role: Role, terms: Terms, start: int, before: bytes) -> "RuleScreen":
+    from vfs.rules.screening import RuleScreen
+
+    return RuleScreen(role, terms, start, before)
+
+
 def provide(workspace: Workspace) -> None:
     async def derive(tree: Tree, base: bytes, suffix: bytes) -> Node | None:
         from vfs.memory.tables import table_node
@@ -22,4 +33,4 @@ def provide(workspace: Workspace) -> None:
         return await table_node(workspace.reader(tree), base, suffix)
 
     sources.provide(workspace)
-    workspace.provide_rules(_check, derive)
+    workspace.provide_rules(_check, _screen, derive)

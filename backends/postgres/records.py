@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 LockKind = Literal["flock", "range", "open"]
 Policy = Literal["merge", "reject", "overwrite"]
@@ -122,6 +122,8 @@ class Opened(Record, frozen=True):
     stat: Stat
     extents: list[Extent] | None
     save_context: SaveContext | None = None
+    # See `rule_calls.write_terms_in`.
+    write_terms: Raw = Raw()
 
 
 class Listed(Record, frozen=True, gc=False):
@@ -142,6 +144,8 @@ class Receipt(Record, frozen=True):
     terms: str | None = None
     # The request that holds it, if it was only proposed.
     request: int | None = None
+    # For a commit that only made a file. See `rule_calls.write_terms_in`.
+    write_terms: Raw = Raw()
     # Whether a function has put other bytes in the place of those that were sent.
     is_rewritten: bool = False
 

@@ -220,6 +220,22 @@ def test_a_long_outage_gives_eio_keeps_the_text_and_ends_without_remounting(hast
     assert tree(witness) == {"f": "new", "g": "meanwhile"}
 
 
+@pytest.mark.parametrize("server", ["database", "store"])
+def test_a_rewrite_that_an_outage_cuts_off_between_two_parts_is_taken_back(hasty, witness, server):
+    (witness / "f").write_text("old")
+    folder = seen_by(hasty, witness)
+    descriptor = os.open(folder / "f", os.O_WRONLY | os.O_TRUNC)
+    os.write(descriptor, b"first part")
+    os.fsync(descriptor)
+    assert (witness / "f").read_text() == "first part"
+    os.write(descriptor, rest := LARGE[:200_000])
+    getattr(hasty, server).go_down()
+    assert error_of(os.close, descriptor) == "EIO"
+    hasty.heal()
+    soon(lambda: (witness / "f").read_text() == "old")
+    assert (folder / "f.rejected").read_bytes() == b"first part" + rest
+
+
 def test_every_process_that_an_outage_blocks_can_be_killed(hasty, witness, cast):
     folder = seen_by(hasty, witness)
     calls = [TAKE, "os.write(f, b'x'), os.fsync(f)", f"os.mkdir('{folder}/d')", f"os.listdir('{folder}')"]

@@ -30,6 +30,8 @@ from vfs.workspace.tasks import Mutex
 # Takes a write's offset and bytes, and raises if it must be refused.
 WriteCheck = Callable[[int | None, bytes], Awaitable[None]]
 
+_MAY_STOP_SHORT = "What is kept may lack the end, if the program stopped at the write that failed."
+
 
 class OpenFile:
     """Methods that change the draft need `turn` to be held."""
@@ -151,7 +153,7 @@ class OpenFile:
         if save.removed:
             self._is_rewrite = True
             self._parts = CommittedParts(self._core, self.inode, save)
-            self._parts.commits.add(save.last_commit)
+            self._parts.add(save.last_commit, None)
         if previous:
             self.draft = Draft(self._core.blocks)
             self.draft.truncate(0)
@@ -173,8 +175,7 @@ class OpenFile:
         if not self.is_dirty:
             self.end_save()
         await self.truncate(0, pid)
-        self._bare = self._is_rewrite = True
-        self._parts = None
+        self._bare, self._is_rewrite, self._parts = True, not was_empty, None
         if self.draft and was_empty and not (await self._core.replica.stat(self.inode)).size:
             self.draft.dirty_from = None
 
@@ -359,7 +360,7 @@ class OpenFile:
         result = await flush(self._core, request, self._seen)
         if parts:
             self._parts = parts
-            parts.commits.add(save.last_commit)
+            parts.add(save.last_commit, result.previous and result.previous.target)
         self._previous, self._seen = result.previous, result.seen or (0, 0)
 
     async def _keep(self, error: CairnError, *, has_more: bool = False) -> CairnError:
@@ -369,6 +370,8 @@ class OpenFile:
         self._take_back_kept()
         draft = self.draft if has_more else self._visible_draft()
         if draft and (draft.extents or has_more):
+            if has_more:
+                error = CairnError(error.errno, f"{error.message} {_MAY_STOP_SHORT}", error.path)
             stored = self._core.replica.cached_stat(self.inode)
             return await self._core.refusals.keep(self.place, draft, stored, error)
         if error.errno == errno.ENOENT:

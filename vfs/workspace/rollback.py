@@ -13,10 +13,11 @@ import trio
 from backends import CairnError
 from backends.postgres.errors import EndedError
 from backends.postgres.records import Stat
-from backends.postgres.requests import Make, Remove, Update
+from backends.postgres.requests import Make, Remove, StaleSave, Step, Update
 from vfs.workspace.core import Core
 from vfs.workspace.paths import shown
 from vfs.workspace.saves import OpenSave, Place
+from vfs.workspace.stale_saves import Target
 
 _PAGE_SIZE = 500
 # A writer that has just waited out an outage is not made to wait it out again.
@@ -31,7 +32,14 @@ class CommittedParts:
         self._core = core
         self._inode = inode
         self._save = save
-        self.commits: set[int] = set()
+        self._commits: set[int] = set()
+        # The version that a part was recorded as a stale save over. That record goes with the parts.
+        self._overwritten: Stat | None = None
+
+    def add(self, commit: int, target: Target | None) -> None:
+        self._commits.add(commit)
+        if target and target.is_recorded:
+            self._overwritten = target.theirs
 
     async def roll_back(self, place: Place, cause: CairnError) -> None:
         """Restores what the first part replaced. In an outage it goes on trying in the background."""
@@ -56,25 +64,33 @@ class CommittedParts:
     async def _roll_back(self, place: Place) -> None:
         core, removed = self._core, self._save.removed
         since, replaced = await self._versions()
-        old = replaced if replaced and replaced.size else removed
+        old = removed if removed and not (replaced and replaced.size) else replaced
         if old is None or not since or since[0].stamp == old.stamp:
             return
-        if any(version.written not in self.commits for version in since):
+        if any(version.written not in self._commits for version in since):
             raise CairnError(errno.ESTALE, "It has been changed since.")
         last = since[0]
         if not (await core.replica.stat(last.inode)).nlink:
             return
-        step = Update(inode=last.inode, like=(old.inode, old.version), expect=last.written, mtime=old.mtime)
-        if removed:
-            step.mode, step.xattrs = removed.mode, dict(removed.xattrs or {}) or None
-        await core.committer.commit([step], OpenSave(os.getpid(), number=self._save.number))
-        core.bases.forget_after(place, min(self.commits) - 1)
+        restore = Update(
+            inode=last.inode, like=(old.inode, old.version), expect=last.written, mtime=old.mtime
+        )
+        ops: list[Step] = [restore]
+        if old is removed:
+            restore.mode, restore.xattrs = old.mode, dict(old.xattrs or {}) or None
+        if theirs := self._overwritten:
+            ops.append(StaleSave(last.inode, theirs.inode, theirs.version, None, "", None))
+        if self._save.made and not old.size and old is not removed:
+            named = await core.replica.child(*place, fresh=False)
+            ops += [Remove(*place, False)] if named and named.inode == last.inode else []
+        await core.committer.commit(ops, OpenSave(os.getpid(), number=self._save.number))
+        core.bases.forget_after(place, min(self._commits) - 1)
 
     async def _versions(self) -> tuple[list[Stat], Stat | None]:
         """The versions since the first part, newest first, and the one that it replaced."""
         await self._core.replica.catch_up()
         document = (await self._core.replica.stat(self._inode)).document
-        first, before = min(self.commits), 1 << 62
+        first, before = min(self._commits), 1 << 62
         since: list[Stat] = []
         while page := await self._core.calls.history.timeline(document, before, _PAGE_SIZE):
             for moment in page:

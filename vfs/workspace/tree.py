@@ -105,7 +105,11 @@ class StoredNode(Node):
                     self._core.contents.keep(opened.stat, opened.extents)
 
         call = partial(self._core.calls.open, inode=self.inode, access=int(level), bring=INLINE_LIMIT * bring)
-        await self._core.replica.ask(partial(call, saving_as=self.place if with_context else None), keep)
+        call = partial(call, saving_as=self.place if with_context else None)
+        if (opened := await self._core.replica.ask(call, keep)) and level > Level.READ:
+            self._core.committer.checks.note_opened(
+                self._core.calls.tree, self.place, self.inode, opened.write_terms
+            )
 
     async def open(self, flags: int, caller: Caller) -> FileHandle:
         await self._core.processes.inspect(caller.pid)
@@ -124,7 +128,7 @@ class StoredNode(Node):
         return handle
 
     async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
-        if not isinstance(handle, FileHandle) or handle.direct:
+        if not isinstance(handle, FileHandle) or handle.appends:
             await self.prepare_open(os.O_WRONLY)
         own = handle if isinstance(handle, FileHandle) else await self.open(os.O_WRONLY, caller)
         try:
@@ -211,6 +215,10 @@ class StoredNode(Node):
         step.succeeds = vacancy.stat.inode if vacancy else None
         receipt = await self._core.committer.commit([step], save, keep=keep)
         self._core.saves.remember(receipt.first_id, save)
+        if modes.S_ISREG(mode):
+            self._core.committer.checks.note_opened(
+                self._core.calls.tree, Place(self.inode, name), receipt.first_id, receipt.write_terms
+            )
         return self._child(name, receipt.first_id), save
 
     async def link(self, name: bytes, node: Node, caller: Caller) -> Node:
@@ -256,6 +264,8 @@ class StoredNode(Node):
         if not isinstance(new_parent, StoredNode):
             raise new_parent.unreachable()
         old, new = Place(self.inode, name), Place(new_parent.inode, new_name)
+        if how != "exchange":
+            await self._files.incomplete.require_renamable(old, new)
         await rename(self._core, self._files, old, new, how, caller.pid)
 
 

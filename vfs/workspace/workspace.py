@@ -24,7 +24,7 @@ from vfs.workspace.block_cache import BlockCache
 from vfs.workspace.blocks import Blocks, BlockStore
 from vfs.workspace.branches import Branches, no_such_branch
 from vfs.workspace.bulk import BulkReader
-from vfs.workspace.checks import Check, Checks
+from vfs.workspace.checks import Check, Checks, NewScreen
 from vfs.workspace.commits import CommitLine
 from vfs.workspace.conflicts import Conflicts
 from vfs.workspace.contents import Contents
@@ -110,6 +110,7 @@ class Workspace:
         blocks = Blocks(calls, self.block_store, cache, nursery)
         blocks.most_bytes = identity.quota.size
         lease.on_renewal.append(lambda renewed: setattr(blocks, "most_bytes", renewed.quota.size))
+        lease.on_roll_call.append(blocks.abandon_unnameable)
         own = f"{installation.id.hex[:8]}-{identity.workspace_id}-{identity.agent_id}-{identity.agent}"
         # Of this agent, in this workspace and database. It is fit for a file's name.
         self.identity = own
@@ -180,9 +181,10 @@ class Workspace:
     def provide_sources(self, provider: Provider) -> None:
         self._shared.providing.provider = provider
 
-    def provide_rules(self, check: Check, deriver: Deriver) -> None:
+    def provide_rules(self, check: Check, new_screen: NewScreen, deriver: Deriver) -> None:
         """Until then, a change that needs a check is refused."""
-        self._shared.line.checks.check, self._shared.providing.deriver = check, deriver
+        checks = self._shared.line.checks
+        checks.check, checks.new_screen, self._shared.providing.deriver = check, new_screen, deriver
 
     def show_local_paths(self) -> None:
         """For a mount. To every other door they are hidden."""

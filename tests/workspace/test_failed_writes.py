@@ -1,0 +1,211 @@
+"""After a failed write the old content stays, the new is kept, and gc frees what was uploaded."""
+
+import errno
+import os
+import random
+import shutil
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from tests.actors import errors
+from tests.observing import append, fails_with, listing, texts
+from tests.site import Site, shell, soon
+
+OLD = b"the good version\n"
+LARGE = random.Random(0).randbytes(5 << 20)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Its store is a small disk."""
+    (store := tmp_path_factory.mktemp("failing") / "store").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", store], check=True)
+    try:
+        with closing(Site(store.parent)) as own:
+            own.call("init", "--store", store)
+            own.call("index", "model", "none")
+            yield own
+    finally:
+        subprocess.run(["umount", "--lazy", store], check=True)
+
+
+@pytest.fixture(scope="module")
+def planner_root(site):
+    return site.mount("owner")
+
+
+@pytest.fixture(scope="module")
+def tenant_root(site):
+    site.call("agent", "add", "tenant", "write:/")
+    return site.mount("tenant")
+
+
+def set_quota(site, root, size):
+    site.call("agent", "quota", "tenant", "--bytes", size)
+    soon(lambda: os.statvfs(root).f_blocks * os.statvfs(root).f_frsize == size)
+
+
+@pytest.fixture
+def tenant(site, tenant_root, planner, here):
+    """A folder that holds the owner's file `f`, as an agent with a quota of 20 KiB has it."""
+    set_quota(site, tenant_root, 20 << 10)
+    (planner / "f").write_bytes(OLD)
+    yield (folder := tenant_root / here[1:])
+    for name in os.listdir(folder):
+        (folder / name).unlink()
+
+
+def run(folder, script, **variables):
+    return shell(f'cd "$HERE" && {script}', HERE=folder, check=False, **variables)
+
+
+def stored_size(site) -> int:
+    return sum(path.stat().st_size for path in (site.folder / "store").rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "seq 9000 > f",
+        "seq 9000 >> f",
+        "seq 9000 | dd of=f bs=1k conv=notrunc",
+        "seq 9000 | dd of=f bs=4k iflag=fullblock oflag=sync",
+        'cp "$SOURCE" f',
+        'install "$SOURCE" f',
+        'cp "$SOURCE" "$SOURCE.2"; mv "$SOURCE.2" f',
+        "{ seq 100; seq 101 200; seq 201 9000; } > f",
+        "{ seq 100; seq 101 9000; } 1<> f",
+        "for n in $(seq 9000); do echo $n; done > f",
+    ],
+)
+def test_a_write_past_a_quota_leaves_the_old_content(site, tenant, planner, tmp_path, way):
+    new = "".join(f"{number}\n" for number in range(1, 9001))
+    (tmp_path / "source").write_text(new)
+    assert os.strerror(errno.EDQUOT) in run(tenant, way, SOURCE=tmp_path / "source").stderr
+    assert (planner / "f").read_bytes() == (tenant / "f").read_bytes() == OLD
+    assert listing(tenant) == ["f", "f.rejected"]
+    assert (tenant / "f.rejected").read_text()[: 20 << 10] == new[: 20 << 10]
+    assert not site.json("conflicts")
+
+
+@pytest.mark.parametrize(("before", "left"), [(":", []), ("touch new", ["new"])])
+def test_no_first_part_is_left_where_there_was_nothing(tenant, planner, before, left):
+    run(planner, before)
+    assert run(tenant, "{ seq 100; seq 9000; } > new").returncode
+    assert texts(planner) == {"f": OLD.decode()} | dict.fromkeys(left, "")
+    assert (tenant / "new.rejected").read_text().startswith("1\n2\n")
+
+
+def test_the_save_after_one_that_was_taken_back_merges_from_what_was_read(tenant, planner):
+    (planner / "plan.md").write_text("one\n\ntwo\n\nthree\n")
+    text = (tenant / "plan.md").read_text()
+    run(tenant, "{ seq 100; seq 9000; } > plan.md")
+    (planner / "plan.md").write_text(text.replace("three", "THREE"))
+    (tenant / "plan.md").write_text(text.replace("one", "ONE"))
+    assert (planner / "plan.md").read_text() == "ONE\n\ntwo\n\nTHREE\n"
+
+
+def test_a_large_file_that_was_committed_in_parts_is_taken_back(site, tenant, planner, tmp_path):
+    set_quota(site, tenant, 8 << 20)
+    (tmp_path / "part").write_bytes(LARGE)
+    assert run(tenant, '{ cat "$PART"; cat "$PART"; } > f', PART=tmp_path / "part").returncode
+    assert (planner / "f").read_bytes() == OLD
+    assert (tenant / "f.rejected").read_bytes() == LARGE * 2
+
+
+@pytest.mark.parametrize(
+    "fail", [lambda file: os.pwrite(file, b"x", 1 << 40), lambda file: os.truncate(file, 1 << 41)]
+)
+def test_a_write_past_the_largest_size_leaves_the_old_content(tenant, planner, fail):
+    file = os.open(tenant / "f", os.O_WRONLY | os.O_TRUNC)
+    os.write(file, b"header")
+    with fails_with(errno.EFBIG):
+        fail(file)
+    with fails_with(errno.EFBIG):
+        os.close(file)
+    assert ((planner / "f").read_bytes(), (tenant / "f.rejected").read_bytes()) == (OLD, b"header")
+
+
+def test_what_was_synced_in_place_stays(tenant, planner):
+    with fails_with(errno.EDQUOT), (tenant / "f").open("r+b", buffering=0) as file:
+        file.write(b"THE")
+        os.fsync(file.fileno())
+        os.pwrite(file.fileno(), bytes(30_000), 4096)
+    assert (planner / "f").read_bytes() == OLD.replace(b"the", b"THE")
+
+
+def test_taking_a_save_back_spares_what_another_agent_has_added(tenant, planner):
+    with fails_with(errno.EDQUOT), (tenant / "f").open("wb", buffering=0) as file:
+        file.write(b"first part\n")
+        os.close(os.dup(file.fileno()))
+        append(planner / "f", "theirs\n")
+        os.pwrite(file.fileno(), bytes(30_000), 4096)
+    assert (planner / "f").read_text() == "first part\ntheirs\n"
+    assert "could not be taken back. It has been changed since." in errors(tenant)
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "seq 9000 > out; mv out f",
+        "echo older > f.tmp; { seq 10; seq 9000; } > f.tmp; mv f.tmp f",
+        "seq 10 > out; seq 9000 >> out; echo end >> out; mv out f",
+        "seq 9000 > f.tmp; mv f.tmp new",
+    ],
+)
+def test_a_file_whose_write_failed_is_not_renamed_into_place(tenant, planner, way):
+    assert os.strerror(errno.EPERM) in run(tenant, way).stderr
+    assert "a write to it failed, so it is incomplete" in errors(tenant)
+    assert (planner / "f").read_bytes() == OLD
+
+
+def test_such_a_file_can_be_moved_aside_or_written_again(tenant, planner):
+    assert not run(tenant, "echo old > f.1; seq 9000 >> f; mv f f.1").returncode
+    assert not run(tenant, "seq 9000 > out; seq 2 > out; mv out f.1").returncode
+    assert (planner / "f.1").read_text() == "1\n2\n"
+
+
+def test_gc_frees_what_a_live_mount_cannot_commit_and_nothing_else(site, tenant, planner):
+    set_quota(site, tenant, 12 << 20)
+    site.call("gc")
+    before = stored_size(site)
+    (tenant / "kept").write_bytes(LARGE)
+    with (tenant / "open").open("wb", buffering=0) as unfinished:
+        # The first block is written over before it is committed.
+        unfinished.write(LARGE[::-1])
+        unfinished.seek(0)
+        unfinished.write(LARGE)
+        held_open = os.open(tenant / "runaway", os.O_WRONLY | os.O_CREAT)
+        with fails_with(errno.EDQUOT):
+            for _ in range(20):
+                os.write(held_open, LARGE[: 1 << 20])
+        with fails_with(errno.EDQUOT):
+            (tenant / "f").write_bytes(LARGE * 2)
+        soon(lambda: stored_size(site) - before > 30 << 20)
+        site.call("gc")
+        assert stored_size(site) - before <= 3 * len(LARGE)
+    with fails_with(errno.EDQUOT):
+        os.close(held_open)
+    site.call("gc")
+    assert stored_size(site) - before <= 2 * len(LARGE) + (1 << 20)
+    assert (planner / "kept").read_bytes() == (planner / "open").read_bytes() == LARGE
+    site.call("fsck")
+
+
+def test_a_full_store_leaves_the_old_content_and_has_room_again_after_gc(site, planner):
+    (planner / "f").write_bytes(OLD)
+    site.call("gc")
+    store = site.folder / "store"
+    (store / "filler").write_bytes(bytes(shutil.disk_usage(store).free - (9 << 20)))
+    with fails_with(errno.ENOSPC):
+        (planner / "f").write_bytes(LARGE * 3)
+    assert (planner / "f").read_bytes() == OLD
+    assert (planner / "f.rejected").read_bytes().startswith(LARGE * 2)
+    with fails_with(errno.ENOSPC):
+        (store / "rest").write_bytes(LARGE * 2)
+    site.call("gc")
+    (planner / "g").write_bytes(LARGE[: 3 << 20])
+    for name in ("filler", "rest"):
+        (store / name).unlink()
