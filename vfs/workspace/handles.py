@@ -102,7 +102,7 @@ class FileHandle(Handle):
                 raise refusal.error()
             self.file.note_writer(self._number)
             self.mid_write = self.appends and len(data) >= _WRITE_PIECE
-            limit, check = self._files.draft_allowance(), self._checks and self._checks.check
+            limit, check = self._files.draft_allowance(), self._checks.check if self._checks else None
             try:
                 await self.file.write(start, data, self.pid, spill_above=limit, check=check)
             except CairnError:

@@ -360,7 +360,7 @@ class OpenFile:
         result = await flush(self._core, request, self._seen)
         if parts:
             self._parts = parts
-            parts.add(save.last_commit, result.previous and result.previous.target)
+            parts.add(save.last_commit, result.previous.target if result.previous else None)
         self._previous, self._seen = result.previous, result.seen or (0, 0)
 
     async def _keep(self, error: CairnError, *, has_more: bool = False) -> CairnError:
