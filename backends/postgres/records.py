@@ -12,6 +12,8 @@ Policy = Literal["merge", "reject", "overwrite"]
 Outcome = Literal["merged", "conflict", "overwritten"]
 Verb = Literal["create", "write", "append", "set", "remove", "rename"]
 Decision = Literal["merged", "rejected", "withdrawn"]
+# The first and the last.
+CommitRange = tuple[int, int]
 
 
 class Record(Struct, array_like=True, frozen=True):
@@ -245,6 +247,7 @@ class Change(Record, frozen=True):
     replaced: bool
     quiet: bool
     old_quiet: bool
+    undone_by: int | None = None
 
 
 class Commit(Record, frozen=True):
@@ -348,12 +351,22 @@ class Difference(Record, frozen=True):
 
 
 class Revision(Record, frozen=True):
-    """What an unbroken run of commits, from `commit` on, did to one document."""
+    """What an unbroken run of commits, from `commit` to `last`, did to one document."""
 
     commit: int
     before: State | None
     after: State | None
     hidden: bool
+    last: int
+
+
+class PastReversal(Record, frozen=True):
+    """An undo or a restore, and the commits whose changes to one document it took back."""
+
+    commit: int
+    # Whether it did nothing else to that document.
+    exact: bool
+    commits: list[CommitRange]
 
 
 class Revised(Record, frozen=True):
@@ -363,6 +376,8 @@ class Revised(Record, frozen=True):
     rewritten: int | None
     # Whether a change to it was merged from several agents' work, of whom not all are selected.
     shared: bool
+    # Newest first.
+    reversals: list[PastReversal]
 
 
 class Moment(Record, frozen=True):
@@ -466,3 +481,6 @@ class OutsideChange(Record, frozen=True):
     before: bytes | None
     after: bytes | None
     agent: str = ""
+    # For one on record: its commit, and whether an undo must pass it over, as when it is already undone.
+    commit: int = 0
+    spent: bool = False

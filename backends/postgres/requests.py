@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from backends.postgres.records import Extent, LockKind, Outcome
+from backends.postgres.records import CommitRange, Extent, LockKind, Outcome
 
 RenameMode = Literal["replace", "keep", "exchange"]
 
@@ -160,6 +160,23 @@ class Approve(Struct, tag_field="do", tag="approve"):
     writers: list[list[int]]
 
 
+class Reversal(NamedTuple):
+    """Some commits whose changes to one document, or to the row at a path, are being taken back."""
+
+    document: int
+    # The document that changes for it: the same one, or the file that has taken its place.
+    through: int
+    path: bytes
+    commits: list[CommitRange]
+    with_renames: bool = True
+
+
+class Reverse(Struct, tag_field="do", tag="reverse"):
+    """Records what the steps before it have undone."""
+
+    items: list[Reversal]
+
+
 class Rehearse(Struct, tag_field="do", tag="rehearse"):
     """Ends a commit by undoing it."""
 
@@ -207,7 +224,20 @@ class Detach(Struct, tag_field="do", tag="detach"):
 
 
 SourceStep = Logged | Stage | Manage | Attach | Detach
-Step = Make | Update | Link | Remove | Rename | StaleSave | Guard | Merge | Approve | Rehearse | SourceStep
+Step = (
+    Make
+    | Update
+    | Link
+    | Remove
+    | Rename
+    | StaleSave
+    | Guard
+    | Merge
+    | Approve
+    | Reverse
+    | Rehearse
+    | SourceStep
+)
 
 
 def made_by(step: int) -> int:

@@ -100,6 +100,8 @@ def test_an_edit_needs_one_exact_match_and_keeps_line_ends(tools, top, mounted):
     commit = int(tools("history", path=f"/{top}/a").split()[0])
     assert "+w" in tools("history", action="diff", commit=commit)
     tools("history", action="undo", commit=commit)
+    assert "it was undone by commit" in tools("history", action="undo", commit=commit)
+    assert "undone by commit" in tools("history", path=f"/{top}/a").splitlines()[1]
     assert (mounted / "a").read_bytes() == b"x\r\ny\r\nx\r\n"
 
 

@@ -67,6 +67,12 @@ def test_a_commit_is_undone_unless_it_conflicts(served, reviewer, top, mounted):
     assert (clashing.texts(".bad a"), clashing.texts("button")) == ([f"/{top}/a"], [])
     reviewer.open(f"/commits/{last}").follow("Undo…").press("Undo")
     assert (mounted / "a").read_text() == "two\n"
+    undo = served.json("log", f"/{top}/a")[0]["commit"]
+    (mounted / "a").write_text("three\n")
+    for address in ("/activity", f"/commits/{last}", f"/undo?commit={last}"):
+        assert f"undone by commit {undo}" in reviewer.open(address).text
+    again = served.http(served.agent(f"write:/{top}")).post("/undo", json={"commit": last}).json()
+    assert (again["commit"], again["undone_by"], (mounted / "a").read_text()) == (None, [undo], "three\n")
 
 
 def test_history_comes_in_pages_with_nothing_lost(served, reviewer, top, mounted):

@@ -190,6 +190,13 @@ def test_each_write_is_in_the_log_and_undo_reverses_those_of_one_agent(
     assert names(app) == {1: "Ada", 2: "Theirs", 3: "Cy"}
     assert app.sql("select email from customer where id = 1") == [("kept@example.com",)]
     assert os.listdir(planner) == ["db"]
+    edit(planner / "db/customer/1.json", name="Wrong")
+    (planner / "db/customer/3.json").unlink()
+    again = site.json(*undo, "--skip-conflicts")
+    assert (again["commit"], len(again["conflicts"])) == (None, 1)
+    assert names(app) == {1: "Wrong", 2: "Theirs"}
+    log = site.json("log", f"{app.path}/customer", "--agent", "executor")
+    assert [bool(save["undone_by"]) for save in log] == [True, True, False, True]
 
 
 def test_undo_names_what_it_cannot_reverse_and_restore_leaves_sources_alone(

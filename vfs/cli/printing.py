@@ -8,7 +8,7 @@ import click
 
 from vfs.cli.output import plural, print_json, say
 from vfs.control.as_json import diffs_json, outcome_json
-from vfs.workspace import ClashesError, Comparison, Outcome, Workspace
+from vfs.workspace import ClashesError, Comparison, Outcome, Workspace, undone_text
 
 # What a terminal would obey, and so could use to show something other than what is there.
 _CONTROL = re.compile(
@@ -67,7 +67,8 @@ async def print_outcome(
         click.echo(f"{'conflict' if dry_run else 'skipped'} {clash}")
     count = plural(len(outcome.changes), "change")
     if not outcome.changes:
-        say("There is nothing to change.")
+        undone = undone_text(outcome.undone_by)
+        say(f"There is nothing to change{undone and f': it was {undone}'}.")
     elif dry_run:
         say(f"That would be {count}. Nothing has been changed.")
     else:

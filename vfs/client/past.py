@@ -107,4 +107,6 @@ class PastMethods(Base):
 
     async def _landed(self, landing: Awaitable[Outcome]) -> Landed:
         with self._changing() as done:
-            return convert(outcome_json(await landing) | {"request": done.request}, Landed)
+            outcome = await landing
+            more = {"request": done.request, "undone_by": outcome.undone_by}
+            return convert(outcome_json(outcome) | more, Landed)

@@ -72,6 +72,9 @@ class Save(Shape, frozen=True):
     run: int
     landed_by: str | None
     request: int | None
+    # The undos and restores that have taken it back, and whether some of its changes still stand.
+    undone_by: list[int]
+    partly_undone: bool
 
 
 class FieldChange(Shape, frozen=True):
@@ -104,6 +107,8 @@ class Landed(Shape, frozen=True):
     changes: list[Effect]
     conflicts: list[Clash]
     request: int | None = None
+    # For an undo that finds nothing to change: the commits that have already undone its work.
+    undone_by: list[int] = []
 
 
 class Move(Shape, frozen=True):

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from vfs.control.query import Convert, count, moment, parse_query
-from vfs.workspace import LAST_BYTE, Conflict, ListedLock, Save, Workspace, printable, shown
+from vfs.workspace import LAST_BYTE, Conflict, ListedLock, Save, Workspace, printable, shown, undone_text
 
 SAVE_FIELDS: dict[str, Convert] = {
     "commit": count,
@@ -34,12 +34,13 @@ def save_row(save: Save) -> dict[str, list[Any]]:
 
 
 def save_cells(save: Save) -> list[str]:
+    undone = undone_text(save.undone_by, save.partly_undone)
     return [
         str(save.commit),
         local_time(save.time),
         save.agent,
         save.summary,
-        printable(save.given_message or ""),
+        " ".join(filter(None, [undone and f"({undone})", printable(save.given_message or "")])),
     ]
 
 
@@ -47,7 +48,8 @@ def save_heading(save: Save) -> str:
     landed = f", landed by {save.landed_by}" if save.landed_by else ""
     request = f" as request {save.request}" if save.request else ""
     message = f"    {printable(save.given_message)}\n" if save.given_message else ""
-    who = f"{save.agent} (run {save.run}){landed}{request}"
+    undone = undone_text(save.undone_by, save.partly_undone)
+    who = f"{save.agent} (run {save.run}){landed}{request}{undone and f', {undone}'}"
     return f"commit {save.commit}  {local_time(save.time)}  {who}\n{message}"
 
 

@@ -45,7 +45,7 @@ from vfs.workspace.forgetting import Forgotten
 from vfs.workspace.fsck import check_workspace
 from vfs.workspace.hub import Hub
 from vfs.workspace.importing import Imported, Progress
-from vfs.workspace.log import Save
+from vfs.workspace.log import Save, undone_text
 from vfs.workspace.merge import MERGE_LIMIT
 from vfs.workspace.merge.formats import is_structured
 from vfs.workspace.names import (
@@ -178,6 +178,7 @@ __all__ = [
     "scratch_targets",
     "shown",
     "time_at",
+    "undone_text",
     "version_of",
     "virtual_inode",
 ]

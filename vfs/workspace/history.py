@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ from vfs.workspace.trees import Trees
 from vfs.workspace.when import commit_at, is_when
 
 _TIMELINE_PAGE = 500
+_SAVES_EXPLAINED = 30
 
 
 class BlamedLine(NamedTuple):
@@ -165,7 +167,14 @@ class History:
         await self._trees.first.files.commit_all()
         advice = "Undo the rest with --skip-conflicts, or go back to an earlier version with restore."
         how = Landing(_undo_label(selection), advice, dry_run, skip_clashes)
-        return await land_changes(self._core, partial(plan_undo, selection=selection, path=path), how)
+        outcome = await land_changes(self._core, partial(plan_undo, selection=selection, path=path), how)
+        if outcome.changes or outcome.clashes:
+            return outcome
+        saves: list[Save] = []
+        async with aclosing(self.log(path, selection, with_quiet=True)) as entries:
+            while len(saves) < _SAVES_EXPLAINED and (save := await anext(entries, None)):
+                saves.append(save)
+        return outcome._replace(undone_by=tuple(sorted({by for save in saves for by in save.undone_by})))
 
     async def _forked_at(self, branch: int) -> int:
         return next((b.forked_at for b in await self._core.calls.review.branches() if b.id == branch), 0)

@@ -1,6 +1,6 @@
 """History as users think of it: one entry for each save, with what it did in the end."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -41,6 +41,9 @@ class Save(NamedTuple):
     request: int | None
     # Where it was made, if not on main.
     draft: str | None
+    # The undos and restores that have taken it back, and whether some of its effects still stand.
+    undone_by: tuple[int, ...] = ()
+    partly_undone: bool = False
 
     @property
     def paths(self) -> list[bytes]:
@@ -63,7 +66,15 @@ class Save(NamedTuple):
             "run": self.run,
             "landed_by": self.landed_by,
             "request": self.request,
+            "undone_by": list(self.undone_by),
+            "partly_undone": self.partly_undone,
         }
+
+
+def undone_text(undone_by: Sequence[int], partly: bool = False) -> str:
+    """How a log marks a save that has been undone. Empty for any other."""
+    commits = ", ".join(map(str, undone_by))
+    return f"{'partly ' * partly}undone by commit{'s' * (len(undone_by) > 1)} {commits}" if commits else ""
 
 
 @dataclass(slots=True)
@@ -113,6 +124,13 @@ def save_of(commits: list[Commit], *, with_quiet: bool = False) -> Save | None:
     message = next((commit.message for commit in reversed(commits) if commit.message), None)
     if not effects:
         return None
+    undoers = {
+        path: change.undone_by
+        for commit in commits
+        for change in commit.changes
+        for path in (change.old_path, change.path)
+    }
+    undone_by = {undoers[effect.path] for effect in effects}
     return Save(
         last.number,
         last.save,
@@ -124,6 +142,8 @@ def save_of(commits: list[Commit], *, with_quiet: bool = False) -> Save | None:
         last.landed_by,
         last.request,
         last.draft,
+        tuple(sorted(filter(None, undone_by))),
+        None in undone_by and len(undone_by) > 1,
     )
 
 

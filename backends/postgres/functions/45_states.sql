@@ -150,7 +150,7 @@ begin
     return to_json(states);
 end $$;
 
--- [its first commit, state before, state after, whether a part is hidden]
+-- [its first commit, state before, state after, whether a part is hidden, its last commit]
 create function revision_json(c caller, _document bigint, _first bigint, _last bigint) returns json
 language plpgsql stable as $$
 declare
@@ -171,18 +171,19 @@ begin
         states := array_append(states, state_json(c, v, spots));
         hidden := hidden or is_partly_hidden(states[cardinality(states)], spots);
     end loop;
-    return json_build_array(_first, states[1], states[2], hidden);
+    return json_build_array(_first, states[1], states[2], hidden, _last);
 end $$;
 
--- A revision for each unbroken run of selected commits, oldest first.
-create function revisions_of(c caller, s selection, _document bigint) returns json[] language plpgsql stable as $$
+-- A revision for each unbroken run of selected commits that are not among `_left_out`, oldest first.
+create function revisions_of(c caller, s selection, _document bigint, _left_out int8multirange) returns json[]
+language plpgsql stable as $$
 declare
     step record;
     first bigint;
     last bigint;
     revisions json[] := '{}';
 begin
-    if s.agents is null and s.run is null and s.save is null and not s.inverted then
+    if s.agents is null and s.run is null and s.save is null and not s.inverted and isempty(_left_out) then
         return array[revision_json(c, _document, s.after + 1, s.until)];
     end if;
     for step in select ch.commit, (select is_selected_change(s, k, ch) from commit k
@@ -192,7 +193,7 @@ begin
                    and not aside and in_line(c, branch, commit)
                  order by ch.commit
     loop
-        if step.selected then
+        if step.selected and not _left_out @> step.commit then
             first := coalesce(first, step.commit);
             last := step.commit;
         elsif first is not null then
@@ -203,19 +204,22 @@ begin
     return case when first is null then revisions else revisions || revision_json(c, _document, first, last) end;
 end $$;
 
--- For each document, [document, its visible revisions]. With `_for_undo` there follow the last commit that did
--- more to its bytes than add to them, and whether a selected change was also another agent's work.
+-- For each document, [document, its visible revisions]. With `_for_undo` those leave out what is already undone,
+-- and there follow the last commit that did more to its bytes than add to them, whether a selected change was also
+-- another agent's work, and its reversals.
 create function api_revisions(_secret bytea, _selection jsonb, _documents jsonb, _for_undo boolean) returns json
 language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
     s selection := selection_in(c, _selection);
     wanted bigint;
+    spent int8multirange;
     revisions json[];
     items json[] := '{}';
 begin
     for wanted in select jsonb_array_elements_text(_documents) loop
-        revisions := array(select r from unnest(revisions_of(c, s, wanted)) r
+        spent := case when _for_undo then spent_commits(c, s, wanted, '') else '{}' end;
+        revisions := array(select r from unnest(revisions_of(c, s, wanted, spent)) r
                             where r ->> 1 is not null or r ->> 2 is not null);
         continue when cardinality(revisions) = 0;
         items := items || json_build_array(wanted, revisions, case when _for_undo then (
@@ -225,7 +229,8 @@ begin
              order by commit desc limit 1) end, _for_undo and s.agents is not null and exists (
             select from change
              where document = wanted and workspace = c.workspace and commit > s.after and commit <= s.until
-               and writers && s.agents and not writers <@ s.agents));
+               and writers && s.agents and not writers <@ s.agents and not spent @> commit),
+            case when _for_undo then reversals_json(c, wanted) else '[]' end);
     end loop;
     return to_json(items);
 end $$;

@@ -230,7 +230,8 @@ begin
                and before is distinct from after and access_at(c, path, false) > 0 and may_see_rows_of(c, source, agent));
 end $$;
 
--- What the selected commits changed in sources under a path, oldest first.
+-- What the selected commits changed in sources under a path, oldest first. Each also has its commit, and whether an
+-- undo of the selection must pass it over.
 create function api_outside_changes(_secret bytea, _selection jsonb, _path bytea) returns json
 language plpgsql stable as $$
 declare
@@ -252,7 +253,8 @@ begin
                               limit 1), k.agent);
         if is_selected(s, k) and (s.agents is null or o.agent = any(s.agents))
            and may_see_rows_of(c, o.source, o.agent) then
-            items := items || outside_change_json(c, o);
+            items := items || (outside_change_json(c, o)::jsonb
+                               || jsonb_build_array(o.commit, spent_commits(c, s, -o.source, o.path) @> o.commit))::json;
         end if;
     end loop;
     return to_json(items);

@@ -151,6 +151,7 @@ begin
     perform settle(c, b.id, array(select inode from drafted where workspace = c.workspace and branch = b.id));
     delete from branch_read where workspace = c.workspace and branch = b.id;
     delete from outside_change where workspace = c.workspace and branch = b.id;
+    delete from reversal where branch = b.id and workspace = c.workspace and base is not null;
     update branch set forked_at = c.head, refusal = null where workspace = c.workspace and id = b.id;
 end $$;
 
@@ -268,7 +269,7 @@ begin
         perform require_own_branch(c, b), require_undisturbed(c, b);
     end if;
     perform hold_to_writers(c, writers, _step -> 'writers', false);
-    perform carry_conflicts(c, b.id), empty_branch(c, b);
+    perform carry_conflicts(c, b.id), carry_reversals(c, b, b.head, null), empty_branch(c, b);
     if (_step ->> 'transaction')::boolean then
         perform remove_branch(c, b);
     end if;

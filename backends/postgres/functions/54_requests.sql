@@ -264,6 +264,9 @@ declare
     is_whole boolean := cardinality(_changes) = (select count(*) from pending_changes(c, r));
 begin
     select * into b from branch where workspace = c.workspace and id = r.branch;
+    if _outcome = 'merged' then
+        perform carry_reversals(c, b, r.written, array(select document from unnest(_changes)));
+    end if;
     if b.kind = 'proposals' then
         insert into request_change (workspace, request, document, before_inode, before_born, before_spots,
                                     after_inode, after_born, after_spots, writers, outcome, source, before_text,
@@ -278,6 +281,10 @@ begin
             select i from unnest(_changes) x, unnest(array[x.before_inode, x.after_inode]) i where i is not null
             union
             select inode from drafted where request = r.id and workspace = c.workspace and is_whole));
+        delete from reversal x
+         where branch = b.id and workspace = c.workspace and base is not null and not exists (
+            select from change where document = x.through and workspace = c.workspace and commit = x.commit
+                                 and is_drafted(in_branch(c, b), inode));
     else
         update request_change set outcome = _outcome
          where workspace = c.workspace and request = r.id and id = any(array(select id from unnest(_changes)));

@@ -117,6 +117,7 @@ begin
                 author := case when (step ->> 'from_outside')::boolean then 0 end;
             when 'attach' then perform step_attach(c, step, inode);
             when 'detach' then perform step_detach(c, inode);
+            when 'reverse' then perform step_reverse(c, step);
             when 'rehearse' then perform fail('rehearsed', 'It would have landed.');
             when 'merge' then author := step_merge(c, step);
             when 'approve' then author := step_approve(c, step);

@@ -1,6 +1,7 @@
 -- Reading history. A change is visible only if its path then and its document's latest path both are.
 
--- [kind, path, old path, is a folder, replaced something, quiet, old path is quiet], or null if hidden.
+-- [kind, path, old path, is a folder, replaced something, quiet, old path is quiet, the commit that has undone it],
+-- or null if hidden.
 -- A rename with one hidden side looks like a creation or a removal.
 create function change_json(c caller, ch change) returns json language plpgsql stable as $$
 declare
@@ -21,7 +22,11 @@ begin
         ch.old_path := null;
     end if;
     return json_build_array(ch.kind, b64(ch.path), b64(ch.old_path), ch.is_folder, ch.replaced is not null,
-                            ch.quiet or is_quiet(ch.path), ch.quiet or coalesce(is_quiet(ch.old_path), false));
+                            ch.quiet or is_quiet(ch.path), ch.quiet or coalesce(is_quiet(ch.old_path), false),
+                            case when exists (select from reversal
+                                               where document = ch.document and workspace = c.workspace
+                                                 and sha256(path) = sha256(row_path(ch)) and commit > ch.commit)
+                                 then undone_by(c, ch.document, row_path(ch), ch.commit) end);
 end $$;
 
 create function commit_json(c caller, k commit, _changes json) returns json language sql stable

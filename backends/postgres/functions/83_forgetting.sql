@@ -40,9 +40,11 @@ create function lasting_leases(c caller) returns setof lease language sql stable
     select * from lease where workspace = c.workspace and ended is null and expires > now() - interval '1 day'
 $$;
 
--- What was rejected or withdrawn is kept for its retention, counted from the last such decision.
+-- What was rejected or withdrawn is kept for its retention, counted from the last such decision, once no part of
+-- its request waits.
 create function has_lapsed(c caller, x request_change) returns boolean language sql stable
-    return case when (x).outcome in ('rejected', 'withdrawn') then coalesce(
+    return case when (x).outcome in ('rejected', 'withdrawn')
+                 and not (select is_pending(r) from request r where workspace = (c).workspace and id = (x).request) then coalesce(
         (select max(time) from request_note
           where workspace = (c).workspace and request = (x).request and starts_with(kind, (x).outcome))
         + retention_at(c, retention_path(c, x)) < now(), false) else false end;

@@ -86,6 +86,10 @@ create function broken_rows(w workspace) returns table (problem text, example te
              left join request r on r.workspace = w.id and r.id = d.request and is_pending(r)
      where b.id is null or (b.kind = 'proposals') <> (r.id is not null)
     union all
+    select 'an undo is on record for what its commit did not change', 'commit ' || r.commit
+      from reversal r left join (select distinct commit, document from ch) made on made.commit = r.commit and made.document = r.through
+     where r.workspace = w.id and (made.commit is null or isempty(r.commits) or upper(r.commits) > r.commit)
+    union all
     select 'a source and the inode that shows it differ', 'source ' || id
       from (select id from source where workspace = w.id and removed is null) attached
       full join (select source as id from v where died is null and source is not null) shown using (id)

@@ -15,7 +15,7 @@ from vfs.client.shapes import Changed, Diff, Entry, Run
 from vfs.client.together import Duration
 from vfs.control import local_time, request_text
 from vfs.server.mcp.paging import LONGEST_ANSWER, lines_of, page
-from vfs.workspace import CairnError, printable
+from vfs.workspace import CairnError, printable, undone_text
 
 Count = Annotated[int, Meta(ge=1, le=500, description="How many to give at most.")]
 Offset = Annotated[int, Meta(ge=0, le=100_000, description="How many to skip.")]
@@ -187,6 +187,7 @@ async def history(
         saves = (await client.log(path, agent=agent, limit=offset + limit + 1))[offset:]
         lines = [
             printable(f"{s.commit}  {local_time(s.time)}  {s.agent}  {s.message}  ({', '.join(s.paths[:3])})")
+            + f"  {undone_text(s.undone_by, s.partly_undone)}".rstrip()
             for s in saves
         ]
         return page(lines, offset, limit, "Nothing has been saved there.")
@@ -198,7 +199,8 @@ async def history(
         client.restore(path, str(commit)) if action == "restore" else client.undo(commit=commit, path=path)
     )
     if landed.commit is None:
-        return "There is nothing to change."
+        undone = undone_text(landed.undone_by)
+        return f"There is nothing to change{undone and f': it was {undone}'}."
     return _said(f"Made {len(landed.changes):,} changes under", Changed(path, landed.commit, landed.request))
 
 

@@ -72,7 +72,14 @@ async def _restore_preview(visit: Visit) -> Response:
     outcome = await history.restore(path_in(visit.path), to, dry_run=True)
     pinned = {"to": to, "seen": seen}
     return await page_of_changes(
-        visit, "restore", outcome.changes, pinned, path=visit.path, clashes=outcome.clashes, form=pinned
+        visit,
+        "restore",
+        outcome.changes,
+        pinned,
+        path=visit.path,
+        clashes=outcome.clashes,
+        form=pinned,
+        undone_by=(),
     )
 
 
@@ -94,7 +101,15 @@ async def _undo_preview(visit: Visit) -> Response:
     else:
         raise HttpError(400, "Say what to undo: a commit, or an agent and since when. Start from Activity.")
     outcome = await history.undo(selection, dry_run=True)
-    return await page_of_changes(visit, "undo", outcome.changes, pinned, clashes=outcome.clashes, form=pinned)
+    return await page_of_changes(
+        visit,
+        "undo",
+        outcome.changes,
+        pinned,
+        clashes=outcome.clashes,
+        form=pinned,
+        undone_by=outcome.undone_by,
+    )
 
 
 async def _undo(visit: Visit) -> Response:

@@ -10,6 +10,7 @@ from starlette.responses import HTMLResponse, Response
 from vfs.server.page import wording
 from vfs.server.page.addresses import quoted, url
 from vfs.server.page.assets import ASSETS
+from vfs.workspace import undone_text
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -34,7 +35,7 @@ _templates = Environment(
     undefined=StrictUndefined,
     trim_blocks=True,
 )
-_templates.globals |= {"url": url, "assets": ASSETS}
+_templates.globals |= {"url": url, "assets": ASSETS, "undone_text": undone_text}
 _templates.filters |= {
     "name": wording.name,
     "cut": wording.cut,

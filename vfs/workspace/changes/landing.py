@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from backends import CairnError
 from backends.postgres.errors import ChangedError, RehearsedError
 from backends.postgres.records import Spot, State
-from backends.postgres.requests import Guard, Logged, Rehearse, Step
+from backends.postgres.requests import Guard, Logged, Rehearse, Reverse, Step
 from vfs.workspace.changes.comparisons import Comparison, comparisons_of, states_of
 from vfs.workspace.changes.ordering import Ordering
 from vfs.workspace.changes.plan import Clash, Plan
@@ -44,6 +44,8 @@ class Outcome(NamedTuple):
     clashes: list[Clash]
     # None if nothing was committed.
     commit: int | None = None
+    # For an undo that finds nothing to change: the commits that have already undone its work.
+    undone_by: tuple[int, ...] = ()
 
 
 class ClashesError(CairnError):
@@ -90,7 +92,7 @@ async def _commit(plan: Plan, how: Landing) -> int | None:
     steps.append(Guard(plan.since, plan.guarded))
     writers.append([])
     await ordering.run()
-    if len(steps) + len(plan.outside) >= MOST_STEPS - 1:
+    if len(steps) + len(plan.outside) >= MOST_STEPS - 2:
         raise CairnError(
             errno.E2BIG, f"One commit makes at most {MOST_STEPS:,} changes. Take a folder at a time."
         )
@@ -104,6 +106,9 @@ async def _commit(plan: Plan, how: Landing) -> int | None:
             for change in outcome:
                 steps.append(Logged(change.source, change.path, change.before, change.after))
                 writers.append(list(plan.outside_writers.get(planned.path, ())))
+        if plan.reversals and len(steps) > 1:
+            steps.append(Reverse(plan.reversals))
+            writers.append([])
         if how.finish:
             steps.append(how.finish(writers))
         if len(steps) == 1:

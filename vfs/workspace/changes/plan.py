@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from backends.postgres.records import OutsideChange, Stat, State
+from backends.postgres.requests import Reversal
 from vfs.workspace.core import Core
 from vfs.workspace.paths import shown
 
@@ -72,6 +73,8 @@ class Plan:
         # Changes to sources, each from what is there now, and by their paths the agents who wrote them.
         self.outside: list[OutsideChange] = []
         self.outside_writers: dict[bytes, tuple[int, ...]] = {}
+        # The earlier commits that it takes back.
+        self.reversals: list[Reversal] = []
         self._states: dict[int, State | None] = {}
 
     @property

@@ -5,9 +5,10 @@ from collections import defaultdict
 
 from backends import CairnError
 from backends.postgres.records import Difference, Spot, Stat, State
+from backends.postgres.requests import Reversal
 from vfs.workspace.changes.comparisons import differ
 from vfs.workspace.changes.merging import plan_merge
-from vfs.workspace.changes.plan import ROOT_DOCUMENT, Plan
+from vfs.workspace.changes.plan import BATCH, ROOT_DOCUMENT, Plan
 from vfs.workspace.changes.units import parts_of, unit_of
 from vfs.workspace.paths import is_within, shown
 from vfs.workspace.replica import Replica
@@ -58,7 +59,25 @@ async def plan_restore(plan: Plan, past: Replica, path: bytes) -> Plan:
         for document in before | after
         if not _is_same(before.get(document), after.get(document))
     ]
-    return await plan_merge(plan, differences)
+    await plan_merge(plan, differences)
+    await _note_reversals(plan, past)
+    return plan
+
+
+async def _note_reversals(plan: Plan, past: Replica) -> None:
+    """Every later change to a document that is made what it was counts as undone."""
+    assert past.calls.tree.at is not None
+    later = [(past.calls.tree.at + 1, max(plan.since, past.calls.tree.at + 1))]
+    targets = [t for t in plan.targets.values() if t.document > 0 and t.document in t.origins]
+    for first in range(0, len(targets), BATCH):
+        batch = targets[first : first + BATCH]
+        for target, then in zip(
+            batch, await past.calls.history.states([t.document for t in batch]), strict=True
+        ):
+            names = {spot.key for spot in then.spots} if then and then.stat.nlink else set()
+            is_in_place = names == set(target.wanted)
+            if is_in_place or len(names) == len(target.wanted) == 1:
+                plan.reversals.append(Reversal(target.document, target.document, b"", later, is_in_place))
 
 
 async def _former_path(plan: Plan, past: Replica, path: bytes) -> bytes:

@@ -1,11 +1,13 @@
-"""The plan that reverses some commits, and keeps what all others did."""
+"""The plan that reverses some commits, and keeps what all others did. It passes over what is undone."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from backends.postgres.records import Revised, Revision, State
-from backends.postgres.requests import Selection
+from backends.postgres.records import CommitRange, OutsideChange, Revised, Revision, State
+from backends.postgres.requests import Reversal, Selection
+from vfs.workspace.changes.appends import text_after_undo
 from vfs.workspace.changes.comparisons import comparisons_of
 from vfs.workspace.changes.folding import Change
 from vfs.workspace.changes.placing import work_out
@@ -29,7 +31,10 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
         paths = [spot.path for state in _states(item) for spot in state.spots] + ([now.path] if now else [])
         if not any(is_within(one, root) for one in paths for root in roots):
             continue
-        changes += (_reversed(item, revision) for revision in reversed(item.revisions))
+        text = None
+        if item.reversals and now and now.now and now.now.is_file and not unit_of(now.path, now.now):
+            text = await text_after_undo(plan.core, item, now.path, now.now)
+        changes += (_reversed(item, revision, text) for revision in reversed(item.revisions))
         state = next(_states(item))
         if item.shared:
             plan.clashes[document] = Clash(
@@ -48,7 +53,8 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
             plan.clashes.update((document, clash) for document, own in units.items() if own == unit)
     await work_out(plan, changes, lambda change: units.get(change.origin, change.origin))
     outside = plan.core.outside
-    rows = await outside.changes(selection, path)
+    rows = [row for row in await outside.changes(selection, path) if not row.spent]
+    plan.reversals = [*_reversals(plan, found), *_row_reversals(rows)]
     # Row security would keep the owner from an agent's rows, so it takes them back as that agent.
     await plan.add_outside(
         [
@@ -63,21 +69,39 @@ def _states(item: Revised) -> Iterator[State]:
     return (state for revision in item.revisions for state in (revision.before, revision.after) if state)
 
 
-def _reversed(item: Revised, revision: Revision) -> Change:
+def _reversals(plan: Plan, found: dict[int, Revised]) -> Iterator[Reversal]:
+    for target in plan.targets.values():
+        # A folder that is made again also serves the files in it, and takes back nothing of theirs.
+        served = target.origins & {target.document} if target.like.is_folder else target.origins
+        for document in served:
+            commits = [(revision.commit, revision.last) for revision in found[document].revisions]
+            yield Reversal(document, target.document, b"", commits)
+
+
+def _row_reversals(rows: list[OutsideChange]) -> Iterator[Reversal]:
+    commits: dict[tuple[int, bytes], list[CommitRange]] = defaultdict(list)
+    for row in rows:
+        commits[-row.source, row.path].append((row.commit, row.commit))
+    return (Reversal(document, document, path, own) for (document, path), own in commits.items())
+
+
+def _reversed(item: Revised, revision: Revision, text: bytes | None) -> Change:
     before, after = revision.before, revision.after
-    appended = before and after and revision.commit > (item.rewritten or 0)
+    # An undo that is only proposed has moved the bytes as well.
+    moved = max([item.rewritten or 0, *(reversal.commit for reversal in item.reversals)])
+    appended = before and after and revision.commit > moved
     cut = range(before.stat.size, after.stat.size) if appended and before and after else None
-    return Change(item.document, item.document, after, before, is_undo=True, cut=cut)
+    return Change(item.document, item.document, after, before, is_undo=True, cut=cut, text=text)
 
 
 async def _changed_by_others(plan: Plan, selection: Selection, unit: bytes, first: int) -> bool:
-    """Whether any commit that is not being undone has changed the unit since the first that is."""
+    """Whether any commit that will still stand has changed the unit since the first that is being undone."""
     others = [replace(selection, after=first, inverted=True)]
     if selection.until is not None:
         others.append(Selection(after=selection.until))
     for part in parts_of(unit):
         for chosen in others:
-            items = await revised(plan.core.calls.history, chosen, part)
+            items = await revised(plan.core.calls.history, chosen, part, for_undo=True)
             changes = comparisons_of((r.before, r.after) for item in items for r in item.revisions)
             if any(is_within(path, part) and not path.endswith(b"-shm") for c in changes for path in c.paths):
                 return True
