@@ -60,6 +60,8 @@ CLEAN = [
     ("a.md", "```¶a¶```", "```¶a¶```¶o", "```¶a¶```¶t", "```¶a¶```¶t¶o"),
     ("a.md", "```¶a¶```", "```¶o¶```¶```¶a¶```", "```¶t¶```¶```¶a¶```", "```¶t¶```¶```¶o¶```¶```¶a¶```"),
     ("a.csv", "k,v¶a,1", "k,v¶a,1¶o,2", "k,v¶a,1¶t,3", "k,v¶a,1¶t,3¶o,2"),
+    ("a.csv", "k,v¶a,1¶b,2", "k,v¶A,1¶b,2", "k,v¶a,1¶B,2", "k,v¶A,1¶B,2"),
+    ("a.csv", "k,v¶a,1", "k,v¶o,2¶a,1", "k,v¶A,1", "k,v¶o,2¶A,1"),
     ("a.csv", "", "k,v¶o,2", "k,v¶t,3", "k,v¶t,3¶o,2"),
     ("a.csv", "k,v¶a,1¶a,2", "k,v¶a,1¶a,2¶a,3", "k,v¶a,1¶a,2¶a,4", "k,v¶a,1¶a,2¶a,4¶a,3"),
     ("a.csv", "k,v¶a,1", "k,v¶a,1¶o,2", "k,n,v¶a,9,1", "k,n,v¶a,9,1¶o,,2"),
@@ -130,6 +132,8 @@ CLASHES = [
     ("a.jsonl", "{}", '{}¶{"id":2,"o":1}', '{}¶{"id":2}¶{"id":3}', '{}¶{"id":3}¶{"id":2,"o":1}', "id 2"),
     ("a.csv", "k,v¶a,1", "k,v¶n,2¶a,1", "k,v¶a,1¶n,3¶t,4", "k,v¶a,1¶n,2¶t,4", "row n"),
     ("a.csv", "v,id¶x,1¶x,2", "v,id¶x,1¶x,2¶o,3", "v,id¶x,1¶x,2¶t,3", "v,id¶x,1¶x,2¶o,3", "row 3"),
+    ("a.csv", "k,v¶,m¶a,1", "k,v¶,m¶a,1¶n,2", "k,v¶,m¶a,1¶n,3", "k,v¶,m¶a,1¶n,2", "row n"),
+    ("a.csv", "id,Email¶1,a", "id,Email¶1,a¶2,n", "id,Email¶1,a¶3,n", "id,Email¶1,a¶2,n", "Email n"),
     ("a.csv", "k,v,w¶a,1,1", "k,w¶a,1", "k,v,w¶a,2,1¶t,3,3", "k,w¶a,1¶t,3", "column v"),
     ("a.csv", "n,v,w¶1,a,x", "n,v,w¶1,o,x¶2,a,x", "n,v,w¶1,a,t", "n,v,w¶1,o,x¶2,a,x", "row 1"),
     (
@@ -175,13 +179,12 @@ def test_what_would_be_wrong_is_a_conflict(name, base, ours, theirs, kept, clash
     assert clash in merged.clashes
 
 
-@pytest.mark.parametrize(("name", "base", "ours", "theirs", "kept", "clash"), CLASHES)
-def test_a_bom_crlf_and_capitals_change_nothing(name, base, ours, theirs, kept, clash):
-    *texts, wanted = (
-        b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n") for text in encoded([base, ours, theirs, kept])
-    )
-    merged = merge_keeping_ours(name.upper(), *texts)
-    assert (merged.data, clash in merged.clashes) == (wanted, True)
+@pytest.mark.parametrize(("codec", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
+def test_encodings_line_ends_and_capitals_change_nothing(codec, newline):
+    for name, *versions, clash in CLASHES:
+        *texts, wanted = (f"{text}¶".replace("¶", newline).encode(codec) for text in versions)
+        merged = merge_keeping_ours(name.upper(), *texts)
+        assert (merged.data, clash in merged.clashes) == (wanted, True)
 
 
 def test_a_value_in_a_column_that_the_other_side_dropped_is_not_lost():

@@ -4,12 +4,12 @@ import re
 from typing import NamedTuple
 
 from vfs.workspace.merge.formats import Format, format_of
-from vfs.workspace.merge.framing import BOM
+from vfs.workspace.merge.framing import BOM, utf16_codec
 from vfs.workspace.merge.markdown import Page, split_page
 
 from .fields import FieldChange, changed_fields
 from .json_values import read_json
-from .text import is_text, readable, utf16_codec
+from .text import is_text, readable
 from .unified import excerpt_diff
 from .values import Document, IncomparableError
 from .yaml_values import read_yaml

@@ -1,25 +1,11 @@
 """What counts as text, and its lines. A line keeps its end, and holds one character for each byte."""
 
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-
 from vfs.workspace.merge import MERGE_LIMIT
-
-_CODECS = {BOM_UTF16_LE: "utf-16-le", BOM_UTF16_BE: "utf-16-be"}
+from vfs.workspace.merge.framing import utf16_codec
 
 
 def is_text(data: bytes) -> bool:
     return len(data) <= MERGE_LIMIT and (b"\0" not in data or utf16_codec(data) is not None)
-
-
-def utf16_codec(data: bytes) -> str | None:
-    codec = _CODECS.get(data[:2])
-    # With no NUL it is 8-bit text that starts with these two bytes, and its diff must apply as such.
-    if codec is None or b"\0" not in data:
-        return None
-    try:
-        return None if "\0" in data.decode(codec) else codec
-    except UnicodeDecodeError:
-        return None
 
 
 def readable(data: bytes) -> bytes:

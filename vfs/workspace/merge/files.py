@@ -71,7 +71,7 @@ def _merge(name: str | bytes, contents: tuple[bytes, bytes, bytes], attempt: Att
         return ours
     if ours == base:
         return theirs
-    if any(len(content) > MERGE_LIMIT or b"\0" in content for content in contents):
+    if any(len(content) > MERGE_LIMIT for content in contents):
         return None
     try:
         frame, (old, our, their) = unframe(base, ours, theirs)

@@ -1,16 +1,19 @@
-"""A file's BOM, line ends and final newline, merged apart from its text so that no edit conflicts."""
+"""A file's encoding, line ends and final newline, merged apart from its text so that no edit conflicts."""
 
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from dataclasses import dataclass
 
 from .choice import UnmergeableError, prefer
 
 BOM = "\ufeff"
+_CODECS = {BOM_UTF16_LE: "utf-16-le", BOM_UTF16_BE: "utf-16-be"}
 
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    codec: str
     bom: bool
-    crlf: bool
+    newline: str
     unterminated: bool
 
     def around(self, text: str) -> bytes:
@@ -19,16 +22,36 @@ class Frame:
             # An empty last line is nothing but its line end.
             if bare and not bare.endswith("\n"):
                 text = bare
-        if self.crlf:
-            text = text.replace("\n", "\r\n")
-        return (BOM * self.bom + text).encode("utf-8", "surrogateescape")
+        return (BOM * self.bom + text.replace("\n", self.newline)).encode(self.codec, "surrogateescape")
+
+
+def utf16_codec(data: bytes) -> str | None:
+    codec = _CODECS.get(data[:2])
+    # With no NUL it is 8-bit text that starts with these two bytes, and its diff must apply as such.
+    if codec is None or b"\0" not in data:
+        return None
+    try:
+        return None if "\0" in data.decode(codec) else codec
+    except UnicodeDecodeError:
+        return None
 
 
 def unframe(base: bytes, ours: bytes, theirs: bytes) -> tuple[Frame, list[str]]:
-    """The merged frame, and the three texts as whole lines. Mixed line ends stay in the text."""
-    texts = [content.decode("utf-8", "surrogateescape") for content in (base, ours, theirs)]
+    """The merged frame, and the three texts as whole lines. Mixed line ends stay in the text.
+
+    Raises UnmergeableError for binary content.
+    """
+    codecs = {utf16_codec(content) or "utf-8" for content in (base, ours, theirs) if content}
+    codec = codecs.pop()
+    if codecs or (codec == "utf-8" and any(b"\0" in content for content in (base, ours, theirs))):
+        raise UnmergeableError
+    texts = [content.decode(codec, "surrogateescape") for content in (base, ours, theirs)]
     bom = prefer(*(text.startswith(BOM) for text in texts))
     texts = [text.removeprefix(BOM) for text in texts]
+    # Excel on a Mac can end lines with a lone CR.
+    is_cr = any("\r" in text for text in texts) and not any("\n" in text for text in texts)
+    if is_cr:
+        texts = [text.replace("\r", "\n") for text in texts]
 
     open_ended = [bool(text) and not text.endswith("\n") for text in texts]
     last_lines = [text.rpartition("\n")[2] for text in texts]
@@ -46,7 +69,7 @@ def unframe(base: bytes, ours: bytes, theirs: bytes) -> tuple[Frame, list[str]]:
         # Ending such a line would make a CRLF, and taking that off again would lose the CR.
         raise UnmergeableError
     whole = [text + ending * is_open for text, is_open in zip(texts, open_ended, strict=True)]
-    return Frame(bom, crlf, prefer(*open_ended)), whole
+    return Frame(codec, bom, "\r" if is_cr else "\r\n" if crlf else "\n", prefer(*open_ended)), whole
 
 
 def _both_extend(base: str, ours: str, theirs: str) -> bool:

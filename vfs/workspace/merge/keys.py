@@ -1,6 +1,8 @@
 """Merges a mapping: an object's members, a table's rows by key, or a notebook's cells by id."""
 
-from collections.abc import Callable, Collection, Mapping
+import heapq
+from collections.abc import Callable, Collection, Iterator, Mapping
+from operator import itemgetter
 from typing import TypeVar
 
 from .choice import Attempt
@@ -76,7 +78,26 @@ def key_order(base: Collection[str], ours: Collection[str], theirs: Collection[s
     leader, follower = (ours, theirs) if ours_leads else (theirs, ours)
     spine = [key for key in leader if key in follower]
     only_theirs, only_ours = _runs(theirs, ours), _runs(ours, theirs)
-    order = only_theirs.get(None, []) + only_ours.get(None, [])
+    places = {key: at for at, key in enumerate(base)}
+
+    def between(anchor: str | None) -> list[str]:
+        runs = (_placed(only.get(anchor, []), places) for only in (only_theirs, only_ours))
+        return [key for _, key in heapq.merge(*runs, key=itemgetter(0))]
+
+    order = between(None)
     for key in spine:
-        order += [key, *only_theirs.get(key, ()), *only_ours.get(key, ())]
+        order.append(key)
+        if key in only_theirs or key in only_ours:
+            order += between(key)
     return order
+
+
+def _placed(run: list[str], places: dict[str, int]) -> Iterator[tuple[tuple[int, int], str]]:
+    """Each key after the places in the base of the nearest old keys. The other side has removed those."""
+    before, waiting = -1, []
+    for key in run:
+        waiting.append(key)
+        if key in places:
+            yield from (((before, places[key]), one) for one in waiting)
+            before, waiting = places[key], []
+    yield from (((before, len(places)), one) for one in waiting)
