@@ -6,6 +6,7 @@ import os
 import pytest
 
 from tests.observing import fails_with, fill, give_view
+from tests.site import shell
 
 
 def test_the_control_folder_opens_by_name_at_the_root_and_is_not_listed(planner_root, planner):
@@ -13,6 +14,23 @@ def test_the_control_folder_opens_by_name_at_the_root_and_is_not_listed(planner_
     assert {"ctl", "errors", "log", "status"} <= set(os.listdir(planner_root / ".vfs"))
     assert not (planner / ".vfs").exists()
     assert not (planner_root / ".vfs/nothing").exists()
+
+
+def test_programs_that_read_all_of_the_control_folder_come_to_an_end(new_site, tmp_path):
+    new_site.call("init")
+    new_site.call("index", "model", "none")
+    root = new_site.mount("owner")
+    fill(root, ".gitignore", "notes/plan.md")
+    new_site.call("tag", "v1")
+    script = """set -e; cd "$V"
+        timeout 20 cat * */* 2>/dev/null || [ $? = 1 ]
+        # As rg and fd do.
+        timeout 20 find . -type d -exec sh -c 'test ! -e "$0/.gitignore" || cat "$0/.gitignore"' {} ';'
+        timeout 20 grep -r plan .
+        timeout 20 tar -cf "$T/control.tar" .
+        timeout 20 cp -r . "$T/copy" """
+    assert "./at/v1/notes/plan.md:notes/plan.md" in shell(script, V=root / ".vfs", T=tmp_path).stdout
+    assert "agent: owner" in (tmp_path / "copy/status").read_text()
 
 
 def test_the_control_folder_cannot_be_changed(planner_root, planner):

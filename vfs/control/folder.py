@@ -45,7 +45,10 @@ def attach(workspace: Workspace, *, downloads: Path, guide: bool) -> None:
             b"watch": lambda options: StreamFile(partial(streams.watch, workspace, options)),
             b"why": lambda _: memory.ReportsFolder(workspace, memory.why),
             b"workflows": lambda _: TextFile(partial(workflows.workflows, workspace)),
-        }
+        },
+        # A walk must not come to these: a stream never ends, and a question may be paid for. A folder that
+        # lists nothing is not enough, since rg opens .gitignore in each by name.
+        unlisted={b"ask", b"follow", b"watch"},
     )
     workspace.namespace.attach_unlisted(b".vfs", folder)
     if guide:

@@ -4,7 +4,7 @@ import errno
 import os
 import stat as modes
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Set
 from weakref import WeakValueDictionary
 
 from vfs.workspace import CairnError, Caller, Handle, Node, Page, Stat, is_writing, virtual_inode
@@ -108,14 +108,17 @@ class VirtualFolder(VirtualNode):
 
 
 class FixedFolder(VirtualFolder):
-    """Each maker is given what follows a `?` in the name. Names with one open, but are not listed."""
+    """Each maker is given what follows a `?` in the name. Those names, and the `unlisted`, only open."""
 
-    def __init__(self, makers: Mapping[bytes, Callable[[bytes], Node]]) -> None:
+    def __init__(
+        self, makers: Mapping[bytes, Callable[[bytes], Node]], unlisted: Set[bytes] = frozenset()
+    ) -> None:
         super().__init__()
         self._makers = makers
+        self._unlisted = unlisted
 
     async def listed(self) -> list[bytes]:
-        return sorted(self._makers)
+        return sorted(self._makers.keys() - self._unlisted)
 
     async def child(self, name: bytes) -> Node | None:
         title, _, options = name.partition(b"?")
