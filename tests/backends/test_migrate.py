@@ -5,6 +5,7 @@ import secrets
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest.mock import patch
 
 import psycopg
 import pytest
@@ -118,6 +119,26 @@ def test_a_migration_that_would_break_a_running_client_waits_for_it(url, host, n
     with fails_with(errno.EBUSY, "older ones are running on old-host"):
         host.call("migrate")
     assert host.json("migrate", "--force")["applied"] == [NEXT]
+
+
+def test_up_upgrades_the_embedded_database_only_once_older_processes_have_stopped(tmp_path, next_version):
+    newer = migrate.migrations(next_version(f"-- oldest client: {VERSION + 1}\n{ADD_COLOUR}"))
+    with closing(Site(tmp_path)) as site:
+        site.call("init")
+        fill(mount := site.mount("owner"), "kept")
+        running = f"(pid {site.pid(mount)}). Nothing was changed. Run mountctl down"
+        with patch.object(migrate, "migrations", lambda *_: newer), fails_with(errno.EBUSY, running):
+            site.call("up")
+        fill(mount, "later")
+        site.call("unmount", mount)
+        with (
+            patch.object(migrate, "migrations", lambda *_: newer),
+            patch.object(migrate, "client_version", lambda: len(newer)),
+        ):
+            site.call("init")
+            assert site.json("migrate")["applied"] == []
+            assert logged_paths(site) == [["/later"], ["/kept"]]
+            site.call("down")
 
 
 def test_a_migration_that_fails_changes_nothing(url, host, next_version):

@@ -9,6 +9,7 @@ from backends.store import Store, open_store
 from vfs.cli.output import say
 from vfs.cli.settings import DEFAULT_WORKSPACE, Settings
 from vfs.cli.stores import is_marked, mark, retried, wrong_store
+from vfs.cli.upgrade import upgrade
 
 
 def start_embedded(settings: Settings) -> str:
@@ -17,7 +18,10 @@ def start_embedded(settings: Settings) -> str:
     server = settings.home.embedded()
     server.start(say)
     with administer(server.url) as admin:
-        admin.migrate()
+        if admin.is_installed():
+            upgrade(settings, admin)
+        else:
+            admin.migrate()
         if admin.installation().store is None:
             set_up(admin, settings, checked_store(settings))
     return server.url

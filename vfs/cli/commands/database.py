@@ -54,13 +54,10 @@ def init(settings: Settings) -> None:
 def migrate(settings: Settings, force: bool) -> None:
     """Upgrade the database's schema to this version's."""
     from vfs.cli.connecting import as_admin
-    from vfs.cli.leases import require_none_outdated
+    from vfs.cli.upgrade import upgrade
 
     with as_admin(settings, checked=False) as admin:
-        before = admin.installation()
-        if not force:
-            require_none_outdated(admin, before)
-        applied, now = admin.migrate(), admin.installation()
+        applied, now = upgrade(settings, admin, force=force), admin.installation()
     if settings.json:
         print_json({"applied": applied, "version": now.schema_version, "oldest_client": now.oldest_client})
     else:
