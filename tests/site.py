@@ -19,7 +19,7 @@ from vfs.cli.main import mountctl
 from vfs.cli.settings import Home, read_config
 
 MOUNTCTL = [sys.executable, str(Path(__file__).parent.parent / "mountctl.py")]
-# A worker runs at a low priority, so on a busy machine it is slow even to start.
+# On a busy machine a worker is slow even to start, and its indexer more so.
 WORKER_SECONDS = 40
 
 

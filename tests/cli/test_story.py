@@ -70,7 +70,7 @@ def test_three_agents_pass_work_along_and_every_byte_is_back_after_down_and_up(n
 
 def test_up_recovers_from_a_killed_mount_and_a_killed_database(new_site, tmp_path):
     site, workspace = new_site, tmp_path / "workspace"
-    site.expected_warnings.append("The database is unavailable")
+    site.expected_warnings.append("waiting out an outage")
     site.call("up", workspace)
     fill(workspace, "first")
     pid = site.pid(workspace)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import select
 import signal
 from functools import partial
 
@@ -9,7 +10,7 @@ from backends.postgres.connection import connect
 from tests.observing import append, fails_with, replace_in
 from tests.search.documents import pdf_with
 from tests.services.endpoints import KEY
-from tests.site import soon
+from tests.site import WORKER_SECONDS, soon
 
 SECTIONS = "".join(f"## Part {n}\n\nThis is the text of part {n}.\n\n" for n in range(20))
 
@@ -214,3 +215,18 @@ def test_up_alone_gives_search_by_meaning_with_the_default_model(new_site):
     assert (
         root / ".vfs/search/exercising a dog"
     ).read_text() == "/pets.md:1: Our puppy needs a walk every morning.\n"
+
+
+def test_only_the_indexer_has_a_low_priority_and_it_ends_with_the_worker(finder):
+    finder.wait()
+    worker = finder.site.json("status")["worker"]["pid"]
+    query = """select pid from lease l join search_index i on i.lease = l.id
+                 join workspace w on w.id = i.workspace where w.name = 'main'"""
+    (row,) = finder.site.json("sql", query)
+    own = os.nice(0)
+    niceness = [os.getpriority(os.PRIO_PROCESS, pid) for pid in (worker, row["pid"])]
+    assert niceness == [own, min(own + 10, 19)]
+    assert os.getsid(row["pid"]) != os.getsid(worker)
+    with open(os.pidfd_open(row["pid"])) as indexer:
+        os.kill(worker, signal.SIGKILL)
+        assert select.select([indexer], [], [], WORKER_SECONDS)[0]

@@ -133,7 +133,7 @@ def test_a_slow_source_does_not_delay_the_others(site, app, here, planner):
 
 def test_the_worker_comes_with_up_outlasts_an_outage_and_goes_with_down(new_site):
     site = new_site
-    site.expected_warnings += ["WARNING"]
+    site.expected_warnings += ["waiting out an outage"]
     site.call("up")
     site.stop_workers()
     assert site.json("status")["worker"]["pid"] is None

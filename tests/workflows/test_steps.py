@@ -4,6 +4,7 @@ import base64
 import errno
 import hmac
 import json
+import os
 from contextlib import closing
 
 import pytest
@@ -268,3 +269,7 @@ def test_only_a_step_that_wrote_names_a_commit(flows):
         ("done", None),
         ("done", saved["commit"]),
     ]
+
+
+def test_a_command_runs_at_the_usual_priority(flows):
+    assert flows.run_steps("look: {run: nice}")["steps"]["look"]["output"].strip() == str(os.nice(0))
