@@ -70,3 +70,15 @@ def test_scratch_that_is_left_fails_a_transaction_unless_it_is_a_backup(team):
     assert txn("echo half > plan.md; echo work > plan.md.tmp").returncode == 1
     assert (team.owner / "plan.md").read_text() == "new\n"
     assert (team.clerk / "plan.md.tmp.rejected").read_text() == "work\n"
+
+
+def test_refused_content_outlasts_its_branch(team):
+    team.view("read:/", "write:/*.md")
+    script = f"echo work > .{team.here}/a.md.tmp"
+    assert (
+        team.run("run", "clerk", "--branch", "brief", "--", "sh", "-c", script, check=False).returncode == 1
+    )
+    assert "/a.md.tmp.rejected" not in team.control("clerk", "status").split()
+    team.call("branch", "remove", "brief")
+    assert "/a.md.tmp.rejected" in team.control("clerk", "status").split()
+    assert (team.clerk / "a.md.tmp.rejected").read_text() == "work\n"

@@ -328,6 +328,7 @@ class Workspace:
 
     async def private_paths(self) -> list[tuple[bytes, bool]]:
         """Each private file, and whether it was refused."""
+        await self._core.refusals.adopt_from_removed_branches()
         self._private.refresh_all()
         found = []
         for place, file in self._private.all():
