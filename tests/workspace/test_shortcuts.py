@@ -116,6 +116,19 @@ def test_a_save_in_place_is_one_open_and_one_commit(here, counted):
     assert (made["api_open"], made["api_commit"], made["api_lookup"], made["api_stat"]) == (1, 1, 0, 0)
 
 
+def test_a_save_in_place_costs_the_same_under_rules(site, counting, crm):
+    mount, calls = counting
+    crm.write({"POLICY.md": "---\nforbid: [credentials]\n---\n"})
+    crm.call("agent", "add", "counted", "write:/")
+    root = mount("--workspace", "ruled", name="counted-ruled")
+    text = (file := root / crm.here[1:] / "people/ada.md").read_text()
+    before = Counter(calls)
+    crm.sh(root, 'echo "$TEXT" > "$FILE"', TEXT=text + "A note.", FILE=file)
+    made = calls - before
+    site.call("unmount", root)
+    assert (made["api_open"], made["api_commit"], made["api_read"]) == (1, 1, 0)
+
+
 def test_a_file_that_was_given_to_the_kernel_at_open_still_follows_changes(planner, executor):
     (planner / "log").write_text("one\n")
     with (executor / "log").open("rb", buffering=0) as file:

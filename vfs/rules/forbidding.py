@@ -22,6 +22,8 @@ _SECONDS = 5.0
 _MARGIN = 64
 # One of each kind of character that an assertion such as `\b` or `$` tells apart.
 _NEXT_CHARACTERS = ("a", "0", " ", "\n")
+# Negative lookaheads, conditions, atomic groups and possessive repeats: more text can take their match away.
+_REVOCABLE = regex.compile(r"\(\?[!(>]|[*+?}]\+")
 
 # Each starts with plain text, which is much quicker to look for than a choice between them all.
 _CREDENTIALS = {
@@ -124,8 +126,10 @@ def _is_final(match: "regex.Match[str]") -> bool:
     pattern, text, start = match.re, match.string, match.start()
     if not all(pattern.match(text + more, start, timeout=_SECONDS) for more in _NEXT_CHARACTERS):
         return False
-    # A negative lookahead that has run into the end may yet find what it looks for.
-    return "(?!" not in pattern.pattern or not pattern.fullmatch(text, start, partial=True, timeout=_SECONDS)
+    if not _REVOCABLE.search(pattern.pattern):
+        return True
+    # A partial match means that some way through the pattern has run into the end of the text.
+    return not pattern.fullmatch(text, start, partial=True, timeout=_SECONDS)
 
 
 class ForbiddenScreen:
@@ -136,7 +140,10 @@ class ForbiddenScreen:
         self._rules = rules
         self._size = 0
         self._is_binary = False
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace") if start else None
+        # At the start of a file, the first bytes choose it.
+        self._decoder: codecs.IncrementalDecoder | None = None
+        if start:
+            self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         # What waits for the next write: half of a byte order mark, or of a CRLF.
         self._held_byte, self._held_return = b"", ""
         self._text = self._decode(before) if start else ""
