@@ -35,6 +35,15 @@ def test_edits_that_touch_conflict_in_code(name):
 
 
 CLEAN = [
+    (
+        "a.yml",
+        "name: a¶x: 1¶y: 1¶z: 1",
+        "name: o¶x: 1¶y: 1¶z: 1",
+        "name: a¶x: 2¶y: 1¶z: 1",
+        "name: o¶x: 2¶y: 1¶z: 1",
+    ),
+    ("a.yml", "name: a¶x: 1", "name: o¶x: 1", "name: a¶x: 2", "name: o¶x: 2"),
+    ("a.yml", "name: a¶version: 1", "name: o¶version: 1", "name: a¶version: 2", "name: o¶version: 2"),
     ("a.yaml", "- a: 1", "- a: 1¶  o: 1", "- a: 1¶- t: 1", "- a: 1¶  o: 1¶- t: 1"),
     ("a.toml", "[d]¶a = 1", "[d]¶a = 1¶o = 1", "[d]¶a = 1¶t = 1", "[d]¶a = 1¶t = 1¶o = 1"),
     ("a.toml", "[d]¶a = 1", "[d]¶a = 1¶o = 1", "[d]¶a = 1¶¶[t]¶x = 1", "[d]¶a = 1¶o = 1¶¶[t]¶x = 1"),
@@ -90,6 +99,15 @@ def test_a_format_shows_more_merges_to_be_right(name, base, ours, theirs, merged
 CLASHES = [
     ("a.toml", "[d]¶a = 1", "[d]¶a = 1¶k = 1", "[d]¶a = 1¶'k' = 2¶t = 1", "[d]¶a = 1¶k = 1¶t = 1", "key d.k"),
     ("a.toml", "a = 1", "o = 1", "t = 1", "o = 1", "key a"),
+    ("a.toml", "port = 1", "port_o = 1", "x = 1¶port_t = 1", "x = 1¶port_o = 1", "key port"),
+    (
+        "Cargo.lock",
+        package("a"),
+        package("a")[:-2] + '2"',
+        package("t"),
+        package("a", "t").replace('"1', '"2', 1),
+        "key package.a",
+    ),
     (
         "a.toml",
         'l = [¶"x",¶]',

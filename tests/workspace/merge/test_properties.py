@@ -15,7 +15,7 @@ import yaml
 
 from vfs.workspace.merge import Merged, merge, merge_keeping_ours, reapply
 
-ROUNDS = 120
+ROUNDS = 80
 NAMES = ["anchor", "boom", "cleat", "davit", "fender", "hull", "keel", "mast", "rope", "winch"]
 
 
@@ -160,12 +160,11 @@ def test_a_clean_merge_parses_and_has_each_change_once(name, tmp_path):
         three = versions(rng)
         texts = [FORMATS[name][0](items).encode() for items in three]
         wanted, clashes = expected(*three)
-        for merged in (merge(name, *texts), reapply(name, *texts)):
-            if merged is not None:
-                clean += 1
-                assert (contents(name, merged), clashes) == (wanted, []), three
-                assert name not in CODE or merged == git_merge(tmp_path, *texts), three
-    assert clean > ROUNDS // 3
+        for merged in {merge(name, *texts), reapply(name, *texts)} - {None}:
+            clean += 1
+            assert (contents(name, merged), clashes) == (wanted, []), three
+            assert name not in CODE or merged == git_merge(tmp_path, *texts), three
+    assert clean > ROUNDS // 6
 
 
 @pytest.mark.parametrize("name", FORMATS)

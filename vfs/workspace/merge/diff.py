@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import islice, pairwise, zip_longest
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from .choice import UnmergeableError
 
 CALL_COST = 60
+COMPARED_LENGTH = 120
 
 
 class Effort(NamedTuple):
@@ -79,6 +81,11 @@ def diff(old: list[str], new: list[str], effort: Effort = MERGE_EFFORT) -> list[
             earliest -= _run_before(items, low, items, high, start - (edits[-1].end if edits else 0))
         edits.append(Edit(start, end, new[new_start:new_end], earliest))
     return edits
+
+
+def similarity(a: str, b: str) -> float:
+    """From 0 to 1: how alike the starts of two items are."""
+    return SequenceMatcher(None, a[:COMPARED_LENGTH], b[:COMPARED_LENGTH]).ratio()
 
 
 def differing(old: list[str], new: list[str]) -> Gap:

@@ -29,8 +29,8 @@ class Block:
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    # Dicts, lists and scalars other than None.
-    value: object
+    # Dicts, lists and scalars other than None. A YAML file can hold several.
+    values: list[object]
     # Cuts the text into blocks. That is seldom needed.
     root: Callable[[], Block]
     # What parsers accept in silence, such as a repeated key, in words.
@@ -103,7 +103,10 @@ class _Merge:
             return Counter(["the syntax"])
         if repeats := found.faults - (ours.faults | theirs.faults):
             return repeats
-        is_right = is_faithful(found.value, base.value, ours.value, theirs.value, keeps_ours=keeps_ours)
+        streams = [found.values, base.values, ours.values, theirs.values]
+        # The only document of a file is the same document, whatever it is called.
+        values = [stream[0] for stream in streams] if set(map(len, streams)) == {1} else streams
+        is_right = is_faithful(*values, keeps_ours=keeps_ours)
         return Counter() if is_right else Counter(["values that both changed"])
 
     def _line_faults(self, lines: list[str]) -> Counter[str]:

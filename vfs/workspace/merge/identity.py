@@ -16,6 +16,11 @@ class Identity(NamedTuple):
     field: str
     value: str
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether an item with another value here is another item."""
+        return self.field in (*ID_FIELDS, _PACKAGE)
+
     def __str__(self) -> str:
         return f"{self.field} {self.value}"
 

@@ -1,13 +1,17 @@
 """Merges a mapping: an object's members, a table's rows by key, or a notebook's cells by id."""
 
 import heapq
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
 from operator import itemgetter
 from typing import TypeVar
 
 from .choice import Attempt
+from .diff import similarity
 
 T = TypeVar("T")
+
+MAX_COMPARED_KEYS = 20
 
 
 def merge_keys(
@@ -53,8 +57,15 @@ def _rival_names(base: Collection[str], ours: Collection[str], theirs: Collectio
         new: old
         for anchor, removed in only_in(base, ours, theirs).items()
         if anchor in our_new
-        for old, new in zip(removed, their_new.get(anchor, ()), strict=False)
+        for old, new in _renames(removed, their_new.get(anchor, []))
     }
+
+
+def _renames(old: list[str], new: list[str]) -> Iterable[tuple[str, str]]:
+    """Pairs keys in order, or by spelling where there are a few new ones to choose from."""
+    if len(old) < len(new) <= MAX_COMPARED_KEYS:
+        return ((key, max(new, key=partial(similarity, key))) for key in old)
+    return zip(old, new, strict=False)
 
 
 def _runs(

@@ -2,11 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from difflib import SequenceMatcher
 from itertools import product
 
 from .choice import UnmergeableError
-from .diff import Edit, diff
+from .diff import Edit, diff, similarity
 from .diff3 import Conflict, Resolve, ambiguous, apply_edits, differ, neighbours
 
 # Bounds on the work for one merge. Past them, more of their edits are left out.
@@ -14,7 +13,6 @@ MAX_COMPARISONS = 2_000
 MAX_CHECKS = 40
 MAX_CHECKED_SIZE = 2 << 20
 
-_COMPARED_LENGTH = 120
 _LEAST_SIMILARITY = 0.5
 
 
@@ -162,7 +160,7 @@ class Salvage:
             return []
         self._comparisons_left -= len(old) * len(new)
         scored = sorted(
-            (-SequenceMatcher(None, a[:_COMPARED_LENGTH], b[:_COMPARED_LENGTH]).ratio(), at, new_at)
+            (-similarity(a, b), at, new_at)
             for (at, a), (new_at, b) in product(enumerate(old), enumerate(new))
         )
         pairs: list[tuple[int, int]] = []

@@ -42,7 +42,7 @@ def parse_toml(text: str) -> Document | None:
         value = tomllib.loads(text, parse_float=str.encode)
     except ValueError:
         return None
-    return Document(value, lambda: _root(text), Counter())
+    return Document([value], lambda: _root(text), Counter())
 
 
 def _root(text: str) -> Block:

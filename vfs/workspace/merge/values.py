@@ -61,14 +61,22 @@ def _is_faithful_list(versions: list[list[object]], keeps_ours: bool) -> bool:
             return False
         four = [nearest(pool, unexplained[0]) for pool in pools]
         items = [values[text] for text in four]
-        # One side may have put another record where the other's edit was.
-        if len(set(map(identity_of, items))) > 1 or not is_faithful(*items, keeps_ours=keeps_ours):
+        if not _is_one_item(items) or not is_faithful(*items, keeps_ours=keeps_ours):
             return False
         for counts, text in zip((merged, base, ours, theirs), four, strict=True):
             counts[text] -= 1
     return all(
         _is_fair_count(merged[text], base[text], ours[text], theirs[text], keeps_ours) for text in values
     )
+
+
+def _is_one_item(versions: list[object]) -> bool:
+    """One side may have put another record where the other's edit was. Or it may have renamed this one."""
+    names = set(map(identity_of, versions))
+    if len(names) == 1:
+        return True
+    shared = set.intersection(*(set(_leaves(item)) for item in versions))
+    return len(shared) > 1 and not any(name and name.is_fixed for name in names)
 
 
 def _is_fair_count(merged: int, base: int, ours: int, theirs: int, keeps_ours: bool) -> bool:

@@ -32,7 +32,7 @@ class _Node:
 
 
 def parse_yaml(text: str) -> Document | None:
-    """None if `text` is invalid. The value is the list of its documents."""
+    """None if `text` is invalid."""
     # libyaml is far quicker, but knows only YAML 1.1.
     for events in (_quick_events, parse_events):
         try:
