@@ -280,6 +280,16 @@ def test_proposed_rows_are_checked_again_and_land_all_or_none(site, here, app, p
     site.call("request", "reject", number)
     assert (guest / "db/customer.csv").read_bytes() == app.copy("customer")
     assert app.sql("select email from customer where id = 3") == [("taken@example.com",)]
+    branch = site.json("request", "restore", number)["name"]
+    changed = [change["path"] for change in site.json("branch", "diff", branch)]
+    assert sorted(changed) == [f"{app.path}/customer/1.json", f"{here}/note"]
+    assert names(app)[1] == "Ada!"
+    site.call("branch", "remove", branch)
+    site.call("branch", "restore", branch)
+    app.sql("update customer set name = 'Ada' where id = 1")
+    site.call("branch", "merge", branch)
+    site.call("branch", "remove", branch)
+    assert names(app)[1] == "First"
 
 
 @pytest.mark.parametrize("meanwhile", [None, "read", "written"])
