@@ -4,11 +4,17 @@
 create function row_path(ch change) returns bytea language sql immutable
     return case when (ch).document < 0 then (ch).path else '' end;
 
+-- `offset 0` keeps the planner from a scan by commit, which would read all of a large commit for each of its files.
+create function changes_of(c caller, _document bigint, _path bytea) returns setof change language sql stable as $$
+    (select * from change where _document > 0 and document = _document and workspace = c.workspace offset 0)
+    union all
+    (select * from change where _document < 0 and substring(path for 512) = substring(_path for 512)
+                            and workspace = c.workspace and path = _path and document + 0 = _document offset 0)
+$$;
+
 create function changes_among(c caller, _document bigint, _path bytea, _commits int8multirange) returns setof change
 language sql stable as $$
-    select * from change ch
-     where document = _document and workspace = c.workspace and commit >= lower(_commits) and commit < upper(_commits)
-       and _commits @> commit and not aside and row_path(ch) = _path and in_line(c, branch, commit)
+    select * from changes_of(c, _document, _path) where _commits @> commit and not aside and in_line(c, branch, commit)
 $$;
 
 create function single_commit(_commit bigint) returns int8multirange language sql immutable
@@ -92,11 +98,9 @@ begin
         r.document := item ->> 0;
         r.through := item ->> 1;
         r.path := decode(item ->> 2, 'base64');
-        select * into made from change ch
-         where document = r.through and workspace = c.workspace and commit = c.head and row_path(ch) = r.path limit 1;
+        select * into made from changes_of(c, r.through, r.path) where commit = c.head limit 1;
         continue when not found or r.through <> r.document and not (r.through > 0 and exists (
-            select from change where document = r.document and workspace = c.workspace and parent = made.parent
-                                 and name_in(path) = name_in(made.path)));
+            select from changes_of(c, r.document, '') where parent = made.parent and name_in(path) = name_in(made.path)));
         select range_agg(int8range((span ->> 0)::bigint, (span ->> 1)::bigint, '[]')) * int8multirange(int8range(1, c.head))
           into r.commits from jsonb_array_elements(item -> 3) span;
         if not (item ->> 4)::boolean then
@@ -123,24 +127,23 @@ declare
 begin
     for own in select document, through, min(base) as base from reversal
                 where branch = b.id and workspace = c.workspace and base is not null and commit <= _until
-                  and (_documents is null or through = any(_documents))
+                  and (_documents is null or through in (select unnest(_documents)))
                 group by 1, 2
     loop
         standing := array(select r from standing_reversals(layer, own.document, '', 0) r
                            where branch = b.id and base is not null and commit <= _until and through = own.through);
         insert into reversal (workspace, commit, branch, document, commits, through, exact)
         select c.workspace, c.head, 0, own.document, commits, own.through, not exists (
-                   select from change ch
-                    where document = own.through and workspace = c.workspace and branch = b.id and not aside
-                      and commit <= _until
+                   select from changes_of(c, own.through, '') ch
+                    where branch = b.id and not aside and commit <= _until
                       and commit > coalesce(b.forked_at, (select base from drafted
                                                            where workspace = c.workspace and branch = b.id and inode = ch.inode), own.base)
                       and not exists (select from unnest(standing) r where r.commit = ch.commit or r.commits @> ch.commit))
           from (select range_agg(commits * int8multirange(int8range(0, base, '[]'))) as commits from unnest(standing)) taken
          where not isempty(commits)
-           and exists (select from change where document = own.through and workspace = c.workspace and commit = c.head);
+           and exists (select from changes_of(c, own.through, '') where commit = c.head);
         update reversal set base = null
-         where branch = b.id and workspace = c.workspace and base is not null and commit <= _until
-           and (document, through) = (own.document, own.through);
+         where document = own.document and workspace = c.workspace and branch + 0 = b.id and through + 0 = own.through
+           and commit <= _until;
     end loop;
 end $$;

@@ -89,13 +89,17 @@ declare
     b branch;
     items json[] := '{}';
 begin
-    for b in select * from branch x
-              where workspace = c.workspace and kind <> 'proposals' and has_overlay(x) and removal_time(x) is not null
-              order by removal_time(x) desc, id desc
+    for b in select x.*
+               from (select branch from drafted where workspace = c.workspace and (not _own or c.agent = any(writers))
+                     union
+                     select branch from outside_change
+                      where workspace = c.workspace and branch <> 0 and (not _own or agent = c.agent)) written,
+                    lateral (select * from branch x where workspace = c.workspace and id = written.branch
+                                                      and kind <> 'proposals' and removal_time(x) is not null offset 0) x
+              order by removal_time(row(x.*)::branch) desc, id desc
     loop
         exit when cardinality(items) >= _limit;
-        continue when not may_restore(c, b) or waits_for_review(b) or _own and c.agent <> all(writers_of(c, b))
-                   or b.removed is null and not has_unmerged_work(c, b);
+        continue when not may_restore(c, b) or waits_for_review(b) or b.removed is null and not has_unmerged_work(c, b);
         items := items || removed_branch_json(c, b);
     end loop;
     return to_json(items);

@@ -18,7 +18,7 @@ create table reversal (
     exact boolean not null default true,
     -- Set until it has reached main from a branch or a proposal: the last commit of main that it saw.
     base bigint,
-    primary key (workspace, id)
+    primary key (id)
 );
 create index reversal_document on reversal (document, workspace, sha256(path), commit);
 create index reversal_through on reversal (through, workspace) where through <> document;
@@ -46,8 +46,8 @@ with change_set as (
     -- With another message, it is known by its result: the very bytes of an earlier version.
     select x.*, coalesce(x.restored, case when not is_labelled and x.written < x.number then (
                select max(ch.commit) from change ch, version v
-                where ch.document = x.document and ch.workspace = x.workspace and ch.commit < x.number and ch.branch = 0
-                  and ch.kind <> 'remove' and v.workspace = x.workspace and v.branch = 0 and v.inode = ch.inode
+                where ch.document = x.document and ch.workspace = x.workspace and ch.commit >= x.written and ch.commit < x.number
+                  and ch.branch = 0 and ch.kind <> 'remove' and v.workspace = x.workspace and v.branch = 0 and v.inode = ch.inode
                   and v.born = ch.commit and (v.content, v.written) = (x.content, x.written)) end) as went_back_to
       from changed x
 )
