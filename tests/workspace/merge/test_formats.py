@@ -210,6 +210,12 @@ def test_a_value_in_a_column_that_the_other_side_dropped_is_not_lost():
     assert merge("a.csv", *texts) is merge_keeping_ours("a.csv", *texts) is None
 
 
+def test_a_missing_final_newline_matters_only_in_a_log():
+    texts = b"a: 1\n", b"a: 1\no: 1", b"a: 1\nt: 1"
+    assert merge("a.md", *texts) == merge("a.yaml", *texts) == b"a: 1\nt: 1\no: 1"
+    assert merge("a.log", *texts) is None
+
+
 def test_a_large_yaml_file_merges():
     def config(*changed):
         return "".join(f"key{n}: {n in changed}\n" for n in range(5000)).encode()

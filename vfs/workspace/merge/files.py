@@ -73,9 +73,10 @@ def _merge(name: str | bytes, contents: tuple[bytes, bytes, bytes], attempt: Att
         return theirs
     if any(len(content) > MERGE_LIMIT for content in contents):
         return None
+    form = format_of(name)
     try:
-        frame, (old, our, their) = unframe(base, ours, theirs)
-        return frame.around(_merge_text(format_of(name), old, our, their, attempt))
+        frame, (old, our, their) = unframe(base, ours, theirs, has_whole_lines=form is not Format.LOG)
+        return frame.around(_merge_text(form, old, our, their, attempt))
     except (UnmergeableError, RecursionError):
         return None
 

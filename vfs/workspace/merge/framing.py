@@ -36,9 +36,10 @@ def utf16_codec(data: bytes) -> str | None:
         return None
 
 
-def unframe(base: bytes, ours: bytes, theirs: bytes) -> tuple[Frame, list[str]]:
+def unframe(base: bytes, ours: bytes, theirs: bytes, *, has_whole_lines: bool) -> tuple[Frame, list[str]]:
     """The merged frame, and the three texts as whole lines. Mixed line ends stay in the text.
 
+    Without `has_whole_lines`, the rest of an unfinished last line may be yet to come, as in a log.
     Raises UnmergeableError for binary content.
     """
     codecs = {utf16_codec(content) or "utf-8" for content in (base, ours, theirs) if content}
@@ -55,7 +56,8 @@ def unframe(base: bytes, ours: bytes, theirs: bytes) -> tuple[Frame, list[str]]:
 
     open_ended = [bool(text) and not text.endswith("\n") for text in texts]
     last_lines = [text.rpartition("\n")[2] for text in texts]
-    if open_ended == [False, True, True] and last_lines[1] != last_lines[2] and _both_extend(*texts):
+    may_be_cut = open_ended == [False, True, True] and not (has_whole_lines and texts[0])
+    if may_be_cut and last_lines[1] != last_lines[2] and _both_extend(*texts):
         raise UnmergeableError
 
     crlf, ending = False, "\n"
