@@ -47,6 +47,8 @@ from backends.version import VERSION
 # Built once: subscripting a type on each call costs more than decoding the reply.
 _NEWS: type[tuple[News, None]] = tuple[News, None]
 _STAT: type[tuple[News, Stat | None]] = tuple[News, Stat | None]
+_Found = tuple[Stat | None, int | None, SaveContext | None]
+_FOR_SAVE: type[tuple[News, _Found]] = tuple[News, _Found]
 _PAGE: type[tuple[News, list[Listed]]] = tuple[News, list[Listed]]
 _PAGES: type[tuple[News, list[list[Listed]]]] = tuple[News, list[list[Listed]]]
 _OPENED: type[tuple[News, Opened | None]] = tuple[News, Opened | None]
@@ -122,6 +124,13 @@ class Calls(Leased):
 
     async def lookup(self, cursor: Cursor, folder: int, name: bytes) -> tuple[News, Stat | None]:
         return await self._call(_STAT, "api_lookup", *cursor, folder, name)
+
+    async def lookup_for_save(
+        self, cursor: Cursor, folder: int, name: bytes, removed: Stat | None
+    ) -> tuple[News, _Found]:
+        """Also the version that a save there would replace, and the context for that."""
+        old = (removed.inode, removed.version) if removed else (None, None)
+        return await self._call(_FOR_SAVE, "api_lookup_for_save", *cursor, folder, name, *old)
 
     async def page(
         self, cursor: Cursor, folder: int, after: bytes, limit: int, bring: int

@@ -323,6 +323,7 @@ READS = {
     "api_index_state": lambda scene: [(None, None)],
     "api_states": lambda scene: [(DOCUMENTS,)],
     "api_commits": lambda scene: each(range(3), [LATEST]),
+    "api_lookup_for_save": lambda scene: each([0], [0], NUMBERS, [b"a", b"missing"], NUMBERS, [1, LATEST]),
     "api_save_context": lambda scene: each(NUMBERS, [b"a"], NUMBERS, [1, LATEST]),
     "api_conflict_rules": lambda scene: [()],
     "api_conflicts": lambda scene: each([None, *NUMBERS], ["open", "own", "merged", "all"]),

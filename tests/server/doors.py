@@ -55,6 +55,7 @@ class Tools(ExitStack):
         result = self._portal.call(self._client.call_tool, tool, arguments)
         if result.is_error:
             raise RefusedError(result.content[0].text)
+        self.notices = [part.text for part in result.content[1:]]
         return result.content[0].text
 
 

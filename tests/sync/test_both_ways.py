@@ -4,6 +4,8 @@ import os
 import random
 import shutil
 
+import pytest
+
 from tests.sync.conftest import put, texts
 
 LINES = "one\ntwo\nthree\nfour\nfive\n"
@@ -207,3 +209,35 @@ def test_sources_and_pipes_are_left_alone(sandbox):
     assert box.sync() == []
     assert os.listdir(box.here) == ["pipe"]
     box.served.call("source", "remove", f"/{box.top}/answer.csv")
+
+
+@pytest.mark.parametrize(
+    ("saved", "count"),
+    [("uno\ntwo\nthree\n", 1), ("one\ntwo\n3\n", 1), ("uno\ntwo\nTHREE\n", 0)],
+    ids=["takes it back", "changes the same line", "has the edit"],
+)
+def test_a_fetch_between_a_read_and_its_save_hides_nothing(sandbox, saved, count):
+    box = sandbox(a="one\ntwo\nthree\n")
+    put(box.there, a="one\ntwo\nTHREE\n")
+    box.sync()
+    put(box.here, a=saved)
+    box.sync()
+    conflicts = [one for one in box.served.json("conflicts") if one["agent"] == box.agent]
+    assert (texts(box.there), len(conflicts)) == ({"a": saved}, count)
+
+
+def test_lines_added_to_a_format_with_keys_are_merged_and_not_appended(sandbox):
+    box = sandbox(**{"trip.yaml": "port: Kiel\ncrew: 4\n"})
+    put(box.there, **{"trip.yaml": "days: 5\nport: Kiel\ncrew: 4\nboat: Tern\n"})
+    put(box.here, **{"trip.yaml": "port: Kiel\ncrew: 4\ndays: 3\n"})
+    box.sync()
+    assert texts(box.here) == texts(box.there)
+    assert sorted(texts(box.there)["trip.yaml"].splitlines()) == [
+        "boat: Tern",
+        "crew: 4",
+        "days: 3",
+        "port: Kiel",
+    ]
+    assert [one["reason"] for one in box.served.json("conflicts") if one["agent"] == box.agent] == [
+        "both changed key days; the other changes of both were kept"
+    ]

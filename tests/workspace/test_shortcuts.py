@@ -5,6 +5,7 @@ import fcntl
 import os
 import subprocess
 import sys
+import time
 from collections import Counter
 from contextlib import closing
 from functools import partial
@@ -209,3 +210,35 @@ def test_a_block_on_trial_is_cached_only_when_it_comes_again(tmp_path):
     assert not cache.get("block")
     cache.put("block", b"bytes", on_trial=True)
     assert cache.get("block") == b"bytes"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'printf "$TEXT" > $F',
+        'printf "$TEXT" > $F.tmp; mv $F.tmp $F',
+        'printf "$TEXT" > $F.tmp; python3 -c "import os, sys; os.replace(*sys.argv[1:])" $F.tmp $F',
+        'rm $F; printf "$TEXT" > $F',
+    ],
+)
+def test_a_save_over_what_another_run_left_takes_no_more_trips_than_one_over_a_seen_file(
+    site, here, planner, counted, tmp_path, script
+):
+    root, calls = counted
+    for name in ("seen", "unseen"):
+        (tmp_path / name).write_text("one\n")
+    site.call("--as", "counted", "import", tmp_path, here)
+    shell("cat $D/seen; ls -l $D", D=root / here[1:])
+
+    def trips(name):
+        time.sleep(0.1)
+        before = Counter(calls)
+        shell(script, F=root / here[1:] / name, TEXT="one\ntwo\n")
+        made = calls - before
+        return sum(
+            count
+            for name, count in made.items()
+            if name not in ("", "api_renew", "api_report", "api_pulse", "api_rule_files")
+        )
+
+    assert trips("unseen") <= trips("seen")

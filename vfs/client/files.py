@@ -31,6 +31,7 @@ from vfs.workspace import (
     path_text,
     shown,
     version_of,
+    written_in,
 )
 
 LARGEST_EDIT = 16 << 20
@@ -204,24 +205,23 @@ class FileMethods(Base):
         if_version: Versions = None,
         if_new: bool = False,
         base: str | None = None,
-        fetched: str | None = None,
+        fetched: Sequence[str] = (),
     ) -> Changed:
         """Save a file as one commit, with any folders that it needs.
 
         `if_version` and `if_new` refuse unless the file is so. `base` is the version that the data was made
-        from: what others have saved since is merged in, as `on-conflict` says. `fetched` is the same for a
-        copy whose writer may not have read that version, so that taking back an edit in it leaves a conflict.
+        from: what others have saved since is merged in, as `on-conflict` says. `fetched` is for a copy whose
+        writer may not have read it: the versions that it has had, of which the last is the base. Taking back
+        an edit of theirs leaves a conflict.
         """
-        with self._changing():
-            known = (
-                None
-                if (named := fetched if base is None else base) is None
-                else await self.workspace.files.base(named)
-            )
         condition = _condition(if_version, is_new=if_new)
-        how = Putting(
-            False, condition, known, "fetched" if fetched and not base else "read", self._merges_writes
-        )
+        how = Putting(condition=condition, merges=self._merges_writes)
+        if base is None and fetched:
+            since = written_in(fetched[0]) if fetched[1:] else None
+            base, how = fetched[-1], how._replace(how="fetched", fetched_since=since)
+        if base is not None and (base,) != condition.versions:
+            with self._changing():
+                how = how._replace(base=await self.workspace.files.base(base))
         return await self._put(path, data, how, message)
 
     async def append(self, path: WorkspacePath, data: Data, *, message: Message = "") -> Changed:

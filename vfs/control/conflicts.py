@@ -1,10 +1,10 @@
-"""`.vfs/conflicts/ID/`: both sides of each open conflict."""
+"""`.vfs/conflicts/ID/`: both sides of each open conflict, and the versions that it overwrote before."""
 
 import errno
 from functools import partial
 
 from vfs.control.reports import conflict_sentence, overwritten_lines
-from vfs.control.virtual import FixedFolder, TextFile, VirtualFolder, VirtualNode
+from vfs.control.virtual import TextFile, VirtualFolder, VirtualNode
 from vfs.workspace import CairnError, Caller, Conflict, Handle, Node, Side, Workspace, at_version
 
 
@@ -19,31 +19,70 @@ class _SideHandle(Handle):
 
 
 class _SideFile(VirtualNode):
-    def __init__(self, workspace: Workspace, conflict: Conflict, side: Side) -> None:
+    """The latest `ours` or `theirs`, or with a version an earlier `theirs`."""
+
+    def __init__(self, folder: "_ConflictFolder", side: Side, version: int | None = None) -> None:
         super().__init__()
-        self._workspace, self._conflict, self._side = workspace, conflict, side
+        self._folder, self._side, self._version = folder, side, version
 
     async def size(self) -> int:
-        return self._workspace.conflicts.size(self._conflict, self._side)
+        return self._folder.workspace.conflicts.size(await self._conflict(), self._side)
 
     async def open(self, flags: int, caller: Caller) -> Handle:
-        conflict = await self._workspace.conflicts.get(self._conflict.id)
-        return _SideHandle(self._workspace, at_version(conflict, self._conflict.theirs.version), self._side)
+        return _SideHandle(self._folder.workspace, await self._conflict(), self._side)
+
+    async def _conflict(self) -> Conflict:
+        conflict = await self._folder.current()
+        return conflict if self._version is None else at_version(conflict, self._version)
 
 
-def _earlier(workspace: Workspace, conflict: Conflict, version: int, _: object) -> Node:
-    return _SideFile(workspace, at_version(conflict, version), "theirs")
+class _ConflictFolder(VirtualFolder):
+    """An open conflict grows with each stale save of its file."""
 
+    def __init__(self, workspace: Workspace, number: int) -> None:
+        super().__init__()
+        self.workspace, self._number = workspace, number
+        # The conflict, with the commit and the view that it was read at.
+        self._known: tuple[Conflict, tuple[int, int]] | None = None
 
-async def _about(conflict: Conflict) -> bytes:
-    versions = "".join(f"  {line}\n" for line in overwritten_lines(conflict))
-    return (
-        f"{conflict_sentence(conflict)}\n"
-        f"`ours` is what {conflict.agent} saved, and `theirs` what {conflict.other_agent} had saved before.\n"
-        + (f"Each earlier one is here as theirs-VERSION:\n{versions}" if conflict.overwritten[1:] else "")
-        + f'Edit the file, then: echo "resolve {conflict.id}" > .vfs/ctl\n'
-        f'Or keep one side:    echo "resolve {conflict.id} theirs" > .vfs/ctl\n'
-    ).encode()
+    async def current(self) -> Conflict:
+        now = await self.workspace.head(), self.workspace.view_number
+        if self._known is None or self._known[1] != now:
+            self._known = await self.workspace.conflicts.get(self._number), now
+        return self._known[0]
+
+    async def listed(self) -> list[bytes]:
+        return [b"about", b"diff", b"ours", b"theirs", *await self._earlier()]
+
+    async def child(self, name: bytes) -> Node | None:
+        if name in (b"about", b"diff"):
+            return TextFile(self._about if name == b"about" else self._diff)
+        if name in (b"ours", b"theirs"):
+            return _SideFile(self, "ours" if name == b"ours" else "theirs")
+        version = (await self._earlier()).get(name)
+        return None if version is None else _SideFile(self, "theirs", version)
+
+    async def _earlier(self) -> dict[bytes, int]:
+        versions = [one.version.version for one in (await self.current()).overwritten[1:]]
+        return {b"theirs-%d" % version: version for version in versions}
+
+    async def _diff(self) -> bytes:
+        return await self.workspace.conflicts.diff(await self.current())
+
+    async def _about(self) -> bytes:
+        conflict = await self.current()
+        lines = [
+            conflict_sentence(conflict),
+            f"`ours` is what {conflict.agent} saved, and `theirs` what {conflict.other_agent} had saved.",
+        ]
+        if conflict.overwritten[1:]:
+            lines += ["Each earlier one is here as theirs-VERSION:"]
+            lines += [f"  {line}" for line in overwritten_lines(conflict)]
+        lines += [
+            f'Edit the file, then: echo "resolve {conflict.id}" > .vfs/ctl',
+            f'Or keep one side:    echo "resolve {conflict.id} theirs" > .vfs/ctl',
+        ]
+        return "".join(f"{line}\n" for line in lines).encode()
 
 
 class ConflictsFolder(VirtualFolder):
@@ -55,23 +94,11 @@ class ConflictsFolder(VirtualFolder):
         return [b"%d" % conflict.id for conflict in await self._workspace.conflicts.recent()]
 
     async def child(self, name: bytes) -> Node | None:
-        workspace = self._workspace
+        folder = _ConflictFolder(self._workspace, int(name) if name.isdigit() else 0)
         try:
-            conflict = await workspace.conflicts.get(int(name) if name.isdigit() else 0)
+            await folder.current()
         except CairnError as error:
             if error.errno != errno.ENOENT:
                 raise
             return None
-        earlier = {
-            b"theirs-%d" % one.version.version: partial(_earlier, workspace, conflict, one.version.version)
-            for one in conflict.overwritten[1:]
-        }
-        return FixedFolder(
-            {
-                b"about": lambda _: TextFile(partial(_about, conflict)),
-                b"diff": lambda _: TextFile(partial(workspace.conflicts.diff, conflict)),
-                b"ours": lambda _: _SideFile(workspace, conflict, "ours"),
-                b"theirs": lambda _: _SideFile(workspace, conflict, "theirs"),
-                **earlier,
-            }
-        )
+        return folder

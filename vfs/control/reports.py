@@ -72,9 +72,9 @@ def conflict_sentence(conflict: Conflict) -> str:
         if conflict.is_merged
         else "replaced"
     )
-    others = " and ".join(f"{name}'s" for name in latest.other_agents)
-    if latest.other_agents == [conflict.agent]:
-        others = "that of another of its runs"
+    others = " and ".join(
+        "its other run's" if name == conflict.agent else f"{name}'s" for name in latest.other_agents
+    )
     more = f", after {earlier:,} other overwritten version{'s' * (earlier > 1)}" if earlier else ""
     return (
         f"{shown(conflict.path)}: {conflict.agent}'s save {how} {others} at "

@@ -102,7 +102,7 @@ async def _put(site: Site, request: Request) -> Response:
             if_version=versions_in(request, "if-match"),
             if_new=wants_new(request),
             base=base_in(request),
-            fetched=next(iter(versions_in(request, "cairn-fetched") or ()), None),
+            fetched=versions_in(request, "cairn-fetched") or (),
             **options,
         )
     return _answer(request, changed)

@@ -30,7 +30,7 @@ _HEADERS = {
     "If-Match": "Refuse with 412 unless the file has this ETag.",
     "If-None-Match": "For a read, an ETag that the client has. For a save, * refuses to replace a file.",
     "Cairn-Base": "The ETag that the body was made from. What others have saved since is merged in.",
-    "Cairn-Fetched": "As Cairn-Base, for a copy whose writer may not have read that version.",
+    "Cairn-Fetched": "The ETags that a copy has had, perhaps unread. The last is the base.",
     "Last-Event-ID": "The commit to go on from.",
     "Idempotency-Key": "A repeat with the same key gives the same run.",
     "Tus-Resumable": tus.VERSION,

@@ -25,7 +25,10 @@ def fetch(sides: Sides, path: bytes, record: Record | None) -> None:
         if is_news:
             sides.folder.place(path, spool, over.mode if over else there.mode & 0o777 | 0o600, over)
     executable = record.executable if record else there.executable
-    sides.ledger.put(path, Record("file", None, there.id, None, version, digest, size, executable))
+    replaced = record.replaced or (record.version if is_news else "") if record else ""
+    sides.ledger.put(
+        path, Record("file", None, there.id, None, version, digest, size, executable, replaced=replaced)
+    )
     if is_news:
         sides.report.did("fetched", path)
     else:
@@ -81,7 +84,8 @@ def send_edit(sides: Sides, path: bytes, record: Record) -> None:
         copy.seek(0)
         if not record.version:
             raise RefusedError(errno.ESTALE, "it has changed there since you made it.", is_passing=False)
-        _note(sides, path, sent, remote.replace(path, copy, record.version, is_stale=is_stale))
+        fetched = [version for version in (record.replaced, record.version) if version]
+        _note(sides, path, replace(sent, replaced=""), remote.replace(path, copy, fetched, is_stale=is_stale))
 
 
 def _holding(record: Record, file: IO[bytes]) -> Record:

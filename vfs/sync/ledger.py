@@ -43,6 +43,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     is_behind: bool = False
     # The file's size when its end was sent, with no answer yet.
     appending: int = 0
+    # The first version that a fetch has replaced since the file was last sent. A program may still hold it.
+    replaced: str = ""
 
 
 class Ledger:

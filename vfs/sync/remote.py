@@ -127,9 +127,10 @@ class Remote:
     def create(self, path: bytes, body: IO[bytes]) -> Saved:
         return self._call(Saved, "PUT", _file(path), {"If-None-Match": "*"}, body)
 
-    def replace(self, path: bytes, body: IO[bytes], fetched: str, *, is_stale: bool) -> Saved:
-        """Unless it `is_stale`, the file must still be the version that was fetched."""
-        headers = {"Cairn-Fetched": f'"{fetched}"'} | ({} if is_stale else {"If-Match": f'"{fetched}"'})
+    def replace(self, path: bytes, body: IO[bytes], fetched: list[str], *, is_stale: bool) -> Saved:
+        """Unless it `is_stale`, the file must still be the last of the versions that were fetched."""
+        tags = [f'"{version}"' for version in fetched]
+        headers = {"Cairn-Fetched": ", ".join(tags)} | ({} if is_stale else {"If-Match": tags[-1]})
         return self._call(Saved, "PUT", _file(path), headers, body)
 
     def append(self, path: bytes, body: IO[bytes]) -> Saved:

@@ -40,7 +40,7 @@ from vfs.workspace.conflicts import Side, at_version
 from vfs.workspace.diffs import Diff
 from vfs.workspace.durations import duration_text, parse_duration
 from vfs.workspace.events import Watch
-from vfs.workspace.files import Bookmark, Files, Found, no_such
+from vfs.workspace.files import Bookmark, Files, Found, no_such, written_in
 from vfs.workspace.forgetting import Forgotten
 from vfs.workspace.fsck import check_workspace
 from vfs.workspace.hub import Hub
@@ -181,4 +181,5 @@ __all__ = [
     "undone_text",
     "version_of",
     "virtual_inode",
+    "written_in",
 ]

@@ -31,11 +31,29 @@ def with_other_runs(own: list[MergeBase], context: SaveContext) -> list[MergeBas
     """This client's bases, and those that Postgres has beside them, oldest first."""
     known = {(base.version.stamp, base.is_written) for base in own if base.attention != Attention.GLANCE}
     others = [
-        MergeBase(one.version, Attention(one.attention), is_written=one.is_written, submitted=one.submitted)
+        MergeBase(
+            one.version,
+            Attention(min(one.attention, Attention.READ)),
+            is_shown=one.attention == Attention.SEEN,
+            is_written=one.is_written,
+            submitted=one.submitted,
+        )
         for one in context.bases
         if (one.version.stamp, one.is_written) not in known
     ]
     return sorted([*others, *own], key=lambda base: (base.version.version, not base.is_written))
+
+
+def with_earlier(given: MergeBase, fetched_since: int | None, context: SaveContext) -> list[MergeBase]:
+    """A base that the writer named, after the agent's earlier ones and the first that its copy has had."""
+    earlier = with_other_runs([], context)
+    if fetched_since is not None and context.saves:
+        first = next(
+            (one for one in context.saves if one.version.written <= fetched_since), context.saves[-1]
+        )
+        earlier.append(MergeBase(first.version, Attention.WALK))
+    earlier = [base for base in earlier if base.version.version < given.version.version]
+    return [*sorted(earlier, key=lambda base: base.version.version), given]
 
 
 class BaseChoice:
@@ -64,7 +82,8 @@ class BaseChoice:
         return next((base for base in reversed(self._open) if base.attention >= at_least), None)
 
     async def closest(self, ours: bytes | None) -> MergeBase | None:
-        """A walk shows nothing, so what it passed counts only if the save is closer to that."""
+        """A walk shows nothing, so what it passed counts only if the save is closer to that, and has its
+        edits."""
         looked = self.latest(Attention.GLANCE)
         candidates = self._open[self._open.index(looked) :] if looked else self._open
         if len(candidates) < 2 or ours is None:
@@ -74,7 +93,10 @@ class BaseChoice:
             for base in candidates
             if (text := await self.text_of(base, ours)) is not None
         }
-        return min(distances, key=distances.__getitem__, default=candidates[0])
+        for base in sorted(distances, key=distances.__getitem__):
+            if base is candidates[0] or not await self.takes_back_an_edit(base, ours, ours):
+                return base
+        return candidates[0]
 
     async def is_outdated(self, base: MergeBase, ours: bytes | None) -> bool:
         """Whether anyone but this client has changed the file since."""
@@ -92,22 +114,27 @@ class BaseChoice:
             texts = await self.text(after.version), await self.text(self._theirs)
             if ours is None or result is None or texts[0] is None or texts[1] is None:
                 return True
-            was_read = any(one.attention >= Attention.READ for one in self._bases_from(after.version))
+            was_read = self._was_probably_read(after.version)
             old = await self.text(before) if before else b""
             if old is None and not was_read:
                 return True
-            fate = await trio.to_thread.run_sync(fate_of_edit, old or b"", texts[0], texts[1], result)
+            older = [
+                await self._own_text(one) or b""
+                for one in self._open
+                if one.version.version < after.version.version
+            ]
+            fate = await trio.to_thread.run_sync(fate_of_edit, old or b"", texts[0], texts[1], result, older)
             if fate is Fate.TAKEN_BACK or (fate is Fate.CHANGED and not was_read):
                 return True
             # What has this edit was made from a version that had all earlier ones, unless a merge brought
             # it in.
-            if fate is Fate.BUILT_ON and after.author != "earlier" and base.submitted is None:
+            if fate is Fate.BUILT_ON and after.author == "other" and base.submitted is None:
                 break
         return False
 
     async def text_of(self, base: MergeBase, ours: bytes | None) -> bytes | None:
         """With the later appends that the saver knows of: its own, and those that the save has too."""
-        text = await self.text(base.version) if base.submitted is None else base.submitted
+        text = await self._own_text(base)
         for before, after in self._appends_after(base):
             if text is None or before is None or (whole := await self.text(after.version)) is None:
                 return None
@@ -126,8 +153,16 @@ class BaseChoice:
                 raise
             return None
 
-    def _bases_from(self, version: Stat) -> list[MergeBase]:
-        return [base for base in self._bases if base.version.version >= version.version]
+    async def _own_text(self, base: MergeBase) -> bytes | None:
+        return await self.text(base.version) if base.submitted is None else base.submitted
+
+    def _was_probably_read(self, version: Stat) -> bool:
+        """Another run showed it, and this run has nothing older. Or the agent read it, and has nothing
+        older."""
+        later = [base for base in self._bases if base.version.version >= version.version]
+        if self._surest is None and any(base.is_shown for base in later):
+            return True
+        return len(later) == len(self._bases) and any(base.attention >= Attention.READ for base in later)
 
     def _edits(self) -> list[_Edit]:
         """Oldest first. What came before the saves that Postgres gave counts as one edit, by another

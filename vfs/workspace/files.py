@@ -66,6 +66,11 @@ def no_such(path: bytes) -> CairnError:
     return CairnError(errno.ENOENT, f"There is no {shown(path)}. Check the path.")
 
 
+def written_in(version: str) -> int | None:
+    """The commit that wrote a stored file's version."""
+    return int(match[2]) if (match := _VERSION.fullmatch(version)) else None
+
+
 class Files:
     def __init__(self, trees: Trees, opened: OpenTree) -> None:
         self._trees, self._opened = trees, opened

@@ -52,6 +52,8 @@ class MergeBase:
     streak: _Streak | None = None
     # Whether the same process had opened this very version before.
     is_repeat: bool = False
+    # Whether another run showed it whole.
+    is_shown: bool = False
     is_written: bool = False
     # For a written one: whether it goes back to a read, or else may be regenerated output.
     is_edit: bool = False
@@ -176,9 +178,8 @@ class MergeBases:
 
     def _note_read(self, place: Place, base: MergeBase, streak: _Streak) -> None:
         same = [one for one in self._bases.get(place, ()) if one.is_same_as(base.version)]
-        is_news = not any(
-            one.is_read and _attention(one) >= min(base.attention, Attention.READ) for one in same
-        )
+        is_news = not any(not one.is_written and _attention(one) >= base.attention for one in same)
+        is_own = any(one.is_written for one in same)
         for one in same:
             if _reader(one) == _reader(base) and not one.is_written:
                 base.is_repeat = True
@@ -188,7 +189,7 @@ class MergeBases:
                 self._bases[place].remove(one)
         self._add(place, base)
         if is_news and self._tree.at is None and not base.version.quiet:
-            is_urgent = base.attention > Attention.WALK and not streak.is_walk
+            is_urgent = base.attention > Attention.WALK and not (streak.is_walk or is_own)
             self._reporter.add_later(partial(self._report, place, base), is_urgent=is_urgent)
 
     def _report(self, place: Place, base: MergeBase) -> Report:

@@ -17,10 +17,12 @@ from vfs.workspace.bulk_saving import Making
 from vfs.workspace.checks import BrokenRuleError
 from vfs.workspace.core import Core
 from vfs.workspace.draft import Draft
+from vfs.workspace.merge_bases import MergeBase
 from vfs.workspace.names import is_scratch_in_base
 from vfs.workspace.paths import shown
+from vfs.workspace.programs import Attention
 from vfs.workspace.replica import ROOT
-from vfs.workspace.save import SaveRequest, given_target, save, target_of, until_unchanged, version_after
+from vfs.workspace.save import SaveRequest, save, target_of, until_unchanged, version_after
 from vfs.workspace.saves import OpenSave, Place
 from vfs.workspace.stale_saves import Submission, Target
 
@@ -60,6 +62,8 @@ class Putting(NamedTuple):
     how: Literal["read", "fetched", "replacement"] = "read"
     # If not, a stale save with no `base` is committed as it is, with a conflict.
     merges: bool = True
+    # For a copy that fetches have replaced: the commit that wrote the first version that it had.
+    fetched_since: int | None = None
 
 
 class Put(NamedTuple):
@@ -201,5 +205,6 @@ class Putter:
     def _target(self, place: Place, current: Stat, group: OpenSave) -> Target:
         how = self._how
         if base := how.base or (current if version_of(current) in (how.condition.versions or ()) else None):
-            return given_target(place, current, base, is_read=how.how == "read")
+            given = MergeBase(base, Attention.SEEN if how.how == "read" else Attention.READ)
+            return Target(place, current, [given], is_base_given=True, fetched_since=how.fetched_since)
         return target_of(self._core, place, current, group)

@@ -134,10 +134,7 @@ class Replica:
                     return None if inode is None else self._stats[inode]
 
             def keep(_: News, stat: Stat | None) -> None:
-                if stat:
-                    self._keep_entries(folder, [Listed(name, stat, None)])
-                elif folder in self._folders:
-                    self._folders[folder].inodes.pop(name, None)
+                self.keep_child(folder, name, stat)
 
             if await self.ask(lambda cursor: self.calls.lookup(cursor, folder, name), keep) is None:
                 return None
@@ -214,6 +211,12 @@ class Replica:
         if stat:
             self._make_room(1)
             self._stats[stat.inode] = stat
+
+    def keep_child(self, folder: int, name: bytes, stat: Stat | None) -> None:
+        if stat:
+            self._keep_entries(folder, [Listed(name, stat, None)])
+        elif folder in self._folders:
+            self._folders[folder].inodes.pop(name, None)
 
     def keep_empty_folder(self, inode: int) -> None:
         self._folders[inode] = _Folder(listed_to=None)

@@ -7,6 +7,7 @@ that, and notes what the agent then knows.
 import errno
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import trio
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 
 from backends import CairnError
 from backends.postgres.errors import ChangedError
-from backends.postgres.records import Receipt, Stat
+from backends.postgres.records import News, Receipt, SaveContext, Stat
 from backends.postgres.requests import Edit, Step
 from vfs.workspace.core import Core
 from vfs.workspace.draft import edit_of
@@ -78,7 +79,7 @@ async def save(core: Core, request: SaveRequest) -> SaveResult:
     receipt = await request.commit(merged, [record] if record else [], guarded=target is not None)
     if target:
         target.is_recorded = record is not None and record.outcome is not None
-        core.stale.keep_context(target.place, target.theirs, None)
+        core.stale.keep_context(target.place, target.theirs.version, None)
     version = await request.version(receipt)
     if request.place and version:
         _note(core, request, request.place, version, receipt, decision)
@@ -91,6 +92,37 @@ async def require_acceptable(core: Core, place: Place, theirs: Stat, group: Open
         await core.stale.require_acceptable(target_of(core, place, theirs, group))
 
 
+def needs_context(core: Core, place: Place) -> bool:
+    """Whether a name is probably about to be saved over, by a rename or after a removal, unseen."""
+    vacancy = core.saves.vacancy_at(place)
+    if not (vacancy and vacancy.save.is_recent) and not core.saves.awaits_rename(place):
+        return False
+    theirs = core.replica.cached_child(*place) or (vacancy.stat if vacancy else None)
+    return theirs is None or not (
+        theirs.quiet
+        or core.bases.is_probably_current(place, theirs)
+        or core.stale.has_context(place, theirs.version)
+    )
+
+
+async def look_up_for_save(core: Core, place: Place) -> Stat | None:
+    """A lookup that brings the context along, so that the save takes no trip for it."""
+
+    def keep(_: News, found: tuple[Stat | None, int | None, SaveContext | None]) -> None:
+        core.replica.keep_child(*place, found[0])
+        core.stale.keep_context(place, found[1] or 0, found[2])
+
+    vacancy = core.saves.vacancy_at(place)
+    call = partial(
+        core.calls.lookup_for_save,
+        folder=place.folder,
+        name=place.name,
+        removed=vacancy.stat if vacancy else None,
+    )
+    found = await core.replica.ask(call, keep)
+    return await core.replica.child(*place, fresh=False) if found[0] else None
+
+
 def target_of(core: Core, place: Place, theirs: Stat, group: OpenSave, *, is_removed: bool = False) -> Target:
     """For a save by the processes of `group`, or by a client without a mount."""
     # An editor that backs a file up by copying reads it once more, and that shows it to nobody.
@@ -99,13 +131,6 @@ def target_of(core: Core, place: Place, theirs: Stat, group: OpenSave, *, is_rem
         place, group.processes, copied=bool(backup and backup.written > theirs.written)
     )
     return Target(place, theirs, bases, is_removed=is_removed)
-
-
-def given_target(place: Place, theirs: Stat, base: Stat, *, is_read: bool) -> Target:
-    """For a writer that names its base. Unless `is_read`, that is only the version which a copy was fetched
-    from."""
-    attention = Attention.SEEN if is_read else Attention.READ
-    return Target(place, theirs, [MergeBase(base, attention)], is_base_given=True)
 
 
 def submission_of(

@@ -63,6 +63,9 @@ class Vacancy(NamedTuple):
 class Saves:
     def __init__(self, processes: Processes) -> None:
         self._processes = processes
+        # By folder, the last save that made a temporary file there, until a lookup has been taken for its
+        # target's.
+        self._temporary: Recent[int, OpenSave] = Recent(_REMEMBERED)
         self._index_locks: Recent[int, Place] = Recent(_REMEMBERED)
         self._by_inode: Recent[int, OpenSave] = Recent(_REMEMBERED)
         self._by_pid: Recent[int, OpenSave] = Recent(_REMEMBERED)
@@ -87,9 +90,23 @@ class Saves:
         if place.name == b"index.lock":
             self._index_locks[pid] = place
         save = OpenSave(pid, made=place.name)
+        if save.made_scratch and not is_backup(place.name):
+            self._temporary[place.folder] = save
         if vacancy and vacancy.save.is_recent and (vacancy.backed_up or vacancy.save.pid == pid):
             save.removed, save.number = None if vacancy.backed_up else vacancy.stat, vacancy.save.number
         return self._joined(save, pid)
+
+    def awaits_rename(self, place: Place) -> bool:
+        """Whether a temporary file is probably about to take this name. Each one says so only once."""
+        save = self._temporary.get(place.folder)
+        if save is None or save.made in (None, place.name):
+            return False
+        del self._temporary[place.folder]
+        return True
+
+    def vacancy_at(self, place: Place) -> Vacancy | None:
+        vacancy = self._vacancies.get(place)
+        return None if vacancy is None or is_scratch(place.name) else vacancy
 
     def index_lock_of(self, pid: int) -> Place | None:
         """The last of git's `index.lock` files that a process made."""
@@ -124,5 +141,6 @@ class Saves:
 
     def take_vacancy(self, place: Place) -> Vacancy | None:
         """It does not expire: an agent may think for minutes between removing a file and writing it again."""
-        vacancy = self._vacancies.pop(place, None)
-        return None if vacancy is None or is_scratch(place.name) else vacancy
+        vacancy = self.vacancy_at(place)
+        self._vacancies.pop(place, None)
+        return vacancy

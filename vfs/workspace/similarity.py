@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import pairwise
 
@@ -31,19 +32,28 @@ def distance(one: bytes, other: bytes) -> int:
     return _difference(_lines(one), _lines(other))
 
 
-def fate_of_edit(before: bytes, after: bytes, current: bytes, saved: bytes) -> Fate:
-    """For the edit from `before` to `after`, when `saved` replaces `current`."""
+def fate_of_edit(before: bytes, after: bytes, current: bytes, saved: bytes, older: Sequence[bytes]) -> Fate:
+    """For the edit from `before` to `after`, when `saved` replaces `current`.
+
+    `older` are the earlier texts that the save could have taken lines from.
+    """
     old, new, now, ours = (_lines(text) for text in (before, after, current, saved))
     added, removed = (new - old) & (now - old), (old - new) & (old - now)
     if not added and not removed:
         return _fate_of_layout(before, after, current, saved)
     kept, back = added & (ours - old), removed & (ours - now)
     if any(map(_WORD.search, kept)):
-        return Fate.BUILT_ON
+        known = {line for text in older for line in _lines(text)}
+        if any(map(_WORD.search, kept.keys() - known)):
+            return Fate.BUILT_ON
     if not back and kept == added:
         return Fate.KEPT
-    if back or added.total() > (old - new).total() or replaces_most(current, saved):
+    # One line that gives way to another is a value that changes, even if it was the file's first.
+    is_insertion = added.total() > (old - new).total() and not now.total() == ours.total() == 1
+    if back or is_insertion or replaces_most(current, saved):
         return Fate.TAKEN_BACK
+    if not old:
+        return Fate.CHANGED
     words = _tokens(saved)
     to_old, to_new = _difference(words, _tokens(before)), _difference(words, _tokens(after))
     return Fate.TAKEN_BACK if to_old < to_new else Fate.CHANGED

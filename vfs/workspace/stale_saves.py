@@ -12,7 +12,7 @@ from backends import CairnError
 from backends.postgres.calls import Calls
 from backends.postgres.records import Outcome, SaveContext, Stat
 from backends.postgres.requests import StaleSave
-from vfs.workspace.base_choice import BaseChoice, surest, with_other_runs
+from vfs.workspace.base_choice import BaseChoice, surest, with_earlier, with_other_runs
 from vfs.workspace.contents import Contents
 from vfs.workspace.merge import MERGE_LIMIT, is_markdown, merge_keeping_ours
 from vfs.workspace.merge_bases import MergeBase
@@ -35,8 +35,10 @@ class Target:
     place: Place
     theirs: Stat
     bases: Sequence[MergeBase]
-    # The writer has named its base, so what its agent read elsewhere does not count.
+    # The writer has named its base, so what its agent has read since does not count.
     is_base_given: bool = False
+    # For a copy that fetches have replaced: the commit that wrote the first version that it had.
+    fetched_since: int | None = None
     # The save began by removing `theirs`, and can no longer be refused.
     is_removed: bool = False
     context: SaveContext | None = None
@@ -79,13 +81,17 @@ class StaleSaves:
         self._calls, self._contents = calls, contents
         # Rises with each conflict that this client's saves may have left.
         self.conflicts = 0
-        # Those that came with an open: for which version, and when.
-        self._contexts: Recent[Place, tuple[SaveContext, Stat, float]] = Recent(_MAX_CONTEXTS)
+        # Those that came with an open or a lookup: for which version, and when.
+        self._contexts: Recent[Place, tuple[SaveContext, int, float]] = Recent(_MAX_CONTEXTS)
 
-    def keep_context(self, place: Place, theirs: Stat, context: SaveContext | None) -> None:
+    def keep_context(self, place: Place, version: int, context: SaveContext | None) -> None:
         self._contexts.pop(place, None)
         if context:
-            self._contexts[place] = self._cached(context), theirs, time.monotonic()
+            self._contexts[place] = self._cached(context), version, time.monotonic()
+
+    def has_context(self, place: Place, version: int) -> bool:
+        kept = self._contexts.get(place)
+        return kept is not None and kept[1] == version and time.monotonic() - kept[2] < _CONTEXT_SECONDS
 
     async def require_acceptable(self, target: Target) -> None:
         """Refuses early a save that `resolve` is sure to refuse."""
@@ -123,14 +129,16 @@ class StaleSaves:
         return MergeDecision(found.base, has_read, record, found.merged)
 
     async def _choice(self, target: Target) -> BaseChoice:
+        place, version = target.place, target.theirs.version
         if target.context is None:
-            context, version, at = self._contexts.get(target.place) or (None, target.theirs, 0)
-            if version.version != target.theirs.version or time.monotonic() - at > _CONTEXT_SECONDS:
-                context = None
-            context = context or self._cached(await self._calls.save_context(*target.place, target.theirs))
-            self._contexts[target.place], target.context = (context, target.theirs, time.monotonic()), context
+            if not self.has_context(place, version):
+                self.keep_context(place, version, await self._calls.save_context(*place, target.theirs))
+            target.context = self._contexts[place][0]
         bases = list(target.bases)
-        bases = bases if target.is_base_given else with_other_runs(bases, target.context)
+        if target.is_base_given:
+            bases = with_earlier(bases[0], target.fetched_since, target.context)
+        else:
+            bases = with_other_runs(bases, target.context)
         return BaseChoice(self._contents, bases, target.theirs, target.context)
 
     def _cached(self, context: SaveContext) -> SaveContext:

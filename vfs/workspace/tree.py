@@ -18,7 +18,7 @@ from vfs.workspace.handles import FileHandle, OpenFiles
 from vfs.workspace.names import has_file_type, is_mkstemp, is_record_name, is_scratch_in_base
 from vfs.workspace.nodes import Caller, Handle, Node, Page, is_writing
 from vfs.workspace.rename import rename
-from vfs.workspace.save import note_made, target_of
+from vfs.workspace.save import look_up_for_save, needs_context, note_made, target_of
 from vfs.workspace.saves import OpenSave, Place, Vacancy
 from vfs.workspace.views import Level
 
@@ -45,7 +45,11 @@ class StoredNode(Node):
         return await (file.stat() if file else self._core.replica.stat(self.inode))
 
     async def lookup(self, name: bytes, *, listed: bool = False) -> "StoredNode | None":
-        stat = await self._core.replica.child(self.inode, name, fresh=not listed)
+        place = Place(self.inode, name)
+        if not listed and needs_context(self._core, place):
+            stat = await look_up_for_save(self._core, place)
+        else:
+            stat = await self._core.replica.child(*place, fresh=not listed)
         return self._child(name, stat.inode, stat.source) if stat else None
 
     async def names(self, after: bytes = b"") -> Page:
@@ -100,7 +104,7 @@ class StoredNode(Node):
         def keep(news: News, opened: Opened | None) -> None:
             if opened:
                 self._core.replica.keep_stat(news, opened.stat)
-                self._core.stale.keep_context(self.place, opened.stat, opened.save_context)
+                self._core.stale.keep_context(self.place, opened.stat.version, opened.save_context)
                 if opened.extents is not None:
                     self._core.contents.keep(opened.stat, opened.extents)
 

@@ -26,15 +26,15 @@ end $$;
 create function document_path(c caller, _document bigint) returns bytea language sql stable
     return visible_path(c, present_holder(c, _document));
 
--- Who changed a document after the commit `_since`, up to the version that a stale save found: the latest first,
--- and the caller only if nobody else did.
+-- Who changed a document after the commit `_since`, up to the version that a stale save found: the latest first.
+-- The caller's agent is among them for what its other runs did.
 create function authors_since(c caller, theirs version, _since bigint) returns integer[] language plpgsql stable as $$
 begin
     return coalesce((
         select array_agg(agent order by last desc)
           from (select author as agent, max(commit) as last
                   from revisions_of(c, theirs) r, unnest(coalesce(r.writers, array[r.agent])) author
-                 where r.commit > _since and author <> c.agent group by author) others), array[c.agent]);
+                 where r.commit > _since and (author <> c.agent or r.lease <> c.lease) group by author) others), array[c.agent]);
 end $$;
 
 create function open_conflict_on(c caller, _document bigint, _branch integer) returns bigint language sql stable

@@ -9,15 +9,15 @@ create function keep_merge_base(c caller, _folder bigint, _item jsonb) returns v
 declare
     new merge_base := row(c.workspace, merge_base_branch(c), c.agent, _folder, decode(_item ->> 4, 'base64'),
                           (_item -> 7 ->> 0)::bigint, (_item -> 7 ->> 1)::bigint, (_item ->> 5)::bigint, c.lease,
-                          least((_item -> 7 ->> 2)::integer, 3));
+                          least(greatest((_item -> 7 ->> 2)::integer, 1), 4));
 begin
     insert into merge_base as old values (new.*) on conflict (folder, name, workspace, agent, branch, version)
     do update set lease = new.lease, attention = new.attention where old.attention <= new.attention;
     delete from merge_base where ctid in (
         select ctid from merge_base
          where (folder, name, workspace, agent, branch) = (new.folder, new.name, c.workspace, c.agent, new.branch)
-           and (attention = 3) = (new.attention = 3)
-         order by version desc offset case new.attention when 3 then 4 else 2 end for update skip locked);
+           and (attention >= 3) = (new.attention >= 3)
+         order by version desc offset case when new.attention >= 3 then 4 else 2 end for update skip locked);
 end $$;
 
 -- Those of removed agents and branches, and those whose file or bytes are gone.
@@ -140,4 +140,20 @@ declare
     c caller := authenticate(_secret);
 begin
     return save_context(c, _folder, _name, readable_version(c, _inode, _version));
+end $$;
+
+-- As `api_lookup`, for a name that is probably about to be saved over. `_inode` and `_version` are what the caller has
+-- removed from it, if anything. The answer is [stat or null, the version to be replaced or null, the context for that].
+create function api_lookup_for_save(_secret bytea, _cursor bigint, _view integer, _folder bigint, _name bytea,
+                                    _inode bigint, _version bigint) returns json language plpgsql stable as $$
+declare
+    c caller := authenticate(_secret);
+    reply json := api_lookup(_secret, _cursor, _view, _folder, _name);
+    theirs version := case when reply ->> 1 is null then version_born(c, _inode, _version) else child(c, _folder, _name) end;
+begin
+    if (is_file(theirs.mode) and may_read_version(c, theirs)
+        and access_at(c, folder_path(c, _folder, c.head), true) > 0) is not true then
+        return json_build_array(reply -> 0, json_build_array(reply -> 1, null, null));
+    end if;
+    return json_build_array(reply -> 0, json_build_array(reply -> 1, theirs.born, save_context(c, _folder, _name, theirs)));
 end $$;

@@ -13,7 +13,7 @@ create table merge_base (
     document bigint not null,
     -- The last lease that opened it.
     lease bigint not null,
-    -- How much of it the agent has probably seen: 1 passed in a walk, 2 a glance, 3 a read.
+    -- How much of it the agent has probably seen: 1 passed in a walk, 2 a glance, 3 a read, 4 all of it.
     attention smallint not null,
     primary key (folder, name, workspace, agent, branch, version)
 );
