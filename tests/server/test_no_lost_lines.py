@@ -3,7 +3,6 @@
 import itertools
 import random
 from contextlib import ExitStack
-from functools import partial
 
 from tests.server.doors import Tools, connect
 from tests.site import shell
@@ -51,13 +50,13 @@ class Agent(ExitStack):
 
     def read(self, how, name):
         path = f"/{self._top}/{name}"
-        return {
-            "mount": partial(self.shell, "cat $F", name),
-            "python": partial(self._client.read_text, path),
-            "rest": lambda: self._http.get(f"/files{path}").raise_for_status().text,
-            "mcp": partial(self._tools, "read", path=path),
-            "sync": lambda: (self.sync() / name).read_text(),
-        }[how]()
+        if how == "mount":
+            return self.shell("cat $F", name)
+        if how == "python":
+            return self._client.read_text(path)
+        if how == "rest":
+            return self._http.get(f"/files{path}").raise_for_status().text
+        return self._tools("read", path=path) if how == "mcp" else (self.sync() / name).read_text()
 
     def write(self, how, name, text, script, *, appends=False):
         path = f"/{self._top}/{name}"
