@@ -155,8 +155,14 @@ RUN = [
     Example(
         "review.md", "mountctl branch add", [r"^\+Start again", "^Start"], "cat ~/workspace/plans/next.md"
     ),
-    Example("review.md", "mountctl txn", [r"^plan.md$"], "cat ~/workspace/output/index"),
+    Example("review.md", "mountctl txn --", [r"^plan.md$"], "cat ~/workspace/output/index"),
     Example("review.md", "mkdir", ["Add Ada", "merged", "^Ada wrote"], "cat ~/workspace/people/ada.md"),
+    Example(
+        "review.md",
+        "mountctl txn -m",
+        [r"^txn@\d+ +owner", "^draft$"],
+        "cat ~/workspace/.vfs/branches/txn-*/plans/draft.md",
+    ),
     Example(
         "review.md",
         "mountctl workspace add",
