@@ -81,7 +81,7 @@ class Inodes:
         known.node, known.parent = node, folder
         known.old_keys.pop(key, None)
         if self._names.get(key) != node.inode:
-            self.unname(folder, name)
+            self.deny(key)
             self._names[key] = node.inode
             known.keys.append(key)
 
@@ -91,6 +91,16 @@ class Inodes:
             return None
         self._known[inode].keys.remove((folder, name))
         return self._known[inode]
+
+    def deny(self, key: Key) -> bool:
+        """A reply is taking a name from the kernel; returns whether it had it. A rename that is under way may
+        still hold the name, and a notification is sent only once that has ended."""
+        if known := self.unname(*key):
+            self._note_old(known, key, self._notifier.send(key[0], partial(expire_entry, *key)))
+        return known is not None
+
+    def _note_old(self, known: Known, key: Key, told: trio.Event) -> None:
+        known.old_keys = self.stale_aliases(known.node.inode, key) | {key: told}
 
     def forget(self, inode: int, lookups: int) -> None:
         known = self._known[inode]
@@ -180,7 +190,7 @@ class Inodes:
 
     def _displace(self, inode: int, key: Key, told: trio.Event, found_at: float | None) -> None:
         self._displaced[inode] = _Displacement(told, found_at)
-        self._known[inode].old_keys = self.stale_aliases(inode, key) | {key: told}
+        self._note_old(self._known[inode], key, told)
 
     def attributes_changed(self, inode: int) -> None:
         if known := self._known.get(inode):

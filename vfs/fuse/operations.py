@@ -110,32 +110,33 @@ class Operations(pyfuse3.Operations):
     async def lookup(
         self, parent_inode: int, name: bytes, ctx: pyfuse3.RequestContext
     ) -> pyfuse3.EntryAttributes:
-        folder, key = self._inodes.node(parent_inode), (parent_inode, name)
+        key = (parent_inode, name)
         was_wrong, cached = self._inodes.is_surely_wrong(parent_inode), self._inodes.named(key)
         try:
-            node = await self._namespace.lookup(folder, name)
+            node = await self._find(key, listed=False)
+            if node and await self._walks.await_drops(ctx.pid, key, node.inode):
+                node = await self._find(key, listed=True)
         except CairnError:
             self._walks.end(ctx.pid)
             raise
-        if node and not node.observed:
-            await self._verify_other_names(node, key)
-        if node and await self._walks.await_drops(ctx.pid, key, node.inode):
-            node = await self._namespace.lookup(folder, name, listed=True)
         if node:
             self._walks.check_aliases(ctx.pid, key, node.inode, cached)
         self._walks.check_lookup(ctx.pid, key, found=node is not None, was_wrong=was_wrong)
         if node is None:
-            self._inodes.unname(parent_inode, name)
+            self._inodes.deny(key)
             raise pyfuse3.FUSEError(errno.ENOENT)
         return await self._entry(parent_inode, name, node)
 
-    async def _verify_other_names(self, node: Node, key: Key) -> None:
-        """Nothing reports the rename of a node that is not observed, so its new name is the first sign."""
-        for other in self._inodes.other_keys(node.inode, key):
-            actual = None
-            with suppress(CairnError, KeyError):
-                actual = await self._namespace.lookup(self._inodes.node(other[0]), other[1], listed=True)
-            self._inodes.entry_changed(*other, actual.inode if actual else None)
+    async def _find(self, key: Key, *, listed: bool) -> Node | None:
+        """Nothing reports the rename of a node that is not observed, so its other names are checked too."""
+        node = await self._namespace.lookup(self._inodes.node(key[0]), key[1], listed=listed)
+        if node and not node.observed:
+            for folder, name in self._inodes.other_keys(node.inode, key):
+                actual = None
+                with suppress(CairnError, KeyError):
+                    actual = await self._namespace.lookup(self._inodes.node(folder), name, listed=True)
+                self._inodes.entry_changed(folder, name, actual.inode if actual else None)
+        return node
 
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
         for inode, lookups in inode_list:

@@ -95,7 +95,7 @@ class Walks:
             has_source = walk and walk.found and walk.found[0] in aliases
             if (not is_last or has_source or is_repeat) and not _is_making_a_name(thread):
                 refusal = self._again(thread, (), key)
-                self._inodes.unname(*key)
+                self._inodes.deny(key)
                 self._second[thread].rechecks = key if cached and not is_repeat else None
                 raise refusal
         if walk:
@@ -112,7 +112,7 @@ class Walks:
             self._second[thread] = walk
         elif was_wrong or self._inodes.is_surely_wrong(key[0]):
             refusal = self._again(thread, (), key)
-            if self._inodes.unname(*key):
+            if self._inodes.deny(key):
                 self._second[thread].asks_anew = key
             raise refusal
 

@@ -231,10 +231,10 @@ class DiskNode(Node):
         replaced = await new_parent.lookup(new_name)
         if how == "exchange":
             raise CairnError(errno.EINVAL, "Local files cannot be exchanged. Rename them one at a time.")
-        if how == "keep" and replaced:
-            raise CairnError(errno.EEXIST, "That name is taken.")
         with on_disk(), self._entered() as inside, new_parent._entered(to_add=True) as there:
             moved = self._child(inside, name)
+            if how == "keep" and replaced:
+                raise CairnError(errno.EEXIST, "That name is taken.")
             if how == "keep":
                 _rename_exclusively(inside, name, there, new_name)
             else:
