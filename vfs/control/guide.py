@@ -24,7 +24,7 @@ Write `%2F` for `/`.
 ## Working with others
 
 - Read a file just before you change it. If someone saved it in between, both edits are merged; where they
-  cannot be, yours lands and `.vfs/conflicts/` keeps both.
+  cannot be, or you never read it, yours lands and `.vfs/conflicts/` keeps both.
 - To post to a shared log, append: `echo "done" >> log.md`. No line is lost.
 - For a counter or a queue, use `flock FILE COMMAND`, which binds every agent (on a file, not a folder).
 - To keep others off a file or folder: `echo "lock /plan.md --for 10m" > .vfs/ctl`, then `unlock /plan.md`.

@@ -11,7 +11,7 @@ from vfs.sync.folder import digest_of
 from vfs.sync.ledger import Record
 from vfs.sync.remote import RefusedError, Saved
 from vfs.sync.sides import Sides
-from vfs.workspace import MERGE_LIMIT, is_structured, shown
+from vfs.workspace import MERGE_LIMIT, keeps_both_insertions, shown
 
 _LARGEST_APPEND = 16 << 20
 
@@ -126,15 +126,13 @@ def _recognized(sides: Sides, path: bytes, record: Record, sent: Record, copy: I
 def _is_append(
     path: bytes, copy: IO[bytes], record: Record, sent: Record, *, is_stale: bool, must: bool
 ) -> bool:
-    """Lines that two agents add to a file's end would conflict in a merge. As appends, both land.
-
-    A format with keys or columns is merged instead, since an append could make it invalid.
-    """
+    """Whether to send only the new lines at the file's end: for an agent that `must` append, for prose and
+    logs, and for what is too large to merge. In any other file, an append could clash with the other side."""
     if not (is_stale or must) or sent.size <= record.size or digest_of(copy, record.size) != record.digest:
         return False
     if must or not 0 < record.size >= sent.size - _LARGEST_APPEND:
         return must
-    if is_structured(path) and sent.size <= MERGE_LIMIT:
+    if not keeps_both_insertions(path) and sent.size <= MERGE_LIMIT:
         return False
     end = os.pread(copy.fileno(), sent.size - record.size + 1, record.size - 1)
     return end.startswith(b"\n") and end.endswith(b"\n") and b"\0" not in end

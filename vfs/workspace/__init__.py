@@ -47,7 +47,7 @@ from vfs.workspace.hub import Hub
 from vfs.workspace.importing import Imported, Progress
 from vfs.workspace.log import Save, undone_text
 from vfs.workspace.merge import MERGE_LIMIT
-from vfs.workspace.merge.formats import is_structured
+from vfs.workspace.merge.formats import keeps_both_insertions
 from vfs.workspace.names import (
     ANY_FILE,
     READINGS,
@@ -159,10 +159,10 @@ __all__ = [
     "is_record_name",
     "is_scratch",
     "is_set_aside",
-    "is_structured",
     "is_when",
     "is_within",
     "is_writing",
+    "keeps_both_insertions",
     "no_such",
     "normal_path",
     "open_workspace",

@@ -52,6 +52,6 @@ def is_prose(name: str | bytes) -> bool:
     return format_of(name) in (Format.MARKDOWN, Format.PROSE)
 
 
-def is_structured(name: str | bytes) -> bool:
-    """Whether it has keys, columns or a syntax that a merge checks."""
-    return format_of(name) not in (Format.MARKDOWN, Format.PROSE, Format.LOG, Format.CODE)
+def keeps_both_insertions(name: str | bytes) -> bool:
+    """Prose and logs, in which lines that two agents add at one place cannot make each other wrong."""
+    return format_of(name) in (Format.MARKDOWN, Format.PROSE, Format.LOG)
