@@ -152,6 +152,16 @@ def test_a_new_document_is_not_mixed_with_an_edit_of_the_old(do, plan, executor,
     assert (plan.read_text(), len(conflicts())) == (ours, 1)
 
 
+def test_a_rewrite_in_place_with_no_truncate_is_not_silent(site, do, plan, conflicts):
+    plan.write_text(PLAN.replace("six", "SIX"))
+    do('printf %s "$OURS" | dd of=$F conv=notrunc')
+    [conflict] = conflicts()
+    assert (plan.read_text(), "SIX" in site.call("conflicts", "show", conflict["id"], "theirs")) == (
+        OURS,
+        True,
+    )
+
+
 def test_a_clash_keeps_the_other_changes_and_is_named(site, do, plan, conflicts):
     plan.write_text(THEIRS.replace("one", "uno"))
     do(SAVE)

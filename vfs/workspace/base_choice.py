@@ -82,8 +82,7 @@ class BaseChoice:
         return next((base for base in reversed(self._open) if base.attention >= at_least), None)
 
     async def closest(self, ours: bytes | None) -> MergeBase | None:
-        """A walk shows nothing, so what it passed counts only if the save is closer to that, and has its
-        edits."""
+        """The base. What a walk passed counts only if the save is closer to that, and has its edits."""
         looked = self.latest(Attention.GLANCE)
         candidates = self._open[self._open.index(looked) :] if looked else self._open
         if len(candidates) < 2 or ours is None:
@@ -157,16 +156,14 @@ class BaseChoice:
         return await self.text(base.version) if base.submitted is None else base.submitted
 
     def _was_probably_read(self, version: Stat) -> bool:
-        """Another run showed it, and this run has nothing older. Or the agent read it, and has nothing
-        older."""
+        """Whether another run showed it or the agent opened it, with nothing older to save from."""
         later = [base for base in self._bases if base.version.version >= version.version]
         if self._surest is None and any(base.is_shown for base in later):
             return True
         return len(later) == len(self._bases) and any(base.attention >= Attention.READ for base in later)
 
     def _edits(self) -> list[_Edit]:
-        """Oldest first. What came before the saves that Postgres gave counts as one edit, by another
-        agent."""
+        """Oldest first. All that came before the context's saves counts as one edit, by another agent."""
         edits = [_Edit(before.version, after) for before, after in pairwise(self._saves)]
         for first in self._saves[:1]:
             older = [base.version for base in self._bases if base.version.version < first.version.version]

@@ -58,8 +58,7 @@ class Conflicts:
         return await self._calls.conflicts(None, "own")
 
     async def news(self) -> list[Conflict]:
-        """Those of `own` that this has not given before. It asks nothing while only this client's saves
-        land."""
+        """Those of `own` that this has not given before. It asks only if there can be any."""
         (commit, made), head = self._checked, self._core.replica.cursor.commit
         is_quiet = head == commit or head == commit + 1 == self._line.last_commit
         checked = head, self._core.stale.conflicts

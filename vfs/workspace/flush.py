@@ -15,7 +15,7 @@ from vfs.workspace.core import Core
 from vfs.workspace.draft import Draft
 from vfs.workspace.save import SaveRequest, save, submission_of, target_of, until_unchanged, version_after
 from vfs.workspace.saves import OpenSave, Place
-from vfs.workspace.stale_saves import Target
+from vfs.workspace.stale_saves import Submission, Target
 
 
 @dataclass(slots=True)
@@ -72,12 +72,9 @@ class _Flush(SaveRequest):
 async def flush(core: Core, request: FlushRequest, seen: tuple[int, int]) -> FlushResult:
     """`seen` is the stamp of the stored bytes that this mount's readers have been given."""
     await request.draft.settle()
-    attempt = (
-        partial(_flush_whole, core, request)
-        if request.draft.is_whole
-        else partial(_flush_part, core, request, seen)
-    )
-    return await until_unchanged(core, attempt)
+    if request.draft.is_whole:
+        return await until_unchanged(core, partial(_flush_whole, core, request))
+    return await until_unchanged(core, partial(_flush_part, core, request, seen))
 
 
 async def _current(core: Core, request: FlushRequest) -> Stat:
@@ -91,13 +88,32 @@ async def _current(core: Core, request: FlushRequest) -> Stat:
     raise CairnError(errno.ESTALE, "Another agent removed or replaced the file while you had it open.")
 
 
+async def _read(core: Core, draft: Draft) -> bytes:
+    return bytes(await draft.read(core.contents, None, 0, draft.size))
+
+
+def _rewritten_in_place(core: Core, request: FlushRequest, current: Stat) -> Target | None:
+    """For byte ranges from the file's start that replace most of what their writer had read."""
+    draft = request.draft
+    if draft.append or current.quiet or sum(extent.length for extent in draft.extents) != draft.size:
+        return None
+    target = target_of(core, request.place, current, request.group)
+    read = [base.version.size for base in target.bases if base.is_read]
+    return target if read and 0 < read[-1] < 2 * draft.size else None
+
+
 async def _flush_part(core: Core, request: FlushRequest, seen: tuple[int, int]) -> FlushResult:
-    current = await _current(core, request)
-    attempt = _Flush(core, request, current, request.draft.edit())
+    current, draft = await _current(core, request), request.draft
+    attempt = _Flush(core, request, current, draft.edit())
     attempt.changes = current
+    if target := _rewritten_in_place(core, request, current):
+        # It is not merged, since more writes or a truncate may follow at offsets of its own text.
+        reason = "it was written in place, with no truncate"
+        attempt.target = target
+        attempt.submission = Submission(current.inode, draft.size, partial(_read, core, draft), reason)
     result = await save(core, attempt)
     is_undisturbed = result.receipt.replaced == current.written and current.stamp == seen
-    as_seen = is_undisturbed and not (request.draft.append or result.receipt.is_rewritten)
+    as_seen = is_undisturbed and not (draft.append or result.receipt.is_rewritten)
     return FlushResult(result.version.stamp if as_seen and result.version else None)
 
 
@@ -106,13 +122,11 @@ async def _flush_whole(core: Core, request: FlushRequest) -> FlushResult:
     if previous and previous.version.stamp != current.stamp:
         previous = None
 
-    async def read() -> bytes:
-        return bytes(await draft.read(core.contents, None, 0, draft.size))
-
     edit = draft.edit_since_commit() if previous and previous.as_written else draft.edit()
     attempt = _Flush(core, request, current, edit)
     target = previous.target if previous else target_of(core, request.place, current, request.group)
     if target:
+        read = partial(_read, core, draft)
         submission = submission_of(core, target, request.group, current.inode, draft.size, read)
         attempt.target, attempt.submission = target, replace(submission, is_quiet=bool(draft.is_database))
     result = await save(core, attempt)

@@ -76,8 +76,7 @@ class MergeBases:
         self._streaks: Recent[tuple[int, int] | None, _Streak] = Recent(_MAX_READERS)
 
     def note_open(self, place: Place, stat: Stat, process: Process, *, is_counter: bool) -> None:
-        """A process on a mount has opened a version to read it. A counter is a few bytes, read under a
-        lock."""
+        """A process on a mount has opened a version. A counter is a few bytes that it reads under a lock."""
         if (attention := attention_of(process, place.name)) is None:
             return
         if is_counter and attention == Attention.READ:
@@ -116,8 +115,7 @@ class MergeBases:
             self._bases[place] = kept
 
     def is_news(self, place: Place, stat: Stat, *, to_writer: bool) -> bool:
-        """Whether a version is unknown, and either follows one that is known or may be about to be
-        replaced."""
+        """Whether a version is unknown, and either follows a known one or is being opened for writing."""
         bases = self._bases.get(place, ())
         return (to_writer or bool(bases)) and not any(base.is_same_as(stat) for base in bases)
 
@@ -208,8 +206,7 @@ def _is_rereading(base: MergeBase, bases: list[MergeBase]) -> bool:
 
 
 def _is_in_walk(base: MergeBase) -> bool:
-    """A walk shows itself only after its first files. The file that it stopped at may be what it was
-    after."""
+    """A walk shows only after its first files. The one that it stopped at may be what it was after."""
     return base.streak is not None and base.streak.is_walk and base.streak.last != base.version.inode
 
 

@@ -60,8 +60,7 @@ def is_git(process: Process) -> bool:
 
 
 def is_mover(process: Process) -> bool:
-    """From another filesystem, `mv` removes the target, copies, and sets the times. So may one that is
-    unseen."""
+    """Whether it may be `mv`, which from another filesystem removes the target, copies and sets times."""
     return process.name in ("mv", "busybox", "")
 
 

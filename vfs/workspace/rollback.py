@@ -111,8 +111,7 @@ class CommittedParts:
 
 
 async def unmake(core: Core, place: Place, inode: int, save: OpenSave) -> None:
-    """For a refused save: removes the empty file that it began with, and puts back the one that it
-    removed."""
+    """Removes the empty file that a refused save began with, and puts back the one that it removed."""
     removal, old = Remove(*place, False, unmakes=inode), save.removed
     if old:
         again = Make(*place, like=(old.inode, old.version), mode=old.mode, uid=old.uid, gid=old.gid)

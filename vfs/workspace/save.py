@@ -43,8 +43,7 @@ class SaveRequest(ABC):
 
     @abstractmethod
     async def commit(self, merged: Edit | None, record: Sequence[Step], *, guarded: bool) -> Receipt:
-        """With `merged` in place of its own bytes. If `guarded`, it fails as changed unless the file is as
-        believed."""
+        """With `merged` in place of its own bytes. If `guarded`, the file must still be as believed."""
 
     @abstractmethod
     async def version(self, receipt: Receipt) -> Stat | None:
@@ -149,8 +148,7 @@ def submission_of(
 
 
 def is_by_git(core: Core, group: OpenSave) -> bool:
-    """Git holds `index.lock` while it rewrites a work tree, which tells it even where its process cannot be
-    seen."""
+    """Where git's process cannot be seen, it shows by holding `index.lock` while it rewrites files."""
     if any(map(is_git, group.processes[-1:])):
         return True
     lock = core.saves.index_lock_of(group.pid)

@@ -29,8 +29,7 @@ _CONTEXT_SECONDS = 60
 
 @dataclass(slots=True)
 class Target:
-    """The version that a save replaces, and what its writer knew when it began. All its flushes share
-    this."""
+    """The version that a save replaces, and what its writer knew at the start. Its flushes share this."""
 
     place: Place
     theirs: Stat
@@ -112,11 +111,8 @@ class StaleSaves:
             choice = await self._choice(target)
             await self._require_acceptable(target, choice, is_quiet=save.is_quiet)
             ours = await save.read() if save.size <= MERGE_LIMIT else None
-            found, has_read, since = (
-                await self._find(target, save, choice, ours),
-                choice.has_read,
-                choice.seen_until,
-            )
+            found = await self._find(target, save, choice, ours)
+            has_read, since = choice.has_read, choice.seen_until
         if found.outcome is None and not target.is_recorded:
             return MergeDecision(found.base, has_read)
         self.conflicts += found.outcome == "conflict"
@@ -150,13 +146,8 @@ class StaleSaves:
     async def _require_acceptable(self, target: Target, choice: BaseChoice, *, is_quiet: bool) -> None:
         context = target.context
         assert context
-        if (
-            context.policy != "reject"
-            or target.is_removed
-            or is_quiet
-            or context.is_quiet
-            or target.theirs.quiet
-        ):
+        is_quiet = is_quiet or context.is_quiet or target.theirs.quiet
+        if context.policy != "reject" or target.is_removed or is_quiet:
             return
         if (base := choice.latest(Attention.READ)) and await choice.is_outdated(base, None):
             raise CairnError(
@@ -175,11 +166,8 @@ class StaleSaves:
             return _Finding(base=base)
         is_outdated = base is None or await choice.is_outdated(base, ours)
         if context.policy == "overwrite":
-            return (
-                _Finding("overwritten", "on-conflict is overwrite here")
-                if is_outdated
-                else _Finding(base=base)
-            )
+            reason = "on-conflict is overwrite here"
+            return _Finding("overwritten", reason) if is_outdated else _Finding(base=base)
         if base is None:
             return _Finding("conflict", "it replaced a version that it had never read")
         found = _Finding(base=base)
@@ -189,9 +177,8 @@ class StaleSaves:
             if save.overwrites or context.policy == "reject":
                 return _Finding("conflict", save.overwrites or "on-conflict is reject here")
             found = await _merged(target, choice, base, ours)
-        if found.base and await choice.takes_back_an_edit(
-            base, ours, ours if found.merged is None else found.merged
-        ):
+        result = ours if found.merged is None else found.merged
+        if found.base and await choice.takes_back_an_edit(base, ours, result):
             return _Finding("conflict", "it took back an edit that it may not have seen")
         return found
 
