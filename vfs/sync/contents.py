@@ -17,13 +17,15 @@ _LARGEST_APPEND = 16 << 20
 
 
 def fetch(sides: Sides, path: bytes, record: Record | None) -> None:
-    there, over = sides.there[path], sides.here[path] if record else None
+    there = sides.there[path]
     with sides.folder.spool() as spool:
         version = sides.remote.download(path, spool)
         size, digest = spool.tell(), digest_of(spool)
         is_news = record is None or digest != record.digest
-        if is_news:
-            sides.folder.place(path, spool, over.mode if over else there.mode & 0o777 | 0o600, over)
+        if record is None:
+            sides.folder.place(path, spool, there.mode & 0o777 | 0o600)
+        elif is_news:
+            sides.folder.replace(path, spool, digest, sides.here[path], record.digest)
     executable = record.executable if record else there.executable
     replaced = record.replaced or (record.version if is_news else "") if record else ""
     sides.ledger.put(

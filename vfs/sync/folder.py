@@ -1,11 +1,9 @@
 """The local folder. No symbolic link in it is followed, and nothing that has changed unseen is replaced."""
 
 import errno
-import fcntl
 import hashlib
 import os
 import shutil
-import signal
 import stat as modes
 import tempfile
 import time
@@ -16,7 +14,9 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from backends.durable import UNFINISHED_PREFIX
+from vfs.sync.displaced import At, Displaced, link_digest, rename_to_free_name
 from vfs.sync.remote import CONTROL, Kind, RacedError
+from vfs.sync.writers import has_writer
 
 REJECTED = b".rejected"
 LEDGER = "sync.sqlite"
@@ -77,6 +77,7 @@ def is_workspace(folder: bytes) -> bool:
 class Folder:
     def __init__(self, root: Path) -> None:
         self.root, self.control = root, root / os.fsdecode(CONTROL[1:])
+        self._displaced = Displaced(self.control / "displaced")
 
     def scan(
         self, is_left_alone: Callable[[bytes, bool], bool]
@@ -141,26 +142,51 @@ class Folder:
         finally:
             Path(name).unlink(missing_ok=True)
 
-    def is_being_written(self, path: bytes, seen: Local) -> bool:
-        """Linux grants a read lease only if nobody has the file open for writing. False if it cannot tell."""
-        with self._opened(path, seen) as file:
-            try:
-                # A writer that came now would otherwise end this process, by SIGIO.
-                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            except OSError as error:
-                return error.errno == errno.EAGAIN
-        return False
+    def remove_unfinished(self) -> None:
+        """Removes the temporary files of a sync that was killed."""
+        for folder in (self.control, self._displaced.folder):
+            for left in folder.glob(f"{UNFINISHED_PREFIX}*"):
+                left.unlink()
 
-    def place(self, path: bytes, spool: IO[bytes], mode: int, over: Local | None) -> None:
-        """Durably, since after a power cut a file that is older than its record would pass for an edit."""
-        spool.flush()
-        os.fchmod(spool.fileno(), mode)
-        os.fsync(spool.fileno())
-        with self._above(path) as (folder, name):
-            self._require_as_seen(path, folder, name, over)
-            os.rename(spool.name, name, dst_dir_fd=folder)
-            os.fsync(folder)
+    def is_being_written(self, path: bytes, seen: Local) -> bool:
+        """False if it cannot tell."""
+        with self._opened(path, seen) as file:
+            return bool(has_writer(file.fileno()))
+
+    def place(self, path: bytes, spool: IO[bytes], mode: int) -> None:
+        """Gives a fetched file a name that is free."""
+        with self._finished(spool, mode) as fetched, self._above(path) as at:
+            try:
+                rename_to_free_name(fetched, at)
+            except FileExistsError:
+                raise RacedError from None
+            os.fsync(at[0])
+
+    def replace(self, path: bytes, spool: IO[bytes], digest: bytes, seen: Local, known: bytes) -> None:
+        """Puts a fetched file in the place of one whose digest is `known`."""
+        with self._finished(spool, seen.mode) as fetched, self._above(path) as at:
+            self._require_as_seen(path, *at, seen)
+            self._displaced.replace(path, at, known, fetched, digest)
+            os.fsync(at[0])
+
+    def settle_displaced(self) -> Iterator[tuple[bytes, bytes]]:
+        """Brings back the files that were written as they lost their names. Yields the path and the new path
+        of each whose name is taken."""
+        for path, aside in self._displaced.sweep():
+            # The root is for one whose folder cannot be had.
+            for home in (path, self._free_rejected_path(b"/" + path.rpartition(b"/")[2])):
+                with suppress(RacedError, PermissionError):
+                    if (kept := self._bring_back(aside, home)) != path:
+                        yield path, kept
+                    break
+
+    def _bring_back(self, aside: At, path: bytes) -> bytes:
+        while True:
+            free = self._free_rejected_path(path) if os.path.lexists(bytes(self.root) + path) else path
+            with suppress(FileExistsError), self._above(free, make=True) as at:
+                rename_to_free_name(aside, at)
+                os.fsync(at[0])
+                return free
 
     def make(self, path: bytes, target: str | None) -> None:
         """A link, or without a target a folder."""
@@ -171,12 +197,13 @@ class Folder:
                 raise RacedError from None
             os.fsync(folder)
 
-    def remove(self, path: bytes, seen: Local) -> bool:
-        """False for a folder that is not empty."""
+    def remove(self, path: bytes, seen: Local, known: bytes) -> bool:
+        """`known` is a file's digest. False for a folder that is not empty."""
         with self._above(path) as (folder, name):
             if seen.kind != "folder":
                 self._require_as_seen(path, folder, name, seen)
-                os.unlink(name, dir_fd=folder)
+                known = known if seen.target is None else link_digest(os.fsencode(seen.target))
+                self._displaced.remove(path, (folder, name), known)
             else:
                 try:
                     os.rmdir(name, dir_fd=folder)
@@ -188,17 +215,16 @@ class Folder:
         return True
 
     def move(self, path: bytes, to: bytes) -> None:
-        with self._above(path) as (old, name), self._above(to, make=True) as (new, new_name):
-            self._require_as_seen(to, new, new_name, None)
-            os.rename(name, new_name, src_dir_fd=old, dst_dir_fd=new)
-            os.fsync(new)
+        with self._above(path) as old, self._above(to, make=True) as new:
+            try:
+                self._displaced.move(path, old, new)
+            except FileExistsError:
+                raise RacedError from None
+            os.fsync(new[0])
 
     def set_aside(self, path: bytes) -> bytes:
         """Returns its new path."""
-        above, _, name = path.rpartition(b"/")
-        stem = above + b"/" + name[:_LONGEST_STEM]
-        paths = (stem + (b".%d" % number if number > 1 else b"") + REJECTED for number in count(1))
-        self.move(path, free := next(one for one in paths if not os.path.lexists(bytes(self.root) + one)))
+        self.move(path, free := self._free_rejected_path(path))
         return free
 
     def set_executable(self, path: bytes, seen: Local, executable: bool) -> None:
@@ -206,15 +232,32 @@ class Folder:
             mode = seen.mode | 0o100 | (seen.mode & 0o044) >> 2 if executable else seen.mode & ~0o111
             os.fchmod(file.fileno(), mode)
 
-    def _require_as_seen(self, path: bytes, folder: int, name: bytes, seen: Local | None) -> None:
-        # What it wrote after that would go to a file with no name.
-        if seen and seen.kind == "file" and self.is_being_written(path, seen):
+    def _free_rejected_path(self, path: bytes) -> bytes:
+        above, _, name = path.rpartition(b"/")
+        stem = above + b"/" + name[:_LONGEST_STEM]
+        paths = (stem + (b".%d" % number if number > 1 else b"") + REJECTED for number in count(1))
+        return next(one for one in paths if not os.path.lexists(bytes(self.root) + one))
+
+    @contextmanager
+    def _finished(self, spool: IO[bytes], mode: int) -> Iterator[At]:
+        """Makes it durable, since after a power cut a file that is older than its record would pass for an
+        edit. It is closed, so as not to count as having a writer."""
+        spool.flush()
+        os.fchmod(spool.fileno(), mode)
+        os.fsync(spool.fileno())
+        spool.close()
+        with self._above(CONTROL + b"/" + os.fsencode(Path(spool.name).name)) as at:
+            yield at
+
+    def _require_as_seen(self, path: bytes, folder: int, name: bytes, seen: Local) -> None:
+        """Spares a file that is in use from being displaced and put back."""
+        if seen.kind == "file" and self.is_being_written(path, seen):
             raise OSError(errno.EBUSY, "a program has it open for writing")
         try:
             now = _stamp(os.stat(name, dir_fd=folder, follow_symlinks=False))
         except FileNotFoundError:
             now = None
-        if now != (seen and seen.stamp):
+        if now != seen.stamp:
             raise RacedError
 
     @contextmanager
@@ -227,7 +270,7 @@ class Folder:
             yield file
 
     @contextmanager
-    def _above(self, path: bytes, *, make: bool = False) -> Iterator[tuple[int, bytes]]:
+    def _above(self, path: bytes, *, make: bool = False) -> Iterator[At]:
         """Its folder's descriptor, and its name."""
         *parts, name = path.split(b"/")[1:]
         folder = os.open(self.root, _FOLDER)

@@ -88,7 +88,7 @@ class Round:
             if self._missing == "remove" and not sides.is_edited_there(path, record):
                 self._remove_there(path, record)
         elif is_same_thing(record, sides.here.get(path)) and not sides.is_edited_here(path, record):
-            if sides.folder.remove(path, sides.here[path]):
+            if sides.folder.remove(path, sides.here[path], record.digest):
                 del sides.here[path]
                 self._report.did("removed here", path)
             elif path not in sides.there:

@@ -12,7 +12,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from backends import CairnError, OutageError
-from backends.durable import UNFINISHED_PREFIX, write_file
+from backends.durable import write_file
 from vfs.sync.access import Access
 from vfs.sync.folder import LEDGER, Folder, is_workspace
 from vfs.sync.ledger import Ledger, starting_afresh
@@ -21,6 +21,7 @@ from vfs.sync.remote import RacedError, RefusedError, Remote, Tree
 from vfs.sync.reporting import Reporter, Tell
 from vfs.sync.round import Missing, Round
 from vfs.sync.sides import Sides
+from vfs.workspace import shown
 
 _MOST_ROUNDS = 10
 _IDLE_SECONDS = 1.0
@@ -50,8 +51,7 @@ def open_syncing(
     with closing(Ledger(folder.control)) as ledger:
         if ledger.origin is None:
             ledger.belong_to(tree.origin)
-        for left in folder.control.glob(f"{UNFINISHED_PREFIX}*"):
-            left.unlink()
+        folder.remove_unfinished()
         yield Syncing(folder, remote, ledger, Reporter(folder.control, tell, warn), tree, patience)
 
 
@@ -163,6 +163,9 @@ class Syncing:
                 f"this one. Use that token and server. {starting_afresh(self._folder.control)}",
             )
         try:
+            for path, kept in self._folder.settle_displaced():
+                why = f"not saved: it was written just as a sync replaced it. Yours is in {shown(kept)}."
+                self.report.turn_back(path, why)
             return Sides(self._folder, self._remote, self._ledger, self.report, self._tree)
         finally:
             self._ledger.require_in_place()

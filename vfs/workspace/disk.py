@@ -4,7 +4,6 @@ The mount's process may reach far more than its agent, so no step here follows a
 from an open folder, by one name.
 """
 
-import ctypes
 import errno
 import os
 import stat as modes
@@ -16,6 +15,7 @@ from weakref import WeakSet, WeakValueDictionary
 from backends import CairnError
 from backends.postgres.records import Stat
 from backends.postgres.requests import Attributes, RenameMode
+from backends.renames import try_rename_exclusively
 from vfs.workspace.disk_handles import DiskHandle, on_disk
 from vfs.workspace.nodes import Caller, Handle, Node, Page, virtual_inode
 from vfs.workspace.recent import Recent
@@ -25,9 +25,6 @@ _OPEN_FLAGS = os.O_ACCMODE | os.O_TRUNC | os.O_APPEND
 _OPEN_FOLDERS = 64
 # Without the bits that would let a program on the host's disk run as the mount's user.
 _FILE_MODES = 0o777
-_RENAME_NOREPLACE = 1
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class _Descriptor:
@@ -40,9 +37,7 @@ class _Descriptor:
 
 def _rename_exclusively(folder: int, name: bytes, new_folder: int, new_name: bytes) -> None:
     """Fails if another mount has just taken the name. Some filesystems, such as NFS, cannot promise that."""
-    if _libc.renameat2(folder, name, new_folder, new_name, _RENAME_NOREPLACE):
-        if (number := ctypes.get_errno()) != errno.EINVAL:
-            raise OSError(number, os.strerror(number))
+    if not try_rename_exclusively(folder, name, new_folder, new_name):
         os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=new_folder)
 
 

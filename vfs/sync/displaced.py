@@ -1,0 +1,193 @@
+"""Files that a fetch or a removal has taken from their names.
+
+No check before a rename can rule out a write just after it. So the old file is moved into `.vfs/displaced`
+and looked at there, where no new writer can find it. It is deleted only in a later round, after another look.
+A note that is written beforehand says where it came from, so a sync that was killed can finish the job.
+"""
+
+import errno
+import hashlib
+import os
+import stat as modes
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from backends.durable import write_file
+from backends.renames import try_exchange, try_rename_exclusively
+from vfs.sync.remote import RacedError
+from vfs.sync.writers import has_writer
+
+# A folder's descriptor, and a name in it.
+At = tuple[int, bytes]
+
+# How long a file is watched where a writer cannot be ruled out.
+_WATCH_SECONDS = 600
+_NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK)
+
+
+class _Note(msgspec.Struct, frozen=True):
+    path: bytes
+    # The digests of what may be deleted, since the workspace has had it.
+    known: list[bytes]
+
+
+def link_digest(target: bytes) -> bytes:
+    return hashlib.sha256(b"link\0" + target).digest()
+
+
+def rename_to_free_name(old: At, new: At) -> None:
+    """For an old name that no program writes to. Raises `FileExistsError` if the new one is taken."""
+    if try_rename_exclusively(*old, *new):
+        return
+    if _link_or_rename(old, new):
+        os.unlink(old[1], dir_fd=old[0])
+
+
+def _link_or_rename(old: At, new: At) -> bool:
+    """Returns whether it made a hard link, which leaves the old name."""
+    try:
+        os.link(old[1], new[1], src_dir_fd=old[0], dst_dir_fd=new[0], follow_symlinks=False)
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+    else:
+        return True
+    if _stat(new):
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
+    _rename(old, new)
+    return False
+
+
+def _rename(old: At, new: At) -> None:
+    os.rename(old[1], new[1], src_dir_fd=old[0], dst_dir_fd=new[0])
+
+
+def _stat(at: At) -> os.stat_result | None:
+    try:
+        return os.stat(at[1], dir_fd=at[0], follow_symlinks=False)
+    except FileNotFoundError:
+        return None
+
+
+def _is_disposable(at: At, known: list[bytes]) -> bool | None:
+    """Whether its bytes are known and it has no writer. None if so, but a writer cannot be ruled out."""
+    stat = os.stat(at[1], dir_fd=at[0], follow_symlinks=False)
+    if modes.S_ISLNK(stat.st_mode):
+        return link_digest(os.readlink(at[1], dir_fd=at[0])) in known
+    if not modes.S_ISREG(stat.st_mode):
+        return False
+    try:
+        descriptor = os.open(at[1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=at[0])
+    except (PermissionError, BlockingIOError):
+        return False
+    with open(descriptor, "rb") as file:
+        # In this order, or a program could write and close between the two.
+        is_open = has_writer(descriptor)
+        if is_open or hashlib.file_digest(file, "sha256").digest() not in known:
+            return False
+    return None if is_open is None else True
+
+
+class Displaced:
+    """Each entry is ID.note, the file ID, and ID.new while the name waits for a fetched file."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        # The ctimes of the watched files when they were last read.
+        self._watched: dict[bytes, int] = {}
+
+    def replace(self, path: bytes, at: At, known: bytes, new: At, new_digest: bytes) -> None:
+        """Gives the name to `new`. Raises `RacedError` unless what it had was `known`, and not open."""
+        with self._entry(path, [known, new_digest]) as aside:
+            _rename(new, aside)
+            if try_exchange(*aside, *at):
+                if _is_disposable(aside, [known]) is False:
+                    try_exchange(*aside, *at)
+                    raise RacedError
+                return None
+            _rename(aside, waiting := (aside[0], aside[1] + b".new"))
+            self._take(at, aside, known)
+            while True:
+                try:
+                    return rename_to_free_name(waiting, at)
+                except FileExistsError:
+                    # It was made while the name was empty, perhaps by `>>`, so it cannot pass for an edit.
+                    with self._entry(path, []) as newcomer:
+                        _rename(at, newcomer)
+
+    def remove(self, path: bytes, at: At, known: bytes) -> None:
+        """Raises `RacedError` unless what the name had was `known`, and not open."""
+        with self._entry(path, [known]) as aside:
+            self._take(at, aside, known)
+
+    def move(self, path: bytes, old: At, new: At) -> None:
+        """A rename between two names that programs may write to. Raises `FileExistsError`."""
+        if try_rename_exclusively(*old, *new) or not _link_or_rename(old, new):
+            return
+        with self._entry(path, []) as aside:
+            _rename(old, aside)
+            taken, linked = _stat(aside), _stat(new)
+            if taken and linked and os.path.samestat(taken, linked):
+                os.unlink(aside[1], dir_fd=aside[0])
+
+    def sweep(self) -> Iterator[tuple[bytes, At]]:
+        """Deletes what nobody has touched. Yields the rest with their paths, for the caller to move out."""
+        if not self.folder.exists():
+            return
+        with self._opened() as folder:
+            for name in sorted(map(os.fsencode, os.listdir(folder))):
+                if not name.endswith(b".note"):
+                    continue
+                file = self.folder / os.fsdecode(name)
+                aside = folder, name.removesuffix(b".note")
+                waiting = folder, aside[1] + b".new"
+                if stat := _stat(aside):
+                    is_young = time.time() - file.stat().st_mtime < _WATCH_SECONDS
+                    if self._watched.pop(name, None) == stat.st_ctime_ns and is_young:
+                        self._watched[name] = stat.st_ctime_ns
+                        continue
+                    note = msgspec.json.decode(file.read_bytes(), type=_Note)
+                    is_disposable = False if _stat(waiting) else _is_disposable(aside, note.known)
+                    if is_disposable is None and is_young:
+                        self._watched[name] = stat.st_ctime_ns
+                        continue
+                    if is_disposable is False:
+                        yield note.path, aside
+                        if _stat(aside):
+                            continue
+                    else:
+                        os.unlink(aside[1], dir_fd=folder)
+                with suppress(FileNotFoundError):
+                    os.unlink(waiting[1], dir_fd=folder)
+                # The file must not outlast its note.
+                os.fsync(folder)
+                file.unlink()
+
+    def _take(self, at: At, aside: At, known: bytes) -> None:
+        _rename(at, aside)
+        if _is_disposable(aside, [known]) is False:
+            with suppress(FileExistsError):
+                rename_to_free_name(aside, at)
+            raise RacedError
+
+    @contextmanager
+    def _entry(self, path: bytes, known: list[bytes]) -> Iterator[At]:
+        """Writes a note, and gives the place for its file."""
+        self.folder.mkdir(exist_ok=True)
+        name = uuid.uuid4().hex
+        write_file(self.folder / f"{name}.note", msgspec.json.encode(_Note(path, known)))
+        with self._opened() as folder:
+            yield folder, name.encode()
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
