@@ -201,6 +201,21 @@ def test_finding_keeps_to_the_view(served, top, mounted):
     assert "secret" not in http.get("/log").text
 
 
+def test_a_save_past_a_quota_is_kept_once_however_often_it_is_tried(served, http, top, mounted):
+    served.call("agent", "quota", agent := served.agent("write:/"), "--bytes", "1K")
+    headers, path = {"Authorization": f"Bearer {served.token(agent)}"}, f"/files/{top}"
+    http.put(f"{path}/a", content=b"a" * 1000, headers=headers).raise_for_status()
+    for name, text in (("b", b"b" * 100), ("a", bytes(range(256)) * 4000)):
+        for _ in range(2):
+            refusal = http.put(f"{path}/{name}", content=text, headers=headers)
+            assert f"Your text is in /{top}/{name}.rejected" in problem(refusal, 507)
+        assert http.get(f"{path}/{name}.rejected", headers=headers).content == text
+        assert http.get(f"{path}/{name}.1.rejected", headers=headers).status_code == 404
+    problem(http.post(f"{path}/c", content=b"c" * 100, headers=headers | {"Cairn-Keep-Refused": "no"}), 507)
+    assert http.get(f"{path}/c.rejected", headers=headers).status_code == 404
+    assert {file.name: file.read_bytes() for file in mounted.iterdir()} == {"a": b"a" * 1000}
+
+
 def test_tables_and_the_control_folder(served, http, top):
     application = Application(served.site)
     application.sql("create table item (id int primary key, n int); insert into item values (1, 5), (2, 50)")
@@ -212,6 +227,11 @@ def test_tables_and_the_control_folder(served, http, top):
         assert http.put(row, json={"id": 1, "n": 7}, headers={"If-Match": tag}).status_code == 412
         http.post(f"/files/{top}/db/item.csv", content="id,n\n3,9\n").raise_for_status()
         assert "many" in problem(http.put(row, json={"id": 1, "n": "many"}), 400)
+        for name in ("x.json", "new.json", "1.tmp.json", "7.json"):
+            copy = http.put(f"/files/{top}/db/item/{name}", json={"id": 1, "n": 8})
+            assert "the row in it is 1.json" in problem(copy, 400)
+        for name, text in (("1.tmp.json", '{"id": '), ("7.json", "")):
+            problem(http.put(f"/files/{top}/db/item/{name}", content=text), 400)
         assert application.sql("select n from item order by id") == [(6,), (50,), (9,)]
     finally:
         served.call("source", "remove", f"/{top}/db")

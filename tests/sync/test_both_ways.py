@@ -155,6 +155,7 @@ def test_a_quota_only_delays_an_edit(sandbox):
     put(box.here, **(large := {"a": "a" * 2000, "b": "b" * 2000}))
     assert box.fail().count("not in step yet") == 2
     assert (texts(box.here), texts(box.there)) == (large, {"a": "1"})
+    assert ".rejected" not in (box.root / ".vfs/status").read_text()
     box.served.call("agent", "quota", box.agent, "--bytes", "none")
     box.sync()
     assert texts(box.there) == large

@@ -206,16 +206,17 @@ class FileMethods(Base):
         if_new: bool = False,
         base: str | None = None,
         fetched: Sequence[str] = (),
+        keep_refused: bool = True,
     ) -> Changed:
         """Save a file as one commit, with any folders that it needs.
 
         `if_version` and `if_new` refuse unless the file is so. `base` is the version that the data was made
         from: what others have saved since is merged in, as `on-conflict` says. `fetched` is for a copy whose
         writer may not have read it: the versions that it has had, of which the last is the base. Taking back
-        an edit of theirs leaves a conflict.
+        an edit of theirs leaves a conflict. Without `keep_refused`, a refusal leaves no NAME.rejected.
         """
         condition = _condition(if_version, is_new=if_new)
-        how = Putting(condition=condition, merges=self._merges_writes)
+        how = Putting(condition=condition, merges=self._merges_writes, keeps_refused=keep_refused)
         if base is None and fetched:
             since = written_in(fetched[0]) if fetched[1:] else None
             base, how = fetched[-1], how._replace(how="fetched", fetched_since=since)
@@ -224,9 +225,11 @@ class FileMethods(Base):
                 how = how._replace(base=await self.workspace.files.base(base))
         return await self._put(path, data, how, message)
 
-    async def append(self, path: WorkspacePath, data: Data, *, message: Message = "") -> Changed:
+    async def append(
+        self, path: WorkspacePath, data: Data, *, message: Message = "", keep_refused: bool = True
+    ) -> Changed:
         """Add to the end of a file, or make it. Appends from many agents all land."""
-        return await self._put(path, data, Putting(append=True), message)
+        return await self._put(path, data, Putting(append=True, keeps_refused=keep_refused), message)
 
     async def edit(
         self,

@@ -79,6 +79,10 @@ def wants_new(request: Request) -> bool:
     return given is not None
 
 
+def _keeps_refused(request: Request) -> bool:
+    return request.headers.get("cairn-keep-refused", "").strip().lower() != "no"
+
+
 def _content(site: Site, request: Request) -> AsyncIterator[bytes]:
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise HttpError(415, "The body is the file itself, and not a form. Send its bytes, as curl -T does.")
@@ -103,6 +107,7 @@ async def _put(site: Site, request: Request) -> Response:
             if_new=wants_new(request),
             base=base_in(request),
             fetched=versions_in(request, "cairn-fetched") or (),
+            keep_refused=_keeps_refused(request),
             **options,
         )
     return _answer(request, changed)
@@ -113,8 +118,9 @@ async def _append(site: Site, request: Request) -> Response:
         options = signature_of(appending).arguments(query_of(request))
         if not {"if-match", "if-none-match"}.isdisjoint(request.headers):
             raise HttpError(400, "An append takes no condition. Use PUT for that.")
-        chunks = _content(site, request)
-        return _answer(request, await client.append(segment(request, "path"), chunks, **options))
+        path, chunks = segment(request, "path"), _content(site, request)
+        changed = await client.append(path, chunks, keep_refused=_keeps_refused(request), **options)
+        return _answer(request, changed)
 
 
 async def _remove(site: Site, request: Request) -> Response:

@@ -31,6 +31,7 @@ _HEADERS = {
     "If-None-Match": "For a read, an ETag that the client has. For a save, * refuses to replace a file.",
     "Cairn-Base": "The ETag that the body was made from. What others have saved since is merged in.",
     "Cairn-Fetched": "The ETags that a copy has had, perhaps unread. The last is the base.",
+    "Cairn-Keep-Refused": "With no, a refusal leaves no NAME.rejected. For a client that has its own copy.",
     "Last-Event-ID": "The commit to go on from.",
     "Idempotency-Key": "A repeat with the same key gives the same run.",
     "Tus-Resumable": tus.VERSION,
@@ -122,10 +123,10 @@ def _add_files(document: _Document) -> None:
         "write",
         signature_of(files.putting),
         changed,
-        "If-Match If-None-Match Cairn-Base Cairn-Fetched",
+        "If-Match If-None-Match Cairn-Base Cairn-Fetched Cairn-Keep-Refused",
         raw,
     )
-    document.add("POST", path, "append", signature_of(files.appending), changed, body=raw)
+    document.add("POST", path, "append", signature_of(files.appending), changed, "Cairn-Keep-Refused", raw)
     document.add("DELETE", path, "remove", signature_of(files.removing), changed, "If-Match")
     link = document.add(
         "GET", "/s/{workspace}/{link}/{path}", "read_link", "Read by a signed link.", shown, reading

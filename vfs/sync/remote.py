@@ -22,6 +22,8 @@ Kind = Literal["file", "folder", "link", "special"]
 
 CONTROL = b"/.vfs"
 
+# What is refused stays in the folder, and may be sent again every few seconds.
+_OWN_COPY = {"Cairn-Keep-Refused": "no"}
 _CHUNK = 256 << 10
 _TIMEOUT = urllib3.Timeout(connect=10, read=120)
 _OUTAGES = (429, 502, 503, 504)
@@ -125,16 +127,16 @@ class Remote:
             return response.headers["etag"].removeprefix("W/").strip('"')
 
     def create(self, path: bytes, body: IO[bytes]) -> Saved:
-        return self._call(Saved, "PUT", _file(path), {"If-None-Match": "*"}, body)
+        return self._call(Saved, "PUT", _file(path), _OWN_COPY | {"If-None-Match": "*"}, body)
 
     def replace(self, path: bytes, body: IO[bytes], fetched: list[str], *, is_stale: bool) -> Saved:
         """Unless it `is_stale`, the file must still be the last of the versions that were fetched."""
         tags = [f'"{version}"' for version in fetched]
         headers = {"Cairn-Fetched": ", ".join(tags)} | ({} if is_stale else {"If-Match": tags[-1]})
-        return self._call(Saved, "PUT", _file(path), headers, body)
+        return self._call(Saved, "PUT", _file(path), _OWN_COPY | headers, body)
 
     def append(self, path: bytes, body: IO[bytes]) -> Saved:
-        return self._call(Saved, "POST", _file(path), None, body)
+        return self._call(Saved, "POST", _file(path), _OWN_COPY, body)
 
     def remove(self, path: bytes, version: str | None) -> Saved:
         return self._call(Saved, "DELETE", _file(path), {"If-Match": f'"{version}"'} if version else None)

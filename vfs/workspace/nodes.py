@@ -36,10 +36,12 @@ class Caller(NamedTuple):
     gid: int
     # Raises if the path by which it came has changed. For a caller that resolves paths from a cache.
     recheck_path: Callable[[], object] | None = None
+    # Only a program on a mount makes temporary files. Any other client means each write as a save.
+    is_on_mount: bool = True
 
     @classmethod
     def myself(cls) -> "Caller":
-        return cls(os.getpid(), os.getuid(), os.getgid())
+        return cls(os.getpid(), os.getuid(), os.getgid(), is_on_mount=False)
 
 
 class Page(NamedTuple):

@@ -30,6 +30,7 @@ ANY_VERSION = "*"
 
 # A file of another agent's may have come or gone since the lookup.
 _RACES = (errno.EEXIST, errno.ENOENT)
+_NO_ROOM = (errno.EDQUOT, errno.ENOSPC)
 
 
 class UnmetError(CairnError):
@@ -64,6 +65,8 @@ class Putting(NamedTuple):
     merges: bool = True
     # For a copy that fetches have replaced: the commit that wrote the first version that it had.
     fetched_since: int | None = None
+    # False for a client that has its own copy, and tries again by itself.
+    keeps_refused: bool = True
 
 
 class Put(NamedTuple):
@@ -82,6 +85,12 @@ def version_of(stat: Stat) -> str:
 async def as_chunks(data: bytes) -> AsyncIterator[bytes]:
     for start in range(0, len(data), BLOCK_SIZE):
         yield data[start : start + BLOCK_SIZE]
+
+
+async def _chained(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    yield first
+    async for chunk in rest:
+        yield chunk
 
 
 class _Put(SaveRequest):
@@ -136,16 +145,39 @@ class Putter:
             await _Put(self._core, self._path, None, current, edit).commit(None, [Rehearse()], guarded=False)
 
     async def put(self, chunks: AsyncIterable[bytes]) -> Put:
-        draft, is_rehearsed = self._draft, False
-        async for chunk in chunks:
-            if chunk:
-                draft.write(draft.size, chunk)
-            if draft.size >= BLOCK_SIZE and not is_rehearsed:
-                is_rehearsed = True
-                await self.rehearse()
-            await draft.spill(BLOCK_SIZE - 1)
-        await draft.settle()
-        return await until_unchanged(self._core, self._try)
+        draft, is_rehearsed, stream = self._draft, False, aiter(chunks)
+        async for chunk in stream:
+            size = draft.size
+            try:
+                if chunk:
+                    draft.write(size, chunk)
+                if draft.size >= BLOCK_SIZE and not is_rehearsed:
+                    is_rehearsed = True
+                    await self.rehearse()
+                await draft.spill(BLOCK_SIZE - 1)
+            except CairnError as error:
+                if error.errno not in _NO_ROOM:
+                    raise
+                raise await self._keep(error, _chained(chunk[draft.size - size :], stream)) from error
+        try:
+            await draft.settle()
+            return await until_unchanged(self._core, self._try)
+        except CairnError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            raise await self._keep(error) from error
+
+    async def _keep(self, error: CairnError, rest: AsyncIterable[bytes] | None = None) -> CairnError:
+        """Keeps the draft as refused content, with the `rest` of its stream. Returns what to raise."""
+        if not self._how.keeps_refused:
+            return CairnError(error.errno, error.message, error.path)
+        refusals, (above, _, name) = self._core.refusals, self._path.rpartition(b"/")
+        folder = await self._core.replica.at(above)
+        place = Place(folder.inode if folder and folder.is_folder else ROOT, name)
+        kept = await refusals.keep(place, self._draft, None, error, rest)
+        if error.errno in _NO_ROOM:
+            await refusals.drop_repeats(place, kept.file)
+        return kept
 
     async def _try(self) -> Put:
         place, current = await self._present()
@@ -159,8 +191,7 @@ class Putter:
                 if await self._present() != (place, current):
                     raise ChangedError(errno.ESTALE, error.message) from error
             if isinstance(error, BrokenRuleError | UnfinishedError) or error.errno == errno.ESTALE:
-                near = place or Place(ROOT, self._path.rpartition(b"/")[2])
-                kept = await self._core.refusals.keep(near, self._draft, None, error)
+                kept = await self._keep(error)
                 if isinstance(error, BrokenRuleError | UnfinishedError):
                     kept = BrokenRuleError(kept.errno, kept.message, kept.path)
                 raise kept from error

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import AsyncIterable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -72,8 +73,16 @@ class Refusals:
     def note(self, error: CairnError) -> None:
         self._reporter.refused(self._calls.tree, error)
 
-    async def keep(self, place: Place, draft: Draft, stored: Stat | None, error: CairnError) -> CairnError:
-        """Keeps refused content as NAME.rejected, and returns the error with where to find it."""
+    async def keep(
+        self,
+        place: Place,
+        draft: Draft,
+        stored: Stat | None,
+        error: CairnError,
+        rest: AsyncIterable[bytes] | None = None,
+    ) -> KeptError:
+        """Keeps refused content as NAME.rejected, and returns the error with where to find it. `rest` is
+        what was still to come after the draft."""
         folder = None
         with trio.move_on_after(_GLANCE), suppress(CairnError):
             folder = await self.folder_path(place.folder) or b""
@@ -81,9 +90,9 @@ class Refusals:
         reason = _reason(place, folder, error, _PART)
         rejected, file, complete = await self._keep_draft(place, draft, stored, reason)
         file.is_append = draft.append
-        reason = replace(
-            reason, what="What you appended" if draft.append else "Your text" if complete else _PART
-        )
+        is_cut_short = rest is not None and not await _add_rest(file, draft.size, rest)
+        if not is_cut_short and (draft.append or complete):
+            reason = replace(reason, what="What you appended" if draft.append else "Your text")
         self._private.set_reason(file, place.folder, reason)
         refusal = KeptError(
             errno.ESTALE if error.errno == errno.ENOENT else error.errno,
@@ -93,6 +102,14 @@ class Refusals:
         )
         self.note(refusal)
         return refusal
+
+    async def drop_repeats(self, place: Place, latest: PrivateFile) -> None:
+        """Discards this client's earlier copies with the same bytes, so that retries do not fill the disk."""
+        for _, file in list(self._private.in_folder(place.folder)):
+            is_like = file.origin == place and file.is_rejected and not (file.is_append or latest.is_append)
+            if is_like and file is not latest and await trio.to_thread.run_sync(_is_same, file, latest):
+                with suppress(CairnError):
+                    self._private.discard(file, place.folder)
 
     def take_back(self, place: Place, refusal: CairnError) -> None:
         """Undoes `keep`, for content that has been added to since."""
@@ -218,6 +235,28 @@ class Refusals:
                 return False
             file.write(offset, data)
         return True
+
+
+async def _add_rest(file: PrivateFile, start: int, rest: AsyncIterable[bytes]) -> bool:
+    """Returns whether that was all of it. A stream may break off, or never end."""
+    offset = start
+    with suppress(CairnError):
+        async for chunk in rest:
+            file.write(offset, chunk)
+            offset += len(chunk)
+            if offset - start > LARGEST_COPY:
+                return False
+        with suppress(OSError):
+            await trio.to_thread.run_sync(os.fsync, file.descriptor)
+        return True
+    return False
+
+
+def _is_same(one: PrivateFile, other: PrivateFile) -> bool:
+    return one.size == other.size and all(
+        os.pread(one.descriptor, BLOCK_SIZE, offset) == os.pread(other.descriptor, BLOCK_SIZE, offset)
+        for offset in range(0, one.size, BLOCK_SIZE)
+    )
 
 
 def scratch_reason(place: Place, refusal: CairnError) -> Reason:

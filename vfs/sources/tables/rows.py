@@ -187,11 +187,13 @@ class RowFile(SourceFile):
                 raise self.site.refusal(
                     self.path, "an empty file is no row, so the row is as it was.", errno.EINVAL
                 )
+            if not draft.caller.is_on_mount:
+                raise self.site.refusal(self.path, "an empty file is no row. Write its JSON.", errno.EINVAL)
             return
         try:
             saved = parse_row(text, access.table_for(own_stem).columns)
         except CairnError as error:
-            if found.row is None and _is_temporary(own_stem):
+            if found.row is None and _is_temporary(own_stem) and draft.caller.is_on_mount:
                 await self._keep_as_scratch(draft, error.message)
                 return
             raise
@@ -232,9 +234,13 @@ class RowFile(SourceFile):
         if stem != name and (stem is None or not is_for_inserts(name) or found.row is not None):
             # `jq … 1.json > x.json && mv x.json 1.json` must not insert anything.
             is_copy = found.row is not None and (not named or is_for_inserts(name))
-            if stem and (is_copy or _is_temporary(name)):
+            if stem and (is_copy or _is_temporary(name)) and draft.caller.is_on_mount:
                 await self._keep_as_scratch(draft, f"the row in it is {shown(stem)}.json.")
                 return
+            if stem and found.row is not None:
+                advice = "Write it there to change that row, or give it another key."
+                reason = f"the row in it is {shown(stem)}.json. {advice}"
+                raise self.site.refusal(self.path, reason, errno.EINVAL)
             if stem or not is_for_inserts(name):
                 self._refuse_name(stem)
         own = stem or name + b"-" + uuid.uuid4().hex[:8].encode()
