@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from backends.postgres.rule_calls import Role, Terms, Verdict
+from backends.postgres.rule_calls import Role, Terms, Verdict, WriteTerms
 from vfs import sources
 from vfs.workspace import Content, Node, Tree, Workspace
 
@@ -20,10 +20,10 @@ async def _check(role: Role, terms: Terms, content: Content) -> Verdict:
     return await check(role, terms, content)
 
 
-def _screen(role: Role, terms: Terms, start: int, before: bytes) -> "RuleScreen":
+def _screen(terms: WriteTerms, start: int, before: bytes) -> "RuleScreen":
     from vfs.rules.screening import RuleScreen
 
-    return RuleScreen(role, terms, start, before)
+    return RuleScreen(terms, start, before)
 
 
 def provide(workspace: Workspace) -> None:

@@ -29,6 +29,7 @@ from backends.postgres.records import (
     Presence,
     Pulse,
     Quota,
+    QuotaRoom,
     Receipt,
     Record,
     SaveContext,
@@ -53,6 +54,7 @@ _PAGE: type[tuple[News, list[Listed]]] = tuple[News, list[Listed]]
 _PAGES: type[tuple[News, list[list[Listed]]]] = tuple[News, list[list[Listed]]]
 _OPENED: type[tuple[News, Opened | None]] = tuple[News, Opened | None]
 _HOLDER: type[tuple[News, Holder | None]] = tuple[News, Holder | None]
+_QUOTA_ROOM: type[QuotaRoom | None] = QuotaRoom | None  # type: ignore[assignment]
 
 
 class _Committed(Record, frozen=True):
@@ -200,6 +202,10 @@ class Calls(Leased):
 
     async def set_quota(self, name: str, quota: Quota) -> None:
         await self._call(NOTHING, "api_set_quota", name, quota.size, quota.files)
+
+    async def require_quota_room(self, inode: int, held: int, added: int | None) -> QuotaRoom | None:
+        """For uncommitted writes of `held` bytes, of which `added` extend a file that they do not cut."""
+        return await self._call(_QUOTA_ROOM, "api_require_quota_room", inode, held, added)
 
     async def usage(self, name: str) -> Quota:
         return await self._call(Quota, "api_usage", name)

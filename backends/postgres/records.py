@@ -120,12 +120,22 @@ class SaveContext(Record, frozen=True):
     texts: list[tuple[Stat, list[Extent]]]
 
 
+class QuotaRoom(Record, frozen=True):
+    """What an agent's quota allows a file that it has open to write."""
+
+    # The bytes that it may add.
+    left: int
+    # Its own bytes in that file, which it may replace.
+    charged: int
+
+
 class Opened(Record, frozen=True):
     stat: Stat
     extents: list[Extent] | None
     save_context: SaveContext | None = None
     # See `rule_calls.write_terms_in`.
     write_terms: Raw = Raw()
+    quota_room: QuotaRoom | None = None
 
 
 class Listed(Record, frozen=True, gc=False):
@@ -148,6 +158,7 @@ class Receipt(Record, frozen=True):
     request: int | None = None
     # For a commit that only made a file. See `rule_calls.write_terms_in`.
     write_terms: Raw = Raw()
+    quota_room: QuotaRoom | None = None
     # Whether a function has put other bytes in the place of those that were sent.
     is_rewritten: bool = False
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct, json
 
-from backends.postgres.leased import NOTHING, Leased
+from backends.postgres.leased import NOTHING, Leased, as_json
 from backends.postgres.records import Extent, Record, Stat
 from backends.postgres.requests import Edit
 
@@ -40,6 +40,8 @@ class WriteTerms(Record, frozen=True):
     path: bytes = b""
     # For an append, the file's last bytes, if they are in the database.
     tail: bytes | None = None
+    # For a record, the JSON of the fields that are stored under its name.
+    fields: Raw = Raw(b"null")
 
 
 def write_terms_in(field: Raw) -> WriteTerms | None:
@@ -48,6 +50,7 @@ def write_terms_in(field: Raw) -> WriteTerms | None:
 
 
 _WRITE_TERMS = json.Decoder(WriteTerms | None)
+_FAULT: type[tuple[bytes, str] | None] = tuple[bytes, str] | None  # type: ignore[assignment]
 
 
 class Subject(Record, frozen=True):
@@ -109,6 +112,10 @@ class RuleFile(Record, frozen=True):
 class RuleCalls(Leased):
     async def note_read(self, version: Stat) -> None:
         await self._call(NOTHING, "api_note_read", version.inode, version.version)
+
+    async def record_fault(self, inode: int, digest: str, verdict: Verdict) -> tuple[bytes, str] | None:
+        """The path and the reason, if a commit would refuse these keys or relations."""
+        return await self._call(_FAULT, "api_record_fault", inode, digest, as_json(verdict))
 
     async def files(self) -> list[RuleFile]:
         return await self._call(list[RuleFile], "api_rule_files")

@@ -340,6 +340,8 @@ PROBES = {
     "api_stat": lambda inode: [(0, 0, inode)],
     "api_lookup": lambda inode: [(0, 0, inode, name) for name in (MARK.encode(), b"inside")],
     "api_hosts_scratch": lambda inode: [(inode, b"a")],
+    "api_record_fault": lambda inode: [(inode, "", encoded({}))],
+    "api_require_quota_room": lambda inode: [(inode, 1, 1)],
     "api_test_lock": lambda inode: [(encoded(LockRequest(inode, "flock", 2)),)],
     "api_lock": lambda inode: [(0, 0, 0, 0, encoded(LockRequest(inode, "flock", 2)), False)],
     "api_open": lambda inode: [(0, 0, inode, 4, INLINE_LIMIT)],

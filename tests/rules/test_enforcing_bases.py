@@ -31,11 +31,12 @@ def test_a_refused_record_leaves_only_its_text_and_the_reason(crm):
 
 
 def test_a_duplicate_is_refused_with_the_record_to_update(crm):
-    crm.sh(crm.scout, 'echo "$TEXT" > people/king.md', TEXT=TWIN)
-    assert crm.control("scout", "errors").endswith(
-        "/people/king.md: not saved: /people/ada.md has the same email. Update that record instead.\n"
-        "Your text is in /people/king.md.rejected.\n"
+    crm.sh(crm.scout, 'echo "$TEXT" > people/king.md', TEXT=TWIN, check=False)
+    errors = crm.control("scout", "errors")
+    assert (
+        "/people/king.md: not saved: /people/ada.md has the same email. Update that record instead" in errors
     )
+    assert errors.endswith("Your text is in /people/king.md.rejected.\n")
     assert listing(crm.owner / "people") == UNTOUCHED
 
 

@@ -9,9 +9,9 @@ import pytest
 import trio
 
 from backends import CairnError
-from backends.postgres.rule_calls import Terms
+from backends.postgres.rule_calls import Terms, WriteTerms
 from tests.actors import error_of
-from tests.observing import fails_with, listing
+from tests.observing import fails_with, listing, texts
 from tests.rules.team import record
 from tests.rules.test_enforcing_policies import KEY, NO_SECRETS
 from tests.site import soon
@@ -63,6 +63,52 @@ def test_a_shell_is_told_and_all_that_it_writes_is_kept(ruled, way, name, text):
     errors = ruled.control("scout", "errors")
     assert f"/{name}: not saved: " in errors
     assert KEY not in errors
+
+
+TWIN = record("Text.\n", name="King", email="ADA@acme.example")
+LOST = record("Text.\n", name="King", company="nowhere")
+
+
+@pytest.mark.parametrize("way", [AT_ONCE, BY_LINES.format(">")], ids=["at once", "by lines"])
+@pytest.mark.parametrize(
+    ("agent", "name", "text", "reason"),
+    [
+        ("scout", "new", TWIN, "/people/ada.md has the same email"),
+        ("scout", "old", TWIN, "/people/ada.md has the same email"),
+        ("scout", "ada", LOST, 'line 3: company: there is no record "nowhere"'),
+        ("clerk", "new", TWIN, "/people/ada.md has the same email"),
+        ("clerk", "old", LOST, 'line 3: company: there is no record "nowhere"'),
+    ],
+    ids=range(5),
+)
+def test_a_shell_is_told_of_a_duplicate_key_or_a_missing_relation(crm, way, agent, name, text, reason):
+    crm.write({"people/old.md": record(name="Old", email="old@acme.example")})
+    crm.view("propose:/")
+    folder, name = getattr(crm, agent), f"people/{name}.md"
+    before = texts(crm.owner / "people")
+    assert crm.sh(folder, way, NAME=name, TEXT=text, check=False).returncode == 1
+    assert (folder / f"{name}.rejected").read_text() == text
+    assert texts(crm.owner / "people") == before
+    assert f"/{name}: not saved: {reason}" in crm.control(agent, "errors")
+
+
+def test_keys_and_relations_that_a_commit_allows_pass(crm):
+    (crm.owner / "companies/acme.md").unlink()
+    text = record(name="Ada", email="new@acme.example", company="acme")
+    crm.sh(crm.scout, AT_ONCE, NAME="people/ada.md", TEXT=text)
+    assert (crm.owner / "people/ada.md").read_text() == text
+    (branch := crm.roots["scout"] / ".vfs/branches/later").mkdir()
+    crm.sh(branch / crm.here[1:], AT_ONCE, NAME="people/king.md", TEXT=LOST)
+    assert (branch / crm.here[1:] / "people/king.md").read_text() == LOST
+    crm.call("branch", "remove", "later")
+
+
+def test_a_key_that_a_merge_will_replace_is_not_refused(crm):
+    text = (crm.scout / "people/ada.md").read_text()
+    (crm.owner / "people/ada.md").write_text(moved := text.replace("ada@", "countess@"))
+    crm.write({"people/king.md": TWIN})
+    (crm.scout / "people/ada.md").write_text(text + "More.\n")
+    assert (crm.owner / "people/ada.md").read_text() == moved + "More.\n"
 
 
 def test_a_retry_at_close_is_kept_once(ruled):
@@ -119,7 +165,7 @@ LINES = ["---\n", "---\r\n", "---", "-", "...\n", "\n", " ", "name: Zoë\n", "na
 
 
 async def first_refused(role, terms, pieces) -> int | None:
-    screen = RuleScreen(role, terms, 0, b"")
+    screen = RuleScreen(WriteTerms(role, terms=terms), 0, b"")
     for number, piece in enumerate(pieces):
         try:
             await screen.feed(piece)

@@ -112,7 +112,10 @@ def test_a_large_file_that_was_committed_in_parts_is_taken_back(site, tenant, pl
     (tmp_path / "part").write_bytes(LARGE)
     assert run(tenant, '{ cat "$PART"; cat "$PART"; } > f', PART=tmp_path / "part").returncode
     assert (planner / "f").read_bytes() == OLD
-    assert (tenant / "f.rejected").read_bytes() == LARGE * 2
+    # cat stops at the write that passes the quota.
+    kept = (tenant / "f.rejected").read_bytes()
+    assert len(kept) > 8 << 20
+    assert (LARGE * 2).startswith(kept)
 
 
 @pytest.mark.parametrize(
@@ -183,7 +186,7 @@ def test_gc_frees_what_a_live_mount_cannot_commit_and_nothing_else(site, tenant,
                 os.write(held_open, LARGE[: 1 << 20])
         with fails_with(errno.EDQUOT):
             (tenant / "f").write_bytes(LARGE * 2)
-        soon(lambda: stored_size(site) - before > 30 << 20)
+        soon(lambda: stored_size(site) - before > 4 * len(LARGE))
         site.call("gc")
         assert stored_size(site) - before <= 3 * len(LARGE)
     with fails_with(errno.EDQUOT):

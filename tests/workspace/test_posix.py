@@ -96,10 +96,11 @@ def test_mistakes_get_the_errno_that_a_local_disk_gives(planner, executor, tmp_p
 def test_a_file_holds_at_most_a_tebibyte(planner, planner_root, executor):
     with (planner / "f").open("wb", buffering=0) as file:
         os.pwrite(file.fileno(), b"z", TIB - 1)
-        with fails_with(errno.EFBIG):
-            os.pwrite(file.fileno(), b"z", TIB)
+    with (planner / "f").open("r+b", buffering=0) as file:
         with fails_with(errno.EFBIG):
             file.truncate(TIB + 1)
+        with fails_with(errno.EFBIG):
+            os.pwrite(file.fileno(), b"z", TIB)
     assert "at most 1 TiB" in (planner_root / ".vfs/errors").read_text()
     with (executor / "f").open("rb") as file:
         file.seek(-3, os.SEEK_END)

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from backends import CairnError
-from tests.site import soon
+from tests.site import shell, soon
 
 OVER = os.strerror(errno.EDQUOT)
 
@@ -46,6 +46,38 @@ def test_bytes_are_refused_kept_and_shown_by_df(site, tenant, planner):
     (tenant / "a").write_bytes(b"a" * 32767)
     (tenant / "b.rejected").rename(tenant / "b")
     assert used(site) == (40960, 2)
+
+
+def echo(folder, size, redirection):
+    script = f'cd "$HERE" && dash -c \'printf %s "$TEXT" {redirection}\''
+    return shell(script, HERE=folder, TEXT="x" * size, check=False).returncode
+
+
+@pytest.mark.parametrize(
+    ("redirection", "room"),
+    [("> new", 100), (">> b", 100), ("> b", 960), ("1<> b", 960), ("1<> theirs", 100)],
+)
+def test_a_shell_is_told_when_the_total_passes_the_quota(site, tenant, planner, redirection, room):
+    (tenant / "a").write_bytes(bytes(40_000))
+    (tenant / "b").write_bytes(bytes(860))
+    (planner / "theirs").write_bytes(bytes(100))
+    assert echo(tenant, room + 1, redirection) == 1
+    assert used(site)[0] == 40_860
+    assert (tenant / f"{redirection.split()[1]}.rejected").read_bytes().count(b"x") == room + 1
+    assert echo(tenant, room, redirection) == 0
+    assert used(site)[0] == 40_960
+
+
+def test_room_that_was_made_since_the_last_count_is_found(site, tenant, planner):
+    (tenant / "a").write_bytes(bytes(40_000))
+    with (tenant / "b").open("wb", buffering=0) as file:
+        (planner / "a").unlink()
+        for _ in range(3):
+            os.pwrite(file.fileno(), bytes(30_000), 1 << 30)
+        with pytest.raises(OSError, match=OVER):
+            file.write(bytes(30_000))
+        with pytest.raises(OSError, match=OVER):
+            file.close()
 
 
 def test_a_runaway_writer_is_stopped_at_its_write(tenant):

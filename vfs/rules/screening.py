@@ -1,11 +1,12 @@
 """Checking a file's bytes as they are written. Only what no later bytes could put right is refused."""
 
 import codecs
+import json
 import re
 from contextlib import suppress
 
 from backends import CairnError, UnfinishedError
-from backends.postgres.rule_calls import Role, Terms
+from backends.postgres.rule_calls import Verdict, WriteTerms
 from vfs.rules.checking import compiled, require_small, verdict_of
 from vfs.rules.forbidding import ForbiddenScreen
 from vfs.tabular.encoding import decoded, marked_encoding
@@ -18,13 +19,14 @@ _LINE_START = 200
 class RuleScreen:
     """Reads one run of consecutive writes, which starts at `start` and comes after the bytes `before`."""
 
-    def __init__(self, role: Role, terms: Terms, start: int, before: bytes) -> None:
-        self._role, self._terms, self._end = role, terms, start
-        rules = compiled(terms)[1]
+    def __init__(self, terms: WriteTerms, start: int, before: bytes) -> None:
+        self._role, self._terms, self._end = terms.role, terms.terms, start
+        self._stored_fields = terms.fields
+        self._schema, rules = compiled(terms.terms)
         self._forbidden = ForbiddenScreen(rules, start, before) if rules else None
-        self._head = _Head() if role != "file" and not start else None
+        self._head = _Head() if self._role != "file" and not start else None
 
-    async def feed(self, data: bytes) -> None:
+    async def feed(self, data: bytes) -> Verdict | None:
         self._end += len(data)
         # First, so that no other refusal quotes a secret.
         if self._forbidden:
@@ -35,7 +37,21 @@ class RuleScreen:
             self._head = None
             if _is_text(head):
                 with suppress(UnfinishedError):
-                    verdict_of(self._role, self._terms, head)
+                    return self._new_claims(verdict_of(self._role, self._terms, head))
+        return None
+
+    def _new_claims(self, verdict: Verdict) -> Verdict | None:
+        """A record's keys and relations, unless it has none or the stored record has the same."""
+        relations = [link for link in verdict.links or () if link[3] is not None]
+        if not (self._schema and verdict.fields and (verdict.keys or relations)):
+            return None
+        names = {name for key in self._schema.unique for name in key}
+        fields = [field for field in self._schema.fields if field.to is not None]
+        fields += filter(None, map(self._schema.field, names))
+        new, stored = (json.loads(bytes(text)) or {} for text in (verdict.fields, self._stored_fields))
+        if all(new.get(field.name) == stored.get(field.name) for field in fields):
+            return None
+        return Verdict(keys=verdict.keys, links=relations)
 
 
 def _is_text(data: bytes) -> bool:

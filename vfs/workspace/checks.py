@@ -6,11 +6,10 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 import trio
-from msgspec import Raw
 from msgspec.structs import replace
 
 from backends import CairnError, UnfinishedError
-from backends.postgres.records import Extent, Receipt
+from backends.postgres.records import Extent, Opened, QuotaRoom, Receipt
 from backends.postgres.requests import Step, Tree, Update
 from backends.postgres.rule_calls import Role, Subject, Terms, Unchecked, Verdict, WriteTerms, write_terms_in
 from vfs.workspace.blocks import Blocks
@@ -43,12 +42,13 @@ Check = Callable[[Role, Terms, Content], Awaitable[Verdict]]
 class Screen(Protocol):
     """Reads a run of consecutive writes as they come."""
 
-    async def feed(self, data: bytes) -> None:
-        """Raises what is wrong, but only if no later bytes could put it right."""
+    async def feed(self, data: bytes) -> Verdict | None:
+        """Raises what is wrong, but only if no later bytes could put it right. Returns a record's keys and
+        relations once they are settled, if they are new: only Postgres can check those."""
 
 
 # Makes the screen for a run, given its offset and the bytes before it.
-NewScreen = Callable[[Role, Terms, int, bytes], Screen]
+NewScreen = Callable[[WriteTerms, int, bytes], Screen]
 
 
 class _NoScreen:
@@ -70,17 +70,19 @@ class Checks:
         self.new_screen: NewScreen = lambda *_: _NoScreen()
         self._blocks = blocks
         self._write_terms: Recent[tuple[Tree, int], WriteTerms] = Recent(1000)
+        self._quota_rooms: Recent[tuple[Tree, int], QuotaRoom | None] = Recent(1000)
         self._terms: Recent[str, Terms] = Recent(1000)
         # The terms that each folder was last under. One that is not here is likely to be like the last.
         self._digests: Recent[int, str | None] = Recent(10_000)
         self._last: str | None = None
 
-    def note_opened(self, tree: Tree, place: Place, inode: int, write_terms: Raw) -> None:
+    def note_opened(self, tree: Tree, place: Place, inode: int, reply: Opened | Receipt) -> None:
         """Remembers what Postgres has said of a file that is being made, or opened to write."""
+        self._quota_rooms[tree, inode] = reply.quota_room
         if place.name == b"POLICY.md" and not tree.branch:
             self._write_terms[tree, inode] = _POLICY_TERMS
             return
-        if (given := write_terms_in(write_terms)) is None:
+        if (given := write_terms_in(reply.write_terms)) is None:
             self._write_terms.pop((tree, inode), None)
             return
         # Compiled terms are cached by identity.
@@ -91,8 +93,11 @@ class Checks:
     def write_terms(self, tree: Tree, inode: int) -> WriteTerms | None:
         return self._write_terms.get((tree, inode))
 
+    def quota_room(self, tree: Tree, inode: int) -> QuotaRoom | None:
+        return self._quota_rooms.get((tree, inode))
+
     def screen(self, terms: WriteTerms, start: int, before: bytes) -> Screen:
-        return self.new_screen(terms.role, terms.terms, start, before)
+        return self.new_screen(terms, start, before)
 
     async def foresee(self, place: Place, steps: Sequence[Step]) -> dict[str, Verdict]:
         """The verdict that a small save is likely to need. A wrong guess costs only a second trip."""

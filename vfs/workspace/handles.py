@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from backends import CairnError, UnfinishedError
 from backends.postgres.records import Holder, Stat
 from backends.postgres.requests import LockRequest
-from backends.postgres.rule_calls import WriteTerms
 from vfs.workspace.blocks import BLOCK_SIZE
 from vfs.workspace.contents import INLINE_LIMIT
 from vfs.workspace.core import Core
@@ -23,6 +22,7 @@ from vfs.workspace.nodes import Caller, Handle, is_writing
 from vfs.workspace.open_file import OpenFile
 from vfs.workspace.paths import shown
 from vfs.workspace.processes import process_of
+from vfs.workspace.quota_check import QuotaCheck
 from vfs.workspace.recent import Recent
 from vfs.workspace.refused_writes import IncompleteFiles, RefusedWrites
 from vfs.workspace.saves import Place
@@ -63,6 +63,7 @@ class FileHandle(Handle):
         # "refused" while every write has failed. Then close has no loss to report.
         self._outcome: Literal["accepted", "refused"] | None = None
         self._checks: WriteChecks | None = None
+        self._quota: QuotaCheck | None = None
         self._streak = range(0)
         self._ahead_of = -1
 
@@ -78,11 +79,16 @@ class FileHandle(Handle):
         if self._reads:
             self._note_read(place, stat)
 
-    def check_writes(self, terms: WriteTerms, size: int) -> None:
-        """`size` is the file's once it has been opened."""
-        self._checks = WriteChecks(self._core, self.file.inode, size, terms, self.file.read_before)
-        # The page cache cuts a write where a page ends, and never sends the rest of one that has failed.
-        self.direct = self.direct or not (size or self._reads)
+    def check_writes(self, size: int) -> None:
+        """Holds its writes to the rules and the quota. `size` is the file's once it has been opened."""
+        core, inode = self._core, self.file.inode
+        if terms := core.committer.checks.write_terms(core.calls.tree, inode):
+            self._checks = WriteChecks(core, self.file, size, terms)
+        if room := core.committer.checks.quota_room(core.calls.tree, inode):
+            self._quota = QuotaCheck(core, self.file, room)
+        if terms or room:
+            # The page cache cuts a write where a page ends, and never sends the rest of one that has failed.
+            self.direct = self.direct or not (size or self._reads)
 
     def at_hand(self) -> bytes | None:
         return self._core.contents.at_hand(self._begun_with) if self._begun_with and not self.writes else None
@@ -102,9 +108,9 @@ class FileHandle(Handle):
                 raise refusal.error()
             self.file.note_writer(self._number)
             self.mid_write = self.appends and len(data) >= _WRITE_PIECE
-            limit, check = self._files.draft_allowance(), self._checks.check if self._checks else None
+            limit = self._files.draft_allowance()
             try:
-                await self.file.write(start, data, self.pid, spill_above=limit, check=check)
+                await self.file.write(start, data, self.pid, spill_above=limit, check=self._check)
             except CairnError:
                 if self.file.refusal is not self._known_refusal:
                     self._outcome = self._outcome or "refused"
@@ -170,6 +176,11 @@ class FileHandle(Handle):
 
     async def test_lock(self, request: LockRequest) -> Holder | None:
         return await self._core.locks.test(self._own(request))
+
+    async def _check(self, offset: int | None, data: bytes) -> None:
+        for one in (self._checks, self._quota):
+            if one:
+                await one.check(offset, data)
 
     def _note_read(self, place: Place, stat: Stat) -> None:
         under_lock = stat.size <= MAX_COUNTER and self._core.locks.covers(self.pid, stat.inode)
@@ -286,8 +297,7 @@ class OpenFiles:
         self._handles.setdefault(stat.inode, []).append(handle)
         if handle.writes:
             file.admit_writer(caller, stat)
-            if terms := self._core.committer.checks.write_terms(self._core.calls.tree, stat.inode):
-                handle.check_writes(terms, 0 if flags & os.O_TRUNC else stat.size)
+            handle.check_writes(0 if flags & os.O_TRUNC else stat.size)
         try:
             if place.name.endswith(b"-shm"):
                 await self._claim_shared_memory(file, pid)

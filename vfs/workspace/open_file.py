@@ -23,7 +23,7 @@ from vfs.workspace.pin import Pin
 from vfs.workspace.refusals import KeptError
 from vfs.workspace.refused_writes import IncompleteFiles, RefusedWrites
 from vfs.workspace.rollback import CommittedParts, unmake
-from vfs.workspace.save import require_acceptable
+from vfs.workspace.save import require_acceptable, target_of
 from vfs.workspace.saves import OpenSave, Place
 from vfs.workspace.tasks import Mutex
 
@@ -142,6 +142,17 @@ class OpenFile:
         stop = draft.size_over(stored.size) if offset is None else offset
         return bytes(await draft.read(contents, stored, max(stop - size, 0), stop))
 
+    async def may_be_merged(self) -> bool:
+        """Whether the save that is under way may be committed as other bytes than its own."""
+        if self._save is None:
+            return False
+        theirs = await self._core.replica.stat(self.inode)
+        if self._previous and self._previous.version.stamp == theirs.stamp:
+            target = self._previous.target
+        else:
+            target = target_of(self._core, self.place, theirs, self._save)
+        return target is not None and await self._core.stale.has_outdated_base(target)
+
     def admit_writer(self, caller: Caller, stat: Stat) -> None:
         """As on Linux: root's writes keep the set-id bits, and the group's keep one that grants nothing."""
         if caller.uid != 0:
@@ -193,7 +204,7 @@ class OpenFile:
         draft.truncate(size)
 
     async def write(
-        self, offset: int | None, data: bytes, pid: int, *, spill_above: int, check: WriteCheck | None = None
+        self, offset: int | None, data: bytes, pid: int, *, spill_above: int, check: WriteCheck
     ) -> None:
         """An append has no offset. If it fails, the whole draft is kept as refused, with these bytes."""
         earlier_refusal = self.refusal
@@ -205,7 +216,7 @@ class OpenFile:
             if is_first and self._save and not self.unlinked_here:
                 theirs = await self._core.replica.stat(self.inode)
                 await require_acceptable(self._core, self.place, theirs, self._save)
-            if check and not self.unlinked_here:
+            if not self.unlinked_here:
                 await check(offset, data)
             draft.require_no_failed_upload()
             draft.write(start, data)

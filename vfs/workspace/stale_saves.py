@@ -98,6 +98,14 @@ class StaleSaves:
             choice = await self._choice(target)
             await self._require_acceptable(target, choice, is_quiet=False)
 
+    async def has_outdated_base(self, target: Target) -> bool:
+        """Whether its writer last saw an older version, which is what a merge needs."""
+        if _is_current(target):
+            return False
+        choice = await self._choice(target)
+        base = await choice.closest(None)
+        return base is not None and await choice.is_outdated(base, None)
+
     async def resolve(self, target: Target, save: Submission) -> MergeDecision:
         """Raises if `on-conflict` refuses the save."""
         bases, theirs, ours = list(target.bases), target.theirs, None

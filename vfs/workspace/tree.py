@@ -111,9 +111,7 @@ class StoredNode(Node):
         call = partial(self._core.calls.open, inode=self.inode, access=int(level), bring=INLINE_LIMIT * bring)
         call = partial(call, saving_as=self.place if with_context else None)
         if (opened := await self._core.replica.ask(call, keep)) and level > Level.READ:
-            self._core.committer.checks.note_opened(
-                self._core.calls.tree, self.place, self.inode, opened.write_terms
-            )
+            self._core.committer.checks.note_opened(self._core.calls.tree, self.place, self.inode, opened)
 
     async def open(self, flags: int, caller: Caller) -> FileHandle:
         await self._core.processes.inspect(caller.pid)
@@ -221,7 +219,7 @@ class StoredNode(Node):
         self._core.saves.remember(receipt.first_id, save)
         if modes.S_ISREG(mode):
             self._core.committer.checks.note_opened(
-                self._core.calls.tree, Place(self.inode, name), receipt.first_id, receipt.write_terms
+                self._core.calls.tree, Place(self.inode, name), receipt.first_id, receipt
             )
         return self._child(name, receipt.first_id), save
 

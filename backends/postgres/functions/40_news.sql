@@ -256,7 +256,8 @@ begin
     return json_build_array(news(c, _cursor, _view), json_build_array(
         stat_json(v), case when v.size between 1 and _bytes and not v.forgotten then extents_json(c, v, 0, v.size) end,
         case when _name is not null and v.died is null and is_file(v.mode) then save_context(c, _folder, _name, v) end,
-        case when _needed > 1 and c.governed then write_terms(c, v, _needed = 2) end));
+        case when _needed > 1 and c.governed then write_terms(c, v, _needed = 2) end,
+        case when _needed > 1 and c.has_quota then quota_room(c, v) end));
 end $$;
 
 create function api_path(_secret bytea, _inode bigint) returns json language plpgsql stable as $$

@@ -57,6 +57,12 @@ begin
     return u;
 end $$;
 
+create function fail_over_quota(c caller, _wanted bigint, _most bigint, _unit text) returns void language plpgsql as $$
+begin
+    perform fail('EDQUOT', format('%s would have %s %s, over its quota of %s. Remove some of its files, or ask the owner for more.',
+                                  c.name, _wanted, _unit, _most));
+end $$;
+
 -- A commit that adds nothing always passes, so an agent that is over its quota can clear up.
 create function require_within_quota(c caller) returns void language plpgsql as $$
 declare
@@ -64,7 +70,6 @@ declare
     u usage;
     own bigint[] := inodes_to_recharge(c, c.agent, c.head - 1, c.head);
     grown record;
-    excess text;
 begin
     select * into a from agent where workspace = c.workspace and id = c.agent;
     select * into u from usage where workspace = c.workspace and agent = c.agent for update;
@@ -78,13 +83,48 @@ begin
         u := usage_now(c, c.agent);
     end if;
     if u.bytes > a.most_bytes and grown.more_bytes > 0 then
-        excess := format('%s bytes, over its quota of %s', u.bytes, a.most_bytes);
+        perform fail_over_quota(c, u.bytes, a.most_bytes, 'bytes');
     elsif u.files > a.most_files and grown.more_files > 0 then
-        excess := format('%s files and folders, over its quota of %s', u.files, a.most_files);
+        perform fail_over_quota(c, u.files, a.most_files, 'files and folders');
     end if;
-    if excess is not null then
-        perform fail('EDQUOT', format('%s would have %s. Remove some of its files, or ask the owner for more.', c.name, excess));
+end $$;
+
+-- So that a mount can refuse at `write`: [the bytes that were left at the last count, what the file is charged at].
+-- It is null with no limit on bytes, and under a function, which may change them.
+create function quota_room(c caller, v version) returns json language plpgsql stable as $$
+begin
+    if not c.has_quota or v.died is not null or not is_file(v.mode) or is_under_function(c, v) then
+        return null;
     end if;
+    return (select json_build_array(greatest(a.most_bytes - u.bytes, 0), coalesce(
+                       (select bytes from charge where workspace = c.workspace and agent = c.agent and inode = v.inode), 0))
+              from agent a, usage u
+             where a.workspace = c.workspace and a.id = c.agent and u.workspace = c.workspace and u.agent = c.agent
+               and a.most_bytes is not null);
+end $$;
+
+-- Fails if a commit of an open file's writes is sure to pass the quota. They hold `_held` bytes. Unless they cut the
+-- file, `_added` of those lie past its end. Answers as `quota_room` would after that commit.
+create function api_require_quota_room(_secret bytea, _inode bigint, _held bigint, _added bigint) returns json
+language plpgsql as $$
+declare
+    c caller := authenticate(_secret);
+    v version := visible_version(c, _inode, c.head);
+    u usage := usage_now(c, c.agent);
+    most bigint := (select most_bytes from agent where workspace = c.workspace and id = c.agent);
+    charged bigint := quota_room(c, v) ->> 1;
+    wanted bigint := _held;
+begin
+    if charged is null then
+        return 'null';
+    elsif _added is not null then
+        select greatest(_held, coalesce(sum(x.length), 0) + _added) into wanted
+          from extents_of(c, v, 0, v.size) x where author_of(c, x.born) = c.agent;
+    end if;
+    if wanted > charged and u.bytes - charged + wanted > most then
+        perform fail_over_quota(c, u.bytes - charged + wanted, most, 'bytes');
+    end if;
+    return json_build_array(greatest(most - (u.bytes - charged + wanted), charged - wanted, 0), wanted);
 end $$;
 
 -- Null is no limit.

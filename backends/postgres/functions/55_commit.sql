@@ -160,7 +160,9 @@ begin
                               json_build_array(c.head, c.save, first_id, updated[1], updated[2], terms,
                                                case when layer <> 0 then request_of(c, layer, c.head) end,
                                                case when terms is not null and steps = 1 and not step ? 'edit' then
-                                                   (select write_terms(c, v, false) from newest_version(c, made[1]) v) end));
+                                                   (select write_terms(c, v, false) from newest_version(c, made[1]) v) end,
+                                               case when c.has_quota and steps = 1 and not step ? 'edit' then
+                                                   (select quota_room(c, v) from newest_version(c, made[1]) v) end));
 end $$;
 
 -- `_notes` may have what was read, and the verdicts of checks. If any verdict is missing or a rule is broken, nothing

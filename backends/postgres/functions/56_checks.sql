@@ -154,8 +154,14 @@ create function role_of(_name bytea, _terms jsonb) returns text language sql sta
     return case when _terms ? 'schema' and is_record_name(_name) then 'record'
                 when _terms ? 'forbidden' and _name <> 'POLICY.md' then 'file' end;
 
+create function is_under_function(c caller, v version) returns boolean language plpgsql stable as $$
+begin
+    return c.governed and has_functions(c) and exists (select from names_of(c, v, c.head) where functions_over(c, path) is not null);
+end $$;
+
 -- What `check_folder` would hold a file's next bytes to, so that a mount can refuse them at `write`: [role, digest,
--- terms, path, the last bytes if `_appends`]. It is null for none, and under a function, which may change the bytes.
+-- terms, path, the last bytes if `_appends`, a record's fields]. It is null for none, and under a function, which may
+-- change the bytes.
 create function write_terms(c caller, v version, _appends boolean) returns json language plpgsql stable as $$
 declare
     n record;
@@ -164,8 +170,7 @@ declare
     role text;
     first bigint := greatest(v.size - 1024, 0);
 begin
-    if c.frozen or not c.governed or v.died is not null or not is_file(v.mode)
-       or has_functions(c) and exists (select from names_of(c, v, c.head) where functions_over(c, path) is not null) then
+    if c.frozen or not c.governed or v.died is not null or not is_file(v.mode) or is_under_function(c, v) then
         return null;
     end if;
     for n in select parent, path, name_in(path) as name from names_of(c, v, c.head) loop
@@ -180,7 +185,8 @@ begin
             select b64(tail) from (
                 select string_agg(substring(data from greatest(first - start, 0)::integer + 1), '' order by start) as tail
                   from extents_of(c, v, first, v.size)) joined
-             where length(tail) = v.size - first) end);
+             where length(tail) = v.size - first) end,
+            (select fields from record where workspace = c.workspace and folder = n.parent and name = n.name));
     end loop;
     return null;
 end $$;
@@ -209,9 +215,9 @@ begin
         select from extents_of(c, v, lower(spans) - 1, lower(spans)) x where get_byte(x.data, (lower(spans) - 1 - x.start)::integer) = 10));
 end $$;
 
--- Answers its faults. Nothing is written for a proposal, which is held to main's keys. A relation that is not in
+-- Answers its faults, and with `_stores` indexes it. A proposal is held to main's keys. A relation that is not in
 -- `_known` must lead to a record, and with null none need.
-create function keep_record(c caller, t touched, v version, _path bytea, _verdict jsonb, _known text[])
+create function check_record(c caller, t touched, v version, _path bytea, _verdict jsonb, _known text[], _stores boolean)
 returns setof finding language plpgsql as $$
 declare
     item jsonb;
@@ -235,7 +241,7 @@ begin
          where workspace = c.workspace and folder = t.parent and key = any((spellings || own)::uuid[]) and name <> t.name
            and (t.branch = 0 or not is_drafted(c, (child(on_main(c), t.parent, name)).inode)) limit 1;
         if not found then
-            insert into record_key select c.workspace, t.parent, own::uuid, t.name where t.branch = 0 on conflict do nothing;
+            insert into record_key select c.workspace, t.parent, own::uuid, t.name where _stores on conflict do nothing;
             continue;
         end if;
         other := folder_of(_path) || '/'::bytea || other;
@@ -254,10 +260,33 @@ begin
                                             item ->> 1, item ->> 2, item -> 0, shown(other)));
         end if;
     end loop;
-    if t.branch = 0 then
+    if _stores then
         insert into record values (c.workspace, t.parent, t.name, v.inode, v.content, v.written, _verdict -> 'fields',
                                    _verdict -> 'links', slugs_in(_verdict -> 'links'));
     end if;
+end $$;
+
+-- Why a commit of a record with this verdict's keys and relations would be refused, or null. It is for a mount that
+-- has seen only the front matter, under the terms with this digest.
+create function api_record_fault(_secret bytea, _inode bigint, _digest text, _verdict jsonb) returns json
+language plpgsql as $$
+declare
+    c caller := authenticate(_secret);
+    v version := visible_version(c, _inode, c.head);
+    terms json := write_terms(c, v, false);
+    n record;
+begin
+    if terms is null or terms ->> 0 <> 'record' or terms ->> 1 <> _digest then
+        return 'null';
+    elsif c.branch <> 0 and not proposes_inode(c, v) then
+        c := on_main(c);
+    end if;
+    perform require_writable(c, v, 2);
+    select parent, path, name_in(path) as name into n from names_of(c, v, c.head) where b64(path) = terms ->> 3;
+    return coalesce((
+        select item from check_record(c, row(c.branch, n.parent, n.name, null)::touched, v, n.path, _verdict, coalesce(
+            (select slugs from record where workspace = c.workspace and folder = n.parent and name = n.name), '{}'), false)
+         limit 1), 'null');
 end $$;
 
 -- The touched files of one folder. With `_whole` its schema has changed, and every record is read again.
@@ -334,8 +363,8 @@ begin
         if not verdicts ? key then
             return next subject(c, key, path, role, digest, v, spans);
         elsif role = 'record' then
-            return query select * from keep_record(c, t, v, path, verdicts -> key,
-                                                   case when not _notes ? 'unfinished' then known end);
+            return query select * from check_record(c, t, v, path, verdicts -> key,
+                                                    case when not _notes ? 'unfinished' then known end, t.branch = 0);
         end if;
     end loop;
 end $$;
