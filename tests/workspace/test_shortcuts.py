@@ -117,10 +117,11 @@ def test_a_save_in_place_is_one_open_and_one_commit(here, counted):
     assert (made["api_open"], made["api_commit"], made["api_lookup"], made["api_stat"]) == (1, 1, 0, 0)
 
 
-def test_a_save_in_place_costs_the_same_under_rules(site, counting, crm):
+def test_a_save_in_place_costs_the_same_under_rules_and_a_quota(site, counting, crm):
     mount, calls = counting
     crm.write({"POLICY.md": "---\nforbid: [credentials]\n---\n"})
     crm.call("agent", "add", "counted", "write:/")
+    crm.call("agent", "quota", "counted", "--bytes", "1M")
     root = mount("--workspace", "ruled", name="counted-ruled")
     text = (file := root / crm.here[1:] / "people/ada.md").read_text()
     before = Counter(calls)
@@ -128,6 +129,7 @@ def test_a_save_in_place_costs_the_same_under_rules(site, counting, crm):
     made = calls - before
     site.call("unmount", root)
     assert (made["api_open"], made["api_commit"], made["api_read"]) == (1, 1, 0)
+    assert (made["api_record_fault"], made["api_require_quota_room"]) == (0, 0)
 
 
 def test_a_file_that_was_given_to_the_kernel_at_open_still_follows_changes(planner, executor):
