@@ -24,7 +24,15 @@ WALKS = {
     "a script": """python3 -c 'import os, pathlib
 [p.read_bytes() for p in sorted(pathlib.Path(os.environ["D"]).iterdir(), reverse=True)]'""",
 }
-GLANCES = ["head -c1 $F", "wc $F", "wc -l < $F", "cat $F | wc -l", "grep -c one $F", "sh -c 'wc -l < $F'"]
+GLANCES = [
+    "cat $F > $T/copy",
+    "head -c1 $F",
+    "wc $F",
+    "wc -l < $F",
+    "cat $F | wc -l",
+    "grep -c one $F",
+    "sh -c 'wc -l < $F'",
+]
 # Each removes the planner's line, having read it.
 REMOVALS = {
     "cat": 'cat $F; printf %s "$PLAN" > $F',
@@ -33,6 +41,11 @@ REMOVALS = {
     "grep and mv": "grep -v planner $F > $F.tmp; mv $F.tmp $F",
     "by the local disk": "grep -v planner $F > $T/new; mv $T/new $F",
     "a loop in find": r"find $D/plan.md -exec bash -c 'grep -v planner $1 > $T/new; cp $T/new $1' - {} \;",
+    "a redirected filter": "grep -v planner < $F > $F.tmp; mv $F.tmp $F",
+    "a variable in find": r"""find $F -exec sh -c 'text=$(sed /planner/d $0); echo "$text" > $0' {} \;""",
+    "from a backup": "mv $F $F.orig; sed /planner/d $F.orig > $F",
+    "fileinput": """python3 -c 'import fileinput, os
+for line in fileinput.input(os.environ["F"], inplace=True): print(line * ("planner" not in line), end="")'""",
     "a pipe": """grep -v planner $F | python3 -c 'import os, sys
 text = sys.stdin.read(); open(os.environ["F"], "w").write(text)'""",
 }
@@ -95,6 +108,33 @@ def test_changing_the_same_line_after_a_glance_leaves_a_conflict(do, plan, confl
     plan.write_text(THEIRS.replace("one", "uno"))
     do("grep -c four $F; printf '%sfrom planner\\n' \"$OURS\" > $F")
     assert (plan.read_text(), len(conflicts())) == (MERGED, 1)
+
+
+def test_a_line_in_common_with_an_edit_does_not_show_that_it_was_seen(do, plan, conflicts):
+    append(plan, "## Notes\n")
+    do("wc $F; printf '%s## Notes\nmine\n' \"$OURS\" > $F")
+    assert [[one["other_agents"] for one in conflict["overwritten"]] for conflict in conflicts()] == [
+        [["planner"]]
+    ]
+
+
+def test_what_git_stashes_and_brings_back_has_not_been_seen(do, planner, conflicts):
+    (plan := planner / "plan.md").write_text(PLAN)
+    git = "git -C $D -c user.name=a -c user.email=a@example.com --git-dir $T/git --work-tree $D"
+    do(f"git init -q --bare $T/git; {git} add .; {git} commit -qm first; cat $F")
+    append(plan, "from planner\n")
+    do(f"{git} stash -q; {git} stash pop -q; {SAVE}")
+    assert (plan.read_text(), len(conflicts())) == (OURS, 1)
+
+
+@pytest.mark.parametrize("is_made_anew", [False, True])
+def test_saving_ones_own_text_again_is_not_dropped(planner, executor, conflicts, is_made_anew):
+    (executor / "plan.md").write_text(PLAN)
+    if is_made_anew:
+        (executor / "plan.md").unlink()
+    (planner / "plan.md").write_text(THEIRS)
+    (executor / "plan.md").write_text(OURS if is_made_anew else PLAN)
+    assert ((planner / "plan.md").read_text(), len(conflicts())) == (OURS if is_made_anew else PLAN, 1)
 
 
 def test_a_save_that_has_the_edit_has_seen_it_whatever_showed_it(do, plan, conflicts):

@@ -93,7 +93,7 @@ class BaseChoice:
             if (text := await self.text_of(base, ours)) is not None
         }
         for base in sorted(distances, key=distances.__getitem__):
-            if base is candidates[0] or not await self.takes_back_an_edit(base, ours, ours):
+            if base is candidates[0] or not await self.edit_taken_back(base, ours, ours):
                 return base
         return candidates[0]
 
@@ -107,29 +107,38 @@ class BaseChoice:
         text = await self.text_of(base, ours)
         return text is None or len(text) != theirs.size or text != await self.text(theirs)
 
-    async def takes_back_an_edit(self, base: MergeBase, ours: bytes | None, result: bytes | None) -> bool:
-        """Whether the save drops an edit that is in its base, and that the saver may never have seen."""
+    async def edit_taken_back(self, base: MergeBase, ours: bytes | None, result: bytes | None) -> Stat | None:
+        """An edit in the base that the saver may never have seen and that `result` drops, as its version."""
         for before, after in self._edits_in_doubt(base):
-            texts = await self.text(after.version), await self.text(self._theirs)
-            if ours is None or result is None or texts[0] is None or texts[1] is None:
-                return True
-            was_read = self._was_probably_read(after.version)
+            version, was_read = after.version, self._was_probably_read(after.version)
             old = await self.text(before) if before else b""
-            if old is None and not was_read:
-                return True
+            new, now = await self.text(version), await self.text(self._theirs)
+            if ours is None or result is None or new is None or now is None or (old is None and not was_read):
+                return version
             older = [
                 await self._own_text(one) or b""
                 for one in self._open
-                if one.version.version < after.version.version
+                if one.version.version < version.version
             ]
-            fate = await trio.to_thread.run_sync(fate_of_edit, old or b"", texts[0], texts[1], result, older)
+            fate = await trio.to_thread.run_sync(fate_of_edit, old or b"", new, now, result, older)
             if fate is Fate.TAKEN_BACK or (fate is Fate.CHANGED and not was_read):
-                return True
-            # What has this edit was made from a version that had all earlier ones, unless a merge brought
-            # it in.
-            if fate is Fate.BUILT_ON and after.author == "other" and base.submitted is None:
+                return version
+            # The agent read a version with this edit, and so with all earlier ones.
+            if fate is Fate.BUILT_ON and was_read and after.author == "other" and base.submitted is None:
                 break
-        return False
+        return None
+
+    def known_before(self, version: Stat) -> int:
+        """The commit up to which the saver knew others' edits, before a version that it did not know."""
+        known = [
+            base.version.version
+            for base in self._open
+            if base.attention >= Attention.READ
+            and base.submitted is None
+            and base.version.document == version.document
+            and base.version.version < version.version
+        ]
+        return max([self.seen_until, *known])
 
     async def text_of(self, base: MergeBase, ours: bytes | None) -> bytes | None:
         """With the later appends that the saver knows of: its own, and those that the save has too."""

@@ -125,6 +125,10 @@ async def _flush_whole(core: Core, request: FlushRequest) -> FlushResult:
     edit = draft.edit_since_commit() if previous and previous.as_written else draft.edit()
     attempt = _Flush(core, request, current, edit)
     target = previous.target if previous else target_of(core, request.place, current, request.group)
+    if target and previous and not previous.version.size:
+        # `sed … f.orig > f` reads the old text only once it has made the new file.
+        bases = target_of(core, request.place, target.theirs, request.group).bases
+        target.bases = [base for base in bases if base.version.version <= target.theirs.version]
     if target:
         read = partial(_read, core, draft)
         submission = submission_of(core, target, request.group, current.inode, draft.size, read)

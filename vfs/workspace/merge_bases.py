@@ -11,7 +11,7 @@ from functools import partial
 from backends.postgres.records import Stat
 from backends.postgres.requests import Report, Tree
 from vfs.workspace.processes import Process
-from vfs.workspace.programs import Attention, attention_of, saves_what_it_reads
+from vfs.workspace.programs import Attention, attention_of, is_viewer, saves_what_it_reads, works_for
 from vfs.workspace.recent import Recent
 from vfs.workspace.reporting import Reporter
 from vfs.workspace.saves import Place
@@ -55,6 +55,8 @@ class MergeBase:
     # Whether another run showed it whole.
     is_shown: bool = False
     is_written: bool = False
+    # For a written one: the number of its save.
+    save: int | None = None
     # For a written one: whether it goes back to a read, or else may be regenerated output.
     is_edit: bool = False
     # For a merged save: what the agent submitted, and the commit up to which that has others' edits.
@@ -73,6 +75,7 @@ class MergeBases:
     def __init__(self, tree: Tree, reporter: Reporter) -> None:
         self._tree, self._reporter = tree, reporter
         self._bases: Recent[Place, list[MergeBase]] = Recent(_MAX_FILES)
+        self._backups: Recent[Place, tuple[Place, Stat]] = Recent(_MAX_READERS)
         self._streaks: Recent[tuple[int, int] | None, _Streak] = Recent(_MAX_READERS)
 
     def note_open(self, place: Place, stat: Stat, process: Process, *, is_counter: bool) -> None:
@@ -86,12 +89,21 @@ class MergeBases:
             stat, attention, process, saves_what_it_reads(process), streak if process.id else None
         )
         self._note_read(place, base, streak)
+        if (origin := self._backups.get(place)) and origin[1].stamp == stat.stamp:
+            self._note_read(origin[0], replace(base, version=origin[1]), streak)
+
+    def note_backup(self, place: Place, stat: Stat, backup: Place) -> None:
+        """A file has been moved aside. Reading it there is reading what its name had."""
+        self._backups[backup] = place, stat
 
     def note_read(self, place: Place, stat: Stat, attention: Attention) -> None:
         """A client without a mount has been given a version."""
         self._note_read(place, MergeBase(stat, attention), self._streak(None, stat))
 
     def note_save(self, place: Place, base: MergeBase) -> None:
+        """It takes the place of what the same save's earlier commits left, such as an empty file."""
+        if place in self._bases:
+            self._bases[place] = [one for one in self._bases[place] if one.save != base.save]
         if base.process:
             self._streaks.pop(base.process.id, None)
         self._add(place, base)
@@ -127,13 +139,16 @@ class MergeBases:
         )
 
     def for_save(self, place: Place, savers: Sequence[Process], *, copied: bool = False) -> list[MergeBase]:
-        """The bases as the processes of one save know them, oldest first. Only their own last read is
-        `is_own`.
+        """The bases as one save's processes know them, oldest first. Only their last read is `is_own`.
 
         With `copied`, that read was only to make a backup, and the one before it counts.
         """
         noted = sorted(self._bases.get(place, ()), key=lambda base: base.version.version)
-        own = [one for one in noted if one.is_own and one.process and any(map(one.process.feeds, savers))]
+        own = [
+            one
+            for one in noted
+            if one.is_own and one.process and any(works_for(one.process, s) for s in savers)
+        ]
         backed_up = own.pop() if copied and own and _is_rereading(own[-1], noted) else None
         bases, is_after_own = [], False
         for base in noted:
@@ -214,7 +229,8 @@ def _attention(base: MergeBase) -> Attention:
     if not _is_in_walk(base):
         return base.attention
     # `cat *` may still have shown this one.
-    return Attention.READ if base.attention == Attention.SEEN else Attention.WALK
+    is_shown = base.attention > Attention.WALK and base.process is not None and is_viewer(base.process)
+    return Attention.READ if is_shown else Attention.WALK
 
 
 def _may_be_saved_from(base: MergeBase) -> bool:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from vfs.workspace.recent import Recent
 
 _PIPE = b"pipe:"
+_PF_FORKNOEXEC = 0x40
 _MAX_THREADS = 4096
 _MAX_ANCESTORS = 8
 _MAX_PID_GAP = 24
@@ -55,6 +56,10 @@ class Process(Struct, frozen=True):
     input: bytes = b""
     # Its standard output, and then that of each later stage of its pipeline.
     outputs: tuple[bytes, ...] = ()
+    # Whether it has its parent's standard output.
+    shares_output: bool = False
+    # Whether it is still a copy of its parent, as a shell's child is while it opens the files of `<` and `>`.
+    is_forked: bool = False
 
     def is_under(self, other: "Process") -> bool:
         return other.id is not None and any(pid == other.id[0] for pid, _ in self.ancestors)
@@ -114,19 +119,21 @@ def _link(pid: int, name: str) -> bytes:
         return b""
 
 
-def _stat(pid: int) -> tuple[str, int, int] | None:
-    """Its name, its parent and its start time."""
+def _stat(pid: int) -> tuple[str, int, int, int] | None:
+    """Its name, its parent, its flags and its start time."""
     head, _, rest = _read(f"/proc/{pid}/stat").rpartition(b") ")
     if len(fields := rest.split()) < 20:
         return None
-    return os.fsdecode(head.partition(b" (")[2]), int(fields[1]), int(fields[19])
+    return os.fsdecode(head.partition(b" (")[2]), int(fields[1]), int(fields[6]), int(fields[19])
 
 
 def _inspect(thread: int) -> Process:
     pid = process_of(thread)
     if (own := _stat(pid)) is None:
         return _UNSEEN
-    name, parent, started = own
+    name, parent, flags, started = own
+    output = _link(pid, "fd/1")
+    shares_output = output == _link(parent, "fd/1")
     ancestors: list[tuple[int, str]] = []
     above = parent
     while above > 1 and len(ancestors) < _MAX_ANCESTORS and (found := _stat(above)):
@@ -139,17 +146,17 @@ def _inspect(thread: int) -> Process:
         _link(pid, "cwd"),
         tuple(ancestors),
         _link(pid, "fd/0"),
-        tuple(_outputs(pid, parent)),
+        (output,) if shares_output else _outputs(pid, output),
+        shares_output,
+        bool(flags & _PF_FORKNOEXEC),
     )
 
 
-def _outputs(pid: int, parent: int) -> list[bytes]:
+def _outputs(pid: int, first: bytes) -> tuple[bytes, ...]:
     """A shell starts the stages of a pipeline in order, so the later ones have the next pids."""
-    outputs = [_link(pid, "fd/1")]
-    if not outputs[0].startswith(_PIPE) or outputs[0] == _link(parent, "fd/1"):
-        return outputs
+    outputs = [first]
     for later in range(pid + 1, pid + _MAX_PID_GAP):
         # A stage that has only just been forked still has its pipe where the shell had it.
         if outputs[-1].startswith(_PIPE) and outputs[-1] in (_link(later, "fd/0"), _link(later, "fd/3")):
             outputs.append(_link(later, "fd/1"))
-    return outputs
+    return tuple(outputs)

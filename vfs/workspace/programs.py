@@ -16,7 +16,7 @@ _SEARCHERS = {"grep", "rg", "ag", "ack", "ugrep"}
 # They show nothing, and what they save over a file is not made from it.
 _CARRIERS = {"git", "tar", "zip", "rsync", "flock"}
 _WALKERS = {"find", "fd", "fdfind", "xargs", "parallel"}
-# A shell opens the files of `<` for whatever it runs.
+# Some open the file of a `<` themselves, for whatever they run, and so read nothing of it.
 _SHELLS = {"sh", "dash", "bash", "zsh", "fish", "ksh", "ash", "busybox"}
 
 
@@ -40,19 +40,33 @@ def attention_of(process: Process, name: bytes) -> Attention | None:
         return Attention.READ if program == "git" and b"diff" in process.arguments else None
     if program in _SEARCHERS and name not in map(os.path.basename, process.arguments):
         return None
-    if any(ancestor in _WALKERS for _, ancestor in process.ancestors[:2]):
+    if _walker_of(process) is not None:
         return Attention.WALK
     if program in _MEASURERS or (
         program in ("head", "tail")
         and any(word.startswith((b"-c", b"--bytes")) for word in process.arguments)
     ):
         return Attention.GLANCE
-    return Attention.SEEN if program in _VIEWERS and len(process.outputs) == 1 else Attention.READ
+    # Down a pipe or into a file, it may have been shown to nobody.
+    output, *later = process.outputs or [b""]
+    is_copied = output.startswith(b"/") and not output.startswith(b"/dev/") and not process.shares_output
+    return Attention.SEEN if program in _VIEWERS and not (later or is_copied) else Attention.READ
+
+
+def is_viewer(process: Process) -> bool:
+    return _program(process) in _VIEWERS
 
 
 def saves_what_it_reads(process: Process) -> bool:
     """Whether a save by this process, or by one that it feeds, is made from what it read."""
-    return _program(process) not in _SHELLS | _MEASURERS | _CARRIERS
+    program = _program(process)
+    return process.is_forked if program in _SHELLS else program not in _MEASURERS | _CARRIERS
+
+
+def works_for(reader: Process, saver: Process) -> bool:
+    """Whether what one reads goes into the other's save: by its output, or within one `find` or `xargs`."""
+    walker = _walker_of(reader)
+    return reader.feeds(saver) or (walker is not None and walker == _walker_of(saver))
 
 
 def is_git(process: Process) -> bool:
@@ -62,6 +76,10 @@ def is_git(process: Process) -> bool:
 def is_mover(process: Process) -> bool:
     """Whether it may be `mv`, which from another filesystem removes the target, copies and sets times."""
     return process.name in ("mv", "busybox", "")
+
+
+def _walker_of(process: Process) -> int | None:
+    return next((pid for pid, name in process.ancestors[:3] if name in _WALKERS), None)
 
 
 def _program(process: Process) -> str:

@@ -142,8 +142,8 @@ async def _rename(
     elif is_backup(new.name) and how != "exchange":
         # The bases stay behind, for the file that is about to be made there.
         moved = await core.replica.child(*new, fresh=False)
-        core.saves.vacate(
-            old, Vacancy(moved if moved and moved.stamp != source.stamp else source, group, True)
-        )
+        left = moved if moved and moved.stamp != source.stamp else source
+        core.saves.vacate(old, Vacancy(left, group, True))
+        core.bases.note_backup(old, left, new)
     else:
         core.bases.move(old, new, exchange=how == "exchange")

@@ -168,11 +168,11 @@ def version_after(before: Stat, edit: Edit, receipt: Receipt) -> Stat:
     )
 
 
-def note_made(core: Core, place: Place, empty: Stat, target: Target | None) -> None:
+def note_made(core: Core, place: Place, empty: Stat, group: OpenSave, target: Target | None) -> None:
     """A new file is its maker's. Unless it goes on with `target`, what was known under its name is past."""
     if target is None:
         core.bases.forget_after(place, 0)
-    core.bases.note_save(place, MergeBase(empty, Attention.SEEN, is_written=True))
+    core.bases.note_save(place, MergeBase(empty, Attention.SEEN, is_written=True, save=group.number))
 
 
 def _note(
@@ -184,13 +184,17 @@ def _note(
             core.bases.carry_over(place, request.changes, version)
         return
     base, record, target = decision.base, decision.record, request.target
-    written = MergeBase(version, Attention.SEEN, is_written=True, is_edit=decision.has_read)
+    written = MergeBase(
+        version, Attention.SEEN, is_written=True, save=receipt.save, is_edit=decision.has_read
+    )
     written.process = request.group.processes[-1] if request.group.processes else None
     if base and base.is_own:
         # A filter passes on what it read, and its agent knows that no better than before.
         written.attention, written.is_own = core.bases.attention_to(place, base.version), True
     elif target and request.submission and request.submission.is_by_git:
-        written.attention = core.bases.attention_to(place, target.theirs)
+        # Git may bring back another's edit that the agent never saw, as from a stash.
+        is_seen = core.bases.attention_to(place, target.theirs) == Attention.SEEN
+        written.attention = Attention.SEEN if is_seen else Attention.GLANCE
     if record and record.submitted is not None:
         written.submitted, written.merged_since = record.submitted, record.since
     core.bases.note_save(place, written)

@@ -18,11 +18,11 @@ class Fate(Enum):
 
     # Later edits have replaced it already.
     GONE = auto()
-    # The save has a line that only this edit brought, so it was made from a version that had it.
+    # The save has all of it, and nothing older could have given it that.
     BUILT_ON = auto()
-    # Nothing of it is put back, though the save may not know of it.
+    # The save has all of it, perhaps by chance.
     KEPT = auto()
-    # The save changes the same lines in another way.
+    # The save has a part of it, or changes the same lines in another way.
     CHANGED = auto()
     TAKEN_BACK = auto()
 
@@ -42,12 +42,12 @@ def fate_of_edit(before: bytes, after: bytes, current: bytes, saved: bytes, olde
     if not added and not removed:
         return _fate_of_layout(before, after, current, saved)
     kept, back = added & (ours - old), removed & (ours - now)
-    if any(map(_WORD.search, kept)):
-        known = {line for text in older for line in _lines(text)}
-        if any(map(_WORD.search, kept.keys() - known)):
-            return Fate.BUILT_ON
+    known = {line for text in older for line in _lines(text)}
+    has_its_words = any(map(_WORD.search, kept.keys() - known))
     if not back and kept == added:
-        return Fate.KEPT
+        return Fate.BUILT_ON if has_its_words else Fate.KEPT
+    if has_its_words:
+        return Fate.CHANGED
     # One line that gives way to another is a value that changes, even if it was the file's first.
     is_insertion = added.total() > (old - new).total() and not now.total() == ours.total() == 1
     if back or is_insertion or replaces_most(current, saved):

@@ -73,6 +73,8 @@ class _Finding(Struct, frozen=True):
     reason: str = ""
     base: MergeBase | None = None
     merged: bytes | None = None
+    # The version of the edit that it dropped, if that is not the latest.
+    unseen: Stat | None = None
 
 
 class StaleSaves:
@@ -120,7 +122,7 @@ class StaleSaves:
             await self._require_acceptable(target, choice, is_quiet=save.is_quiet)
             ours = await save.read() if save.size <= MERGE_LIMIT else None
             found = await self._find(target, save, choice, ours)
-            has_read, since = choice.has_read, choice.seen_until
+            has_read, since = choice.has_read, choice.known_before(found.unseen or theirs)
         if found.outcome is None and not target.is_recorded:
             return MergeDecision(found.base, has_read)
         self.conflicts += found.outcome == "conflict"
@@ -186,8 +188,8 @@ class StaleSaves:
                 return _Finding("conflict", save.overwrites or "on-conflict is reject here")
             found = await _merged(target, choice, base, ours)
         result = ours if found.merged is None else found.merged
-        if found.base and await choice.takes_back_an_edit(base, ours, result):
-            return _Finding("conflict", "it took back an edit that it may not have seen")
+        if found.base and (unseen := await choice.edit_taken_back(base, ours, result)):
+            return _Finding("conflict", "it took back an edit that it may not have seen", unseen=unseen)
         return found
 
     async def _is_same(self, save: Submission, theirs: Stat) -> bool:
@@ -203,7 +205,10 @@ def _is_current(target: Target) -> bool:
 
 async def _merged(target: Target, choice: BaseChoice, base: MergeBase, ours: bytes | None) -> _Finding:
     """A finding with no base is committed as it was written."""
-    name = target.place.name
+    assert target.context
+    name = target.context.path
+    if base.version.document != target.theirs.document:
+        return _Finding("conflict", "another file has taken its name")
     original, theirs = await choice.text_of(base, ours), await choice.text(target.theirs)
     if not choice.has_read and not (base.is_written and original and is_markdown(name)):
         return _Finding("conflict", "it was written again without being read")
@@ -211,8 +216,8 @@ async def _merged(target: Target, choice: BaseChoice, base: MergeBase, ours: byt
         return _Finding("conflict", "it is too large to merge")
     if original is None:
         return _Finding("conflict", "the version that it was made from is gone")
-    if ours == original and not base.is_written:
-        return _Finding("conflict", "it put back what had been read")
+    if ours == original and base.submitted is None:
+        return _Finding("conflict", "it put back an earlier version")
     for side in (ours, theirs):
         if await trio.to_thread.run_sync(replaces_most, original, side):
             return _Finding("conflict", "one of the two saves replaced most of the file")

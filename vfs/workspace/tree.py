@@ -185,7 +185,7 @@ class StoredNode(Node):
         empty = Stat(
             node.inode, stat.mode, version=commit, content=node.inode, written=commit, document=stat.document
         )
-        note_made(self._core, node.place, empty, target)
+        note_made(self._core, node.place, empty, save, target)
         handle = await self._files.open(stat, node.place, flags & ~os.O_TRUNC, caller)
         is_whole = handle.writes and (vacancy or flags & os.O_TRUNC)
         handle.file.begin_new(save, PreviousFlush(empty, True, target) if is_whole else None)

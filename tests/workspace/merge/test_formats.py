@@ -184,6 +184,15 @@ CLASHES = [
     ("a.py", "def f(a):¶ a", "def f(a, o):¶ a", "def f(t):¶ t", "def f(a, o):¶ a", "line 1: def f(a, o):"),
     ("a.ini", "[s]¶a=1", "[s]¶k=1¶a=1", "[s]¶a=1¶k=2", "[s]¶k=1¶a=1", "the definition of k in [s]"),
     ("a.sh", "a¶b", "f() {¶ o¶}¶a¶b", "a¶b¶f() {¶ t¶}", "f() {¶ o¶}¶a¶b", "the definition of f"),
+    ("base.txt", "a==1", "a==1¶p==2.0", "a==1¶p==2.31", "a==1¶p==2.0", "line 2: p==2.0"),
+    (
+        "ci.yml",
+        "run: |¶  make",
+        "run: |¶  make¶  rm x",
+        "run: |¶  make¶  cd y",
+        "run: |¶  make¶  rm x",
+        "key run",
+    ),
     ("requirements.txt", "a¶b", "Py_Yaml¶a¶b", "a¶b¶py-yaml>=6¶t", "Py_Yaml¶a¶b¶t", "package py-yaml"),
 ]
 

@@ -77,3 +77,9 @@ def test_without_ids_an_output_never_goes_to_another_cell():
 
 def test_a_cell_that_became_markdown_gets_no_outputs():
     assert merge("a.ipynb", *map(book, ([A], [cell("a", run=1)], [cell("a", kind="markdown")]))) is None
+
+
+def test_a_cell_that_one_side_runs_and_the_other_makes_markdown_stays_one_kind_of_cell():
+    texts = book([A]), book([cell("a", run=1)]), book([cell("a", kind="markdown")])
+    assert merge("a.ipynb", *texts) is None
+    assert merge_keeping_ours("a.ipynb", *texts).data == texts[1]

@@ -19,7 +19,7 @@ _DECLARATION = re.compile(
             \s+(?P<defined>(?:\([^()]*\)\s*)?[\w$]+(?:\.\w+)*)
       | (?!(?:if|for|while|switch|catch|function|else|try|except|finally|default|public|private)\b)
         (?:
-            (?P<function>[\w$-]+)\s*\([^()"']*\)\s*\{\s*$
+            (?P<function>[\w$-]+)\s*\([^()"']*\)\s*\{
           | (?P<quote>["']?)(?P<key>[\w@][\w@/.^~-]*)(?P=quote)\s*(?::(?![:/])|=(?![=>]))
           | (?P<package>[\w@][\w@/.-]*)\ (?:v\d+\.|\(\d+\.)
         )
@@ -29,10 +29,17 @@ _DECLARATION = re.compile(
     re.VERBOSE,
 )
 _LONGEST_DECLARATION = 300
+_PIN = re.compile(r"[\w.-]+(\[[\w,-]+\])?(==|~=|>=)\d")
 
 _FILE_NAME = "<merge>"
 # The compiler warns of such things as a bad escape, which are the author's business.
 warnings.filterwarnings("ignore", module=_FILE_NAME)
+
+
+def is_requirements(text: str) -> bool:
+    """Whether most of a text's lines pin a package, as those of `requirements/base.txt` do."""
+    lines = [line for line in text.splitlines() if line.strip() and not line.startswith(("#", "-", " "))]
+    return 2 * sum(bool(_PIN.match(line)) for line in lines) > len(lines)
 
 
 def repeated_declarations(lines: list[str]) -> Counter[str]:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from .choice import Attempt, UnmergeableError
-from .code import CODE, PYTHON, REQUIREMENTS
+from .code import CODE, PYTHON, REQUIREMENTS, is_requirements
 from .documents import merge_document
 from .formats import Format, format_of
 from .framing import unframe
@@ -86,6 +86,8 @@ def _merge_text(form: Format, base: str, ours: str, theirs: str, attempt: Attemp
         return NotebookMerge(attempt).document(base, ours, theirs)
     if form is Format.JSON or (form is not Format.PYTHON and _is_json(base, ours, theirs)):
         return JsonMerge(attempt).document(base, ours, theirs)
+    if form is Format.PROSE and is_requirements(ours) and is_requirements(theirs):
+        form = Format.REQUIREMENTS
     match form:
         case Format.MARKDOWN | Format.PROSE:
             return merge_markdown(base, ours, theirs, attempt)

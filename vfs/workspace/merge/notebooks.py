@@ -61,9 +61,11 @@ class NotebookMerge(JsonMerge):
     def _value(self, path: KeyPath, base: str, ours: str, theirs: str) -> str:
         if path[:1] == _CELLS and base not in (ours, theirs) and ours != theirs:
             if len(path) == 2:
-                self._is_markdown = all(
-                    fields(text).get("cell_type") == "markdown" for text in (ours, theirs)
-                )
+                our_type, their_type = (fields(text).get("cell_type") for text in (ours, theirs))
+                if our_type != their_type:
+                    # Each type of cell has its own keys.
+                    return self._whole(path, base, ours, theirs)
+                self._is_markdown = our_type == "markdown"
             elif path[2:] == ("outputs",):
                 return self._whole(path, base, ours, theirs)
             elif path[2:] == ("source",):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from .choice import UnmergeableError
+from .diff import diff
 from .identity import doubled, identity_of
 
 # Items of one list that both sides changed. Matching them up is quadratic.
@@ -31,8 +32,14 @@ def is_faithful(merged: object, base: object, ours: object, theirs: object, *, k
         # An empty YAML value may become a list.
         old = [] if base == "" else base
         return isinstance(old, list) and _is_faithful_list([merged, old, ours, theirs], keeps_ours)
-    # Text of several lines is merged by lines.
-    return all(isinstance(text, str) and "\n" in text for text in (merged, base, ours, theirs))
+    # Text of several lines is merged by lines. It may be a script, so two insertions at one place clash.
+    texts = [text for text in (base, ours, theirs, merged) if isinstance(text, str) and "\n" in text]
+    return len(texts) == 4 and not _insert_at_one_place(*(text.splitlines() for text in texts[:3]))
+
+
+def _insert_at_one_place(base: list[str], ours: list[str], theirs: list[str]) -> bool:
+    our, their = ({e.start: e.items for e in diff(base, side) if e.inserts} for side in (ours, theirs))
+    return any(our[at] != their[at] for at in our.keys() & their.keys())
 
 
 def _is_faithful_list(versions: list[list[object]], keeps_ours: bool) -> bool:
