@@ -44,7 +44,7 @@ DAMAGE = {
     ),
     "two held locks exclude each other": f"{LOCK.format(1)}; {LOCK.format(2)}",
     "a conflict record has lost a side": (
-        f"insert into conflict values (1, 2, 2, 'conflict', '', {FILE}, {FILE}, 999, 1, null, null, 0)"
+        f"insert into conflict values (1, 2, 2, 'conflict', '', {FILE}, {FILE}, 999, null, null, 0, 2, 2, '{{1}}')"
     ),
 }
 

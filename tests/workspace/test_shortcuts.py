@@ -5,7 +5,6 @@ import fcntl
 import os
 import subprocess
 import sys
-import time
 from collections import Counter
 from contextlib import closing
 from functools import partial
@@ -223,24 +222,15 @@ def test_a_block_on_trial_is_cached_only_when_it_comes_again(tmp_path):
         'rm $F; printf "$TEXT" > $F',
     ],
 )
-def test_a_save_over_what_another_run_left_takes_no_more_trips_than_one_over_a_seen_file(
-    site, here, planner, counted, tmp_path, script
+def test_a_save_over_what_another_run_left_takes_no_trip_to_learn_of_that(
+    site, here, counted, tmp_path, script
 ):
     root, calls = counted
-    for name in ("seen", "unseen"):
-        (tmp_path / name).write_text("one\n")
+    (tmp_path / "f").write_text("one\n")
     site.call("--as", "counted", "import", tmp_path, here)
-    shell("cat $D/seen; ls -l $D", D=root / here[1:])
-
-    def trips(name):
-        time.sleep(0.1)
-        before = Counter(calls)
-        shell(script, F=root / here[1:] / name, TEXT="one\ntwo\n")
-        made = calls - before
-        return sum(
-            count
-            for name, count in made.items()
-            if name not in ("", "api_renew", "api_report", "api_pulse", "api_rule_files")
-        )
-
-    assert trips("unseen") <= trips("seen")
+    before = Counter(calls)
+    shell(script, F=root / here[1:] / "f", TEXT="one\ntwo\n")
+    made = calls - before
+    assert (made["api_save_context"], made["api_read"]) == (0, 0)
+    assert made["api_open"] + made["api_lookup_for_save"] == 1
+    assert [one for one in site.json("conflicts", "--all") if one["path"] == f"{here}/f"] == []
