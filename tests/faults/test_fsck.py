@@ -44,7 +44,8 @@ DAMAGE = {
     ),
     "two held locks exclude each other": f"{LOCK.format(1)}; {LOCK.format(2)}",
     "a conflict record has lost a side": (
-        f"insert into conflict values (1, 2, 2, 'conflict', '', {FILE}, {FILE}, 999, null, null, 0, 2, 2, '{{1}}')"
+        f"insert into conflict values (1, 2, 2, 'conflict', '', {FILE}, {FILE}, 999, null, null, 0, 2, 2, "
+        "'{1}')"
     ),
 }
 
