@@ -481,6 +481,18 @@ class Source(Record, frozen=True):
         return f"Source({self.path!r})"
 
 
+class StoredSourceBase(Record, frozen=True):
+    """What Postgres has of an agent's dealings with a source's row or object."""
+
+    # The fingerprints of what it last read or wrote, and of what it passed in a walk.
+    known: dict[str, str]
+    walked: dict[str, str]
+    # Whether the log has another agent's write in it.
+    is_foreign: bool = False
+    # If it is all this agent's work, the log's text for its last write.
+    own_write: bytes | None = None
+
+
 class OutsideChange(Record, frozen=True):
     """A row or object of a source.
 

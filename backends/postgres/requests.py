@@ -285,12 +285,13 @@ class InUse(NamedTuple):
 class Report(NamedTuple):
     """One entry for the audit trail, or a merge base. Without a folder, `name` is a whole path."""
 
-    action: Literal["read", "refused", "base"]
+    action: Literal["read", "refused", "base", "source_base"]
     seconds_ago: float
     tree: str
     folder: int | None
     name: bytes | None
     document: int | None
     detail: str | None
-    # A merge base's inode, version and attention.
+    # A merge base's inode, version and attention. For a source's base: its place in order, 0 and attention.
+    # Then `document` is the source, and `detail` the fingerprints as JSON.
     base: tuple[int, int, int] | None = None

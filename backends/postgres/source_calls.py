@@ -3,8 +3,10 @@
 from typing import Any
 
 from backends.postgres.leased import NOTHING, Leased, as_json
-from backends.postgres.records import OutsideChange, Source
+from backends.postgres.records import OutsideChange, Source, StoredSourceBase
 from backends.postgres.requests import Selection
+
+_BASE_OR_NONE: Any = StoredSourceBase | None
 
 
 class SourceCalls(Leased):
@@ -23,8 +25,13 @@ class SourceCalls(Leased):
     async def note_refresh(self, source: int, problem: str | None) -> None:
         await self._call(bool, "api_note_refresh", source, problem, False)
 
-    async def check(self, source: int, path: bytes, needed: int, staged: bool) -> None:
-        await self._call(NOTHING, "api_check_outside", source, path, needed, staged)
+    async def check(
+        self, source: int, path: bytes, needed: int, staged: bool, base: bytes | None, with_writers: bool
+    ) -> StoredSourceBase | None:
+        found: StoredSourceBase | None = await self._call(
+            _BASE_OR_NONE, "api_check_outside", source, path, needed, staged, base, with_writers
+        )
+        return found
 
     async def staged(self, path: bytes) -> list[OutsideChange]:
         return await self._call(list[OutsideChange], "api_staged", path)

@@ -392,7 +392,9 @@ OTHERS = {
     "api_store_vectors": lambda scene: [(encoded({}), 1, encoded([]), 1)],
     "api_sweep_index": lambda scene: each(PATHS),
     "api_call_roll": lambda scene: [()],
-    "api_check_outside": lambda scene: each([1], PATHS, [1, 4], [True, False]),
+    "api_check_outside": lambda scene: [
+        (1, path, needed, staged, path, True) for path, needed, staged in each(PATHS, [1, 4], [True, False])
+    ],
     "api_claims": lambda scene: each(AGENTS),
     "api_note_refresh": lambda scene: [(1, "problem", False)],
     "api_set_claims": lambda scene: each(AGENTS, [encoded({"sub": "owner"})]),

@@ -17,7 +17,7 @@ _MOMENT = 5.0
 
 class Site:
     def __init__(self, outside: Outside, source: Source) -> None:
-        self.outside = outside
+        self.outside, self.bases = outside, outside.bases
         self.id, self.path = source.id, source.path
         self._source, self._settings = source, settings_of(source)
         self.started_ns = time.time_ns()
@@ -77,7 +77,15 @@ class Site:
                 path, f"{self.outside.agent} may {may}. See .vfs/status, or ask the owner for access."
             )
 
-    async def require_direct(self, path: bytes, level: Level, needed: Level) -> None:
+    async def require_direct(
+        self,
+        path: bytes,
+        level: Level,
+        needed: Level,
+        *,
+        base: bytes | None = None,
+        with_writers: bool = False,
+    ) -> None:
         """For a change that cannot wait in a branch or a request."""
         self.require_writable(path)
         self.require_level(path, level, needed)
@@ -85,7 +93,7 @@ class Site:
             raise self.refusal(
                 path, "only rows of a Postgres source can wait in a branch, a transaction or a request."
             )
-        await self.outside.check(self.id, path, needed)
+        await self.outside.check(self.id, path, needed, base=base, with_writers=with_writers)
 
     def note_read(self, path: bytes, caller: Caller) -> None:
         self._readers[path] = caller.pid

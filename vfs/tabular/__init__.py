@@ -3,7 +3,7 @@
 Everything here blocks, and touches nothing but the file that it is given.
 """
 
-from .changes import changed_columns, same_value
+from .changes import changed_columns, fingerprint, same_value
 from .copy_format import rows_as_csv
 from .csv_load import Load, load_csv
 from .front_matter import front_matter_row
@@ -17,6 +17,7 @@ __all__ = [
     "MarkdownTable",
     "SpreadsheetCsv",
     "changed_columns",
+    "fingerprint",
     "front_matter_row",
     "load_csv",
     "load_json",

@@ -1,5 +1,6 @@
 """What a save changed, allowing for tools that hold every number as a double."""
 
+import hashlib
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from decimal import Decimal, InvalidOperation
@@ -11,6 +12,24 @@ from .refusals import refusal, shown
 
 def same_value(a: Value, b: Value) -> bool:
     return a == b or _identity(a, _exact) == _identity(b, _exact)
+
+
+def fingerprint(value: Value) -> str:
+    """A hash that is the same, on every host, for the values that `same_value` takes for one."""
+    return hashlib.blake2b(ascii(_canonical(value)).encode(), digest_size=12).hexdigest()
+
+
+def _canonical(value: Value) -> object:
+    if isinstance(value, dict):
+        return {key: _canonical(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    if not isinstance(value, Number):
+        return value
+    if not isinstance(exact := _exact(value), Decimal):
+        return (value.text,)
+    digits = "".join(map(str, exact.as_tuple().digits)).rstrip("0")
+    return (exact.is_signed(), digits, exact.adjusted()) if digits else ()
 
 
 def changed_columns(base: Row, saved: Row) -> Row:

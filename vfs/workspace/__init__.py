@@ -64,13 +64,14 @@ from vfs.workspace.nodes import Caller, Handle, Node, Observer, Page, is_writing
 from vfs.workspace.outside import Assessment, Outside
 from vfs.workspace.paths import is_within, normal_path, path_text, printable, shown
 from vfs.workspace.private import PrivateFile
-from vfs.workspace.processes import process_of
+from vfs.workspace.processes import Process, process_of
 from vfs.workspace.put import Condition, Putting, UnmetError, as_chunks, version_of
 from vfs.workspace.reading import Reading
 from vfs.workspace.recent import Recent
 from vfs.workspace.refusals import RejectedFile
 from vfs.workspace.review import Review
 from vfs.workspace.sizes import parse_size
+from vfs.workspace.source_bases import Fingerprints
 from vfs.workspace.tasks import Mutex
 from vfs.workspace.views import Level, compile_glob, parse_rules, rule_text
 from vfs.workspace.when import is_when, time_at
@@ -105,6 +106,7 @@ __all__ = [
     "EndedError",
     "Errand",
     "Files",
+    "Fingerprints",
     "Forgotten",
     "Found",
     "Handle",
@@ -125,6 +127,7 @@ __all__ = [
     "OutsideChange",
     "Page",
     "PrivateFile",
+    "Process",
     "Progress",
     "Putting",
     "Quota",

@@ -26,6 +26,7 @@ from vfs.workspace.refusals import Refusals, scratch_reason
 from vfs.workspace.replica import Replica
 from vfs.workspace.reporting import Reporter
 from vfs.workspace.saves import OpenSave, Place
+from vfs.workspace.source_bases import SourceBases
 from vfs.workspace.views import Level
 
 _UNLOCK_SECONDS = 3
@@ -86,8 +87,10 @@ class Outside:
         refusals: Refusals,
         reporter: Reporter,
         private: PrivateFiles,
+        bases: SourceBases,
     ) -> None:
         self.agent = agent
+        self.bases = bases
         self.tree = replica.calls.tree
         self._providing = providing
         self._calls: Calls = replica.calls
@@ -166,9 +169,23 @@ class Outside:
         self._reporter.read(self.tree, None, path)
         self._committer.readings.note_path(path, self._replica.cursor.commit)
 
-    async def check(self, source: int, path: bytes, needed: Level, *, staged: bool = False) -> None:
-        """Refuses a write that the view, a pause or another agent's lock would keep out of the log."""
-        await self._calls.sources.check(source, path, int(needed), staged)
+    async def check(
+        self,
+        source: int,
+        path: bytes,
+        needed: Level,
+        *,
+        staged: bool = False,
+        base: bytes | None = None,
+        with_writers: bool = False,
+    ) -> None:
+        """Refuses a write that the view, a pause or another agent's lock would keep out of the log.
+
+        The same trip brings `bases` what Postgres has for the row or object at `base`.
+        """
+        stored = await self._calls.sources.check(source, path, int(needed), staged, base, with_writers)
+        if base and stored:
+            self.bases.note_stored(source, base, stored)
 
     async def record(self, changes: Sequence[Logged], pid: int) -> None:
         """As one commit, which fails as `check` does."""

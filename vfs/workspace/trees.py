@@ -29,6 +29,7 @@ from vfs.workspace.refusals import Refusals
 from vfs.workspace.replica import ROOT, Replica
 from vfs.workspace.reporting import Reporter
 from vfs.workspace.saves import Place, Saves
+from vfs.workspace.source_bases import SourceBases
 from vfs.workspace.stale_saves import StaleSaves
 from vfs.workspace.tree import StoredNode
 
@@ -90,6 +91,7 @@ class OpenTree:
                 refusals,
                 shared.reporter,
                 self.private,
+                SourceBases(tree, shared.reporter, shared.processes),
             ),
             observers=[],
             nursery=shared.nursery,

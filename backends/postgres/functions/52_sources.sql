@@ -127,14 +127,15 @@ begin
     end if;
 end $$;
 
--- Refuses what recording or staging the change would refuse.
-create function api_check_outside(_secret bytea, _source integer, _path bytea, _needed integer, _staged boolean)
+-- Refuses what recording or staging the change would refuse. Answers what a save of `_base` is checked against.
+create function api_check_outside(_secret bytea, _source integer, _path bytea, _needed integer, _staged boolean,
+                                  _base bytea, _with_writers boolean)
 returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
 begin
     perform require_outside_change(case when _staged or c.frozen then c else on_main(c) end, _source, _path, _path, _needed);
-    return 'null';
+    return source_base_json(c, _source, _base, _with_writers);
 end $$;
 
 create function outside_change_in(c caller, _step jsonb) returns outside_change language plpgsql as $$

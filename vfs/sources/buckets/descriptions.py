@@ -47,6 +47,11 @@ def is_marker(found: Object) -> bool:
     return not found.size and (not found.key or found.key.endswith("/"))
 
 
+def tag_in(description: bytes | None) -> str | None:
+    """None if the log has forgotten it."""
+    return json.loads(description).get("etag") if description else None
+
+
 def describe(found: Object) -> bytes:
     typed = {"content_type": found.content_type} if found.content_type else {}
     return json.dumps({"size": found.size, "etag": found.etag} | typed, indent=2).encode() + b"\n"

@@ -10,7 +10,7 @@ import trio
 from backends.buckets.model import Object
 from vfs.sources.buckets.objects import LARGEST_FETCH, Objects
 from vfs.sources.handles import SavingHandle
-from vfs.workspace import CairnError, Caller, Level, PrivateFile
+from vfs.workspace import CairnError, Caller, Level, PrivateFile, Process
 
 
 def draft_at(objects: Objects, key: str) -> "Draft | None":
@@ -28,6 +28,8 @@ class Draft(SavingHandle):
         super().__init__(objects.site, objects.path_of(key), caller)
         self._objects, self.key = objects, key
         self.users = 0
+        # The process that last opened it for writing.
+        self.saver = Process()
         # Unlike `is_dirty`, it holds until the save is over.
         self.is_unsaved = False
         self._is_removed = False
@@ -42,19 +44,16 @@ class Draft(SavingHandle):
         self.found = found
         self.size = found.size if found else 0
         self.is_written = False
-        self._expected = self._objects.expected(found)
         self._is_loaded = found is None
         # Whether all that `found` holds is untouched, and whether all that is new was appended.
         self._only_adds = self._only_appends = True
 
-    async def catch_up(self, *, as_read: bool) -> None:
+    async def catch_up(self) -> None:
         """Starts again from what the bucket holds now, unless there is something to lose."""
         async with self._turn:
             if self.is_unsaved or self._is_removed:
                 return
             found = await self._objects.head(self.key)
-            if found and as_read:
-                self._objects.bases[self.key] = found.etag
             self.spool = self.site.outside.spool(self.caller)
             self._start_from(found)
 
@@ -104,15 +103,18 @@ class Draft(SavingHandle):
     async def save(self) -> None:
         try:
             if not self._is_removed:
-                await self._objects.require(self.key, Level.APPEND if self._only_adds else Level.WRITE)
+                needed = Level.APPEND if self._only_adds else Level.WRITE
+                await self._objects.require(self.key, needed, to_replace=not self._only_adds)
                 await self._save()
         finally:
             self.is_unsaved = False
 
     async def _save(self) -> None:
+        overwritten = None if self._only_appends else self.found
+        refusal = overwritten and self._objects.staleness(overwritten, self.saver)
         try:
-            if self.found and self.found.etag != self._expected and not self._only_appends:
-                raise self._objects.stale(self.key)
+            if refusal:
+                raise refusal
             await self._put()
         except CairnError as error:
             if error.errno != errno.ESTALE:
@@ -120,13 +122,15 @@ class Draft(SavingHandle):
             if self._only_appends:
                 await self._patiently(self._append_to_latest)
             elif not await self._is_there_already():
+                if refusal:
+                    raise
                 raise self._objects.stale(self.key) from error
 
     async def _put(self) -> None:
         appends = self._only_adds and (self._only_appends or self._objects.level(self.key) == Level.APPEND)
         with self.content() as file:
             saved = await self._objects.put(
-                self.key, file, self.size, self.found, self.caller.pid, appends=appends
+                self.key, file, self.size, self.found, self.caller.pid, self.saver, appends=appends
             )
         self._start_from(saved)
         self._is_loaded = True
@@ -165,7 +169,7 @@ class Draft(SavingHandle):
         start = self.found.size if self.found else 0
         await trio.to_thread.run_sync(_copy, self.spool, range(start, self.size), spool, size)
         self.spool, self.size, self.found = spool, size + self.size - start, found
-        self._expected, self._is_loaded = self._objects.expected(found), True
+        self._is_loaded = True
 
     async def _append_to_latest(self) -> None:
         await self._load_latest()
@@ -182,7 +186,7 @@ class Draft(SavingHandle):
     def follow(self, moved: Object) -> None:
         self._unregister()
         self.key, self.path = moved.key, self._objects.path_of(moved.key)
-        self.found, self._expected = moved, moved.etag
+        self.found = moved
         self.site.drafts[self.path] = self
 
     async def release(self) -> None:

@@ -54,7 +54,7 @@ class BucketFile(SourceFile):
     async def open(self, flags: int, caller: Caller) -> Handle:
         if is_writing(flags) or is_unsaved(self._objects, self._key) or self._found is None:
             return await open_draft(self._objects, self._key, self._found, flags, caller)
-        self._objects.note_read(self._key, self._found, caller)
+        self.site.note_read(self.path, caller)
         return _Reading(self._objects, self._found, caller)
 
     async def peek(self) -> bytes | None:
@@ -87,14 +87,17 @@ async def open_draft(
     objects: Objects, key: str, found: Object | None, flags: int, caller: Caller, *, makes: bool = False
 ) -> "_Writing":
     reads = flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_TRUNC
+    process = await objects.site.bases.process_of(caller)
     shared = draft_at(objects, key)
     if reads:
-        objects.note_read(key, None if shared else found, caller)
+        objects.site.note_read(objects.path_of(key), caller)
     draft = shared or Draft(objects, key, found, caller)
-    handle = _Writing(draft, flags, caller, reads=reads, makes=makes)
+    if makes or is_writing(flags):
+        draft.saver = process
+    handle = _Writing(objects, draft, flags, caller, makes=makes)
     try:
         if shared:
-            await draft.catch_up(as_read=reads)
+            await draft.catch_up()
         if flags & os.O_TRUNC:
             await draft.truncate(0)
         elif draft.found is None:
@@ -113,10 +116,14 @@ class _Reading(SourceHandle):
         super().__init__(objects.site, objects.path_of(found.key), caller)
         self._objects, self._found = objects, found
         self._start, self._held = 0, b""
+        self._is_read = False
         self._turn = Mutex()
 
     async def read(self, offset: int, size: int) -> memoryview:
         async with self._turn:
+            if not self._is_read:
+                self._is_read = True
+                await self._objects.note_read(self._found, self.caller)
             stop, end = min(offset + size, self._found.size), self._start + len(self._held)
             if offset >= stop:
                 return memoryview(b"")
@@ -134,21 +141,29 @@ class _Reading(SourceHandle):
             found = await self._objects.head(self._found.key)
             if found and found.etag != self._found.etag:
                 self._found, self._start, self._held = found, 0, b""
-                self._objects.bases[found.key] = found.etag
+                self._is_read = False
 
 
 class _Writing(SourceHandle):
-    def __init__(self, draft: Draft, flags: int, caller: Caller, *, reads: bool, makes: bool) -> None:
+    def __init__(self, objects: Objects, draft: Draft, flags: int, caller: Caller, *, makes: bool) -> None:
         super().__init__(draft.site, draft.path, caller)
-        self.draft = draft
+        self._objects, self.draft = objects, draft
+        # The version that was last read through it.
+        self._read: Object | None = None
         draft.users += 1
-        self._appends, self._reads, self._makes = bool(flags & os.O_APPEND), reads, makes
+        self._appends, self._makes = bool(flags & os.O_APPEND), makes
+        self._reads = flags & os.O_ACCMODE != os.O_WRONLY
         self._writes = makes or is_writing(flags)
         if self._writes:
             draft.caller = caller
             self.site.descriptors.add(self)
 
     async def read(self, offset: int, size: int) -> bytes:
+        # Not what a process reads back of its own writes, or the namespace copies for an editor's backup.
+        found = self.draft.found
+        if self._reads and found and found != self._read and not self.draft.is_unsaved:
+            self._read = found
+            await self._objects.note_read(found, self.caller)
         return await self.draft.read(offset, size)
 
     async def write(self, offset: int, data: bytes) -> None:
@@ -168,7 +183,7 @@ class _Writing(SourceHandle):
 
     async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
         await super().lock(request, give_up)
-        await self.draft.catch_up(as_read=self._reads)
+        await self.draft.catch_up()
 
     async def unlock(self, request: LockRequest) -> None:
         try:

@@ -24,6 +24,7 @@ from vfs.workspace import (
     Level,
     Node,
     Page,
+    Process,
     RenameMode,
     has_file_type,
     is_set_aside,
@@ -197,7 +198,7 @@ class BucketFolder(SourceFolder):
         """Only the bucket can say which of several mounts came first."""
         try:
             if not is_unsaved(self._objects, key):
-                return await self._objects.put(key, io.BytesIO(), 0, None, caller.pid)
+                return await self._objects.put(key, io.BytesIO(), 0, None, caller.pid, Process())
         except CairnError as error:
             if error.errno != errno.ESTALE:
                 raise

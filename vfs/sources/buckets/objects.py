@@ -9,13 +9,15 @@ from typing import BinaryIO
 
 from backends.buckets.model import Bucket, Object
 from backends.together import together
-from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, type_after_rename, type_for
+from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, tag_in, type_after_rename, type_for
 from vfs.sources.buckets.keys import file_path, folder_path, last_part, parent_of
 from vfs.sources.site import Site
-from vfs.workspace import CairnError, Caller, Level, Logged, PrivateFile, Recent, is_scratch, shown
+from vfs.workspace import CairnError, Caller, Level, Logged, PrivateFile, Process, Recent, is_scratch, shown
 
 LARGEST_FETCH = 16 << 20
 _PIECE = 4 << 20
+# An object's one fingerprint.
+_TAG = "etag"
 
 
 class Objects:
@@ -25,8 +27,6 @@ class Objects:
         self.listed: Recent[bytes, Object | str] = Recent(20_000)
         # The latest that is known of each key, for `stat`.
         self.known: Recent[str, Object] = Recent(20_000)
-        # The tag that was last read at each key.
-        self.bases: Recent[str, str] = Recent(100_000)
         self.refused_renames: Recent[tuple[str, str, str], CairnError] = Recent(100)
         # The tags of scratch that this mount made, which it may remove even where nothing else may be.
         self._own_scratch: Recent[str, str] = Recent(10_000)
@@ -49,8 +49,10 @@ class Objects:
         paths = {folder_path(self.path, prefix) + b"/", self.path + b"/" + prefix.encode()}
         return self.site.outside.view.level(*paths)
 
-    async def require(self, key: str, needed: Level) -> None:
-        await self.site.require_direct(self.path_of(key), self.level(key), needed)
+    async def require(self, key: str, needed: Level, *, to_replace: bool = False) -> None:
+        """With `to_replace`, it fetches all that `staleness` goes by."""
+        path = self.path_of(key)
+        await self.site.require_direct(path, self.level(key), needed, base=path, with_writers=to_replace)
 
     def expect_scratch(self, key: str) -> None:
         self._expected_scratch[key] = True
@@ -58,19 +60,24 @@ class Objects:
     def is_own_scratch(self, found: Object) -> bool:
         return self._own_scratch.get(found.key) == found.etag
 
-    def note_read(self, key: str, found: Object | None, caller: Caller) -> None:
-        if found:
-            self.bases[key] = found.etag
-        self.site.note_read(self.path_of(key), caller)
+    async def note_read(self, found: Object, caller: Caller) -> None:
+        site, read = self.site, {_TAG: found.etag}
+        process = await site.bases.process_of(caller)
+        site.bases.note_read(site.id, self.path_of(found.key), read, process, lasting=read)
 
-    def expected(self, found: Object | None) -> str:
-        """The tag that a save over this must find."""
-        return self.bases.get(found.key, found.etag) if found else ""
+    def staleness(self, found: Object, saver: Process) -> CairnError | None:
+        """The refusal of a save over this version, if that would lose what its agent has not seen."""
+        site, path = self.site, self.path_of(found.key)
+        base, stored = site.bases.for_save(site.id, path, saver), site.bases.stored(site.id, path)
+        if not base.known and stored.is_foreign and found.size:
+            return self.stale(found.key, "another agent wrote it, and you have not read it")
+        expected = base.known.get(_TAG) or tag_in(stored.own_write) or base.met.get(_TAG, found.etag)
+        return None if expected == found.etag else self.stale(found.key)
 
-    def stale(self, key: str) -> CairnError:
+    def stale(self, key: str, cause: str = "someone else has changed it meanwhile") -> CairnError:
         path = self.path_of(key)
-        reason = "someone else has changed it meanwhile. Read it again, then repeat your change."
-        return CairnError(errno.ESTALE, f"{shown(path)}: not saved: {reason}", path)
+        advice = "Read all of it, as with cat, then repeat your change."
+        return CairnError(errno.ESTALE, f"{shown(path)}: not saved: {cause}. {advice}", path)
 
     async def head(self, key: str) -> Object | None:
         if found := await self.bucket.head(key):
@@ -111,24 +118,32 @@ class Objects:
             spool.write(start, await self.fetch(found, start, min(start + LARGEST_FETCH, size)))
 
     async def put(
-        self, key: str, file: BinaryIO, size: int, old: Object | None, pid: int, *, appends: bool = False
+        self,
+        key: str,
+        file: BinaryIO,
+        size: int,
+        old: Object | None,
+        pid: int,
+        saver: Process,
+        *,
+        appends: bool = False,
     ) -> Object:
         """Over `old` and nothing else."""
         content_type = (old and old.content_type) or type_for(key)
         metadata = (old and old.metadata) or {}
         new = await self.bucket.put(key, file, size, content_type, metadata, old.etag if old else "")
-        self._note_write(old, new)
+        self._note_write(old, new, saver)
         change = self._change(key, old, new)
         change.kind = "append" if appends and old else None
         await self._record([change], pid)
         return new
 
-    async def move(self, source: Object, key: str, old: Object | None, pid: int) -> Object:
+    async def move(self, source: Object, key: str, old: Object | None, pid: int, saver: Process) -> Object:
         """The source goes only once the copy is there, and only if it is still what was copied."""
         content_type = (old and old.content_type) or type_after_rename(source, key)
         metadata = (old or source).metadata or {}
         new = await self.bucket.copy(source, key, content_type, metadata, old.etag if old else "")
-        self._note_write(old, new)
+        self._note_write(old, new, saver)
         changes = [self._change(key, old, new)]
         try:
             await self._delete(source)
@@ -170,21 +185,30 @@ class Objects:
     async def _delete(self, found: Object) -> None:
         await self.bucket.delete(found.key, found.etag)
         self.listed.pop(self.path_of(found.key), None)
-        self.bases.pop(found.key, None)
+        self.site.bases.forget(self.site.id, self.path_of(found.key))
         self._own_scratch.pop(found.key, None)
 
-    def _note_write(self, old: Object | None, new: Object) -> None:
+    def _note_write(self, old: Object | None, new: Object, saver: Process) -> None:
         key = new.key
         self.known[key] = new
         self.listed.pop(self.path_of(key), None)
-        if old is None:
-            self.bases.pop(key, None)
-        # After an append to a version that was not read, a save of what was read is still stale.
-        elif self.bases.get(key) == old.etag:
-            self.bases[key] = new.etag
+        self._move_base(old, new, saver)
         is_temporary = self._expected_scratch.pop(key, False) or is_scratch(last_part(key).encode())
         if self.is_own_scratch(old) if old else is_temporary:
             self._own_scratch[key] = new.etag
+
+    def _move_base(self, old: Object | None, new: Object, saver: Process) -> None:
+        """After a write on top of a version that was not read, a save of what was read is still stale.
+
+        What the agent wrote without ever reading needs no base, as the log has it.
+        """
+        bases, source, path, written = self.site.bases, self.site.id, self.path_of(new.key), {_TAG: new.etag}
+        if old is None:
+            bases.forget(source, path)
+        elif bases.for_save(source, path, Process()).known.get(_TAG) == old.etag:
+            bases.note_write(source, path, written, saver, lasting=written)
+        elif bases.for_save(source, path, saver).known.get(_TAG) == old.etag:
+            bases.note_own_write(source, path, written, saver)
 
     def _change(self, key: str, old: Object | None, new: Object | None) -> Logged:
         before, after = (describe(side) if side else None for side in (old, new))

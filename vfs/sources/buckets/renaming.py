@@ -25,33 +25,36 @@ async def rename_file(objects: Objects, source: Object, key: str, caller: Caller
 
 async def _move(objects: Objects, source: Object, key: str, caller: Caller, *, replaces: bool) -> None:
     site, path = objects.site, objects.path_of(key)
-    await objects.require(key, Level.APPEND)
+    saver = await site.bases.process_of(caller)
     if replaced := draft_at(objects, key):
         await replaced.sync()
+    await objects.require(key, Level.APPEND, to_replace=True)
     old = await objects.head(key)
     if old and not (site.take_way(path) or replaces):
         raise CairnError(errno.EEXIST, f"{shown(path)} exists already.")
     if old:
         site.require_level(path, objects.level(key), Level.WRITE)
-    if old and old.etag != objects.expected(old):
-        raise await _refuse(objects, source, key, caller)
+    if old and old.etag != source.etag and (stale := objects.staleness(old, saver)):
+        raise await _refuse(objects, source, key, caller, stale)
     # If another writer gets in between, the kernel answers this ESTALE by asking once more.
-    moved = await objects.move(source, key, old, caller.pid)
+    moved = await objects.move(source, key, old, caller.pid, saver)
     if replaced:
         await replaced.discard()
     if draft := draft_at(objects, source.key):
         draft.follow(moved)
 
 
-async def _refuse(objects: Objects, source: Object, key: str, caller: Caller) -> CairnError:
+async def _refuse(
+    objects: Objects, source: Object, key: str, caller: Caller, stale: CairnError
+) -> CairnError:
     """An editor removes its scratch when the rename fails, so that content is kept: once, though the kernel
     asks twice."""
     attempt = (source.key, source.etag, key)
     if not objects.is_own_scratch(source):
-        return objects.stale(key)
+        return stale
     if (refusal := objects.refused_renames.pop(attempt, None)) is None:
         spool = objects.site.outside.spool(caller)
         await objects.download(source, source.size, spool)
-        refusal = await objects.site.outside.keep_refused(objects.path_of(key), spool, objects.stale(key))
+        refusal = await objects.site.outside.keep_refused(objects.path_of(key), spool, stale)
         objects.refused_renames[attempt] = refusal
     return refusal

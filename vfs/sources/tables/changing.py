@@ -8,8 +8,8 @@ from backends.tables.values import Row
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.names import CASCADE, NO_ROW, key_of
 from vfs.sources.tables.state import Tables, row_in, row_text
-from vfs.tabular import changed_columns, same_value
-from vfs.workspace import CairnError, Level, Logged, OutsideChange, shown
+from vfs.tabular import changed_columns, fingerprint, same_value
+from vfs.workspace import CairnError, Fingerprints, Level, Logged, OutsideChange, Process, shown
 
 
 class Found(NamedTuple):
@@ -44,6 +44,23 @@ def moved_columns(current: Row, before: Row, changes: Row) -> list[str]:
         for name, value in changes.items()
         if name in before and not any(same_value(current.get(name), known) for known in (before[name], value))
     ]
+
+
+def fingerprints(row: Row) -> Fingerprints:
+    return {name: fingerprint(value) for name, value in row.items()}
+
+
+def _as_last_known(current: Row, saved: Row, known: Fingerprints) -> Row:
+    """The row that a save was made from, as far as its fingerprints tell.
+
+    A column that has changed since held what the save has, or else a value that equals neither.
+    """
+    base = dict(current)
+    for name in current.keys() & known.keys() & saved.keys():
+        if fingerprint(current[name]) != known[name]:
+            is_kept = fingerprint(saved[name]) == known[name]
+            base[name] = saved[name] if is_kept else f"\0{known[name]}"
+    return base
 
 
 def texts_of(
@@ -93,14 +110,16 @@ class RowWriter:
         site.require_level(self._through, level, needed)
         waits = bool(site.outside.tree.branch or level == Level.PROPOSE or found.staged)
         if waits and (await self._tables.database()).atomic:
-            await site.outside.check(site.id, self._through, needed, staged=True)
+            await site.outside.check(site.id, self._through, needed, staged=True, base=self._path)
             return True
-        await site.require_direct(self._through, level, needed)
+        await site.require_direct(self._through, level, needed, base=self._path)
         return False
 
-    async def update(self, found: Found, saved: Row, base: Row | None) -> None:
+    async def update(self, found: Found, saved: Row, saver: Process) -> None:
         assert found.row
-        base = found.row | (base or {})
+        bases, source = self._site.bases, self._site.id
+        known = bases.for_save(source, self._path, saver).met
+        base = _as_last_known(found.row, saved, known)
         changes = settable(changed_columns(base, saved), self._table)
         if any(column.name not in saved for column in self._table.columns):
             # Whoever gives only some columns means each of them, even one that is as it was when last read.
@@ -124,19 +143,32 @@ class RowWriter:
             start = (row_in(found.staged.after) if found.staged else None) or found.row
             after = start | await (await self._tables.database()).typed(self._table, changes)
             await self._stage(start, after)
-            return
+            # It may land or not, so other runs cannot know what these columns hold.
+            written, lasting = (
+                fingerprints({name: after[name] for name in changes}),
+                dict.fromkeys(changes, ""),
+            )
+        else:
+            after = await self._update_now(found.row, base, changes)
+            written = lasting = fingerprints({name: after[name] for name in changes if name in after})
+        if known:
+            bases.note_write(source, self._path, written, saver, lasting=lasting)
+
+    async def _update_now(self, row: Row, base: Row, changes: Row) -> Row:
         async with self._tables.writing(self._pid) as (transaction, log):
-            key = self._key(found.row)
+            key = self._key(row)
             current = await self._locked(transaction, key)
             self._require_unmoved(current, base, changes)
             after = await transaction.update(self._table, key, changes, current)
             self._log(log, current, after, changes)
+        return after
 
     async def insert(self, found: Found, values: Row) -> bytes:
         """Returns the stem of the new row's name."""
         values = settable(values, self._table)
         if await self.permit(self._inserting(self._stem, values), Level.APPEND, found):
             await self._stage(None, await (await self._tables.database()).typed(self._table, values))
+            self._site.bases.forget(self._site.id, self._path)
             return self._stem
         async with self._tables.writing(self._pid) as (transaction, log):
             key, row = await transaction.insert(self._table, values)
@@ -145,6 +177,7 @@ class RowWriter:
             if (level := self._inserting(stem, values)) not in (Level.APPEND, Level.WRITE):
                 self._site.require_level(self._through, min(level, Level.READ), Level.APPEND)
             self._log(log, None, row)
+        self._site.bases.forget(self._site.id, self._path)
         return stem
 
     async def delete(self, found: Found) -> None:
@@ -166,6 +199,7 @@ class RowWriter:
             self._log(log, current, None)
             if cascaded:
                 log.append(Logged(site.id, self._access.path + CASCADE, NO_ROW, None, self._through))
+        site.bases.forget(site.id, self._path)
 
     def _inserting(self, stem: bytes, values: Row) -> Level:
         return self._access.inserting(stem, given(values), self._access.row(stem))
@@ -189,7 +223,7 @@ class RowWriter:
             raise CairnError(
                 errno.ESTALE,
                 f"{shown(self._through)}: not saved: someone else has changed {', '.join(moved)} since you "
-                "read it. Read it again, and redo your edit.",
+                "read it. Read it again, as with cat, and redo your edit.",
                 self._through,
             )
 

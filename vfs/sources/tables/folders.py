@@ -233,7 +233,6 @@ class TableFolder(SourceFolder):
         if found.row is None:
             raise CairnError(errno.ENOENT, "No such row.")
         await RowWriter(self._tables, access, stem, path, caller.pid).delete(found)
-        self._tables.bases.pop(path, None)
 
     async def rename(
         self, name: bytes, new_parent: Node, new_name: bytes, how: RenameMode, caller: Caller

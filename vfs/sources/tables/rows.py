@@ -11,9 +11,9 @@ from backends.tables.values import Row, Value, indented, parse
 from vfs.sources.handles import SavingHandle, SourceHandle
 from vfs.sources.nodes import SourceFile, SourceFolder
 from vfs.sources.tables.access import Access
-from vfs.sources.tables.changing import Found, RowWriter, find_row
+from vfs.sources.tables.changing import Found, RowWriter, differing, find_row, fingerprints
 from vfs.sources.tables.names import column_name, key_of
-from vfs.sources.tables.state import Tables, row_text
+from vfs.sources.tables.state import Tables, row_in, row_text
 from vfs.tabular import parse_row
 from vfs.workspace import (
     CairnError,
@@ -23,6 +23,7 @@ from vfs.workspace import (
     Node,
     OutsideChange,
     Page,
+    Process,
     RenameMode,
     is_scratch,
     is_writing,
@@ -63,10 +64,12 @@ class _Text(SourceHandle):
 
 
 class _Draft(SavingHandle):
-    def __init__(self, file: "RowFile", caller: Caller, *, appends: bool) -> None:
+    def __init__(self, file: "RowFile", caller: Caller, saver: Process, *, appends: bool) -> None:
         super().__init__(file.site, file.path, caller, appends=appends)
-        self._file = file
+        self._file, self.saver = file, saver
         self._is_outdated = False
+        # Whether it holds the row for a program that may read it, and has yet to.
+        self.is_unread = False
         file.site.descriptors.add(self)
 
     @property
@@ -81,7 +84,9 @@ class _Draft(SavingHandle):
             self._is_outdated, text = False, await self._file.fetch()
             await self.truncate(0)
             self.fill(0, text)
-            self.is_dirty = False
+            self.is_dirty, self.is_unread = False, True
+        if self.is_unread and not self.is_dirty:
+            self.is_unread = False
             await self._file.note_read(self.caller)
         return await super().read(offset, size)
 
@@ -125,12 +130,28 @@ class RowFile(SourceFile):
         row, outside = self._found.row, self.site.outside
         self.site.note_read(self.path, caller)
         if row is not None:
-            self._tables.bases[self._row_path] = self._tables.bases.get(self._row_path, {}) | self.part_of(
-                row
+            read, process = fingerprints(self.part_of(row)), await self.site.bases.process_of(caller)
+            # A staged change may land or not, so other runs cannot know what its columns hold.
+            lasting = read | dict.fromkeys(read.keys() & self._staged_columns(), "")
+            self.site.bases.note_read(
+                self.site.id,
+                self._row_path,
+                read,
+                process,
+                lasting=lasting,
+                name=self.path.rpartition(b"/")[2],
             )
             if outside.tree.branch and not self._found.staged:
                 text = row_text(row)
                 await outside.stage([OutsideChange(self.site.id, self._row_path, text, text)], caller.pid)
+
+    def _staged_columns(self) -> Row:
+        staged = self._found.staged
+        return (
+            differing(row_in(staged.before or None) or {}, row_in(staged.after or None) or {})
+            if staged
+            else {}
+        )
 
     def part_of(self, row: Row) -> Row:
         return row
@@ -164,20 +185,20 @@ class RowFile(SourceFile):
             return _Text(
                 self, caller, await draft.read(0, draft.size) if draft and draft.is_written else self._text
             )
-        draft = _Draft(self, caller, appends=self._inserts and bool(flags & os.O_APPEND))
+        saver = await self.site.bases.process_of(caller)
+        draft = _Draft(self, caller, saver, appends=self._inserts and bool(flags & os.O_APPEND))
         if flags & os.O_TRUNC:
             draft.is_dirty = True
         elif not draft.appends:
             draft.fill(0, self._text)
-            if flags & os.O_ACCMODE == os.O_RDWR:
-                await self.note_read(caller)
+            draft.is_unread = flags & os.O_ACCMODE == os.O_RDWR
         return draft
 
     def _writer(self, access: Access, caller: Caller) -> RowWriter:
         stem = self.path.rpartition(b"/")[2].removesuffix(b".json") if self._inserts else self._stem
         return RowWriter(self._tables, access, stem, self.path, caller.pid)
 
-    async def save(self, text: bytes, draft: SavingHandle) -> None:
+    async def save(self, text: bytes, draft: _Draft) -> None:
         tables, own_stem = self._tables, self.path.rpartition(b"/")[2].removesuffix(b".json")
         access = await tables.existing(self._table)
         found = await find_row(tables, access, own_stem) if access.row(own_stem) else Found(None)
@@ -200,12 +221,11 @@ class RowFile(SourceFile):
         if found.row is None or is_draft_of_new:
             await self._insert(access, own_stem, saved, draft)
         else:
-            base = tables.bases.get(self.path)
-            await RowWriter(tables, access, own_stem, self.path, draft.caller.pid).update(found, saved, base)
-            if base:
-                base.update(saved)
+            await RowWriter(tables, access, own_stem, self.path, draft.caller.pid).update(
+                found, saved, draft.saver
+            )
 
-    async def _insert(self, access: Access, name: bytes, values: Row, draft: SavingHandle) -> None:
+    async def _insert(self, access: Access, name: bytes, values: Row, draft: _Draft) -> None:
         tables, table = self._tables, access.table_for(name)
         if self._found.row is not None and not self._inserts and not is_for_inserts(name):
             raise self.site.refusal(self.path, "the row has been deleted since you opened it.", errno.ESTALE)
@@ -229,7 +249,7 @@ class RowFile(SourceFile):
         found = await find_row(tables, access, stem) if stem and access.row(stem) else Found(None)
         if stem and found.row is not None and stem == tables.inserted.get(self.path):
             writer = RowWriter(tables, access, stem, self.path, draft.caller.pid)
-            await writer.update(found, values, tables.bases.get(access.row_path(stem)))
+            await writer.update(found, values, draft.saver)
             return
         if stem != name and (stem is None or not is_for_inserts(name) or found.row is not None):
             # `jq … 1.json > x.json && mv x.json 1.json` must not insert anything.
@@ -248,7 +268,7 @@ class RowFile(SourceFile):
         if made != name:
             tables.inserted[self.path] = made
 
-    async def _keep_as_scratch(self, draft: SavingHandle, reason: str) -> None:
+    async def _keep_as_scratch(self, draft: _Draft, reason: str) -> None:
         await self.site.outside.keep_as_scratch(self.path, draft.spool, self.site.refusal(self.path, reason))
 
     async def _key_in_name(self, access: Access, name: bytes) -> Row:
@@ -293,7 +313,7 @@ class ColumnFile(RowFile):
     def part_of(self, row: Row) -> Row:
         return {self._column.name: row.get(self._column.name)}
 
-    async def save(self, text: bytes, draft: SavingHandle) -> None:
+    async def save(self, text: bytes, draft: _Draft) -> None:
         if not draft.is_written:
             raise self.site.refusal(
                 self.path, "an empty file sets nothing. For NULL, write null in the row's JSON.", errno.EINVAL
@@ -303,10 +323,7 @@ class ColumnFile(RowFile):
         if found.row is None:
             raise self.site.refusal(self.path, "the row has been deleted.", errno.ESTALE)
         saved = {self._column.name: self._value(text, found.row.get(self._column.name))}
-        base = self._tables.bases.get(self._row_path)
-        await self._writer(access, draft.caller).update(found, saved, base)
-        if base:
-            base.update(saved)
+        await self._writer(access, draft.caller).update(found, saved, draft.saver)
 
     def _value(self, data: bytes, now: Value) -> Value:
         try:

@@ -1,4 +1,4 @@
-"""What the files of one database source share: its connections, its tables, and what has been read."""
+"""What the files of one database source share: its connections, its tables, and what it knows of rows."""
 
 import errno
 import math
@@ -49,9 +49,6 @@ def row_file(record: bytes) -> bytes:
 class Tables:
     def __init__(self, site: Site) -> None:
         self.site = site
-        # By its path: each row as it was last read, and a digest of each whole table likewise.
-        self.bases: Recent[bytes, Row] = Recent(_REMEMBERED)
-        self.digests: Recent[bytes, int] = Recent(_REMEMBERED)
         # The row that was last inserted under a name such as new.json.
         self.inserted: Recent[bytes, bytes] = Recent(_REMEMBERED)
         # A digest of each row as it was last seen, and when that was first.

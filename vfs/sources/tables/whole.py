@@ -3,7 +3,6 @@
 import errno
 import os
 from contextlib import aclosing
-from functools import partial
 
 import xxhash
 
@@ -17,9 +16,11 @@ from vfs.sources.tables.names import ROW, key_of
 from vfs.sources.tables.state import Tables, row_in
 from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as
 from vfs.tabular import parse_query
-from vfs.workspace import CairnError, Caller, Handle, is_writing
+from vfs.workspace import CairnError, Caller, Handle, Process, is_writing
 
 _LOADABLE = (b".csv", b".jsonl", b".json")
+# A whole table's one fingerprint.
+_DIGEST = "digest"
 
 
 async def _staged(tables: Tables, access: Access) -> Staged | None:
@@ -47,9 +48,9 @@ async def export(tables: Tables, access: Access, form: bytes, query: Query) -> S
 
 
 class _Rows(SavingHandle):
-    def __init__(self, file: "TableFile", caller: Caller, mode: LoadMode) -> None:
+    def __init__(self, file: "TableFile", caller: Caller, saver: Process, mode: LoadMode) -> None:
         super().__init__(file.site, file.path, caller, appends=mode == "insert")
-        self._file, self._mode = file, mode
+        self._file, self.saver, self._mode = file, saver, mode
         file.site.descriptors.add(self)
 
     async def save(self) -> None:
@@ -108,34 +109,39 @@ class TableFile(SourceFile):
             parse_query(self._options, (await self._access()).table.columns)
 
     async def open(self, flags: int, caller: Caller) -> Handle:
+        process = await self.site.bases.process_of(caller)
         if is_writing(flags):
-            rows = _Rows(self, caller, self._mode(flags))
+            rows = _Rows(self, caller, process, self._mode(flags))
             rows.is_dirty = not rows.appends
             return rows
-        on_end = partial(self._tables.digests.__setitem__, self.path) if self._options is None else None
+
+        def note_read(digest: int) -> None:
+            self.site.bases.note_read(self.site.id, self.path, {_DIGEST: str(digest)}, process, lasting={})
+
+        on_end = note_read if self._options is None else None
         return StreamHandle(self.site, self.path, caller, self._export, on_end)
 
-    async def load(self, rows: SavingHandle, mode: LoadMode) -> None:
+    async def load(self, rows: _Rows, mode: LoadMode) -> None:
         access = await self._access()
         if mode == "replace":
-            await self._require_as_read()
+            await self._require_as_read(rows.saver)
         with rows.content() as file:
             loader = Loader(self._tables, access, self._form, rows.caller.pid)
             await loader.load(batches_in(file, self._form, access.table.columns), mode)
         if mode == "replace":
-            self._tables.digests.pop(self.path, None)
+            self.site.bases.forget(self.site.id, self.path)
 
-    async def _require_as_read(self) -> None:
+    async def _require_as_read(self, saver: Process) -> None:
         """Otherwise an edit of the file would delete the rows that have come since."""
-        if (read := self._tables.digests.get(self.path)) is None:
+        if (read := self.site.bases.for_save(self.site.id, self.path, saver).met.get(_DIGEST)) is None:
             return
         digest = xxhash.xxh3_64()
         async with aclosing(await self._export()) as stream:
             while chunk := await stream.next():
                 digest.update(chunk)
-        if digest.intdigest() != read:
+        if str(digest.intdigest()) != read:
             raise self.site.refusal(
                 self.path,
-                "the table has changed since you read it. Read it again, and redo your edit.",
+                "the table has changed since you read it. Read it again, as with cat, and redo your edit.",
                 errno.ESTALE,
             )

@@ -1,0 +1,63 @@
+-- What a save of a source's row or object is checked against: what its agent last read or wrote there.
+
+-- `_item` is a report whose path, source, fingerprints and [order, 0, attention] are at 4 to 7. The fingerprints are
+-- added to those that are kept, and none at all mean that the row or object is gone.
+create function keep_source_base(c caller, _item jsonb) returns void language plpgsql as $$
+declare
+    new source_base := row(c.workspace, c.agent, (_item ->> 5)::integer, decode(_item ->> 4, 'base64'),
+                           (_item -> 7 ->> 2)::integer < 3, (_item ->> 6)::jsonb);
+begin
+    if new.fingerprints is null then
+        delete from source_base
+         where (sha256(path), workspace, agent, source) = (sha256(new.path), c.workspace, c.agent, new.source);
+    elsif jsonb_typeof(new.fingerprints) = 'object' then
+        insert into source_base as old values (new.*) on conflict (sha256(path), workspace, agent, source, is_walk)
+        do update set fingerprints = old.fingerprints || new.fingerprints where not old.fingerprints @> new.fingerprints;
+    end if;
+end $$;
+
+create function drop_useless_source_bases(c caller) returns void language plpgsql as $$
+begin
+    delete from source_base where ctid in (
+        select ctid from source_base b
+         where workspace = c.workspace
+           and (exists (select from agent where workspace = c.workspace and id = b.agent and removed is not null)
+                or exists (select from source where workspace = c.workspace and id = b.source and removed is not null))
+           for update skip locked);
+end $$;
+
+-- [what the agent read or wrote, what it passed in a walk, whether it holds another agent's work, the log's text for
+-- it if all of it is this agent's]. The last two need `_with_writers`. They go back to its last whole write.
+create function source_base_json(c caller, _source integer, _path bytea, _with_writers boolean) returns json
+language plpgsql stable as $$
+declare
+    r record;
+    is_foreign boolean := false;
+    own_commit bigint;
+    known jsonb;
+    walked jsonb;
+begin
+    if _path is null or access_at(c, _path, false) = 0 then
+        return 'null';
+    end if;
+    select (array_agg(fingerprints) filter (where not is_walk))[1], (array_agg(fingerprints) filter (where is_walk))[1]
+      into known, walked from source_base
+     where (sha256(path), workspace, agent, source) = (sha256(_path), c.workspace, c.agent, _source);
+    for r in
+        select ch.commit, ch.kind, (select agent from commit where workspace = c.workspace and number = ch.commit) as agent
+          from change ch
+         where _with_writers and substring(ch.path for 512) = substring(_path for 512) and ch.workspace = c.workspace
+           and ch.path = _path and ch.document + 0 = -_source and ch.branch = 0
+         order by ch.commit desc
+    loop
+        exit when r.kind = 'remove';
+        -- Agent 0 stands for the changes that a survey found, which were not made through cairnfs.
+        continue when r.agent = 0;
+        is_foreign := r.agent <> c.agent;
+        own_commit := coalesce(own_commit, r.commit);
+        exit when is_foreign or r.kind <> 'append';
+    end loop;
+    return json_build_array(coalesce(known, '{}'), coalesce(walked, '{}'), is_foreign, (
+        select b64(after) from outside_change
+         where commit = own_commit and workspace = c.workspace and branch = 0 and path = _path and not is_foreign limit 1));
+end $$;

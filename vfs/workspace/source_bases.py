@@ -1,0 +1,237 @@
+"""What an agent knows of sources' rows and objects, which its next save of one is checked against.
+
+A source keeps no earlier versions to merge from, so a base is only fingerprints: an object's tag, or a hash
+of each column. A walk or a glance can give a path its first base, and never moves one. Bases also go to
+Postgres, for the agent's other runs.
+"""
+
+import itertools
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from backends.postgres.records import StoredSourceBase
+from backends.postgres.requests import Report, Tree
+from vfs.workspace.nodes import Caller
+from vfs.workspace.processes import Process, Processes
+from vfs.workspace.programs import Attention, attention_of, saves_what_it_reads
+from vfs.workspace.recent import Recent
+from vfs.workspace.reporting import Reporter
+
+# By the name of a part. An empty fingerprint says that the part is not known.
+Fingerprints = dict[str, str]
+
+_MAX_PATHS = 100_000
+_MAX_LOOKS = 8
+_MAX_READERS = 1024
+# A process that reads more files than this, with no longer pause than that, is walking.
+_WALK_FILES, _WALK_PAUSE = 10, 0.5
+
+
+@dataclass(slots=True)
+class _Streak:
+    """The paths that one process has read in a row."""
+
+    paths: set[bytes] = field(default_factory=set)
+    at: float = 0.0
+
+
+@dataclass(slots=True, eq=False)
+class _Look:
+    """One read or write."""
+
+    fingerprints: Fingerprints
+    guessed: Attention
+    process: Process
+    streak: _Streak | None = None
+    is_write: bool = False
+    # Whether its path's summary has it already, so that it counts only for its own process.
+    is_absorbed: bool = False
+
+    @property
+    def attention(self) -> Attention:
+        is_walk = self.streak is not None and len(self.streak.paths) > _WALK_FILES
+        return Attention.WALK if is_walk and self.guessed >= Attention.READ else self.guessed
+
+    def is_by(self, saver: Process) -> bool:
+        return saves_what_it_reads(self.process) and self.process.feeds(saver)
+
+
+@dataclass(slots=True)
+class _Known:
+    """A path's latest looks, oldest first, and what is left of the earlier ones."""
+
+    looks: list[_Look] = field(default_factory=list)
+    glanced: Fingerprints = field(default_factory=dict)
+    walked: Fingerprints = field(default_factory=dict)
+    read: Fingerprints = field(default_factory=dict)
+
+    def absorb(self, look: _Look) -> None:
+        if look.attention >= Attention.READ:
+            self.read = self.read | look.fingerprints
+        elif look.attention == Attention.WALK:
+            self.walked = look.fingerprints | self.walked
+        else:
+            self.glanced = look.fingerprints | self.glanced
+
+    def summary(self) -> "_Known":
+        summary = _Known([], self.glanced, self.walked, self.read)
+        for look in self.looks:
+            if not look.is_absorbed:
+                summary.absorb(look)
+        return summary
+
+
+@dataclass(frozen=True, slots=True)
+class SourceBase:
+    """What one save is checked against."""
+
+    # Of what the agent read or wrote.
+    known: Fingerprints
+    # Those, and for other parts what it first met in a walk or a glance.
+    met: Fingerprints
+
+
+class SourceBases:
+    def __init__(self, tree: Tree, reporter: Reporter, processes: Processes) -> None:
+        self._tree, self._reporter, self._processes = tree, reporter, processes
+        self._known: Recent[tuple[int, bytes], _Known] = Recent(_MAX_PATHS)
+        self._stored: Recent[tuple[int, bytes], StoredSourceBase] = Recent(_MAX_PATHS)
+        self._streaks: Recent[tuple[int, int] | None, _Streak] = Recent(_MAX_READERS)
+        self._order = itertools.count()
+
+    async def process_of(self, caller: Caller) -> Process:
+        """Not during a close. A client without a mount is a process that cannot be seen."""
+        return await self._processes.inspect(caller.pid) if caller.is_on_mount else Process()
+
+    def note_stored(self, source: int, path: bytes, stored: StoredSourceBase) -> None:
+        """What Postgres has, as it comes with the check before a write."""
+        self._stored[source, path] = stored
+
+    def stored(self, source: int, path: bytes) -> StoredSourceBase:
+        return self._stored.get((source, path)) or StoredSourceBase({}, {})
+
+    def note_read(
+        self,
+        source: int,
+        path: bytes,
+        read: Fingerprints,
+        process: Process,
+        *,
+        lasting: Fingerprints,
+        name: bytes = b"",
+    ) -> None:
+        """`lasting` is what the agent's other runs are to know. `name` is the file's, if not the path's."""
+        attention = attention_of(process, name or path.rpartition(b"/")[2]) or Attention.GLANCE
+        look = _Look(read, attention, process, self._streak(process, path))
+        self._add(source, path, look, lasting)
+
+    def note_write(
+        self, source: int, path: bytes, written: Fingerprints, process: Process, *, lasting: Fingerprints
+    ) -> None:
+        self._add(source, path, _Look(written, Attention.SEEN, process, is_write=True), lasting)
+
+    def note_own_write(self, source: int, path: bytes, written: Fingerprints, process: Process) -> None:
+        """For a write on top of a version that only its process has read."""
+        self._add(source, path, _Look(written, Attention.GLANCE, process, is_write=True), {})
+
+    def forget(self, source: int, path: bytes) -> None:
+        """For what the agent has removed, or made anew."""
+        known, stored = self._known.pop((source, path), None), self._stored.pop((source, path), None)
+        if known or (stored and (stored.known or stored.walked)):
+            self._report_later(source, path, lambda: ({}, Attention.SEEN), is_urgent=True)
+
+    def for_save(self, source: int, path: bytes, saver: Process) -> SourceBase:
+        """A process or a pipeline that has read the path saves from that read."""
+        self._streaks.pop(saver.id, None)
+        known, stored = self._known.get((source, path)) or _Known(), self.stored(source, path)
+        summary = known.summary()
+        read = stored.known | summary.read | _own_reads(known.looks, saver)
+        met = summary.glanced | stored.walked | summary.walked | read
+        return SourceBase(_without_unknown(read), _without_unknown(met))
+
+    def _streak(self, process: Process, path: bytes) -> _Streak | None:
+        if process.id is None:
+            return None
+        streak, now = self._streaks.get(process.id), time.monotonic()
+        if streak is None or now - streak.at > _WALK_PAUSE:
+            streak = self._streaks[process.id] = _Streak()
+        streak.at = now
+        if len(streak.paths) <= _WALK_FILES:
+            streak.paths.add(path)
+        return streak
+
+    def _add(self, source: int, path: bytes, look: _Look, lasting: Fingerprints) -> None:
+        known = self._known[source, path] = self._known.get((source, path)) or _Known()
+        walked = known.summary().walked
+        known.looks.append(look)
+        if len(known.looks) > _MAX_LOOKS:
+            _drop_a_look(known)
+        if lasting and look.guessed != Attention.GLANCE:
+            is_urgent = look.attention == Attention.SEEN
+
+            def state() -> tuple[Fingerprints, Attention]:
+                if look.attention == Attention.WALK:
+                    return {name: walked.get(name, value) for name, value in lasting.items()}, Attention.WALK
+                return lasting, look.attention
+
+            self._report_later(source, path, state, is_urgent=is_urgent)
+
+    def _report_later(
+        self,
+        source: int,
+        path: bytes,
+        state: Callable[[], tuple[Fingerprints, Attention]],
+        *,
+        is_urgent: bool,
+    ) -> None:
+        """A walk shows only after its first files, so the attention is asked for as late as can be."""
+        order = next(self._order)
+
+        def report() -> Report:
+            fingerprints, attention = state()
+            text = json.dumps(fingerprints) if fingerprints else None
+            return Report(
+                "source_base", 0, str(self._tree), None, path, source, text, (order, 0, int(attention))
+            )
+
+        self._reporter.add_later(report, is_urgent=is_urgent)
+
+
+def _own_reads(looks: list[_Look], saver: Process) -> Fingerprints:
+    """What the saver and those that feed it have read, and then what has been read in its stead."""
+    own: Fingerprints = {}
+    last: _Look | None = None
+    for look in looks:
+        if look.is_by(saver):
+            # A process that has read the file already may only be searching, and then save what it had.
+            had_it = last and last.process.id == look.process.id and not last.is_write
+            if last and had_it and last.attention >= Attention.READ and look.attention == Attention.WALK:
+                continue
+            own, last = own | look.fingerprints, look
+        elif (
+            last
+            and look.attention >= Attention.READ
+            and (last.process.has_exited() or look.process.is_under(saver))
+        ):
+            own = own | look.fingerprints
+    return own
+
+
+def _drop_a_look(known: _Known) -> None:
+    """The oldest that no live process may save from. Bases do not change by that."""
+    *older, _ = known.looks
+    latest = {look.process.id: look for look in known.looks}
+    for index, look in enumerate(older):
+        if not look.is_absorbed:
+            known.absorb(look)
+            look.is_absorbed = True
+        if latest[look.process.id] is not look or look.process.has_exited():
+            del known.looks[index]
+            return
+    del known.looks[0]
+
+
+def _without_unknown(fingerprints: Fingerprints) -> Fingerprints:
+    return {name: value for name, value in fingerprints.items() if value}
