@@ -44,6 +44,7 @@ def test_an_upgraded_homes_mounts_show_what_the_release_did(upgraded, surveyed):
     for name, known in surveyed["trees"].items():
         assert upgraded.survey["trees"][name] == known, name
     assert "name: Twin" in (upgraded.folder / "clerk/crm/people/twin.md.1.rejected").read_text()
+    assert "is in /crm/people/twin.md.1.rejected." in (upgraded.folder / "clerk/.vfs/errors").read_text()
     assert (upgraded.folder / "clerk/drafts/node_modules/index.js").read_text() == "local\n"
     assert error_of((upgraded.folder / "owner/notes/summary.md").write_text, "locked by bo") == "EBUSY"
 

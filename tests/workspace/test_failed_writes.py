@@ -164,6 +164,103 @@ def test_a_file_whose_write_failed_is_not_renamed_into_place(tenant, planner, wa
     assert (planner / "f").read_bytes() == OLD
 
 
+@pytest.fixture(params=["quota", "rule"])
+def refused(request, tenant, planner, tmp_path):
+    """A file whose content the tenant's folder refuses."""
+    if request.param == "rule":
+        (planner / "POLICY.md").write_text("---\nforbid: [credentials]\n---\n")
+    text = "postgres://app:hunter22@db/app\n" if request.param == "rule" else "a long line\n" * 4000
+    (tmp_path / "refused").write_text(text)
+    yield tmp_path / "refused"
+    (planner / "POLICY.md").unlink(missing_ok=True)
+
+
+COPY_AS_NODE = """python3 -c 'import os
+file = os.open("f", os.O_WRONLY | os.O_CREAT)
+os.ftruncate(file, 0)
+try: os.write(file, open(os.environ["NEW"], "rb").read()); os.close(file)
+except OSError: os.unlink("f")'"""
+FILEINPUT = """python3 -c 'import fileinput, os
+with fileinput.input("f", inplace=True) as lines:
+    for line in lines: print(open(os.environ["NEW"]).read())'"""
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        COPY_AS_NODE,
+        'gzip < "$NEW" > f.gz; gunzip -f f.gz',
+        FILEINPUT,
+        'cp -b "$NEW" f',
+        'mv f f.orig; cat "$NEW" > f',
+        """vim -Es -u NONE -n -c 'set backupskip= writebackup backupcopy=no' -c "r $NEW" -c wq f""",
+    ],
+    ids=["node", "gunzip", "fileinput", "cp -b", "by hand", "vim"],
+)
+def test_a_program_that_cleans_up_after_its_failure_leaves_the_old_content(
+    site, here, tenant, planner, refused, way
+):
+    assert run(tenant, way, NEW=refused).returncode
+    assert (planner / "f").read_bytes() == (tenant / "f").read_bytes() == OLD
+    assert refused.read_text()[:30] in (tenant / "f.rejected").read_text()
+    assert not [one for one in site.json("conflicts") if one["path"].startswith(f"{here}/")]
+
+
+@pytest.mark.parametrize("refused", ["quota"], indirect=True)
+def test_a_backup_stays_if_there_is_no_room_to_put_the_file_back(here, tenant, planner, refused):
+    (tenant / "f").write_bytes(old := OLD * 1000)
+    assert run(tenant, FILEINPUT, NEW=refused).returncode
+    assert (planner / "f.bak").read_bytes() == old
+    assert f"What it replaced is in .vfs/history{here}/f." in errors(tenant)
+
+
+@pytest.mark.parametrize("look", ["retry", "read", "list", "rm"])
+def test_a_file_whose_write_failed_can_be_removed_on_purpose(tenant, planner, look):
+    with fails_with(errno.EDQUOT):
+        (tenant / "f").write_bytes(bytes(30_000))
+    if look == "retry":
+        with fails_with(errno.EPERM):
+            (tenant / "f").unlink()
+    elif look != "rm":
+        assert (tenant / "f").read_bytes() if look == "read" else os.listdir(tenant)
+    run(tenant, "rm f") if look == "rm" else (tenant / "f").unlink()
+    assert listing(planner) == []
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        'cat "$NEW" > f.tmp; echo footer >> f.tmp; mv f.tmp f',
+        'cat "$NEW" > out; echo footer >> out; mv out f',
+        '{ seq 3; cat "$NEW"; } > out; echo footer >> out; mv out f',
+        'x=$(mktemp -p .); cat "$NEW" > $x; touch $x; mv $x f',
+    ],
+)
+def test_going_on_after_a_refusal_does_not_make_a_file_whole(tenant, planner, refused, way):
+    assert os.strerror(errno.EPERM) in run(tenant, way, NEW=refused).stderr
+    assert (planner / "f").read_bytes() == OLD
+    assert not run(tenant, "echo one > f.tmp; echo two >> f.tmp; mv f.tmp f").returncode
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        'echo good > d.md; cat "$NEW" > d.md; mv d.md f',
+        'echo good >> app.log; cat "$NEW" >> app.log; mv app.log f',
+        'cat "$NEW" >> app.log; echo good >> app.log; mv app.log f',
+        'echo older > e.old; echo good >> events; cat "$NEW" >> events; mv events e.old && cp e.old f',
+    ],
+)
+def test_a_file_that_is_intact_after_a_refusal_can_be_renamed(tenant, planner, refused, way):
+    assert not run(tenant, way, NEW=refused).returncode
+    assert (planner / "f").read_text() == "good\n"
+
+
+def test_a_log_that_was_moved_aside_is_not_put_back(tenant, planner, refused):
+    run(tenant, 'mv f f.bak; { /bin/echo new; cat "$NEW"; } >> f', NEW=refused)
+    assert ((planner / "f").read_text(), (planner / "f.bak").read_bytes()) == ("new\n", OLD)
+
+
 def test_such_a_file_can_be_moved_aside_or_written_again(tenant, planner):
     assert not run(tenant, "echo old > f.1; seq 9000 >> f; mv f f.1").returncode
     assert not run(tenant, "seq 9000 > out; seq 2 > out; mv out f.1").returncode

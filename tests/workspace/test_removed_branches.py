@@ -141,6 +141,16 @@ def test_what_is_restored_is_held_to_the_present_view_and_counts_again(site, her
     site.call("branch", "remove", name)
 
 
+def test_a_write_that_outlives_its_branch_is_told_the_whole_path_of_its_copy(site, here, planner):
+    site.call("branch", "add", name := here[1:])
+    root = site.mount("owner", "--branch", name, name=name)
+    with fails_with(errno.ESTALE), (root / name / "open").open("w") as file:
+        site.call("branch", "remove", name)
+        file.write("late")
+    assert f"Your text is in {here}/open.rejected." in (root / ".vfs/errors").read_text()
+    site.call("unmount", root)
+
+
 def test_the_work_of_a_removed_agent_stays_for_the_owner(site, here, planner):
     site.call("agent", "add", "passing", f"write:{here}")
     failed = site.run("--as", "passing", "txn", "--", "sh", "-c", f"echo 1 > .{here}/a; false", check=False)

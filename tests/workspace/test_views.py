@@ -46,6 +46,23 @@ def test_append_makes_files_and_adds_to_them_and_nothing_more(site, here, planne
     assert [(planner / name).read_text() for name in "ab"] == ["amore\n", "new\n"]
 
 
+@pytest.mark.parametrize("view", ["write:/**/*.md", "append:/"])
+def test_an_agent_removes_the_empty_folders_that_it_made_and_no_others(site, here, planner, guest, view):
+    fill(planner, "theirs/")
+    give_view(site, here, "read:/", view)
+    shell('cd $D; mkdir -p a/b full; rmdir -p a/b; rm -r "$(mktemp -d -p .)"', D=guest)
+    fill(planner, "full/file")
+    with fails_with(errno.ENOTEMPTY):
+        (guest / "full").rmdir()
+    with fails_with(errno.EACCES):
+        (guest / "theirs").rmdir()
+    (guest / "kept").mkdir()
+    give_view(site, here, "read:/")
+    with fails_with(errno.EACCES):
+        (guest / "kept").rmdir()
+    assert listing(planner) == ["full/", "full/file", "kept/", "theirs/"]
+
+
 def test_an_agent_writes_only_its_own_folder(site, here, planner, guest):
     fill(planner, "specs/a", "other/b")
     give_view(site, here, "read:/specs", "write:/own")

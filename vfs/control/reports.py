@@ -99,6 +99,7 @@ async def errors(workspace: Workspace) -> bytes:
 
     It needs no database, so it can explain an outage.
     """
+    await workspace.locate_rejected()
     entries = [(refusal.time, refusal.message) for refusal in workspace.recent_refusals]
     told, kept = {message.rpartition("\n")[0] for _, message in entries}, workspace.rejected_files()
     entries += [(file.time, file.message) for file in kept if not (file.is_own and file.reason in told)]

@@ -343,6 +343,7 @@ class Operations(pyfuse3.Operations):
         listing = Listing(self.workspace, self._inodes.node(inode))
         await listing.start()
         self._walks.check_end(ctx.pid, inode)
+        self._namespace.note_listing(inode, ctx.pid)
         number = next(self._numbers)
         self._listings[number] = listing
         return pyfuse3.FileHandleT(number)

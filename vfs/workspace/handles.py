@@ -290,6 +290,7 @@ class OpenFiles:
 
     async def open(self, stat: Stat, place: Place, flags: int, caller: Caller) -> FileHandle:
         pid = caller.pid
+        self._core.refusals.cleanups.note_open(place, pid)
         file = self._files.get(stat.inode) or self._files.setdefault(
             stat.inode, OpenFile(self._core, stat, place, self.incomplete)
         )

@@ -26,6 +26,7 @@ _NO_DATA = re.compile(rb"[.#].*|.*~|4913", re.DOTALL)
 _SET_ASIDE = re.compile(rb".+[._~-](?:old|bak|backup|orig|prev)[\d._~-]*", re.DOTALL)
 # Locks and journals work only if every host sees them, and NAME.rejected is ours.
 _NEVER_SCRATCH = re.compile(rb"(?is)(?:.*[._-])?(?:lock(?:file)?|lck|pid|journal|wal|shm|rejected)")
+_LOG = re.compile(rb"(?is)(?:.*[._-])?logs?(?:[._-][\d._-]+)?")
 _HIDDEN_AND_RANDOM = re.compile(rb"\.[0-9a-f-]{8,}")
 _SEPARATOR = re.compile(rb"(?<=[^._~-])[._~-]")
 # Beside those that `mimetypes` knows in every Python.
@@ -59,6 +60,10 @@ def is_scratch_in_base(name: bytes) -> bool:
 
 def is_backup(name: bytes) -> bool:
     return _BACKUP.fullmatch(name) is not None
+
+
+def is_log(name: bytes) -> bool:
+    return _LOG.fullmatch(name) is not None
 
 
 def scratch_for(name: bytes) -> bytes | None:

@@ -92,6 +92,9 @@ class Namespace:
         names = [n for n in page.names if n not in extra and Place(folder.inode, n) not in self._masked]
         return Page(names if after else extra + names, page.after)
 
+    def note_listing(self, folder: int, pid: int) -> None:
+        self._refusals.cleanups.note_listing(folder, pid)
+
     async def create(
         self, folder: Node, name: bytes, mode: int, flags: int, caller: Caller
     ) -> tuple[Node, Handle]:
@@ -140,6 +143,8 @@ class Namespace:
         folder = await self._holder(folder, name)
         if is_folder:
             await self._require_no_private_files(folder, name)
+        else:
+            await self._require_no_cleanup(folder, place, caller)
         await folder.remove(name, caller, folder=is_folder)
 
     async def rename(
@@ -259,6 +264,16 @@ class Namespace:
 
     def _unmask(self, scratch: PrivateFile) -> None:
         self._masked = {place: file for place, file in self._masked.items() if file is not scratch}
+
+    async def _require_no_cleanup(self, folder: Node, place: Place, caller: Caller) -> None:
+        if self._refusals.cleanups.take(place, caller.pid) and (node := await folder.lookup(place.name)):
+            # A pause or a lock is the better reason, since a second try would fail too.
+            await node.prepare_open(os.O_WRONLY)
+            raise CairnError(
+                errno.EPERM,
+                f"{shown(place.name)}: not removed: it holds the content from before the write that failed, "
+                "and nothing of that write. To remove it all the same, try again.",
+            )
 
     async def _require_unattached(self, folder: Node, name: bytes) -> None:
         if folder.inode == self.root.inode and (

@@ -18,10 +18,11 @@ from vfs.workspace.core import Core
 from vfs.workspace.draft import Draft, check_size
 from vfs.workspace.flush import FlushRequest, PreviousFlush, flush
 from vfs.workspace.merge import MERGE_LIMIT
+from vfs.workspace.names import is_scratch
 from vfs.workspace.nodes import Caller
 from vfs.workspace.pin import Pin
 from vfs.workspace.refusals import KeptError
-from vfs.workspace.refused_writes import IncompleteFiles, RefusedWrites
+from vfs.workspace.refused_writes import IncompleteFiles, RefusedWrites, Remains
 from vfs.workspace.rollback import CommittedParts, unmake
 from vfs.workspace.save import require_acceptable, target_of
 from vfs.workspace.saves import OpenSave, Place
@@ -49,6 +50,9 @@ class OpenFile:
         self.draft: Draft | None = None
         self._seen = stat.stamp
         self._opened_at = stat.version
+        self._had_content = stat.size > 0
+        # How long its content had been at rest when it was opened.
+        self._idle_seconds = (time.time_ns() - stat.ctime) / 1e9 if stat.size else 0
         self._size_before_append = 0
         # Not None exactly when there is something to commit.
         self._pending: Attributes | None = None
@@ -161,7 +165,8 @@ class OpenFile:
     def begin_new(self, save: OpenSave, previous: PreviousFlush | None) -> None:
         """For a file just made. With `previous`, what is written to it is a whole-file save."""
         self._save, self._previous = save, previous
-        if save.removed:
+        self._incomplete.note_made(self.place, self.inode, is_whole=previous is not None)
+        if save.displaced:
             self._is_rewrite = True
             self._parts = CommittedParts(self._core, self.inode, save)
             self._parts.add(save.last_commit, None)
@@ -346,6 +351,9 @@ class OpenFile:
         if offset is not None:
             await self._commit_append()
             return self._positional_draft(), offset
+        if self._save and self._save.backed_up:
+            # A log that is begun anew does not stand in for the one that was moved aside.
+            self._save.backed_up, self._parts, self._is_rewrite = None, None, False
         if self.draft and not self.draft.append:
             if self.unlinked_here or (self.draft.is_whole and self.draft.dirty_from is not None):
                 return self.draft, (await self.stat()).size
@@ -384,6 +392,8 @@ class OpenFile:
             if has_more:
                 error = CairnError(error.errno, f"{error.message} {_MAY_STOP_SHORT}", error.path)
             stored = self._core.replica.cached_stat(self.inode)
+            if (folder := self._core.replica.cached_path(self.place.folder)) is not None:
+                self._core.refusals.folder_paths[self.place.folder] = folder
             return await self._core.refusals.keep(self.place, draft, stored, error)
         if error.errno == errno.ENOENT:
             return CairnError(errno.ESTALE, "The file has left your view.")
@@ -396,17 +406,44 @@ class OpenFile:
 
     async def _refuse(self, cause: CairnError, *, has_more: bool = False) -> CairnError:
         """Ends the save: its content is kept as refused, and the file is left as it was before."""
-        breaks_rule = isinstance(cause, BrokenRuleError | UnfinishedError)
         error, self._kept = await self._keep(cause, has_more=has_more), None
         self._core.refusals.note(error)
-        self._incomplete.add(self.inode)
-        is_empty = (stored := self._core.replica.cached_stat(self.inode)) is None or not stored.size
-        if breaks_rule and self._save and self._save.made and is_empty:
-            await unmake(self._core, self.place, self.inode, self._save)
-        elif self._parts:
-            await self._parts.roll_back(self.place, cause)
+        left = await self._roll_back(cause)
+        self._incomplete.note_failure(self.place, self.inode, left, self._idle_seconds)
+        self._guard_old_content(left)
         self._pending, self._bare = None, False
         self.end_save()
         self._show_stored()
         self.refusal = RefusedWrites(cause, error, error.file if isinstance(error, KeptError) else None)
         return error
+
+    async def _roll_back(self, cause: CairnError) -> Remains:
+        save, replica = self._save, self._core.replica
+        is_whole = self._is_rewrite or (self.draft is not None and self.draft.is_whole)
+        is_empty = (stored := replica.cached_stat(self.inode)) is None or not stored.size
+        if isinstance(cause, BrokenRuleError | UnfinishedError) and save and save.made and is_empty:
+            is_back = await unmake(self._core, self.place, self.inode, save)
+            return Remains.OLD_CONTENT if is_back else Remains.NOTHING
+        if self._parts and not await self._parts.roll_back(self.place, cause):
+            return Remains.PART
+        if self._parts and self._parts.has_removed_file:
+            return Remains.NOTHING
+        if not is_whole:
+            return Remains.EARLIER_WRITES
+        stored = replica.cached_stat(self.inode)
+        has_content = stored.size if stored else self._had_content
+        return Remains.OLD_CONTENT if has_content else Remains.PART
+
+    def _guard_old_content(self, left: Remains) -> None:
+        """What is quiet is left to git and SQLite, which count on removing their locks and journals."""
+        save, replica = self._save, self._core.replica
+        place: tuple[int, bytes] | None = None
+        if save is None or is_scratch(self.place.name):
+            return
+        if left is Remains.OLD_CONTENT:
+            stored = replica.cached_stat(self.inode)
+            place = None if stored and stored.quiet else self.place
+        elif save.backed_up:
+            place = replica.cached_place(save.backed_up.inode)
+        if place:
+            self._core.refusals.cleanups.add(Place(*place), save.pid)

@@ -15,6 +15,7 @@ from backends.postgres.calls import Calls
 from backends.postgres.records import Stat
 from backends.postgres.requests import LIVE
 from vfs.workspace.blocks import BLOCK_SIZE
+from vfs.workspace.cleanups import CleanupGuards
 from vfs.workspace.contents import Contents
 from vfs.workspace.draft import Draft
 from vfs.workspace.paths import shown
@@ -69,6 +70,9 @@ class Refusals:
         self._reporter = reporter
         # The paths of sources' folders, by their inodes.
         self.outside_folders: Recent[int, bytes] = Recent(10_000)
+        # The paths that folders were last known to have, for when Postgres cannot say.
+        self.folder_paths: Recent[int, bytes] = Recent(10_000)
+        self.cleanups = CleanupGuards()
 
     def note(self, error: CairnError) -> None:
         self._reporter.refused(self._calls.tree, error)
@@ -87,6 +91,8 @@ class Refusals:
         with trio.move_on_after(_GLANCE), suppress(CairnError):
             folder = await self.folder_path(place.folder) or b""
             place = place if folder else Place(ROOT, place.name)
+        if folder is None:
+            folder = self.folder_paths.get(place.folder)
         reason = _reason(place, folder, error, _PART)
         rejected, file, complete = await self._keep_draft(place, draft, stored, reason)
         file.is_append = draft.append
@@ -158,6 +164,17 @@ class Refusals:
             for removed in branches - {branch.id for branch in await self._calls.review.branches()}:
                 self._private.adopt_branch(removed)
 
+    async def locate_rejected(self) -> None:
+        """Finds the folders of files that were kept without a path. It does not wait out an outage."""
+        self._private.refresh_all()
+        places = self._private.places()
+        unknown = {
+            p.folder for p in places if not (reason := self._private.reason(p)) or reason.folder is None
+        }
+        with trio.move_on_after(_GLANCE), suppress(CairnError):
+            for folder in unknown:
+                await self.folder_path(folder)
+
     def rejected_files(self) -> list[RejectedFile]:
         """It needs no database."""
         self._private.refresh_all()
@@ -169,6 +186,8 @@ class Refusals:
             f"{shown(place.name.removesuffix(REJECTED))}: not saved, and the reason was not kept.",
             None,
         )
+        if reason.folder is None:
+            reason = replace(reason, folder=self.folder_paths.get(place.folder))
         return RejectedFile(
             _path(reason.folder, place),
             reason.time,
@@ -184,11 +203,12 @@ class Refusals:
         if folder in self.outside_folders:
             return self.outside_folders[folder]
         try:
-            return await self._calls.path(folder)
+            path = self.folder_paths[folder] = await self._calls.path(folder)
         except CairnError as error:
             if error.errno != errno.ENOENT:
                 raise
             return None
+        return path
 
     async def _keep_draft(
         self, place: Place, draft: Draft, stored: Stat | None, reason: Reason
@@ -267,15 +287,16 @@ def scratch_reason(place: Place, refusal: CairnError) -> Reason:
 
 
 def _reason(place: Place, folder: bytes | None, error: CairnError, what: str) -> Reason:
-    name = shown(place.name if folder is None else folder + b"/" + place.name)
+    name = shown(_path(folder, place))
     message = error.message if error.message.startswith("/") else f"{name}: not saved: {error.message}"
     return Reason(datetime.now(UTC), as_text(message), folder, what)
 
 
 def _path(folder: bytes | None, place: Place) -> bytes:
-    return (b"..." if folder is None else folder) + b"/" + place.name
+    return place.name if folder is None else folder + b"/" + place.name
 
 
 def _message(reason: Reason, place: Place, file: PrivateFile) -> str:
     end = "." if file.store else _NO_ROOM
-    return f"{reason.message}\n{reason.what} is in {shown(_path(reason.folder, place))}{end}"
+    where = shown(_path(reason.folder, place)) + (", beside the file" if reason.folder is None else "")
+    return f"{reason.message}\n{reason.what} is in {where}{end}"

@@ -1,18 +1,36 @@
 """What is left of a failed write: the copy that its later writes go to, and a file that is not whole."""
 
 import errno
+import time
 from contextlib import suppress
+from enum import Enum, auto
 
 from backends import CairnError
 from vfs.workspace.checks import BrokenRuleError
 from vfs.workspace.draft import LARGEST_FILE
-from vfs.workspace.names import is_scratch
+from vfs.workspace.names import is_log, is_scratch, is_set_aside
 from vfs.workspace.paths import shown
 from vfs.workspace.private import PrivateFile
 from vfs.workspace.recent import Recent
 from vfs.workspace.refusals import LARGEST_COPY
 from vfs.workspace.replica import Replica
 from vfs.workspace.saves import Place
+
+# The longest pause, in seconds, between two steps that write one file.
+_BUILD_PAUSE = 60
+
+
+class Remains(Enum):
+    """What a failed write has left under its file's name."""
+
+    # The file was new, and has been removed.
+    NOTHING = auto()
+    # An empty file, or first parts that could not be taken back.
+    PART = auto()
+    # All that the save was to replace.
+    OLD_CONTENT = auto()
+    # What an append or a partial write was to add to.
+    EARLIER_WRITES = auto()
 
 
 class RefusedWrites:
@@ -64,14 +82,28 @@ class RefusedWrites:
 
 
 class IncompleteFiles:
-    """The files whose last save on this mount failed. `cmd > tmp; mv tmp f` must not put one over f."""
+    """The files that lack what a failed write on this mount was to give them. `cmd > tmp; mv tmp f` must not
+    put one over f."""
 
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
         self._inodes: Recent[int, None] = Recent(10_000)
+        # The names of new files that a refusal removed, and when.
+        self._removed: Recent[Place, float] = Recent(10_000)
 
-    def add(self, inode: int) -> None:
-        self._inodes[inode] = None
+    def note_failure(self, place: Place, inode: int, left: Remains, idle_seconds: float) -> None:
+        """`idle_seconds` is how long the file had been unchanged when it was opened."""
+        if left is Remains.NOTHING:
+            self._removed[place] = time.monotonic()
+        is_gapped = left is Remains.EARLIER_WRITES and _is_being_built(place.name, idle_seconds)
+        if is_gapped or left in (Remains.NOTHING, Remains.PART) or is_scratch(place.name):
+            self._inodes[inode] = None
+
+    def note_made(self, place: Place, inode: int, *, is_whole: bool) -> None:
+        """`>>` or `touch` goes on with a file that a refusal removed, and `>` starts afresh."""
+        removed = self._removed.pop(place, None)
+        if removed is not None and not is_whole and _is_being_built(place.name, time.monotonic() - removed):
+            self._inodes[inode] = None
 
     def discard(self, inode: int) -> None:
         self._inodes.pop(inode, None)
@@ -83,9 +115,16 @@ class IncompleteFiles:
         source = await self._replica.child(*old, fresh=False)
         if source is None or source.inode not in self._inodes:
             return
-        if is_scratch(old.name) or await self._replica.child(*new, fresh=True):
+        if is_scratch(old.name) or (
+            not is_set_aside(new.name) and await self._replica.child(*new, fresh=True)
+        ):
             raise CairnError(
                 errno.EPERM,
                 f"{shown(old.name)}: not renamed to {shown(new.name)}: a write to it failed, so it is "
                 "incomplete. Write it again, or use cp to take it as it is.",
             )
+
+
+def _is_being_built(name: bytes, idle_seconds: float) -> bool:
+    """Whether a write is one piece of a file that is put together in steps. A log is whole at every line."""
+    return is_scratch(name) or (idle_seconds < _BUILD_PAUSE and not is_log(name))

@@ -14,6 +14,7 @@ from backends.postgres.errors import EndedError
 from backends.postgres.records import Listed, News, Stat
 from vfs.workspace.descent import Descent
 from vfs.workspace.nodes import Page
+from vfs.workspace.paths import LONGEST_PATH
 from vfs.workspace.prefetching import Prefetch
 from vfs.workspace.tasks import Mutex, Signal
 
@@ -115,6 +116,22 @@ class Replica:
     def cached_child(self, folder: int, name: bytes) -> Stat | None:
         known = self._folders.get(folder)
         return self._stats.get(known.inodes.get(name, 0)) if known else None
+
+    def cached_place(self, inode: int) -> tuple[int, bytes] | None:
+        """A folder and a name that lead to it. This searches the whole cache."""
+        for folder, known in self._folders.items():
+            for name, child in known.inodes.items():
+                if child == inode:
+                    return folder, name
+        return None
+
+    def cached_path(self, inode: int) -> bytes | None:
+        path = b""
+        while inode != ROOT:
+            if (place := self.cached_place(inode)) is None or len(path) > LONGEST_PATH:
+                return None
+            inode, path = place[0], b"/" + place[1] + path
+        return path
 
     async def stat(self, inode: int) -> Stat:
         """A removed inode has no links."""

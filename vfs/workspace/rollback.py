@@ -35,19 +35,24 @@ class CommittedParts:
         self._commits: set[int] = set()
         # The version that a part was recorded as a stale save over. That record goes with the parts.
         self._overwritten: Stat | None = None
+        self._is_stuck = False
+        # Whether taking them back has removed the file, which the save had made.
+        self.has_removed_file = False
 
     def add(self, commit: int, target: Target | None) -> None:
         self._commits.add(commit)
         if target and target.is_recorded:
             self._overwritten = target.theirs
 
-    async def roll_back(self, place: Place, cause: CairnError) -> None:
-        """Restores what the first part replaced. In an outage it goes on trying in the background."""
+    async def roll_back(self, place: Place, cause: CairnError) -> bool:
+        """Restores what the first part replaced, and returns False if that cannot be done. In an outage it
+        goes on trying in the background."""
         done = trio.Event()
         self._core.nursery.start_soon(self._roll_back_patiently, place, done)
         patience = self._core.calls.database.patience
         with trio.move_on_after(min(_OUTAGE_WAIT, patience) if cause.errno == errno.EIO else patience):
             await done.wait()
+        return not self._is_stuck
 
     async def _roll_back_patiently(self, place: Place, done: trio.Event) -> None:
         while not done.is_set():
@@ -57,12 +62,13 @@ class CommittedParts:
                 if error.errno == errno.EIO and not isinstance(error, EndedError):
                     await trio.sleep(_RETRY_PAUSE)
                     continue
+                self._is_stuck = True
                 with suppress(CairnError):
                     await self._report_left(place, error.message)
             done.set()
 
     async def _roll_back(self, place: Place) -> None:
-        core, removed = self._core, self._save.removed
+        core, removed = self._core, self._save.displaced
         since, replaced = await self._versions()
         old = removed if removed and not (replaced and replaced.size) else replaced
         if old is None or not since or since[0].stamp == old.stamp:
@@ -82,7 +88,9 @@ class CommittedParts:
             ops.append(StaleSave(last.inode, theirs.inode, theirs.version, None, "", None))
         if self._save.made and not old.size and old is not removed:
             named = await core.replica.child(*place, fresh=False)
-            ops += [Remove(*place, False)] if named and named.inode == last.inode else []
+            if named and named.inode == last.inode:
+                ops.append(Remove(*place, False))
+                self.has_removed_file = True
         await core.committer.commit(ops, OpenSave(os.getpid(), number=self._save.number))
         core.bases.forget_after(place, min(self._commits) - 1)
 
@@ -110,20 +118,21 @@ class CommittedParts:
             self._core.refusals.note(CairnError(errno.EIO, message, path))
 
 
-async def unmake(core: Core, place: Place, inode: int, save: OpenSave) -> None:
-    """Removes the empty file that a refused save began with, and puts back the one that it removed."""
-    removal, old = Remove(*place, False, unmakes=inode), save.removed
+async def unmake(core: Core, place: Place, inode: int, save: OpenSave) -> bool:
+    """Removes the empty file that a refused save began with. Returns whether it put an older one back."""
+    removal, old = Remove(*place, False, unmakes=inode), save.displaced
     if old:
         again = Make(*place, like=(old.inode, old.version), mode=old.mode, uid=old.uid, gid=old.gid)
         again.atime, again.mtime, again.xattrs = old.atime, old.mtime, dict(old.xattrs or {}) or None
         with suppress(CairnError):
             await core.committer.commit([removal, again], save)
             core.bases.forget_after(place, old.version)
-            return
+            return True
     with suppress(CairnError):
         await core.committer.commit([removal], save)
         if old and (folder := await core.refusals.folder_path(place.folder)) is not None:
             path = folder + b"/" + place.name
-            lost = "the refused save had removed the file, which could not be put back"
-            where = f".vfs/at/{old.version}{shown(path)}"
+            lost = "the refused save had removed the file or moved it aside, and it could not be put back"
+            where = f".vfs/at/{old.version}{shown(path)}" if save.removed else f".vfs/history{shown(path)}"
             core.refusals.note(CairnError(errno.EINVAL, f"{shown(path)}: {lost}. It is in {where}.", path))
+    return False

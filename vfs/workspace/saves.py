@@ -34,6 +34,8 @@ class OpenSave:
     dated: bool = False
     # The file that it removed in order to make its own, as mv does from another filesystem.
     removed: Stat | None = None
+    # The file that it moved to a backup's name in order to make its own, as Python's fileinput does.
+    backed_up: Stat | None = None
     number: int | None = None
     last_commit: int = 0
     last_at: float = 0.0
@@ -46,6 +48,11 @@ class OpenSave:
     @property
     def is_recent(self) -> bool:
         return time.monotonic() - self.last_at < _PAUSE
+
+    @property
+    def displaced(self) -> Stat | None:
+        """The file that made way for its own, and that its failure must put back."""
+        return self.removed or self.backed_up
 
     @property
     def made_scratch(self) -> bool:
@@ -93,7 +100,8 @@ class Saves:
         if save.made_scratch and not is_backup(place.name):
             self._temporary[place.folder] = save
         if vacancy and vacancy.save.is_recent and (vacancy.backed_up or vacancy.save.pid == pid):
-            save.removed, save.number = None if vacancy.backed_up else vacancy.stat, vacancy.save.number
+            save.number = vacancy.save.number
+            save.removed, save.backed_up = (None, vacancy.stat) if vacancy.backed_up else (vacancy.stat, None)
         return self._joined(save, pid)
 
     def awaits_rename(self, place: Place) -> bool:

@@ -264,6 +264,10 @@ class Workspace:
     def refusal_count(self) -> int:
         return self._shared.reporter.refusal_count
 
+    async def locate_rejected(self) -> None:
+        for opened in list(self._trees):
+            await opened.core.refusals.locate_rejected()
+
     def rejected_files(self) -> list[RejectedFile]:
         """The agent's refused content on this host, oldest first."""
         found = (file for opened in self._trees for file in opened.core.refusals.rejected_files())

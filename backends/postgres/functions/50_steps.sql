@@ -402,6 +402,16 @@ begin
     end if;
 end $$;
 
+-- A folder can be made wherever something could be written beneath it, and its maker can remove it there.
+create function may_unmake_folder(c caller, _document bigint, _parent bigint, _path bytea) returns boolean
+language plpgsql stable as $$
+begin
+    return c.rules is not null and access_at(c, _path, true) in (1, 2) and may_add_beneath(c, _path) and exists (
+        select from change ch join commit k on k.workspace = ch.workspace and k.number = ch.commit
+         where ch.document = _document and ch.workspace = c.workspace and ch.kind = 'create'
+           and ch.parent = _parent and name_in(ch.path) = name_in(_path) and k.agent = c.agent);
+end $$;
+
 create function step_remove(c caller, _step jsonb, _parent bigint) returns void language plpgsql as $$
 declare
     name bytea := bytes_of(_step, 'name');
@@ -422,7 +432,8 @@ begin
     )) then
         perform missing();
     elsif c.rules is not null or c.holds_exist then
-        perform require_access(c, path, folder, case when _step ? 'unmakes' then 2 else 4 end);
+        perform require_access(c, path, folder, case when _step ? 'unmakes' then 2 when not folder then 4
+                                                     when may_unmake_folder(c, v.document, _parent, path) then 1 else 4 end);
     end if;
     if v.source is not null then
         perform require_detached(c, v);
