@@ -9,6 +9,7 @@ import pytest
 
 from backends import CairnError
 from tests.actors import command, control, error_of, errors
+from tests.observing import give_view
 from tests.site import shell
 
 BASE = "one\ntwo\nthree\n"
@@ -91,6 +92,34 @@ def conflict(fall_behind, records):
     fall_behind().write_text("1\ntwo\nthree\n")
     [record] = records()
     return record["id"]
+
+
+@pytest.mark.parametrize("view", ["write:/", "write:/*.md"])
+@pytest.mark.parametrize(
+    "way",
+    [
+        """python3 -c 'import fileinput
+for line in fileinput.input("f.md", inplace=True): print(line.replace("three", "THREE"), end="")'""",
+        "mv f.md f.md.bak; sed s/three/THREE/ f.md.bak > f.md",
+        "mv f.md f.md.bak; sed s/three/THREE/ f.md.bak > f.md.tmp; mv f.md.tmp f.md",
+        "mv f.md f.md~; sed s/three/THREE/ f.md~ > f.md",
+    ],
+    ids=["fileinput", "redirect", "rename", "tilde"],
+)
+def test_reading_a_backup_is_reading_the_file_that_it_was(site, here, planner, guest, outcomes, view, way):
+    give_view(site, here, "read:/", view)
+    for _ in range(2):
+        (planner / "f.md").unlink(missing_ok=True)
+        (planner / "f.md").write_text(BASE)
+        shell(f'set -e; cd "$HERE"; {way}', HERE=guest)
+        assert ((planner / "f.md").read_text(), outcomes()) == (OURS, [])
+    shell('rm -f "$HERE"/f.md?*', HERE=guest)
+
+
+def test_moving_a_file_aside_is_not_reading_it(planner, executor, outcomes):
+    (planner / "f").write_text(BASE)
+    shell('mv "$F" "$F.bak"; echo new > "$F"', F=executor / "f")
+    assert outcomes() == [("conflict", "executor", "planner")]
 
 
 @pytest.mark.parametrize("tool", EDITS)

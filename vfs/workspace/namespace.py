@@ -254,6 +254,8 @@ class Namespace:
                 self._private.discard(copy, scratch.folder)
                 raise
         self._masked[Place(folder.inode, name)] = copy
+        if isinstance(node, StoredNode):
+            copy.on_read = partial(node.note_copy_read, stat, scratch)
 
     def _end_mask(self, place: Place) -> bool:
         """For a name that is made again. What was set aside is then only a copy of an earlier version."""

@@ -46,6 +46,8 @@ class PrivateFile(Node):
         self.has_failed_write = False
         # Set once it has been renamed onto a real name, for those who still have it open.
         self.save_again: Callable[[], Awaitable[object]] | None = None
+        # Set for the copy of a stored file that only seems to be renamed, to be told of each reader.
+        self.on_read: Callable[[Caller], Awaitable[None]] | None = None
 
     def __del__(self) -> None:
         os.close(self.descriptor)
@@ -66,6 +68,8 @@ class PrivateFile(Node):
     async def open(self, flags: int, caller: Caller) -> Handle:
         if flags & os.O_TRUNC:
             await self.truncate(0, caller, None)
+        elif self.on_read and flags & os.O_ACCMODE != os.O_WRONLY:
+            await self.on_read(caller)
         return _PrivateHandle(self)
 
     async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:

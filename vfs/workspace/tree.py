@@ -129,6 +129,14 @@ class StoredNode(Node):
                 raise
         return handle
 
+    async def note_copy_read(self, copied: Stat, copy: Place, caller: Caller) -> None:
+        """A read of a private backup is a read of this file, until that has been saved again."""
+        current = self._core.replica.cached_stat(self.inode)
+        if current and current.stamp == copied.stamp:
+            process = await self._core.processes.inspect(caller.pid)
+            self._core.bases.note_backup(self.place, copied, copy)
+            self._core.bases.note_open(copy, copied, process, is_counter=False)
+
     async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
         if not isinstance(handle, FileHandle) or handle.appends:
             await self.prepare_open(os.O_WRONLY)
