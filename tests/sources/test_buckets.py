@@ -7,6 +7,7 @@ import json
 import os
 import random
 import secrets
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing, contextmanager
 
@@ -360,6 +361,16 @@ def test_programs_save_through_a_temporary_object(site, here, add, remote, guest
         guest / "media",
     )
     assert remote.everything() == {"a.md": b"3\n"}
+
+
+@pytest.mark.parametrize("options", [["--writable"], ALL], ids=["writable", "may delete"])
+def test_zip_makes_and_updates_an_archive(add, remote, executor, options):
+    remote.put("a.md", b"a")
+    remote.put("b.md", b"b")
+    run("cd $M; zip -q z.zip a.md", add(*options))
+    run("cd $M; zip -q z.zip b.md", executor / "media")
+    assert sorted(remote.everything()) == ["a.md", "b.md", "z.zip"]
+    assert zipfile.ZipFile(io.BytesIO(remote.get("z.zip"))).namelist() == ["a.md", "b.md"]
 
 
 def test_a_stale_save_by_vim_loses_neither_side(add, remote, executor):

@@ -174,6 +174,31 @@ def test_a_refused_row_is_kept_with_the_reason(app, planner, text, reason):
     (planner / "db/customer/2.json.rejected").unlink()
 
 
+def test_a_write_fails_once_its_bytes_decide_it(app, planner):
+    app.show("create table boat (id int primary key, crew int); insert into boat values (1, 3)", "--writable")
+    rows = planner / "db/boat"
+    texts = ["not json", '{"crew": many}', "{} {", '{"crwe": 1}', '{"crew": "many"}', '{"crew": 3000000000}']
+    for name, text in [*(("1.json", text) for text in texts), ("2.json", '{"crew": 1.5}'), ("new.json", "[")]:
+        done = shell("""bash -c 'echo "$TEXT" > $F'""", TEXT=text, F=rows / name, check=False)
+        assert "Invalid argument" in done.stderr, text
+        assert soon((rows / f"{name}.rejected").read_text) == f"{text}\n"
+        (rows / f"{name}.rejected").unlink()
+    assert app.sql("table boat") == [(1, 3)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "windows-1252"])
+def test_no_write_fails_for_a_row_that_the_database_takes(app, planner, encoding):
+    app.show(
+        "create table t (id int primary key, n int, x real, ok bool, s text); insert into t values (1)",
+        "--writable",
+    )
+    text = ' {"N": " 12 ", "x": -1.5E+1, "ok": "YES", "s": "crêpe \\ud83d\\ude00\\""}\r\n'
+    with (planner / "db/t/1.json").open("wb", buffering=0) as file:
+        for byte in text.encode(encoding):
+            file.write(bytes([byte]))
+    assert app.sql("table t") == [(1, 12, -15, True, 'crêpe 😀"')]
+
+
 def test_flock_on_a_row_binds_other_agents(site, app, planner, executor):
     app.show(
         "create table counter (id int primary key, n int); insert into counter values (1, 0)", "--writable"

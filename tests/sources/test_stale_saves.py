@@ -14,7 +14,8 @@ insert into boat select id, 'Tern', 3, 7.50 from generate_series(1, 12) id"""
 # Each goes over the file $F in the folder $D, and shows the agent nothing that it would save from.
 LOOKS = [
     "grep -r nothing $D",
-    "wc $F; md5sum $F; head -c1 $F",
+    "wc $F; md5sum $F; head -c1 $F; wc -l < $F; grep -c e $F; head -1 $F",
+    "cat $D/*",
     "find $D -type f -exec cat {} +",
     "tar cf - $D | wc -c",
     "python3 -c 'import sys; [open(name).read() for name in sys.argv[1:]]' $D/*",
@@ -147,3 +148,10 @@ def test_purge_and_gc_remove_bases(site, here, app, planner):
     app.is_shown = False
     site.call("gc")
     assert bases(site, here) == 0
+
+
+def test_undo_of_an_overwrite_does_not_advise_restore(site, here, bucket, planner):
+    bash("echo two | tee $F", planner / "media/1.md")
+    said = site.run("undo", f"{here}/media", "--agent", "planner", "--since", "1h", check=False).stderr
+    assert "the bucket's versions" in said
+    assert "restore" not in said

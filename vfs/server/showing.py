@@ -40,7 +40,7 @@ async def show(
         return
     if (query := request.scope["query_string"]) and not found.is_stored:
         found = await files.with_options(found, query)
-    async with files.reading(found, as_base=as_base) as reading:
+    async with files.reading(found, as_base=as_base, is_glance=not as_base) as reading:
         if "range" not in request.headers:
             reading.note_seen()
         await send_file(request, reply, found.path, reading)

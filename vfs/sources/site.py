@@ -5,7 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from vfs.sources.settings import Settings, settings_of
-from vfs.sources.writers import is_editor, is_mover
+from vfs.sources.writers import is_editor, is_mover, is_zip
 from vfs.workspace import CairnError, Caller, Level, Outside, Recent, Source, is_scratch, process_of, shown
 
 if TYPE_CHECKING:
@@ -108,12 +108,16 @@ class Site:
             reason = "your save failed, so this is not what you wrote. To delete it anyway, remove it again."
             raise self.refusal(path, reason, errno.EPERM)
 
-    def makes_way(self, path: bytes, caller: Caller) -> bool:
+    def makes_way(self, path: bytes, caller: Caller, *, has_scratch: bool = False) -> bool:
         """Whether a removal is the first half of a save, as when mv comes from another filesystem. If so the
-        name only looks free, until it is made again. One that moves the file away has read it first."""
+        name only looks free, until it is made again. One that moves the file away has read it first.
+
+        `has_scratch` says that the caller has a temporary file waiting in the source.
+        """
         reader = self._readers.get(path)
         moves_it_away = reader is not None and process_of(reader) == process_of(caller.pid)
-        is_edited = is_editor(caller.pid) and not is_scratch(path.rpartition(b"/")[2])
+        is_saver = is_editor(caller.pid) or (has_scratch and is_zip(caller.pid))
+        is_edited = is_saver and not is_scratch(path.rpartition(b"/")[2])
         if not is_edited and (moves_it_away or not is_mover(caller.pid)):
             return False
         self._making_way[path] = time.monotonic() + _MOMENT

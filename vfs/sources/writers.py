@@ -27,6 +27,11 @@ def is_editor(pid: int) -> bool:
     return _EDITORS.fullmatch(_program(pid)) is not None
 
 
+def is_zip(pid: int) -> bool:
+    """It removes an archive before it renames the next version onto it."""
+    return _program(pid) == "zip"
+
+
 def exit_code(pid: int) -> int:
     """Of a process that is closing its files as it ends: minus the signal if it was killed. Otherwise 0."""
     with suppress(OSError, IndexError, ValueError):

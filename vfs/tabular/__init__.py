@@ -3,11 +3,12 @@
 Everything here blocks, and touches nothing but the file that it is given.
 """
 
+from .cells import is_doubtful
 from .changes import changed_columns, fingerprint, same_value
 from .copy_format import rows_as_csv
 from .csv_load import Load, load_csv
 from .front_matter import front_matter_row
-from .json_rows import load_json, parse_row
+from .json_rows import load_json, parse_row, parse_row_so_far
 from .query import parse_query
 from .render import JsonArray, MarkdownTable, SpreadsheetCsv
 
@@ -19,10 +20,12 @@ __all__ = [
     "changed_columns",
     "fingerprint",
     "front_matter_row",
+    "is_doubtful",
     "load_csv",
     "load_json",
     "parse_query",
     "parse_row",
+    "parse_row_so_far",
     "rows_as_csv",
     "same_value",
 ]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from backends.tables.model import Column, Kind
-from backends.tables.values import Value
+from backends.tables.values import Value, compact
 
 from . import dates, numbers
 from .refusals import refusal, shown
@@ -22,6 +22,7 @@ CLEAN: dict[Kind, bytes] = {
 BOOLEANS = dict.fromkeys(("t", "true", "y", "yes", "on", "1"), "t") | dict.fromkeys(
     ("f", "false", "n", "no", "off", "0"), "f"
 )
+_INTEGER_LIMITS = {"smallint": 1 << 15, "integer": 1 << 31, "bigint": 1 << 63}
 _UUID = re.compile(r"\{?(?:[0-9a-fA-F]{4}-?){8}\}?")
 
 
@@ -62,6 +63,18 @@ def could_hold(column: Column, text: str) -> bool | None:
     except ValueError:
         return False
     return True
+
+
+def is_doubtful(column: Column, value: Value) -> bool:
+    """Whether a value from JSON is not plainly of its column's kind. Only the database can refuse it."""
+    clean = CLEAN.get(kind_of(column))
+    if clean is None or value is None:
+        return False
+    text = value if isinstance(value, str) else compact(value)
+    if not re.fullmatch(clean, text.encode()):
+        return True
+    limit = _INTEGER_LIMITS.get(column.type)
+    return limit is not None and abs(float(text)) >= limit
 
 
 def checked_value(column: Column, value: Value, line: int) -> Value:

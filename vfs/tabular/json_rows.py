@@ -1,5 +1,6 @@
 """Rows from JSON: one object, an array of them, or one after another."""
 
+import codecs
 import io
 import json
 import re
@@ -24,6 +25,7 @@ _next_token = re.compile(r"[^ \t\r\n\ufeff]").search
 _surrogate_escape = re.compile(r"\\u[dD][89a-fA-F]").search
 # The decoder reports a cut-off word or escape at its start, which is at most this far from the cut.
 _LONGEST_TOKEN = 12
+_is_cut_token = re.compile(rf"[\w.+\-\\]{{0,{_LONGEST_TOKEN}}}").fullmatch
 
 
 def _object(pairs: list[tuple[str, Value]]) -> Row:
@@ -67,6 +69,28 @@ def parse_row(data: bytes, columns: Sequence[Column]) -> Row:
     if reader.peek():
         raise reader.refusal("more follows the row. A row's file holds one JSON object.")
     return row
+
+
+def parse_row_so_far(data: bytes, columns: Sequence[Column]) -> Row | None:
+    """As `parse_row`, for a file that may go on. None if what follows could still decide."""
+    if not data.strip() or b"\0" in data or data[0] >= 0xFE:
+        # It may be UTF-16 or UTF-32, cut anywhere.
+        return None
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    text = decoder.decode(data)
+    if decoder.getstate()[0] or not (first := _next_token(text)):
+        return None
+    try:
+        if first[0] == "{":
+            _decode(text, first.start())
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Unterminated") or _is_cut_token(text, error.pos):
+            return None
+    except (ValueError, RecursionError):
+        # Two keys may only look alike, with their Windows-1252 letters replaced.
+        if "\ufffd" in text:
+            return None
+    return parse_row(data, columns)
 
 
 class _Reader:

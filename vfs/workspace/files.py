@@ -142,14 +142,19 @@ class Files:
         return items[1:]
 
     @asynccontextmanager
-    async def reading(self, found: Found, *, as_base: bool = False) -> AsyncIterator[Reading]:
-        """With `as_base`, a later save there may have been made from this."""
+    async def reading(
+        self, found: Found, *, as_base: bool = False, is_glance: bool = False
+    ) -> AsyncIterator[Reading]:
+        """With `as_base`, a later save there may have been made from this.
+
+        A source's row or object takes every read for that, unless it `is_glance`.
+        """
         node = found.node
         if not found.stat.is_file:
             what = "a folder. List it instead" if found.stat.is_folder else "not a regular file. Read another"
             raise CairnError(errno.EISDIR, f"{shown(found.path)} is {what}.")
         if not isinstance(node, StoredNode):
-            async with node_reading(node) as reading:
+            async with node_reading(node, is_glance=is_glance) as reading:
                 yield reading
             return
         await node.prepare_open(os.O_RDONLY)

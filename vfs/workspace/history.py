@@ -165,8 +165,15 @@ class History:
         self, selection: Selection, path: bytes = b"", *, dry_run: bool = False, skip_clashes: bool = False
     ) -> Outcome:
         await self._trees.first.files.commit_all()
-        advice = "Undo the rest with --skip-conflicts, or go back to an earlier version with restore."
-        how = Landing(_undo_label(selection), advice, dry_run, skip_clashes)
+        how = Landing(
+            _undo_label(selection),
+            "Undo the rest with --skip-conflicts.",
+            dry_run,
+            skip_clashes,
+            stored_advice="A stored file can go back to an earlier version with restore.",
+            source_advice="In a source, write the earlier content again: a row's is in log -p, and an "
+            "object's only in your own copy or the bucket's versions.",
+        )
         outcome = await land_changes(self._core, partial(plan_undo, selection=selection, path=path), how)
         if outcome.changes or outcome.clashes:
             return outcome

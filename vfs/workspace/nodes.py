@@ -38,6 +38,8 @@ class Caller(NamedTuple):
     recheck_path: Callable[[], object] | None = None
     # Only a program on a mount makes temporary files. Any other client means each write as a save.
     is_on_mount: bool = True
+    # For a client without a mount: whether what it reads is shown to no agent.
+    is_glance: bool = False
 
     @classmethod
     def myself(cls) -> "Caller":

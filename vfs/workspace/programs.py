@@ -5,6 +5,7 @@ which a save that takes back another's edit leaves a conflict.
 """
 
 import os
+import re
 from enum import IntEnum
 
 from vfs.workspace.processes import Process
@@ -18,6 +19,8 @@ _CARRIERS = {"git", "tar", "zip", "rsync", "flock"}
 _WALKERS = {"find", "fd", "fdfind", "xargs", "parallel"}
 # Some open the file of a `<` themselves, for whatever they run, and so read nothing of it.
 _SHELLS = {"sh", "dash", "bash", "zsh", "fish", "ksh", "ash", "busybox"}
+_RECURSIVE = re.compile(rb"-[A-Za-z]*[rRa][A-Za-z]*|--recursive|--archive")
+_MANY_FILES = 10
 
 
 class Attention(IntEnum):
@@ -51,6 +54,23 @@ def attention_of(process: Process, name: bytes) -> Attention | None:
     output, *later = process.outputs or [b""]
     is_copied = output.startswith(b"/") and not output.startswith(b"/dev/") and not process.shares_output
     return Attention.SEEN if program in _VIEWERS and not (later or is_copied) else Attention.READ
+
+
+def attention_in_source(process: Process, name: bytes) -> Attention:
+    """As `attention_of`, for a row or an object. No conflict can keep what a save takes back there, so a
+    program that may have shown only a part has glanced, and one that is given many files is walking."""
+    program, attention = _program(process), attention_of(process, name)
+    if attention is None or program in _SEARCHERS | {"head", "tail"}:
+        return Attention.GLANCE
+    is_recursive = program in ("cp", "diff") and any(map(_RECURSIVE.fullmatch, process.arguments))
+    is_given_many = program == "cat" and len(process.arguments) > _MANY_FILES
+    return Attention.WALK if is_recursive or is_given_many else attention
+
+
+def is_source_base(reader: Process, saver: Process) -> bool:
+    """Whether a save of a row or an object is made from a process's read. zip updates its own archive."""
+    is_update = _program(reader) == "zip" and reader.id == saver.id
+    return is_update or (saves_what_it_reads(reader) and works_for(reader, saver))
 
 
 def is_viewer(process: Process) -> bool:

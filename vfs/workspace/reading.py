@@ -64,10 +64,11 @@ async def closed_surely(handle: Handle) -> AsyncIterator[Handle]:
 
 
 @asynccontextmanager
-async def node_reading(node: Node) -> AsyncIterator[Reading]:
+async def node_reading(node: Node, *, is_glance: bool = False) -> AsyncIterator[Reading]:
     """For a node that is not stored, whose size may be known only once it has been read."""
     await node.prepare_open(os.O_RDONLY)
-    async with closed_surely(await node.open(os.O_RDONLY, Caller.myself())) as handle:
+    caller = Caller.myself()._replace(is_glance=is_glance)
+    async with closed_surely(await node.open(os.O_RDONLY, caller)) as handle:
         if handle.streaming:
             raise CairnError(
                 errno.EINVAL, "That stream never ends, so it needs a mount. Follow the events instead."

@@ -15,7 +15,7 @@ from backends.postgres.records import StoredSourceBase
 from backends.postgres.requests import Report, Tree
 from vfs.workspace.nodes import Caller
 from vfs.workspace.processes import Process, Processes
-from vfs.workspace.programs import Attention, attention_of, saves_what_it_reads
+from vfs.workspace.programs import Attention, attention_in_source, is_source_base
 from vfs.workspace.recent import Recent
 from vfs.workspace.reporting import Reporter
 
@@ -53,9 +53,6 @@ class _Look:
     def attention(self) -> Attention:
         is_walk = self.streak is not None and len(self.streak.paths) > _WALK_FILES
         return Attention.WALK if is_walk and self.guessed >= Attention.READ else self.guessed
-
-    def is_by(self, saver: Process) -> bool:
-        return saves_what_it_reads(self.process) and self.process.feeds(saver)
 
 
 @dataclass(slots=True)
@@ -123,7 +120,7 @@ class SourceBases:
         name: bytes = b"",
     ) -> None:
         """`lasting` is what the agent's other runs are to know. `name` is the file's, if not the path's."""
-        attention = attention_of(process, name or path.rpartition(b"/")[2]) or Attention.GLANCE
+        attention = attention_in_source(process, name or path.rpartition(b"/")[2])
         look = _Look(read, attention, process, self._streak(process, path))
         self._add(source, path, look, lasting)
 
@@ -204,7 +201,7 @@ def _own_reads(looks: list[_Look], saver: Process) -> Fingerprints:
     own: Fingerprints = {}
     last: _Look | None = None
     for look in looks:
-        if look.is_by(saver):
+        if is_source_base(look.process, saver):
             # A process that has read the file already may only be searching, and then save what it had.
             had_it = last and last.process.id == look.process.id and not last.is_write
             if last and had_it and last.attention >= Attention.READ and look.attention == Attention.WALK:

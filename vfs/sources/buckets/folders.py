@@ -24,7 +24,6 @@ from vfs.workspace import (
     Level,
     Node,
     Page,
-    Process,
     RenameMode,
     has_file_type,
     is_set_aside,
@@ -196,9 +195,10 @@ class BucketFolder(SourceFolder):
 
     async def _claim(self, key: str, caller: Caller) -> Object:
         """Only the bucket can say which of several mounts came first."""
+        maker = await self.site.bases.process_of(caller)
         try:
             if not is_unsaved(self._objects, key):
-                return await self._objects.put(key, io.BytesIO(), 0, None, caller.pid, Process())
+                return await self._objects.put(key, io.BytesIO(), 0, None, caller.pid, maker)
         except CairnError as error:
             if error.errno != errno.ESTALE:
                 raise
@@ -249,9 +249,11 @@ class BucketFolder(SourceFolder):
             await BucketFolder(objects, entry)._remove_if_empty(caller)
             return
         await objects.require(entry.key, Level.WRITE)
-        if self.site.makes_way(objects.path_of(entry.key), caller):
+        process = await self.site.bases.process_of(caller)
+        has_scratch = objects.has_scratch(process, beside=entry)
+        if self.site.makes_way(objects.path_of(entry.key), caller, has_scratch=has_scratch):
             return
-        if not objects.is_own_scratch(entry):
+        if not (objects.is_own_scratch(entry) or objects.is_own_placeholder(entry, process)):
             self.site.require_deletable(path)
             if entry.size:
                 self.site.require_no_cleanup(objects.path_of(entry.key), caller)

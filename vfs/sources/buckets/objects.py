@@ -30,6 +30,8 @@ class Objects:
         self.refused_renames: Recent[tuple[str, str, str], CairnError] = Recent(100)
         # The tags of scratch that this mount made, which it may remove even where nothing else may be.
         self._own_scratch: Recent[str, str] = Recent(10_000)
+        # The object that each process last made, as it was then.
+        self._last_made: Recent[tuple[int, int] | None, Object] = Recent(1000)
         # Keys that are being made as temporary files, whatever their names.
         self._expected_scratch: Recent[str, bool] = Recent(10_000)
 
@@ -60,8 +62,19 @@ class Objects:
     def is_own_scratch(self, found: Object) -> bool:
         return self._own_scratch.get(found.key) == found.etag
 
+    def is_own_placeholder(self, found: Object, process: Process) -> bool:
+        """Whether a process has just made this and left it empty, as zip does to see that it can."""
+        made = self._last_made.get(process.id)
+        return made is not None and not found.size and (made.key, made.etag) == (found.key, found.etag)
+
+    def has_scratch(self, process: Process, beside: Object) -> bool:
+        made = self._last_made.get(process.id)
+        return made is not None and made.key != beside.key and made.key in self._own_scratch
+
     async def note_read(self, found: Object, caller: Caller) -> None:
         site, read = self.site, {_TAG: found.etag}
+        if caller.is_glance:
+            return
         process = await site.bases.process_of(caller)
         site.bases.note_read(site.id, self.path_of(found.key), read, process, lasting=read)
 
@@ -193,6 +206,8 @@ class Objects:
         self.known[key] = new
         self.listed.pop(self.path_of(key), None)
         self._move_base(old, new, saver)
+        if old is None and saver.id:
+            self._last_made[saver.id] = new
         is_temporary = self._expected_scratch.pop(key, False) or is_scratch(last_part(key).encode())
         if self.is_own_scratch(old) if old else is_temporary:
             self._own_scratch[key] = new.etag

@@ -28,8 +28,8 @@ async def _move(objects: Objects, source: Object, key: str, caller: Caller, *, r
     saver = await site.bases.process_of(caller)
     if replaced := draft_at(objects, key):
         await replaced.sync()
-    await objects.require(key, Level.APPEND, to_replace=True)
     old = await objects.head(key)
+    await objects.require(key, Level.APPEND, to_replace=True)
     if old and not (site.take_way(path) or replaces):
         raise CairnError(errno.EEXIST, f"{shown(path)} exists already.")
     if old:

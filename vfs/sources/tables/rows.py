@@ -5,16 +5,17 @@ import os
 import re
 import time
 import uuid
+from contextlib import suppress
 
 from backends.tables.model import Column
 from backends.tables.values import Row, Value, indented, parse
 from vfs.sources.handles import SavingHandle, SourceHandle
 from vfs.sources.nodes import SourceFile, SourceFolder
 from vfs.sources.tables.access import Access
-from vfs.sources.tables.changing import Found, RowWriter, differing, find_row, fingerprints
+from vfs.sources.tables.changing import Found, RowWriter, differing, find_row, fingerprints, settable
 from vfs.sources.tables.names import column_name, key_of
 from vfs.sources.tables.state import Tables, row_in, row_text
-from vfs.tabular import parse_row
+from vfs.tabular import changed_columns, is_doubtful, parse_row, parse_row_so_far
 from vfs.workspace import (
     CairnError,
     Caller,
@@ -32,8 +33,12 @@ from vfs.workspace import (
 
 LARGEST_ROW = 64 << 20
 
+# A row is checked at each write up to the first size, and up to the second at those that may end it.
+_ALWAYS_CHECKED, _LARGEST_CHECKED = 64 << 10, 1 << 20
 # What a lookup has fetched serves the open that it was made for, and no later one.
 _LOOKUP_SECONDS = 0.05
+# The columns that an open has found serve its writes for this long.
+_OPEN_SECONDS = 60.0
 _FOR_INSERTS = re.compile(rb"new(?:[-_.].*)?", re.DOTALL)
 
 
@@ -70,6 +75,11 @@ class _Draft(SavingHandle):
         self._is_outdated = False
         # Whether it holds the row for a program that may read it, and has yet to.
         self.is_unread = False
+        # Whether each write has gone at the end. Otherwise a later one may yet mend what is there.
+        self._is_in_order = True
+        # Once the bytes so far have decided it: the refusal, and the last write that got it.
+        self._refusal: CairnError | None = None
+        self._refused_write: tuple[int, bytes] | None = None
         file.site.descriptors.add(self)
 
     @property
@@ -90,7 +100,29 @@ class _Draft(SavingHandle):
             await self._file.note_read(self.caller)
         return await super().read(offset, size)
 
+    async def write(self, offset: int, data: bytes) -> None:
+        """Shells ignore an error at close. What is refused here still gathers, to be kept at the close."""
+        if self._refusal is None:
+            self._is_in_order = self._is_in_order and (self.appends or offset == self.size)
+            await super().write(offset, data)
+            may_end = self.size <= _LARGEST_CHECKED and bytes(data).rstrip().endswith(b"}")
+            if self.caller.is_on_mount and self._is_in_order and (self.size <= _ALWAYS_CHECKED or may_end):
+                self._refusal = await self._file.refusal_of(os.pread(self.spool.descriptor, self.size, 0))
+        elif (offset, data) != self._refused_write:
+            await super().write(offset, data)
+        if self._refusal:
+            self._refused_write = offset, bytes(data)
+            self.site.note_failed_save(self.path, self.caller)
+            raise self.site.refusal(self.path, self._refusal.message, self._refusal.errno)
+
+    async def truncate(self, size: int) -> None:
+        await super().truncate(size)
+        self._refusal, self._is_in_order = None, self._is_in_order or not size
+
     async def save(self) -> None:
+        if refusal := self._refusal:
+            self._refusal = None
+            raise refusal
         if self.size > LARGEST_ROW:
             raise CairnError(errno.EFBIG, "A row has at most 64 MiB. Put large content in a bucket.")
         self.require_finished()
@@ -129,7 +161,7 @@ class RowFile(SourceFile):
         """The row as it was read is what a later save is compared with."""
         row, outside = self._found.row, self.site.outside
         self.site.note_read(self.path, caller)
-        if row is not None:
+        if row is not None and not caller.is_glance:
             read, process = fingerprints(self.part_of(row)), await self.site.bases.process_of(caller)
             # A staged change may land or not, so other runs cannot know what its columns hold.
             lasting = read | dict.fromkeys(read.keys() & self._staged_columns(), "")
@@ -197,6 +229,36 @@ class RowFile(SourceFile):
     def _writer(self, access: Access, caller: Caller) -> RowWriter:
         stem = self.path.rpartition(b"/")[2].removesuffix(b".json") if self._inserts else self._stem
         return RowWriter(self._tables, access, stem, self.path, caller.pid)
+
+    async def refusal_of(self, start: bytes) -> CairnError | None:
+        """For a file that starts with these bytes, if they decide it. Only a doubt costs a round trip."""
+        stem = self.path.rpartition(b"/")[2].removesuffix(b".json")
+        if self._found.row is None and _is_temporary(stem):
+            return None
+        # If the source does not answer, the close will say so.
+        with suppress(CairnError):
+            if await self._refusal_by(await self._tables.existing(self._table, _OPEN_SECONDS), stem, start):
+                return await self._refusal_by(await self._tables.existing(self._table), stem, start)
+        return None
+
+    async def _refusal_by(self, access: Access, stem: bytes, start: bytes) -> CairnError | None:
+        table, row = access.table_for(stem), None if self._inserts else self._found.row
+        try:
+            values = parse_row_so_far(start, table.columns) or {}
+        except CairnError as error:
+            return error
+        if row is None and key_of(values, table) not in (None, self._tables.key_in(stem, table)):
+            # It may be a copy of another row, which is scratch.
+            return None
+        # A number that a tool has rounded gets its digits back.
+        changes = settable(changed_columns(row or {}, values), table)
+        doubtful = {c.name: changes[c.name] for c in table.columns if is_doubtful(c, changes.get(c.name))}
+        try:
+            if doubtful:
+                await (await self._tables.database()).typed(table, doubtful)
+        except CairnError as error:
+            return error if error.errno == errno.EINVAL else None
+        return None
 
     async def save(self, text: bytes, draft: _Draft) -> None:
         tables, own_stem = self._tables, self.path.rpartition(b"/")[2].removesuffix(b".json")
@@ -312,6 +374,9 @@ class ColumnFile(RowFile):
 
     def part_of(self, row: Row) -> Row:
         return {self._column.name: row.get(self._column.name)}
+
+    async def refusal_of(self, start: bytes) -> CairnError | None:
+        return None
 
     async def save(self, text: bytes, draft: _Draft) -> None:
         if not draft.is_written:

@@ -17,6 +17,7 @@ from vfs.workspace.changes.comparisons import Comparison, comparisons_of, states
 from vfs.workspace.changes.ordering import Ordering
 from vfs.workspace.changes.plan import Clash, Plan
 from vfs.workspace.core import Core
+from vfs.workspace.paths import is_within
 from vfs.workspace.saves import OpenSave
 
 MOST_STEPS = 250_000
@@ -37,6 +38,14 @@ class Landing(NamedTuple):
     skip_clashes: bool = False
     # Makes a last step, given the writers of each earlier one.
     finish: Callable[[list[list[int]]], Step] | None = None
+    # What else can be done about a clash in a stored file, and about one in a source.
+    stored_advice: str = ""
+    source_advice: str = ""
+
+    def advice_for(self, clashes: list[Clash], sources: list[bytes]) -> str:
+        in_source = {any(is_within(clash.path, source) for source in sources) for clash in clashes}
+        more = {self.source_advice if one else self.stored_advice for one in in_source}
+        return " ".join([self.advice, *sorted(filter(None, more))])
 
 
 class Outcome(NamedTuple):
@@ -70,7 +79,8 @@ async def land_changes(core: Core, make_plan: Callable[[Plan], Awaitable[object]
         if outcome.clashes and not how.skip_clashes:
             if how.dry_run:
                 return outcome
-            raise ClashesError(outcome.clashes, how.advice)
+            sources = [source.path for source in core.outside.sources.values()]
+            raise ClashesError(outcome.clashes, how.advice_for(outcome.clashes, sources))
         try:
             return outcome._replace(commit=await _commit(plan, how))
         except RehearsedError:

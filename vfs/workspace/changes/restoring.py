@@ -23,7 +23,9 @@ async def plan_restore(plan: Plan, past: Replica, path: bytes) -> Plan:
     await plan.core.outside.refresh()
     if any(is_within(path, source.path) for source in plan.core.outside.sources.values()):
         raise CairnError(
-            errno.EINVAL, f"{shown(path)} is in a source, which restore does not reach. Use undo."
+            errno.EINVAL,
+            f"{shown(path)} is in a source, which restore does not reach. Use undo for rows. An object's "
+            "earlier content is not kept.",
         )
     unit = unit_of(path, await past.at(path) or await present.at(path))
     former = await _former_path(plan, past, unit or path)
