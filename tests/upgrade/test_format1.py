@@ -5,6 +5,7 @@ import os
 import re
 
 from backends.postgres import migrate
+from backends.postgres.connection import connect
 from tests.actors import error_of
 from tests.observing import fails_with
 from tests.site import WORKER_SECONDS, soon
@@ -86,6 +87,13 @@ def test_tokens_rules_and_quotas_still_bind(opened):
     assert error_of((clerk / "crm/people/copy.md").write_text, "---\nemail: ada@acme.example\n---\n")
     assert "ada.md" in (clerk / ".vfs/errors").read_text()
     assert os.statvfs(clerk).f_files == 100
+
+
+def test_a_read_of_a_row_is_kept_for_later_runs(opened):
+    assert (opened.folder / "owner/db/customer/1.json").read_text()
+    with connect(opened.embedded.url) as connection:
+        kept = "select from cairnfs.source_base where path = '/db/customer/1.json'"
+        soon(lambda: connection.execute(kept).rowcount)
 
 
 def test_what_waited_can_be_finished(opened):

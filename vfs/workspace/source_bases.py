@@ -22,7 +22,7 @@ from vfs.workspace.reporting import Reporter
 # By the name of a part. An empty fingerprint says that the part is not known.
 Fingerprints = dict[str, str]
 
-_MAX_PATHS = 100_000
+_MAX_PATHS = 10_000
 _MAX_LOOKS = 8
 _MAX_READERS = 1024
 # A process that reads more files than this, with no longer pause than that, is walking.
@@ -94,6 +94,8 @@ class SourceBases:
     def __init__(self, tree: Tree, reporter: Reporter, processes: Processes) -> None:
         self._tree, self._reporter, self._processes = tree, reporter, processes
         self._known: Recent[tuple[int, bytes], _Known] = Recent(_MAX_PATHS)
+        # Those that were only passed are kept apart, so that a long walk pushes out no read.
+        self._passed: Recent[tuple[int, bytes], _Known] = Recent(_MAX_PATHS)
         self._stored: Recent[tuple[int, bytes], StoredSourceBase] = Recent(_MAX_PATHS)
         self._streaks: Recent[tuple[int, int] | None, _Streak] = Recent(_MAX_READERS)
         self._order = itertools.count()
@@ -135,18 +137,22 @@ class SourceBases:
 
     def forget(self, source: int, path: bytes) -> None:
         """For what the agent has removed, or made anew."""
-        known, stored = self._known.pop((source, path), None), self._stored.pop((source, path), None)
+        known = self._known.pop((source, path), None) or self._passed.pop((source, path), None)
+        stored = self._stored.pop((source, path), None)
         if known or (stored and (stored.known or stored.walked)):
             self._report_later(source, path, lambda: ({}, Attention.SEEN), is_urgent=True)
 
     def for_save(self, source: int, path: bytes, saver: Process) -> SourceBase:
         """A process or a pipeline that has read the path saves from that read."""
         self._streaks.pop(saver.id, None)
-        known, stored = self._known.get((source, path)) or _Known(), self.stored(source, path)
+        known, stored = self._known_at(source, path), self.stored(source, path)
         summary = known.summary()
         read = stored.known | summary.read | _own_reads(known.looks, saver)
         met = summary.glanced | stored.walked | summary.walked | read
         return SourceBase(_without_unknown(read), _without_unknown(met))
+
+    def _known_at(self, source: int, path: bytes) -> _Known:
+        return self._known.get((source, path)) or self._passed.get((source, path)) or _Known()
 
     def _streak(self, process: Process, path: bytes) -> _Streak | None:
         if process.id is None:
@@ -160,7 +166,10 @@ class SourceBases:
         return streak
 
     def _add(self, source: int, path: bytes, look: _Look, lasting: Fingerprints) -> None:
-        known = self._known[source, path] = self._known.get((source, path)) or _Known()
+        known = self._known_at(source, path)
+        self._passed.pop((source, path), None)
+        is_read = look.attention >= Attention.READ or (source, path) in self._known
+        (self._known if is_read else self._passed)[source, path] = known
         walked = known.summary().walked
         known.looks.append(look)
         if len(known.looks) > _MAX_LOOKS:
