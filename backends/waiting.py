@@ -16,7 +16,7 @@ from trio._core._run import GLOBAL_RUN_CONTEXT
 
 _WAIT_MILLISECONDS = 4
 _SPIN_SECONDS = 0.00025
-# The scheduler gets a turn this often, for timers and for threads that have finished.
+# The scheduler gets a turn this often, for timers.
 _TURN_SECONDS = 0.01
 
 
@@ -29,6 +29,8 @@ class Waiting:
         # What `current_statistics` counts, but cheaply. They are private, so trio's range is closed.
         runner = GLOBAL_RUN_CONTEXT.runner
         self._runnable, self._from_threads = runner.runq, runner.entry_queue.queue
+        # A thread that finishes writes to this, and its task must not wait out another's wait.
+        self.watch(runner.entry_queue.wakeup.wakeup_sock.fileno())
         # Runnable tasks that have nothing to do unless the present one blocks.
         self.standing_by = 0
 
