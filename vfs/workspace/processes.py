@@ -2,15 +2,19 @@
 
 import math
 import os
+import re
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vfs.workspace.recent import Recent
 
 _PIPE = b"pipe:"
+_STATUS = re.compile(rb"Name:\t([^\n]*)\n.*?\nTgid:\t(\d+).*?\nPPid:\t(\d+).*?\nThreads:\t(\d+)", re.DOTALL)
 _PF_FORKNOEXEC = 0x40
 _MAX_THREADS = 4096
 _MAX_ANCESTORS = 8
@@ -56,7 +60,7 @@ class Process(Struct, frozen=True):
     input: bytes = b""
     # Its standard output, and then that of each later stage of its pipeline.
     outputs: tuple[bytes, ...] = ()
-    # Whether it has its parent's standard output.
+    # Whether that is also its standard error or its parent's output, as a log is.
     shares_output: bool = False
     # Whether it is still a copy of its parent, as a shell's child is while it opens the files of `<` and `>`.
     is_forked: bool = False
@@ -80,6 +84,13 @@ class Process(Struct, frozen=True):
         return self.id is None or not os.path.exists(f"/proc/{self.id[0]}")
 
 
+class _Status(NamedTuple):
+    name: str
+    pid: int
+    parent: int
+    threads: int
+
+
 class Processes:
     """The processes behind recent requests, by thread."""
 
@@ -92,8 +103,7 @@ class Processes:
         name, now = _read(f"/proc/{thread}/comm"), time.monotonic()
         process, known_name, met = self._known.get(thread, (_UNSEEN, b"", -math.inf))
         if name != known_name or now - met > _TRUSTED_SECONDS:
-            # Reading /proc can wait for a process that itself waits for this mount.
-            process = await trio.to_thread.run_sync(_inspect, thread) if name else _UNSEEN
+            process = await _inspect(thread)
         self._known[thread] = process, name, now
         return process
 
@@ -119,44 +129,65 @@ def _link(pid: int, name: str) -> bytes:
         return b""
 
 
-def _stat(pid: int) -> tuple[str, int, int, int] | None:
-    """Its name, its parent, its flags and its start time."""
+def _status(pid: int) -> _Status | None:
+    if not (match := _STATUS.match(_read(f"/proc/{pid}/status"))):
+        return None
+    return _Status(os.fsdecode(match[1]), *map(int, match.groups()[1:]))
+
+
+async def _inspect(thread: int) -> Process:
+    """Only `status` is always safe to read. The rest of `/proc` can wait for a process that is in an exec or
+    an munmap, which can wait for this mount. So only a caller with one thread is read in place."""
+    if (own := _status(thread)) is None:
+        return _UNSEEN
+    ancestors: list[tuple[int, str]] = []
+    above = own.parent
+    while above > 1 and len(ancestors) < _MAX_ANCESTORS and (found := _status(above)):
+        ancestors.append((above, found.name))
+        above = found.parent
+    process = _described(own.pid) if own.threads == 1 else await trio.to_thread.run_sync(_described, own.pid)
+    process = replace(process, ancestors=tuple(ancestors))
+    output = process.outputs[0] if process.outputs else b""
+    if output.startswith(_PIPE) and (later := _later_siblings(own)):
+        return replace(process, outputs=await trio.to_thread.run_sync(_outputs, output, later))
+    if output.startswith(b"/") and not (output.startswith(b"/dev/") or process.shares_output):
+        return replace(
+            process, shares_output=output == await trio.to_thread.run_sync(_link, own.parent, "fd/1")
+        )
+    return process
+
+
+def _described(pid: int) -> Process:
     head, _, rest = _read(f"/proc/{pid}/stat").rpartition(b") ")
     if len(fields := rest.split()) < 20:
-        return None
-    return os.fsdecode(head.partition(b" (")[2]), int(fields[1]), int(fields[6]), int(fields[19])
-
-
-def _inspect(thread: int) -> Process:
-    pid = process_of(thread)
-    if (own := _stat(pid)) is None:
         return _UNSEEN
-    name, parent, flags, started = own
-    output = _link(pid, "fd/1")
-    shares_output = output == _link(parent, "fd/1")
-    ancestors: list[tuple[int, str]] = []
-    above = parent
-    while above > 1 and len(ancestors) < _MAX_ANCESTORS and (found := _stat(above)):
-        ancestors.append((above, found[0]))
-        above = found[1]
+    is_forked, output = bool(int(fields[6]) & _PF_FORKNOEXEC), _link(pid, "fd/1")
     return Process(
-        (pid, started),
-        name,
-        tuple(_read(f"/proc/{pid}/cmdline").split(b"\0")[1:-1]),
-        _link(pid, "cwd"),
-        tuple(ancestors),
-        _link(pid, "fd/0"),
-        (output,) if shares_output else _outputs(pid, output),
-        shares_output,
-        bool(flags & _PF_FORKNOEXEC),
+        id=(pid, int(fields[19])),
+        name=os.fsdecode(head.partition(b" (")[2]),
+        # Those of a fork are its parent's, in memory that it may share with the parent's threads.
+        arguments=() if is_forked else tuple(_read(f"/proc/{pid}/cmdline").split(b"\0")[1:-1]),
+        folder=_link(pid, "cwd"),
+        input=_link(pid, "fd/0"),
+        outputs=(output,),
+        shares_output=output == _link(pid, "fd/2"),
+        is_forked=is_forked,
     )
 
 
-def _outputs(pid: int, first: bytes) -> tuple[bytes, ...]:
+def _later_siblings(own: _Status) -> list[int]:
     """A shell starts the stages of a pipeline in order, so the later ones have the next pids."""
+    newest = int(_read("/proc/loadavg").rpartition(b" ")[2] or 0)
+    later = range(own.pid + 1, min(newest, own.pid + _MAX_PID_GAP) + 1)
+    return [
+        pid for pid in later if (found := _status(pid)) and (found.pid, found.parent) == (pid, own.parent)
+    ]
+
+
+def _outputs(first: bytes, siblings: list[int]) -> tuple[bytes, ...]:
     outputs = [first]
-    for later in range(pid + 1, pid + _MAX_PID_GAP):
+    for pid in siblings:
         # A stage that has only just been forked still has its pipe where the shell had it.
-        if outputs[-1].startswith(_PIPE) and outputs[-1] in (_link(later, "fd/0"), _link(later, "fd/3")):
-            outputs.append(_link(later, "fd/1"))
+        if outputs[-1].startswith(_PIPE) and outputs[-1] in (_link(pid, "fd/0"), _link(pid, "fd/3")):
+            outputs.append(_link(pid, "fd/1"))
     return tuple(outputs)
