@@ -326,6 +326,7 @@ class Conflict(Record, frozen=True):
     overwritten: list[Overwritten]
     # Whether the file got a merge of the two sides, and not `ours` as it was.
     is_merged: bool
+    resolved_by: str | None
 
 
 class Spot(Record, frozen=True):

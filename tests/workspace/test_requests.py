@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from backends import CairnError
 from tests.observing import (
     append,
     ctl,
@@ -189,6 +190,34 @@ def test_a_request_that_is_sent_back_reopens_with_the_next_write(site, inbox, gu
     append(guest / "memory/a", " (source)")
     assert [(request["id"], request["state"]) for request in inbox()] == [(number, "open")]
     assert site.json("request", "show", number)["comments"][-1]["text"] == "Added"
+
+
+def test_only_who_could_decide_on_a_part_sends_a_request_back(site, here, alice, inbox, guest):
+    fill(guest, "memory/a", "memory/b")
+    send_back = ["--as", "alice", "request", "comment", inbox()[0]["id"], "Again", "--request-changes"]
+    site.call("agent", "set", "alice", f"read:{here}")
+    with pytest.raises(CairnError, match="cannot send it back"):
+        site.call(*send_back)
+    assert inbox()[0]["state"] == "open"
+    site.call("agent", "set", "alice", f"read:{here}", f"write:{here}/memory/a")
+    site.call(*send_back)
+    assert inbox()[0]["state"] == "changes requested"
+
+
+def test_a_removed_agents_request_can_only_be_rejected(site, here, planner, tmp_path):
+    site.call("agent", "add", "leaver", f"propose:{here}")
+    fill(tmp_path, "left")
+    site.call("--as", "leaver", "import", tmp_path, here)
+    [request] = site.json("request", "list", "--agent", "leaver")
+    site.call("agent", "remove", "leaver")
+    approve = ["request", "approve", f"{request['id']}@{request['revision']}"]
+    with pytest.raises(CairnError, match="leaver, whom the owner has removed"):
+        site.call(*approve)
+    site.call("request", "reject", request["id"], "-m", "Gone")
+    with pytest.raises(CairnError, match="already been rejected by owner"):
+        site.call(*approve)
+    assert listing(planner) == []
+    site.call("request", "restore", request["id"])
 
 
 def test_no_way_of_writing_gets_around_review(site, here, inbox, planner, guest):

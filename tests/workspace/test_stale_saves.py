@@ -380,6 +380,14 @@ def test_resolving_keeps_a_side_or_the_file_as_it_is(
     assert str(conflict) not in os.listdir(control(planner) / "conflicts")
 
 
+@pytest.mark.parametrize("who", ["owner", "planner"])
+def test_a_conflict_is_resolved_once(site, conflict, planner, who):
+    site.call("--as", "planner", "conflicts", "resolve", conflict)
+    with pytest.raises(CairnError, match="already been resolved by planner"):
+        site.call("--as", who, "conflicts", "resolve", conflict, "theirs")
+    assert (planner / "f").read_text() == "1\ntwo\nthree\n"
+
+
 def test_a_conflict_follows_its_file_and_is_absent_where_that_is_hidden(
     site, conflict, records, here, planner, guest_root
 ):

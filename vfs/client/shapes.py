@@ -171,6 +171,7 @@ class Conflict(Shape, frozen=True):
     path: str
     time: datetime
     overwritten: list[Overwritten]
+    resolved_by: str | None
 
 
 class Lock(Shape, frozen=True):

@@ -67,7 +67,7 @@ def outcome_json(outcome: Outcome) -> Json:
 
 
 def conflict_json(conflict: Conflict) -> Json:
-    fields = ("id", "commit", "outcome", "reason", "resolved", "agent", "other_agent")
+    fields = ("id", "commit", "outcome", "reason", "resolved", "resolved_by", "agent", "other_agent")
     return {name: getattr(conflict, name) for name in fields} | {
         "path": path_text(conflict.path),
         "time": conflict.time.astimezone().isoformat(),

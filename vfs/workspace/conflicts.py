@@ -108,6 +108,12 @@ class Conflicts:
     async def resolve(self, conflict_id: int, keep: Side | None) -> None:
         """Saves one side as the file, or with None leaves the file as it is."""
         conflict = await self.get(conflict_id)
+        if conflict.resolved:
+            who = f" by {conflict.resolved_by}" if conflict.resolved_by else ""
+            raise CairnError(
+                errno.EINVAL,
+                f"Conflict {conflict.id} has already been resolved{who}. To change the file, edit it.",
+            )
         if keep:
             await self._save_side(conflict, keep)
         await self._calls.resolve_conflict(conflict_id)

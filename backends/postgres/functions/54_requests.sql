@@ -183,12 +183,27 @@ end $$;
 create function require_pending(r request, _revision integer) returns void language plpgsql stable as $$
 begin
     if not is_pending(r) then
-        perform fail('EINVAL', format('Request %s has already been %s.', r.id, r.state));
+        perform fail('EINVAL', format('Request %s has already been %s%s.', r.id, r.state, (
+            select ' by ' || a.name from request_note n, agent a
+             where n.workspace = r.workspace and n.request = r.id and n.kind ~ '^(approved|rejected|withdrawn)'
+               and a.workspace = r.workspace and a.id = n.agent
+             order by n.id desc limit 1)));
     elsif r.revision is distinct from _revision then
         perform fail('ESTALE', format('Request %s is now at revision %s, not %s. Look at it again with mountctl '
                                       'request show %1$s.', r.id, r.revision, _revision));
     end if;
 end $$;
+
+-- A person decides on the changes whose every path they may write, and on a new folder that they could add to.
+create function undecidable_paths(c caller, x request_change) returns table (path bytea, folder boolean)
+language sql stable as $$
+    select path, folder
+      from paths_of(x) path,
+           lateral (select is_folder((version_born(c, coalesce(x.after_inode, x.before_inode),
+                                                   coalesce(x.after_born, x.before_born))).mode) is true as folder) kind
+     where c.rules is not null and access_at(c, path, folder) < 4
+       and not (folder and x.before_inode is null and may_add_beneath(on_main(c), path))
+$$;
 
 create function require_reviewer(c caller, r request, _changes request_change[]) returns void
 language plpgsql stable as $$
@@ -203,17 +218,39 @@ begin
                                       'mountctl agent set %1$s --person.', c.name));
     end if;
     perform require_unpaused(c);
-    select path into refused
-      from unnest(_changes) x, paths_of(x) path,
-           lateral (select is_folder((version_born(c, coalesce(x.after_inode, x.before_inode),
-                                                   coalesce(x.after_born, x.before_born))).mode) is true as folder) kind
-     where c.rules is not null and access_at(c, path, folder) < 4
-       and not (folder and x.before_inode is null and may_add_beneath(on_main(c), path))
-     order by access_at(c, path, folder) desc limit 1;
+    select path into refused from unnest(_changes) x, undecidable_paths(c, x) order by access_at(c, path, folder) desc limit 1;
     if found then
         perform fail('EACCES', format('%s may not write %s, and so cannot decide on all of request %s. Choose the '
                                       'paths that you may write with --path.', c.name,
                                       case when access_at(c, refused, false) > 0 then shown(refused) else 'every path' end, r.id));
+    end if;
+end $$;
+
+-- Sending a request back holds up all of it, and is for a person who could decide on a part.
+create function require_may_send_back(c caller, r request) returns void language plpgsql stable as $$
+declare
+    own request_change[] := array(select x from pending_changes(c, r) x where not exists (select from undecidable_paths(c, x)));
+begin
+    perform require_reviewer(c, r, own);
+    if cardinality(own) = 0 and exists (select from pending_changes(c, r)) then
+        perform fail('EACCES', format('%s may write nothing that request %s changes, and so cannot send it back. '
+                                      'Leave a plain comment instead.', c.name, r.id));
+    end if;
+end $$;
+
+-- Removing an agent ends its say, so what it had proposed can only be rejected.
+create function require_authors_present(c caller, r request, _changes request_change[]) returns void
+language plpgsql stable as $$
+declare
+    gone agent;
+begin
+    select * into gone from agent
+     where workspace = c.workspace and removed is not null
+       and (id = r.agent or id in (select unnest(writers) from unnest(_changes))) limit 1;
+    if found then
+        perform fail('EACCES', format('Request %s is the work of %s, whom the owner has removed, so it cannot land. Reject '
+                                      'it. To use the work, restore it afterwards with mountctl request restore %1$s.',
+                                      r.id, gone.name));
     end if;
 end $$;
 
@@ -314,7 +351,8 @@ begin
     if r.approver is not null then
         perform fail('EINVAL', 'A workflow''s question has no changes to land.');
     end if;
-    perform require_main_alone(c), require_pending(r, (_step ->> 'revision')::integer), require_reviewer(c, r, changes);
+    perform require_main_alone(c), require_pending(r, (_step ->> 'revision')::integer), require_reviewer(c, r, changes),
+            require_authors_present(c, r, changes);
     perform hold_to_writers(c, array(select distinct unnest(writers) from unnest(changes)), _step -> 'writers', true);
     perform add_note(c, r, gen_random_uuid(), 'approved' || part_of(c, r, changes), _step ->> 'text', c.head),
             decide(c, r, changes, 'merged');
@@ -345,9 +383,11 @@ begin
             perform fail('EACCES', format('Only %s may withdraw request %s. Reject it instead.', agent_name(c, r.agent), _id));
         end if;
         perform require_unpaused(c), require_pending(r, _revision);
-    elsif _kind in ('changes requested', 'rejected', 'approvable') then
-        perform require_reviewer(c, r, case when _kind <> 'changes requested' then chosen_changes(c, r, _documents) end),
-                require_pending(r, _revision);
+    elsif _kind = 'changes requested' then
+        perform require_may_send_back(c, r), require_pending(r, _revision);
+    elsif _kind in ('rejected', 'approvable') then
+        perform require_reviewer(c, r, chosen_changes(c, r, _documents)), require_pending(r, _revision);
+        perform require_authors_present(c, r, chosen_changes(c, r, _documents)) where _kind = 'approvable';
     else
         perform fail('EINVAL', 'That is no answer to a request.');
     end if;

@@ -97,7 +97,7 @@ begin
 end $$;
 
 -- A conflict by its latest row: [id, commit, path, outcome, reason, resolved, time, agent, other agent, landed, theirs,
--- submitted, overwritten, whether it was merged at all]. `overwritten` has [version, time, agent, other agents, reason]
+-- submitted, overwritten, whether it was merged at all, who resolved it]. `overwritten` has [version, time, agent, other agents, reason]
 -- for each row, newest first. Null if it is out of sight, or if it is quiet and those are not wanted.
 create function conflict_json(c caller, f conflict, _with_quiet boolean, _with_text boolean) returns json
 language plpgsql stable as $$
@@ -125,7 +125,8 @@ begin
     return case when overwritten is not null then json_build_array(
         f.id, f.commit, b64(path), f.outcome, f.reason, f.resolved is not null, overwritten -> 0 -> 1,
         overwritten -> 0 -> 2, overwritten -> 0 -> 3 -> 0, stat_json(ours), overwritten -> 0 -> 0,
-        case when _with_text then b64(f.submitted) end, overwritten, f.submitted is not null) end;
+        case when _with_text then b64(f.submitted) end, overwritten, f.submitted is not null,
+        agent_name(c, f.resolved_by)) end;
 end $$;
 
 -- One by its id or by any of its saves; or, newest first, the last 1,000 that are `open`, that are open and the
@@ -187,6 +188,12 @@ begin
     perform require_unpaused(c), require_access(
         case when exists (select from conflict where workspace = c.workspace and id = own_id and branch = 0)
              then on_main(c) else c end, decode(found_one ->> 2, 'base64'), false, 4);
-    update conflict set resolved = coalesce(resolved, now()) where workspace = c.workspace and id = own_id;
+    -- A repeat after a lost reply is the same agent's.
+    if exists (select from conflict where workspace = c.workspace and id = own_id and resolved is not null
+                                      and resolved_by is distinct from c.agent) then
+        perform fail('EINVAL', format('Conflict %s has already been resolved%s. To change the file, edit it.',
+                                      own_id, ' by ' || (found_one ->> 14)));
+    end if;
+    update conflict set resolved = now(), resolved_by = c.agent where workspace = c.workspace and id = own_id and resolved is null;
     return 'null';
 end $$;
