@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from tests.actors import Cast, append, control
-from tests.site import shell
+from tests.site import shell, soon
 
 PLAN = "# Plan\n\none\ntwo\nthree\nfour\nfive\nsix\n"
 THEIRS = PLAN + "from planner\n"
@@ -123,6 +123,8 @@ def test_what_git_stashes_and_brings_back_has_not_been_seen(do, planner, conflic
     git = "git -C $D -c user.name=a -c user.email=a@example.com --git-dir $T/git --work-tree $D"
     do(f"git init -q --bare $T/git; {git} add .; {git} commit -qm first; cat $F")
     append(plan, "from planner\n")
+    # Git goes by `stat`, which follows another mount's save a moment later.
+    soon(lambda: do("stat -c %s $F").stdout == f"{len(THEIRS)}\n")
     do(f"{git} stash -q; {git} stash pop -q; {SAVE}")
     assert (plan.read_text(), len(conflicts())) == (OURS, 1)
 

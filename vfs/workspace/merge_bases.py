@@ -3,15 +3,22 @@
 Reads also go to Postgres, for the agent's other runs.
 """
 
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from backends.postgres.records import Stat
 from backends.postgres.requests import Report, Tree
 from vfs.workspace.processes import Process
-from vfs.workspace.programs import Attention, attention_of, is_viewer, saves_what_it_reads, works_for
+from vfs.workspace.programs import (
+    Attention,
+    Streak,
+    Streaks,
+    attention_of,
+    is_viewer,
+    saves_what_it_reads,
+    works_for,
+)
 from vfs.workspace.recent import Recent
 from vfs.workspace.reporting import Reporter
 from vfs.workspace.saves import Place
@@ -21,22 +28,8 @@ MAX_COUNTER = 64
 
 _MAX_FILES = 100_000
 _MAX_BASES = 8
-_MAX_READERS = 1024
-# A process that opens more files than this, with no longer pause than that, is walking.
-_WALK_FILES, _WALK_PAUSE = 10, 0.25
-
-
-@dataclass(slots=True)
-class _Streak:
-    """The files that one reader has opened in a row."""
-
-    inodes: set[int] = field(default_factory=set)
-    last: int = 0
-    at: float = 0.0
-
-    @property
-    def is_walk(self) -> bool:
-        return len(self.inodes) > _WALK_FILES
+_MAX_BACKUPS = 1024
+_WALK_PAUSE = 0.25
 
 
 @dataclass(slots=True, eq=False)
@@ -49,7 +42,7 @@ class MergeBase:
     process: Process | None = None
     # Whether that process's own next save is made from this, whatever others on the mount have read since.
     is_own: bool = False
-    streak: _Streak | None = None
+    streak: Streak | None = None
     # Whether the same process had opened this very version before.
     is_repeat: bool = False
     # Whether another run showed it whole.
@@ -75,8 +68,8 @@ class MergeBases:
     def __init__(self, tree: Tree, reporter: Reporter) -> None:
         self._tree, self._reporter = tree, reporter
         self._bases: Recent[Place, list[MergeBase]] = Recent(_MAX_FILES)
-        self._backups: Recent[Place, tuple[Place, Stat]] = Recent(_MAX_READERS)
-        self._streaks: Recent[tuple[int, int] | None, _Streak] = Recent(_MAX_READERS)
+        self._backups: Recent[Place, tuple[Place, Stat]] = Recent(_MAX_BACKUPS)
+        self._streaks = Streaks(_WALK_PAUSE)
 
     def note_open(self, place: Place, stat: Stat, process: Process, *, is_counter: bool) -> None:
         """A process on a mount has opened a version. A counter is a few bytes that it reads under a lock."""
@@ -84,7 +77,7 @@ class MergeBases:
             return
         if is_counter and attention == Attention.READ:
             attention = Attention.SEEN
-        streak = self._streak(process.id, stat)
+        streak = self._streaks.extend(process.id, stat.inode)
         base = MergeBase(
             stat, attention, process, saves_what_it_reads(process), streak if process.id else None
         )
@@ -98,14 +91,14 @@ class MergeBases:
 
     def note_read(self, place: Place, stat: Stat, attention: Attention) -> None:
         """A client without a mount has been given a version."""
-        self._note_read(place, MergeBase(stat, attention), self._streak(None, stat))
+        self._note_read(place, MergeBase(stat, attention), self._streaks.extend(None, stat.inode))
 
     def note_save(self, place: Place, base: MergeBase) -> None:
         """It takes the place of what the same save's earlier commits left, such as an empty file."""
         if place in self._bases:
             self._bases[place] = [one for one in self._bases[place] if one.save != base.save]
         if base.process:
-            self._streaks.pop(base.process.id, None)
+            self._streaks.end(base.process.id)
         self._add(place, base)
 
     def carry_over(self, place: Place, before: Stat, after: Stat) -> None:
@@ -180,16 +173,7 @@ class MergeBases:
             bases.remove(min(older, key=lambda one: (one is surest, one in in_use, _attention(one))))
         self._bases[place] = [*bases, base]
 
-    def _streak(self, reader: tuple[int, int] | None, stat: Stat) -> _Streak:
-        streak, now = self._streaks.get(reader), time.monotonic()
-        if streak is None or now - streak.at > _WALK_PAUSE:
-            streak = self._streaks[reader] = _Streak()
-        streak.last, streak.at = stat.inode, now
-        if not streak.is_walk:
-            streak.inodes.add(stat.inode)
-        return streak
-
-    def _note_read(self, place: Place, base: MergeBase, streak: _Streak) -> None:
+    def _note_read(self, place: Place, base: MergeBase, streak: Streak) -> None:
         same = [one for one in self._bases.get(place, ()) if one.is_same_as(base.version)]
         is_news = not any(not one.is_written and _attention(one) >= base.attention for one in same)
         is_own = any(one.is_written for one in same)

@@ -6,9 +6,13 @@ which a save that takes back another's edit leaves a conflict.
 
 import os
 import re
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from vfs.workspace.processes import Process
+from vfs.workspace.recent import Recent
 
 _VIEWERS = {"cat", "tac", "nl", "bat", "batcat", "less", "more", "view", "vi", "vim", "nvim", "nano", "emacs"}
 _MEASURERS = {"wc", "file", "cmp", "cksum", "sum", "md5sum", "sha1sum", "sha256sum", "sha512sum", "b2sum"}
@@ -20,7 +24,9 @@ _WALKERS = {"find", "fd", "fdfind", "xargs", "parallel"}
 # Some open the file of a `<` themselves, for whatever they run, and so read nothing of it.
 _SHELLS = {"sh", "dash", "bash", "zsh", "fish", "ksh", "ash", "busybox"}
 _RECURSIVE = re.compile(rb"-[A-Za-z]*[rRa][A-Za-z]*|--recursive|--archive")
+# A reader of more files than this in a row is walking.
 _MANY_FILES = 10
+_MAX_READERS = 1024
 
 
 class Attention(IntEnum):
@@ -34,6 +40,39 @@ class Attention(IntEnum):
     READ = 3
     # This run showed it whole, or wrote it.
     SEEN = 4
+
+
+@dataclass(slots=True)
+class Streak:
+    """The files that one reader has opened in a row."""
+
+    files: set[Hashable] = field(default_factory=set)
+    last: Hashable = None
+    at: float = 0.0
+
+    @property
+    def is_walk(self) -> bool:
+        return len(self.files) > _MANY_FILES
+
+
+class Streaks:
+    """Each reader's latest streak, which a pause of so many seconds ends."""
+
+    def __init__(self, pause: float) -> None:
+        self._pause = pause
+        self._latest: Recent[Hashable, Streak] = Recent(_MAX_READERS)
+
+    def extend(self, reader: Hashable, file: Hashable) -> Streak:
+        streak, now = self._latest.get(reader), time.monotonic()
+        if streak is None or now - streak.at > self._pause:
+            streak = self._latest[reader] = Streak()
+        streak.last, streak.at = file, now
+        if not streak.is_walk:
+            streak.files.add(file)
+        return streak
+
+    def end(self, reader: Hashable) -> None:
+        self._latest.pop(reader, None)
 
 
 def attention_of(process: Process, name: bytes) -> Attention | None:

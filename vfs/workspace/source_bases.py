@@ -7,7 +7,6 @@ Postgres, for the agent's other runs.
 
 import itertools
 import json
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -15,7 +14,7 @@ from backends.postgres.records import StoredSourceBase
 from backends.postgres.requests import Report, Tree
 from vfs.workspace.nodes import Caller
 from vfs.workspace.processes import Process, Processes
-from vfs.workspace.programs import Attention, attention_in_source, is_source_base
+from vfs.workspace.programs import Attention, Streak, Streaks, attention_in_source, is_source_base
 from vfs.workspace.recent import Recent
 from vfs.workspace.reporting import Reporter
 
@@ -24,17 +23,7 @@ Fingerprints = dict[str, str]
 
 _MAX_PATHS = 10_000
 _MAX_LOOKS = 8
-_MAX_READERS = 1024
-# A process that reads more files than this, with no longer pause than that, is walking.
-_WALK_FILES, _WALK_PAUSE = 10, 0.5
-
-
-@dataclass(slots=True)
-class _Streak:
-    """The paths that one process has read in a row."""
-
-    paths: set[bytes] = field(default_factory=set)
-    at: float = 0.0
+_WALK_PAUSE = 0.5
 
 
 @dataclass(slots=True, eq=False)
@@ -44,14 +33,14 @@ class _Look:
     fingerprints: Fingerprints
     guessed: Attention
     process: Process
-    streak: _Streak | None = None
+    streak: Streak | None = None
     is_write: bool = False
     # Whether its path's summary has it already, so that it counts only for its own process.
     is_absorbed: bool = False
 
     @property
     def attention(self) -> Attention:
-        is_walk = self.streak is not None and len(self.streak.paths) > _WALK_FILES
+        is_walk = self.streak is not None and self.streak.is_walk
         return Attention.WALK if is_walk and self.guessed >= Attention.READ else self.guessed
 
 
@@ -97,7 +86,7 @@ class SourceBases:
         # Those that were only passed are kept apart, so that a long walk pushes out no read.
         self._passed: Recent[tuple[int, bytes], _Known] = Recent(_MAX_PATHS)
         self._stored: Recent[tuple[int, bytes], StoredSourceBase] = Recent(_MAX_PATHS)
-        self._streaks: Recent[tuple[int, int] | None, _Streak] = Recent(_MAX_READERS)
+        self._streaks = Streaks(_WALK_PAUSE)
         self._order = itertools.count()
 
     async def process_of(self, caller: Caller) -> Process:
@@ -123,7 +112,7 @@ class SourceBases:
     ) -> None:
         """`lasting` is what the agent's other runs are to know. `name` is the file's, if not the path's."""
         attention = attention_in_source(process, name or path.rpartition(b"/")[2])
-        look = _Look(read, attention, process, self._streak(process, path))
+        look = _Look(read, attention, process, self._streaks.extend(process.id, path) if process.id else None)
         self._add(source, path, look, lasting)
 
     def note_write(
@@ -144,7 +133,7 @@ class SourceBases:
 
     def for_save(self, source: int, path: bytes, saver: Process) -> SourceBase:
         """A process or a pipeline that has read the path saves from that read."""
-        self._streaks.pop(saver.id, None)
+        self._streaks.end(saver.id)
         known, stored = self._known_at(source, path), self.stored(source, path)
         summary = known.summary()
         read = stored.known | summary.read | _own_reads(known.looks, saver)
@@ -153,17 +142,6 @@ class SourceBases:
 
     def _known_at(self, source: int, path: bytes) -> _Known:
         return self._known.get((source, path)) or self._passed.get((source, path)) or _Known()
-
-    def _streak(self, process: Process, path: bytes) -> _Streak | None:
-        if process.id is None:
-            return None
-        streak, now = self._streaks.get(process.id), time.monotonic()
-        if streak is None or now - streak.at > _WALK_PAUSE:
-            streak = self._streaks[process.id] = _Streak()
-        streak.at = now
-        if len(streak.paths) <= _WALK_FILES:
-            streak.paths.add(path)
-        return streak
 
     def _add(self, source: int, path: bytes, look: _Look, lasting: Fingerprints) -> None:
         known = self._known_at(source, path)
