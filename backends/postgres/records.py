@@ -360,6 +360,8 @@ class Difference(Record, frozen=True):
     outcome: Decision | None = None
     # For a change to a source, its id and the agent who made the change.
     outside: tuple[int, str] | None = None
+    # Whether it is another agent's row under row security, which only the source can clear for the caller.
+    is_guarded: bool = False
 
 
 class Revision(Record, frozen=True):
@@ -508,3 +510,5 @@ class OutsideChange(Record, frozen=True):
     # For one on record: its commit, and whether an undo must pass it over, as when it is already undone.
     commit: int = 0
     spent: bool = False
+    # Whether it also changes columns that the view hides, and that have been taken out.
+    is_partial: bool = False

@@ -1,6 +1,7 @@
 """A project's tables, over its REST API."""
 
 import errno
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from backends.errors import CairnError
@@ -73,6 +74,12 @@ class SupabaseDatabase:
         if filters:
             await self._rest.read(table, [*filters, ("limit", "0")])
         return dict(values)
+
+    async def defaults(self, table: Table) -> Row:
+        raise needs_postgres("show changes that are not yet applied")
+
+    async def could_read(self, table: Table, rows: Sequence[Row]) -> list[bool]:
+        raise needs_postgres("show changes that are not yet applied")
 
     async def export(
         self,

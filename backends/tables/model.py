@@ -180,6 +180,12 @@ class Database(Protocol):
     async def typed(self, table: Table, values: Row) -> Row:
         """The same columns as they would read once stored. It checks their types, and changes nothing."""
 
+    async def defaults(self, table: Table) -> Row:
+        """What row security would find in the columns that an insert leaves out, as far as that is known."""
+
+    async def could_read(self, table: Table, rows: Sequence[Row]) -> list[bool]:
+        """Whether row security would show each row if it were stored. False where that cannot be told."""
+
     async def export(
         self,
         table: Table,

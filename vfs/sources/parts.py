@@ -12,8 +12,8 @@ from backends.buckets.model import Bucket
 from backends.tables.model import Database, Query, Table
 from vfs.sources.connections import login_for, open_bucket, open_database, open_storage
 from vfs.sources.settings import secret_of, settings_of
-from vfs.sources.tables.names import ROW, column_name, row_stem, table_name
-from vfs.workspace import CairnError, Source, shown
+from vfs.sources.tables.names import ROW, row_stem, table_name
+from vfs.workspace import CairnError, Source, column_name, shown
 
 # Of one table or bucket.
 MOST_ROWS = 100_000

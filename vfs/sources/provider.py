@@ -8,7 +8,14 @@ from vfs.sources.buckets import BucketState
 from vfs.sources.connections import open_bucket
 from vfs.sources.settings import secret_of, settings_of
 from vfs.sources.site import Site
-from vfs.sources.tables import DatabaseFolder, QueryFile, Tables, apply_change, assess_changes
+from vfs.sources.tables import (
+    DatabaseFolder,
+    QueryFile,
+    Tables,
+    apply_change,
+    assess_changes,
+    readable_changes,
+)
 from vfs.workspace import Assessment, Node, Outside, OutsideChange, Source, Workspace
 
 
@@ -46,7 +53,9 @@ class Sources:
             await opened.bucket_root() if settings.kind == "bucket" else DatabaseFolder(opened.tables, stored)
         )
 
-    async def assess(self, outside: Outside, changes: Sequence[OutsideChange], *, strict: bool) -> Assessment:
+    async def assess(
+        self, outside: Outside, changes: Sequence[OutsideChange], *, strict: bool, for_anyone: bool
+    ) -> Assessment:
         await outside.refresh()
         found = Assessment([], {})
         for number in dict.fromkeys(change.source for change in changes):
@@ -55,7 +64,16 @@ class Sources:
             if source is None:
                 found.refused.update((change.path, "its source has been removed") for change in own)
             else:
-                await assess_changes(tables_of(outside, source), own, found, strict=strict)
+                await assess_changes(
+                    tables_of(outside, source), own, found, strict=strict, for_anyone=for_anyone
+                )
+        return found
+
+    async def readable(self, outside: Outside, changes: Sequence[OutsideChange]) -> set[OutsideChange]:
+        found: set[OutsideChange] = set()
+        for number, source in list(outside.sources.items()):
+            if own := [change for change in changes if change.source == number]:
+                found |= await readable_changes(tables_of(outside, source), own)
         return found
 
     @asynccontextmanager
@@ -68,6 +86,7 @@ class Sources:
                 tables = tables_of(outside, outside.sources[change.source])
                 database = await tables.database(change.agent)
                 if database not in transactions:
+                    stack.enter_context(tables.redacting_errors())
                     transactions[database] = await stack.enter_async_context(database.transaction())
                 done.append(await apply_change(tables, database, transactions[database], change))
             for transaction in transactions.values():

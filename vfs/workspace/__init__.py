@@ -70,6 +70,7 @@ from vfs.workspace.reading import Reading
 from vfs.workspace.recent import Recent
 from vfs.workspace.refusals import RejectedFile
 from vfs.workspace.review import Review
+from vfs.workspace.row_masks import UNSAFE_IN_NAME, column_name
 from vfs.workspace.sizes import parse_size
 from vfs.workspace.source_bases import Fingerprints
 from vfs.workspace.tasks import Mutex
@@ -83,6 +84,7 @@ __all__ = [
     "MAIN",
     "MERGE_LIMIT",
     "READINGS",
+    "UNSAFE_IN_NAME",
     "Access",
     "Agent",
     "Assessment",
@@ -150,6 +152,7 @@ __all__ = [
     "at_version",
     "check_label",
     "check_workspace",
+    "column_name",
     "compile_glob",
     "duration_text",
     "errand",

@@ -98,7 +98,8 @@ class Branches:
 
     async def changes(self, branch: Branch) -> list[Comparison]:
         _, differences, _ = await self._calls.branch_changes(branch.id)
-        return comparisons_of((d.before, d.after) for d in differences)
+        visible = await self._trees.open(MAIN).core.outside.visible(differences)
+        return comparisons_of((d.before, d.after) for d in visible)
 
     async def submit(self, branch: Branch, message: str = "", *, may_approve: bool = False) -> int:
         """Returns the request's id. With `may_approve`, a person who submits it may also decide on it."""
@@ -143,7 +144,7 @@ class Branches:
             branch, differences, read = await self._calls.branch_changes(branch.id)
             if transaction and branch.refusal:
                 raise _refused(branch.refusal)
-            if any(difference.hidden for difference in differences):
+            if any(difference.hidden for difference in await plan.core.outside.visible(differences)):
                 raise CairnError(
                     errno.EACCES,
                     "Nothing was merged, since some of the changes are out of your sight. Ask the owner.",

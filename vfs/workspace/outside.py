@@ -13,9 +13,8 @@ from msgspec.structs import replace
 
 from backends import CairnError, OutageError
 from backends.postgres.calls import Calls
-from backends.postgres.records import Holder, OutsideChange, Source
+from backends.postgres.records import Difference, Holder, OutsideChange, Source
 from backends.postgres.requests import LockRequest, Logged, Selection, Stage
-from backends.tables.values import indented, parse
 from vfs.workspace.client_view import View
 from vfs.workspace.commits import Committer
 from vfs.workspace.derived import Deriver
@@ -25,6 +24,7 @@ from vfs.workspace.private import PrivateFile, PrivateFiles
 from vfs.workspace.refusals import Refusals, scratch_reason
 from vfs.workspace.replica import Replica
 from vfs.workspace.reporting import Reporter
+from vfs.workspace.row_masks import change_in, masked, showing, shows_row
 from vfs.workspace.saves import OpenSave, Place
 from vfs.workspace.source_bases import SourceBases
 from vfs.workspace.views import Level
@@ -47,12 +47,16 @@ class Provider(Protocol):
         """What to show in place of the stored node that marks a source."""
 
     async def assess(
-        self, outside: "Outside", changes: Sequence[OutsideChange], *, strict: bool
+        self, outside: "Outside", changes: Sequence[OutsideChange], *, strict: bool, for_anyone: bool
     ) -> Assessment:
         """Changes nothing.
 
         With `strict`, any change to a row since refuses it, and not just one to its columns.
+        With `for_anyone`, it gives only the refusals that would hold whoever applied the changes.
         """
+
+    async def readable(self, outside: "Outside", changes: Sequence[OutsideChange]) -> set[OutsideChange]:
+        """Those of other agents' staged changes that row security lets this agent read."""
 
     def applying(
         self, outside: "Outside", changes: Sequence[OutsideChange]
@@ -199,33 +203,40 @@ class Outside:
             )
 
     async def staged(self, path: bytes) -> list[OutsideChange]:
-        """What waits in this tree under a path, oldest first."""
+        """What waits in this tree under a path, oldest first. Hidden columns are still in it."""
         may_have = self.tree.branch or (self.tree.proposals and self.view.proposes)
-        return await self._calls.sources.staged(path) if may_have else []
+        found = await self._calls.sources.staged(path) if may_have else []
+        return [change for change in found if shows_row(self.view, change.path)]
 
     async def changes(self, selection: Selection, path: bytes) -> list[OutsideChange]:
         """Those on record under a path, oldest first, without the rows and columns that the view hides."""
         found = await self._calls.sources.changes(selection, path)
         if found:
             await self.refresh()
-        return [shown for change in found if (shown := self._within_view(change))]
+        return [shown for change in found if (shown := masked(self.view, change))]
 
-    def _within_view(self, change: OutsideChange) -> OutsideChange | None:
-        """A row's columns are files in a folder of its name, and rules can single them out."""
-        folder = change.path.removesuffix(b".json") + b"/"
-        if not self.view.covering(change.path, folder):
-            return None
-        if Level.HIDE not in self.view.levels_beneath(folder, dotted=False):
-            return change
+    async def visible(
+        self, differences: Sequence[Difference], *, ask_sources: bool = True
+    ) -> list[Difference]:
+        """A branch's or a request's differences, one for one, as the view and row security show them.
 
-        def without_hidden(text: bytes | None) -> bytes | None:
-            row = parse(text.decode()) if text else None
-            if not isinstance(row, dict):
-                return text
-            seen = {name: row[name] for name in row if not self.view.hides(folder + name.encode(), folder)}
-            return f"{indented(seen)}\n".encode()
-
-        return replace(change, before=without_hidden(change.before), after=without_hidden(change.after))
+        Postgres applies neither to rows, so whatever is shown must pass here. Without `ask_sources`, each row
+        that needs its source's word is hidden.
+        """
+        changes = [change_in(difference) for difference in differences]
+        if not any(changes):
+            return list(differences)
+        await self.refresh()
+        pairs = list(zip(differences, changes, strict=True))
+        guarded = {change for difference, change in pairs if change and difference.is_guarded}
+        if guarded and ask_sources and self._providing.provider:
+            guarded -= await self.provider.readable(self, list(guarded))
+        return [
+            showing(difference, None if change in guarded else masked(self.view, change))
+            if change
+            else difference
+            for difference, change in pairs
+        ]
 
     def spool(self, caller: Caller) -> PrivateFile:
         return self._private.new_file(0o644, caller)

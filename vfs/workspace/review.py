@@ -10,6 +10,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 import trio
+from msgspec.structs import replace
 
 from backends import CairnError, OutageError
 from backends.postgres.records import Branch, Difference, Request
@@ -82,6 +83,19 @@ class Review(NamedTuple):
         return sorted({path for c in self.changes(outcome) for path in (c.paths if c.renamed else [c.path])})
 
 
+class _Found(NamedTuple):
+    """A request as the caller may see it, which is all that leaves this module."""
+
+    request: Request
+    # The same changes in the same order, with whole rows, to check and to commit.
+    whole: list[Difference]
+
+    def unmasked(self, changes: list[Difference]) -> list[Difference]:
+        """The whole form of some of `request.changes`, leaving out those of which nothing is visible."""
+        whole = dict(zip(map(id, self.request.changes), self.whole, strict=True))
+        return [whole[id(change)] for change in changes if _paths(change)]
+
+
 class Requests:
     def __init__(self, trees: Trees) -> None:
         self._trees = trees
@@ -95,20 +109,23 @@ class Requests:
         while True:
             page, before = await self._calls.requests(agent, pending, before, _PAGE)
             for request in page:
-                yield await self._review(request)
+                if found := await self._listed(request):
+                    yield await self._review(found)
             if before is None:
                 return
 
     async def exists(self, number: int) -> bool:
-        return number < 1 << 31 and await self._calls.request(number) is not None
+        request = await self._calls.request(number) if number < 1 << 31 else None
+        return request is not None and await self._listed(request) is not None
 
     async def get(self, reference: str) -> Review:
-        request, revision = await self._find(reference)
+        found, revision = await self._find(reference)
+        request = found.request
         if revision not in (None, request.revision):
             raise CairnError(
                 errno.ESTALE, f"Request {request.id} is now at revision {request.revision}. Leave out the @."
             )
-        return await self._review(request)
+        return await self._review(found)
 
     async def note_shown(self, review: Review) -> None:
         """A decision that names no revision is then about this one."""
@@ -132,7 +149,7 @@ class Requests:
         return number
 
     async def comment(self, reference: str, text: str, *, request_changes: bool = False) -> None:
-        request, revision = await self._find(reference)
+        (request, _), revision = await self._find(reference)
         if (comment := _comment(text)) is None:
             raise CairnError(errno.EINVAL, "The comment is empty. Say something.")
         kind: Literal["changes requested", "comment"] = "changes requested" if request_changes else "comment"
@@ -145,13 +162,17 @@ class Requests:
         paths: Sequence[bytes] = (),
         text: str = "",
     ) -> None:
-        request, revision = await self._find(reference)
+        found, revision = await self._find(reference)
+        request = found.request
         documents = [d.document for d in _chosen(request, paths, with_folders=False)] if paths else None
         revision = revision or (request.shown if how == "rejected" else None) or request.revision
+        if how == "rejected" and not paths and any(d.outside and not _paths(d) for d in _waiting(request)):
+            raise _out_of_sight(request)
         await self._calls.answer(request.id, revision, how, _comment(text), documents)
 
     async def approve(self, reference: str, paths: Sequence[bytes] = (), text: str = "") -> Outcome:
-        request, given = await self._find(reference)
+        found, given = await self._find(reference)
+        request = found.request
         revision = given or request.shown or request.revision
         chosen = _chosen(request, paths, with_folders=True)
         if request.approver:
@@ -159,6 +180,8 @@ class Requests:
             return Outcome([], [])
         documents = [difference.document for difference in chosen] if paths else None
         await self._calls.answer(request.id, revision, "approvable", None, documents)
+        if any(difference.hidden and difference.outside for difference in chosen):
+            raise _out_of_sight(request)
         if revision != request.revision or any(difference.hidden for difference in chosen):
             raise CairnError(errno.ESTALE, f"Request {request.id} is not as you saw it. Show it again.")
         step = partial(Approve, request.id, revision, documents, _comment(text))
@@ -166,11 +189,13 @@ class Requests:
             f"Approve the other paths with --path, or reject request {request.id} so that it can be redone."
         )
         how = Landing(request.message or f"Merge request {request.id}", advice, finish=step)
-        return await land_changes(self._trees.open(MAIN).core, lambda plan: plan_merge(plan, chosen), how)
+        whole = found.unmasked(chosen)
+        return await land_changes(self._trees.open(MAIN).core, lambda plan: plan_merge(plan, whole), how)
 
     async def restore(self, reference: str, paths: Sequence[bytes] = ()) -> Branch:
         """Makes a private branch that holds what was rejected or withdrawn, at or under some paths or all."""
-        request, _ = await self._find(reference)
+        found, _ = await self._find(reference)
+        request = found.request
         turned_down = Review(request, [], []).turned_down
         if not turned_down:
             raise CairnError(
@@ -182,7 +207,7 @@ class Requests:
         core, label = self._trees.open(Tree(branch.id)).core, f"Restore request {request.id}"
         try:
             await land_changes(core, lambda plan: plan_merge(plan, files), Landing(label, "Try again."))
-            if rows := [_staged(difference) for difference in chosen if difference.outside]:
+            if rows := [_staged(difference) for difference in found.unmasked(chosen) if difference.outside]:
                 await core.committer.commit(rows, OpenSave(os.getpid()), label=label)
         except CairnError:
             await self._calls.remove_branch(branch.id)
@@ -215,23 +240,45 @@ class Requests:
                 return commit
         raise ClashesError(sorted(set(clashes.values())), "Restore some paths at a time, with --path.")
 
-    async def _find(self, reference: str) -> tuple[Request, int | None]:
+    async def _visible(self, request: Request, *, ask_sources: bool = True) -> _Found:
+        outside = self._trees.open(MAIN).core.outside
+        changes = await outside.visible(request.changes, ask_sources=ask_sources)
+        return _Found(replace(request, changes=changes), request.changes)
+
+    async def _if_visible(self, request: Request) -> _Found | None:
+        """None if all that Postgres showed of it is hidden rows, unless it is the caller's own."""
+        found = await self._visible(request)
+        is_all_hidden = any(map(_paths, found.whole)) and not any(map(_paths, found.request.changes))
+        return None if is_all_hidden and request.agent != self._trees.open(MAIN).core.outside.agent else found
+
+    async def _listed(self, request: Request) -> _Found | None:
+        """A source that fails must not hold up a list, so its request is listed with nothing that it says."""
+        if not any(difference.is_guarded for difference in request.changes):
+            return await self._if_visible(request)
+        with trio.move_on_after(_SOURCE_SECONDS), suppress(CairnError):
+            return await self._if_visible(request)
+        return await self._visible(replace(request, message=None, notes=[]), ask_sources=False)
+
+    async def _find(self, reference: str) -> tuple[_Found, int | None]:
         if not (match := _REFERENCE.fullmatch(reference.strip())):
             raise CairnError(
                 errno.EINVAL, f"{reference[:80]!r} names no request. Write its id, like 3, or 3@2."
             )
-        if request := await self._calls.request(int(match[1])):
+        if (request := await self._calls.request(int(match[1]))) and (
+            found := await self._if_visible(request)
+        ):
             if match[2] and not int(match[2]):
                 raise CairnError(
                     errno.EINVAL, f"Revisions start at 1, and request {request.id} is at {request.revision}."
                 )
-            return request, int(match[2]) if match[2] else None
+            return found, int(match[2]) if match[2] else None
         raise CairnError(
             errno.ENOENT, f"There is no request {match[1]}. See mountctl request list or .vfs/requests."
         )
 
-    async def _review(self, request: Request) -> Review:
-        waiting = [d for d in request.changes if d.outcome is None and not d.hidden]
+    async def _review(self, found: _Found) -> Review:
+        request = found.request
+        waiting = found.unmasked([d for d in _waiting(request) if d.outside or not d.hidden])
         if not waiting:
             return Review(request, [], [])
         core = self._trees.open(MAIN).core
@@ -242,7 +289,7 @@ class Requests:
             trio.move_on_after(_SOURCE_SECONDS if any(d.outside for d in waiting) else math.inf),
             suppress(OutageError),
         ):
-            await plan_merge(plan, waiting)
+            await plan_merge(plan, waiting, for_anyone=True)
         moved = []
         for difference in waiting:
             target, after = plan.targets.get(difference.document), difference.after or difference.before
@@ -262,6 +309,18 @@ def _paths(difference: Difference) -> list[bytes]:
     return [spot.path for state in (difference.before, difference.after) if state for spot in state.spots]
 
 
+def _waiting(request: Request) -> list[Difference]:
+    return [difference for difference in request.changes if difference.outcome is None]
+
+
+def _out_of_sight(request: Request) -> CairnError:
+    return CairnError(
+        errno.EACCES,
+        f"Request {request.id} changes rows or columns that are out of your sight. Choose the other paths "
+        "with --path, or leave it to a person who sees all of it.",
+    )
+
+
 def _staged(difference: Difference) -> Stage:
     assert difference.outside
     before, after = (side.text if side else None for side in (difference.before, difference.after))
@@ -270,8 +329,9 @@ def _staged(difference: Difference) -> Stage:
 
 def _chosen(request: Request, paths: Sequence[bytes], *, with_folders: bool) -> list[Difference]:
     """The waiting changes under any of the paths, or all. `with_folders` adds the new folders they need."""
-    waiting = [difference for difference in request.changes if difference.outcome is None]
-    return _under(waiting, paths, f"Request {request.id} has no waiting change", with_folders=with_folders)
+    return _under(
+        _waiting(request), paths, f"Request {request.id} has no waiting change", with_folders=with_folders
+    )
 
 
 def _under(
@@ -283,7 +343,7 @@ def _under(
         if not any(is_within(own, path) for difference in changes for own in _paths(difference)):
             raise CairnError(errno.EINVAL, f"{missing} at {shown(path)}. Show it to see its paths.")
     chosen = {d.document: d for d in changes if any(is_within(own, p) for own in _paths(d) for p in paths)}
-    new_folders = {d.document: d for d in changes if with_folders and not d.before}
+    new_folders = {d.document: d for d in changes if with_folders and d.after and not d.before}
     needing = list(chosen.values())
     while needing:
         after = needing.pop().after

@@ -114,7 +114,8 @@ begin
     return query select * from staged_changes(c, b.id, _request) where before_text is distinct from after_text;
 end $$;
 
--- [document, before, after, who wrote it, whether any of it is out of the caller's sight, outcome, source]
+-- [document, before, after, who wrote it, whether any of it is out of the caller's sight, outcome, source,
+-- whether the client must ask the source's row security before it shows the row]
 create function difference_json(c caller, x request_change) returns json language plpgsql stable as $$
 declare
     before json;
@@ -130,7 +131,8 @@ begin
     return json_build_array(case when before is not null or after is not null then x.document else 0 end,
                             before, after, x.writers,
                             is_partly_hidden(before, x.before_spots) or is_partly_hidden(after, x.after_spots), x.outcome,
-                            case when x.source is not null then json_build_array(x.source, agent_name(c, x.writers[1])) end);
+                            case when x.source is not null then json_build_array(x.source, agent_name(c, x.writers[1])) end,
+                            x.source is not null and not may_see_rows_of(c, x.source, x.writers[1]));
 end $$;
 
 -- [branch, its differences, and as such the rows that it has only read]

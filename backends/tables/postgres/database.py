@@ -1,6 +1,6 @@
 """The `Database` that a Postgres URL stands for."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from backends.errors import CairnError
@@ -12,6 +12,7 @@ from backends.tables.postgres.own_sql import checked
 from backends.tables.postgres.pool import Pool
 from backends.tables.postgres.queries import select_keys
 from backends.tables.postgres.reading import Stream, parse_keys
+from backends.tables.postgres.row_security import admitted, default_values, row_security_of
 from backends.tables.postgres.session import Session
 from backends.tables.postgres.shape import Shape, array_literal, parse_row, record_of
 from backends.tables.postgres.writing import PostgresTransaction
@@ -66,6 +67,20 @@ class PostgresDatabase:
         sql = f"select {shape.json('v', fields)} from {record_of(fields, '$1')} v"
         _, result = await self._pool.read(shape.unchanged, statement(sql, compact(values)))
         return parse_row(cell(result))
+
+    async def defaults(self, table: Table) -> Row:
+        return await default_values(self._pool, await self._shape(table))
+
+    async def could_read(self, table: Table, rows: Sequence[Row]) -> list[bool]:
+        shape = await self._shape(table)
+        security = await row_security_of(self._pool, shape)
+        if security.is_table:
+            return await admitted(self._pool, shape, security, rows)
+        # A view has no policies to ask, so it vouches only for the rows that it shows.
+        return [
+            all(name in row for name in table.key) and await self.row(table, shape.key_of(row)) is not None
+            for row in rows
+        ]
 
     async def export(
         self,

@@ -6,8 +6,8 @@ A rule on its folder covers its whole-table files too, and one on a row or colum
 from collections.abc import Iterable
 
 from backends.tables.model import Table
-from vfs.sources.tables.names import ROW, column_name
-from vfs.workspace import Level, View
+from vfs.sources.tables.names import ROW
+from vfs.workspace import Level, View, column_name
 
 # No rule is likely to single out the row with this name, so it stands for any.
 _ANY_ROW = b"%"
@@ -20,6 +20,7 @@ class Access:
         # Those that rules give to single rows or columns.
         self.exceptions = view.levels_beneath(self._folder, dotted=False)
         # The hidden ones too.
+        self.whole_table = table
         self.all_columns = [column.name for column in table.columns]
         self.table = self.table_for(_ANY_ROW, table)
         self.is_visible = view.level(self._folder) > Level.HIDE

@@ -84,15 +84,20 @@ async def find_row(tables: Tables, access: Access, stem: bytes) -> Found:
     stored = await (await tables.database()).row(table, key) if key is not None else None
     row = stored[1] if stored and tables.stem_of(stored[0]) == stem else None
     staged = next(iter(await tables.site.outside.staged(path)), None)
-    return Found(overlaid(row, staged), staged) if staged else Found(row)
+    return Found(overlaid(row, staged, table), staged) if staged else Found(row)
 
 
-def overlaid(row: Row | None, staged: OutsideChange) -> Row | None:
+def overlaid(row: Row | None, staged: OutsideChange, table: Table) -> Row | None:
+    """The row with a staged change applied, in the table's columns only: its writer may see more."""
     try:
         before, after = row_in(staged.before), row_in(staged.after)
     except ValueError:
         return row
-    return row | differing(before, after) if row and before and after else after
+    if after is None:
+        return None
+    merged = row | differing(before, after) if row and before else after
+    visible = {column.name for column in table.columns}
+    return {name: value for name, value in merged.items() if name in visible}
 
 
 class RowWriter:

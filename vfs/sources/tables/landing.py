@@ -31,35 +31,42 @@ async def _row_of(tables: Tables, path: bytes) -> tuple[Access, bytes]:
 
 
 async def assess_changes(
-    tables: Tables, changes: Sequence[OutsideChange], found: Assessment, *, strict: bool
+    tables: Tables, changes: Sequence[OutsideChange], found: Assessment, *, strict: bool, for_anyone: bool
 ) -> None:
     by_path: dict[bytes, list[OutsideChange]] = {}
     for change in changes:
         by_path.setdefault(change.path, []).append(change)
     for path, own in by_path.items():
         try:
-            found.changes.extend(await _assess(tables, own, strict=strict))
+            found.changes.extend(await _assess(tables, own, strict=strict, for_anyone=for_anyone))
         except _CannotError as error:
             found.refused[path] = str(error)
         except ValueError:
             found.refused[path] = "what it held has been removed by gc or purge"
 
 
-async def _assess(tables: Tables, changes: list[OutsideChange], *, strict: bool) -> list[OutsideChange]:
+async def _assess(
+    tables: Tables, changes: list[OutsideChange], *, strict: bool, for_anyone: bool
+) -> list[OutsideChange]:
     first, settings = changes[0], tables.site.settings
     access, stem = await _row_of(tables, first.path)
-    table = access.table_for(stem)
+    if any(change.is_partial for change in changes):
+        raise _CannotError("it changes columns that are out of your sight")
+    visible = access.table_for(stem)
+    table = access.whole_table if for_anyone else visible
     key = key_of(row_in(first.before) or row_in(first.after) or {}, table)
     stored = await (await tables.database(first.agent)).row(table, key) if key else None
     row = current = stored[1] if stored else None
     for change in changes:
-        row = _folded(table, row, row_in(change.before), row_in(change.after), strict=strict)
+        row = _folded(table, row, row_in(change.before), row_in(change.after), strict=strict, visible=visible)
     if row == current:
         return []
     if not settings.writable:
         raise _CannotError("its source is read-only")
     if row is None and not settings.allow_delete:
         raise _CannotError("that would delete the row, and its source deletes nothing")
+    if for_anyone:
+        return []
     level, needed = access.row(stem), Level.WRITE if current else Level.APPEND
     touched = access.all_columns if row is None else differing(current, row) if current else given(row)
     if any(own < needed and own != Level.PROPOSE for own in access.levels(stem, touched, level)):
@@ -69,8 +76,9 @@ async def _assess(tables: Tables, changes: list[OutsideChange], *, strict: bool)
 
 
 def _folded(
-    table: Table, row: Row | None, before: Row | None, after: Row | None, *, strict: bool
+    table: Table, row: Row | None, before: Row | None, after: Row | None, *, strict: bool, visible: Table
 ) -> Row | None:
+    """The row with a change applied. A refusal names only the columns of `visible`."""
     changes = settable(differing(before or {}, after or {}), table)
     if unknown := changes.keys() - {column.name for column in table.columns}:
         raise _CannotError(f"it sets {len(unknown)} columns that are gone or out of your sight")
@@ -88,7 +96,8 @@ def _folded(
         else moved_columns(row, before, changes)
     )
     if moved:
-        raise _CannotError(f"{', '.join(moved)} changed meanwhile")
+        named = [column.name for column in visible.columns if column.name in moved]
+        raise _CannotError(f"{', '.join(named) or 'the row'} changed meanwhile")
     return None if after is None else row | changes
 
 
@@ -108,7 +117,7 @@ async def apply_change(
             return [OutsideChange(site.id, path, None, row_text(row), change.agent)]
         key = key_of(before, table) or ()
         current = await transaction.row(table, key)
-        wanted = _folded(table, current, before, after, strict=False)
+        wanted = _folded(table, current, before, after, strict=False, visible=table)
         if current is None or wanted == current:
             return []
         if wanted is None:

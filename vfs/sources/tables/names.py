@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from backends.tables.model import Key, Table
 from backends.tables.values import Row, compact
+from vfs.workspace import UNSAFE_IN_NAME
 
 SPREADSHEET = b".excel.csv"
 # The longer of two that end alike comes first.
@@ -17,12 +18,10 @@ NO_ROW = b"{}\n"
 
 _LONGEST_STEM = 240
 _DIGEST = b"%~"
-_UNSAFE = r"[%/?\x00-\x1f\x7f]|^\."
 _ENDINGS = r"\.(?=(?:csv|jsonl?|md|rejected)$)"
-_IN_NAME = re.compile(_UNSAFE)
-_IN_KEY = re.compile(f"{_UNSAFE}|{_ENDINGS}")
-_IN_KEY_PART = re.compile(f"{_UNSAFE}|{_ENDINGS}|,")
-_IN_TABLE = re.compile(rf"{_UNSAFE}|\.|^(?=(?:csv|jsonl?|md|excel|rejected)$).")
+_IN_KEY = re.compile(f"{UNSAFE_IN_NAME}|{_ENDINGS}")
+_IN_KEY_PART = re.compile(f"{UNSAFE_IN_NAME}|{_ENDINGS}|,")
+_IN_TABLE = re.compile(rf"{UNSAFE_IN_NAME}|\.|^(?=(?:csv|jsonl?|md|excel|rejected)$).")
 
 
 def _escaped(pattern: re.Pattern[str], text: str) -> str:
@@ -33,10 +32,6 @@ def table_name(table: Table) -> bytes:
     return ".".join(
         _escaped(_IN_TABLE, part) for part in (table.schema, table.name) if part is not None
     ).encode()
-
-
-def column_name(column: str) -> bytes:
-    return _escaped(_IN_NAME, column).encode()
 
 
 def row_stem(key: Key) -> bytes:

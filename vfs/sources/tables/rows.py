@@ -13,7 +13,7 @@ from vfs.sources.handles import SavingHandle, SourceHandle
 from vfs.sources.nodes import SourceFile, SourceFolder
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import Found, RowWriter, differing, find_row, fingerprints, settable
-from vfs.sources.tables.names import column_name, key_of
+from vfs.sources.tables.names import key_of
 from vfs.sources.tables.state import Tables, row_in, row_text
 from vfs.tabular import changed_columns, is_doubtful, parse_row, parse_row_so_far
 from vfs.workspace import (
@@ -26,6 +26,7 @@ from vfs.workspace import (
     Page,
     Process,
     RenameMode,
+    column_name,
     is_scratch,
     is_writing,
     shown,

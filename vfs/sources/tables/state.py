@@ -3,8 +3,8 @@
 import errno
 import math
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TypeVar
 
 import trio
@@ -150,7 +150,18 @@ class Tables:
                 with suppress(CairnError):
                     back = [Logged(c.source, c.path, c.after, c.before, c.through) for c in reversed(logged)]
                     await outside.record(back, pid)
-            if Level.HIDE in outside.view.levels_beneath(self.site.path + b"/", dotted=False):
-                # Postgres quotes the whole row, whose columns may not all be in the view.
-                error.message = re.sub(r" Failing row contains .*", "", error.message, flags=re.DOTALL)
+            self._redact(error)
             raise
+
+    @contextmanager
+    def redacting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except CairnError as error:
+            self._redact(error)
+            raise
+
+    def _redact(self, error: CairnError) -> None:
+        """Postgres quotes the whole row or key, whose columns may not all be in the view."""
+        if Level.HIDE in self.site.outside.view.levels_beneath(self.site.path + b"/", dotted=False):
+            error.message = re.sub(r" (Failing row contains |Key \().*", "", error.message, flags=re.DOTALL)

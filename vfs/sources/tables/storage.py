@@ -4,9 +4,8 @@ from vfs.sources.buckets import BucketState
 from vfs.sources.connections import login_for, open_storage
 from vfs.sources.nodes import SourceFolder
 from vfs.sources.settings import secret_of
-from vfs.sources.tables.names import column_name
 from vfs.sources.tables.state import Tables
-from vfs.workspace import Node, Page
+from vfs.workspace import Node, Page, column_name
 
 
 class StorageFolder(SourceFolder):

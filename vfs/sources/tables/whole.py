@@ -29,7 +29,9 @@ async def _staged(tables: Tables, access: Access) -> Staged | None:
         key = key_of(row_in(change.before or None) or {}, access.table)
         stored = await database.row(access.table, key) if key else None
         without += [key] if key else []
-        if change.path.endswith(ROW) and (row := overlaid(stored[1] if stored else None, change)):
+        if change.path.endswith(ROW) and (
+            row := overlaid(stored[1] if stored else None, change, access.table)
+        ):
             rows.append(row)
     return Staged(without, rows) if without or rows else None
 

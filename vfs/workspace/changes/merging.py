@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 
-from backends.postgres.records import Difference, OutsideChange
+from backends.postgres.records import Difference
 from vfs.workspace.changes.folding import Change
 from vfs.workspace.changes.placing import work_out
 from vfs.workspace.changes.plan import Plan
+from vfs.workspace.row_masks import change_in
 
 
-async def plan_merge(plan: Plan, differences: Sequence[Difference], *, strict: bool = False) -> Plan:
-    """With `strict`, a source's row must be just as it was. The database holds stored files to that."""
+async def plan_merge(
+    plan: Plan, differences: Sequence[Difference], *, strict: bool = False, for_anyone: bool = False
+) -> Plan:
+    """With `strict`, a source's row must be just as it was. The database holds stored files to that.
+
+    With `for_anyone`, the plan is not to be committed: it finds the conflicts that any reviewer would meet.
+    """
     changes = [
         Change(d.document, d.document, d.before, d.after, d.writers) for d in differences if not d.outside
     ]
@@ -17,12 +23,10 @@ async def plan_merge(plan: Plan, differences: Sequence[Difference], *, strict: b
     rows = []
     # Their documents are the negatives of numbers that rise as they are staged.
     for difference in sorted(differences, key=lambda difference: -difference.document):
-        if difference.outside and (state := difference.before or difference.after):
-            (source, agent), path = difference.outside, state.spots[0].path
-            before, after = (side.text if side else None for side in (difference.before, difference.after))
-            rows.append(OutsideChange(source, path, before, after, agent))
-            plan.outside_writers[path] = difference.writers
-    await plan.add_outside(rows, strict=strict)
+        if row := change_in(difference):
+            rows.append(row)
+            plan.outside_writers[row.path] = difference.writers
+    await plan.add_outside(rows, strict=strict, for_anyone=for_anyone)
     return plan
 
 

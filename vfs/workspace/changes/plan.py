@@ -81,10 +81,14 @@ class Plan:
     def guarded(self) -> list[int]:
         return list(self._states)
 
-    async def add_outside(self, changes: list[OutsideChange], *, strict: bool = False) -> None:
+    async def add_outside(
+        self, changes: list[OutsideChange], *, strict: bool = False, for_anyone: bool = False
+    ) -> None:
         if changes:
             outside = self.core.outside
-            self.outside, refused = await outside.provider.assess(outside, changes, strict=strict)
+            self.outside, refused = await outside.provider.assess(
+                outside, changes, strict=strict, for_anyone=for_anyone
+            )
             # No document has a number this low.
             self.clashes |= {-(1 << 62) - n: Clash(*item) for n, item in enumerate(refused.items())}
 
