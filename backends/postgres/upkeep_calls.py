@@ -24,6 +24,31 @@ class AuditFilter(Struct, omit_defaults=True, frozen=True):
     since: datetime | None = None
 
 
+class GivenName(Struct, array_like=True, frozen=True):
+    folder: int
+    path: bytes
+    time: datetime
+
+
+class Neighbour(Struct, array_like=True, frozen=True):
+    """A file that has been at or under a purged path, or in a folder with one that has."""
+
+    document: int
+    is_at_path: bool
+    changed: datetime
+    # Oldest first.
+    names: list[GivenName]
+    # Where main has it.
+    paths: list[bytes]
+
+
+class Neighbours(Struct, array_like=True, frozen=True):
+    # The inodes of the folders that are at or under the path or ended there, and of the one that it is in.
+    folders: frozenset[int]
+    home: int | None
+    files: list[Neighbour]
+
+
 class UpkeepCalls(Leased):
     async def report(self, batch: int, entries: list[Report]) -> None:
         await self._call(NOTHING, "api_report", batch, as_json(entries))
@@ -54,8 +79,14 @@ class UpkeepCalls(Leased):
     async def forget_expired(self, after: VersionKey) -> tuple[int, VersionKey | None]:
         return await self._slow_call(tuple[int, VersionKey | None], "api_forget_expired", as_json(after))
 
-    async def purge(self, path: bytes, dry_run: bool) -> tuple[int, list[bytes]]:
-        return await self._slow_call(tuple[int, list[bytes]], "api_purge", path, dry_run)
+    async def purge(self, path: bytes, copies: list[int], dry_run: bool) -> tuple[int, list[bytes]]:
+        return await self._slow_call(tuple[int, list[bytes]], "api_purge", path, dry_run, as_json(copies))
+
+    async def purge_neighbours(self, path: bytes) -> Neighbours:
+        return await self._slow_call(Neighbours, "api_purge_neighbours", path, path.rpartition(b"/")[0])
+
+    async def purge_samples(self, documents: list[int]) -> list[bytes]:
+        return await self._slow_call(list[bytes], "api_purge_samples", as_json(documents))
 
     async def sweep_extents(self) -> int:
         return await self._slow_call(int, "api_sweep_extents")

@@ -188,3 +188,16 @@ def test_a_supabase_projects_tables_and_storage_are_watched(site, app, db, plann
         project.stop()
     assert row == ("item/2.json", {"id": 2, "name": "b"}, {"id": 2, "name": "B"})
     assert stored[:2] == (".storage/media/a/new.txt", None)
+
+
+def test_purge_blanks_a_row_in_surveys_and_takes_its_refused_copy(site, app, db, planner):
+    app.sql("update item set name = 'SURVEYED-' || id")
+    site.call("source", "add", db, app.url, "--every", "1h", "--writable")
+    (survey,) = (site.home / "surveys").iterdir()
+    shell("""echo '{"size": "SURVEYED-1"}' > $F""", check=False, F=planner / "db/item/1.json")
+    done = site.json("purge", f"{db}/item/1.json")
+    assert (done["surveyed_rows"], done["private"]) == (1, [f"{db}/item/1.json.rejected"])
+    assert [mark in survey.read_bytes() for mark in (b"SURVEYED-1", b"SURVEYED-2")] == [False, True]
+    assert not (planner / "db/item/1.json.rejected").exists()
+    app.sql("update item set name = 'rotated'")
+    assert [path for path, _, _ in refreshed(site, db)] == ["item/2.json"]

@@ -2,7 +2,9 @@
 
 import errno
 import os
+import pty
 import shutil
+import subprocess
 import threading
 from contextlib import closing
 
@@ -10,9 +12,11 @@ import pytest
 
 from backends.postgres.connection import connect
 from tests.observing import append, ctl, fails_with, fill, head, listing, replace_in, texts
-from tests.site import Site
+from tests.site import MOUNTCTL, Site, shell, soon
+from vfs.workspace.names import originals_of
 
 LARGE = 200_000
+VIM = "vim -u NONE -i NONE -N --not-a-term"
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +35,12 @@ def root(site):
 @pytest.fixture(scope="module")
 def proposer(site):
     return site.mount("proposer")
+
+
+@pytest.fixture(scope="module")
+def clerk(site):
+    site.call("agent", "add", "clerk", "read:/", "write:*.md")
+    return site.mount("clerk")
 
 
 @pytest.fixture
@@ -238,3 +248,110 @@ def test_a_mount_of_a_removed_branch_holds_nothing_back(site, root, folder):
     site.call("gc")
     site.call("unmount", mount)
     assert not is_stored(site, "replaced since")
+
+
+def names(paths):
+    return sorted(path.rpartition("/")[2] for path in paths)
+
+
+def kept_on_host(site):
+    return b" ".join(path.read_bytes() for path in (site.home / "rejected").rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    ("name", "original", "is_certain"),
+    [
+        (b".env.swp", b".env", True),
+        (b".a.md.bak.swo", b"a.md", True),
+        (b"a.md~.2.rejected", b"a.md", True),
+        (b"a.md.tmp.4711", b"a.md", True),
+        (b".env.sample", b"env", False),
+        (b"report-temp.md", b"report", False),
+        (b"a.md.save", b"a.md", False),
+        (b"a.md.gz", b"a.md", None),
+        (b"a.md.lock", b"a.md", None),
+    ],
+)
+def test_what_a_name_says_about_being_a_copy(name, original, is_certain):
+    assert originals_of(name).get(original) is is_certain
+
+
+def test_copies_go_under_every_name_that_the_file_has_had(site, folder):
+    shell(
+        f"""set -e; cd $D; mkdir old; echo KEY=old > old/.draft
+        {VIM} -c 'set backupskip= backup' -c 'normal oKEY=SECRET-1' -c preserve -c wq old/.draft
+        mv old/.draft key; sed -i.bak s/-1/-2/ key
+        {VIM} -c 'set backupskip= backup undofile' -c 'normal oKEY=SECRET-3' -c preserve -c wq key
+        echo SECRET-4 > '#key#'; cat key > key.new; cat key > sedAb12Cd; rm sedAb12Cd
+        echo later > old/.draft; echo 'later backup' > old/.draft.bak
+        echo unrelated > key.part; echo unrelated > tmpAb12Cd; echo unrelated > keys.bak
+        echo promoted > key.orig; mv key.orig promoted""",
+        D=folder,
+    )
+    planned = site.json("purge", folder / "key", "--dry-run")
+    taken = {".draft.swp", ".draft~", "key.bak", ".key.swp", ".key.un~", "key~", "#key#", "key.new"}
+    assert taken <= {*names(planned["copies"])}
+    assert names(planned["doubtful"]) == ["key.part", "promoted"]
+    assert "key.bak" in listing(folder)
+    done = site.json("purge", folder / "key")
+    assert (done["copies"], done["versions"], done["spared"]) == (planned["copies"], planned["versions"], [])
+    assert not is_stored(site, "SECRET")
+    assert listing(folder) == ["key.part", "keys.bak", "old", "promoted", "tmpAb12Cd"]
+    assert texts(folder / "old") == {".draft": "later\n", ".draft.bak": "later backup\n"}
+    site.call("fsck")
+
+
+def test_private_files_go_from_live_mounts_and_from_ended_ones(site, clerk, folder):
+    (folder / "BASE.yaml").write_text("fields: {port: number}")
+    (folder / "web.md").write_text("---\nport: 22\n---\nPRIVATE-0\n")
+    refuse = "printf -- '---\\nport: many\\n---\\n%s\\n' $TEXT > $F"
+    ended, mine = site.mount("clerk", name="ended"), clerk / folder.name
+    (ended / folder.name / "web.md.tmp").write_text("PRIVATE-1")
+    site.call("unmount", ended)
+    for number, where in enumerate((folder, folder, mine)):
+        shell(refuse, check=False, TEXT=f"PRIVATE-{number + 2}", F=where / "web.md")
+    shell(refuse, check=False, TEXT="INNOCENT", F=mine / "db.md")
+    (mine / ".web.md.swp").write_text("PRIVATE-5")
+    (mine / "web.md").rename(mine / "web.md~")
+    assert (mine / ".web.md.swp").read_text() == "PRIVATE-5"
+    assert names(site.json("purge", folder / "web.md")["private"]) == [
+        ".web.md.swp",
+        "web.md.1.rejected",
+        "web.md.rejected",
+        "web.md.rejected",
+        "web.md.tmp.rejected",
+        "web.md~",
+    ]
+    assert b"PRIVATE" not in kept_on_host(site)
+    soon(lambda: not (mine / ".web.md.swp").exists())
+    assert [name for name in listing(mine) + listing(folder) if "web" in name] == []
+    assert "INNOCENT" in (mine / "db.md.rejected").read_text()
+    (folder / "web.md").write_text("---\nport: 80\n---\n")
+    soon(lambda: "80" in (mine / "web.md").read_text())
+
+
+def test_a_folder_takes_its_private_files_and_a_file_need_never_have_been_saved(site, clerk, folder):
+    for name in ("gone", "left"):
+        (folder / "top" / name).mkdir(parents=True)
+    (folder / "top/left").rename(folder / "left")
+    for path in ("top/gone/a.md.tmp", "left/b.md.tmp", ".new.md.swp"):
+        (clerk / folder.name / path).write_text(f"UNSAVED {path}")
+    assert names(site.json("purge", folder / "top")["private"]) == ["a.md.tmp"]
+    assert names(site.json("purge", folder / "new.md")["private"]) == [".new.md.swp"]
+    assert kept_on_host(site).count(b"UNSAVED") == 1
+    assert (clerk / folder.name / "left/b.md.tmp").read_text() == "UNSAVED left/b.md.tmp"
+
+
+def test_purges_question_lists_what_will_go(site, folder):
+    for name in ("key", "key.bak"):
+        (folder / name).write_text(name)
+    terminal, child = pty.openpty()
+    os.write(terminal, b"n\n")
+    command = [*MOUNTCTL, "purge", folder / "key"]
+    asked = subprocess.run(
+        command, stdin=child, env=site.environment, capture_output=True, text=True, timeout=60, check=False
+    )
+    os.close(terminal)
+    os.close(child)
+    assert f"This will also remove:\n  /{folder.name}/key.bak\nRemove" in asked.stderr
+    assert texts(folder) == {"key": "key", "key.bak": "key.bak"}

@@ -1,18 +1,25 @@
 """What a source held when this host last looked, kept on disk. Everything here blocks."""
 
+import errno
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from backends.tables.values import Row, compact
 from vfs.sources.tables.changing import differing
 from vfs.sources.tables.state import row_in
-from vfs.workspace import OutsideChange, Source, Workspace
+from vfs.workspace import CairnError, OutsideChange, Source, Workspace
 
 # The agent that the log names for a change that was not made through cairnfs.
 OUTSIDE = "outside"
+
+# A survey that is under way holds its file's lock.
+_PURGE_WAIT_SECONDS = 60
+# "0" is the byte after "/".
+_HELD_WITHIN = "(path = :path or path > :first and path < :last) and text <> :blank"
 
 _SCHEMA = """
 pragma secure_delete = on;
@@ -64,6 +71,30 @@ class Surveys:
 
     def forget(self, source: Source) -> None:
         self.file(source).unlink(missing_ok=True)
+
+    def purge(self, path: bytes, dry_run: bool) -> int:
+        """Blanks the rows at or under a path, and counts them. Without its key, the next survey would take
+        a row for new, and log all that it holds."""
+        values = {"path": path, "first": path + b"/", "last": path + b"0", "blank": b"{}"}
+        count = 0
+        for file in self._folder.glob(f"{self._prefix}*.sqlite"):
+            try:
+                with closing(sqlite3.connect(file, timeout=_PURGE_WAIT_SECONDS)) as db, db:
+                    db.executescript(_SCHEMA)
+                    (held,) = db.execute(
+                        f"select count(*) from known where {_HELD_WITHIN}", values
+                    ).fetchone()
+                    if held and not dry_run:
+                        db.execute(f"update known set text = :blank where {_HELD_WITHIN}", values)
+                    count += held
+            except sqlite3.Error as error:
+                if error.sqlite_errorcode not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                    raise CairnError(
+                        errno.EIO, f"The survey in {file} could not be purged: {error}. Purge again."
+                    ) from error
+                if not dry_run:
+                    file.unlink(missing_ok=True)
+        return count
 
     def keep_only(self, sources: Iterable[Source]) -> None:
         for file in {*self._folder.glob(f"{self._prefix}*.sqlite")} - {*map(self.file, sources)}:

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import trio
@@ -16,6 +17,8 @@ from vfs.workspace.audit import call_roll
 from vfs.workspace.block_cache import BlockCache
 from vfs.workspace.blocks import BlockStore
 from vfs.workspace.changes import Landing, Plan, land_changes, plan_merge
+from vfs.workspace.copies import find_copies
+from vfs.workspace.disk_handles import on_disk
 from vfs.workspace.paths import is_within, shown
 from vfs.workspace.trees import Trees
 from vfs.workspace.views import compile_glob
@@ -24,6 +27,8 @@ _BLOCKS_AT_ONCE = 500
 _BACKUP_POLL_SECONDS = 0.25
 
 Report = Callable[[str], None]
+# Blanks and counts the rows that surveys hold at a path, or in a dry run only counts them. It blocks.
+PurgeSurveys = Callable[[bytes, bool], int]
 
 
 class Forgotten(NamedTuple):
@@ -33,6 +38,12 @@ class Forgotten(NamedTuple):
     size: int = 0
     # Files elsewhere that hold, or once held, what was purged.
     spared: tuple[bytes, ...] = ()
+    # Editors' copies that went with it: those in the workspace, and those on this host alone.
+    copies: tuple[bytes, ...] = ()
+    private: tuple[bytes, ...] = ()
+    # Files that are named like copies, and were kept.
+    doubtful: tuple[bytes, ...] = ()
+    surveyed_rows: int = 0
 
 
 class Forgetting:
@@ -63,25 +74,54 @@ class Forgetting:
         await self._trees.shared.lease.calls.workflows.forget_runs(None)
         return await self._sweep(versions, report)
 
-    async def purge(self, path: bytes, report: Report, *, dry_run: bool = False) -> Forgotten:
+    async def purge(
+        self, path: bytes, report: Report, *, dry_run: bool = False, surveys: PurgeSurveys | None = None
+    ) -> Forgotten:
         if not path:
             raise CairnError(
                 errno.EINVAL, "That would purge everything. Use mountctl workspace remove instead."
             )
-        versions, spared = await self._calls.purge(path, dry_run=True)
+        copies = await find_copies(self._calls, path, self._private_stores())
+        documents = list(copies.stored)
+        versions, spared = await self._calls.purge(path, documents, dry_run=True)
+        found = Forgotten(
+            versions,
+            spared=tuple(spared),
+            copies=tuple(sorted({one for paths in copies.stored.values() for one in paths})),
+            private=tuple(sorted(copy.path for copy in copies.private)),
+            doubtful=tuple(sorted(copies.doubtful - {*spared})),
+            surveyed_rows=await trio.to_thread.run_sync(surveys, path, True) if surveys else 0,
+        )
+        is_known = versions or found.private or found.surveyed_rows
         history = self._trees.open(MAIN).core.calls.history
-        if not versions and not (await history.log(path, None, 1, True, Selection(everywhere=True)))[0]:
+        if not is_known and not (await history.log(path, None, 1, True, Selection(everywhere=True)))[0]:
             raise CairnError(
                 errno.ENOENT, f"There has never been a {shown(path)} in the workspace. Check the path."
             )
         if dry_run:
-            return Forgotten(versions, spared=tuple(spared))
+            return found
         how = Landing(f"Purge {shown(path)[:2000]}", "Pause whoever is writing there, and purge again.")
-        await land_changes(self._trees.open(MAIN).core, partial(_plan_removal, path=path), how)
-        versions, spared = await self._calls.purge(path, dry_run=False)
+        removal = partial(_plan_removal, path=path, copies=copies.stored)
+        await land_changes(self._trees.open(MAIN).core, removal, how)
+        # Before the call that makes every mount drop what it has cached.
+        with on_disk():
+            for copy in copies.private:
+                copy.store.destroy(copy.place)
+        versions, spared = await self._calls.purge(path, documents, dry_run=False)
         await self._index.sweep(path)
-        await self._trees.shared.lease.calls.workflows.forget_runs(path)
-        return (await self._sweep(versions, report))._replace(spared=tuple(spared))
+        for purged in (path, *found.copies):
+            await self._trees.shared.lease.calls.workflows.forget_runs(purged)
+        swept = await self._sweep(versions, report)
+        # After the log, from which a survey would take the rows again.
+        if surveys:
+            await trio.to_thread.run_sync(surveys, path, False)
+        return found._replace(versions=versions, blocks=swept.blocks, size=swept.size, spared=tuple(spared))
+
+    def _private_stores(self) -> Path:
+        """How their paths begin. Each is named INSTALLATION-WORKSPACE-AGENT."""
+        own = self._trees.shared.rejected
+        installation, workspace, _ = own.name.split("-", 2)
+        return own.with_name(f"{installation}-{workspace}-")
 
     async def _sweep(self, versions: int, report: Report) -> Forgotten:
         """A block's row outlasts its object, so a sweep that is cut short is finished by the next."""
@@ -100,13 +140,15 @@ class Forgetting:
         return Forgotten(versions, len(blocks), size + sum(block.size for block in blocks))
 
 
-async def _plan_removal(plan: Plan, path: bytes) -> None:
+async def _plan_removal(plan: Plan, path: bytes, copies: dict[int, list[bytes]]) -> None:
     top = await plan.core.replica.at(path)
     documents = {stat.document for _, stat in await plan.core.replica.walk(top, path)} if top else set()
+    documents |= copies.keys()
     await plan.load(documents)
     removals = []
     for document in documents:
         if (target := await plan.target(document)) and (state := plan.present_state(target)):
-            spots = [spot for spot in state.spots if is_within(spot.path, path)]
+            named = copies.get(document, ())
+            spots = [spot for spot in state.spots if is_within(spot.path, path) or spot.path in named]
             removals.append(Difference(document, State(state.stat, spots), None))
     await plan_merge(plan, [removal for removal in removals if removal.before and removal.before.spots])

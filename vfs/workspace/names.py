@@ -21,6 +21,21 @@ _SCRATCH = [
     )
 ]
 
+# Names that only a copy of another file would have. Each captures that file's name.
+_COPY = [
+    re.compile(pattern, re.DOTALL)
+    for pattern in (
+        _BACKUP.pattern,
+        rb"(.+)(?:\.rejected|___jb_tmp___|\.crswap|\.vsctmp|\.tmp(?:[._-]?\d[\w.-]*)?)",
+        rb"\.(.+)\.(?:sw[a-px]x?|un~|kate-swp|tmp)",
+        # Vim adds no dot to a name that starts with one.
+        rb"(\..+)\.(?:sw[a-px]x?|un~)",
+        rb"#(.+)#",
+        rb"\.#(.+)",
+    )
+]
+_EARLIER_REJECTED = re.compile(rb"(.+)\.\d+\.rejected", re.DOTALL)
+
 # Editors' own files, and hidden ones.
 _NO_DATA = re.compile(rb"[.#].*|.*~|4913", re.DOTALL)
 _SET_ASIDE = re.compile(rb".+[._~-](?:old|bak|backup|orig|prev)[\d._~-]*", re.DOTALL)
@@ -78,6 +93,25 @@ def is_scratch(name: bytes) -> bool:
     return scratch_for(name) is not None
 
 
+def originals_of(name: bytes, *, numbered: bool = True) -> dict[bytes, bool]:
+    """The files that this may be a copy of, or a copy of a copy, each with whether the name leaves no doubt.
+
+    `.plan.md.swp` leaves none, and `plan.md.new` does. `numbered` reads `f.1.rejected` as a copy of `f` too.
+    """
+    found: dict[bytes, bool] = {}
+    patterns = [*_COPY, _EARLIER_REJECTED] if numbered else _COPY
+    waiting = [name]
+    while waiting:
+        copy = waiting.pop()
+        possible = [scratch_for(copy), *([] if _NEVER_SCRATCH.fullmatch(copy) else _stems(copy))]
+        found = dict.fromkeys(filter(None, possible), False) | found
+        for pattern in patterns:
+            if (match := pattern.fullmatch(copy)) and not found.get(match[1]):
+                found[match[1]] = True
+                waiting.append(match[1])
+    return found
+
+
 def is_set_aside(name: bytes) -> bool:
     """Whether a program may give this name to the old file, until it has put the new one in its place."""
     return is_scratch(name) or _SET_ASIDE.fullmatch(name) is not None
@@ -101,6 +135,11 @@ def scratch_targets(name: bytes, flags: int = 0, mode: int = 0) -> list[bytes]:
         return []
     if is_mkstemp(flags, mode) or is_scratch(name) or _HIDDEN_AND_RANDOM.fullmatch(name):
         return [ANY_FILE]
+    return _stems(name)
+
+
+def _stems(name: bytes) -> list[bytes]:
+    """The names that this one starts with, likeliest first, unless it ends in a file type."""
     if has_file_type(name):
         return []
     spellings = dict.fromkeys((name, name.removeprefix(b".")))

@@ -64,7 +64,7 @@ class Namespace:
             self._private.refresh(folder.inode)
         if private := self._private.get(place):
             return private
-        if place in self._masked:
+        if self._is_masked(place):
             return None
         folder = await self._holder(folder, name)
         node = await folder.lookup(name, listed=listed)
@@ -89,7 +89,7 @@ class Namespace:
             extra += self._defaults
         if not extra and not self._masked:
             return page
-        names = [n for n in page.names if n not in extra and Place(folder.inode, n) not in self._masked]
+        names = [n for n in page.names if n not in extra and not self._is_masked(Place(folder.inode, n))]
         return Page(names if after else extra + names, page.after)
 
     def note_listing(self, folder: int, pid: int) -> None:
@@ -221,7 +221,7 @@ class Namespace:
                 errno.EIO,
                 f"{shown(name)}: not saved: a write to its temporary file failed. Write it again.",
             )
-        exclusive = exclusive and Place(folder.inode, name) not in self._masked
+        exclusive = exclusive and not self._is_masked(Place(folder.inode, name))
         flags = os.O_WRONLY | os.O_TRUNC | (os.O_EXCL if exclusive else 0)
         node, handle = await folder.create(name, file.mode, flags, caller)
         async with aclosing(handle):
@@ -262,7 +262,10 @@ class Namespace:
         backup = self._masked.pop(place, None)
         if backup:
             backup.is_unsaved = False
-        return backup is not None
+        return backup is not None and not backup.is_purged
+
+    def _is_masked(self, place: Place) -> bool:
+        return place in self._masked and not self._masked[place].is_purged
 
     def _unmask(self, scratch: PrivateFile) -> None:
         self._masked = {place: file for place, file in self._masked.items() if file is not scratch}

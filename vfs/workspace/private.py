@@ -94,6 +94,11 @@ class PrivateFile(Node):
     def size(self) -> int:
         return os.fstat(self.descriptor).st_size
 
+    @property
+    def is_purged(self) -> bool:
+        """Whether it is scratch that another process has removed, which only purge does."""
+        return bool(self.store) and not self.is_rejected and os.fstat(self.descriptor).st_nlink == 0
+
     def copy_to(self, other: "PrivateFile") -> None:
         """Blocks until the copy is on disk."""
         with on_disk():
@@ -188,7 +193,11 @@ class PrivateFiles:
         self.refresh_all()
 
     def get(self, place: Place) -> PrivateFile | None:
-        return self._files[place.folder].get(place.name) if place.folder in self._files else None
+        file = self._files[place.folder].get(place.name) if place.folder in self._files else None
+        if file and file.is_purged:
+            self._unname(place)
+            return None
+        return file
 
     def names(self, folder: int) -> list[bytes]:
         return sorted(self._files.get(folder, ()))
@@ -280,7 +289,7 @@ class PrivateFiles:
 
     def reject_scratch(self) -> list[PrivateFile]:
         """Renames this client's scratch to NAME.rejected. What cannot be is left for the next client."""
-        left = [(place, file) for place, file in self.all() if not file.is_rejected]
+        left = [(place, file) for place, file in self.all() if not (file.is_rejected or file.is_purged)]
         for place, file in left:
             file.is_rejected = True
             with suppress(CairnError), self._changing(place.folder):
@@ -311,7 +320,7 @@ class PrivateFiles:
                     file.is_rejected = True
                 found[name] = file
         for place, file in self.in_folder(folder):
-            if file.store is self._rejected and found.get(place.name) is not file:
+            if file.is_purged or (file.store is self._rejected and found.get(place.name) is not file):
                 self._unname(place)
         for name, file in found.items():
             if not self.get(Place(folder, name)):

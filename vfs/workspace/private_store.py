@@ -93,6 +93,12 @@ class PrivateStore:
         self.path(place).unlink(missing_ok=True)
         self.set_reason(place, None)
 
+    def destroy(self, place: Place) -> None:
+        """Removes a file and empties it, since a live client holds it open."""
+        with suppress(FileNotFoundError), self.path(place).open("r+b") as file:
+            self.remove(place)
+            file.truncate()
+
     def reason(self, place: Place) -> Reason | None:
         with suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(self._reason_path(place).read_bytes(), type=Reason)
@@ -141,6 +147,13 @@ class PrivateStore:
         except BlockingIOError:
             return False
         return True
+
+
+def stores_under(prefix: Path) -> list[PrivateStore]:
+    """Those whose paths begin so, of every agent and branch, and their clients' scratch."""
+    agents = [entry.path for entry in _entries(prefix.parent) if entry.name.startswith(prefix.name)]
+    clients = [entry.path for agent in agents for entry in _entries(f"{agent}/scratch")]
+    return [PrivateStore(Path(folder)) for folder in (*clients, *agents)]
 
 
 def _entries(folder: Path | str) -> list[os.DirEntry[str]]:

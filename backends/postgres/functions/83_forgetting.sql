@@ -161,11 +161,14 @@ create function documents_ever_at(c caller, _path bytea) returns setof bigint la
 $$;
 
 -- Forgets every version of what has been at a path, and of any removed file with the same content. A file that
--- main still has is spared from the time that it left the path. Answers [versions, the paths of those spared].
-create function api_purge(_secret bytea, _path bytea, _dry_run boolean) returns json language plpgsql as $$
+-- main still has is spared from the time that it left the path. `_copies` are more documents to forget.
+-- Answers [versions, the paths of those spared].
+create function api_purge(_secret bytea, _path bytea, _dry_run boolean, _copies jsonb default '[]') returns json
+language plpgsql as $$
 declare
     c caller := on_main(authenticate_owner(_secret, 'purge'));
-    documents bigint[] := array(select documents_ever_at(c, _path));
+    copies bigint[] := array(select jsonb_array_elements_text(_copies)::bigint);
+    documents bigint[] := array(select documents_ever_at(c, _path)) || copies;
     contents bigint[];
     doomed version[];
     spared bytea[];
@@ -173,7 +176,8 @@ begin
     contents := array(select distinct content from version
                        where workspace = c.workspace and document in (select unnest(documents)) and size > 0);
     with related as (
-        select v, case when holder.died is null then visible_path(c, holder) end as lives_at
+        select v, case when holder.died is null and not (_dry_run and v.document = any(copies))
+                       then visible_path(c, holder) end as lives_at
           from version v, present_holder(c, v.document) holder
          where v.workspace = c.workspace and not is_folder(v.mode) and not v.forgotten
            and (v.document in (select unnest(documents)) or v.content in (select unnest(contents))))

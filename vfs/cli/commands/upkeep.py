@@ -179,9 +179,11 @@ def purge(settings: Settings, path: str, dry_run: bool, yes: bool) -> None:
     """Remove a file or folder and every version of it, for good.
 
     Its content leaves history, tags, branches, requests and the store. The log keeps its name.
+    Editors' copies of it and this host's .rejected files go too, and --dry-run lists them.
     """
     from vfs.cli.connecting import in_workspace
     from vfs.cli.locating import locate
+    from vfs.sources import Surveys
     from vfs.workspace import path_text, shown
 
     settings, where = locate(settings, path)
@@ -189,23 +191,50 @@ def purge(settings: Settings, path: str, dry_run: bool, yes: bool) -> None:
     def run(*, dry: bool) -> "Forgotten":
         return in_workspace(
             settings._replace(branch=None),
-            lambda workspace: workspace.forgetting.purge(where, say_now_and_then(), dry_run=dry),
+            lambda workspace: workspace.forgetting.purge(
+                where, say_now_and_then(), dry_run=dry, surveys=Surveys(settings.home.data, workspace).purge
+            ),
             patient=True,
             check_store=True,
         )
 
     if not dry_run and not yes and sys.stdin.isatty():
-        count = plural(run(dry=True).versions, "version")
+        planned = run(dry=True)
+        _list_copies(planned, "This will also remove")
+        count = plural(planned.versions, "version")
         click.confirm(f"Remove {shown(where)} and its {count}? This cannot be undone.", abort=True, err=True)
     done = run(dry=dry_run)
     if settings.json:
-        spared = [path_text(other) for other in done.spared]
-        print_json({"versions": done.versions, "blocks": done.blocks, "bytes": done.size, "spared": spared})
+        lists = {
+            "spared": done.spared,
+            "copies": done.copies,
+            "private": done.private,
+            "doubtful": done.doubtful,
+        }
+        print_json(
+            {"versions": done.versions, "blocks": done.blocks, "bytes": done.size}
+            | {"surveyed_rows": done.surveyed_rows}
+            | {key: [path_text(other) for other in paths] for key, paths in lists.items()}
+        )
     else:
         say(
             f"That would purge {plural(done.versions, 'version')}."
             if dry_run
             else f"Purged {_summary(done)}."
         )
+        _list_copies(done, "It would also remove" if dry_run else "It also removed")
     for other in done.spared:
         say(f"{shown(other)} came from there, and may hold the same content. Purge it too if it does.")
+    for other in done.doubtful:
+        say(f"{shown(other)} is named like a copy, but may not be one, and is kept. Purge it too if it is.")
+
+
+def _list_copies(done: "Forgotten", opening: str) -> None:
+    from vfs.workspace import shown
+
+    lines = [shown(path) for path in done.copies]
+    lines += [f"{shown(path)} (an agent's private file on this host)" for path in done.private]
+    if done.surveyed_rows:
+        lines.append(f"{plural(done.surveyed_rows, 'row')} in this host's surveys of sources")
+    if lines:
+        say("\n  ".join([f"{opening}:", *lines]))

@@ -1,0 +1,196 @@
+"""Finding the swap, backup, scratch and refused copies that go with a purged path.
+
+A name that only a copy would have is enough. Any other must be borne out by the content, or the file is kept.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from enum import IntEnum
+from pathlib import Path
+
+import msgspec
+import trio
+
+from backends.postgres.upkeep_calls import Neighbour, Neighbours, UpkeepCalls
+from vfs.workspace.disk_handles import on_disk
+from vfs.workspace.names import has_file_type, originals_of, scratch_for
+from vfs.workspace.paths import LONGEST_NAME, is_within, shown
+from vfs.workspace.private import REJECTED
+from vfs.workspace.private_store import PrivateStore, stores_under
+from vfs.workspace.saves import Place
+
+_SAMPLE_BYTES = 8 << 20
+# A swap file ends its lines with NUL.
+_LINE = re.compile(rb"[^\0\r\n]+")
+
+
+class _Evidence(IntEnum):
+    """What a name says about being a copy."""
+
+    NONE = 0
+    # A temporary name that does not show whose it is.
+    ANONYMOUS = 1
+    POSSIBLE = 2
+    CERTAIN = 3
+
+
+class PrivateCopy(msgspec.Struct, frozen=True):
+    path: bytes
+    store: PrivateStore
+    place: Place
+
+
+class Copies(msgspec.Struct):
+    # The paths of each stored copy, by its document.
+    stored: dict[int, list[bytes]] = {}
+    private: list[PrivateCopy] = []
+    # Files that are named like copies, and are kept because nothing else shows that they are.
+    doubtful: set[bytes] = set()
+
+
+async def find_copies(calls: UpkeepCalls, path: bytes, private_stores: Path) -> Copies:
+    """`private_stores` is how the paths of this workspace's private stores begin."""
+    return await _Search(calls, path, await calls.purge_neighbours(path)).run(private_stores)
+
+
+class _Search:
+    def __init__(self, calls: UpkeepCalls, path: bytes, around: Neighbours) -> None:
+        self._calls, self._path, self._around = calls, path, around
+        self._found = Copies()
+        self._lines: set[bytes] | None = None
+        # For each name in a folder: when a file took it, and whether that file is being purged.
+        self._holders: dict[Place, list[tuple[datetime, bool]]] = defaultdict(list)
+        self._folder_paths: dict[int, bytes] = {}
+        folder, _, name = path.rpartition(b"/")
+        # A source's folder has no inode, and neither has one that was never made.
+        home = around.home or 0
+        self._folder_paths[home] = folder
+        self._holders[Place(home, name)].append((datetime.min.replace(tzinfo=UTC), True))
+        for file in around.files:
+            has_left = any(not self._is_path_or_copy(present) for present in file.paths)
+            for given in file.names:
+                folder, _, name = given.path.rpartition(b"/")
+                is_purged = file.is_at_path and (not has_left or is_within(given.path, path))
+                self._holders[Place(given.folder, name)].append((given.time, is_purged))
+                if is_purged:
+                    self._folder_paths.setdefault(given.folder, folder)
+        for holders in self._holders.values():
+            holders.sort()
+
+    async def run(self, private_stores: Path) -> Copies:
+        for file in self._around.files:
+            await self._consider_stored(file)
+        with on_disk():
+            private = [(store, place) for store in stores_under(private_stores) for place in store.places()]
+        for store, place in private:
+            await self._consider_private(store, place)
+        return self._found
+
+    def _is_path_or_copy(self, path: bytes) -> bool:
+        folder, _, name = path.rpartition(b"/")
+        return is_within(path, self._path) or any(
+            is_certain and folder + b"/" + original == self._path
+            for original, is_certain in originals_of(name).items()
+        )
+
+    async def _consider_stored(self, file: Neighbour) -> None:
+        if file.is_at_path:
+            # An editor has renamed the file itself to its backup's name.
+            backups = [path for path in file.paths if not is_within(path, self._path)]
+            if backups and all(self._is_backup(file, path) for path in backups):
+                self._found.stored[file.document] = backups
+            return
+        evidence = [
+            self._evidence(Place(given.folder, given.path.rpartition(b"/")[2]), given.time, file.changed)
+            for given in file.names
+        ]
+        if not any(evidence):
+            return
+        paths = file.paths or [file.names[-1].path]
+        # One that has had a name of its own is a file in its own right.
+        if all(evidence) and (
+            evidence[-1] is _Evidence.CERTAIN
+            or await self._is_alike(await self._calls.purge_samples([file.document]), max(evidence))
+        ):
+            self._found.stored[file.document] = paths
+        elif evidence[-1] >= _Evidence.POSSIBLE or (file.paths and _Evidence.CERTAIN in evidence):
+            self._found.doubtful.update(paths)
+
+    def _is_backup(self, file: Neighbour, path: bytes) -> bool:
+        name = path.rpartition(b"/")[2]
+        return self._is_path_or_copy(path) or any(
+            self._evidence(Place(given.folder, name), given.time, given.time) is _Evidence.CERTAIN
+            for given in file.names
+            if given.path.endswith(b"/" + name)
+        )
+
+    async def _consider_private(self, store: PrivateStore, place: Place) -> None:
+        reason, file = store.reason(place), trio.Path(store.path(place))
+        folder = reason.folder if reason else None
+        known = self._folder_paths.get(place.folder, folder)
+        path = place.name if known is None else known + b"/" + place.name
+        is_inside = place.folder in self._around.folders or is_within(path, self._path)
+        # Its folder may have gone, or be a source's.
+        inodes = {place.folder} | {inode for inode, at in self._folder_paths.items() if at == folder}
+        # log.1.rejected may be an earlier log.rejected, or what was refused as log.1.
+        is_numbered = not (reason and reason.message.startswith(shown(path.removesuffix(REJECTED)) + ":"))
+        with on_disk():
+            try:
+                written = datetime.fromtimestamp((await file.stat()).st_mtime, UTC)
+                evidence = _Evidence.CERTAIN if is_inside else _Evidence.NONE
+                for inode in inodes:
+                    since = reason.time if reason else written
+                    for whole in self._uncut(Place(inode, place.name)):
+                        evidence = max(evidence, self._evidence(whole, since, written, is_numbered))
+                sample = b""
+                if _Evidence.NONE < evidence < _Evidence.CERTAIN:
+                    async with await file.open("rb") as opened:
+                        sample = await opened.read(_SAMPLE_BYTES)
+            except FileNotFoundError:
+                return
+        if evidence is _Evidence.CERTAIN or (evidence and await self._is_alike([sample], evidence)):
+            self._found.private.append(PrivateCopy(path, store, place))
+        elif evidence is _Evidence.POSSIBLE:
+            self._found.doubtful.add(path)
+
+    def _uncut(self, place: Place) -> list[Place]:
+        """The names that a refused copy might have had, if names had no limit."""
+        if len(place.name) < LONGEST_NAME or not place.name.endswith(REJECTED):
+            return [place]
+        start = re.sub(rb"\.\d+$", b"", place.name.removesuffix(REJECTED))
+        longer = (one for one in self._holders if one.folder == place.folder and one.name.startswith(start))
+        return [place, *(Place(one.folder, one.name + REJECTED) for one in longer)]
+
+    def _evidence(self, place: Place, made: datetime, changed: datetime, numbered: bool = True) -> _Evidence:
+        """A former name counts only for the time until another file took it."""
+        if place.folder not in self._folder_paths:
+            return _Evidence.NONE
+        bare = place.name.removesuffix(REJECTED)
+        is_anonymous = scratch_for(bare) == b"" and not has_file_type(bare)
+        best = _Evidence.ANONYMOUS if is_anonymous else _Evidence.NONE
+        for original, is_certain in originals_of(place.name, numbered=numbered).items():
+            if holders := self._holders.get(Place(place.folder, original)):
+                purged = [_holder_at(holders, time) for time in (made, changed)]
+                if any(purged):
+                    best = max(best, _Evidence.CERTAIN if is_certain and all(purged) else _Evidence.POSSIBLE)
+        return best
+
+    async def _is_alike(self, samples: Iterable[bytes], evidence: _Evidence) -> bool:
+        """Whether most of a file's text is the purged file's or, if it is named after that, the reverse."""
+        if self._lines is None:
+            purged = [file.document for file in self._around.files if file.is_at_path]
+            self._lines = _lines_of(await self._calls.purge_samples(purged))
+        lines = _lines_of(samples)
+        sides = [lines] if evidence is _Evidence.ANONYMOUS else [lines, self._lines]
+        return 2 * sum(map(len, lines & self._lines)) > min(sum(map(len, side)) for side in sides)
+
+
+def _holder_at(holders: list[tuple[datetime, bool]], time: datetime) -> bool:
+    """An editor makes its swap file before the first save, so the first holder also has the time before."""
+    return next((is_purged for since, is_purged in reversed(holders) if since <= time), holders[0][1])
+
+
+def _lines_of(samples: Iterable[bytes]) -> set[bytes]:
+    return {line for sample in samples for line in _LINE.findall(sample)}
