@@ -25,7 +25,8 @@ begin
                             and e.workspace = c.workspace and e.inode = i and e.branch = 0 and e.died is null))), '[]')
           from (select ch.document, max(k.time) as changed, array_agg(distinct ch.inode) as inodes,
                        coalesce(json_agg(json_build_array(ch.parent, b64(ch.path), k.time) order by ch.commit, ch.step)
-                                filter (where ch.kind in ('create', 'rename')), '[]') as names
+                                -- A backup becomes a document of its own by the last kind: see `inherit_document`.
+                                filter (where ch.kind in ('create', 'rename') or ch.kind = 'set' and ch.part = -1), '[]') as names
                   from change ch join commit k on k.workspace = c.workspace and k.number = ch.commit
                  where ch.workspace = c.workspace and ch.document in (
                            select document from change
