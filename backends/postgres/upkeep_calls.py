@@ -40,6 +40,7 @@ class Neighbour(Struct, array_like=True, frozen=True):
     names: list[GivenName]
     # Where main has it.
     paths: list[bytes]
+    has_content: bool
 
 
 class Neighbours(Struct, array_like=True, frozen=True):

@@ -269,6 +269,7 @@ def kept_on_host(site):
         (b"report-temp.md", b"report", False),
         (b"a.md.save", b"a.md", False),
         (b"a.md.gz", b"a.md", None),
+        (b".env.local", b".env", None),
         (b"a.md.lock", b"a.md", None),
     ],
 )
@@ -285,19 +286,22 @@ def test_copies_go_under_every_name_that_the_file_has_had(site, folder):
         echo SECRET-4 > '#key#'; cat key > key.new; cat key > sedAb12Cd; rm sedAb12Cd
         echo later > old/.draft; echo 'later backup' > old/.draft.bak
         echo unrelated > key.part; echo unrelated > tmpAb12Cd; echo unrelated > keys.bak
+        echo KEY=old | tee key.local key.v2
         echo promoted > key.orig; mv key.orig promoted""",
         D=folder,
     )
     planned = site.json("purge", folder / "key", "--dry-run")
     taken = {".draft.swp", ".draft~", "key.bak", ".key.swp", ".key.un~", "key~", "#key#", "key.new"}
     assert taken <= {*names(planned["copies"])}
-    assert names(planned["doubtful"]) == ["key.part", "promoted"]
+    assert names(planned["doubtful"]) == ["key.part", "key.v2", "promoted"]
     assert "key.bak" in listing(folder)
     done = site.json("purge", folder / "key")
     assert (done["copies"], done["versions"], done["spared"]) == (planned["copies"], planned["versions"], [])
     assert not is_stored(site, "SECRET")
-    assert listing(folder) == ["key.part", "keys.bak", "old", "promoted", "tmpAb12Cd"]
+    kept = [name for name in listing(folder) if not name.startswith("old/")]
+    assert kept == ["key.local", "key.part", "key.v2", "keys.bak", "promoted", "tmpAb12Cd"]
     assert texts(folder / "old") == {".draft": "later\n", ".draft.bak": "later backup\n"}
+    assert site.json("purge", folder / "key")["copies"] == []
     site.call("fsck")
 
 

@@ -15,7 +15,7 @@ import trio
 
 from backends.postgres.upkeep_calls import Neighbour, Neighbours, UpkeepCalls
 from vfs.workspace.disk_handles import on_disk
-from vfs.workspace.names import has_file_type, originals_of, scratch_for
+from vfs.workspace.names import has_file_type, is_scratch, originals_of, scratch_for
 from vfs.workspace.paths import LONGEST_NAME, is_within, shown
 from vfs.workspace.private import REJECTED
 from vfs.workspace.private_store import PrivateStore, stores_under
@@ -106,14 +106,16 @@ class _Search:
             self._evidence(Place(given.folder, given.path.rpartition(b"/")[2]), given.time, file.changed)
             for given in file.names
         ]
-        if not any(evidence):
+        if not any(evidence) or not (file.paths or file.has_content):
             return
         paths = file.paths or [file.names[-1].path]
-        # One that has had a name of its own is a file in its own right.
-        if all(evidence) and (
-            evidence[-1] is _Evidence.CERTAIN
-            or await self._is_alike(await self._calls.purge_samples([file.document]), max(evidence))
-        ):
+        # One that has had a name of its own is a file in its own right, and so may `config.v2` be.
+        is_copy = all(evidence)
+        if is_copy and evidence[-1] is not _Evidence.CERTAIN:
+            is_copy = all(
+                is_scratch(path.rpartition(b"/")[2]) for path in file.paths
+            ) and await self._is_alike(await self._calls.purge_samples([file.document]), max(evidence))
+        if is_copy:
             self._found.stored[file.document] = paths
         elif evidence[-1] >= _Evidence.POSSIBLE or (file.paths and _Evidence.CERTAIN in evidence):
             self._found.doubtful.update(paths)

@@ -34,6 +34,8 @@ _COPY = [
         rb"\.#(.+)",
     )
 ]
+# What sets `f.4711` and `f.save` apart from `.env.local`.
+_COPY_SUFFIX = re.compile(rb"\d|old|backup|prev|save|rej|swap")
 _EARLIER_REJECTED = re.compile(rb"(.+)\.\d+\.rejected", re.DOTALL)
 
 # Editors' own files, and hidden ones.
@@ -103,7 +105,8 @@ def originals_of(name: bytes, *, numbered: bool = True) -> dict[bytes, bool]:
     waiting = [name]
     while waiting:
         copy = waiting.pop()
-        possible = [scratch_for(copy), *([] if _NEVER_SCRATCH.fullmatch(copy) else _stems(copy))]
+        stems = [stem for stem in _stems(copy) if _COPY_SUFFIX.search(copy.partition(stem)[2])]
+        possible = [scratch_for(copy), *stems]
         found = dict.fromkeys(filter(None, possible), False) | found
         for pattern in patterns:
             if (match := pattern.fullmatch(copy)) and not found.get(match[1]):

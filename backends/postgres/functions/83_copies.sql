@@ -2,7 +2,8 @@
 
 -- Answers [the folders that are at or under the path or ended there, the one that it is in, files]. The files are
 -- those that have been at or under the path, and all that have shared a folder with them, each as [document, whether it
--- is of the first kind, its last change, each name that it was given as [folder, path, when], the paths that main has it at].
+-- is of the first kind, its last change, each name that it was given as [folder, path, when], the paths that main has it at,
+-- whether any of its content is still stored].
 create function api_purge_neighbours(_secret bytea, _path bytea, _folder bytea) returns json language plpgsql as $$
 declare
     c caller := on_main(authenticate_owner(_secret, 'purge'));
@@ -22,7 +23,12 @@ begin
                            from unnest(inodes) i, version v, entry e
                           where v.workspace = c.workspace and v.branch = 0 and v.inode = i and v.died is null
                             and v.document = file.document
-                            and e.workspace = c.workspace and e.inode = i and e.branch = 0 and e.died is null))), '[]')
+                            and e.workspace = c.workspace and e.inode = i and e.branch = 0 and e.died is null),
+                   exists (select from unnest(inodes) i, lateral (
+                               select * from version where workspace = c.workspace and branch = 0 and inode = i
+                               union all
+                               select * from version where inode = i and workspace = c.workspace and branch <> 0) v
+                            where v.document = file.document and v.size > 0 and not v.forgotten))), '[]')
           from (select ch.document, max(k.time) as changed, array_agg(distinct ch.inode) as inodes,
                        coalesce(json_agg(json_build_array(ch.parent, b64(ch.path), k.time) order by ch.commit, ch.step)
                                 -- A backup becomes a document of its own by the last kind: see `inherit_document`.
