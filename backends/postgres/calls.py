@@ -83,6 +83,19 @@ async def hello(database: Database) -> Installation:
     return await database.call(Installation, "api_hello")
 
 
+class MovedHide(Record, frozen=True):
+    """A hide rule that a move added to an agent's own rules, or to a group's."""
+
+    agent: str | None
+    group: str | None
+    glob: bytes
+    commit: int
+    # The glob of the rule that named the old path.
+    followed: bytes
+    # Whether the view already had this rule, where a later one overruled it.
+    was_overruled: bool
+
+
 class Calls(Leased):
     def __init__(self, database: Database, secret: bytes, tree: Tree = LIVE) -> None:
         super().__init__(database, secret, tree)
@@ -190,15 +203,20 @@ class Calls(Leased):
         return await self._call(list[Agent], "api_agents")
 
     async def put_agent(
-        self, how: Literal["add", "set", "grant"], name: str, person: bool | None, rules: list[Rule]
+        self, how: Literal["add", "set", "apply", "grant"], name: str, person: bool | None, rules: list[Rule]
     ) -> Agent:
         return await self._call(Agent, "api_put_agent", how, name, person, as_json(rules))
 
     async def groups(self) -> dict[str, list[tuple[int, bytes]]]:
         return await self._call(dict[str, list[tuple[int, bytes]]], "api_groups")
 
-    async def put_group(self, name: str, rules: list[Rule] | None) -> None:
-        await self._call(NOTHING, "api_put_group", name, None if rules is None else as_json(rules))
+    async def put_group(self, name: str, rules: list[Rule] | None, keep_moved: bool) -> None:
+        await self._call(
+            NOTHING, "api_put_group", name, None if rules is None else as_json(rules), keep_moved
+        )
+
+    async def moved_hides(self) -> list[MovedHide]:
+        return await self._call(list[MovedHide], "api_moved_hides")
 
     async def set_quota(self, name: str, quota: Quota) -> None:
         await self._call(NOTHING, "api_set_quota", name, quota.size, quota.files)

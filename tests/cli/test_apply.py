@@ -155,3 +155,31 @@ def test_a_bad_file_changes_nothing(site, tmp_path, text, message):
     with pytest.raises(CairnError, match=re.escape(message)):
         site.call("apply", tmp_path / "bad.toml")
     assert site.json("agent", "list") == before
+
+
+def test_it_keeps_what_moves_have_hidden_unless_the_file_names_it(office, tmp_path):
+    def team(own, member='"group:g"', group=""):
+        return (
+            f'[groups]\ng = [{group}"read:/", "hide:/p/s"]\n'
+            f'[agents.own]\nview = ["read:/", "hide:/p/s", {own}]\n[agents.member]\nview = [{member}]\n'
+            '[agents.overruled]\nview = ["hide:/p/s", "hide:/q/s", "read:/q"]\n'
+        )
+
+    def hidden():
+        return {name for name, agent in office.agents().items() if agent["rules"][-1] == "hide:/q/s"}
+
+    office.apply(team(""))
+    (mount := tmp_path / "mount").mkdir()
+    office.call("mount", "owner", mount)
+    try:
+        (mount / "p/s").mkdir(parents=True)
+        (mount / "p").rename(mount / "q")
+    finally:
+        office.call("unmount", mount)
+    everyone = {"own", "member", "overruled"}
+    assert list(office.apply(team(""))) == ["change overruled"]
+    assert (office.apply(team("")), hidden()) == ({}, everyone)
+    changed = office.apply(team('"write:/q"', group='"write:/x", '))
+    assert (changed, hidden()) == ({"change g": ["+ write:/x"], "change own": ["+ write:/q"]}, everyone)
+    office.apply(team('"read:/q/s"', member='"read:/"'))
+    assert (office.apply(team('"read:/q/s"', member='"read:/"')), hidden()) == ({}, everyone - {"own"})

@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec.structs import astuple
 
 from backends import CairnError
-from backends.postgres.calls import Calls
+from backends.postgres.calls import Calls, MovedHide
 from backends.postgres.records import Agent, Quota
 from backends.postgres.requests import Rule
 from vfs.workspace.views import Level, parse_rules
@@ -69,22 +69,26 @@ class Agents:
 
     async def put(
         self,
-        how: Literal["add", "set", "grant"],
+        how: Literal["add", "set", "apply", "grant"],
         name: str,
         rules: Sequence[str],
         *,
         person: bool | None = None,
     ) -> Agent:
+        """`apply` is `set`, but keeps the hide rules that moves added, unless `rules` have their globs."""
         return await self._calls.put_agent(how, check_label(name, "an agent"), person, parse_rules(rules))
 
     async def groups(self) -> dict[str, list[tuple[int, bytes]]]:
         return await self._calls.groups()
 
-    async def put_group(self, name: str, rules: Sequence[str] | None) -> None:
+    async def put_group(self, name: str, rules: Sequence[str] | None, *, keep_moved: bool = False) -> None:
         """None removes it. Its agents' mounts follow at once."""
         await self._calls.put_group(
-            check_label(name, "a group"), None if rules is None else group_rules(rules)
+            check_label(name, "a group"), None if rules is None else group_rules(rules), keep_moved
         )
+
+    async def moved_hides(self) -> list[MovedHide]:
+        return await self._calls.moved_hides()
 
     async def set_quota(self, name: str, quota: Quota) -> None:
         await self._calls.set_quota(check_label(name, "an agent"), quota)

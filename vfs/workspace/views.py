@@ -28,8 +28,12 @@ class Level(IntEnum):
 
 ANY_FOLDERS = "(?:/[^/]+)*"
 # What editors put before and after a name for its backups, swap files and half-written copies.
+# `hiding_glob` in 80_moved_hides.sql must agree.
 _BACKUP_PREFIX = r"(?:\.#|[.#])?"
-_BACKUP_SUFFIX = r"(?:~|#|\.~[0-9]+~|\.un~|\.sw[a-px]x?|\.(?:bak|orig|rej|old|save|tmp|kate-swp)(?:\.[^/]*)?)"
+_BACKUP_SUFFIX = (
+    r"(?:~|#|\.~[0-9]+~|\.un~|\.sw[a-px]x?|___jb_(?:old|tmp)___"
+    r"|\.(?:bak|orig|rej|old|save|tmp|kate-swp)(?:\.[^/]*)?)"
+)
 _CLASSES = {"alnum", "alpha", "blank", "digit", "lower", "punct", "space", "upper", "xdigit"}
 
 

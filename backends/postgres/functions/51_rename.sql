@@ -19,6 +19,7 @@ begin
     end if;
     perform require_access(c, _from, is_folder(v.mode), 4), require_access(c, _to, is_folder(v.mode), _needed);
     if is_folder(v.mode) and c.rules is not null and outlook(c, _from) <> outlook(c, _to) then
+        perform require_safe_to_copy(c, _from, _to);
         perform fail('EXDEV', format('%s: not moved to %s, where other rules would apply to what is in it. '
                                      'Use mv, which copies instead.', shown(_from), shown(_to)), _from);
     end if;

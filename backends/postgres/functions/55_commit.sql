@@ -46,13 +46,15 @@ declare
     approved integer;
     all_writers integer[];
     reads jsonb;
+    has_anchored_hides boolean;
+    has_renamed boolean := false;
     -- The steps before this one have been done together.
     next_step integer := 0;
 begin
     -- Takes the workspace's lock, and only then reads the caller, so that a revocation cannot be missed.
-    update workspace set head = head + 1, last_id = last_id + steps
+    update workspace ws set head = head + 1, last_id = last_id + steps
      where id = (select workspace from lease where hash = lease_hash(_secret))
-    returning last_id - steps + 1 into first_id;
+    returning last_id - steps + 1, ws.has_anchored_hides into first_id, has_anchored_hides;
     c := authenticate(_secret);
     select * into earlier from commit where lease = c.lease order by retry_key desc limit 1;
     if earlier.retry_key = _retry_key then
@@ -106,7 +108,9 @@ begin
             when 'update' then updated := step_update(w, step, inode);
             when 'link' then perform step_link(w, step, parent, inode);
             when 'remove' then perform step_remove(w, step, parent);
-            when 'rename' then perform step_rename(w, step, parent, new_parent);
+            when 'rename' then
+                perform step_rename(w, step, parent, new_parent);
+                has_renamed := true;
             when 'stale' then perform record_stale_save(w, step, inode);
             when 'guard' then perform step_guard(c, step);
             when 'record' then perform step_record(c, step);
@@ -134,6 +138,9 @@ begin
         if unchecked is not null then
             return;
         end if;
+    end if;
+    if has_anchored_hides and not c.frozen and (has_renamed or step ->> 'do' = 'approve') then
+        perform keep_moved_hidden(c, step ->> 'do' = 'approve');
     end if;
     if layer <> 0 then
         update branch set head = c.head where workspace = c.workspace and id = layer;

@@ -29,6 +29,9 @@ create function spelled_out(a agent) returns table (access smallint, glob glob, 
      order by own.n, r.n
 $$;
 
+create function view_of(a agent) returns rule[] language sql stable
+    return array(select row(greatest(access, 0), glob)::rule from spelled_out(a));
+
 create function rules_json(_rules rule[]) returns json language sql stable
     return (select coalesce(json_agg(json_build_array(access, b64((glob).source))), '[]') from unnest(_rules));
 
@@ -54,7 +57,7 @@ declare
     unknown text := (select shown((glob).source) from unnest(a.given) where access = -2 and not exists (
                         select from rule_group where workspace = c.workspace and name = shown((glob).source)) limit 1);
 begin
-    a.rules := array(select row(greatest(access, 0), glob)::rule from spelled_out(a));
+    a.rules := view_of(a);
     if unknown is not null then
         perform fail('ENOENT', format('There is no group %s. Make it with mountctl group set.', unknown));
     elsif cardinality(a.rules) > 200 then
@@ -69,23 +72,27 @@ begin
         a.proposals := start_proposing(c, a);
     end if;
     update agent set given = a.given, rules = a.rules, person = a.person, proposals = a.proposals,
-                     view_number = view_number + 1, view_since = c.head
+                     moved_hides = a.moved_hides, view_number = view_number + 1, view_since = c.head
      where workspace = c.workspace and id = a.id returning * into a;
-    perform pg_notify(c.channel, 'leases');
+    perform pg_notify(c.channel, 'leases'), note_anchored_hides(c);
     return a;
 end $$;
 
--- With null rules, removes it.
-create function api_put_group(_secret bytea, _name text, _rules jsonb) returns json language plpgsql as $$
+-- With null rules, removes it. `_keep_moved` keeps the hide rules that moves have added.
+create function api_put_group(_secret bytea, _name text, _rules jsonb, _keep_moved boolean default false) returns json
+language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'change groups');
     members agent[] := array(select a from agent a where workspace = c.workspace and removed is null and exists (
                            select from unnest(given) where access = -2 and shown((glob).source) = _name) order by id);
     member agent;
+    old rule_group;
+    kept rule[];
 begin
-    delete from rule_group where workspace = c.workspace and name = _name;
+    delete from rule_group where workspace = c.workspace and name = _name returning * into old;
     if _rules is not null then
-        insert into rule_group values (c.workspace, _name, rules_in(_rules));
+        kept := case when _keep_moved then unmentioned_hides(old.rules, old.moved_hides, rules_in(_rules)) end;
+        insert into rule_group values (c.workspace, _name, rules_in(_rules) || kept, moved_hides_of(kept, old.moved_hides));
     elsif not found then
         perform fail('ENOENT', format('There is no group %s. See mountctl group list.', _name));
     elsif cardinality(members) > 0 then
@@ -94,7 +101,8 @@ begin
     foreach member in array members loop
         perform put_view(c, member);
     end loop;
-    perform audit(c, 'view', format('group %s: %s', _name, case when _rules is null then 'removed' else view_text(rules_in(_rules)) end));
+    perform note_anchored_hides(c), audit(c, 'view', format(
+        'group %s: %s', _name, case when _rules is null then 'removed' else view_text(rules_in(_rules) || kept) end));
     return 'null';
 end $$;
 
@@ -115,7 +123,7 @@ begin
              where workspace = c.workspace and removed is null and (c.is_owner or id = c.agent));
 end $$;
 
--- `_how` is add (a new agent), set (replace its rules) or grant (add to them).
+-- `_how` is add (a new agent), set (replace its rules), apply (the same, but keep what moves added) or grant (add to them).
 create function api_put_agent(_secret bytea, _how text, _name text, _person boolean, _rules jsonb) returns json
 language plpgsql as $$
 declare
@@ -135,7 +143,13 @@ begin
     a := agent_named(c.workspace, _name);
     if a.id = c.agent and not _person then
         perform fail('EINVAL', format('%s owns the workspace, and so is a person.', _name));
+    elsif _how = 'apply' then
+        a := with_moved_hides(a, added);
+        added := a.given;
+    elsif _how = 'set' then
+        a.moved_hides := '{}';
     elsif _how = 'grant' then
+        a.moved_hides := a.moved_hides - array(select b64((glob).source) from unnest(added) where access > -2);
         -- An earlier rule with the same glob could never decide again.
         added := array(select r from unnest(a.given) r where (r.access = -2, (r.glob).source) not in (
                            select n.access = -2, (n.glob).source from unnest(added) n)) || added;
@@ -184,6 +198,7 @@ begin
     delete from hold where workspace = c.workspace and agent = a.id;
     delete from usage where workspace = c.workspace and agent = a.id;
     update agent set removed = now() where workspace = c.workspace and id = a.id;
+    perform note_anchored_hides(c);
     return 'null';
 end $$;
 

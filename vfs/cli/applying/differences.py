@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import asdict
 
+from backends.postgres.calls import MovedHide
 from vfs import sources
 from vfs.cli import source_setup
 from vfs.cli.applying.wanted import Policy, Wanted, WantedAgent, WantedSource
@@ -42,10 +43,11 @@ class Difference(NamedTuple):
 async def differences(settings: Settings, workspace: Workspace, wanted: Wanted) -> list[Difference]:
     groups, agents = await workspace.agents.groups(), await workspace.agents.all()
     _require_groups(wanted, groups, agents)
-    in_groups = [] if wanted.groups is None else [*_groups(workspace, groups, wanted.groups)]
+    moved = await workspace.agents.moved_hides()
+    in_groups = [] if wanted.groups is None else [*_groups(workspace, groups, wanted.groups, moved)]
     found = [one for one in in_groups if one.action != "remove"]
     if wanted.agents is not None:
-        found += _agents(workspace, agents, wanted.agents)
+        found += _agents(workspace, agents, wanted.agents, moved)
     found += [one for one in in_groups if one.action == "remove"]
     if wanted.on_conflict is not None:
         found += _policies(workspace, await workspace.conflicts.policies(), wanted.on_conflict)
@@ -67,6 +69,19 @@ def _parsed(texts: Sequence[str]) -> list[tuple[int, bytes]]:
     return [(rule.access, rule.glob.source) for rule in parse_rules(texts)]
 
 
+def _with_moved(view: list[tuple[int, bytes]], moved: list[MovedHide]) -> list[tuple[int, bytes]]:
+    """The view, and then the rules that moves added and it does not mention. It must agree with
+    `unmentioned_hides` in 80_moved_hides.sql, which keeps them."""
+    hidden = {glob for access, glob in view if access == Level.HIDE}
+    shown_again = {glob for access, glob in view if access not in (Level.HIDE, Level.GROUP)}
+    kept = dict.fromkeys(
+        one.glob
+        for one in moved
+        if one.glob not in shown_again and (one.was_overruled or one.glob not in hidden)
+    )
+    return [*view, *((Level.HIDE, glob) for glob in kept)]
+
+
 def _require_groups(wanted: Wanted, groups: _Groups, agents: list[Agent]) -> None:
     views = {agent.name: agent.given for agent in agents if wanted.agents is None or agent.owner}
     views |= {name: _parsed(agent.view) for name, agent in (wanted.agents or {}).items()}
@@ -77,10 +92,15 @@ def _require_groups(wanted: Wanted, groups: _Groups, agents: list[Agent]) -> Non
                 raise CairnError(errno.ENOENT, f"{name} has the group {group!r}. Add that under [groups].")
 
 
-def _groups(workspace: Workspace, have: _Groups, want: dict[str, list[str]]) -> Iterator[Difference]:
+def _groups(
+    workspace: Workspace, have: _Groups, want: dict[str, list[str]], moved: list[MovedHide]
+) -> Iterator[Difference]:
     for name in dict.fromkeys([*want, *have]):
-        lines = _lines(_stored(have.get(name, [])), _stored(_parsed(want.get(name, []))))
-        make = partial(workspace.agents.put_group, name, want.get(name))
+        after = (
+            _with_moved(_parsed(want[name]), [m for m in moved if m.group == name]) if name in want else []
+        )
+        lines = _lines(_stored(have.get(name, [])), _stored(after))
+        make = partial(workspace.agents.put_group, name, want.get(name), keep_moved=True)
         if name not in have or name not in want:
             yield Difference("add" if name in want else "remove", "group", name, lines, make)
         elif lines:
@@ -98,7 +118,9 @@ def _agent_lines(
     ]
 
 
-def _agents(workspace: Workspace, agents: list[Agent], want: dict[str, WantedAgent]) -> Iterator[Difference]:
+def _agents(
+    workspace: Workspace, agents: list[Agent], want: dict[str, WantedAgent], moved: list[MovedHide]
+) -> Iterator[Difference]:
     have = {agent.name: agent for agent in agents}
     before = {a.name: _agent_lines(a.given, a.person, a.claims, a.quota) for a in agents}
     for name, agent in have.items():
@@ -109,9 +131,14 @@ def _agents(workspace: Workspace, agents: list[Agent], want: dict[str, WantedAge
     for name, wish in want.items():
         there = have.get(name)
         person = bool(there and there.owner) if wish.person is None else wish.person
-        lines = _lines(
-            before.get(name, []), _agent_lines(_parsed(wish.view), person, wish.claims, wish.quota)
-        )
+        view = _parsed(wish.view)
+        left = {
+            os.fsdecode(glob)
+            for access, glob in (there.given if there else [])
+            if access == Level.GROUP and (access, glob) not in view
+        }
+        view = _with_moved(view, [one for one in moved if one.agent == name or one.group in left])
+        lines = _lines(before.get(name, []), _agent_lines(view, person, wish.claims, wish.quota))
         if lines or not there:
             make = partial(_put_agent, workspace, name, there, wish._replace(person=person))
             yield Difference("change" if there else "add", "agent", name, lines, make)
@@ -120,7 +147,7 @@ def _agents(workspace: Workspace, agents: list[Agent], want: dict[str, WantedAge
 async def _put_agent(workspace: Workspace, name: str, there: Agent | None, wish: WantedAgent) -> None:
     agents = workspace.agents
     if not there or (there.given, there.person) != (_parsed(wish.view), wish.person):
-        there = await agents.put("set" if there else "add", name, wish.view, person=wish.person)
+        there = await agents.put("apply" if there else "add", name, wish.view, person=wish.person)
     if there.claims != wish.claims:
         await agents.set_claims(name, {key: wish.claims.get(key) for key in (*there.claims, *wish.claims)})
     if there.quota != wish.quota:

@@ -11,6 +11,7 @@ from vfs.cli.output import print_json, print_table, say
 from vfs.cli.settings import Settings
 
 if TYPE_CHECKING:
+    from backends.postgres.calls import MovedHide
     from vfs.workspace import Agent, Quota, Workspace
 
 _person = click.option("--person/--no-person", default=None, help="Whether the agent is a person.")
@@ -112,21 +113,39 @@ def show(settings: Settings, name: str, path: str | None) -> None:
     from vfs.cli.connecting import in_workspace
     from vfs.control import local_time
     from vfs.control.as_json import agent_json, quota_json
-    from vfs.workspace import quota_text
+    from vfs.workspace import Level, quota_text, rule_text
 
     if path is not None:
         _show_decision(settings, name, path)
         return
 
-    async def fetch(workspace: "Workspace") -> "tuple[Agent, Quota]":
-        return await workspace.agents.named(name), await workspace.agents.usage(name)
+    async def fetch(workspace: "Workspace") -> "tuple[Agent, Quota, list[MovedHide]]":
+        agents = workspace.agents
+        return await agents.named(name), await agents.usage(name), await agents.moved_hides()
 
-    found, used = in_workspace(settings, fetch)
+    found, used, all_moved = in_workspace(settings, fetch)
+    moved = [
+        {
+            "rule": rule_text(Level.HIDE, one.glob),
+            "group": one.group,
+            "commit": one.commit,
+            "follows": rule_text(Level.HIDE, one.followed),
+        }
+        for one in all_moved
+        if one.agent == name or (one.group and one.group in found.origins)
+    ]
     if settings.json:
-        print_json(agent_json(found) | {"used": quota_json(used)})
+        print_json(agent_json(found) | {"used": quota_json(used), "moved": moved})
         return
+    notes = {
+        (
+            one["rule"],
+            one["group"],
+        ): f"  (added when commit {one['commit']} moved what {one['follows']} names)"
+        for one in moved
+    }
     rules = [
-        rule + (f"  (group {origin})" if origin else "")
+        rule + (f"  (group {origin})" if origin else "") + notes.get((rule, origin), "")
         for rule, origin in zip(agent_json(found)["rules"], found.origins, strict=True)
     ]
     tokens = [
