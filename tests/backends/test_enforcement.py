@@ -414,6 +414,8 @@ OTHERS = {
     "api_set_quota": lambda scene: each(AGENTS, [None, 1 << 40], [None]),
     "api_pause": lambda scene: each(AGENTS, [True, False]),
     "api_purge": lambda scene: each(PATHS, [True, False]),
+    "api_purge_neighbours": lambda scene: each(PATHS, [b""]),
+    "api_purge_samples": lambda scene: [(encoded(list(scene.others)),)],
     "api_put_tag": lambda scene: [("kept", 2)],
     "api_remove_branch": lambda scene: each(range(5)),
     "api_remove_tag": lambda scene: [("kept",)],
