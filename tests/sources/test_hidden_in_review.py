@@ -47,6 +47,9 @@ class Reviewer:
             request["state"] for request in self.site.json("--as", self.name, "request", "list", self.here)
         ]
 
+    def is_told_to_approve(self, number):
+        return "To approve" in self.site.run("--as", self.name, "request", "show", number).stderr
+
     def reads(self, number):
         forms = (["request", "show"], ["request", "show", "--lines"], ["--json", "request", "show"])
         return "".join(self.call(*form, number) for form in forms)
@@ -69,6 +72,7 @@ def test_a_change_beside_hidden_columns_is_shown_without_them_and_can_be_approve
     edit(guest / "db/customer/1.json", name="Ada King")
     number = proposed()
     waiting = reviewer.reads(number)
+    assert reviewer.is_told_to_approve(number)
     reviewer.call("request", "approve", number)
     for seen in (waiting, reviewer.reads(number), reviewer.call("log", "-p", app.path)):
         assert ("Ada King" in seen, "SECRET" in seen, "out of your sight" in seen) == (True, False, False)
@@ -91,6 +95,7 @@ def test_a_change_to_hidden_columns_is_open_and_is_left_to_someone_who_sees_it(
     number = proposed()
     seen = reviewer.reads(number)
     assert ("Ada" in seen, "SECRET" in seen, "out of your sight" in seen) == (True, False, True)
+    assert not reviewer.is_told_to_approve(number)
     assert reviewer.states() == Reviewer(site, here, "read:/db").states() == ["open"]
     with fails_with(errno.EACCES, "out of your sight"):
         reviewer.call("request", "approve", number)

@@ -126,7 +126,13 @@ def show(settings: Settings, reference: str, lines: bool) -> None:
             print_json(await whole_request_json(workspace, review, by_fields=not lines))
         else:
             print_content(await request_text(workspace, review, by_fields=not lines), always_escaped=True)
-            if review.is_pending and not review.clashes and review.may_be_decided_by(workspace.agent):
+            is_whole = not any(change.hidden and not change.outcome for change in review.request.changes)
+            if (
+                review.is_pending
+                and is_whole
+                and not review.clashes
+                and review.may_be_decided_by(workspace.agent)
+            ):
                 say(f"\nTo approve exactly this: mountctl request approve {review.reference}")
         await workspace.requests.note_shown(review)
 
