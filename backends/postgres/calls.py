@@ -23,6 +23,7 @@ from backends.postgres.records import (
     Listed,
     ListedLock,
     LiveLease,
+    MovedHide,
     News,
     Opened,
     Policy,
@@ -81,19 +82,6 @@ class NewCommit(NamedTuple):
 
 async def hello(database: Database) -> Installation:
     return await database.call(Installation, "api_hello")
-
-
-class MovedHide(Record, frozen=True):
-    """A hide rule that a move added to an agent's own rules, or to a group's."""
-
-    agent: str | None
-    group: str | None
-    glob: bytes
-    commit: int
-    # The glob of the rule that named the old path.
-    followed: bytes
-    # Whether the view already had this rule, where a later one overruled it.
-    was_overruled: bool
 
 
 class Calls(Leased):

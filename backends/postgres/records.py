@@ -235,6 +235,19 @@ class Agent(Record, frozen=True):
     quota: Quota
 
 
+class MovedHide(Record, frozen=True):
+    """A hide rule that a move added to an agent's own rules, or to a group's."""
+
+    agent: str | None
+    group: str | None
+    glob: bytes
+    commit: int
+    # The glob of the rule that named the old path.
+    followed: bytes
+    # Whether the view already had this rule, where a later one overruled it.
+    was_overruled: bool
+
+
 class Presence(Record, frozen=True):
     agent: str
     person: bool

@@ -10,8 +10,8 @@ from typing import Literal
 from msgspec.structs import astuple
 
 from backends import CairnError
-from backends.postgres.calls import Calls, MovedHide
-from backends.postgres.records import Agent, Quota
+from backends.postgres.calls import Calls
+from backends.postgres.records import Agent, MovedHide, Quota
 from backends.postgres.requests import Rule
 from vfs.workspace.views import Level, parse_rules
 

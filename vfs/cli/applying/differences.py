@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import asdict
 
-from backends.postgres.calls import MovedHide
 from vfs import sources
 from vfs.cli import source_setup
 from vfs.cli.applying.wanted import Policy, Wanted, WantedAgent, WantedSource
@@ -18,6 +17,7 @@ from vfs.workspace import (
     Agent,
     CairnError,
     Level,
+    MovedHide,
     Quota,
     Source,
     Workspace,

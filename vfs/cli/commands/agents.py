@@ -11,8 +11,7 @@ from vfs.cli.output import print_json, print_table, say
 from vfs.cli.settings import Settings
 
 if TYPE_CHECKING:
-    from backends.postgres.calls import MovedHide
-    from vfs.workspace import Agent, Quota, Workspace
+    from vfs.workspace import Agent, MovedHide, Quota, Workspace
 
 _person = click.option("--person/--no-person", default=None, help="Whether the agent is a person.")
 
