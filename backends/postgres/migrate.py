@@ -223,5 +223,6 @@ def _drop_functions(connection: psycopg.Connection[Any]) -> None:
     if signatures := [signature for _, signature in _functions(connection)]:
         connection.execute(f"drop function {', '.join(signatures)}".encode())
     connection.execute(
-        "drop type if exists caller, former_path, selection, stored_file, scope, touched, finding, listed"
+        "drop type if exists caller, former_path, selection, stored_file, scope, touched, finding, listed,"
+        " path_move, moved_glob"
     )

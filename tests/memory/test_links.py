@@ -77,6 +77,10 @@ def test_a_hidden_file_is_at_neither_end_of_a_link(crm):
     assert lines(crm, "open.md", "clerk") == ["/open.md:1 -> [[secret]] (broken)"]
     assert lines(crm, "companies/acme.md", "clerk") == []
     (crm.owner / "secret.md").rename(crm.owner / "told.md")
+    assert lines(crm, "open.md", "clerk") == ["/open.md:1 -> [[secret]] (broken)"], (
+        "the rule follows the move"
+    )
+    crm.view("read:/", "hide:/secret.md", "hide:/people")
     assert lines(crm, "open.md", "clerk") == ["/open.md:1 -> [[secret]] (broken)", "/told.md:1 -> /open.md"]
 
 
