@@ -5,11 +5,12 @@ import json
 import re
 from contextlib import suppress
 
-from backends import CairnError, UnfinishedError
+from backends import UnfinishedError
 from backends.postgres.rule_calls import Verdict, WriteTerms
 from vfs.rules.checking import compiled, require_small, verdict_of
 from vfs.rules.forbidding import ForbiddenScreen
-from vfs.tabular.encoding import decoded, marked_encoding
+from vfs.rules.yaml_text import is_decodable
+from vfs.tabular.encoding import marked_encoding
 
 _LINE_END = re.compile(r"[\r\n]")
 # Of a line that is not over yet, this much shows whether it may be three dashes.
@@ -35,7 +36,7 @@ class RuleScreen:
             require_small(self._end)
         if self._head and (head := self._head.feed(data)) is not None:
             self._head = None
-            if _is_text(head):
+            if is_decodable(head):
                 with suppress(UnfinishedError):
                     return self._new_claims(verdict_of(self._role, self._terms, head))
         return None
@@ -52,15 +53,6 @@ class RuleScreen:
         if all(new.get(field.name) == stored.get(field.name) for field in fields):
             return None
         return Verdict(keys=verdict.keys, links=relations)
-
-
-def _is_text(data: bytes) -> bool:
-    """Bytes that are not may still turn out to be in another encoding."""
-    try:
-        decoded(data)
-    except CairnError:
-        return False
-    return True
 
 
 class _Head:

@@ -75,12 +75,13 @@ def _text(data: bytes) -> str:
     except CairnError as error:
         # In UTF-16 that byte is only half of a line's end.
         ends_a_line = data.endswith(b"\n") and not data.startswith(BOM_UTF16_LE)
-        if not ends_a_line and any(_is_text(data[:-cut]) for cut in (1, 2, 3)):
+        if not ends_a_line and any(is_decodable(data[:-cut]) for cut in (1, 2, 3)):
             raise UnfinishedError(error.errno, error.message) from None
         raise
 
 
-def _is_text(data: bytes) -> bool:
+def is_decodable(data: bytes) -> bool:
+    """Bytes that are not may still turn out to be in another encoding, or cut off within a character."""
     try:
         decoded(data)
     except CairnError:
