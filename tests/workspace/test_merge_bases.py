@@ -49,6 +49,17 @@ for line in fileinput.input(os.environ["F"], inplace=True): print(line * ("plann
     "a pipe": """grep -v planner $F | python3 -c 'import os, sys
 text = sys.stdin.read(); open(os.environ["F"], "w").write(text)'""",
 }
+# Each opens the file, and then saves a text that it had before.
+PROBES = [
+    "open(F).read(1)",
+    "shutil.copy(F, T + '/backup')",
+    "shutil.copy(F, F + '.copy')",
+    "hashlib.md5(open(F, 'rb').read())",
+]
+
+
+def python(code):
+    return f"python3 - <<'END'\nimport hashlib, os, shutil\nglobals().update(os.environ)\n{code}\nEND\n"
 
 
 @pytest.fixture
@@ -101,6 +112,41 @@ def test_taking_an_edit_back_after_a_glance_leaves_a_conflict(site, do, plan, co
     do(f"{glance}; {SAVE}")
     [conflict] = conflicts()
     assert (plan.read_text(), site.call("conflicts", "show", conflict["id"], "theirs")) == (OURS, THEIRS)
+
+
+@pytest.mark.parametrize("probe", PROBES)
+def test_a_process_that_opens_the_file_and_saves_an_older_text_leaves_a_conflict(
+    site, do, plan, conflicts, probe
+):
+    do(python(f"{probe}; open(F, 'w').write(OURS)"))
+    [conflict] = conflicts()
+    assert (plan.read_text(), site.call("conflicts", "show", conflict["id"], "theirs")) == (OURS, THEIRS)
+
+
+def test_a_tool_that_reads_again_just_before_it_saves_its_buffer_leaves_a_conflict(
+    planner, executor, conflicts
+):
+    (planner / "plan.md").write_text(PLAN)
+    buffer = (executor / "plan.md").read_text()
+    (planner / "plan.md").write_text(PLAN.replace("six", "seven"))
+    (executor / "plan.md").read_text()
+    (executor / "plan.tmp").write_text(buffer.replace("one", "ONE!"))
+    (executor / "plan.tmp").rename(executor / "plan.md")
+    assert ((planner / "plan.md").read_text(), len(conflicts())) == (OURS, 1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["text.replace('from planner', '- [x] from planner').replace('one', '1')", "PLAN", "''", "'a new text'"],
+)
+def test_a_script_changes_what_it_read_with_no_conflict(do, plan, conflicts, change):
+    do(python(f"text = open(F).read(); open(F, 'w').write({change})"))
+    assert (plan.read_text(), conflicts("--all")) == (eval(change, {"text": THEIRS, "PLAN": PLAN}), [])
+
+
+def test_a_filter_removes_an_edit_beside_other_changes_with_no_conflict(do, plan, conflicts):
+    do("sed -i '/planner/d; s/one/ONE!/' $F")
+    assert (plan.read_text(), conflicts("--all")) == (OURS, [])
 
 
 def test_changing_the_same_line_after_a_glance_leaves_a_conflict(do, plan, conflicts):
@@ -273,6 +319,14 @@ def test_a_read_in_one_run_is_the_base_in_the_next(run, planner, conflicts):
         assert (plan.read_text(), conflicts()) == (MERGED, [])
     run("cat $F")
     assert "Conflict: " in run('printf %s "$OURS" > $F.tmp; mv $F.tmp $F').stderr
+    assert (plan.read_text(), len(conflicts())) == (OURS, 1)
+
+
+def test_a_backup_in_the_next_run_is_no_read(run, planner, conflicts):
+    (plan := planner / "plan.md").write_text(PLAN)
+    run("cat $F")
+    append(plan, "from planner\n")
+    run(python("shutil.copy(F, '/tmp/backup'); open(F, 'w').write(OURS)"))
     assert (plan.read_text(), len(conflicts())) == (OURS, 1)
 
 

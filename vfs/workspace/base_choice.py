@@ -13,7 +13,7 @@ from vfs.workspace.contents import Contents
 from vfs.workspace.merge import MERGE_LIMIT
 from vfs.workspace.merge_bases import MergeBase
 from vfs.workspace.programs import Attention
-from vfs.workspace.similarity import Fate, distance, fate_of_edit
+from vfs.workspace.similarity import Fate, distance, fate_of_edit, is_edit_of_older
 
 
 class _Edit(NamedTuple):
@@ -109,6 +109,8 @@ class BaseChoice:
 
     async def edit_taken_back(self, base: MergeBase, ours: bytes | None, result: bytes | None) -> Stat | None:
         """An edit in the base that the saver may never have seen and that `result` drops, as its version."""
+        if base.is_own:
+            return await self._edit_passed_over(base, ours)
         for before, after in self._edits_in_doubt(base):
             version, was_read = after.version, self._was_probably_read(after.version)
             old = await self.text(before) if before else b""
@@ -160,6 +162,18 @@ class BaseChoice:
             if error.errno not in (errno.ENOENT, errno.ENODATA):
                 raise
             return None
+
+    async def _edit_passed_over(self, base: MergeBase, ours: bytes | None) -> Stat | None:
+        """A process saves from its own read, unless the content shows that it held an older text."""
+        edits = [edit.after.version for edit in self._edits_in_doubt(base)]
+        if not edits or ours is None or (read := await self.text(base.version)) is None:
+            return None
+        for older in reversed(self._open):
+            missed = [version for version in edits if version.version > older.version.version]
+            text = await self._own_text(older) if missed and older.attention >= Attention.READ else None
+            if text is not None and await trio.to_thread.run_sync(is_edit_of_older, text, read, ours):
+                return missed[-1]
+        return None
 
     async def _own_text(self, base: MergeBase) -> bytes | None:
         return await self.text(base.version) if base.submitted is None else base.submitted

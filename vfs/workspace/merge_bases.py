@@ -15,6 +15,7 @@ from vfs.workspace.programs import (
     Streak,
     Streaks,
     attention_of,
+    is_filter,
     is_viewer,
     saves_what_it_reads,
     works_for,
@@ -75,6 +76,9 @@ class MergeBases:
         """A process on a mount has opened a version. A counter is a few bytes that it reads under a lock."""
         if (attention := attention_of(process, place.name)) is None:
             return
+        if attention == Attention.SEEN and self._had_another_version(place, stat, process):
+            # An editor also reads a changed file just to compare it with its buffer.
+            attention = Attention.READ
         if is_counter and attention == Attention.READ:
             attention = Attention.SEEN
         streak = self._streaks.extend(process.id, stat.inode)
@@ -127,7 +131,8 @@ class MergeBases:
     def is_probably_current(self, place: Place, stat: Stat) -> bool:
         """Whether a save over this version will probably need nothing from Postgres."""
         return any(
-            base.is_same_as(stat) and (_attention(base) == Attention.SEEN or _may_be_saved_from(base))
+            base.is_same_as(stat)
+            and (_attention(base) == Attention.SEEN or (_may_be_saved_from(base) and _is_surely_used(base)))
             for base in reversed(self._bases.get(place, ()))
         )
 
@@ -149,7 +154,8 @@ class MergeBases:
             if own and base is own[-1]:
                 # A process that had the file already may only be searching, and then save what it had.
                 is_own = is_after_own = len(own) == 1 or not _is_in_walk(base)
-                attention = Attention.SEEN if is_own else Attention.READ
+                is_sure = any(_is_surely_used(one) for one in own if one.version.stamp == base.version.stamp)
+                attention = Attention.SEEN if is_own and is_sure else Attention.READ
             elif base is backed_up or (
                 is_after_own and base.process and not any(map(base.process.is_under, savers))
             ):
@@ -161,6 +167,10 @@ class MergeBases:
         """How well the agent knows a version, whichever of its processes saves next."""
         same = [_attention(base) for base in self._bases.get(place, ()) if base.version.stamp == stat.stamp]
         return max(same, default=Attention.WALK)
+
+    def _had_another_version(self, place: Place, stat: Stat, process: Process) -> bool:
+        stamps = [base.version.stamp for base in self._bases.get(place, ()) if _reader(base) == process.id]
+        return bool(stamps) and stat.stamp not in stamps
 
     def _add(self, place: Place, base: MergeBase) -> None:
         """What a live process may save from is dropped last, and what is surest never."""
@@ -215,6 +225,12 @@ def _attention(base: MergeBase) -> Attention:
     # `cat *` may still have shown this one.
     is_shown = base.attention > Attention.WALK and base.process is not None and is_viewer(base.process)
     return Attention.READ if is_shown else Attention.WALK
+
+
+def _is_surely_used(base: MergeBase) -> bool:
+    """Whether its process's next save is made from it. Others may only have probed it, or copied it aside."""
+    is_filtered = base.process is not None and is_filter(base.process)
+    return is_filtered or base.is_written or base.attention == Attention.SEEN
 
 
 def _may_be_saved_from(base: MergeBase) -> bool:

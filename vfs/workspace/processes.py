@@ -4,7 +4,8 @@ import math
 import os
 import re
 import time
-from pathlib import Path
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import trio
@@ -24,26 +25,13 @@ _MAX_READ = 4096
 _TRUSTED_SECONDS = 2.0
 
 
-def lineage(pid: int) -> list[int]:
+def lineage(thread: int) -> list[int]:
     """The process that a thread belongs to, and then its ancestors, as far as they can still be read."""
-    found: list[int] = []
-    while pid > 1:
-        try:
-            lines = Path(f"/proc/{pid}/status").read_bytes().splitlines()
-        except OSError:
-            return found or [pid]
-        fields = dict(line.split(b":", 1) for line in lines if b":" in line)
-        found.append(int(fields[b"Tgid"]))
-        pid = int(fields[b"PPid"])
-    return found or [pid]
+    return [status.pid for status in _statuses_from(thread)] or [thread]
 
 
 def process_of(thread: int) -> int:
-    try:
-        status = Path(f"/proc/{thread}/status").read_bytes()
-    except OSError:
-        return thread
-    return int(status.partition(b"\nTgid:")[2].split(maxsplit=1)[0])
+    return status.pid if (status := _status(thread)) else thread
 
 
 class Process(Struct, frozen=True):
@@ -64,6 +52,11 @@ class Process(Struct, frozen=True):
     shares_output: bool = False
     # Whether it is still a copy of its parent, as a shell's child is while it opens the files of `<` and `>`.
     is_forked: bool = False
+
+    @property
+    def writes_to_pipe(self) -> bool:
+        """Whether its output is known to go on to another program."""
+        return len(self.outputs) > 1
 
     def is_under(self, other: "Process") -> bool:
         return other.id is not None and any(pid == other.id[0] for pid, _ in self.ancestors)
@@ -135,18 +128,21 @@ def _status(pid: int) -> _Status | None:
     return _Status(os.fsdecode(match[1]), *map(int, match.groups()[1:]))
 
 
+def _statuses_from(pid: int) -> Iterator[_Status]:
+    """A process's and its ancestors', without init's."""
+    while pid > 1 and (status := _status(pid)):
+        yield status
+        pid = status.parent
+
+
 async def _inspect(thread: int) -> Process:
     """Only `status` is always safe to read. The rest of `/proc` can wait for a process that is in an exec or
     an munmap, which can wait for this mount. So only a caller with one thread is read in place."""
     if (own := _status(thread)) is None:
         return _UNSEEN
-    ancestors: list[tuple[int, str]] = []
-    above = own.parent
-    while above > 1 and len(ancestors) < _MAX_ANCESTORS and (found := _status(above)):
-        ancestors.append((above, found.name))
-        above = found.parent
+    ancestors = tuple((one.pid, one.name) for one in islice(_statuses_from(own.parent), _MAX_ANCESTORS))
     process = _described(own.pid) if own.threads == 1 else await trio.to_thread.run_sync(_described, own.pid)
-    process = replace(process, ancestors=tuple(ancestors))
+    process = replace(process, ancestors=ancestors)
     output = process.outputs[0] if process.outputs else b""
     if output.startswith(_PIPE) and (later := _later_siblings(own)):
         return replace(process, outputs=await trio.to_thread.run_sync(_outputs, output, later))

@@ -20,6 +20,8 @@ _MEASURERS = {"wc", "file", "cmp", "cksum", "sum", "md5sum", "sha1sum", "sha256s
 _SEARCHERS = {"grep", "rg", "ag", "ack", "ugrep"}
 # They show nothing, and what they save over a file is not made from it.
 _CARRIERS = {"git", "tar", "zip", "rsync", "flock"}
+# What they write is made from what they read, and from nothing that they held before.
+_FILTERS = {"sed", "awk", "gawk", "mawk", "grep", "jq", "yq", "sort", "uniq", "tr", "cut", "patch"}
 _WALKERS = {"find", "fd", "fdfind", "xargs", "parallel"}
 # Some open the file of a `<` themselves, for whatever they run, and so read nothing of it.
 _SHELLS = {"sh", "dash", "bash", "zsh", "fish", "ksh", "ash", "busybox"}
@@ -114,6 +116,11 @@ def is_source_base(reader: Process, saver: Process) -> bool:
 
 def is_viewer(process: Process) -> bool:
     return _program(process) in _VIEWERS
+
+
+def is_filter(process: Process) -> bool:
+    """Whether it turns what it reads straight into a file, with no other program in between."""
+    return _program(process) in _FILTERS and not process.writes_to_pipe
 
 
 def saves_what_it_reads(process: Process) -> bool:

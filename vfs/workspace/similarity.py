@@ -59,6 +59,21 @@ def fate_of_edit(before: bytes, after: bytes, current: bytes, saved: bytes, olde
     return Fate.TAKEN_BACK if to_old < to_new else Fate.CHANGED
 
 
+def is_edit_of_older(older: bytes, read: bytes, saved: bytes) -> bool:
+    """Whether `saved` looks like an edit of `older`, though its writer has opened `read` since.
+
+    It then changes `older` and lacks all that `read` added to that. One that does nothing but take the
+    difference back, only reformats it, or is another text altogether, was made from `read`.
+    """
+    old, ours = _lines(older), _lines(saved)
+    if ours == old or 2 * (old & ours).total() < old.total() or not old:
+        return False
+    before, after, words = (Counter(_WORD.findall(text.lower())) for text in (older, read, saved))
+    if (brought := after - before) and brought <= words - before:
+        return False
+    return fate_of_edit(older, read, read, saved, [older]) is Fate.TAKEN_BACK
+
+
 def replaces_most(base: bytes, saved: bytes) -> bool:
     """Whether `saved` is another document than `base`, which is of some length, and not an edit of it."""
     old, new = (Counter(filter(_WORD.search, _lines(text).elements())) for text in (base, saved))
