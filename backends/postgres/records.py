@@ -413,6 +413,7 @@ class Moment(Record, frozen=True):
     time: datetime
     kind: Verb
     stat: Stat
+    save: int
 
 
 class Tag(Record, frozen=True):

@@ -266,3 +266,24 @@ def test_the_upgrade_works_out_what_format_1_had_undone(site, here, undo, planne
             backfill.replace("where save = number", f"where number > {start} and save = number")
         )
     assert marks(site, here) == recorded
+
+
+@pytest.mark.parametrize("again", ["echo done >> $F", "sed -i '$a done' $F"])
+def test_the_same_line_that_another_added_after_removing_the_agents_is_not_taken(
+    site, here, planner, executor, executor_root, again
+):
+    (log := planner / "log.md").write_text(LINES)
+    start = head(executor_root)
+    append(executor / "log.md", "done\n")
+    shell(f"sed -i /done/d $F; {again}", F=log)
+    result = site.run("undo", here, "--agent", "executor", "--since", start, check=False)
+    assert (result.returncode, "may be another's" in result.stdout + result.stderr) == (75, True)
+    assert log.read_text() == LINES + "done\n"
+
+
+def test_a_line_that_others_rewrites_have_kept_is_still_the_agents(undo, planner, executor):
+    (log := planner / "log.md").write_text(LINES)
+    append(executor / "log.md", "done\n")
+    shell("sed -i s/1/one/ $F; mv $F $F.orig; { head -3 $F.orig; tail -n +4 $F.orig; } > $F", F=log)
+    undo()
+    assert log.read_text() == LINES.replace("1", "one")

@@ -235,7 +235,7 @@ begin
     return to_json(items);
 end $$;
 
--- A document's changes before a commit, newest first, as [commit, agent, time, kind, stat]. It ends where the
+-- A document's changes before a commit, newest first, as [commit, agent, time, kind, stat, save]. It ends where the
 -- document did not exist or was out of sight.
 create function api_timeline(_secret bytea, _document bigint, _before bigint, _limit integer) returns json
 language plpgsql stable as $$
@@ -256,7 +256,7 @@ begin
         select * into k from commit where workspace = c.workspace and number = ch.commit;
         v := version_born(c, ch.inode, ch.commit);
         items := items || json_build_array(k.number, agent_name(c, case cardinality(ch.writers) when 1 then ch.writers[1] else k.agent end),
-                                           k.time, ch.kind, stat_json(v));
+                                           k.time, ch.kind, stat_json(v), k.save);
     end loop;
     return to_json(items);
 end $$;

@@ -13,10 +13,9 @@ from typing import NamedTuple
 from backends import CairnError
 from backends.postgres.records import CommitRange, Moment, Revised, Stat
 from vfs.workspace.changes.folding import LOG_LIMIT
+from vfs.workspace.changes.revisions import moments_from
 from vfs.workspace.core import Core
 from vfs.workspace.merge import appends_stand_alone
-
-_PAGE = 2000
 
 
 class _Append(NamedTuple):
@@ -35,7 +34,7 @@ async def text_after_undo(core: Core, item: Revised, path: bytes, now: Stat) -> 
             if not reversal.exact:
                 return None
             first = min(first, reversal.commits[0][0])
-    if now.size > LOG_LIMIT or not (moments := await _moments_from(core, item.document, first)):
+    if now.size > LOG_LIMIT or not (moments := await moments_from(core, item.document, first)):
         return None
     kept = moments[0].stat.size if moments[0].commit < first else 0
     if (appends := _appends(moments, first, {reversal.commit for reversal in item.reversals})) is None:
@@ -53,19 +52,6 @@ async def text_after_undo(core: Core, item: Revised, path: bytes, now: Stat) -> 
         if error.errno != errno.ENODATA:
             raise
         return None
-
-
-async def _moments_from(core: Core, document: int, first: int) -> list[Moment]:
-    """Oldest first, from the version before a commit, or the file's making. Empty if that is hidden."""
-    found: list[Moment] = []
-    before = core.replica.cursor.commit + 1
-    while page := await core.calls.history.timeline(document, before, _PAGE):
-        for moment in page:
-            found.append(moment)
-            if moment.commit < first:
-                return found[::-1]
-        before = page[-1].commit
-    return found[::-1] if found and found[-1].kind == "create" else []
 
 
 def _appends(moments: list[Moment], first: int, undos: set[int]) -> list[_Append] | None:

@@ -1,9 +1,12 @@
 """What some commits did to each document."""
 
 from backends.postgres.history_calls import HistoryCalls
-from backends.postgres.records import Revised
+from backends.postgres.records import Moment, Revised
 from backends.postgres.requests import Selection
 from vfs.workspace.changes.plan import BATCH
+from vfs.workspace.core import Core
+
+_PAGE = 2000
 
 
 async def revised(
@@ -15,3 +18,16 @@ async def revised(
     for first in range(0, len(documents), BATCH):
         found += await calls.revisions(selection, documents[first : first + BATCH], for_undo)
     return found
+
+
+async def moments_from(core: Core, document: int, first: int) -> list[Moment]:
+    """Oldest first, from the version before a commit, or the file's making. Empty if that is hidden."""
+    found: list[Moment] = []
+    before = core.replica.cursor.commit + 1
+    while page := await core.calls.history.timeline(document, before, _PAGE):
+        for moment in page:
+            found.append(moment)
+            if moment.commit < first:
+                return found[::-1]
+        before = page[-1].commit
+    return found[::-1] if found and found[-1].kind == "create" else []

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from backends.postgres.records import CommitRange, OutsideChange, Revised, Revision, State
 from backends.postgres.requests import Reversal, Selection
 from vfs.workspace.changes.appends import text_after_undo
+from vfs.workspace.changes.authorship import has_lookalikes
 from vfs.workspace.changes.comparisons import comparisons_of
 from vfs.workspace.changes.folding import Change
 from vfs.workspace.changes.placing import work_out
@@ -15,6 +16,8 @@ from vfs.workspace.changes.plan import Clash, Plan
 from vfs.workspace.changes.revisions import revised
 from vfs.workspace.changes.units import parts_of, unit_of
 from vfs.workspace.paths import is_within
+
+_LOOKALIKES = "its lines have been removed since, and the same lines that it has may be another's"
 
 
 async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
@@ -32,8 +35,10 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
         if not any(is_within(one, root) for one in paths for root in roots):
             continue
         text = None
-        if item.reversals and now and now.now and now.now.is_file and not unit_of(now.path, now.now):
-            text = await text_after_undo(plan.core, item, now.path, now.now)
+        if now and now.now and now.now.is_file and not unit_of(now.path, now.now):
+            text = await text_after_undo(plan.core, item, now.path, now.now) if item.reversals else None
+            if text is None and await has_lookalikes(plan.core, item, now.now):
+                plan.clashes[document] = Clash(now.path, _LOOKALIKES)
         changes += (_reversed(item, revision, text) for revision in reversed(item.revisions))
         state = next(_states(item))
         if item.shared:
