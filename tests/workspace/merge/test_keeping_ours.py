@@ -1,6 +1,7 @@
 import pytest
 
-from vfs.workspace.merge import Merged, is_markdown, is_prose, merge_keeping_ours
+from vfs.workspace.merge import Merged, is_markdown, merge_keeping_ours
+from vfs.workspace.merge.formats import Format, format_of
 
 
 def kept(name, *texts):
@@ -58,4 +59,4 @@ def test_clashes_are_few_short_and_printable():
 def test_names_tell_prose_and_markdown():
     names = ["a.md", "/x/A.MD", b"a.markdown", "a.txt", "README", "requirements.txt", "a.log", "Makefile"]
     assert [name for name in names if is_markdown(name)] == names[:3]
-    assert [name for name in names if is_prose(name)] == names[:5]
+    assert [name for name in names if format_of(name) in (Format.MARKDOWN, Format.PROSE)] == names[:5]

@@ -3,14 +3,13 @@ Pure functions of bytes, which refuse rather than guess."""
 
 from .appends import appends_stand_alone, join_append, undo_append
 from .files import MERGE_LIMIT, Merged, merge, merge_keeping_ours, reapply
-from .formats import is_markdown, is_prose
+from .formats import is_markdown
 
 __all__ = [
     "MERGE_LIMIT",
     "Merged",
     "appends_stand_alone",
     "is_markdown",
-    "is_prose",
     "join_append",
     "merge",
     "merge_keeping_ours",

@@ -47,11 +47,6 @@ def is_markdown(name: str | bytes) -> bool:
     return format_of(name) is Format.MARKDOWN
 
 
-def is_prose(name: str | bytes) -> bool:
-    """Markdown, and other text that is written for people. Logs are not prose."""
-    return format_of(name) in (Format.MARKDOWN, Format.PROSE)
-
-
 def keeps_both_insertions(name: str | bytes) -> bool:
     """Prose and logs, in which lines that two agents add at one place cannot make each other wrong."""
     return format_of(name) in (Format.MARKDOWN, Format.PROSE, Format.LOG)
