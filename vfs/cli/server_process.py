@@ -38,6 +38,7 @@ class Wishes(NamedTuple):
     largest_file: int
     tls: tuple[Path, Path] | None
     with_link: bool
+    tool_rate: int
 
 
 def _listen(wishes: Wishes) -> socket.socket:
@@ -91,6 +92,7 @@ def run_server(settings: Settings, wishes: Wishes) -> None:
         options,
         home.downloads,
         wishes.largest_file,
+        wishes.tool_rate,
         wishes.urls,
         wishes.origins,
         wishes.tls,

@@ -44,6 +44,8 @@ class Serving:
     options: Options
     downloads: Path
     largest_file: int
+    # MCP tool calls a minute, for each agent.
+    tool_rate: int
     urls: Sequence[str] = ()
     origins: Sequence[str] = ()
     # The files of a certificate and its key.
@@ -97,7 +99,7 @@ async def serve(serving: Serving, stopping: trio.Event, on_ready: Callable[[str]
             site = Site(sessions, serving.options.state / "uploads", serving.largest_file, stopping)
             tus, page = Tus(site), Page(site)
             nursery.start_soon(tus.sweep_forever)
-            async with over_http(site) as mcp:
+            async with over_http(site, serving.tool_rate) as mcp:
                 routes = [
                     route for part in (files, calls, events, hooks, shares) for route in part.routes(site)
                 ]

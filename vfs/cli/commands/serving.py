@@ -23,6 +23,16 @@ DEFAULT_PORT = 8420
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
+_tool_rate_option = click.option(
+    "--tool-rate",
+    type=click.IntRange(1, 10**9),
+    default=1000,
+    show_default=True,
+    envvar="MOUNTCTL_TOOL_RATE",
+    metavar="N",
+    help="How many MCP tool calls an agent may make in a minute.",
+)
+
 
 def _origin(url: str) -> str:
     found = re.fullmatch(
@@ -49,6 +59,7 @@ def _origin(url: str) -> str:
 @click.option("--certificate", type=_FILE, help="Serve HTTPS with this PEM file.")
 @click.option("--key", type=_FILE, help="Its private key, if that is in another file.")
 @click.option("--no-link", is_flag=True, help="Print no sign-in link, as when the output is logged.")
+@_tool_rate_option
 @metrics_option
 @with_settings
 def serve(
@@ -61,6 +72,7 @@ def serve(
     certificate: Path | None,
     key: Path | None,
     no_link: bool,
+    tool_rate: int,
     metrics: tuple[str, int] | None,
 ) -> None:
     """Serve the page, the REST API, uploads and MCP over HTTP."""
@@ -73,7 +85,14 @@ def serve(
     tls = (certificate, key or certificate) if certificate else None
     with_link = not no_link and "JOURNAL_STREAM" not in os.environ
     wishes = Wishes(
-        host, port, [*map(_origin, urls)], [*map(_origin, origins)], parse_size(max_file), tls, with_link
+        host,
+        port,
+        [*map(_origin, urls)],
+        [*map(_origin, origins)],
+        parse_size(max_file),
+        tls,
+        with_link,
+        tool_rate,
     )
     if metrics:
         from vfs.cli.metrics import serve_metrics
@@ -85,8 +104,9 @@ def serve(
 @click.command()
 @click.argument("agent", required=False)
 @click.option("--branch", metavar="NAME", help="Work in this branch.")
+@_tool_rate_option
 @with_settings
-def mcp(settings: Settings, agent: str | None, branch: str | None) -> None:
+def mcp(settings: Settings, agent: str | None, branch: str | None, tool_rate: int) -> None:
     """Give an agent its view as MCP tools, over stdio."""
     require_extra("server", "mountctl mcp")
     import trio
@@ -100,7 +120,7 @@ def mcp(settings: Settings, agent: str | None, branch: str | None) -> None:
         async with open_client(settings._replace(agent=agent or settings.agent, branch=branch)) as client:
             from vfs.server.mcp.doors import over_stdio
 
-            await over_stdio(client)
+            await over_stdio(client, tool_rate)
 
     trio.run(main)
 

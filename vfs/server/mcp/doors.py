@@ -18,6 +18,7 @@ from starlette.types import Receive, Scope, Send
 from vfs.client import Client
 from vfs.control import conflict_sentence
 from vfs.server.mcp.paging import bounded
+from vfs.server.mcp.rate_limit import RateLimit
 from vfs.server.mcp.tools import TOOLS
 from vfs.server.problems import explained
 from vfs.server.signatures import signature_of
@@ -50,7 +51,14 @@ async def _conflict_news(client: Client) -> str:
     return bounded("\n".join(lines))
 
 
-def _server(client_of: Callable[[Context], Client]) -> Server[Any]:
+def _result(*texts: str, is_error: bool) -> types.CallToolResult:
+    content: list[types.ContentBlock] = [types.TextContent(type="text", text=text) for text in texts]
+    return types.CallToolResult(content=content, is_error=is_error)
+
+
+def _server(client_of: Callable[[Context], Client], tool_rate: int) -> Server[Any]:
+    limit = RateLimit(tool_rate)
+
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
         is_owner = (await client_of(context).me()).owner
         return types.ListToolsResult(
@@ -71,16 +79,17 @@ def _server(client_of: Callable[[Context], Client]) -> Server[Any]:
     async def call_tool(context: Context, call: types.CallToolRequestParams) -> types.CallToolResult:
         if not (tool := TOOLS.get(call.name)):
             raise MCPError(types.INVALID_PARAMS, f"There is no such tool. There are: {', '.join(TOOLS)}.")
+        client = client_of(context)
+        try:
+            limit.admit((client.workspace.name, client.workspace.agent))
+        except CairnError as refusal:
+            return _result(refusal.message, is_error=True)
         try:
             arguments = signature_of(tool.run).arguments(call.arguments or {})
-            text, has_failed = await tool.run(client_of(context), **arguments), False
+            text, has_failed = await tool.run(client, **arguments), False
         except Exception as failure:  # noqa: BLE001 - the model is told, and can try something else
             text, has_failed = explained(failure).message, True
-        texts = filter(None, [await _conflict_news(client_of(context))])
-        return types.CallToolResult(
-            content=[types.TextContent(type="text", text=one) for one in (bounded(text), *texts)],
-            is_error=has_failed,
-        )
+        return _result(bounded(text), *filter(None, [await _conflict_news(client)]), is_error=has_failed)
 
     return Server(
         "cairnfs",
@@ -91,8 +100,8 @@ def _server(client_of: Callable[[Context], Client]) -> Server[Any]:
     )
 
 
-async def over_stdio(client: Client) -> None:
-    server = _server(lambda _: client)
+async def over_stdio(client: Client, tool_rate: int) -> None:
+    server = _server(lambda _: client, tool_rate)
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
@@ -107,7 +116,7 @@ class _Endpoint:
 
 
 @asynccontextmanager
-async def over_http(site: Site) -> AsyncIterator[Route]:
+async def over_http(site: Site, tool_rate: int) -> AsyncIterator[Route]:
     """It keeps no sessions of the protocol's. Each token is one run."""
 
     def client_of(context: Context) -> Client:
@@ -116,7 +125,10 @@ async def over_http(site: Site) -> AsyncIterator[Route]:
         return client
 
     manager = StreamableHTTPSessionManager(
-        _server(client_of), json_response=True, stateless=True, max_request_body_size=LARGEST_MESSAGE
+        _server(client_of, tool_rate),
+        json_response=True,
+        stateless=True,
+        max_request_body_size=LARGEST_MESSAGE,
     )
     async with manager.run():
         yield Route("/mcp", _Endpoint(site, manager), methods=["POST"])
