@@ -87,6 +87,7 @@ class BlockingClient(AbstractContextManager["BlockingClient"]):
     symlink = _blocking(Client.symlink)
     set_executable = _blocking(Client.set_executable)
     move = _blocking(Client.move)
+    announce_move = _blocking(Client.announce_move)
     remove = _blocking(Client.remove)
     search = _blocking(Client.search)
     grep = _blocking(Client.grep)

@@ -409,6 +409,7 @@ OTHERS = {
     "api_forget_expired": lambda scene: [(encoded([-1, 0, 0]),)],
     "api_usage": lambda scene: each(AGENTS),
     "api_groups": lambda scene: [()],
+    "api_announce_move": lambda scene: ((1, name.encode(), scene.own, b"taken") for name in HIDDEN),
     "api_moved_hides": lambda scene: [()],
     "api_put_group": lambda scene: [("all", encoded([])), ("all", None)],
     "api_set_quota": lambda scene: each(AGENTS, [None, 1 << 40], [None]),

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from tests.site import shell
 from tests.sync.conftest import put, texts
 
 LINES = "one\ntwo\nthree\nfour\nfive\n"
@@ -242,3 +243,39 @@ def test_lines_added_to_a_format_with_keys_are_merged_and_not_appended(sandbox):
     assert [one["reason"] for one in box.served.json("conflicts") if one["agent"] == box.agent] == [
         "both changed key days; the other changes of both were kept"
     ]
+
+
+@pytest.mark.parametrize(
+    ("rules", "work"),
+    [
+        ((), "mv p q"),
+        ((), "mv p p.bak"),
+        ((), "mv p q; mkdir p"),
+        ((), "mv p q; sed -i s/^/edited/ q/open q/s/key"),
+        ((), "mv p x; mv other p; mv x other"),
+        ((), "mv lone moved; echo more >> moved"),
+        (("read:@/p",), "mv p q"),
+        (("propose:@",), "mv p q; sed -i s/^/edited/ q/open q/s/key"),
+    ],
+)
+def test_hide_rules_follow_a_move_however_it_is_sent(served, sandbox, rules, work):
+    one = sandbox(*rules, p__open="open", p__s__key="SECRET", other__s__key="plain", lone="SECRET")
+    narrow = served.agent(f"read:/{one.top}", f"hide:/{one.top}/p/s", f"hide:/{one.top}/lone")
+    shell(f"cd $D; {work}", D=one.here)
+    one.run()
+    for request in served.json("request", "list", f"/{one.top}"):
+        served.call("request", "approve", request["id"])
+    assert {name for name, text in texts(one.there).items() if "SECRET" in text} - {"p__s__key", "lone"}
+    seen = served.call("--as", narrow, "diff", "0", "now", f"/{one.top}")
+    assert ("open" in seen, "SECRET" in seen) == (True, False)
+    served.call("agent", "remove", narrow)
+
+
+def test_a_proposed_move_over_a_folder_that_others_see_waits(served, sandbox):
+    one = sandbox("propose:@", p__s__key="SECRET", other__s__key="plain")
+    narrow = served.agent(f"read:/{one.top}", f"hide:/{one.top}/p/s")
+    shell("cd $D; rm -r other; mv p other", D=one.here)
+    assert "Move it to a new name" in one.fail()
+    assert served.json("request", "list", f"/{one.top}") == []
+    assert texts(one.here) == {"other__s__key": "SECRET"}
+    served.call("agent", "remove", narrow)

@@ -107,31 +107,121 @@ def test_a_swap_that_reaches_main_in_one_commit(
 
 
 @pytest.fixture
-def narrow(site, here):
-    """An agent from whom /p/s is hidden. Calling this gives its last rule."""
+def reviewer(site, here):
+    """A person from whom /p/s is hidden. Calling this runs a command as them."""
     name = here[1:]
-    site.call("agent", "add", name, f"read:{here}", f"hide:{here}/p/s")
-    yield lambda: site.json("agent", "show", name)["rules"][-1].replace(here, "")
+    site.call("agent", "add", name, "--person", f"write:{here}", f"hide:{here}/p/s")
+    yield lambda *command: site.call("--as", name, *command)
     site.call("agent", "remove", name)
 
 
-def test_a_proposed_move_of_a_folder_is_followed_when_it_is_approved(site, here, planner, guest, narrow):
-    fill(planner, "p/open", "p/s/a")
+@pytest.mark.parametrize(
+    ("view", "work", "part"),
+    [
+        ("propose:/", "mkdir old; mv p old/q", None),
+        ("propose:/", "mv p q; sed -i s/^/edited/ q/open q/s/SECRET; echo SECRET > q/s/new", None),
+        ("propose:/", "mv p q; mv q/s q/t; mv q r; mv r/t/SECRET r/t/SECRET.2", None),
+        ("propose:/", "mv p/s t; touch t/*", None),
+        ("propose:/", "mv p q", "q"),
+        ("write:/ propose:/q", "mv p q", None),
+        ("propose:/ write:/q", "mv p q", None),
+    ],
+)
+def test_a_proposed_move_stays_hidden_while_it_waits_and_once_it_lands(
+    site, here, planner, guest, reviewer, view, work, part
+):
+    fill(planner, "p/open", "p/s/SECRET")
+    give_view(site, here, *view.split())
+    shell(f"cd $D; {work}; echo > also", D=guest)
+    number = site.json("request", "list", here)[0]["id"]
+    shown = reviewer("request", "show", number)
+    assert "SECRET" in site.call("request", "show", number)
+    site.call("request", "approve", number, *(["--path", f"{here}/{part}"] if part else []))
+    shown += reviewer("request", "show", number) + reviewer("diff", "0", "now", here)
+    assert ("open" in shown, "SECRET" in shown) == (True, False)
+    assert any("SECRET" in name and not name.startswith("p/") for name in files(planner))
+    if part:
+        site.call("request", "reject", number)
+
+
+def test_a_proposal_changes_no_view_until_it_lands(site, here, planner, guest, reviewer):
+    fill(planner, "p/open", "p/s/SECRET")
     give_view(site, here, "propose:/")
-    shell("cd $D; mkdir old; mv p old/q", D=guest)
-    assert narrow() == "hide:/p/s"
+    shell("cd $D; mv p q", D=guest)
+    site.call("request", "reject", number := site.json("request", "list", here)[0]["id"])
+    assert site.json("agent", "show", here[1:])["moved"] == []
+    assert "SECRET" not in reviewer("request", "show", number)
+    site.call("request", "restore", number)
+    site.call("branch", "merge", f"request-{number}")
+    site.call("branch", "remove", f"request-{number}")
+    assert site.json("agent", "show", here[1:])["rules"][-1] == f"hide:{here}/q/s"
+
+
+def test_a_file_that_is_moved_onto_a_proposed_path(site, here, planner, guest, reviewer):
+    fill(planner, "p/s", "q/open")
+    give_view(site, here, "write:/", "propose:/q")
+    (guest / "p/s").rename(guest / "q/t")
     site.call("request", "approve", site.json("request", "list", here)[0]["id"])
-    assert (files(planner), narrow()) == (["old/q/open", "old/q/s/a"], "hide:/old/q/s")
+    assert site.json("agent", "show", here[1:])["rules"][-1] == f"hide:{here}/q/t"
 
 
-def test_a_move_does_not_become_a_copy_that_uncovers(site, here, planner, guest, narrow):
-    fill(planner, "p/other", "p/s/a")
+def test_a_move_that_becomes_a_copy_is_followed(site, here, planner, guest, reviewer):
+    fill(planner, "p/open", "p/s/SECRET")
     give_view(site, here, "write:/", "hide:/p/other")
-    with fails_with(errno.EPERM):
-        (guest / "p").rename(guest / "q")
-    give_view(site, here, "write:/", "hide:/p/s")
     with fails_with(errno.EXDEV):
         (guest / "p").rename(guest / "q")
+    assert site.json("agent", "show", here[1:])["moved"] == []
+    shell("cd $D; mv p q", D=guest)
+    assert files(planner) == ["q/open", "q/s/SECRET"]
+    assert "SECRET" not in reviewer("diff", "0", "now", here)
+
+
+@pytest.mark.parametrize(
+    "work",
+    ["mv p q; echo SECRET > q/s/new", "echo SECRET > p/s/new; mv p q", "mkdir n; echo SECRET > n/s; mv n m"],
+)
+def test_what_a_branch_makes_in_a_hidden_place_and_moves(site, here, planner, planner_root, reviewer, work):
+    fill(planner, "p/open", "p/s/a")
+    site.call("agent", "grant", name := here[1:], f"hide:{here}/n/s")
+    site.call("branch", "add", name)
+    shell(f"cd $D; {work}", D=planner_root / ".vfs/branches" / name / name)
+    assert "SECRET" in site.call("branch", "diff", name)
+    assert "SECRET" not in reviewer("branch", "diff", name)
+    site.call("branch", "merge", name)
+    site.call("branch", "remove", name)
+    assert "SECRET" not in reviewer("diff", "0", "now", here)
+
+
+def test_a_move_in_a_transaction(site, here, planner, guest):
+    fill(planner, "p/open", "p/s/a")
+    give_view(site, here, "read:/", "hide:/p/s")
+    site.run("txn", "--", "mv", f"{here[1:]}/p", f"{here[1:]}/q")
+    assert files(guest) == ["q/open"]
+
+
+def test_what_was_removed_and_comes_back_at_an_earlier_path(site, here, planner, planner_root, guest):
+    fill(planner, "p/open", "p/s/a")
+    before = head(planner_root)
+    (planner / "p").rename(planner / "q")
+    give_view(site, here, "read:/", "hide:/q/s")
+    shell("rm -r $D/q", D=planner)
+    site.call("restore", here, "--to", before)
+    assert (files(guest), files(planner)) == (["p/open"], ["p/open", "p/s/a"])
+
+
+@pytest.mark.parametrize("through_group", [False, True])
+def test_an_agent_is_not_told_the_new_name(site, here, planner, guest, guest_root, through_group):
+    fill(planner, "p/s/a")
+    rules = [f"read:{here}", f"hide:{here}/p/s"]
+    site.call("group", "set", here[1:], *rules)
+    site.call("agent", "set", "guest", *([f"group:{here[1:]}"] if through_group else rules))
+    shell("cd $D; mv p/s p/SECRET; mv p q", D=planner)
+    told = (guest_root / ".vfs/status").read_text() + (guest_root / "WORKSPACE.md").read_text()
+    told += site.call("--as", "guest", "--json", "agent", "show", "guest")
+    assert (f"hide:{here}/p/s" in told, "SECRET" in told, files(guest)) == (True, False, [])
+    assert f"hide:{here}/q/SECRET" in site.call("agent", "show", "guest")
+    give_view(site, here, "read:/")
+    site.call("group", "remove", here[1:])
 
 
 @pytest.mark.parametrize("later", [[], ["write:/q"]])

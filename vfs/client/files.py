@@ -284,6 +284,10 @@ class FileMethods(Base):
             await self.workspace.files.move(path_in(path), where := path_in(to), replace=replace)
         return Changed(path_text(where), done.commit, done.request)
 
+    async def announce_move(self, path: WorkspacePath, to: WorkspacePath) -> None:
+        """Say that a path is about to be moved by copying it, so that hide rules follow it."""
+        await self.workspace.files.announce_move(path_in(path), path_in(to))
+
     async def remove(
         self,
         path: WorkspacePath,

@@ -40,6 +40,7 @@ CALLS = [
     Call("POST", "/symlinks", Client.symlink),
     Call("POST", "/executable", Client.set_executable),
     Call("POST", "/move", Client.move),
+    Call("POST", "/announced-moves", Client.announce_move, 204),
     Call("GET", "/log", Client.log),
     Call("GET", "/diff", Client.diff),
     Call("POST", "/restore", Client.restore),

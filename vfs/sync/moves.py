@@ -1,4 +1,8 @@
-"""Renames on either side. An unrecognized one is a removal and a new file, which loses only history."""
+"""Renames on either side.
+
+One that is not sent as a rename is a removal and a new file. That loses history, but hide rules still
+follow it, since whatever may be a rename is announced first.
+"""
 
 import errno
 from collections.abc import Iterator
@@ -29,6 +33,41 @@ def follow_moves(sides: Sides, *, may_send: bool) -> bool:
         if sides.report.changes > before:
             return True
     return False
+
+
+def announce_moves(sides: Sides) -> set[bytes]:
+    """Returns the paths that must wait, since the server has refused a move between them."""
+    waiting = set()
+    for old, new in _possibly_moved_here(sides):
+        try:
+            with suppress(RacedError):
+                sides.remote.announce_move(old, new)
+        except RefusedError as error:
+            if error.errno != errno.ENOENT:
+                sides.report.problem(old, error.message)
+                waiting |= {old, new}
+    return waiting
+
+
+def _possibly_moved_here(sides: Sides) -> Iterator[tuple[bytes, bytes]]:
+    """Each inode that is at another path than its record's, unless it has only gone along with its folder."""
+    records = sides.ledger.records
+    paths = {one.stamp.inode: path for path, one in sides.here.items()}
+    moved = {
+        old: new
+        for old in sides.known
+        if old in sides.there
+        and (new := paths.get(records[old].inode or 0))
+        and is_same_thing(records[old], sides.here[new])
+        and (old not in sides.here or sides.here[old].stamp.inode != records[old].inode)
+    }
+    for old, new in moved.items():
+        (old_folder, _, old_name), (new_folder, _, new_name) = old.rpartition(b"/"), new.rpartition(b"/")
+        if (moved.get(old_folder), old_name) != (new_folder, new_name):
+            with suppress(RacedError, OSError):
+                # A save by rename frees the file's inode, which the next new file is likely to get.
+                if old not in sides.here or not sides.is_edited_here(new, records[old]):
+                    yield old, new
 
 
 def _moved_there(sides: Sides) -> Iterator[tuple[bytes, bytes]]:

@@ -150,6 +150,10 @@ class Remote:
     def move(self, path: bytes, to: bytes) -> Saved:
         return self._post("move", path, to=os.fsdecode(to))
 
+    def announce_move(self, path: bytes, to: bytes) -> None:
+        with self._exchange("POST", "announced-moves", *_json_body(path, to=os.fsdecode(to))) as response:
+            response.read()
+
     def set_executable(self, path: bytes, executable: bool) -> Saved:
         return self._post("executable", path, executable=executable)
 
@@ -161,8 +165,7 @@ class Remote:
                     yield
 
     def _post(self, route: str, path: bytes, **fields: object) -> Saved:
-        body = json.dumps({"path": os.fsdecode(path), **fields}).encode()
-        return self._call(Saved, "POST", route, {"Content-Type": "application/json"}, body)
+        return self._call(Saved, "POST", route, *_json_body(path, **fields))
 
     def _call(
         self,
@@ -234,3 +237,7 @@ class Remote:
 
 def _file(path: bytes) -> str:
     return f"files{quote(path)}"
+
+
+def _json_body(path: bytes, **fields: object) -> tuple[dict[str, str], bytes]:
+    return {"Content-Type": "application/json"}, json.dumps({"path": os.fsdecode(path), **fields}).encode()

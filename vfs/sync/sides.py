@@ -55,9 +55,13 @@ class Sides:
         here, self.unread = folder.scan(is_left_alone)
         apart = {*self.unread, *(path for path, one in here.items() if one.kind == "special")}
         apart |= {path for path, one in tree.entries.items() if one.kind == "special"}
-        self.here = {path: one for path, one in here.items() if not is_under_any(path, apart)}
-        self.there = {path: one for path, one in tree.entries.items() if not is_under_any(path, apart)}
-        self.known = sorted(path for path in ledger.records if not is_under_any(path, apart))
+        self.here, self.there, self.known = here, tree.entries, sorted(ledger.records)
+        self.leave_alone(apart)
+
+    def leave_alone(self, tops: set[bytes]) -> None:
+        self.here = {path: one for path, one in self.here.items() if not is_under_any(path, tops)}
+        self.there = {path: one for path, one in self.there.items() if not is_under_any(path, tops)}
+        self.known = [path for path in self.known if not is_under_any(path, tops)]
 
     def missing(self) -> set[bytes]:
         """What the workspace still has, and the folder no longer."""

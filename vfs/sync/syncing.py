@@ -16,7 +16,7 @@ from backends.durable import write_file
 from vfs.sync.access import Access
 from vfs.sync.folder import LEDGER, Folder, is_workspace
 from vfs.sync.ledger import Ledger, starting_afresh
-from vfs.sync.moves import follow_moves
+from vfs.sync.moves import announce_moves, follow_moves
 from vfs.sync.remote import RacedError, RefusedError, Remote, Tree
 from vfs.sync.reporting import Reporter, Tell
 from vfs.sync.round import Missing, Round
@@ -183,9 +183,13 @@ class Syncing:
                     return False
                 self._still_unsettled[_WHOLE_FOLDER] = -math.inf
                 missing = "hold"
-            while follow_moves(sides, may_send=missing in (None, "remove")):
+            while True:
+                waiting = announce_moves(sides)
+                sides.leave_alone(waiting)
+                if not follow_moves(sides, may_send=missing in (None, "remove")):
+                    break
                 sides = self._look()
-            troubled = {*sides.unread}
+            troubled = {*sides.unread, *waiting}
             if missing is None and (why := _why_not_to_remove(sides)):
                 self.report.problem(_WHOLE_FOLDER, why)
                 missing, troubled = "hold", {_WHOLE_FOLDER, *troubled}

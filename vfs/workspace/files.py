@@ -250,6 +250,12 @@ class Files:
             old, name, new, new_name, "replace" if replace else "keep", self._caller, may_mask=False
         )
 
+    async def announce_move(self, path: bytes, target: bytes) -> None:
+        """Makes hide rules follow the copy that the caller is about to make."""
+        moved, walk = await self.need(path, follow=False), await self._walk(target, follow=False)
+        root = self._namespace.root.inode
+        await self._core.calls.announce_move((root, moved.path[1:]), (root, walk.path[1:]))
+
     async def remove(self, path: bytes, condition: Condition = _ALWAYS, *, recursive: bool = False) -> None:
         """A stored folder goes in one commit."""
         found = await self.need(path, follow=False)

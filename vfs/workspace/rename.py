@@ -1,5 +1,6 @@
 """Renaming in the stored tree. A rename is often the last step of a save, and may then be stale."""
 
+import errno
 from collections.abc import Sequence
 from functools import partial
 
@@ -78,6 +79,9 @@ async def rename(core: Core, files: OpenFiles, old: Place, new: Place, how: Rena
             # The kernel answers ESTALE by trying again, and that try must be judged the same way.
             if vacancy:
                 core.saves.vacate(new, vacancy)
+            if error.errno == errno.EXDEV:
+                # The program is likely to copy instead, and hide rules must follow that too.
+                await core.calls.announce_move(old, new)
             if isinstance(error, BrokenRuleError | UnfinishedError) and how != "exchange":
                 await _keep_if_saving(core, source, new, pid, error)
             raise

@@ -141,7 +141,8 @@ begin
              where access_at(c, n.path, is_folder(v.mode)) > 0 limit 1);
 end $$;
 
--- Whether the caller can see a document where main has it now. A removed one goes where its last folder goes.
+-- Whether the caller can see a document where main has it now. A removed one goes where its last folder goes,
+-- and one that main has never had by where it came from.
 create function document_visible(c caller, _document bigint) returns boolean language plpgsql stable as $$
 declare
     last change;
@@ -151,11 +152,9 @@ begin
         return true;
     end if;
     c := on_main(c);
-    select * into last from change
-     where document = _document and workspace = c.workspace and branch + 0 = 0
-     order by commit desc, step desc, part desc limit 1;
+    select * into last from last_change_on_main(c, _document, the_present());
     if not found then
-        return true;
+        return not has_hidden_origin(c, _document);
     end if;
     select * into v from newest_version(c, last.inode);
     return coalesce(visible_path(c, v) is not null and (v.died is null or access_at(

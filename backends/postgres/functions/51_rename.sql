@@ -1,5 +1,7 @@
 -- Renaming. A folder's move rewrites one entry, whatever is beneath it.
 
+create type path_move as (old_path bytea, new_path bytea, is_folder boolean, is_temporary boolean);
+
 create function require_movable(c caller, v version, _from bytea, _to bytea, _needed integer) returns void
 language plpgsql stable as $$
 begin
@@ -19,7 +21,6 @@ begin
     end if;
     perform require_access(c, _from, is_folder(v.mode), 4), require_access(c, _to, is_folder(v.mode), _needed);
     if is_folder(v.mode) and c.rules is not null and outlook(c, _from) <> outlook(c, _to) then
-        perform require_safe_to_copy(c, _from, _to);
         perform fail('EXDEV', format('%s: not moved to %s, where other rules would apply to what is in it. '
                                      'Use mv, which copies instead.', shown(_from), shown(_to)), _from);
     end if;

@@ -47,14 +47,18 @@ declare
     all_writers integer[];
     reads jsonb;
     has_anchored_hides boolean;
+    has_announced_moves boolean;
     has_renamed boolean := false;
+    copied path_move[];
+    is_change_set boolean := _steps -> -1 ->> 'do' in ('merge', 'approve', 'reverse');
     -- The steps before this one have been done together.
     next_step integer := 0;
 begin
     -- Takes the workspace's lock, and only then reads the caller, so that a revocation cannot be missed.
     update workspace ws set head = head + 1, last_id = last_id + steps
      where id = (select workspace from lease where hash = lease_hash(_secret))
-    returning last_id - steps + 1, ws.has_anchored_hides into first_id, has_anchored_hides;
+    returning last_id - steps + 1, ws.has_anchored_hides, ws.has_announced_moves
+         into first_id, has_anchored_hides, has_announced_moves;
     c := authenticate(_secret);
     select * into earlier from commit where lease = c.lease order by retry_key desc limit 1;
     if earlier.retry_key = _retry_key then
@@ -139,8 +143,12 @@ begin
             return;
         end if;
     end if;
-    if has_anchored_hides and not c.frozen and (has_renamed or step ->> 'do' = 'approve') then
-        perform keep_moved_hidden(c, step ->> 'do' = 'approve');
+    if has_announced_moves then
+        copied := begin_announced_moves(c);
+    end if;
+    if has_anchored_hides and not c.frozen and (has_renamed or copied is not null or is_change_set) then
+        perform keep_moved_hidden(c, moves_in_commit(on_main(c)) || copied
+                                     || case when is_change_set then arrivals_in_commit(on_main(c)) end);
     end if;
     if layer <> 0 then
         update branch set head = c.head where workspace = c.workspace and id = layer;

@@ -36,16 +36,24 @@ create function rules_json(_rules rule[]) returns json language sql stable
     return (select coalesce(json_agg(json_build_array(access, b64((glob).source))), '[]') from unnest(_rules));
 
 -- The owner's rules start with one that is never given.
-create function agent_json(a agent) returns json language sql stable return (
-    select json_build_array(
-        (a).name, (a).person, owner = (a).id,
-        rules_json(case when owner = (a).id then owners_rules() end || array(select row(access, glob)::rule from spelled_out(a))),
+create function agent_json(c caller, a agent) returns json language plpgsql stable as $$
+declare
+    is_owner boolean := (select owner = a.id from workspace where id = a.workspace);
+    rules rule[];
+    origins text[];
+begin
+    select array_agg(row(access, glob)::rule order by n), array_agg(origin order by n) into rules, origins
+      from spelled_out(a) with ordinality r (access, glob, origin, n)
+     where c.is_owner or access <> 0 or is_told_rule(a, glob, origin);
+    return json_build_array(
+        a.name, a.person, is_owner, rules_json(case when is_owner then owners_rules() end || rules),
         (select coalesce(json_agg(json_build_array(id, created, nullif(expires, 'infinity')) order by created), '[]')
-           from token where workspace = (a).workspace and agent = (a).id and revoked is null and expires > now()),
-        (a).paused, (a).claims, rules_json((a).given),
-        case when owner = (a).id then array[null::text] end || array(select origin from spelled_out(a)),
-        json_build_array((a).most_bytes, (a).most_files))
-      from workspace where id = (a).workspace);
+           from token where workspace = a.workspace and agent = a.id and revoked is null and expires > now()),
+        a.paused, a.claims,
+        rules_json(array(select r from unnest(a.given) r where c.is_owner or r.access <> 0 or is_told_rule(a, r.glob, null))),
+        case when is_owner then array[null::text] end || coalesce(origins, '{}'),
+        json_build_array(a.most_bytes, a.most_files));
+end $$;
 
 create function view_text(_rules rule[]) returns text language sql stable
     return coalesce((select string_agg(('{group,local,hide,read,append,propose,write}'::text[])[access + 3] || ':' || shown((glob).source), ' ')
@@ -119,7 +127,7 @@ create function api_agents(_secret bytea) returns json language plpgsql stable a
 declare
     c caller := authenticate(_secret);
 begin
-    return (select json_agg(agent_json(a) order by a.id) from agent a
+    return (select json_agg(agent_json(c, a) order by a.id) from agent a
              where workspace = c.workspace and removed is null and (c.is_owner or id = c.agent));
 end $$;
 
@@ -159,7 +167,7 @@ begin
     a := put_view(c, a);
     perform audit(c, 'view', format('%s%s%s: %s', case _how when 'add' then 'added ' end, _name,
                                     case when a.person then ' (a person)' end, view_text(added)));
-    return agent_json(a);
+    return agent_json(c, a);
 end $$;
 
 -- Revokes one token, or with a null id every token and lease of the agent.
@@ -227,7 +235,7 @@ begin
     update agent set claims = jsonb_strip_nulls(claims || _claims), view_number = view_number + 1, view_since = c.head
      where workspace = c.workspace and id = a.id returning * into a;
     perform pg_notify(c.channel, 'leases'), audit(c, 'view', format('%s: claims %s', _name, a.claims));
-    return agent_json(a);
+    return agent_json(c, a);
 end $$;
 
 -- A paused agent's holds end, since they would keep others from putting its work right.

@@ -1,8 +1,6 @@
 -- Hide rules follow moves: a commit that moves what an anchored one names adds the rule for the new path.
 -- Globs are built here as `compile_glob` in vfs/workspace/views.py builds them, and must match the same paths.
 
-create type path_move as (old_path bytea, new_path bytea, is_folder boolean, is_temporary boolean);
-
 -- One way in which a rule applied to what was moved.
 create type moved_glob as (
     glob glob,
@@ -142,43 +140,10 @@ create function moves_in_commit(c caller) returns path_move[] language sql stabl
                lateral (select path from names_of(c, v, (c).head)
                         except select path from names_of(c, old, (c).head - 1)) now);
 
--- A proposal cannot move a folder of the live tree, so `mv` copies and removes it. These are the folders that this
--- commit removed and made with the same file beneath them, by its path from there, its size and its mtime.
-create function copied_folders(c caller) returns path_move[] language sql stable as $$
-    with changed as materialized (
-        select ch.kind, ch.path, ch.is_folder, name_in(ch.path) as name, v.size, v.mtime
-          from change ch, live_version(c, ch.inode) v
-         where ch.workspace = c.workspace and ch.commit = c.head and ch.branch = 0 and ch.kind in ('create', 'remove')),
-    folders as (
-        select distinct substring(old.path for length(old.path) - n) as old_path,
-                        substring(new.path for length(new.path) - n) as new_path
-          from changed old join changed new using (name, size, mtime, is_folder),
-               generate_series(1, least(length(old.path), length(new.path)) - 1) n
-         where old.kind = 'remove' and new.kind = 'create' and not is_folder
-           and get_byte(old.path, length(old.path) - n) = 47
-           and substring(old.path from length(old.path) - n + 1) = substring(new.path from length(new.path) - n + 1))
-    select array(select row(old_path, new_path, true, false)::path_move from folders
-                  where old_path in (select path from changed where kind = 'remove' and is_folder)
-                    and new_path in (select path from changed where kind = 'create' and is_folder))
-$$;
-
 -- `a.rules`, but local rules, whose files are not in the tree, can be told from hide rules.
 create function rules_to_follow(a agent) returns rule[] language sql stable
     return array(select case when r.access > 0 or (r.glob).source in (select (glob).source from spelled_out(a) where access = 0)
                              then r else row(-1, r.glob)::rule end from unnest((a).rules) r);
-
--- After EXDEV `mv` copies, a commit at a time, and no rule could follow that.
-create function require_safe_to_copy(c caller, _from bytea, _to bytea) returns void language plpgsql stable as $$
-begin
-    perform from agent a, hides_to_add(rules_to_follow(a), a.rules, array[row(_from, _to, true, false)::path_move]) hide
-      where a.workspace = c.workspace and a.removed is null and a.id <> c.agent
-        and hide.followed not in (select (glob).source from unnest(c.rules) where access = 0)
-        and access_at(as_agent(c, a.id), _to, true) > 0 limit 1;
-    if found then
-        perform fail('EPERM', format('%s: not moved to %s: your view allows only a copy, which could show others what is '
-                                     'hidden from them. Ask the owner to move it.', shown(_from), shown(_to)), _from);
-    end if;
-end $$;
 
 -- Adds to an agent's or a group's own rules, and tells the audit trail.
 create function follow_moves(c caller, _holder text, _before rule[], _now rule[], _moves path_move[],
@@ -202,24 +167,23 @@ begin
 end $$;
 
 -- A group gains the rule, so that later members have it. An agent gains it too unless that is enough.
-create function keep_moved_hidden(c caller, _is_approval boolean) returns void language plpgsql as $$
+create function keep_moved_hidden(c caller, _moves path_move[]) returns void language plpgsql as $$
 declare
-    moves path_move[] := moves_in_commit(on_main(c)) || case when _is_approval then copied_folders(c) end;
     g rule_group;
     a agent;
     followed record;
 begin
-    if moves = '{}' then
+    if _moves = '{}' then
         return;
     end if;
     for g in select * from rule_group where workspace = c.workspace order by name loop
-        followed := follow_moves(c, 'group ' || g.name, g.rules, g.rules, moves, g.rules, g.moved_hides);
+        followed := follow_moves(c, 'group ' || g.name, g.rules, g.rules, _moves, g.rules, g.moved_hides);
         update rule_group set rules = followed.own, moved_hides = followed.moved_hides
          where workspace = c.workspace and name = g.name and moved_hides <> followed.moved_hides;
     end loop;
     for a in select * from agent where workspace = c.workspace and removed is null
                 and exists (select from unnest(rules) r where is_anchored_hide(r.access, r.glob)) order by id loop
-        followed := follow_moves(c, a.name, rules_to_follow(a), view_of(a), moves, a.given, a.moved_hides);
+        followed := follow_moves(c, a.name, rules_to_follow(a), view_of(a), _moves, a.given, a.moved_hides);
         a.given := followed.own;
         continue when view_of(a) = a.rules;
         if cardinality(view_of(a)) > 200 then
@@ -267,8 +231,20 @@ begin
     return a;
 end $$;
 
+-- Whether an agent may read one of its own rules. One that a move added names what is hidden, and so is kept from it,
+-- unless its owner had given it too, or it reaches into a source, where the client applies the view.
+create function is_told_rule(a agent, _glob glob, _group text) returns boolean language plpgsql stable as $$
+declare
+    move jsonb := case when _group is null then a.moved_hides
+                       else (select moved_hides from rule_group where workspace = a.workspace and name = _group)
+                  end -> b64(_glob.source);
+begin
+    return move is null or move -> 2 = 'true' or exists (
+        select from source where workspace = a.workspace and removed is null and subject_of(path, true) ~ any(_glob.stems));
+end $$;
+
 -- Each is [agent, group, glob, commit, the glob that it followed, whether it had been overruled], in its view's order.
--- Only the owner is told of others'.
+-- Only the owner is told.
 create function api_moved_hides(_secret bytea) returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
@@ -276,7 +252,7 @@ begin
     return (select coalesce(json_agg(json_build_array(agent, grouped, b64((r.glob).source), move -> 0, move -> 1, move -> 2)
                                      order by agent, grouped, r.n), '[]')
               from (select name, null, given, moved_hides from agent
-                     where workspace = c.workspace and removed is null and (c.is_owner or id = c.agent)
+                     where workspace = c.workspace and removed is null and c.is_owner
                     union all
                     select null, name, rules, moved_hides from rule_group
                      where workspace = c.workspace and c.is_owner) views (agent, grouped, rules, moved_hides),
