@@ -6,11 +6,11 @@ import hashlib
 import itertools
 import os
 from contextlib import ExitStack, suppress
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 
-from backends import renames
+from backends import CairnError, renames
 from tests.sync.conftest import put, texts
 from vfs.sync import displaced, writers
 from vfs.sync.folder import Folder
@@ -117,7 +117,8 @@ def test_no_write_is_lost_whenever_it_comes(filesystem, tmp_path, how, way):
 
 
 def test_a_kill_alone_leaves_the_old_file_or_the_new_and_nothing_else(filesystem, tmp_path, monkeypatch):
-    monkeypatch.setattr(displaced, "_WATCH_SECONDS", 0)
+    monkeypatch.setattr(displaced, "_MIN_WATCH_SECONDS", 0)
+    monkeypatch.setattr(displaced, "_MAX_WATCHED_FILES", 0)
     for kill_at in range(interrupted(folder_with_file(tmp_path / "undisturbed"), "fetch", {}) + 1):
         interrupted(folder := folder_with_file(tmp_path / str(kill_at)), "fetch", {kill_at: kill})
         assert not list(Folder(folder.root).settle_displaced())
@@ -125,7 +126,7 @@ def test_a_kill_alone_leaves_the_old_file_or_the_new_and_nothing_else(filesystem
         assert not list(folder.control.glob("displaced/*"))
 
 
-def test_a_writer_that_cannot_be_found_is_kept_and_reported_later(sandbox):
+def test_a_writer_that_cannot_be_found_is_kept_and_reported_however_late(sandbox):
     box = sandbox(log="a\n")
     put(box.there, log="a\ntheirs\n")
     with (
@@ -134,10 +135,23 @@ def test_a_writer_that_cannot_be_found_is_kept_and_reported_later(sandbox):
         (box.here / "log").open("a") as log,
     ):
         box.sync()
+        for note in box.root.glob(".vfs/displaced/*.note"):
+            os.utime(note, (0, 0))
+        box.sync()
         log.write("ours\n")
     assert "log.rejected" in box.fail()
     assert texts(box.here) == {"log": "a\ntheirs\n", "log.rejected": "a\nours\n"}
     assert not list(box.root.glob(".vfs/displaced/*"))
+
+
+def test_a_filesystem_that_cannot_claim_a_name_is_refused(tmp_path, monkeypatch):
+    folder = folder_with_file(tmp_path)
+    monkeypatch.setattr(renames, "_renameat2", lambda *_: False)
+    folder.prepare()
+    monkeypatch.setattr(os, "link", Mock(side_effect=OSError(errno.EPERM, "no hard links")))
+    with pytest.raises(CairnError, match="neither hard links"):
+        folder.prepare()
+    assert not list(folder.control.iterdir())
 
 
 def test_a_write_just_after_the_last_check_is_merged(sandbox):

@@ -25,8 +25,10 @@ from vfs.sync.writers import has_writer
 # A folder's descriptor, and a name in it.
 At = tuple[int, bytes]
 
-# How long a file is watched where a writer cannot be ruled out.
-_WATCH_SECONDS = 600
+# Where a writer cannot be ruled out, a file is watched until this much has been displaced after it, and
+# for at least so many seconds.
+_MAX_WATCHED_FILES, _MAX_WATCHED_BYTES = 10_000, 1 << 30
+_MIN_WATCH_SECONDS = 600
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK)
 
 
@@ -48,14 +50,24 @@ def rename_to_free_name(old: At, new: At) -> None:
         os.unlink(old[1], dir_fd=old[0])
 
 
-def _link_or_rename(old: At, new: At) -> bool:
-    """Returns whether it made a hard link, which leaves the old name."""
+def try_claim_name(old: At, new: At) -> bool:
+    """Gives a file a free name, as well as or in place of its old one. False if the filesystem cannot."""
+    return try_rename_exclusively(*old, *new) or _try_link(old, new)
+
+
+def _try_link(old: At, new: At) -> bool:
     try:
         os.link(old[1], new[1], src_dir_fd=old[0], dst_dir_fd=new[0], follow_symlinks=False)
     except OSError as error:
         if error.errno not in _NO_HARD_LINKS:
             raise
-    else:
+        return False
+    return True
+
+
+def _link_or_rename(old: At, new: At) -> bool:
+    """Returns whether it made a hard link, which leaves the old name. A folder can have none."""
+    if _try_link(old, new):
         return True
     if _stat(new):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
@@ -140,20 +152,22 @@ class Displaced:
         if not self.folder.exists():
             return
         with self._opened() as folder:
-            for name in sorted(map(os.fsencode, os.listdir(folder))):
-                if not name.endswith(b".note"):
-                    continue
-                file = self.folder / os.fsdecode(name)
+            notes = [(file.stat().st_mtime, file) for file in self.folder.glob("*.note")]
+            size = 0
+            for newer, (made, file) in enumerate(sorted(notes, reverse=True)):
+                name = os.fsencode(file.name)
                 aside = folder, name.removesuffix(b".note")
                 waiting = folder, aside[1] + b".new"
                 if stat := _stat(aside):
-                    is_young = time.time() - file.stat().st_mtime < _WATCH_SECONDS
-                    if self._watched.pop(name, None) == stat.st_ctime_ns and is_young:
+                    has_room = newer < _MAX_WATCHED_FILES and size < _MAX_WATCHED_BYTES
+                    is_watched = has_room or time.time() - made < _MIN_WATCH_SECONDS
+                    size += stat.st_size
+                    if self._watched.pop(name, None) == stat.st_ctime_ns and is_watched:
                         self._watched[name] = stat.st_ctime_ns
                         continue
                     note = msgspec.json.decode(file.read_bytes(), type=_Note)
                     is_disposable = False if _stat(waiting) else _is_disposable(aside, note.known)
-                    if is_disposable is None and is_young:
+                    if is_disposable is None and is_watched:
                         self._watched[name] = stat.st_ctime_ns
                         continue
                     if is_disposable is False:

@@ -13,8 +13,9 @@ from itertools import count
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from backends import CairnError
 from backends.durable import UNFINISHED_PREFIX
-from vfs.sync.displaced import At, Displaced, link_digest, rename_to_free_name
+from vfs.sync.displaced import At, Displaced, link_digest, rename_to_free_name, try_claim_name
 from vfs.sync.remote import CONTROL, Kind, RacedError
 from vfs.sync.writers import has_writer
 
@@ -142,11 +143,20 @@ class Folder:
         finally:
             Path(name).unlink(missing_ok=True)
 
-    def remove_unfinished(self) -> None:
-        """Removes the temporary files of a sync that was killed."""
+    def prepare(self) -> None:
+        """Refuses a filesystem on which a fetch could replace a file that is made in the same instant.
+        Removes the temporary files of a sync that was killed."""
+        with self.spool() as spool, self._finished(spool, 0o600) as (control, name):
+            is_usable = try_claim_name((control, name), (control, name + b".claimed"))
         for folder in (self.control, self._displaced.folder):
             for left in folder.glob(f"{UNFINISHED_PREFIX}*"):
                 left.unlink()
+        if not is_usable:
+            raise CairnError(
+                errno.EOPNOTSUPP,
+                f"{self.root} is on a filesystem with neither hard links nor RENAME_NOREPLACE, where a fetch "
+                "could overwrite your files. Name a folder on a local disk.",
+            )
 
     def is_being_written(self, path: bytes, seen: Local) -> bool:
         """False if it cannot tell."""

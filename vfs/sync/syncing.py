@@ -51,7 +51,7 @@ def open_syncing(
     with closing(Ledger(folder.control)) as ledger:
         if ledger.origin is None:
             ledger.belong_to(tree.origin)
-        folder.remove_unfinished()
+        folder.prepare()
         yield Syncing(folder, remote, ledger, Reporter(folder.control, tell, warn), tree, patience)
 
 
