@@ -137,6 +137,10 @@ class Draft:
         await lay(own if data else [], start, data, self._fetch)
         return data
 
+    async def read_all(self, contents: Contents) -> bytes:
+        """What has been written, without the stored bytes around it."""
+        return bytes(await self.read(contents, None, 0, self.size))
+
     def held_in_memory(self, extent: Extent) -> bytes | None:
         """An extent's bytes, unless they are only in the store."""
         if extent.block and (data := self._unsent(extent.block)):

@@ -52,12 +52,12 @@ class _Flush(SaveRequest):
         self._core, self._request, self._current, self._edit = core, request, current, edit
         self.place, self.group = request.place, request.group
 
-    async def commit(self, merged: Edit | None, record: Sequence[Step], *, guarded: bool) -> Receipt:
+    async def commit(self, merged: Edit | None, record: Sequence[Step]) -> Receipt:
         request, self._edit = self._request, merged or self._edit
         op = Update(
             inode=self._current.inode, edit=self._edit, spares=request.spares, **asdict(request.attributes)
         )
-        op.expect = self._current.written if guarded or request.draft.is_whole else None
+        op.expect = self._current.written if self.target or request.draft.is_whole else None
         return await self._core.committer.commit(
             [op, *record], request.group, inode=request.inode, now=request.now, place=request.place
         )
@@ -88,10 +88,6 @@ async def _current(core: Core, request: FlushRequest) -> Stat:
     raise CairnError(errno.ESTALE, "Another agent removed or replaced the file while you had it open.")
 
 
-async def _read(core: Core, draft: Draft) -> bytes:
-    return bytes(await draft.read(core.contents, None, 0, draft.size))
-
-
 def _rewritten_in_place(core: Core, request: FlushRequest, current: Stat) -> Target | None:
     """For byte ranges from the file's start that replace most of what their writer had read."""
     draft = request.draft
@@ -110,7 +106,9 @@ async def _flush_part(core: Core, request: FlushRequest, seen: tuple[int, int]) 
         # It is not merged, since more writes or a truncate may follow at offsets of its own text.
         reason = "it was written in place, with no truncate"
         attempt.target = target
-        attempt.submission = Submission(current.inode, draft.size, partial(_read, core, draft), reason)
+        attempt.submission = Submission(
+            current.inode, draft.size, partial(draft.read_all, core.contents), reason
+        )
     result = await save(core, attempt)
     is_undisturbed = result.receipt.replaced == current.written and current.stamp == seen
     as_seen = is_undisturbed and not (draft.append or result.receipt.is_rewritten)
@@ -130,7 +128,7 @@ async def _flush_whole(core: Core, request: FlushRequest) -> FlushResult:
         bases = target_of(core, request.place, target.theirs, request.group).bases
         target.bases = [base for base in bases if base.version.version <= target.theirs.version]
     if target:
-        read = partial(_read, core, draft)
+        read = partial(draft.read_all, core.contents)
         submission = submission_of(core, target, request.group, current.inode, draft.size, read)
         attempt.target, attempt.submission = target, replace(submission, is_quiet=bool(draft.is_database))
     result = await save(core, attempt)

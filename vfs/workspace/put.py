@@ -6,6 +6,7 @@ import stat as modes
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Literal, NamedTuple
 
 from backends import CairnError, UnfinishedError
@@ -101,9 +102,9 @@ class _Put(SaveRequest):
         self.place, self.group = place, OpenSave(os.getpid())
         self.is_conditional = False
 
-    async def commit(self, merged: Edit | None, record: Sequence[Step], *, guarded: bool) -> Receipt:
+    async def commit(self, merged: Edit | None, record: Sequence[Step]) -> Receipt:
         self._edit = merged or self._edit
-        ops = await self._ops(guarded=guarded or self.is_conditional)
+        ops = await self._ops()
         return await self._core.committer.commit([*ops, *record], self.group, place=self.place)
 
     async def version(self, receipt: Receipt) -> Stat | None:
@@ -116,10 +117,10 @@ class _Put(SaveRequest):
         stat = await self._core.replica.child(*self.place, fresh=False)
         return stat if stat and stat.written == receipt.commit else None
 
-    async def _ops(self, *, guarded: bool) -> list[Step]:
+    async def _ops(self) -> list[Step]:
         current, edit = self._current, self._edit
         if current:
-            expect = current.written if guarded else None
+            expect = current.written if self.target or self.is_conditional else None
             return [Update(inode=current.inode, edit=edit, expect=expect, mtime=time.time_ns())]
         making = Making(self._core)
         op = await making.make(self._path, modes.S_IFREG | 0o644)
@@ -142,7 +143,7 @@ class Putter:
         _, current = await self._present()
         edit = Draft(self._core.blocks, append=self._how.append).edit()
         with suppress(RehearsedError):
-            await _Put(self._core, self._path, None, current, edit).commit(None, [Rehearse()], guarded=False)
+            await _Put(self._core, self._path, None, current, edit).commit(None, [Rehearse()])
 
     async def put(self, chunks: AsyncIterable[bytes]) -> Put:
         draft, is_rehearsed, stream = self._draft, False, aiter(chunks)
@@ -210,10 +211,6 @@ class Putter:
 
     async def _save(self, place: Place | None, current: Stat | None) -> Put:
         core, how, draft = self._core, self._how, self._draft
-
-        async def read() -> bytes:
-            return bytes(await draft.read(core.contents, None, 0, draft.size))
-
         request = _Put(core, self._path, place, current, draft.edit())
         request.is_conditional = how.condition.versions is not None
         if how.append or how.how == "replacement":
@@ -221,6 +218,7 @@ class Putter:
         elif place and current:
             overwrites = None if how.merges or how.base else "it named no version to merge from"
             request.target = self._target(place, current, request.group)
+            read = partial(draft.read_all, core.contents)
             request.submission = Submission(
                 current.inode, draft.size, read, overwrites, bool(draft.is_database)
             )

@@ -38,7 +38,7 @@ class _Rename(SaveRequest):
         self.is_save = False
         self._is_merged = False
 
-    async def commit(self, merged: Edit | None, record: Sequence[Step], *, guarded: bool) -> Receipt:
+    async def commit(self, merged: Edit | None, record: Sequence[Step]) -> Receipt:
         op, source, replaced = self._op, self._source, self._replaced
         if source.is_file and op.how == "replace":
             # A file that has come since the lookup must be met as a target too.

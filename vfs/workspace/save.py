@@ -42,8 +42,8 @@ class SaveRequest(ABC):
     changes: Stat | None = None
 
     @abstractmethod
-    async def commit(self, merged: Edit | None, record: Sequence[Step], *, guarded: bool) -> Receipt:
-        """With `merged` in place of its own bytes. If `guarded`, the file must still be as believed."""
+    async def commit(self, merged: Edit | None, record: Sequence[Step]) -> Receipt:
+        """With `merged` in place of its own bytes. With a `target`, the file must still be as believed."""
 
     @abstractmethod
     async def version(self, receipt: Receipt) -> Stat | None:
@@ -75,7 +75,7 @@ async def save(core: Core, request: SaveRequest) -> SaveResult:
         decision = await core.stale.resolve(target, submission)
     merged = None if decision.merged is None else await edit_of(core.blocks, decision.merged)
     record = decision.record
-    receipt = await request.commit(merged, [record] if record else [], guarded=target is not None)
+    receipt = await request.commit(merged, [record] if record else [])
     if target:
         target.is_recorded = record is not None and record.outcome is not None
         core.stale.keep_context(target.place, target.theirs.version, None)
