@@ -8,6 +8,7 @@ from vfs.control.folder import attach
 from vfs.control.guide import guide_text
 from vfs.control.reports import (
     IN_MEMORY_ONLY,
+    conflict_lines,
     conflict_sentence,
     local_time,
     lock_cells,
@@ -18,6 +19,7 @@ from vfs.control.reports import (
 __all__ = [
     "IN_MEMORY_ONLY",
     "attach",
+    "conflict_lines",
     "conflict_sentence",
     "guide_text",
     "local_time",

@@ -20,6 +20,7 @@ SAVE_FIELDS: dict[str, Convert] = {
 IN_MEMORY_ONLY = "Lost when this mount ends:"
 
 _LOG_LENGTH = 50
+_MAX_CONFLICTS = 10
 
 
 def local_time(time: datetime) -> str:
@@ -61,6 +62,14 @@ def lock_cells(lock: ListedLock) -> list[str]:
     when = f"until {local_time(lock.until)}" if lock.until else f"since {local_time(lock.since)}"
     where = f"pid {lock.pid} on {printable(lock.host)}" if lock.host else ""
     return [shown(lock.path), lock.agent, what, f"{state} {when}", where]
+
+
+def conflict_lines(conflicts: list[Conflict], one_at: str, all_at: str) -> list[str]:
+    """A line for each of the first few. A conflict's number is added to `one_at` to say where it is shown."""
+    lines = [f"Conflict: {conflict_sentence(c)}; see {one_at}{c.id}" for c in conflicts[:_MAX_CONFLICTS]]
+    if rest := len(conflicts) - len(lines):
+        lines.append(f"Conflict: {rest:,} more; see {all_at}")
+    return lines
 
 
 def conflict_sentence(conflict: Conflict) -> str:

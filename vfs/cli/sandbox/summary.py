@@ -2,11 +2,11 @@
 
 from vfs.cli.output import plural, print_json, say
 from vfs.cli.settings import DEFAULT_WORKSPACE
-from vfs.control import conflict_sentence
+from vfs.control import conflict_lines
 from vfs.control.as_json import conflict_json
-from vfs.workspace import Conflict, RejectedFile, Selection, Workspace, path_text, printable, shown
+from vfs.workspace import RejectedFile, Selection, Workspace, path_text, printable, shown
 
-_MOST_CHANGES, _MAX_REFUSALS, _MAX_CONFLICTS = 20, 20, 10
+_MOST_CHANGES, _MAX_REFUSALS = 20, 20
 
 
 def unsaved_files(workspace: Workspace) -> list[RejectedFile]:
@@ -24,16 +24,6 @@ def _refusal_lines(workspace: Workspace) -> list[str]:
         lines += [f"  {shown(file.path)}" for file in unsaved[:_MAX_REFUSALS]]
         if len(unsaved) > _MAX_REFUSALS:
             lines.append(f"  and {len(unsaved) - _MAX_REFUSALS:,} more")
-    return lines
-
-
-def _conflict_lines(conflicts: list[Conflict], mountctl: str) -> list[str]:
-    lines = [
-        f"Conflict: {conflict_sentence(one)}; see {mountctl} conflicts show {one.id}"
-        for one in conflicts[:_MAX_CONFLICTS]
-    ]
-    if rest := len(conflicts) - len(lines):
-        lines.append(f"Conflict: {rest:,} more; see {mountctl} conflicts")
     return lines
 
 
@@ -76,7 +66,8 @@ async def print_summary(workspace: Workspace, status: int, *, json: bool) -> Non
     lines += [f"  {change.effect}" for change in listed]
     if rest := len(changes) - len(listed):
         lines.append(f"  and {rest:,} more" if listed else "  all in git's or SQLite's own files")
-    lines += _refusal_lines(workspace) + _conflict_lines(conflicts, mountctl)
+    lines += _refusal_lines(workspace)
+    lines += conflict_lines(conflicts, f"{mountctl} conflicts show ", f"{mountctl} conflicts")
     lines += [f"Proposed, and waiting for a person: {mountctl} request show {one}" for one in proposals]
     if changes and branch:
         ways = {"See it: ": "diff", "Merge:  ": "merge", "Submit: ": "submit", "Drop it:": "remove"}

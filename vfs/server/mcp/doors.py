@@ -16,7 +16,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from vfs.client import Client
-from vfs.control import conflict_sentence
+from vfs.control import conflict_lines
 from vfs.server.mcp.paging import bounded
 from vfs.server.mcp.rate_limit import RateLimit
 from vfs.server.mcp.tools import TOOLS
@@ -27,7 +27,6 @@ from vfs.workspace import CairnError
 
 LARGEST_MESSAGE = 16 << 20
 
-_MAX_CONFLICTS = 5
 
 _INSTRUCTIONS = (
     "A workspace of files that you share with other agents. Each save is a commit in your name, which they "
@@ -45,10 +44,7 @@ async def _conflict_news(client: Client) -> str:
         found = await client.workspace.conflicts.news()
     except CairnError:
         return ""
-    lines = [f"Conflict: {conflict_sentence(c)}; see /.vfs/conflicts/{c.id}" for c in found[:_MAX_CONFLICTS]]
-    if rest := len(found) - len(lines):
-        lines.append(f"Conflict: {rest:,} more; see /.vfs/status")
-    return bounded("\n".join(lines))
+    return bounded("\n".join(conflict_lines(found, "/.vfs/conflicts/", "/.vfs/status")))
 
 
 def _result(*texts: str, is_error: bool) -> types.CallToolResult:
