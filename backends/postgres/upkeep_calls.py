@@ -31,7 +31,7 @@ class GivenName(Struct, array_like=True, frozen=True):
 
 
 class Neighbour(Struct, array_like=True, frozen=True):
-    """A file that has been at or under a purged path, or in a folder with one that has."""
+    """A file that has been at or under a purged path, or has shared a folder or a name with one that has."""
 
     document: int
     is_at_path: bool
@@ -47,6 +47,8 @@ class Neighbours(Struct, array_like=True, frozen=True):
     # The inodes of the folders that are at or under the path or ended there, and of the one that it is in.
     folders: frozenset[int]
     home: int | None
+    # Where hosts have mounted the workspace.
+    mounts: frozenset[str]
     files: list[Neighbour]
 
 

@@ -262,9 +262,10 @@ def kept_on_host(site):
     ("name", "original", "is_certain"),
     [
         (b".env.swp", b".env", True),
-        (b".a.md.bak.swo", b"a.md", True),
+        (b".a.md.bak.swo", b"a.md", False),
         (b"a.md~.2.rejected", b"a.md", True),
-        (b"a.md.tmp.4711", b"a.md", True),
+        (b"a.md.tmp.4711", b"a.md", False),
+        (b"a.md.bak", b"a.md", False),
         (b".env.sample", b"env", False),
         (b"report-temp.md", b"report", False),
         (b"a.md.save", b"a.md", False),
@@ -303,6 +304,30 @@ def test_copies_go_under_every_name_that_the_file_has_had(site, folder):
     assert texts(folder / "old") == {".draft": "later\n", ".draft.bak": "later backup\n"}
     assert site.json("purge", folder / "key")["copies"] == []
     site.call("fsck")
+
+
+def test_editors_copies_in_other_folders_go_and_their_namesakes_stay(site, folder):
+    shell(
+        f"""set -e; cd $D; mkdir swap short emacs twin other; printf 'user=ada\nKEY=DISTANT-0\n' > conf
+        edit() {{ {VIM} --cmd "set backupskip= backup undofile dir=$1 bdir=$1 udir=$1" \
+                        -c "normal oKEY=DISTANT-$2" -c preserve -c wq conf; }}
+        edit swap// 1; edit short 2
+        spelt=$(echo $D | tr / !)
+        cp conf "emacs/$spelt!conf.~1~"; cp conf "emacs/#$spelt!conf#"
+        echo unrelated | tee other/conf~ conf.bak conf.tmp""",
+        D=folder,
+    )
+    done = site.json("purge", folder / "conf")
+    assert not is_stored(site, "DISTANT")
+    assert names(done["doubtful"]) == ["conf.bak", "conf.tmp", "conf~"]
+    assert texts(folder) == dict.fromkeys(["conf.bak", "conf.tmp", "other/conf~"], "unrelated\n")
+
+    shell(
+        'cd $D; echo same | tee plan twin/plan twin/plan~ "emacs/$(echo $D | tr / !)!twin!plan~"',
+        D=folder,
+    )
+    done = site.json("purge", folder / "plan")
+    assert (done["copies"], done["doubtful"]) == ([], [])
 
 
 def test_private_files_go_from_live_mounts_and_from_ended_ones(site, clerk, folder):
@@ -347,8 +372,9 @@ def test_a_folder_takes_its_private_files_and_a_file_need_never_have_been_saved(
 
 
 def test_purges_question_lists_what_will_go(site, folder):
-    for name in ("key", "key.bak"):
-        (folder / name).write_text(name)
+    before = {"key": "key", "key.bak": "key", "key.orig": "unrelated"}
+    for name, text in before.items():
+        (folder / name).write_text(text)
     terminal, child = pty.openpty()
     os.write(terminal, b"n\n")
     command = [*MOUNTCTL, "purge", folder / "key"]
@@ -357,5 +383,10 @@ def test_purges_question_lists_what_will_go(site, folder):
     )
     os.close(terminal)
     os.close(child)
-    assert f"This will also remove:\n  /{folder.name}/key.bak\nRemove" in asked.stderr
-    assert texts(folder) == {"key": "key", "key.bak": "key.bak"}
+    assert (
+        f"This will also remove:\n  /{folder.name}/key.bak\n/{folder.name}/key.orig is named" in asked.stderr
+    )
+    assert texts(folder) == before
+    said = site.run("purge", folder / "key").stderr
+    assert said.index("key.bak") < said.index("key.orig") < said.index("Purged")
+    assert texts(folder) == {"key.orig": "unrelated"}

@@ -1,8 +1,10 @@
 """Finding the swap, backup, scratch and refused copies that go with a purged path.
 
-A name that only a copy would have is enough. Any other must be borne out by the content, or the file is kept.
+A name that only this file's copy would have is enough. Any other must be borne out by the content, or the
+file is kept.
 """
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -14,8 +16,16 @@ import msgspec
 import trio
 
 from backends.postgres.upkeep_calls import Neighbour, Neighbours, UpkeepCalls
+from backends.sandbox import WORKING_FOLDER
 from vfs.workspace.disk_handles import on_disk
-from vfs.workspace.names import has_file_type, is_scratch, originals_of, scratch_for
+from vfs.workspace.names import (
+    distant_original,
+    has_file_type,
+    is_backup,
+    is_scratch,
+    originals_of,
+    scratch_for,
+)
 from vfs.workspace.paths import LONGEST_NAME, is_within, shown
 from vfs.workspace.private import REJECTED
 from vfs.workspace.private_store import PrivateStore, stores_under
@@ -63,6 +73,8 @@ class _Search:
         # For each name in a folder: when a file took it, and whether that file is being purged.
         self._holders: dict[Place, list[tuple[datetime, bool]]] = defaultdict(list)
         self._folder_paths: dict[int, bytes] = {}
+        # For each path, whether the files that have had it are being purged.
+        self._purged_at: dict[bytes, set[bool]] = defaultdict(set, {path: {True}})
         folder, _, name = path.rpartition(b"/")
         # A source's folder has no inode, and neither has one that was never made.
         home = around.home or 0
@@ -74,10 +86,14 @@ class _Search:
                 folder, _, name = given.path.rpartition(b"/")
                 is_purged = file.is_at_path and (not has_left or is_within(given.path, path))
                 self._holders[Place(given.folder, name)].append((given.time, is_purged))
+                self._purged_at[given.path].add(is_purged)
                 if is_purged:
                     self._folder_paths.setdefault(given.folder, folder)
         for holders in self._holders.values():
             holders.sort()
+        self._purged_names = {
+            one.rpartition(b"/")[2] for one, kinds in self._purged_at.items() if True in kinds
+        }
 
     async def run(self, private_stores: Path) -> Copies:
         for file in self._around.files:
@@ -91,7 +107,7 @@ class _Search:
     def _is_path_or_copy(self, path: bytes) -> bool:
         folder, _, name = path.rpartition(b"/")
         return is_within(path, self._path) or any(
-            is_certain and folder + b"/" + original == self._path
+            (is_certain or is_backup(name)) and folder + b"/" + original == self._path
             for original, is_certain in originals_of(name).items()
         )
 
@@ -113,17 +129,19 @@ class _Search:
         is_copy = all(evidence)
         if is_copy and evidence[-1] is not _Evidence.CERTAIN:
             is_copy = all(
-                is_scratch(path.rpartition(b"/")[2]) for path in file.paths
+                is_scratch(name) or distant_original(name)
+                for name in (path.rpartition(b"/")[2] for path in file.paths)
             ) and await self._is_alike(await self._calls.purge_samples([file.document]), max(evidence))
         if is_copy:
             self._found.stored[file.document] = paths
-        elif evidence[-1] >= _Evidence.POSSIBLE or (file.paths and _Evidence.CERTAIN in evidence):
+        elif evidence[-1] >= _Evidence.POSSIBLE or (file.paths and max(evidence) >= _Evidence.POSSIBLE):
             self._found.doubtful.update(paths)
 
     def _is_backup(self, file: Neighbour, path: bytes) -> bool:
         name = path.rpartition(b"/")[2]
+        needed = _Evidence.POSSIBLE if is_backup(name) else _Evidence.CERTAIN
         return self._is_path_or_copy(path) or any(
-            self._evidence(Place(given.folder, name), given.time, given.time) is _Evidence.CERTAIN
+            self._evidence(Place(given.folder, name), given.time, given.time) >= needed
             for given in file.names
             if given.path.endswith(b"/" + name)
         )
@@ -145,7 +163,10 @@ class _Search:
                 for inode in inodes:
                     since = reason.time if reason else written
                     for whole in self._uncut(Place(inode, place.name)):
-                        evidence = max(evidence, self._evidence(whole, since, written, is_numbered))
+                        evidence = max(
+                            evidence,
+                            self._evidence(whole, since, written, numbered=is_numbered, is_private=True),
+                        )
                 sample = b""
                 if _Evidence.NONE < evidence < _Evidence.CERTAIN:
                     async with await file.open("rb") as opened:
@@ -165,14 +186,39 @@ class _Search:
         longer = (one for one in self._holders if one.folder == place.folder and one.name.startswith(start))
         return [place, *(Place(one.folder, one.name + REJECTED) for one in longer)]
 
-    def _evidence(self, place: Place, made: datetime, changed: datetime, numbered: bool = True) -> _Evidence:
-        """A former name counts only for the time until another file took it."""
-        if place.folder not in self._folder_paths:
+    def _evidence_from_afar(self, place: Place) -> _Evidence:
+        """For a copy in an editor's own folder. It is none if the name fits another file better."""
+        if not (original := distant_original(place.name.removesuffix(REJECTED))):
             return _Evidence.NONE
+        if not original.startswith(b"/"):
+            fits = original in self._purged_names and Place(place.folder, original) not in self._holders
+            return _Evidence.POSSIBLE if fits else _Evidence.NONE
+        endings = (original[slash.start() :] for slash in re.finditer(b"/", original))
+        path = next((one for one in endings if one in self._purged_at), None)
+        if path is None or True not in self._purged_at[path]:
+            return _Evidence.NONE
+        is_in_mount = os.fsdecode(original.removesuffix(path)) in {WORKING_FOLDER, *self._around.mounts}
+        return _Evidence.CERTAIN if is_in_mount and all(self._purged_at[path]) else _Evidence.POSSIBLE
+
+    def _evidence(
+        self,
+        place: Place,
+        made: datetime,
+        changed: datetime,
+        *,
+        numbered: bool = True,
+        is_private: bool = False,
+    ) -> _Evidence:
+        """A former name counts only for the time until another file took it."""
+        best = self._evidence_from_afar(place)
+        if place.folder not in self._folder_paths:
+            return best
         bare = place.name.removesuffix(REJECTED)
         is_anonymous = scratch_for(bare) == b"" and not has_file_type(bare)
-        best = _Evidence.ANONYMOUS if is_anonymous else _Evidence.NONE
-        for original, is_certain in originals_of(place.name, numbered=numbered).items():
+        best = max(best, _Evidence.ANONYMOUS if is_anonymous else _Evidence.NONE)
+        for original, is_certain in originals_of(
+            place.name, numbered=numbered, is_private=is_private
+        ).items():
             if holders := self._holders.get(Place(place.folder, original)):
                 purged = [_holder_at(holders, time) for time in (made, changed)]
                 if any(purged):

@@ -25,15 +25,22 @@ _SCRATCH = [
 _COPY = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
-        _BACKUP.pattern,
-        rb"(.+)(?:\.rejected|___jb_tmp___|\.crswap|\.vsctmp|\.tmp(?:[._-]?\d[\w.-]*)?)",
-        rb"\.(.+)\.(?:sw[a-px]x?|un~|kate-swp|tmp)",
+        rb"(.+?)(?:~|\.~\d+~|___jb_old___)",
+        rb"(.+)(?:\.rejected|___jb_tmp___|\.crswap|\.vsctmp)",
+        rb"\.(.+)\.(?:sw[a-px]x?|un~|kate-swp)",
         # Vim adds no dot to a name that starts with one.
         rb"(\..+)\.(?:sw[a-px]x?|un~)",
         rb"#(.+)#",
         rb"\.#(.+)",
     )
 ]
+# In the workspace a file of its own may have such a name. A private one was let in as that file's scratch.
+_PRIVATE_COPY = [
+    re.compile(pattern, re.DOTALL) for pattern in (rb"(.+)\.tmp(?:[._-]?\d[\w.-]*)?", rb"\.(.+)\.tmp")
+]
+# What vim and emacs put around a file's name when they keep its copies in a folder of their own. They may
+# spell its whole path, with % or ! for each slash. It must agree with `83_copies.sql`.
+_DISTANT_COPY = re.compile(rb"#(.+)#|(.+?)(?:\.~\d+~|~|\.sw[a-p])|(%.+)", re.DOTALL)
 # What sets `f.4711` and `f.save` apart from `.env.local`.
 _COPY_SUFFIX = re.compile(rb"\d|old|backup|prev|save|rej|swap")
 _EARLIER_REJECTED = re.compile(rb"(.+)\.\d+\.rejected", re.DOTALL)
@@ -95,13 +102,13 @@ def is_scratch(name: bytes) -> bool:
     return scratch_for(name) is not None
 
 
-def originals_of(name: bytes, *, numbered: bool = True) -> dict[bytes, bool]:
+def originals_of(name: bytes, *, numbered: bool = True, is_private: bool = False) -> dict[bytes, bool]:
     """The files that this may be a copy of, or a copy of a copy, each with whether the name leaves no doubt.
 
-    `.plan.md.swp` leaves none, and `plan.md.new` does. `numbered` reads `f.1.rejected` as a copy of `f` too.
+    `.plan.md.swp` leaves none, and `plan.md.bak` does. `numbered` reads `f.1.rejected` as a copy of `f` too.
     """
     found: dict[bytes, bool] = {}
-    patterns = [*_COPY, _EARLIER_REJECTED] if numbered else _COPY
+    patterns = _COPY + [_EARLIER_REJECTED] * numbered + _PRIVATE_COPY * is_private
     waiting = [name]
     while waiting:
         copy = waiting.pop()
@@ -113,6 +120,16 @@ def originals_of(name: bytes, *, numbered: bool = True) -> dict[bytes, bool]:
                 found[match[1]] = True
                 waiting.append(match[1])
     return found
+
+
+def distant_original(name: bytes) -> bytes | None:
+    """What an editor's copy in another folder would be of: a name, or a path on the editor's host."""
+    if not (match := _DISTANT_COPY.fullmatch(name)):
+        return None
+    original = match[1] or match[2] or match[3]
+    if original.startswith(b"!"):
+        return b"!".join(part.replace(b"!", b"/") for part in original.split(b"!!"))
+    return original.replace(b"%", b"/") if original.startswith(b"%") else original
 
 
 def is_set_aside(name: bytes) -> bool:

@@ -1,9 +1,13 @@
--- What a client needs to find editors' copies of a purged path. Postgres makes no guess about names.
+-- What a client needs to find editors' copies of a purged path. The client alone decides what is one.
 
--- Answers [the folders that are at or under the path or ended there, the one that it is in, files]. The files are
--- those that have been at or under the path, and all that have shared a folder with them, each as [document, whether it
--- is of the first kind, its last change, each name that it was given as [folder, path, when], the paths that main has it at,
--- whether any of its content is still stored].
+-- A file's name, less what vim and emacs put around it for a copy in another folder.
+create function bare_name(_path bytea) returns text language sql stable
+    return regexp_replace(convert_from(_path, 'LATIN1'), '^.*(/#?|[%!])|(\.~[0-9]+~|~|#|\.sw[a-p])$', '', 'g');
+
+-- Answers [the folders that are at or under the path or ended there, the one that it is in, mount points, files].
+-- The files are those that have been at or under the path, and all that have shared a folder with them, or a bare name.
+-- Each is [document, whether it is of the first kind, its last change, each name that it
+-- was given as [folder, path, when], the paths that main has it at, whether any of its content is still stored].
 create function api_purge_neighbours(_secret bytea, _path bytea, _folder bytea) returns json language plpgsql as $$
 declare
     c caller := on_main(authenticate_owner(_secret, 'purge'));
@@ -15,8 +19,12 @@ declare
     folders bigint[] := array(select parent from change
                                where workspace = c.workspace and document in (select unnest(documents)) and not is_folder
                               union select home);
+    bare_names text[] := array(select bare_name(path) from change
+                           where workspace = c.workspace and document in (select unnest(documents)) and not is_folder
+                          union select bare_name(_path));
 begin
-    return json_build_array(inside, home, (
+    return json_build_array(inside, home, array(select distinct mount from lease
+                                                 where workspace = c.workspace and mount is not null), (
         select coalesce(json_agg(json_build_array(
                    document, document in (select unnest(documents)), changed, names,
                    array(select b64(folder_path(c, e.parent, c.head) || '/'::bytea || e.name)
@@ -36,7 +44,11 @@ begin
                   from change ch join commit k on k.workspace = c.workspace and k.number = ch.commit
                  where ch.workspace = c.workspace and ch.document in (
                            select document from change
-                            where workspace = c.workspace and parent in (select unnest(folders)) and not is_folder and document > 0)
+                            where workspace = c.workspace and parent in (select unnest(folders)) and not is_folder and document > 0
+                           union
+                           select document from change
+                            where workspace = c.workspace and kind in ('create', 'rename') and not is_folder and document > 0
+                              and bare_name(path) in (select unnest(bare_names)))
                  group by ch.document) file));
 end $$;
 

@@ -198,10 +198,13 @@ def purge(settings: Settings, path: str, dry_run: bool, yes: bool) -> None:
             check_store=True,
         )
 
-    if not dry_run and not yes and sys.stdin.isatty():
-        planned = run(dry=True)
-        _list_copies(planned, "This will also remove")
-        count = plural(planned.versions, "version")
+    asks, told = not dry_run and not yes and sys.stdin.isatty(), None
+    if asks or not (dry_run or settings.json):
+        told = run(dry=True)
+        _list_copies(told, "This will also remove")
+        _list_kept(told)
+    if told and asks:
+        count = plural(told.versions, "version")
         click.confirm(f"Remove {shown(where)} and its {count}? This cannot be undone.", abort=True, err=True)
     done = run(dry=dry_run)
     if settings.json:
@@ -222,19 +225,31 @@ def purge(settings: Settings, path: str, dry_run: bool, yes: bool) -> None:
             if dry_run
             else f"Purged {_summary(done)}."
         )
-        _list_copies(done, "It would also remove" if dry_run else "It also removed")
+        if not told or _copy_lines(told) != _copy_lines(done):
+            _list_copies(done, "It would also remove" if dry_run else "It also removed")
+    if not told or (told.spared, told.doubtful) != (done.spared, done.doubtful):
+        _list_kept(done)
+
+
+def _list_kept(done: "Forgotten") -> None:
+    from vfs.workspace import shown
+
     for other in done.spared:
         say(f"{shown(other)} came from there, and may hold the same content. Purge it too if it does.")
     for other in done.doubtful:
         say(f"{shown(other)} is named like a copy, but may not be one, and is kept. Purge it too if it is.")
 
 
-def _list_copies(done: "Forgotten", opening: str) -> None:
+def _copy_lines(done: "Forgotten") -> list[str]:
     from vfs.workspace import shown
 
     lines = [shown(path) for path in done.copies]
     lines += [f"{shown(path)} (an agent's private file on this host)" for path in done.private]
     if done.surveyed_rows:
         lines.append(f"{plural(done.surveyed_rows, 'row')} in this host's surveys of sources")
-    if lines:
+    return lines
+
+
+def _list_copies(done: "Forgotten", opening: str) -> None:
+    if lines := _copy_lines(done):
         say("\n  ".join([f"{opening}:", *lines]))
