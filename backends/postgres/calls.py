@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from backends.postgres.database import Database, Generation
+from backends.postgres.git_calls import GitCalls
 from backends.postgres.history_calls import HistoryCalls
 from backends.postgres.index_calls import IndexCalls
 from backends.postgres.leased import NOTHING, Leased, as_json
@@ -87,6 +88,7 @@ async def hello(database: Database) -> Installation:
 class Calls(Leased):
     def __init__(self, database: Database, secret: bytes, tree: Tree = LIVE) -> None:
         super().__init__(database, secret, tree)
+        self.git = GitCalls(database, secret, tree)
         self.history = HistoryCalls(database, secret, tree)
         self.sources = SourceCalls(database, secret, tree)
         self.search = SearchCalls(database, secret, tree)

@@ -29,6 +29,20 @@ class RehearsedError(CairnError):
     """A commit that was only being tried has passed every check."""
 
 
+class WithheldError(CairnError):
+    """A git directory's bytes are kept from this view."""
+
+
+class UnscannedError(WithheldError):
+    """A file of a git repository is withheld until the paths in it are known."""
+
+    def __init__(self, message: str, detail: bytes) -> None:
+        """`detail` is the git directory's inode, and then its path."""
+        inode, slash, rest = detail.partition(b"/")
+        super().__init__(errno.EACCES, message, slash + rest)
+        self.repository = int(inode)
+
+
 class ReviewError(CairnError):
     """The change may only be proposed."""
 
@@ -44,6 +58,10 @@ def translate(state: str, message: str, detail: bytes | None = None) -> CairnErr
             return EndedError(errno.EACCES, message)
         case "CFDRY":
             return RehearsedError(errno.ECANCELED, message)
+        case "CFCLO":
+            return WithheldError(errno.EACCES, message, path)
+        case "CFGIT":
+            return UnscannedError(message, path or b"")
         case "CFREV":
             return ReviewError(errno.EACCES, message, path)
         case _ if state.startswith("CF"):

@@ -1,17 +1,31 @@
 """Calling the database as a lease."""
 
-from typing import TypeVar
+from typing import Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 import trio
 
 from backends.postgres.connection import Argument
 from backends.postgres.database import Database, Generation
+from backends.postgres.errors import UnscannedError
 from backends.postgres.requests import Tree
 
 T = TypeVar("T")
 
 NOTHING = type(None)
+
+# How often one call waits for a git repository, which others may be changing meanwhile.
+_MAX_SCANS = 4
+
+
+class Scans(Protocol):
+    async def prepare(self, error: UnscannedError, tree: Tree, attempt: int) -> None:
+        """Does what the refused call needs before it is made again."""
+
+
+# By the lease's secret.
+_git_scans: WeakValueDictionary[bytes, Scans] = WeakValueDictionary()
 
 
 def as_json(value: object) -> str:
@@ -27,10 +41,23 @@ class Leased:
         self._secret = secret
         self._ticket = secret + str(tree).encode()
 
+    def use_git_scans(self, scans: Scans) -> None:
+        """For all calls of this lease, for as long as anything else refers to `scans`."""
+        _git_scans[self._secret] = scans
+
     async def _call(
         self, shape: type[T], function: str, *arguments: Argument | Generation, deadline: float = 0
     ) -> T:
-        return await self.database.call(shape, function, self._ticket, *arguments, deadline=deadline)
+        attempt = 0
+        while True:
+            try:
+                return await self.database.call(shape, function, self._ticket, *arguments, deadline=deadline)
+            except UnscannedError as error:
+                scans = _git_scans.get(self._secret)
+                if scans is None or attempt == _MAX_SCANS:
+                    raise
+                await scans.prepare(error, self.tree, attempt)
+                attempt, deadline = attempt + 1, 0
 
     async def _slow_call(self, shape: type[T], function: str, *arguments: Argument) -> T:
         deadline = trio.current_time() + self.database.patience

@@ -288,6 +288,7 @@ ANSWERS = ["shown", "comment", "changes requested", "rejected", "withdrawn", "ap
 
 # For each function, the arguments to try after the lease's secret.
 READS = {
+    "api_git_extents": lambda scene: [(encoded(list(each(NUMBERS, COMMITS))),)],
     "api_agents": lambda scene: [()],
     "api_audit": lambda scene: [(encoded({"path": "", "actions": []}), None, LATEST)],
     "api_branch_changes": lambda scene: each(range(5)),
@@ -410,6 +411,11 @@ OTHERS = {
     "api_usage": lambda scene: each(AGENTS),
     "api_groups": lambda scene: [()],
     "api_announce_move": lambda scene: ((1, name.encode(), scene.own, b"taken") for name in HIDDEN),
+    "api_judge_git": lambda scene: each(NUMBERS),
+    "api_request_git_scan": lambda scene: each(NUMBERS, [None]),
+    "api_claim_git_scans": lambda scene: [()],
+    "api_git_files": lambda scene: each(NUMBERS, [0]),
+    "api_record_git_scan": lambda scene: each(NUMBERS, *[[encoded([])]] * 3, [LATEST]),
     "api_moved_hides": lambda scene: [()],
     "api_put_group": lambda scene: [("all", encoded([])), ("all", None)],
     "api_set_quota": lambda scene: each(AGENTS, [None, 1 << 40], [None]),

@@ -1,4 +1,4 @@
-"""What a worker does: it runs workflows and sources' schedules, and keeps an indexer running beside it."""
+"""What a worker does: it runs workflows, sources' schedules and git scans, and keeps an indexer beside it."""
 
 import logging
 import signal
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.5
+_GIT_POLL_SECONDS = 0.2
 
 
 def work(settings: Settings, post: Post) -> None:
@@ -84,6 +85,7 @@ async def _work_in(settings: Settings, steps: _Steps, workspace: Workspace) -> N
     async with trio.open_nursery() as nursery:
         nursery.start_soon(keep_schedules, workspace, settings.home.data)
         nursery.start_soon(keep_dispatching, workspace, steps.serve)
+        nursery.start_soon(workspace.git_scans.serve, _GIT_POLL_SECONDS)
         if meters.listener:
             from vfs.cli.metrics import keep_index_gauges
 

@@ -8,7 +8,7 @@ from vfs.workspace import compile_glob, glob_matches
 class Access:
     def __init__(self, rules: Sequence[str]) -> None:
         parts = [rule.partition(":") for rule in reversed(rules)]
-        self._rules = [(level, compile_glob(glob)) for level, _, glob in parts]
+        self._rules = [(level, compile_glob(glob)) for level, _, glob in parts if level != "git"]
 
     def is_local(self, path: bytes, is_folder: bool) -> bool:
         return self._is("local", path + b"/" * is_folder)

@@ -23,6 +23,7 @@ _CLASSES = {
     "upper": "A-Z",
     "xdigit": "0-9A-Fa-f",
 }
+_NO_PATH = Glob(b"", b"", "(?!)", [])
 # A star, and what lies between it and the next star of the same name.
 _BETWEEN_STARS = re.compile(
     r"\[\^/\]\*((?>\w|\\u|\[\^/\](?![*+])|\(\?!/\)\[(?>\[:\w+:\]|[^\]])++\])*+)(?=\[\^/\]\*)"
@@ -70,7 +71,11 @@ class View:
 
     def __init__(self, rules: Sequence[tuple[int, bytes]]) -> None:
         globs = [
-            (Level(level), compile_glob(os.fsdecode(glob), with_backups=not level)) for level, glob in rules
+            (
+                Level(level),
+                _NO_PATH if level == Level.GIT else compile_glob(os.fsdecode(glob), with_backups=not level),
+            )
+            for level, glob in rules
         ]
         self._rules = [
             _Rule(

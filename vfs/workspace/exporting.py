@@ -9,6 +9,7 @@ from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from backends import CairnError
+from backends.postgres.errors import WithheldError
 from backends.postgres.records import Stat
 from vfs.workspace.blocks import BLOCK_SIZE
 from vfs.workspace.contents import forgotten
@@ -27,6 +28,8 @@ class Exported(NamedTuple):
     skipped: list[bytes]
     # Folders and files whose content is in a source, and was not copied.
     sources: list[bytes]
+    # Why files of git directories were left out.
+    withheld: list[str]
 
 
 async def export_path(core: Core, path: bytes, local: bytes, progress: Progress) -> Exported:
@@ -57,22 +60,27 @@ async def export_path(core: Core, path: bytes, local: bytes, progress: Progress)
         def report(count: int, before: int, written: int) -> None:
             progress(count, before + written, len(files), total)
 
+        withheld: list[tuple[str, int]] = []
         first_names: dict[int, bytes] = {}
         for count, (target, stat) in enumerate(files):
-            if stat.inode in first_names:
-                os.link(first_names[stat.inode], target, follow_symlinks=False)
-            elif await _write(core, stat, target, partial(report, count, done)):
-                first_names[stat.inode] = target
-                _set_attributes(stat, target)
-            else:
-                skipped.append(target)
+            try:
+                if stat.inode in first_names:
+                    os.link(first_names[stat.inode], target, follow_symlinks=False)
+                elif await _write(core, stat, target, partial(report, count, done)):
+                    first_names[stat.inode] = target
+                    _set_attributes(stat, target)
+                else:
+                    skipped.append(target)
+            except WithheldError as error:
+                withheld.append((error.message, stat.size))
             done += stat.size
             report(count + 1, done, 0)
         for target, stat in reversed(items):
             if stat.is_folder:
                 _set_attributes(stat, target)
     sources = [target for target, stat in items if stat.source and not stat.size]
-    return Exported(len(files) - len(skipped), total, skipped, sources)
+    copied, size = len(files) - len(skipped) - len(withheld), total - sum(size for _, size in withheld)
+    return Exported(copied, size, skipped, sources, sorted({reason for reason, _ in withheld}))
 
 
 async def _write(core: Core, stat: Stat, target: bytes, on_written: Callable[[int], None]) -> bool:

@@ -33,6 +33,7 @@ class Lease:
         self.announced = 0
         self.on_announcement = Signal()
         self.on_lock_granted = Signal()
+        self.on_git_request = Signal()
         self.on_renewal: list[Callable[[Identity], None]] = []
         self.on_end: list[Callable[[], None]] = []
         self.in_use: Callable[[], InUse] = InUse
@@ -88,6 +89,8 @@ class Lease:
             self._beat_now.fire()
         if b"lock %d" % self.identity.lease in payloads:
             self.on_lock_granted.fire()
+        if b"git" in payloads:
+            self.on_git_request.fire()
         if commits := [int(payload) for payload in payloads if payload.isdigit()]:
             self._announce(commits[-1])
 

@@ -32,7 +32,7 @@ def _freight(stat: Stat) -> int:
 
 class Prefetch:
     def __init__(self, contents: Contents) -> None:
-        self._contents = contents
+        self.contents = contents
         self._credit = 0
         self._last_read = 0.0
         # The inodes that were brought along and have not been opened since.
@@ -51,7 +51,7 @@ class Prefetch:
         return self._credit if self.is_going and self._credit >= _LEAST_CREDIT else 0
 
     def note_reading(self, stat: Stat) -> None:
-        if stat.inode not in self._unopened and self._contents.has(stat):
+        if stat.inode not in self._unopened and self.contents.has(stat):
             return
         self._unopened.pop(stat.inode, None)
         if not self.is_going:
@@ -81,8 +81,8 @@ class Prefetch:
             if entry.extents is not None:
                 brought = entry
                 self._credit -= _freight(entry.stat)
-                if not self._contents.has(entry.stat):
-                    self._contents.keep(entry.stat, entry.extents)
+                if not self.contents.has(entry.stat):
+                    self.contents.keep(entry.stat, entry.extents)
                     self._unopened[entry.stat.inode] = None
         if brought:
             self._reached[folder] = b"" if is_last and brought is entries[-1] else brought.name

@@ -276,6 +276,9 @@ class Replica:
     def _advance(self, news: News) -> None:
         if news.view < self.cursor.view and not news.reset:
             return
+        if news.view != self.cursor.view:
+            # The new view may close a git directory, whose files it still lists.
+            self.prefetch.contents.forget()
         self.cursor = Cursor(news.head, news.view)
         self._overtaking.append(news)
         if news.reset:

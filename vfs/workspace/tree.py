@@ -84,9 +84,11 @@ class StoredNode(Node):
         else:
             if cached and reads:
                 replica.prefetch.note_reading(cached)
-            if not bring:
+            if not reads or (cached and self._core.contents.has(cached)):
                 await replica.catch_up(lagging=True)
-            elif not (cached and await self._fetch_with_neighbours(cached)):
+            # A changed view has emptied the cache, and Postgres may now refuse the bytes.
+            is_fetched = not reads or (cached and self._core.contents.has(cached))
+            if not (is_fetched or (bring and cached and await self._fetch_with_neighbours(cached))):
                 await self._ask_to_open(Level.READ, bring)
         if file := self._files.get(self.inode):
             await file.pin.wait(await replica.stat(self.inode))

@@ -16,7 +16,9 @@ MOST_WILDCARDS = 32
 
 
 class Level(IntEnum):
-    # Only a rule can be one of these two. A group stands for its rules, and what is local is hidden.
+    # Only a rule can be one of these three. A git rule decides no path, and keeps a repository open whatever
+    # it has tracked. A group stands for its rules, and what is local is hidden.
+    GIT = -3
     GROUP = -2
     LOCAL = -1
     HIDE = 0
@@ -65,7 +67,7 @@ def _parse_rule(text: str) -> Rule:
         raise CairnError(
             errno.EINVAL,
             f"{text!r} is not a rule. Write ACCESS:GLOB, such as read:/specs, where ACCESS is hide, read, "
-            "append, propose, write or local; or group:NAME.",
+            "append, propose, write, local or git; or group:NAME.",
         )
     if level == Level.GROUP:
         return Rule(level, Glob(os.fsencode(glob.strip()), b"", "", []))

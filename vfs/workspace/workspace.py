@@ -35,6 +35,7 @@ from vfs.workspace.exporting import Exported, export_path
 from vfs.workspace.files import Files
 from vfs.workspace.forgetting import Forgetting
 from vfs.workspace.git_export import ExportedHistory, export_history
+from vfs.workspace.git_scans import GitScans
 from vfs.workspace.grafts import Graft
 from vfs.workspace.history import History
 from vfs.workspace.hub import Hub
@@ -136,6 +137,7 @@ class Workspace:
         self.namespace = self._trees.first.namespace
         self.files = Files(self._trees, self._trees.first)
         self.agents = Agents(calls)
+        self.git_scans = GitScans(lease, blocks, own)
         self.conflicts = Conflicts(self._core, self._shared.line, self.files)
         self.history = History(self._trees)
         self.diffs = Diffs(self._core)
@@ -156,6 +158,7 @@ class Workspace:
             tasks += [
                 listener.listen,
                 listener.follow,
+                self.git_scans.serve,
                 self._trees.commit_appends_forever,
             ]
             lease.on_roll_call += [self._shared.reporter.flush, self._catch_up_if_possible]

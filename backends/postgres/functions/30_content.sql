@@ -43,7 +43,7 @@ create function api_read(_secret bytea, _inode bigint, _version bigint, _start b
 returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
-    v version := readable_version(c, _inode, _version);
+    v version := require_git_readable(c, readable_version(c, _inode, _version));
 begin
     perform require_remembered(v);
     return extents_json(c, v, _start, _stop);

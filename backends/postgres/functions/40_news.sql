@@ -171,7 +171,8 @@ create function page_json(c caller, _page listed[], _bring bigint) returns json 
 begin
     return (
         select coalesce(json_agg(json_build_array(
-                   b64(name), stat_json(v), case when is_brought then extents_json(c, v, 0, (v).size) end)), '[]')
+                   b64(name), stat_json(v),
+                   case when is_brought and not is_withheld_by_git(c, v) then extents_json(c, v, 0, (v).size) end)), '[]')
           from (select name, v, freight(v) > 0 and sum(freight(v)) over (rows unbounded preceding) <= _bring as is_brought
                   from unnest(_page)) weighed);
 end $$;
@@ -240,6 +241,9 @@ begin
     end if;
     if not can_see(c, v) then
         return json_build_array(news(c, _cursor, _view), null);
+    end if;
+    if c.rules is not null then
+        perform refuse_git(c, repository, path, reason) from git_obstacle(c, v) where reason = 'closed' or _needed = 1 or _bytes > 0;
     end if;
     if _needed > 1 and (c.frozen or c.paused) then
         perform require_changeable(c);

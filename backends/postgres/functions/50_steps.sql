@@ -232,7 +232,7 @@ end $$;
 
 -- `like` is [inode, commit], and names the version whose bytes a step gives to its file.
 create function source_in(c caller, _step jsonb) returns version language sql stable
-    return readable_version(c, (_step -> 'like' ->> 0)::bigint, (_step -> 'like' ->> 1)::bigint);
+    return require_git_readable(c, readable_version(c, (_step -> 'like' ->> 0)::bigint, (_step -> 'like' ->> 1)::bigint));
 
 -- What is made in the likeness of a version goes on with its document, unless another file has that now. A
 -- draft that reaches main also keeps its inode, so that those who have it open need not notice.

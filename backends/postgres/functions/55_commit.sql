@@ -135,6 +135,9 @@ begin
             layer := w.branch;
         end if;
     end loop;
+    if c.rules is not null and may_have_git(c) then
+        perform require_git_writable(c);
+    end if;
     if not c.frozen and (c.governed or exists (select from change where workspace = c.workspace and commit = c.head
                                                                     and (is_rule_name(name_in(path)) or kind = 'rename'
                                                                          and (is_folder or is_rule_name(name_in(old_path)))))) then

@@ -131,7 +131,7 @@ begin
                    order by id desc limit 1), 'merge'),
         is_quiet(path), revisions, is_whole and changes < 200, bases,
         array(select distinct on (w.content, w.written) json_build_array(stat_json(w), extents_json(c, w, 0, w.size))
-                from unnest(wanted) w where freight(w) is not null));
+                from unnest(wanted) w where freight(w) is not null and not is_withheld_by_git(c, w)));
 end $$;
 
 create function api_save_context(_secret bytea, _folder bigint, _name bytea, _inode bigint, _version bigint)

@@ -25,12 +25,12 @@ create function spelled_out(a agent) returns table (access smallint, glob glob, 
       from unnest(a.given) with ordinality own (access, glob, n)
       left join rule_group g on own.access = -2 and g.workspace = a.workspace and g.name = encode((own.glob).source, 'escape')
       left join unnest(g.rules) with ordinality r (access, glob, n) on true
-     where coalesce(r.access, own.access) > -2
+     where coalesce(r.access, own.access) <> -2
      order by own.n, r.n
 $$;
 
 create function view_of(a agent) returns rule[] language sql stable
-    return array(select row(greatest(access, 0), glob)::rule from spelled_out(a));
+    return array(select row(greatest(access, 0), glob)::rule from spelled_out(a) where access <> -3);
 
 create function rules_json(_rules rule[]) returns json language sql stable
     return (select coalesce(json_agg(json_build_array(access, b64((glob).source))), '[]') from unnest(_rules));
@@ -56,7 +56,7 @@ begin
 end $$;
 
 create function view_text(_rules rule[]) returns text language sql stable
-    return coalesce((select string_agg(('{group,local,hide,read,append,propose,write}'::text[])[access + 3] || ':' || shown((glob).source), ' ')
+    return coalesce((select string_agg(('{git,group,local,hide,read,append,propose,write}'::text[])[access + 4] || ':' || shown((glob).source), ' ')
                        from unnest(_rules)), 'no rules');
 
 -- Stores an agent whose given rules, or whose groups, have changed.
@@ -159,8 +159,8 @@ begin
     elsif _how = 'grant' then
         a.moved_hides := a.moved_hides - array(select b64((glob).source) from unnest(added) where access > -2);
         -- An earlier rule with the same glob could never decide again.
-        added := array(select r from unnest(a.given) r where (r.access = -2, (r.glob).source) not in (
-                           select n.access = -2, (n.glob).source from unnest(added) n)) || added;
+        added := array(select r from unnest(a.given) r where (least(r.access, -1), (r.glob).source) not in (
+                           select least(n.access, -1), (n.glob).source from unnest(added) n)) || added;
     end if;
     a.given := added;
     a.person := coalesce(_person, a.person);

@@ -76,7 +76,7 @@ begin
         exception when sqlstate 'CF002' then
             v := null;
         end;
-        items := array_append(items, case when not v.forgotten then json_build_array(
+        items := array_append(items, case when not v.forgotten and not is_withheld_by_git(c, v) then json_build_array(
             stat_json(v), case when v.size <= _bytes then extents_json(c, v, 0, v.size) end) end);
     end loop;
     return to_json(items);

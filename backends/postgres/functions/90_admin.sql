@@ -77,4 +77,5 @@ create function admin_busy_workspaces() returns json language sql stable
                 or exists (select from branch where workspace = w.id and id > x.last_branch)
                 or exists (select from source where workspace = w.id and removed is null and settings ?| '{every,indexed}')
                 or exists (select from source where workspace = w.id and indexed is not null)
+                or exists (select from git_repository where workspace = w.id and wanted > scanned)
                 or awaits_embedding(x) or has_workflows(w.id));

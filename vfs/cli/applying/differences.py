@@ -73,7 +73,7 @@ def _with_moved(view: list[tuple[int, bytes]], moved: list[MovedHide]) -> list[t
     """The view, and then the rules that moves added and it does not mention. It must agree with
     `unmentioned_hides` in 80_moved_hides.sql, which keeps them."""
     hidden = {glob for access, glob in view if access == Level.HIDE}
-    shown_again = {glob for access, glob in view if access not in (Level.HIDE, Level.GROUP)}
+    shown_again = {glob for access, glob in view if access not in (Level.HIDE, Level.GROUP, Level.GIT)}
     kept = dict.fromkeys(
         one.glob
         for one in moved

@@ -24,6 +24,7 @@ def agent() -> None:
     A RULE is ACCESS:GLOB, such as read:/specs, write:/research or hide:'**/.env'. ACCESS is hide, read,
     append, propose, write or local (on the mounting host's disk, outside history). The last rule that matches
     a path decides, and a path that none matches is hidden. group:NAME stands for a group's rules.
+    git:GLOB keeps a repository open although it has tracked a path that the view hides.
     """
 
 

@@ -89,6 +89,8 @@ def export(settings: Settings, path: str, folder: Path, git: bool, at: str | Non
         done = in_workspace(settings, lambda workspace: workspace.export(where, folder, report), at=at)
     for skipped in done.skipped:
         say(f"Skipped {shown(skipped)}, which is a device or a socket.")
+    for reason in done.withheld:
+        say(f"Skipped a repository's files: {reason}")
     for source in done.sources:
         say(f"{shown(source)} shows a source, whose data is not exported. Copy it from a mount.")
     if settings.json:

@@ -1,0 +1,146 @@
+"""Working out the paths that a git repository has tracked, from its files in whatever order they come."""
+
+import re
+import sqlite3
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from backends.git_files import (
+    SUBMODULE,
+    TREE,
+    Entry,
+    GitObject,
+    UnreadableError,
+    index_entries,
+    loose_object,
+    packed_objects,
+    tree_entries,
+)
+from vfs.workspace.paths import LONGEST_PATH
+
+Stamp = tuple[int, int]
+
+_SCHEMA = """
+    create table tree (id primary key, body);
+    -- Where a tree stands in some commit, whether or not it has come yet.
+    create table placed (id, folder, primary key (id, folder)) without rowid;
+    -- The trees and blobs that have a path.
+    create table named (id primary key) without rowid;
+    -- A file, with each tree and blob in it that has no path yet.
+    create table waiting (content, written, id, primary key (content, written, id)) without rowid;
+    create table shared_index (id primary key, data);
+"""
+_POINTER = re.compile(rb"(?:tree|object) ([0-9a-f]{40}(?:[0-9a-f]{24})?)\n(parent |type commit|type blob)?")
+
+
+class Findings(NamedTuple):
+    paths: list[bytes]
+    # The files that hold nothing under any path but those found so far.
+    stamps: list[Stamp]
+    root_commits: list[str]
+
+
+class TrackedPaths:
+    """One repository's trees, in a temporary database. It keeps no file's content. Its methods block."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("", check_same_thread=False)
+        self._db.executescript(_SCHEMA)
+        self._paths: set[bytes] = set()
+        self._root_commits: set[str] = set()
+        self._unfinished: set[Stamp] = set()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add(self, stamp: Stamp, path: bytes, file: Path) -> None:
+        """`path` is from the git directory. A file that git cannot read is never among the findings."""
+        folder, name = path.split(b"/")[-2:]
+        with suppress(UnreadableError):
+            if name.endswith(b".pack"):
+                self._add_objects(stamp, packed_objects(file), is_pack=True)
+            elif path.startswith(b"/objects/"):
+                self._add_objects(stamp, [loose_object(file, bytes.fromhex((folder + name).decode()))])
+            else:
+                self._add_index(name, file)
+            self._unfinished.add(stamp)
+
+    def take_findings(self) -> Findings:
+        """What is new since the last call."""
+        self._db.execute("delete from waiting where exists (select 1 from named where id = waiting.id)")
+        waiting = set(self._db.execute("select distinct content, written from waiting"))
+        found = Findings(list(self._paths), list(self._unfinished - waiting), list(self._root_commits))
+        self._paths, self._root_commits = set(), set()
+        self._unfinished &= waiting
+        self._db.commit()
+        return found
+
+    def _add_index(self, name: bytes, file: Path) -> None:
+        if name.startswith(b"sharedindex."):
+            row = name.removeprefix(b"sharedindex."), file.read_bytes()
+            self._db.execute("replace into shared_index values (?, ?)", row)
+        self._place(self._name(index_entries(file, self._shared_index), b""))
+
+    def _shared_index(self, name: bytes) -> bytes | None:
+        row = self._db.execute("select data from shared_index where id = ?", (name,)).fetchone()
+        return row[0] if row else None
+
+    def _add_objects(self, stamp: Stamp, objects: Iterable[GitObject], *, is_pack: bool = False) -> None:
+        tops = []
+        for one in objects:
+            if one.kind in ("tree", "blob"):
+                self._db.execute("insert or ignore into waiting values (?, ?, ?)", (*stamp, one.id))
+            if one.kind == "tree":
+                self._add_tree(one)
+            elif (pointer := _POINTER.match(one.body)) and pointer[2] != b"type commit":
+                tops.append((bytes.fromhex(pointer[1].decode()), b""))
+                if one.kind == "commit" and not pointer[2]:
+                    self._root_commits.add(one.id.hex())
+        self._place(tops)
+        if is_pack:
+            self._place([(orphan, b"") for orphan in self._orphans(stamp)])
+
+    def _add_tree(self, tree: GitObject) -> None:
+        if self._db.execute("insert or ignore into tree values (?, ?)", (tree.id, tree.body)).rowcount:
+            for (folder,) in self._db.execute(
+                "select folder from placed where id = ?", (tree.id,)
+            ).fetchall():
+                self._place(self._name(tree_entries(tree.body, len(tree.id)), folder))
+
+    def _orphans(self, stamp: Stamp) -> set[bytes]:
+        """A pack's trees that are in no commit or other tree, as when a ref points at one."""
+        trees = self._db.execute(
+            "select id, body from waiting join tree using (id) where content = ? and written = ? "
+            "and not exists (select 1 from named where id = waiting.id)",
+            stamp,
+        ).fetchall()
+        inner = {entry.id for own, body in trees for entry in tree_entries(body, len(own))}
+        return {own for own, _ in trees} - inner
+
+    def _place(self, trees: list[tuple[bytes, bytes]]) -> None:
+        """Puts each tree at a folder, and names all that is beneath it."""
+        while trees:
+            own, folder = trees.pop()
+            if self._db.execute("insert or ignore into placed values (?, ?)", (own, folder)).rowcount:
+                self._db.execute("insert or ignore into named values (?)", (own,))
+                if row := self._db.execute("select body from tree where id = ?", (own,)).fetchone():
+                    trees += self._name(tree_entries(row[0], len(own)), folder)
+
+    def _name(self, entries: Iterable[Entry], folder: bytes) -> list[tuple[bytes, bytes]]:
+        """Notes the files' paths, and returns the trees with theirs."""
+        trees, blobs = [], []
+        for mode, name, own in entries:
+            path = folder + name.rstrip(b"/")
+            if len(path) > LONGEST_PATH:
+                continue
+            if mode == TREE:
+                trees.append((own, path + b"/"))
+            else:
+                blobs.append((own,))
+            # A split index keeps some names in its other half.
+            if name:
+                self._paths.add(path + b"/" * (mode in (TREE, SUBMODULE)))
+        self._db.executemany("insert or ignore into named values (?)", blobs)
+        return trees

@@ -1,0 +1,125 @@
+"""Scanning git repositories for the paths that they have tracked, and waiting for that.
+
+Postgres withholds a repository's files from a view that could hide one of its paths, until they are scanned.
+"""
+
+import errno
+import logging
+import math
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import trio
+
+from backends import CairnError
+from backends.postgres.errors import UnscannedError, WithheldError
+from backends.postgres.git_calls import GitCalls, GitFile
+from backends.postgres.records import Extent
+from backends.postgres.requests import Tree
+from vfs.workspace.blocks import Blocks
+from vfs.workspace.git_paths import TrackedPaths
+from vfs.workspace.lease import Lease
+from vfs.workspace.paths import shown
+from vfs.workspace.recent import Recent
+
+log = logging.getLogger(__name__)
+
+# Long enough for a busy worker to open the workspace.
+_MAX_UNCLAIMED_SECONDS = 10.0
+_FIRST_PAUSE, _MAX_PAUSE = 0.01, 0.25
+_FILES_AT_ONCE = 100
+
+
+@dataclass(slots=True)
+class _Scan:
+    """What a repository had up to the commit `until`."""
+
+    paths: TrackedPaths = field(default_factory=TrackedPaths)
+    until: int = 0
+
+
+# By workspace and repository. A worker closes an idle workspace, and should not then read every pack again.
+_scans: Recent[tuple[str, int], _Scan] = Recent(32)
+
+
+class GitScans:
+    def __init__(self, lease: Lease, blocks: Blocks, identity: str) -> None:
+        self._lease, self._blocks, self._identity = lease, blocks, identity
+        lease.calls.use_git_scans(self)
+
+    async def prepare(self, error: UnscannedError, tree: Tree, attempt: int) -> None:
+        """Makes it likely that a refused call will pass. The first attempt needs no other client."""
+        calls = self._lease.calls.on(tree).git
+        if attempt == 0 and shutil.which("git"):
+            with closing(TrackedPaths()) as paths:
+                await self._scan(calls, error.repository, _Scan(paths))
+        elif attempt:
+            await self._wait(calls, error)
+        await calls.judge(error.repository)
+
+    async def serve(self, poll_seconds: float = math.inf) -> None:
+        """Scans what other clients wait for, if this one's view is the whole workspace."""
+        calls, requested = self._lease.calls.git, self._lease.on_git_request.next()
+        while True:
+            with trio.move_on_after(poll_seconds):
+                await requested.wait()
+            requested = self._lease.on_git_request.next()
+            try:
+                for repository in await calls.claim_scans() if shutil.which("git") else ():
+                    # One that fails midway is not put back.
+                    scan = _scans.pop((self._identity, repository), None) or _Scan()
+                    await self._scan(calls, repository, scan)
+                    _scans[self._identity, repository] = scan
+            except CairnError as error:
+                log.info("no scan of a git repository: %s", error.message)
+                await trio.sleep(1)
+
+    async def _wait(self, calls: GitCalls, error: UnscannedError) -> None:
+        deadline, pause = trio.current_time() + calls.database.patience, _FIRST_PAUSE
+        progress = await calls.request_scan(error.repository, None)
+        while not progress.is_done:
+            if progress.unclaimed_seconds > _MAX_UNCLAIMED_SECONDS:
+                advice = "Ask the owner to run mountctl worker, on a host that has git."
+            elif trio.current_time() > deadline:
+                advice = "That is under way. Try again in a minute."
+            else:
+                await trio.sleep(pause := min(pause * 1.5, _MAX_PAUSE))
+                progress = await calls.request_scan(error.repository, progress.until)
+                continue
+            what = f"{shown(error.path or b'/')}: not read: it has yet to be checked against your view."
+            raise WithheldError(errno.EACCES, f"{what} {advice}", error.path)
+
+    async def _scan(self, calls: GitCalls, repository: int, scan: _Scan) -> None:
+        head, files = await calls.files(repository, scan.until)
+        until = head
+        # A split index can be read only after its shared half.
+        files.sort(key=lambda file: b"/sharedindex." not in file.path)
+        try:
+            with tempfile.TemporaryDirectory(prefix="cairnfs-git-") as folder:
+                for start in range(0, len(files), _FILES_AT_ONCE):
+                    batch = files[start : start + _FILES_AT_ONCE]
+                    for file, extents in zip(batch, await calls.extents(batch), strict=True):
+                        if extents is None:
+                            # So that the next scan meets it again.
+                            until = scan.until
+                        else:
+                            await self._add(scan.paths, file, extents, Path(folder, "file"))
+            found = await trio.to_thread.run_sync(scan.paths.take_findings)
+        except (OSError, sqlite3.Error) as error:
+            raise CairnError(
+                errno.EIO, f"A git repository could not be scanned ({error}). See that TMPDIR has room."
+            ) from error
+        await calls.record(repository, found.paths, found.stamps, found.root_commits, head)
+        scan.until = until
+
+    async def _add(self, paths: TrackedPaths, file: GitFile, extents: list[Extent], copy: Path) -> None:
+        with copy.open("wb") as stream:
+            for extent in extents:
+                data = await self._blocks.get(extent.block) if extent.block else extent.data or b""
+                stream.seek(extent.start)
+                stream.write(memoryview(data)[extent.skip : extent.skip + extent.length])
+        await trio.to_thread.run_sync(paths.add, file.stat.stamp, file.path, copy)
