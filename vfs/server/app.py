@@ -81,6 +81,12 @@ async def _health(_: Request) -> Response:
     return json_response({"status": "ok"})
 
 
+def routes(site: Site, tus: Tus, page: Page) -> list[Route]:
+    """All but MCP's, in the order in which they are tried."""
+    rest = [route for part in (files, calls, events, hooks, shares) for route in part.routes(site)]
+    return [*rest, *tus.routes(), *openapi.routes(), Route("/health", _health), *page.routes()]
+
+
 def _config(serving: Serving) -> Config:
     config = Config()
     config.bind = [f"fd://{serving.listener.detach()}"]
@@ -100,11 +106,7 @@ async def serve(serving: Serving, stopping: trio.Event, on_ready: Callable[[str]
             tus, page = Tus(site), Page(site)
             nursery.start_soon(tus.sweep_forever)
             async with over_http(site, serving.tool_rate) as mcp:
-                routes = [
-                    route for part in (files, calls, events, hooks, shares) for route in part.routes(site)
-                ]
-                routes += [*tus.routes(), *openapi.routes(), mcp, Route("/health", _health), *page.routes()]
-                app: ASGIApp = _Routes(routes)
+                app: ASGIApp = _Routes([mcp, *routes(site, tus, page)])
                 app = Guard(app, serving.urls, serving.origins)
                 if serving.origins:
                     app = CORSMiddleware(app, serving.origins, ["*"], ["*"], expose_headers=_EXPOSED)
