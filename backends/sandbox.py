@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import trio
 
 from backends.errors import CairnError
+from backends.process_usage import is_over_memory, process_tree
 
 WORKING_FOLDER = "/workspace"
 MOST_PROCESSES = 256
@@ -32,7 +33,6 @@ _SETTINGS = (
 _ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp", "LANG": "C.UTF-8"}
 _LARGEST_FILE = 4 << 30
 _LOOK_SECONDS = 0.1
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 class Limits(NamedTuple):
@@ -72,6 +72,11 @@ def walls() -> Iterator[str]:
         yield from ("--ro-bind-try", str(path), str(path))
 
 
+def sized_tmpfs(path: str, size: int) -> list[str]:
+    """The options for an empty folder in memory. bubblewrap can limit its size from version 0.7."""
+    return [*["--size", str(size)] * ("--size" in _bubblewrap()[1]), "--tmpfs", path]
+
+
 def start_sandbox(arguments: Sequence[str], **options: Any) -> trio.Process:
     """`--die-with-parent` goes by the thread that started it. trio's `open_process` would use a worker
     thread, which ends after ten idle seconds."""
@@ -85,10 +90,9 @@ def start_sandbox(arguments: Sequence[str], **options: Any) -> trio.Process:
 
 
 def _arguments(command: str, limits: Limits, folder: Path | None) -> Iterator[str]:
-    _, options = _bubblewrap()
     yield from walls()
     for scratch in ("/tmp", "/dev/shm"):
-        yield from (*["--size", str(limits.memory)] * ("--size" in options), "--tmpfs", scratch)
+        yield from sized_tmpfs(scratch, limits.memory)
     yield from ("--bind", str(folder), WORKING_FOLDER) if folder else ()
     yield from ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", WORKING_FOLDER if folder else "/tmp")
     limited = (
@@ -183,22 +187,8 @@ class _Watch:
         """ulimit holds each process by itself, and this holds them all."""
         while True:
             await trio.sleep(_LOOK_SECONDS)
-            sizes = list(_private_memory(self._process.pid))
-            if len(sizes) > MOST_PROCESSES:
+            running = await trio.to_thread.run_sync(lambda: [*process_tree(self._process.pid)])
+            if len(running) > MOST_PROCESSES:
                 self._end(f"started over {MOST_PROCESSES} processes")
-            elif sum(sizes) > self._limits.memory:
+            elif await trio.to_thread.run_sync(is_over_memory, running, self._limits.memory):
                 self._end(f"used over its limit of {self._limits.memory >> 20} MiB of memory")
-
-
-def _private_memory(first: int) -> Iterator[int]:
-    waiting = [str(first)]
-    while waiting:
-        process = Path("/proc", waiting.pop())
-        with suppress(OSError):
-            _, resident, shared, *_ = (process / "statm").read_text().split()
-            yield (int(resident) - int(shared)) * _PAGE
-            waiting += (
-                pid
-                for task in (process / "task").iterdir()
-                for pid in (task / "children").read_text().split()
-            )

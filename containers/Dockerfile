@@ -1,7 +1,7 @@
 # From the root of the checkout: docker build -f containers/Dockerfile -t cairnfs .
 FROM debian:bookworm-slim AS base
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends bubblewrap ca-certificates fuse3 git python3 \
+    && apt-get install -y --no-install-recommends bubblewrap ca-certificates fuse3 git iproute2 nftables python3 \
     && rm -rf /var/lib/apt/lists/*
 
 FROM base AS build

@@ -84,7 +84,7 @@ def test_nothing_of_the_host_is_inside(site, run, planner_root, coder_token, tmp
             "mounts": "awk '$3 ~ /^fuse.cairnfs/ {print $2}' /proc/mounts",
             "network": f"(: > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}) && echo reached",
             "interfaces": "awk -F: 'NR > 2 {print $1}' /proc/net/dev",
-            "writable": "for d in / /usr /etc; do touch $d/x && echo $d; done",
+            "writable": "for d in / /usr /etc /dev; do touch $d/x && echo $d; done",
             "powers": "grep CapEff /proc/self/status",
         }
         script = "; ".join(f"echo @@; {probe}" for probe in probes.values())
@@ -138,6 +138,10 @@ def test_a_bind_leaves_out_what_is_private_beneath_it(site, run, planner_root, t
         (["--env", "MOUNTCTL_TOKEN=x"], "out of its view"),
         (["--env", "NOT_SET_ANYWHERE"], "is not set"),
         (["--env", "=x"], "write NAME=VALUE"),
+        (["--allow-host", "https://me:hunter2@example.com/"], "--allow-host: a URL is not HOST or HOST:PORT"),
+        (["--memory", "lots"], "--memory: 'lots' is not a size"),
+        (["--memory", "512"], "--memory is at least 16.0 MiB"),
+        (["--tmp-size", "0"], "--tmp-size is at least"),
     ],
 )
 def test_options_that_cannot_be_met_are_refused(site, planner_root, options, message):
@@ -279,7 +283,8 @@ def test_a_program_under_home_uses_its_key_over_https_and_keeps_its_state(run, p
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         options = [
-            "--net",
+            "--allow-host",
+            f"localhost:{server.server_port}",
             "--ro-bind",
             local,
             "--env",

@@ -4,6 +4,7 @@ import errno
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,7 +29,22 @@ if TYPE_CHECKING:
     "--ro-bind", multiple=True, metavar="PATH[:INSIDE]", help="Let it read a file or folder of yours."
 )
 @click.option("--home", metavar="DIR", help="Its home folder, kept between runs and outside history.")
-@click.option("--net", is_flag=True, help="Give it this host's network, with DNS and certificates.")
+@click.option("--allow-host", multiple=True, metavar="HOST[:PORT]", help="Let it reach this host.")
+@click.option(
+    "--net", is_flag=True, help="Let it reach the internet, but not this host or private addresses."
+)
+@click.option("--memory", metavar="SIZE", help="Its limit of memory.  [default: half of this host's]")
+@click.option(
+    "--processes",
+    type=click.IntRange(1, 4_000_000),
+    default=4096,
+    show_default=True,
+    metavar="N",
+    help="Its limit of processes and threads.",
+)
+@click.option(
+    "--tmp-size", metavar="SIZE", help="The size of each temporary folder.  [default: a quarter of --memory]"
+)
 @click.option("-m", "--message", default="", help="The message of its commits.")
 @with_settings
 def run(
@@ -40,7 +56,11 @@ def run(
     env_file: tuple[str, ...],
     ro_bind: tuple[str, ...],
     home: str | None,
+    allow_host: tuple[str, ...],
     net: bool,
+    memory: str | None,
+    processes: int,
+    tmp_size: str | None,
     message: str,
 ) -> None:
     """Run a command in a sandbox that holds only an agent's view.
@@ -49,7 +69,7 @@ def run(
     credentials, and no network. This says what changed, and exits as the command did; or with 1, if the
     command exited 0 and content that it wrote is still refused.
 
-    With --net it reaches all that this host does: the internet, your private network, and ports on localhost.
+    With --allow-host it reaches the hosts that you name, and this says which others it tried.
     """
     from vfs.cli import mount_points
     from vfs.cli.connecting import in_workspace
@@ -57,13 +77,28 @@ def run(
     from vfs.cli.sandbox.command import run_command
     from vfs.cli.sandbox.environment import chosen_variables
     from vfs.cli.sandbox.layout import Layout
+    from vfs.cli.sandbox.limits import Limiter, chosen_limits
+    from vfs.cli.sandbox.obstacles import obstacle_lines, obstacles_json
     from vfs.cli.sandbox.summary import print_summary, unsaved_files
 
     if settings.agent not in (None, agent, "owner"):
         raise CairnError(errno.EACCES, f"{settings.agent} cannot run as {agent}. Drop --as.")
     settings = settings._replace(agent=agent)
     mount_points.require_fuse()
-    variables, layout = chosen_variables(env_file, env), Layout(settings, ro_bind, home, net=net)
+    variables, limiter = chosen_variables(env_file, env), Limiter(chosen_limits(memory, processes, tmp_size))
+    router, network = None, None
+    if net or allow_host:
+        from vfs.cli.sandbox.network.gateway import gateway
+        from vfs.cli.sandbox.network.namespace import require_programs
+        from vfs.cli.sandbox.network.policy import Policy
+        from vfs.cli.sandbox.network.proxies import Proxies, without_own_proxies
+        from vfs.cli.sandbox.network.routing import Router
+
+        router = Router(Policy(allow_host, internet=net), Proxies(os.environ))
+        variables = without_own_proxies(variables, os.environ)
+        network = partial(gateway, router)
+        require_programs()
+    layout = Layout(settings, ro_bind, home, net=bool(router))
     os.chdir("/")
 
     async def add_branch(workspace: "Workspace") -> None:
@@ -74,7 +109,7 @@ def run(
         statuses: list[int] = []
 
         async def inside(mount: Path) -> None:
-            statuses.append(await run_command(command, agent, layout, variables, mount))
+            statuses.append(await run_command(command, agent, layout, variables, mount, limiter, network))
 
         workspace.set_message(message)
         layout.keep_out(workspace.block_store.url)
@@ -82,8 +117,10 @@ def run(
         status = statuses[0] or (1 if unsaved_files(workspace) else 0)
         # The terminal may have gone, and the command's status matters more.
         with suppress(OSError):
+            for line in obstacle_lines(limiter, router):
+                say(line)
             try:
-                await print_summary(workspace, status, json=settings.json)
+                await print_summary(workspace, status, obstacles_json(limiter, router), json=settings.json)
             except CairnError as error:
                 say(f"mountctl: What run {workspace.run} changed cannot be shown: {error.message}")
         return status

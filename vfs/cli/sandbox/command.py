@@ -4,8 +4,8 @@ import errno
 import json
 import os
 import signal
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 import trio
@@ -14,6 +14,7 @@ from backends import CairnError
 from backends.memory_file import memory_file
 from backends.sandbox import start_sandbox, walls
 from vfs.cli.sandbox.layout import Layout
+from vfs.cli.sandbox.limits import Limiter
 from vfs.cli.sandbox.terminal import Terminal, is_in_foreground
 
 # A terminal sends these to a whole job.
@@ -25,9 +26,18 @@ exec /usr/bin/setsid $0 "$@"
 """
 _LOOK_SECONDS = 0.01
 
+# What is kept up around a sandbox while its command runs, given the pid of its first process.
+Attendant = Callable[[int], AbstractAsyncContextManager[None]]
+
 
 async def run_command(
-    command: Sequence[str], agent: str, layout: Layout, variables: Mapping[str, str], mount: Path
+    command: Sequence[str],
+    agent: str,
+    layout: Layout,
+    variables: Mapping[str, str],
+    mount: Path,
+    limiter: Limiter,
+    network: Attendant | None,
 ) -> int:
     """Returns its exit status, when all that it started has gone too."""
     terminal = Terminal() if is_in_foreground() else None
@@ -37,8 +47,13 @@ async def run_command(
         reading, writing = os.pipe()
         reports = trio.lowlevel.FdStream(reading)
         stack.callback(reports.close)
+        # bubblewrap starts the command when it has read from this.
+        held, release = os.pipe()
+        stack.callback(os.close, held)
+        stack.callback(os.close, release)
         program, *options = walls()
-        options += (*layout.options(mount, files), "--json-status-fd", str(writing))
+        options += layout.options(mount, files, limiter.limits.tmp_size)
+        options += ("--json-status-fd", str(writing), "--block-fd", str(held))
         for name, value in {**layout.variables(agent), **variables}.items():
             options += ("--setenv", name, value)
         # Through a descriptor, since every user can read a command line.
@@ -59,15 +74,22 @@ async def run_command(
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
-                pass_fds=[*files.values(), hidden, writing],
+                pass_fds=[*files.values(), hidden, writing, held],
                 env={},
                 cwd="/",
                 start_new_session=True,
             )
         finally:
             os.close(writing)
+
+        @asynccontextmanager
+        async def started(first: int) -> AsyncIterator[None]:
+            async with limiter.holding(first, layout.tmpfs()), network(first) if network else nullcontext():
+                os.write(release, b".")
+                yield
+
         async with terminal.joined() if terminal else nullcontext():
-            has_run = await _see_through(process, reports, signals, terminal)
+            has_run = await _see_through(process, reports, started, signals, terminal)
     status = await process.wait()
     if status > 0 and not has_run:
         raise CairnError(
@@ -86,6 +108,7 @@ def _holding(content: bytes, stack: ExitStack) -> int:
 async def _see_through(
     process: trio.Process,
     reports: trio.abc.ReceiveStream,
+    started: Attendant,
     signals: AsyncIterator[int],
     terminal: Terminal | None,
 ) -> bool:
@@ -97,16 +120,34 @@ async def _see_through(
     if not said:
         return False
     first = json.loads(said.partition(b"\n")[0])["child-pid"]
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(_pass_on, signals, first, terminal)
-        while b"exit-code" not in said and (more := await reports.receive_some()):
-            said += more
-        await process.wait()
-        # Its last processes still close their files, through the mount.
-        while _is_running(first):  # noqa: ASYNC110
-            await trio.sleep(_LOOK_SECONDS)
-        nursery.cancel_scope.cancel()
+    while not _is_built(first):
+        if process.poll() is not None:
+            return False
+        await trio.sleep(_LOOK_SECONDS)
+    try:
+        async with started(first), trio.open_nursery() as nursery:
+            nursery.start_soon(_pass_on, signals, first, terminal)
+            while b"exit-code" not in said and (more := await reports.receive_some()):
+                said += more
+            await process.wait()
+            # Its last processes still close their files, through the mount.
+            while _is_running(first):  # noqa: ASYNC110
+                await trio.sleep(_LOOK_SECONDS)
+            nursery.cancel_scope.cancel()
+    finally:
+        # Or a command that could not be confined would start when its pipe is closed.
+        if process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(first, signal.SIGKILL)
     return b"exit-code" in said
+
+
+def _is_built(first: int) -> bool:
+    """Whether bubblewrap has moved to the sandbox's root, in whose /proc it is process 1."""
+    try:
+        return os.readlink(f"/proc/{first}/root/proc/1/ns/pid") == os.readlink(f"/proc/{first}/ns/pid")
+    except OSError:
+        return False
 
 
 async def _pass_on(signals: AsyncIterator[int], first: int, terminal: Terminal | None) -> None:

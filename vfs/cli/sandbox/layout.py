@@ -8,8 +8,9 @@ from typing import NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from backends import CairnError
-from backends.sandbox import PROGRAMS, WORKING_FOLDER
+from backends.sandbox import PROGRAMS, WORKING_FOLDER, sized_tmpfs
 from vfs.cli.mount_points import our_mounts, real_path
+from vfs.cli.sandbox.network.firewall import INSIDE
 from vfs.cli.settings import Settings
 
 HOME = Path("/home/agent")
@@ -17,7 +18,7 @@ HOME = Path("/home/agent")
 _SYSTEM_PATH = ["/usr/local/bin", "/usr/bin", "/bin"]
 # Not all of /etc/ssl and /etc/pki, which hold private keys too.
 _FOR_NETWORK = (
-    "resolv.conf gai.conf services protocols ssl/certs ssl/cert.pem ssl/openssl.cnf "
+    "gai.conf services protocols ssl/certs ssl/cert.pem ssl/openssl.cnf "
     "ca-certificates pki/ca-trust pki/tls/certs pki/tls/cert.pem crypto-policies"
 )
 _CREDENTIALS = ("~/.aws", "~/.pgpass", "~/.pg_service.conf", "~/.postgresql", "/run/postgresql")
@@ -94,14 +95,12 @@ class Layout:
     def files(self, agent: str) -> dict[str, bytes]:
         """Made for it, since the host's would name every user and machine."""
         uid, gid = self._user
-        hosts = Path("/etc/hosts")
-        known = hosts.read_bytes() if self._net and hosts.exists() else b""
         return {
             "/etc/passwd": f"{agent}:x:{uid}:{gid}::{HOME}:/bin/bash\n".encode(),
             "/etc/group": f"{agent}:x:{gid}:\n".encode(),
-            "/etc/hosts": b"127.0.0.1 localhost sandbox\n" + known,
+            "/etc/hosts": b"127.0.0.1 localhost sandbox\n",
             "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files dns\n",
-        }
+        } | ({"/etc/resolv.conf": f"nameserver {INSIDE[0]}\n".encode()} if self._net else {})
 
     def variables(self, agent: str) -> dict[str, str]:
         """Its PATH keeps the parts of ours that a bind brings in."""
@@ -123,21 +122,28 @@ class Layout:
             "SHELL": "/bin/bash",
         }
 
-    def options(self, mount: Path, files: Mapping[str, int]) -> Iterator[str]:
+    def tmpfs(self) -> list[str]:
+        """The folders that it can write which are in memory."""
+        paths = ["/tmp", "/var/tmp", "/dev/shm", *[str(HOME)] * (not self._home)]
+        return [path for path in paths if not any(Path(path).is_relative_to(to) for _, to in self._binds)]
+
+    def options(self, mount: Path, files: Mapping[str, int], tmp_size: int) -> Iterator[str]:
         yield from ("--uid", str(self._user[0]), "--gid", str(self._user[1]))
-        yield from ("--tmpfs", "/tmp", "--tmpfs", "/var/tmp", "--tmpfs", "/dev/shm")
+        for path in self.tmpfs():
+            yield from sized_tmpfs(path, tmp_size)
         for path, descriptor in files.items():
             yield from ("--ro-bind-data", str(descriptor), path)
         if self._net:
-            yield "--share-net"
             for name in _FOR_NETWORK.split():
                 yield from ("--ro-bind-try", f"/etc/{name}", f"/etc/{name}")
-        yield from ("--bind", str(self._home), str(HOME)) if self._home else ("--tmpfs", str(HOME))
+        yield from ("--bind", str(self._home), str(HOME)) if self._home else ()
         for programs in map(Path, PROGRAMS):
             yield from self._masks(Bind(programs, programs), mount)
         for bind in self._binds:
             yield from ("--ro-bind", str(bind.source), str(bind.target), *self._masks(bind, mount))
-        yield from ("--bind", str(mount), WORKING_FOLDER, "--remount-ro", "/", "--chdir", WORKING_FOLDER)
+        yield from ("--bind", str(mount), WORKING_FOLDER, "--chdir", WORKING_FOLDER)
+        # Each is a tmpfs with no limit.
+        yield from ("--remount-ro", "/dev", "--remount-ro", "/")
 
     def _masks(self, bind: Bind, mount: Path) -> Iterator[str]:
         """A credential that is bound by its own name is wanted."""

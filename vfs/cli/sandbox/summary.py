@@ -1,5 +1,7 @@
 """What a run changed, and what can be done about it."""
 
+from collections.abc import Mapping
+
 from vfs.cli.output import plural, print_json, say
 from vfs.cli.settings import DEFAULT_WORKSPACE
 from vfs.control import conflict_lines
@@ -27,7 +29,9 @@ def _refusal_lines(workspace: Workspace) -> list[str]:
     return lines
 
 
-async def print_summary(workspace: Workspace, status: int, *, json: bool) -> None:
+async def print_summary(
+    workspace: Workspace, status: int, obstacles: Mapping[str, object], *, json: bool
+) -> None:
     branch = await workspace.branches.current()
     changes = await (
         workspace.branches.changes(branch)
@@ -44,6 +48,7 @@ async def print_summary(workspace: Workspace, status: int, *, json: bool) -> Non
     if json:
         print_json(
             {"run": workspace.run, "status": status, "branch": branch and branch.name}
+            | {**obstacles}
             | {"changes": [change.effect.as_json() for change in changes]}
             | {"conflicts": [conflict_json(conflict) for conflict in conflicts]}
             | {"requests": proposals, "refusals": refusals, "refusal_count": workspace.refusal_count}
