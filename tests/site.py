@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 from click.testing import CliRunner
 
+from backends.keyring import Keyring
 from backends.postgres.embedded import EmbeddedPostgres
 from backends.postgres.spares import keeping_spares
 from tests.services.host import downloads
@@ -62,6 +63,10 @@ class Site:
     @property
     def embedded(self) -> EmbeddedPostgres:
         return EmbeddedPostgres(self.home / "postgres", downloads())
+
+    @property
+    def keyring(self) -> Keyring:
+        return Keyring(str(self.home / "secrets.key"))
 
     def run(self, *arguments, check=True, stdin="", **environment):
         """mountctl as a process. Whether it fails or not, it must not show a traceback."""

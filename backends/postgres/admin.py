@@ -14,11 +14,13 @@ from psycopg import sql
 from psycopg.types.string import TextLoader
 
 from backends.errors import CairnError
+from backends.keyring import Key, Keyring, NoKeyError
 from backends.postgres import migrate
 from backends.postgres.connection import SCHEMA, connect, is_pooled, translated
 from backends.postgres.portable import Login, login_of
 from backends.postgres.records import Block, Installation, LiveLease, WorkspaceSummary
 from backends.postgres.spares import Spare, put_aside, take_spare
+from backends.postgres.stored_secrets import StoredSecret, current_key_id, stored_secrets, use_key
 from backends.postgres.urls import with_login
 
 T = TypeVar("T")
@@ -57,8 +59,30 @@ class Admin:
     def is_installed(self) -> bool:
         return migrate.is_installed(self._connection)
 
-    def migrate(self) -> list[str]:
-        return migrate.migrate(self._connection)
+    def migrate(self, keyring: Keyring) -> list[str]:
+        """A database that has no key gets this host's, in the same transaction."""
+        with self._connection.transaction():
+            applied = migrate.migrate(self._connection)
+            if self.key_id() is None:
+                use_key(self._connection, keyring, keyring.latest_or_new())
+        return applied
+
+    def key_id(self) -> str | None:
+        return current_key_id(self._connection)
+
+    def stored_secrets(self) -> list[StoredSecret]:
+        return list(stored_secrets(self._connection))
+
+    def rotate_key(self, keyring: Keyring, key: Key) -> bool:
+        """A password of the mount role that cannot be read is replaced. Returns whether it was."""
+        with self._connection.transaction():
+            use_key(self._connection, keyring, key)
+            try:
+                self.mount_url(keyring)
+            except NoKeyError:
+                self._set_password(str(self.mount_role()), key)
+                return True
+        return False
 
     def installation(self) -> Installation:
         return self._call(Installation, "api_hello")
@@ -73,20 +97,33 @@ class Admin:
                     limit 1"""
         return self._connection.execute(query).rowcount > 0
 
-    def mount_url(self) -> str | None:
-        """How mounts log in. None if they have no role of their own, or if this is that role."""
+    def mount_role(self) -> str | None:
+        role: str | None = self._connection.execute(
+            f"select mount_role from {SCHEMA}.installation"
+        ).fetchall()[0][0]
+        return role
+
+    def mount_url(self, keyring: Keyring) -> str | None:
+        """The mount role's login. None if there is no such role, or if this is that role."""
         query = f"select mount_role, mount_password from {SCHEMA}.installation"
         try:
-            role, password = self._connection.execute(query).fetchall()[0]
+            role, stored = self._connection.execute(query).fetchall()[0]
         except psycopg.errors.InsufficientPrivilege:
             return None
         if not role:
             return None
+        password = stored and keyring.decrypt(stored, "the mount role's password")
         return with_login(self._url, role + self._tenant(), password, self._connection.info.dbname)
 
-    def mount_login(self) -> Login | None:
-        """The same, for another host."""
-        url = self.mount_url()
+    def url_for_mounts(self, keyring: Keyring) -> str:
+        """The mount role's login if it is to be had, and otherwise this one. Views hold either way."""
+        with suppress(NoKeyError):
+            return self.mount_url(keyring) or self._url
+        return self._url
+
+    def mount_login(self, keyring: Keyring) -> Login | None:
+        """The mount role's login, for another host."""
+        url = self.mount_url(keyring)
         return login_of(url, self._connection) if url else None
 
     def owns_schema(self) -> bool:
@@ -107,25 +144,32 @@ class Admin:
     def is_pooled(self) -> bool:
         return is_pooled(self._connection)
 
-    def add_mount_role(self) -> None:
+    def add_mount_role(self, keyring: Keyring) -> None:
         """Does nothing if this role may not create roles."""
-        role, password = f"cairnfs_mount_{secrets.token_hex(4)}", secrets.token_urlsafe(24)
-        # Sent as a verifier, so that the server's log cannot show the password.
-        verifier = self._connection.pgconn.encrypt_password(password.encode(), role.encode()).decode()
+        role = f"cairnfs_mount_{secrets.token_hex(4)}"
         name, database = sql.Identifier(role), self._database()
         with suppress(psycopg.errors.InsufficientPrivilege), self._connection.transaction():
-            self._connection.execute(sql.SQL("create role {} login password {}").format(name, verifier))
+            self._connection.execute(sql.SQL("create role {} login").format(name))
             self._connection.execute(sql.SQL("grant connect on database {} to {}").format(database, name))
             # The functions lock a row, then read what came before. A database's own default may hide that.
             isolation = "alter role {} set default_transaction_isolation = 'read committed'"
             self._connection.execute(sql.SQL(isolation).format(name))
-            self._set_mount_role(role, password)
+            self._set_mount_role(role)
+            self._set_password(role, keyring.require(str(self.key_id()), "make the mount role"))
+
+    def _set_password(self, role: str, key: Key) -> None:
+        password = secrets.token_urlsafe(24)
+        # Sent as a verifier, so that the server's log cannot show the password.
+        verifier = self._connection.pgconn.encrypt_password(password.encode(), role.encode()).decode()
+        self._connection.execute(sql.SQL("alter role {} password {}").format(sql.Identifier(role), verifier))
+        self._connection.execute(
+            f"update {SCHEMA}.installation set mount_password = %s", [key.encrypt(password)]
+        )
 
     def drop_mount_role(self) -> None:
         with self._connection.transaction():
-            role = self._connection.execute(f"select mount_role from {SCHEMA}.installation").fetchall()[0][0]
-            name, database = sql.Identifier(role), self._database()
-            self._set_mount_role(None, None)
+            name, database = sql.Identifier(str(self.mount_role())), self._database()
+            self._set_mount_role(None)
             self._connection.execute(
                 sql.SQL("revoke all on schema {} from {}").format(sql.Identifier(SCHEMA), name)
             )
@@ -135,9 +179,9 @@ class Admin:
     def _database(self) -> sql.Identifier:
         return sql.Identifier(migrate.role_and_database(self._connection)[1])
 
-    def _set_mount_role(self, role: str | None, password: str | None) -> None:
-        query = f"update {SCHEMA}.installation set mount_role = %s, mount_password = %s"
-        self._connection.execute(query, [role, password])
+    def _set_mount_role(self, role: str | None) -> None:
+        query = f"update {SCHEMA}.installation set mount_role = %s, mount_password = null"
+        self._connection.execute(query, [role])
         migrate.set_privileges(self._connection)
 
     def open_lease(self, workspace: str, agent: str | None, secret: bytes) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+from backends.keyring import Keyring
 from backends.postgres.database import Database, Generation
 from backends.postgres.git_calls import GitCalls
 from backends.postgres.history_calls import HistoryCalls
@@ -41,6 +42,7 @@ from backends.postgres.requests import LIVE, Glob, InUse, LockRequest, Rule, Ste
 from backends.postgres.review_calls import ReviewCalls
 from backends.postgres.rule_calls import Notes, RuleCalls, Unchecked
 from backends.postgres.search_calls import SearchCalls
+from backends.postgres.secret_calls import SecretCalls
 from backends.postgres.share_calls import ShareCalls
 from backends.postgres.source_calls import SourceCalls
 from backends.postgres.upkeep_calls import UpkeepCalls
@@ -86,9 +88,10 @@ async def hello(database: Database) -> Installation:
 
 
 class Calls(Leased):
-    def __init__(self, database: Database, secret: bytes, tree: Tree = LIVE) -> None:
+    def __init__(self, database: Database, secret: bytes, keyring: Keyring, tree: Tree = LIVE) -> None:
         super().__init__(database, secret, tree)
         self.git = GitCalls(database, secret, tree)
+        self.secrets = SecretCalls(database, secret, keyring)
         self.history = HistoryCalls(database, secret, tree)
         self.sources = SourceCalls(database, secret, tree)
         self.search = SearchCalls(database, secret, tree)
@@ -103,7 +106,7 @@ class Calls(Leased):
         self.upkeep = UpkeepCalls(database, secret, LIVE)
 
     def on(self, tree: Tree) -> "Calls":
-        return Calls(self.database, self._secret, tree)
+        return Calls(self.database, self._secret, self.secrets.keyring, tree)
 
     async def renew(self, seconds: float, host: str, pid: int, mount: str | None, in_use: InUse) -> Identity:
         client = VERSION, client_version()

@@ -52,9 +52,10 @@ class Order(msgspec.Struct, frozen=True):
     created: datetime
     # The state and output of each step that has ended.
     ended: dict[str, tuple[str, str]]
+    # These and the signing key come encrypted.
     secrets: dict[str, str]
     hosts: list[str]
-    signing_key: bytes
+    signing_key: str
 
     def __repr__(self) -> str:
         return f"Order(run {self.run}, step {self.place})"

@@ -11,9 +11,11 @@ import psycopg
 from psycopg import sql
 
 from backends.errors import CairnError
+from backends.keyring import Keyring
 from backends.postgres import migrate
 from backends.postgres.connection import SCHEMA
 from backends.postgres.dumping import Table, long_transaction, tables_in
+from backends.postgres.stored_secrets import current_key_id, use_key
 
 # What `mountctl init` leaves is empty: no commit, nothing set up, and nobody connected.
 _USES = """
@@ -73,7 +75,13 @@ def reserve_id(url: str) -> uuid.UUID:
 
 @contextmanager
 def loading(
-    url: str, installation: uuid.UUID, store: str, version: int, tables: list[Table], folder: Path
+    url: str,
+    installation: uuid.UUID,
+    store: str,
+    version: int,
+    tables: list[Table],
+    keyring: Keyring,
+    folder: Path,
 ) -> Iterator["Loader"]:
     """Makes the tables of that schema version. Leaving upgrades them with `folder`'s SQL, and commits."""
     with long_transaction(url) as connection:
@@ -90,6 +98,9 @@ def loading(
         )
         yield Loader(connection, tables)
         migrate.migrate(connection, folder)
+        # Without the backup's key, secrets are set again under one that this host has.
+        key = keyring.keys().get(str(current_key_id(connection))) or keyring.latest_or_new()
+        use_key(connection, keyring, key)
         connection.execute("select admin_finish_restore()")
         for table in tables_in(connection):
             connection.execute(sql.SQL("analyze {}").format(table.names()[0]))

@@ -1,5 +1,6 @@
 """The functions for links and public folders."""
 
+import hashlib
 from datetime import datetime
 
 from backends.postgres.leased import Leased
@@ -11,20 +12,35 @@ class Share(Record, frozen=True):
     agent: str
     document: int | None
     path: bytes
-    # None for a public folder.
+    # Encrypted. None for a public folder, and for a link that was made on a host without the key.
     signature: str | None
     created: datetime
     expires: datetime | None
+    # Of the signature. None for a public folder.
+    digest: bytes | None
 
     def __repr__(self) -> str:
         return f"Share({self.id})"
 
 
+def digest_of(signature: str) -> bytes:
+    return hashlib.sha256(signature.encode(errors="replace")).digest()
+
+
 class ShareCalls(Leased):
     async def add(
-        self, share_id: str, document: int | None, path: bytes, is_public: bool, seconds: float | None
+        self,
+        share_id: str,
+        document: int | None,
+        path: bytes,
+        seconds: float | None,
+        signature: str | None,
+        digest: bytes | None,
     ) -> Share:
-        return await self._call(Share, "api_add_share", share_id, document, path, is_public, seconds)
+        """With no digest, it is a public folder."""
+        return await self._call(
+            Share, "api_add_share", share_id, document, path, digest is None, seconds, signature, digest
+        )
 
     async def all(self) -> list[Share]:
         return await self._call(list[Share], "api_shares")

@@ -116,6 +116,7 @@ class Triggered(Record, frozen=True):
 
 _TRIGGERED: type[Triggered | None] = Triggered | None  # type: ignore[assignment]
 _RUN: type[Run | None] = Run | None  # type: ignore[assignment]
+_TEXT_OR_NONE: type[str | None] = str | None  # type: ignore[assignment]
 
 
 class WorkflowCalls(Leased):
@@ -131,8 +132,8 @@ class WorkflowCalls(Leased):
     async def set_secret(self, name: str, value: str | None) -> None:
         await self._call(NOTHING, "api_set_secret", name, value)
 
-    async def signing_key(self, *, renew: bool) -> bytes:
-        return await self._call(bytes, "api_signing_key", renew)
+    async def signing_key(self, new: str | None, *, replace: bool) -> str | None:
+        return await self._call(_TEXT_OR_NONE, "api_signing_key", new, replace)
 
     async def runs(self, path: bytes | None, state: str | None, limit: int) -> list[Run]:
         """Newest first, and without their outputs and logs."""

@@ -227,7 +227,7 @@ class Scene:
 def scene(site, tmp_path_factory):
     site.stop_workers()
     with administer(site.embedded.url) as administrator:
-        mount_url = administrator.mount_url()
+        mount_url = administrator.mount_url(site.keyring)
     with connect(site.embedded.url) as admin, connect(mount_url) as connection:
         admin.execute("set search_path = cairnfs")
         yield Scene(site, tmp_path_factory.mktemp("scene"), admin, connection)
@@ -368,7 +368,8 @@ OTHERS = {
     "api_report_step": lambda scene: [("log", "output")],
     "api_set_host": lambda scene: [("example.com", True)],
     "api_set_secret": lambda scene: [("KEY", "value")],
-    "api_signing_key": lambda scene: [(True,)],
+    "api_signing_key": lambda scene: [("new", True)],
+    "api_key_id": lambda scene: [()],
     "api_triggered": lambda scene: [()],
     "api_workflow_needs": lambda scene: [(encoded({}),)],
     "api_former_names": lambda scene: each(PATHS),
@@ -434,7 +435,7 @@ OTHERS = {
     "api_sweep_extents": lambda scene: [()],
     "api_tags": lambda scene: [(None,)],
     "api_transfer": lambda scene: each(AGENTS),
-    "api_add_share": lambda scene: each(["0123456789ab"], [None], [b"/own"], [True], [60.0]),
+    "api_add_share": lambda scene: each(["0123456789ab"], [None], [b"/own"], [True], [60.0], [None], [None]),
     "api_shares": lambda scene: [()],
     "api_revoke_share": lambda scene: [("0123456789ab",), ("ffffffffffff",)],
     "api_break_locks": lambda scene: each(PATHS),

@@ -69,12 +69,11 @@ def test_hosts_that_migrate_at_once_apply_each_step_once(url):
     assert applied == [[], [], [step.name for step in migrate.migrations()]]
 
 
-@pytest.mark.usefixtures("host")
-def test_mounts_read_what_is_committed_whatever_the_databases_default(url):
+def test_mounts_read_what_is_committed_whatever_the_databases_default(url, host):
     with connect(url) as owner:
         default = "default_transaction_isolation = 'repeatable read'"
         owner.execute(f"alter database {owner.info.dbname} set {default}")
-    with administer(url) as admin, connect(admin.mount_url()) as mount:
+    with administer(url) as admin, connect(admin.mount_url(host.keyring)) as mount:
         assert mount.execute("show transaction_isolation").fetchall() == [("read committed",)]
 
 

@@ -1,16 +1,27 @@
 """An embedded database with a folder store to back up, and an older Postgres with S3 to restore into."""
 
+import os
 import random
 import secrets
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 
 from backends.postgres.connection import connect
 from tests.services.postgres15 import Postgres15
-from tests.site import Site
+from tests.site import MOUNTCTL, Site
 
 LARGE = random.Random(1).randbytes(300_000)
+# mountctl, killed when it first calls the function that is named.
+KILLED = """
+import os, pkgutil, sys
+owner, name = sys.argv.pop(1).rsplit(".", 1)
+setattr(pkgutil.resolve_name(owner), name, lambda *_: os.kill(os.getpid(), 9))
+from vfs.cli import main
+main()
+"""
 
 
 @pytest.fixture(scope="package")
@@ -57,6 +68,17 @@ def target(hosted_server, s3, tmp_path):
     yield own
     if rows(url, "select from pg_tables where tablename = 'migration'"):
         own.close()
+
+
+def kill(site, function, *arguments):
+    command = [sys.executable, "-c", KILLED, function, *map(str, arguments)]
+    done = subprocess.run(command, env=site.environment, cwd=os.path.dirname(MOUNTCTL[1]), check=False)
+    assert done.returncode == -9
+
+
+def exported(site):
+    site.call("export", "/large", site.folder / "out")
+    return (site.folder / "out/large").read_bytes()
 
 
 def rows(url, query):

@@ -165,6 +165,7 @@ def test_a_workspace_moves_to_other_servers_and_goes_on(origin, target):
 
     origin.call("backup", "create", file := target.folder / "b.tar")
     kept = contents_of(origin.embedded.url)
+    target.call("key", "import", origin.keyring.file)
     target.call("backup", "restore", file)
     assert contents_of(target.url) == kept
     assert rows(target.url, "select from lease where ended is null") == []
@@ -189,7 +190,7 @@ def test_a_backup_of_one_workspace_can_hold_no_row_of_another(origin):
     query = """select table_name::text from information_schema.columns where table_schema = 'cairnfs'
                 group by table_name having not bool_or(column_name = 'workspace')"""
     shared = {name for (name,) in rows(origin.embedded.url, query) if not name.startswith("procrastinate_")}
-    assert shared == {"installation", "migration", "workspace"}
+    assert shared == {"current_key", "installation", "migration", "workspace"}
 
 
 def test_a_lost_block_fails_a_backup_unless_it_is_to_be_skipped(origin, tmp_path):

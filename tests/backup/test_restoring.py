@@ -4,8 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import subprocess
-import sys
 import tarfile
 from datetime import UTC, datetime
 from unittest.mock import patch
@@ -15,35 +13,14 @@ import pytest
 from backends import CairnError
 from backends.postgres.migrate import SQL_FOLDER
 from backends.store import open_store
-from tests.backup.conftest import LARGE, rows
-from tests.site import MOUNTCTL
-from vfs.backup import restore
+from tests.backup.conftest import LARGE, exported, kill, rows
+from vfs.backup import opened_input, restore
 from vfs.backup.archive import MANIFEST, Writer
-
-# mountctl, killed when it first calls the function that is named.
-KILLED = """
-import os, pkgutil, sys
-owner, name = sys.argv.pop(1).rsplit(".", 1)
-setattr(pkgutil.resolve_name(owner), name, lambda *_: os.kill(os.getpid(), 9))
-from vfs.cli import main
-main()
-"""
-
-
-def kill(site, function, *arguments):
-    command = [sys.executable, "-c", KILLED, function, *map(str, arguments)]
-    done = subprocess.run(command, env=site.environment, cwd=os.path.dirname(MOUNTCTL[1]), check=False)
-    assert done.returncode == -9
 
 
 def keys_in(site):
     with patch.dict(os.environ, site.environment):
         return sorted(key for key, _ in open_store(site.environment["MOUNTCTL_STORE"]).sizes(""))
-
-
-def exported(site):
-    site.call("export", "/large", site.folder / "out")
-    return (site.folder / "out/large").read_bytes()
 
 
 def with_manifest(backup, path, **changes):
@@ -86,14 +63,6 @@ def test_a_damaged_cut_off_or_too_new_backup_changes_nothing(backup, target, tmp
             target.call("backup", "restore", file)
     assert rows(target.url, "select from pg_namespace where nspname = 'cairnfs'") == []
     assert keys_in(target) == []
-
-
-def test_a_dash_is_not_taken_for_a_files_name(origin, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for command in ("create", "verify", "restore"):
-        with pytest.raises(CairnError, match="cannot be piped"):
-            origin.call("backup", command, "-")
-    assert os.listdir() == []
 
 
 def test_the_databases_password_need_not_be_an_argument(backup, target, tmp_path):
@@ -152,6 +121,6 @@ def test_a_later_release_loads_the_rows_and_then_migrates_them(backup, target, t
     )
     store = open_store(str(tmp_path / "store"))
     target.environment["MOUNTCTL_STORE"] = store.url
-    with backup.open("rb") as file:
-        restore(file, target.url, store, lambda _: None, lambda *_: None, tmp_path / "later")
+    with opened_input(str(backup), [], rereadable=True) as file:
+        restore(file, target.url, store, target.keyring, lambda _: None, lambda *_: None, tmp_path / "later")
     assert rows(target.url, "select shout from agent where id = 1") == [("OWNER",)]

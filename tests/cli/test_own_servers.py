@@ -73,7 +73,7 @@ def test_two_hosts_share_a_workspace_and_no_password_shows(server, s3, host, tmp
     shown += [
         file.read_text() for file in (process / "cmdline", process / "environ", *host.home.glob("mounts/*"))
     ]
-    for secret in (SECRET, installation["mount_password"] or SECRET):
+    for secret in (SECRET, host.keyring.decrypt(installation["mount_password"] or SECRET, "it")):
         assert [text for text in shown if secret in text] == []
     assert (host.home / "config.toml").stat().st_mode & 0o777 == 0o600
 

@@ -33,7 +33,7 @@ def examined(site, **variables):
 def test_it_works_before_anything_is_set_up(tmp_path):
     findings = Site(tmp_path).json("doctor")
     assert states(findings) == {"fuse": "ok", "bubblewrap": "ok", "database": "warning", "versions": "ok"} | (
-        dict.fromkeys(("connection", "round trip", "extensions", "access", "store"), "skipped")
+        dict.fromkeys(("connection", "round trip", "extensions", "access", "key", "store"), "skipped")
     )
     assert "mountctl up" in by_check(findings)["database"]["fix"]
     assert os.listdir(tmp_path) == []

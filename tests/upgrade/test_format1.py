@@ -1,14 +1,20 @@
 """All that the first release stored is whole after an upgrade and after a restore, and work goes on."""
 
 import errno
+import json
 import os
 import re
+import subprocess
 
+from backends.keyring import key_id_of
 from backends.postgres import migrate
+from backends.postgres.admin import administer
 from backends.postgres.connection import connect
+from backends.postgres.share_calls import digest_of
 from tests.actors import error_of
 from tests.observing import fails_with
 from tests.site import WORKER_SECONDS, soon
+from tests.upgrade.conftest import lay_out_home
 
 TOKEN = "cairn_00000000_example"
 # Parts of the search index, which is made from the files.
@@ -87,6 +93,45 @@ def test_tokens_rules_and_quotas_still_bind(opened):
     assert error_of((clerk / "crm/people/copy.md").write_text, "---\nemail: ada@acme.example\n---\n")
     assert "ada.md" in (clerk / ".vfs/errors").read_text()
     assert os.statvfs(clerk).f_files == 100
+
+
+def test_secrets_are_encrypted_and_no_plain_copy_stays(opened):
+    with administer(opened.embedded.url) as admin:
+        stored = {one.title: one.value for one in admin.stored_secrets()}
+    assert all(map(key_id_of, stored.values()))
+    assert opened.keyring.decrypt(stored["the workflow secret WORD"], "") == "example"
+    with connect(opened.embedded.url) as connection:
+        digests = connection.execute("select digest from cairnfs.share where not is_public").fetchall()
+    assert digests == [(digest_of(opened.keyring.decrypt(stored["a link"], "")),)]
+
+
+def test_passwords_and_model_keys_are_encrypted_by_migrate(released, new_site):
+    """The fixture has none, so they are stored here as the release did."""
+    lay_out_home(new_site, released)
+    secret = json.dumps({"url": "postgresql://app:PLAIN-password@db/shop"})
+    model = {"name": "large", "api": "openai", "key": "PLAIN-key"}
+    with connect(new_site.embedded.url) as connection:
+        connection.execute("set search_path = cairnfs")
+        connection.execute("update source set secret = %s where secret is not null", [secret])
+        connection.execute(
+            "update search_index set settings = %s", [json.dumps({"model": model, "chat": model})]
+        )
+        connection.execute(
+            "insert into vector_set (workspace, model, dimensions) values (1, %s, 3)", [json.dumps(model)]
+        )
+        connection.execute(
+            "insert into secret values (1, 'A', 'PLAIN-word'), (1, 'B', 'PLAIN-word'); analyze"
+        )
+        assert connection.execute("select from pg_stats s where s::text like '%PLAIN-%'").rowcount
+        assert "secrets.key" in new_site.run("migrate").stderr
+        assert not connection.execute("select from pg_stats s where s::text like '%PLAIN-%'").rowcount
+        same = "select model ->> 'key' from search_index, vector_set where settings -> 'model' = model"
+        assert new_site.keyring.decrypt(connection.execute(same).fetchone()[0], "") == "PLAIN-key"
+        (stored,) = connection.execute("select secret from source where secret is not null").fetchone()
+        assert new_site.keyring.decrypt(stored, "") == secret
+    assert b"PLAIN-" not in subprocess.check_output(
+        [new_site.embedded.program("pg_dump"), new_site.embedded.url]
+    )
 
 
 def test_a_read_of_a_row_is_kept_for_later_runs(opened):

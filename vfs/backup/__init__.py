@@ -5,6 +5,18 @@
 
 from vfs.backup.archive import Manifest, Totals
 from vfs.backup.creating import create
+from vfs.backup.encryption import identities_in, recipients_in
+from vfs.backup.places import Input, opened_input
 from vfs.backup.restoring import restore, verify
 
-__all__ = ["Manifest", "Totals", "create", "restore", "verify"]
+__all__ = [
+    "Input",
+    "Manifest",
+    "Totals",
+    "create",
+    "identities_in",
+    "opened_input",
+    "recipients_in",
+    "restore",
+    "verify",
+]

@@ -5,12 +5,15 @@ import hashlib
 import tarfile
 from collections.abc import Iterator
 from datetime import datetime
-from typing import BinaryIO
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from backends import CairnError
 from backends.postgres.dumping import Table
+
+if TYPE_CHECKING:
+    from _typeshed import SupportsRead, SupportsWrite
 
 FORMAT = 1
 MANIFEST = "cairnfs-backup.json"
@@ -40,7 +43,7 @@ class Totals(msgspec.Struct):
 
 
 class Writer:
-    def __init__(self, file: BinaryIO, created: datetime) -> None:
+    def __init__(self, file: "SupportsWrite[bytes]", created: datetime) -> None:
         self._file, self._created, self._digest = file, created, hashlib.sha256()
 
     def add(self, name: str, data: bytes) -> None:
@@ -58,16 +61,9 @@ class Writer:
 class Reader:
     """Nothing that it gives is known to be sound until `members` has ended."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._digest = file, hashlib.sha256()
-        file.seek(0)
-        if file.read(len(MANIFEST)) != MANIFEST.encode():
-            raise CairnError(
-                errno.EINVAL,
-                f"{file.name} is not a backup. Name a file that mountctl backup create made; "
-                "if it was compressed or encrypted since, undo that first.",
-            )
-        file.seek(0)
+    def __init__(self, file: "SupportsRead[bytes]", name: str) -> None:
+        self._file, self._name, self._digest = file, name, hashlib.sha256()
+        self.position = 0
         _, text = self._member()
         try:
             # A later format may have other fields.
@@ -89,11 +85,11 @@ class Reader:
 
     def damaged(self, how: str) -> CairnError:
         return CairnError(
-            errno.EBADMSG, f"{self._file.name} is damaged: {how}. Copy it again, or use another backup."
+            errno.EBADMSG, f"{self._name} is damaged: {how}. Copy it again, or use another backup."
         )
 
     def _member(self) -> tuple[str, bytes]:
-        place = self._file.tell()
+        place = self.position
         try:
             header = tarfile.TarInfo.frombuf(self._read(tarfile.BLOCKSIZE), "ascii", "replace")
         except tarfile.HeaderError:
@@ -105,8 +101,16 @@ class Reader:
         raise self.damaged(f"the part at byte {place:,} cannot be read")
 
     def _read(self, size: int) -> bytes:
-        if len(data := self._file.read(size)) < size:
+        data = self._file.read(size)
+        if self.position == 0 and not data.startswith(MANIFEST.encode()):
+            raise CairnError(
+                errno.EINVAL,
+                f"{self._name} is not a backup. Name a file that mountctl backup create made; "
+                "if it was compressed or encrypted since, undo that first.",
+            )
+        if len(data) < size:
             raise self.damaged("it is cut off")
+        self.position += size
         self._digest.update(data)
         return data
 

@@ -2,22 +2,20 @@
 
 import errno
 import gzip
-import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from functools import cache, partial
-from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO
 
 import msgspec
 
 from backends import CairnError, OutageError
-from backends.durable import UNFINISHED_PREFIX, sync_folder
 from backends.postgres.dumping import Snapshot, blocks_kept, snapshot
 from backends.postgres.records import Block, Installation
 from vfs.backup.archive import FORMAT, MANIFEST, TOTALS, Manifest, Totals, Writer
+from vfs.backup.encryption import Recipient, encrypting
+from vfs.backup.places import new_output, scratch_file
 from vfs.backup.transfers import in_order
 from vfs.workspace import BlockStore, Progress
 
@@ -25,7 +23,8 @@ _PART_BYTES = 4 << 20
 
 
 def create(
-    path: Path,
+    place: str,
+    recipients: list[Recipient],
     database: str,
     store: str,
     installation: Installation,
@@ -35,26 +34,35 @@ def create(
     *,
     skip_damaged: bool = False,
 ) -> tuple[Manifest, Totals]:
+    """With no recipients, it is not encrypted."""
     totals, now = Totals(), datetime.now(UTC)
-    with _new_file(path) as file, tempfile.TemporaryFile(dir=path.parent) as listed, blocks_kept(database):
+    with (
+        new_output(place) as output,
+        encrypting(output, recipients) if recipients else nullcontext(output) as file,
+        scratch_file() as listed,
+    ):
         writer = Writer(file, now)
-        # A snapshot slows every commit while it lasts, so it ends before the blocks are fetched.
-        with snapshot(database, workspace) as rows:
-            manifest = Manifest(FORMAT, installation.schema_version, now, rows.heads, rows.tables)
-            writer.add(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
-            _add_rows(writer, rows, totals, report)
-            count, size = _list_blocks(rows, listed)
-        stores = cache(partial(BlockStore, store, installation.id))
-        blocks = (msgspec.json.decode(line, type=tuple[int, Block]) for line in listed)
-        for name, data in in_order(partial(_fetch, stores(of), of, block) for of, block in blocks):
-            if isinstance(data, bytes):
-                writer.add(name, data)
-                totals.blocks, totals.block_bytes = totals.blocks + 1, totals.block_bytes + len(data)
-            elif skip_damaged:
-                totals.skipped += 1
-            else:
-                raise CairnError(errno.EIO, f"{data.message} To back up all the rest, add --skip-damaged.")
-            progress(totals.blocks, totals.block_bytes, count, size)
+        # This ends before the checksum is written, so a pipe gets no whole backup if the lock was lost.
+        with blocks_kept(database):
+            # A snapshot slows every commit while it lasts, so it ends before the blocks are fetched.
+            with snapshot(database, workspace) as rows:
+                manifest = Manifest(FORMAT, installation.schema_version, now, rows.heads, rows.tables)
+                writer.add(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
+                _add_rows(writer, rows, totals, report)
+                count, size = _list_blocks(rows, listed)
+            stores = cache(partial(BlockStore, store, installation.id))
+            blocks = (msgspec.json.decode(line, type=tuple[int, Block]) for line in listed)
+            for name, data in in_order(partial(_fetch, stores(of), of, block) for of, block in blocks):
+                if isinstance(data, bytes):
+                    writer.add(name, data)
+                    totals.blocks, totals.block_bytes = totals.blocks + 1, totals.block_bytes + len(data)
+                elif skip_damaged:
+                    totals.skipped += 1
+                else:
+                    raise CairnError(
+                        errno.EIO, f"{data.message} To back up all the rest, add --skip-damaged."
+                    )
+                progress(totals.blocks, totals.block_bytes, count, size)
         writer.add(TOTALS, msgspec.json.encode(totals))
         writer.finish()
     return manifest, totals
@@ -98,29 +106,3 @@ def _fetch(store: BlockStore, workspace: int, block: Block) -> tuple[str, bytes 
         if isinstance(error, OutageError) or error.errno != errno.EIO:
             raise
         return name, error
-
-
-@contextmanager
-def _new_file(path: Path) -> Iterator[BinaryIO]:
-    """Only this user can read it, and it gets its name once it is whole and durable."""
-    _require_free(path)
-    descriptor, temporary = tempfile.mkstemp(prefix=UNFINISHED_PREFIX, dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        _require_free(path)
-        Path(temporary).rename(path)
-    except BaseException:
-        with suppress(OSError):
-            Path(temporary).unlink()
-        raise
-    sync_folder(path.parent)
-
-
-def _require_free(path: Path) -> None:
-    if os.path.lexists(path):
-        raise CairnError(errno.EEXIST, f"{path} is already there. Name a new file, such as backup.tar.")
-    if not path.parent.is_dir():
-        raise CairnError(errno.ENOENT, f"There is no folder {path.parent}. Make it, or name another place.")

@@ -1,7 +1,6 @@
 """Checking a backup, and restoring it. The database's commit comes last, so it is all there or none."""
 
 import gzip
-import os
 import re
 import uuid
 import zlib
@@ -10,16 +9,17 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 
 from backends import CairnError
+from backends.keyring import Keyring
 from backends.postgres.loading import Loader, loading, reserve_id
 from backends.postgres.migrate import SQL_FOLDER, migrations
 from backends.postgres.records import Block, Installation
 from backends.store import Store
 from vfs.backup.archive import TOTALS, Manifest, Reader, Totals, too_new
+from vfs.backup.places import Input
 from vfs.backup.transfers import in_order, patiently
 from vfs.workspace import BlockStore, Progress
 
@@ -27,12 +27,12 @@ _ROWS = re.compile(r"rows/(\w+)/\d+\.gz")
 _BLOCK = re.compile(r"blocks/(\d+)/([0-9a-f]{32})")
 
 
-def verify(file: BinaryIO, progress: Progress) -> tuple[Manifest, Totals]:
+def verify(backup: Input, progress: Progress) -> tuple[Manifest, Totals]:
     """Reads all of it. Raises unless it is whole, and this version can restore it."""
-    reader, totals, size = Reader(file), b"", os.fstat(file.fileno()).st_size
+    reader, totals = backup.reader(), b""
     for name, data in reader.members():
         totals = data if name == TOTALS else totals
-        _tell(file, size, progress)
+        _tell(reader, backup.size, progress)
     if reader.manifest.schema > (known := len(migrations())):
         raise too_new(f"schema version {reader.manifest.schema}", known)
     try:
@@ -42,21 +42,22 @@ def verify(file: BinaryIO, progress: Progress) -> tuple[Manifest, Totals]:
 
 
 def restore(
-    file: BinaryIO,
+    backup: Input,
     database: str,
     store: Store,
+    keyring: Keyring,
     mark: Callable[[Installation], None],
     progress: Progress,
     sql_folder: Path = SQL_FOLDER,
 ) -> None:
     """Of a backup that has been verified. `mark` says in the store whose it is."""
-    reader, size = Reader(file), os.fstat(file.fileno()).st_size
+    reader = backup.reader()
     version, tables, installation = reader.manifest.schema, reader.manifest.tables, reserve_id(database)
-    with loading(database, installation, store.url, version, tables, sql_folder) as loader:
+    with loading(database, installation, store.url, version, tables, keyring, sql_folder) as loader:
         _clear(store, installation)
         try:
             mark(Installation(installation, version, version, store.url))
-            tell = partial(_tell, file, size, progress)
+            tell = partial(_tell, reader, backup.size, progress)
             for _ in in_order(_load(reader, loader, store, installation, tell)):
                 pass
         except BaseException:
@@ -66,8 +67,8 @@ def restore(
             raise
 
 
-def _tell(file: BinaryIO, size: int, progress: Progress) -> None:
-    progress(0, file.tell(), 0, size)
+def _tell(reader: Reader, size: int, progress: Progress) -> None:
+    progress(0, reader.position, 0, max(size, reader.position))
 
 
 def _load(

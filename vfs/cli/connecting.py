@@ -60,7 +60,8 @@ def as_admin(settings: Settings, *, checked: bool = True) -> Iterator[Admin]:
 
 
 def open_access(settings: Settings, *, check_store: bool = False) -> Access:
-    """Starts a lease. What is returned holds no credential beyond that lease and the mount's role."""
+    """Starts a lease. What is returned holds no credential beyond that lease and the mount's role,
+    and the place of this host's keys."""
     url, secret = database_url(settings), secrets.token_bytes(32)
     for name, what in ((settings.workspace, "a workspace"), (settings.agent, "an agent")):
         if name is not None:
@@ -74,7 +75,8 @@ def open_access(settings: Settings, *, check_store: bool = False) -> Access:
             admin.open_lease_by_token(token, settings.workspace, settings.agent, secret)
         else:
             admin.open_lease(settings.workspace or DEFAULT_WORKSPACE, settings.agent, secret)
-        return Access(admin.mount_url() or url, secret, settings.store)
+        keyring = settings.home.keyring()
+        return Access(admin.url_for_mounts(keyring), secret, settings.store, keyring)
 
 
 def installation_id(settings: Settings) -> str:

@@ -27,6 +27,8 @@ class Invitation(msgspec.Struct, frozen=True):
     token: str
     # Of the role without table rights.
     login: Login
+    # For the secrets of the sources in its view, and of search's models. As in a key file.
+    keys: str = ""
 
     def __repr__(self) -> str:
         return f"Invitation({self.agent}@{self.workspace})"

@@ -117,6 +117,7 @@ _SECTIONS = {
         _Entry("gc", "upkeep.gc", "Free what retention lets go."),
         _Entry("purge", "upkeep.purge", "Remove a file or folder and every version of it, for good."),
         _Entry("backup", "backup.backup", "Back up every workspace to one file, or restore one."),
+        _Entry("key", "keys.key", "Copy or rotate the key that encrypts stored secrets."),
         _Entry("fsck", "database.fsck", "Check the rows and the store."),
         _Entry("sql", "database.sql", "Run SQL as the schema's owner, or with no QUERY open psql."),
         _Entry("completion", "completion.completion", "Print the script that completes mountctl in a shell."),

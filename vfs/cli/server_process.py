@@ -71,7 +71,10 @@ def _logins(settings: Settings) -> Logins:
     with administer(url := database_url(settings)) as admin:
         require_compatible(installation := admin.installation())
         require_own_store(settings.store or installation.store or "", installation)
-        return Logins(admin.mount_url() or url, url, settings.store, partial(open_access, settings))
+        keyring = settings.home.keyring()
+        return Logins(
+            admin.url_for_mounts(keyring), url, settings.store, keyring, partial(open_access, settings)
+        )
 
 
 def run_server(settings: Settings, wishes: Wishes) -> None:

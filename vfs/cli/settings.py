@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from backends import CairnError
-from vfs.cli.systemd.credentials import take_credentials
+from vfs.cli.systemd.credentials import credential_file, take_credentials
 
 if TYPE_CHECKING:
+    from backends.keyring import Keyring
     from backends.postgres.embedded import EmbeddedPostgres
 
 DEFAULT_WORKSPACE = "main"
@@ -18,7 +19,7 @@ _KEYS = ("database", "store", "token")
 
 class Home(NamedTuple):
     config: Path
-    # The embedded database, the default store, the record of mounts, their logs, and refused content.
+    # The embedded database, the default store, keys, the record of mounts, their logs, and refused content.
     data: Path
     blocks: Path
     # Shared between homes.
@@ -27,6 +28,12 @@ class Home(NamedTuple):
     def create(self) -> None:
         """Others may pass through it, as the embedded server's user must. What is in it is private."""
         self.data.mkdir(mode=0o711, parents=True, exist_ok=True)
+
+    def keyring(self) -> "Keyring":
+        from backends.keyring import Keyring
+
+        credential = credential_file("key")
+        return Keyring(str(self.data / "secrets.key"), str(credential) if credential else None)
 
     def embedded(self) -> "EmbeddedPostgres":
         from backends.postgres.embedded import EmbeddedPostgres

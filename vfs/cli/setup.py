@@ -3,6 +3,7 @@
 from contextlib import closing
 
 from backends import CairnError
+from backends.keyring import Keyring
 from backends.postgres.admin import Admin, administer
 from backends.postgres.connection import connect
 from backends.store import Store, open_store
@@ -21,7 +22,7 @@ def start_embedded(settings: Settings) -> str:
         if admin.is_installed():
             upgrade(settings, admin)
         else:
-            admin.migrate()
+            admin.migrate(settings.home.keyring())
         if admin.installation().store is None:
             set_up(admin, settings, checked_store(settings))
     return server.url
@@ -41,18 +42,18 @@ def set_up(admin: Admin, settings: Settings, store: Store) -> None:
         if installation.store is not None and admin.is_store_in_use():
             raise wrong_store(store, installation)
         mark(store, installation)
-    if admin.mount_url() is None:
-        _add_mount_role(admin)
+    if admin.mount_role() is None:
+        _add_mount_role(admin, settings.home.keyring())
     name = settings.workspace or DEFAULT_WORKSPACE
     if installation.store is None and all(workspace.name != name for workspace in admin.workspaces()):
         admin.add_workspace(name)
     admin.set_store(store.url)
 
 
-def _add_mount_role(admin: Admin) -> None:
-    admin.add_mount_role()
+def _add_mount_role(admin: Admin, keyring: Keyring) -> None:
+    admin.add_mount_role(keyring)
     reason = "this role may not create roles; give it CREATEROLE"
-    if url := admin.mount_url():
+    if url := admin.mount_url(keyring):
         try:
             with closing(connect(url)):
                 return

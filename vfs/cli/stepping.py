@@ -48,17 +48,17 @@ class _Site:
 
     @cached_property
     def _mount_url(self) -> str:
-        url = database_url(self._settings)
-        with administer(url) as admin:
-            return admin.mount_url() or url
+        with administer(database_url(self._settings)) as admin:
+            return admin.url_for_mounts(self._settings.home.keyring())
 
     def access(self, lease: bytes) -> Callable[[], Access]:
-        return lambda: Access(self._mount_url, lease, self._settings.store)
+        return lambda: Access(self._mount_url, lease, self._settings.store, self._settings.home.keyring())
 
 
 class _Host:
     def __init__(self, settings: Settings, access: Callable[[], Access]) -> None:
         self._home, self._access = settings.home, access
+        self.keyring = settings.home.keyring()
 
     def _options(self, *, transaction: bool) -> Options:
         return Options(self._home.data, self._home.blocks, transaction=transaction)

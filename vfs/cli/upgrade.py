@@ -7,6 +7,7 @@ from backends import CairnError
 from backends.postgres import migrate
 from backends.postgres.admin import Admin
 from backends.postgres.records import Installation
+from vfs.cli.keys import say_where_the_key_is
 from vfs.cli.mount_records import MountRecords
 from vfs.cli.output import say
 from vfs.cli.settings import Settings
@@ -16,15 +17,18 @@ from vfs.workspace import printable
 
 def upgrade(settings: Settings, admin: Admin, *, force: bool = False) -> list[str]:
     """Applies what the schema lacks, and returns its names."""
-    before = admin.installation()
+    before, keyring = admin.installation(), settings.home.keyring()
     pending = migrate.migrations()[before.schema_version :]
     if not pending:
-        return admin.migrate()
+        return admin.migrate(keyring)
     own = _own_processes(settings, before)
     if not force:
         _require_none_outdated(admin, before, max(step.oldest_client for step in pending), own)
     say(f"Upgrading the database from schema version {before.schema_version} to {pending[-1].number}.")
-    applied = admin.migrate()
+    had_key = admin.key_id() is not None
+    applied = admin.migrate(keyring)
+    if not had_key:
+        say_where_the_key_is(keyring)
     if own:
         say("This home's mounts and worker run the earlier version until mountctl down and mountctl up.")
     return applied

@@ -5,11 +5,13 @@ import os
 import re
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated
 from urllib.parse import quote
 
 from msgspec import Meta, convert
 
+from backends.keyring import NoKeyError
 from backends.postgres import share_calls
 from vfs.client.base import Base, WorkspacePath, path_in
 from vfs.client.shapes import Agent, Share
@@ -77,11 +79,17 @@ class AccessMethods(Base):
             )
         seconds = None if public and duration is None else parse_duration(duration or "1h")
         document = found.stat.document if found.is_stored else None
+        signature = stored = digest = None
+        if not public:
+            digest = share_calls.digest_of(signature := secrets.token_hex(20))
+            # Only a later listing needs this copy.
+            with suppress(NoKeyError):
+                stored = await self.workspace.secrets.encrypt(signature)
         with self._changing():
             made = await self.workspace.share_calls.add(
-                secrets.token_hex(6), document, found.path, public, seconds
+                secrets.token_hex(6), document, found.path, seconds, stored, digest
             )
-        return await self._share(made)
+        return await self._share(made, signature)
 
     async def stable_url(self, path: WorkspacePath) -> str:
         """The address, after the server's, that a file keeps through saves and renames. It needs a token."""
@@ -98,9 +106,12 @@ class AccessMethods(Base):
         if not SHARE_ID.fullmatch(share) or not await self.workspace.share_calls.revoke(share):
             raise CairnError(errno.ENOENT, "You have no link with that id. See mountctl share --list.")
 
-    async def _share(self, share: share_calls.Share) -> Share:
+    async def _share(self, share: share_calls.Share, signature: str | None = None) -> Share:
         files, name = self.workspace.files_in(MAIN), self.workspace.name
         path = (await files.path_of(share.document) if share.document else None) or share.path
-        link = f"/s/{name}/{share.id}.{share.signature}/{quote(path.rpartition(b'/')[2] or b'root')}"
-        url = link if share.signature else f"/v1/{name}/files{quote(path)}/"
-        return Share(share.id, path_text(path), share.agent, not share.signature, url, share.expires)
+        if share.signature and not signature:
+            with suppress(NoKeyError):
+                signature = self.workspace.secrets.keyring.decrypt(share.signature, "a link")
+        link = signature and f"/s/{name}/{share.id}.{signature}/{quote(path.rpartition(b'/')[2] or b'root')}"
+        url = link if share.digest else f"/v1/{name}/files{quote(path)}/"
+        return Share(share.id, path_text(path), share.agent, not share.digest, url, share.expires)

@@ -262,13 +262,13 @@ class WholeTree(Shape, frozen=True):
 
 
 class Share(Shape, frozen=True):
-    """`url` follows the server's address."""
+    """`url` follows the server's address. A listing lacks it unless this host and the link's had the key."""
 
     id: str
     path: str
     agent: str
     public: bool
-    url: str
+    url: str | None
     expires: datetime | None
 
 

@@ -56,7 +56,7 @@ async def near_duplicates(reader: BulkReader, base: bytes, downloads: Path) -> t
     if model:
         try:
             embedder = await in_thread(
-                lambda: Models(downloads, _MODEL_PATIENCE).embedder(model), _MODEL_SECONDS
+                lambda: Models(downloads, _MODEL_PATIENCE, reader.keyring).embedder(model), _MODEL_SECONDS
             )
             pairs = await comparing.by_meaning(embedder, setup)
         except CairnError as error:

@@ -34,7 +34,9 @@ async def find_playbooks(reader: BulkReader, text: str, downloads: Path) -> Cata
     similarities: list[float | None] = [None] * len(playbooks)
     meaning = MEANING
     try:
-        if near := await _similarities(reader, query, playbooks, Models(downloads, _MODEL_PATIENCE)):
+        if near := await _similarities(
+            reader, query, playbooks, Models(downloads, _MODEL_PATIENCE, reader.keyring)
+        ):
             similarities, meaning = near
     except CairnError as error:
         notes.append(f"Searched by words only: {error.message}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import trio
 
 from backends.models import answer
-from vfs.search.models import chosen_in
+from vfs.search.models import chosen_in, with_plain_key
 from vfs.search.results import Hit
 from vfs.workspace import BulkReader, CairnError, shown
 
@@ -86,7 +86,10 @@ async def answer_from(reader: BulkReader, question: str, hits: list[Hit]) -> Ans
     prompt = f"{context(hits)}Question: {question}"
     try:
         text = await trio.to_thread.run_sync(
-            lambda: answer(model, _INSTRUCTIONS, prompt, patience=_CHAT_PATIENCE), abandon_on_cancel=True
+            lambda: answer(
+                with_plain_key(model, reader.keyring), _INSTRUCTIONS, prompt, patience=_CHAT_PATIENCE
+            ),
+            abandon_on_cancel=True,
         )
     except CairnError as error:
         return CairnError(error.errno, f"The passages were gathered, but there is no answer: {error.message}")

@@ -22,7 +22,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
 
 
 async def keep_embedded(workspace: Workspace, downloads: Path) -> None:
-    models, pause, retry_at = Models(downloads, _PATIENCE), _FIRST_PAUSE, -math.inf
+    models, pause, retry_at = Models(downloads, _PATIENCE, workspace.secrets.keyring), _FIRST_PAUSE, -math.inf
     while True:
         setup = await workspace.search_calls.setup()
         model = chosen_in(setup).model

@@ -8,8 +8,10 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from backends import OutageError
+from backends.keyring import Keyring
 from backends.models import DEFAULT_EMBEDDER, Embedder, Model, Reranker, answer, open_embedder, open_reranker
 from backends.postgres.search_calls import Setup
 from vfs.workspace import CairnError, Workspace
@@ -52,6 +54,10 @@ async def in_thread(work: Callable[[], T], seconds: float) -> T:
     raise OutageError(f"The model was not ready within {seconds:.0f} s. Try again in a moment.")
 
 
+def with_plain_key(model: Model, keyring: Keyring) -> Model:
+    return replace(model, key=model.key and keyring.decrypt(model.key, f"the key of the model {model.name}"))
+
+
 @lru_cache(4)
 def _opened(opener: Callable[..., Any], model: Model, downloads: Path, patience: float) -> Any:
     return opener(model, downloads, patience=patience)
@@ -62,12 +68,16 @@ class Models(NamedTuple):
 
     downloads: Path
     patience: float
+    keyring: Keyring
 
     def embedder(self, model: Model) -> Embedder:
-        return cast(Embedder, _opened(open_embedder, model, *self))
+        return cast(Embedder, self._open(open_embedder, model))
 
     def reranker(self, model: Model) -> Reranker:
-        return cast(Reranker, _opened(open_reranker, model, *self))
+        return cast(Reranker, self._open(open_reranker, model))
+
+    def _open(self, opener: Callable[..., Any], model: Model) -> Any:
+        return _opened(opener, with_plain_key(model, self.keyring), self.downloads, self.patience)
 
 
 async def choose(workspace: Workspace, role: Role, model: Model | None, downloads: Path) -> str | None:
@@ -75,7 +85,7 @@ async def choose(workspace: Workspace, role: Role, model: Model | None, download
     await require_owner(workspace)
 
     def try_it(model: Model) -> object:
-        models = Models(downloads, _CHECK_SECONDS)
+        models = Models(downloads, _CHECK_SECONDS, workspace.secrets.keyring)
         if role == "model":
             return models.embedder(model).query("ready")
         if role == "reranker":
@@ -84,6 +94,7 @@ async def choose(workspace: Workspace, role: Role, model: Model | None, download
 
     if model:
         await trio.to_thread.run_sync(try_it, model, abandon_on_cancel=True)
+        model = replace(model, key=model.key and await workspace.secrets.encrypt(model.key))
     await workspace.search_calls.change({role: model and stored(model)})
     return why_no_vectors(await workspace.search_calls.setup())
 

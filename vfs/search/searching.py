@@ -56,7 +56,7 @@ EVERYWHERE = Filters()
 class Searcher:
     def __init__(self, reader: BulkReader, downloads: Path) -> None:
         self._reader = reader
-        self._models = Models(downloads, _MODEL_PATIENCE)
+        self._models = Models(downloads, _MODEL_PATIENCE, reader.keyring)
 
     async def search(
         self, text: str, filters: Filters = EVERYWHERE, limit: int = 10, *, exact: bool = False

@@ -47,7 +47,7 @@ class _Reading:
         calls, source, problems = self._workspace.index_calls, self._source, []
         self._unseen = await calls.items(source.id)
         try:
-            async with parts_of(source, self._workspace.agent, indexed_names(source)) as (parts, unknown):
+            async with parts_of(self._workspace, source, indexed_names(source)) as (parts, unknown):
                 problems += [
                     f"It has no table {name} with a key that its login may read." for name in unknown
                 ]

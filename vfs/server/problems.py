@@ -27,7 +27,7 @@ _BY_STATUS = {
     410: (errno.ENODATA,),
     413: (errno.EFBIG, errno.E2BIG),
     423: (errno.EBUSY,),
-    500: (errno.EIO,),
+    500: (errno.EIO, errno.ENOKEY),
     507: (errno.ENOSPC, errno.EDQUOT),
 }
 _BY_ERRNO = {code: status for status, codes in _BY_STATUS.items() for code in codes}

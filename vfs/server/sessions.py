@@ -13,6 +13,7 @@ from typing import Literal
 
 import trio
 
+from backends.keyring import Keyring
 from backends.postgres import door_calls
 from backends.postgres.database import Database
 from backends.postgres.share_calls import Share
@@ -42,6 +43,7 @@ class Logins:
     mount: str = field(repr=False)
     own: str = field(repr=False)
     store: str | None
+    keyring: Keyring
     # Starts a lease as whoever started the server. It blocks.
     open_own: Callable[[], Access]
 
@@ -173,7 +175,7 @@ class Sessions:
         merges_writes: bool,
     ) -> None:
         try:
-            access = Access(self._logins.mount, await open_lease(), self._logins.store)
+            access = Access(self._logins.mount, await open_lease(), self._logins.store, self._logins.keyring)
             async with client_in(
                 access, self._options, self._downloads, merges_writes=merges_writes
             ) as client:

@@ -7,7 +7,7 @@ from functools import partial
 from starlette.requests import Request
 from starlette.routing import Route
 
-from backends.postgres.share_calls import Share
+from backends.postgres.share_calls import Share, digest_of
 from vfs.client.access import SHARE_ID
 from vfs.client.base import path_in
 from vfs.server.problems import HttpError
@@ -56,7 +56,7 @@ async def _share(site: Site, request: Request) -> Share:
     is_formed = is_label(workspace) and SHARE_ID.fullmatch(share_id)
     site.sessions.failures.admit(guesser := f"links from {address_of(request)}")
     for share in await site.sessions.shares(workspace, share_id) if is_formed else ():
-        if hmac.compare_digest(share.signature or "", signature):
+        if hmac.compare_digest(share.digest or b"", digest_of(signature)):
             return share
         site.sessions.failures.note(guesser, signature)
     raise HttpError(404, "This link is wrong, or has expired or been revoked. Ask for a new one.")

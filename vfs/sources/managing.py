@@ -37,8 +37,11 @@ async def add_source(
             raise CairnError(errno.EINVAL, f"{shown(path)} is inside another source. Choose another path.")
     if not path:
         raise CairnError(errno.EINVAL, "A source cannot be the root. Choose a path such as /db.")
-    parent, own = (secret.id, None) if isinstance(secret, Source) else (None, secret.stored())
-    await _check(workspace, path, settings, secret_of(secret) if isinstance(secret, Source) else secret)
+    if isinstance(secret, Source):
+        parent, own, secret = secret.id, None, secret_of(secret, workspace.secrets.keyring)
+    else:
+        parent, own = None, await secret.stored(workspace, settings.url)
+    await _check(workspace, path, settings, secret)
     await workspace.sources.add(path, settings.stored(), own, parent, is_folder=not settings.is_file)
     return await source_at(workspace, path)
 
@@ -50,22 +53,20 @@ async def change_source(
     before = settings_of(source)
     if (settings.kind, settings.is_file) != (before.kind, before.is_file):
         raise CairnError(errno.EINVAL, "A source cannot become another kind. Remove it, and add it anew.")
-    await _check(
-        workspace,
-        source.path,
-        settings,
-        secret or secret_of(source),
-        reach=secret is not None or _asks_more(before, settings),
-    )
-    await workspace.sources.change(source, settings.stored(), secret.stored() if secret else None)
+    stored = await secret.stored(workspace, settings.url) if secret else None
+    if secret or _asks_more(before, settings):
+        await _check(workspace, source.path, settings, secret or secret_of(source, workspace.secrets.keyring))
+    else:
+        _require_consistent(source.path, settings)
+    await workspace.sources.change(source, settings.stored(), stored)
 
 
 async def check_source(workspace: Workspace, source: Source) -> None:
-    await _check(workspace, source.path, settings_of(source), secret_of(source))
+    await _check(workspace, source.path, settings_of(source), secret_of(source, workspace.secrets.keyring))
 
 
 def _asks_more(before: Settings, after: Settings) -> bool:
-    """Taking a right away must work while the source is down."""
+    """Taking a right away must work while the source is down, and on a host without the key."""
     return (
         (before.query, before.role, before.watched) != (after.query, after.role, after.watched)
         or after.allow_sql > before.allow_sql
@@ -80,7 +81,7 @@ async def require_owner(workspace: Workspace) -> None:
         )
 
 
-def _problem(path: bytes, settings: Settings, secret: Secret) -> str | None:
+def _require_consistent(path: bytes, settings: Settings) -> None:
     is_postgres = settings.kind == "postgres"
     problems = {
         "--allow-delete needs --writable too.": settings.allow_delete and not settings.writable,
@@ -96,9 +97,6 @@ def _problem(path: bytes, settings: Settings, secret: Secret) -> str | None:
         and settings.role,
         "A bucket has no roles, schemas or tables.": settings.kind == "bucket"
         and (settings.role or settings.schemas or settings.watched),
-        "--role needs the project's JWT secret, in SUPABASE_JWT_SECRET.": settings.kind == "supabase"
-        and settings.role
-        and not secret.secret,
         "--watch is for a folder of tables, and needs --every.": settings.watched
         and (settings.is_file or not settings.every),
         "--index is for tables and buckets. Search finds a query that has --every.": settings.indexed
@@ -107,16 +105,14 @@ def _problem(path: bytes, settings: Settings, secret: Secret) -> str | None:
         and settings.indexed not in ((), ("*",)),
         "--every is at least 1s.": settings.every is not None and settings.every < SHORTEST_INTERVAL,
     }
-    return next((problem for problem, is_so in problems.items() if is_so), None)
-
-
-async def _check(
-    workspace: Workspace, path: bytes, settings: Settings, secret: Secret, *, reach: bool = True
-) -> None:
-    if problem := _problem(path, settings, secret):
+    if problem := next((problem for problem, is_so in problems.items() if is_so), None):
         raise CairnError(errno.EINVAL, problem)
-    if not reach:
-        return
+
+
+async def _check(workspace: Workspace, path: bytes, settings: Settings, secret: Secret) -> None:
+    _require_consistent(path, settings)
+    if settings.kind == "supabase" and settings.role and not secret.secret:
+        raise CairnError(errno.EINVAL, "--role needs the project's JWT secret, in SUPABASE_JWT_SECRET.")
     if settings.kind == "bucket":
         async with aclosing(open_bucket(settings, secret)) as bucket:
             await bucket.list("", None, limit=1)

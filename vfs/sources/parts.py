@@ -13,7 +13,7 @@ from backends.tables.model import Database, Query, Table
 from vfs.sources.connections import login_for, open_bucket, open_database, open_storage
 from vfs.sources.settings import secret_of, settings_of
 from vfs.sources.tables.names import ROW, row_stem, table_name
-from vfs.workspace import CairnError, Source, column_name, shown
+from vfs.workspace import CairnError, Source, Workspace, column_name, shown
 
 # Of one table or bucket.
 MOST_ROWS = 100_000
@@ -37,12 +37,12 @@ class Part(NamedTuple):
 
 @asynccontextmanager
 async def parts_of(
-    source: Source, agent: str, names: Sequence[str]
+    workspace: Workspace, source: Source, names: Sequence[str]
 ) -> AsyncIterator[tuple[list[Part], list[str]]]:
     """Those with the given names, or else all; and the names that stand for none."""
     # Under its role, the source would show only one agent's rows.
-    settings, secret = replace(settings_of(source), role=None), secret_of(source)
-    login, parts = login_for(settings, agent, {}), []
+    settings, secret = replace(settings_of(source), role=None), secret_of(source, workspace.secrets.keyring)
+    login, parts = login_for(settings, workspace.agent, {}), []
     async with AsyncExitStack() as stack:
         if settings.kind == "bucket":
             bucket = await stack.enter_async_context(aclosing(open_bucket(settings, secret)))

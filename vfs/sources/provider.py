@@ -4,9 +4,11 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from backends.buckets.model import Bucket
+from backends.keyring import NoKeyError
 from vfs.sources.buckets import BucketState
 from vfs.sources.connections import open_bucket
-from vfs.sources.settings import secret_of, settings_of
+from vfs.sources.nodes import SourceFolder
+from vfs.sources.settings import settings_of
 from vfs.sources.site import Site
 from vfs.sources.tables import (
     DatabaseFolder,
@@ -16,7 +18,7 @@ from vfs.sources.tables import (
     assess_changes,
     readable_changes,
 )
-from vfs.workspace import Assessment, Node, Outside, OutsideChange, Source, Workspace
+from vfs.workspace import Assessment, Node, Outside, OutsideChange, Page, Source, Workspace
 
 
 class _Opened:
@@ -26,7 +28,7 @@ class _Opened:
         self._bucket: tuple[object, Bucket, Node] | None = None
 
     async def bucket_root(self) -> Node:
-        settings, secret = self.site.settings, secret_of(self.site.source)
+        settings, secret = self.site.settings, self.site.secret
         access, earlier = (settings.url, settings.timeout, secret), self._bucket
         if earlier is not None and earlier[0] == access:
             return earlier[2]
@@ -44,14 +46,31 @@ class _Opened:
             await self._bucket[1].aclose()
 
 
+class _LockedBucket(SourceFolder):
+    """A bucket whose secret this host cannot read. Only entering it fails, so its parent can be listed."""
+
+    def __init__(self, opened: _Opened) -> None:
+        super().__init__(opened.site, opened.site.path)
+        self._opened = opened
+
+    async def names(self, after: bytes = b"") -> Page:
+        return await (await self._opened.bucket_root()).names(after)
+
+    async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
+        return await (await self._opened.bucket_root()).lookup(name, listed=listed)
+
+
 class Sources:
     async def node(self, outside: Outside, source: Source, stored: Node) -> Node:
         settings, opened = settings_of(source), _opened(outside, source)
         if settings.is_file:
             return stored if settings.every else QueryFile(opened.tables)
-        return (
-            await opened.bucket_root() if settings.kind == "bucket" else DatabaseFolder(opened.tables, stored)
-        )
+        if settings.kind != "bucket":
+            return DatabaseFolder(opened.tables, stored)
+        try:
+            return await opened.bucket_root()
+        except NoKeyError:
+            return _LockedBucket(opened)
 
     async def assess(
         self, outside: Outside, changes: Sequence[OutsideChange], *, strict: bool, for_anyone: bool

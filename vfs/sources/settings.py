@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from vfs.workspace import Source
+from backends.keyring import Keyring
+from vfs.workspace import Source, Workspace, shown
 
 Kind = Literal["postgres", "bucket", "supabase"]
 
@@ -50,13 +51,20 @@ class Secret(msgspec.Struct, frozen=True, omit_defaults=True):
     def __repr__(self) -> str:
         return "Secret()"
 
-    def stored(self) -> str:
-        return msgspec.json.encode(self).decode()
+    def is_empty(self, url: str) -> bool:
+        """Whether it says no more than the source's address does."""
+        return self in (Secret(), Secret(url=url))
+
+    async def stored(self, workspace: Workspace, url: str) -> str:
+        """An empty one stays plain, so that a host without the key can use the source."""
+        text = msgspec.json.encode(self).decode()
+        return text if self.is_empty(url) else await workspace.secrets.encrypt(text)
 
 
 def settings_of(source: Source) -> Settings:
     return msgspec.convert(source.settings, Settings)
 
 
-def secret_of(source: Source) -> Secret:
-    return msgspec.json.decode(source.secret or "{}", type=Secret)
+def secret_of(source: Source, keyring: Keyring) -> Secret:
+    text = keyring.decrypt(source.secret or "{}", f"the secret of the source {shown(source.path)}")
+    return msgspec.json.decode(text, type=Secret)

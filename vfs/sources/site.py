@@ -4,7 +4,7 @@ import errno
 import time
 from typing import TYPE_CHECKING
 
-from vfs.sources.settings import Settings, settings_of
+from vfs.sources.settings import Secret, Settings, secret_of, settings_of
 from vfs.sources.writers import is_editor, is_mover, is_zip
 from vfs.workspace import CairnError, Caller, Level, Outside, Recent, Source, is_scratch, process_of, shown
 
@@ -20,6 +20,7 @@ class Site:
         self.outside, self.bases = outside, outside.bases
         self.id, self.path = source.id, source.path
         self._source, self._settings = source, settings_of(source)
+        self._decrypted: tuple[str | None, Secret] = None, Secret()
         self.started_ns = time.time_ns()
         # The files that are being written: the latest handle on each path, and all handles.
         self.drafts: dict[bytes, SavingHandle] = {}
@@ -43,6 +44,12 @@ class Site:
         if (now := self.source) is not self._source:
             self._source, self._settings = now, settings_of(now)
         return self._settings
+
+    @property
+    def secret(self) -> Secret:
+        if (now := self.source).secret != self._decrypted[0]:
+            self._decrypted = now.secret, secret_of(now, self.outside.keyring)
+        return self._decrypted[1]
 
     async def refresh(self) -> None:
         """Afterwards the view and the settings are those of now."""

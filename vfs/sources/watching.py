@@ -31,7 +31,7 @@ async def record_outside_changes(workspace: Workspace, source: Source, file: Pat
     """Returns how many there were. A part with a problem does not keep the others from being looked at."""
     count = 0
     try:
-        async with parts_of(source, workspace.agent, settings_of(source).watched) as (parts, unknown):
+        async with parts_of(workspace, source, settings_of(source).watched) as (parts, unknown):
             problems = [
                 f"{shown(source.path)} has no table {name} with a key that its login may read, "
                 "so that cannot be watched."

@@ -6,7 +6,10 @@ from functools import partial
 from typing import Protocol
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from backends import OutageError, webhooks
+from backends.keyring import Keyring, NoKeyError
 from backends.meters import measuring
 from backends.postgres.jobs import Order, Result
 from backends.tables.values import compact, parse
@@ -14,6 +17,7 @@ from vfs import sources
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.conditions import holds
 from vfs.workflows.file_steps import change_file
+from vfs.workflows.signing import read_signing_key
 from vfs.workflows.variables import filled, filled_data, storable
 from vfs.workspace import CairnError, Workspace, shown
 
@@ -25,13 +29,21 @@ Work = Callable[[Workspace], Awaitable[Result]]
 class Host(Protocol):
     """What a worker does for one attempt, with its lease."""
 
+    keyring: Keyring
+
     def in_workspace(self, work: Work, *, transaction: bool) -> Result: ...
     def run_command(self, order: Order) -> Result: ...
     async def refresh(self, workspace: Workspace, path: bytes) -> int: ...
 
 
 def perform(order: Order, host: Host) -> Result:
-    attempt = Attempt(order)
+    try:
+        secrets = {
+            name: host.keyring.decrypt(stored, f"the secret {name}") for name, stored in order.secrets.items()
+        }
+    except NoKeyError as error:
+        return Attempt(order).failed(error.message)
+    attempt = Attempt(replace(order, secrets=secrets))
     with measuring("step", attempt.step.kind) as measure:
         try:
             result = _perform(attempt, host)
@@ -53,7 +65,7 @@ def _perform(attempt: Attempt, host: Host) -> Result:
         case "approve":
             return Result("asking", _question(attempt), seconds=step.seconds)
         case "webhook":
-            return _call_webhook(attempt)
+            return _call_webhook(attempt, host.keyring)
         case "run":
             return host.run_command(attempt.order)
         case "refresh":
@@ -81,10 +93,11 @@ async def _materialize(workspace: Workspace, attempt: Attempt) -> Result:
     return attempt.done(str(done.inserted + done.updated))
 
 
-def _call_webhook(attempt: Attempt) -> Result:
+def _call_webhook(attempt: Attempt, keyring: Keyring) -> Result:
     order = attempt.order
     try:
-        answer = webhooks.send(_call(attempt), order.hosts, order.signing_key, attempt.step.seconds)
+        key = read_signing_key(order.signing_key, keyring)
+        answer = webhooks.send(_call(attempt), order.hosts, key, attempt.step.seconds)
     except CairnError as error:
         return attempt.failed(error.message, may_retry=isinstance(error, OutageError))
     output = attempt.output(answer.body)

@@ -29,7 +29,7 @@ class BulkReader:
         self._opened, self._core = opened, opened.core
         self.tree, self.namespace = opened.tree, opened.namespace
         self.calls, self.outside = opened.core.calls.search, opened.core.outside
-        self.all_calls = opened.core.calls
+        self.all_calls, self.keyring = opened.core.calls, opened.core.calls.secrets.keyring
 
     async def stat(self, path: bytes) -> Stat | None:
         """What is stored at a path now."""

@@ -95,7 +95,7 @@ class Outside:
     ) -> None:
         self.agent = agent
         self.bases = bases
-        self.tree = replica.calls.tree
+        self.tree, self.keyring = replica.calls.tree, replica.calls.secrets.keyring
         self._providing = providing
         self._calls: Calls = replica.calls
         self._replica = replica

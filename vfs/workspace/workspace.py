@@ -12,6 +12,7 @@ from weakref import WeakSet, WeakValueDictionary
 import trio
 
 from backends import CairnError
+from backends.keyring import Keyring
 from backends.postgres.calls import Calls, hello
 from backends.postgres.database import Database
 from backends.postgres.migrate import require_compatible
@@ -67,6 +68,7 @@ class Access:
     lease: bytes = field(repr=False)
     # Another way to the store that the database names, or None for that one.
     store: str | None = None
+    keyring: Keyring = field(default_factory=Keyring)
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,7 @@ class Workspace:
         self.outside = self._core.outside
         self.search_calls, self.index_calls = self._core.calls.search, calls.index
         self.workflow_calls, self.share_calls = self._core.calls.workflows, calls.shares
+        self.secrets = calls.secrets
         self.sources = Attachments(self._trees)
         self.forgetting = Forgetting(self._trees, self.block_store, cache)
         tasks = [lease.keep_alive, self._shared.reporter.flush_forever]
@@ -397,7 +400,7 @@ async def open_workspace(access: Access, options: Options) -> AsyncIterator[Work
             await database.connect()
         installation = await hello(database)
         require_compatible(installation)
-        lease = Lease(Calls(database, access.lease), options.lease_seconds, options.mount)
+        lease = Lease(Calls(database, access.lease, access.keyring), options.lease_seconds, options.mount)
         await lease.renew()
         try:
             tree = await _first_tree(lease.calls, options)

@@ -59,7 +59,7 @@ begin
     if v.source is not null or v.died is not null or v.inode = 1 or v.nlink > 1 then
         perform fail('EEXIST', format('%s cannot show a source. Choose a new path.', shown(place)));
     end if;
-    perform require_empty(c, v, place);
+    perform require_empty(c, v, place), require_current_key(_step ->> 'secret');
     insert into source (workspace, id, path, settings, secret, parent)
     select c.workspace, coalesce(max(id), 0) + 1, place, _step -> 'settings', _step ->> 'secret',
            (_step ->> 'secret_of')::integer
@@ -73,7 +73,7 @@ declare
     v version := visible_version(c, _inode, c.head);
     s source;
 begin
-    perform mark_source(c, v, null);
+    perform mark_source(c, v, null), require_current_key();
     select * into s from source where workspace = c.workspace and id = v.source;
     update source set secret = s.secret, parent = null where workspace = c.workspace and parent = s.id and removed is null;
     update source set removed = now(), secret = null where workspace = c.workspace and id = s.id;
@@ -87,6 +87,7 @@ declare
     c caller := authenticate_owner(_secret, 'manage sources');
     s source;
 begin
+    perform require_current_key(_its_secret);
     update source set settings = _settings, secret = coalesce(_its_secret, secret)
      where workspace = c.workspace and id = _id and removed is null returning * into s;
     if found then

@@ -130,16 +130,19 @@ create function api_set_secret(_secret bytea, _name text, _value text) returns j
 declare
     c caller := authenticate_owner(_secret, 'keep secrets');
 begin
+    perform require_current_key(_value);
     delete from secret where workspace = c.workspace and name = _name;
     insert into secret select c.workspace, _name, _value where _value is not null;
     perform audit(c, 'token', format('secret %s: %s', case when _value is null then 'removed' else 'set' end, _name));
     return 'null';
 end $$;
 
-create function api_signing_key(_secret bytea, _renew boolean) returns json language plpgsql as $$
+-- Answers the key that is then stored. Without `_replace`, `_new` is taken only if there is none.
+create function api_signing_key(_secret bytea, _new text, _replace boolean) returns json language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'see the key that signs webhooks');
 begin
-    update automation set signing_key = default where workspace = c.workspace and _renew;
-    return (select to_json(b64(signing_key)) from automation where workspace = c.workspace);
+    perform require_current_key(_new);
+    update automation set signing_key = _new where workspace = c.workspace and (_replace or signing_key is null);
+    return (select coalesce(to_json(signing_key), 'null') from automation where workspace = c.workspace);
 end $$;

@@ -142,7 +142,7 @@ begin
         'ended', (select coalesce(json_object_agg(name, array[state, output]), '{}') from step
                    where workspace = s.workspace and run = s.run and ended is not null),
         'secrets', (select coalesce(json_object_agg(name, value), '{}') from secret where workspace = s.workspace and spec -> 'secrets' ? name),
-        'hosts', hosts, 'signing_key', b64(signing_key)) from automation where workspace = s.workspace);
+        'hosts', hosts, 'signing_key', coalesce(signing_key, '')) from automation where workspace = s.workspace);
 end $$;
 
 -- Keeps a running step's log. With `_output` its work is done, and is about to land.

@@ -1,18 +1,14 @@
 -- Links that need no token, and public folders.
 
--- Hashed twice, so that one signature cannot be extended to another.
-create function share_signature(s share) returns text language sql stable
-    return (select left(encode(sha256(share_key || sha256(share_key || convert_to(
-                       concat_ws(' ', (s).id, (s).agent, (s).document, extract(epoch from (s).expires), b64((s).path)), 'UTF8'))), 'hex'), 40)
-              from workspace where id = (s).workspace and not (s).is_public);
-
--- [id, agent, document, path, signature, created, expires]
+-- [id, agent, document, path, signature, created, expires, digest]
 create function share_json(s share) returns json language sql stable
     return json_build_array((s).id, (select name from agent where workspace = (s).workspace and id = (s).agent),
-                            (s).document, b64((s).path), share_signature(s), (s).created, nullif((s).expires, 'infinity'));
+                            (s).document, b64((s).path), (s).signature, (s).created, nullif((s).expires, 'infinity'),
+                            b64((s).digest));
 
 create function api_add_share(_secret bytea, _id text, _document bigint, _path bytea, _is_public boolean,
-                              _seconds double precision) returns json language plpgsql as $$
+                              _seconds double precision, _signature text, _digest bytea) returns json
+language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
 begin
@@ -21,10 +17,10 @@ begin
     elsif not (c.person or c.is_owner) then
         perform fail('EACCES', format('Only a person may share, and %s is not one. Ask the owner.', c.name), _path);
     end if;
-    perform require_unpaused(c);
+    perform require_unpaused(c), require_current_key(_signature);
     delete from share where workspace = c.workspace and expires < clock_timestamp();
     insert into share values (c.workspace, _id, c.agent, _document, _path, _is_public, now(),
-                              coalesce(now() + make_interval(secs => _seconds), 'infinity'))
+                              coalesce(now() + make_interval(secs => _seconds), 'infinity'), _signature, _digest)
     on conflict do nothing;
     if found then
         perform audit(c, 'share', format('%s %s', case when _is_public then 'made public as' else 'made link' end, _id), _path);

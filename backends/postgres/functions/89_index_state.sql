@@ -20,8 +20,10 @@ end $$;
 create function api_set_search(_secret bytea, _settings jsonb, _ignored jsonb) returns json language plpgsql as $$
 declare
     c caller := authenticate(_secret);
-    x search_index := locked_index(c);
+    x search_index;
 begin
+    perform require_current_key(value ->> 'key') from jsonb_each(_settings);
+    x := locked_index(c);
     update search_index set settings = settings || _settings, problem = case when not _settings ? 'model' then problem end
      where workspace = c.workspace returning * into x;
     -- A new key is for the vectors that the model has already made, too.

@@ -3,12 +3,14 @@
 import errno
 import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from difflib import ndiff
 from functools import partial
 from typing import Literal, NamedTuple
 
 from msgspec.structs import asdict
 
+from backends.keyring import Keyring, NoKeyError
 from vfs import sources
 from vfs.cli import source_setup
 from vfs.cli.applying.wanted import Policy, Wanted, WantedAgent, WantedSource
@@ -202,7 +204,7 @@ def _sources(
         if path not in have:
             yield Difference("add", "source", shown(path), _lines([], after), partial(add, path, wish))
             continue
-        secret = _new_secret(have[path], wish)
+        secret = _new_secret(have[path], wish, workspace.secrets.keyring)
         if lines := _lines(
             _source_lines(sources.settings_of(have[path])), after + ["another secret"] * bool(secret)
         ):
@@ -210,9 +212,12 @@ def _sources(
             yield Difference("change", "source", shown(path), lines, make)
 
 
-def _new_secret(there: Source, wish: WantedSource) -> sources.Secret | None:
+def _new_secret(there: Source, wish: WantedSource, keyring: Keyring) -> sources.Secret | None:
     """A file that is applied without the password or keys at hand leaves the stored ones."""
-    if isinstance(wish.login, bytes) or wish.login == sources.secret_of(there):
+    if isinstance(wish.login, bytes):
         return None
-    is_bare = wish.login in (sources.Secret(), sources.Secret(url=wish.settings.url))
+    with suppress(NoKeyError):
+        if wish.login == sources.secret_of(there, keyring):
+            return None
+    is_bare = wish.login.is_empty(wish.settings.url)
     return None if is_bare and wish.settings.url == sources.settings_of(there).url else wish.login

@@ -1,8 +1,8 @@
 """mountctl backup …"""
 
 import errno
-from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,39 +12,53 @@ from vfs.cli.output import plural, print_json, progress, say, say_now_and_then, 
 from vfs.cli.settings import Settings, read_config, write_config
 
 if TYPE_CHECKING:
-    from vfs.backup import Manifest, Totals
+    from vfs.backup import Input, Manifest, Totals
 
-
-def _named_file(ctx: click.Context, argument: click.Parameter, given: str) -> Path:
-    if given == "-":
-        raise CairnError(errno.EINVAL, "A backup cannot be piped. Name a file, such as backup.tar.")
-    return Path(given)
-
-
-_file = click.argument("file", type=click.Path(), callback=_named_file)
+_file = click.argument("file", type=click.Path(readable=False))
+_identities = click.option(
+    "-i",
+    "--identity",
+    "identities",
+    metavar="KEY_FILE",
+    multiple=True,
+    type=click.Path(readable=False),
+    help="The secret key for an encrypted backup.",
+)
 
 
 @click.group()
 @global_options(hidden=True)
 def backup() -> None:
-    """Back up every workspace to one file, or restore one."""
+    """Back up every workspace to one file, or restore one.
+
+    FILE is a path, s3://BUCKET/KEY, or - for a pipe.
+    """
 
 
 @backup.command()
 @_file
+@click.option(
+    "-r",
+    "--recipient",
+    "recipients",
+    metavar="KEY",
+    multiple=True,
+    help="Encrypt it for this public age or SSH key, or for the keys in this file. See mountctl key new.",
+)
 @click.option("--skip-damaged", is_flag=True, help="Go on without blocks that the store has lost.")
 @with_settings
-def create(settings: Settings, file: Path, skip_damaged: bool) -> None:
-    """Write all rows and blocks to a new FILE. It is safe beside live mounts.
+def create(settings: Settings, file: str, recipients: tuple[str, ...], skip_damaged: bool) -> None:
+    """Write all rows and blocks to a new FILE, s3://BUCKET/KEY or -. It is safe beside live mounts.
 
-    It holds every workspace, or with --workspace that one, as of one moment. It also holds their secrets,
-    unencrypted, so only you can read it.
+    It holds every workspace, or with --workspace that one, as of one moment. Their secrets are in it
+    encrypted, and their key is not.
     """
     from vfs import backup
     from vfs.cli.connecting import as_admin, database_url
     from vfs.cli.stores import require_own_store
     from vfs.workspace import check_label
 
+    keys = [key for given in recipients for key in backup.recipients_in(given)]
     if settings.workspace is not None:
         check_label(settings.workspace, "a workspace")
     with as_admin(settings) as admin:
@@ -52,7 +66,8 @@ def create(settings: Settings, file: Path, skip_damaged: bool) -> None:
     require_own_store(store := settings.store or installation.store or "", installation)
     with progress("Backing up", "block") as report:
         manifest, totals = backup.create(
-            file.absolute(),
+            file,
+            keys,
             database_url(settings),
             store,
             installation,
@@ -61,27 +76,34 @@ def create(settings: Settings, file: Path, skip_damaged: bool) -> None:
             report,
             skip_damaged=skip_damaged,
         )
+    if file in ("-", "/dev/stdout"):
+        # Standard output holds the backup alone.
+        settings = settings._replace(json=False)
     _report(settings, "Backed up", file, manifest, totals)
-    say(f"Keep {file} private: it holds every file and version, and sources' and workflows' secrets.")
+    if not keys:
+        say("Keep it private, or encrypt it with --recipient: it holds every file and version.")
+    say("Its secrets need this host's key, which is not in it. Keep that elsewhere: mountctl key export")
 
 
 @backup.command()
 @_file
+@_identities
 @with_settings
-def verify(settings: Settings, file: Path) -> None:
+def verify(settings: Settings, file: str, identities: tuple[str, ...]) -> None:
     """Check that FILE is whole, and that this version can restore it."""
-    with _opened(file) as opened:
+    with _opened(file, identities, rereadable=False) as opened:
         _report(settings, "The backup is whole:", file, *_verified(opened))
 
 
 @backup.command()
 @_file
+@_identities
 @with_settings
-def restore(settings: Settings, file: Path) -> None:
+def restore(settings: Settings, file: str, identities: tuple[str, ...]) -> None:
     """Fill an empty database and a store from FILE.
 
     They are those of --database and --store, or this home's own. It overwrites nothing, and lands whole or
-    not at all.
+    not at all. Without the key for its secrets, it restores all else and names those to set again.
     """
     from functools import partial
 
@@ -89,15 +111,18 @@ def restore(settings: Settings, file: Path) -> None:
     from backends.postgres.urls import without_password
     from vfs import backup
     from vfs.cli.connecting import as_admin
+    from vfs.cli.keys import say_what_to_set_again, unreadable_secrets
     from vfs.cli.secret_input import database_from
     from vfs.cli.setup import checked_store, set_up
     from vfs.cli.stores import mark
 
+    if file == settings.database == "-":
+        raise click.UsageError("Standard input is the backup. Give --database as env:NAME or file:PATH.")
     if settings.database:
         settings = settings._replace(database=database_from(settings.database))
     config, embedded = read_config(settings.home), settings.home.embedded()
     is_new_home = "database" not in config and not embedded.exists()
-    with _opened(file) as opened:
+    with _opened(file, identities, rereadable=True) as opened:
         manifest, totals = _verified(opened)
         if settings.workspace is not None and list(manifest.workspaces) != [settings.workspace]:
             raise CairnError(
@@ -113,12 +138,14 @@ def restore(settings: Settings, file: Path) -> None:
         require_empty(url)
         store = checked_store(settings._replace(store=settings.store or known))
         with progress("Restoring") as report:
-            backup.restore(opened, url, store, partial(mark, store), report)
+            backup.restore(opened, url, store, settings.home.keyring(), partial(mark, store), report)
     with as_admin(settings) as admin:
         set_up(admin, settings, store)
+        lacking = unreadable_secrets(admin, settings.home.keyring())
     if settings.database and is_new_home:
         write_config(settings.home, config | {"database": url})
-    _report(settings, "Restored", file, manifest, totals)
+    _report(settings, "Restored", file, manifest, totals, set_again=[one.command for one in lacking])
+    say_what_to_set_again(lacking)
     is_used = is_new_home or settings.database == config.get("database")
     following = (
         "mountctl up ~/workspace" if is_used else "mountctl init --database URL, to use it on this host"
@@ -126,13 +153,14 @@ def restore(settings: Settings, file: Path) -> None:
     say(f"It is in {without_password(url)}, with content in {store.url}.\nNext: {following}")
 
 
-def _opened(file: Path) -> BinaryIO:
-    if not file.is_file():
-        raise CairnError(errno.ENOENT, f"{file} is not a file. Name one that mountctl backup create made.")
-    return file.open("rb")
+def _opened(file: str, identities: tuple[str, ...], *, rereadable: bool) -> "AbstractContextManager[Input]":
+    from vfs import backup
+
+    keys = [key for given in identities for key in backup.identities_in(given)]
+    return backup.opened_input(file, keys, rereadable=rereadable)
 
 
-def _verified(opened: BinaryIO) -> "tuple[Manifest, Totals]":
+def _verified(opened: "Input") -> "tuple[Manifest, Totals]":
     from vfs import backup
 
     with progress("Checking") as report:
@@ -143,16 +171,19 @@ def _names(manifest: "Manifest") -> str:
     return ", ".join(f"{name} at commit {head}" for name, head in manifest.workspaces.items()) or "nothing"
 
 
-def _report(settings: Settings, done: str, file: Path, manifest: "Manifest", totals: "Totals") -> None:
+def _report(
+    settings: Settings, done: str, file: str, manifest: "Manifest", totals: "Totals", **more: object
+) -> None:
     if settings.json:
         print_json(
             {
-                "file": str(file),
+                "file": file,
                 "created": manifest.created.isoformat(),
                 "workspaces": manifest.workspaces,
                 "rows": totals.rows,
                 "blocks": totals.blocks,
                 "skipped": totals.skipped,
+                **more,
             }
         )
     else:

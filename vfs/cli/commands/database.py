@@ -25,6 +25,7 @@ def init(settings: Settings) -> None:
     from backends.postgres.migrate import require_compatible
     from backends.postgres.urls import without_password
     from vfs.cli.connecting import as_admin
+    from vfs.cli.keys import say_where_the_key_is
     from vfs.cli.mounting import require_no_other_mounts
     from vfs.cli.secret_input import database_from
     from vfs.cli.setup import checked_store, set_up, start_embedded
@@ -37,7 +38,8 @@ def init(settings: Settings) -> None:
         is_installed = admin.is_installed()
         require_no_other_mounts(settings, admin.installation().id.hex if is_installed else None)
         if not is_installed:
-            admin.migrate()
+            admin.migrate(settings.home.keyring())
+            say_where_the_key_is(settings.home.keyring())
         installation = admin.installation()
         require_compatible(installation)
         store = store or checked_store(settings._replace(store=installation.store))

@@ -29,8 +29,8 @@ def _findings(settings: Settings) -> Iterator["Finding"]:
 def doctor(settings: Settings) -> None:
     """Check this host and its servers, and say what to fix.
 
-    It tries a mount and a sandbox, and checks the database, its extensions, the round trip, the versions
-    and the store. It sets nothing up. A failure makes the exit status 1, and a warning does not.
+    It tries a mount and a sandbox, and checks the database, its extensions, the round trip, the versions,
+    the key and the store. It sets nothing up. A failure makes the exit status 1, and a warning does not.
     """
     from vfs.workspace import printable
 

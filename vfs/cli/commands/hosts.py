@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 def invite(settings: Settings, name: str, output: Path | None, host: str | None, expires: str | None) -> None:
     """Print what another host needs for mountctl join.
 
-    It holds a new token of the agent, and a database login that has no table rights, so pass it on as you
-    would a password. It holds nothing of the owner's, and no keys for the store.
+    It holds a new token of the agent, a database login that has no table rights, and the key for secrets,
+    so pass it on as you would a password. It holds no login of the owner's, and no keys for the store.
     """
     from backends.durable import write_file
     from vfs.cli import invitations
@@ -44,7 +44,7 @@ def invite(settings: Settings, name: str, output: Path | None, host: str | None,
     from vfs.workspace import parse_duration
 
     seconds = None if expires is None else parse_duration(expires)
-    login, store = _mount_login(settings)
+    login, store, keys = _mount_login(settings)
     login = invitations.reachable_login(login, host)
     invitations.require_shareable_store(store, settings.home)
     if output and (not output.parent.is_dir() or (output.exists() and not output.is_file())):
@@ -58,7 +58,7 @@ def invite(settings: Settings, name: str, output: Path | None, host: str | None,
                 "agent, or run mountctl init on that host.",
             )
         token = await workspace.agents.add_token(name, seconds)
-        return invitations.Invitation(1, workspace.name, name, token, login)
+        return invitations.Invitation(1, workspace.name, name, token, login, keys)
 
     invitation = in_workspace(settings, make)
     if output:
@@ -71,8 +71,9 @@ def invite(settings: Settings, name: str, output: Path | None, host: str | None,
     say(f"To end its access: mountctl agent token {name} --revoke {invitation.token.split('_')[1]}")
 
 
-def _mount_login(settings: Settings) -> tuple["Login", str]:
-    """With the store's URL."""
+def _mount_login(settings: Settings) -> tuple["Login", str, str]:
+    """With the store's URL, and the keys that this database uses."""
+    from backends.keyring import format_keys, key_id_of
     from backends.postgres.admin import administer
 
     if not settings.database:
@@ -83,9 +84,10 @@ def _mount_login(settings: Settings) -> tuple["Login", str]:
             "(mountctl serve).",
         )
     with administer(settings.database) as admin:
-        store = admin.installation().store or ""
-        if login := admin.mount_login():
-            return login, store
+        store, keyring = admin.installation().store or "", settings.home.keyring()
+        if login := admin.mount_login(keyring):
+            used = {admin.key_id(), *(key_id_of(one.value) for one in admin.stored_secrets())}
+            return login, store, format_keys([key for key in keyring.keys().values() if key.id in used])
         if not admin.owns_schema():
             raise CairnError(errno.EACCES, "This host has joined as an agent. Invite from the owner's host.")
     raise CairnError(
@@ -108,6 +110,7 @@ def join(settings: Settings, file: str) -> None:
     import hashlib
 
     from backends.durable import write_file
+    from backends.keyring import parse_keys
     from backends.postgres.urls import without_password
     from vfs.cli import invitations
     from vfs.cli.connecting import in_workspace, installation_id
@@ -132,6 +135,7 @@ def join(settings: Settings, file: str) -> None:
 
     agent, name = in_workspace(joined, identify, check_store=True)
     store = {"store": settings.store} if settings.store else {}
+    home.keyring().add(parse_keys(invitation.keys.encode(), "the invitation's keys"))
     write_config(home, {"database": url, "token": invitation.token} | store)
     _renew_mounts(home, (installation, name, agent), invitation.token)
     if settings.json:

@@ -171,7 +171,7 @@ def share(
             print_json({"url": stable_url}) if settings.json else click.echo(stable_url)
         else:
             made = await client.share(os.fsdecode(where), duration=duration, public=public)
-            print_json(_as_json(url, made)) if settings.json else click.echo(url + made.url)
+            print_json(_as_json(url, made)) if settings.json else click.echo(f"{url}{made.url}")
             say(f"End it with: mountctl share --revoke {made.id}")
 
     in_workspace(settings, work)
@@ -181,7 +181,7 @@ def _as_json(url: str, found: "Share") -> dict[str, object]:
     from msgspec import to_builtins
 
     fields: dict[str, object] = to_builtins(found)
-    return fields | {"url": url + found.url}
+    return fields | {"url": found.url and url + found.url}
 
 
 def _print_shares(settings: Settings, url: str, shares: "list[Share]") -> None:

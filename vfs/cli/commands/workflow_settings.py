@@ -56,10 +56,12 @@ def add_hosts(settings: Settings, names: tuple[str, ...]) -> None:
     """Let webhooks go to a host, on one port or on any."""
     from backends.webhooks import listed_form
     from vfs.cli.connecting import in_workspace
+    from vfs.workflows.signing import ensure_signing_key
 
     hosts = [listed_form(name) for name in names]
 
     async def work(workspace: "Workspace") -> None:
+        await ensure_signing_key(workspace)
         for one in hosts:
             await workspace.workflow_calls.set_host(one, listed=True)
 
@@ -111,7 +113,11 @@ def set_secret(settings: Settings, name: str) -> None:
         raise CairnError(
             errno.EINVAL, "A secret is text of 4 characters to 32 KiB. Give it on standard input."
         )
-    in_workspace(settings, lambda workspace: workspace.workflow_calls.set_secret(name, value))
+
+    async def work(workspace: "Workspace") -> None:
+        await workspace.workflow_calls.set_secret(name, await workspace.secrets.encrypt(value))
+
+    in_workspace(settings, work)
     say(f"{name} is set. A step gets it with secrets: [{name}].")
 
 
@@ -133,7 +139,9 @@ def remove_secret(settings: Settings, name: str) -> None:
 def signing_key(settings: Settings, renew: bool) -> None:
     """Print the key with which a receiver can check a webhook's signature."""
     from vfs.cli.connecting import in_workspace
+    from vfs.workflows.signing import ensure_signing_key, read_signing_key
 
-    key = in_workspace(settings, lambda workspace: workspace.workflow_calls.signing_key(renew=renew))
+    stored = in_workspace(settings, lambda workspace: ensure_signing_key(workspace, renew=renew))
+    key = read_signing_key(stored, settings.home.keyring())
     text = f"whsec_{base64.b64encode(key).decode()}"
     print_json({"key": text}) if settings.json else click.echo(text)

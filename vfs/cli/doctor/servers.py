@@ -17,6 +17,7 @@ from backends.store import open_store
 from backends.version import VERSION
 from vfs.cli.connecting import database_url, in_workspace
 from vfs.cli.doctor.findings import Finding, failure
+from vfs.cli.doctor.key import check_key
 from vfs.cli.leases import live_leases
 from vfs.cli.settings import Settings
 from vfs.cli.stores import is_marked, mark, wrong_store
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 SLOW_TRIP_SECONDS = 0.01
 
 _OWN_VERSIONS = f"cairnfs {VERSION} for schema {client_version()}, Python {platform.python_version()}"
-_LATER_CHECKS = ("connection", "round trip", "extensions", "versions", "access", "store")
+_LATER_CHECKS = ("connection", "round trip", "extensions", "versions", "access", "key", "store")
 
 
 def check_servers(settings: Settings) -> Iterator[Finding]:
@@ -65,7 +66,9 @@ def _check_in_order(settings: Settings) -> Iterator[Finding]:
     if installation:
         yield (versions := _versions(settings, installation))
         if versions.state != "failed":
-            yield _access(settings)
+            yield (access := _access(settings))
+            if access.state == "ok":
+                yield check_key(settings)
         yield _store(settings, installation)
 
 

@@ -10,12 +10,19 @@ from backends import CairnError
 PREFIX = "cairnfs."
 
 
+def credential_file(name: str) -> Path | None:
+    """Where it would be. None if this process is given no credentials."""
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    return Path(folder, PREFIX + name).absolute() if folder else None
+
+
 def take_credentials() -> dict[str, str]:
     """Returns the settings among them, and points the S3 client at its keys."""
-    if not (given := os.environ.get("CREDENTIALS_DIRECTORY")):
+    if not (keys := credential_file("aws")):
         return {}
-    folder = Path(given).absolute()
-    if read_credential(keys := folder / f"{PREFIX}aws"):
+    # Processes in the background have another working folder.
+    os.environ["CREDENTIALS_DIRECTORY"] = str(folder := keys.parent)
+    if read_credential(keys):
         os.environ.setdefault("AWS_SHARED_CREDENTIALS_FILE", str(keys))
     found = {key: read_credential(folder / (PREFIX + key)) for key in ("database", "store", "token")}
     return {key: value for key, value in found.items() if value}

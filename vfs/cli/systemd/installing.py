@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from backends import CairnError
 from backends.durable import write_file
+from backends.keyring import format_keys
 from vfs.cli.settings import Settings, has_joined, read_config
 from vfs.cli.systemd.credentials import PREFIX, read_credential
 
@@ -91,6 +92,8 @@ class Installation(NamedTuple):
         # A session's keys would expire under the service.
         if key and secret and not os.environ.get("AWS_SESSION_TOKEN"):
             found["aws"] = f"[default]\naws_access_key_id = {key}\naws_secret_access_key = {secret}"
+        if provided := settings.home.keyring().provided():
+            found["key"] = format_keys(provided).strip()
         return {PREFIX + name: f"{value}\n" for name, value in found.items()}
 
 

@@ -13,7 +13,6 @@ from backends import OutageError
 from backends.tables.model import Database, Key, Table, Transaction
 from backends.tables.values import Row, indented, parse
 from vfs.sources.connections import login_for, open_database
-from vfs.sources.settings import secret_of
 from vfs.sources.site import Site
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.names import is_shortened, key_in, row_stem, table_name
@@ -67,7 +66,7 @@ class Tables:
         outside, source, settings = self.site.outside, self.site.source, self.site.settings
         agent = agent if agent and settings.role else outside.agent
         if self._checked.get(agent) is not source:
-            secret, login = secret_of(source), login_for(settings, agent, await outside.claims_of(agent))
+            secret, login = self.site.secret, login_for(settings, agent, await outside.claims_of(agent))
             identity, earlier = (settings.url, secret, login), self._databases.get(agent)
             self._checked[agent] = source
             if earlier is None or earlier[0] != identity:

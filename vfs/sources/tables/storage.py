@@ -3,7 +3,6 @@
 from vfs.sources.buckets import BucketState
 from vfs.sources.connections import login_for, open_storage
 from vfs.sources.nodes import SourceFolder
-from vfs.sources.settings import secret_of
 from vfs.sources.tables.state import Tables
 from vfs.workspace import Node, Page, column_name
 
@@ -22,7 +21,7 @@ class StorageFolder(SourceFolder):
             login = login_for(
                 site.settings, site.outside.agent, await site.outside.claims_of(site.outside.agent)
             )
-            storage = open_storage(site.settings, secret_of(site.source), login)
+            storage = open_storage(site.settings, site.secret, login)
             names = {column_name(name): name for name in await storage.buckets()}
             for name in known.keys() - names.keys():
                 del known[name]
