@@ -30,6 +30,7 @@ def provide(workspace: Workspace) -> None:
     async def derive(tree: Tree, base: bytes, suffix: bytes) -> Node | None:
         from vfs.memory.tables import table_node
 
+        workspace.read_set.note_path(tree, base)
         return await table_node(workspace.reader(tree), base, suffix)
 
     sources.provide(workspace)

@@ -68,6 +68,12 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     log: str | None = None
     # How long to sleep, to wait for an answer, or to wait before trying again. None after a conflict.
     seconds: float | None = None
+    # The rest is for asking, where the output is the question's title.
+    question: str = ""
+    about: list[bytes] = []
+    is_open_ended: bool = False
+    # Whether the question has text from earlier in the run.
+    quotes_run: bool = False
 
 
 # It blocks. The bytes are the secret of the step's lease.

@@ -224,5 +224,5 @@ def _drop_functions(connection: psycopg.Connection[Any]) -> None:
         connection.execute(f"drop function {', '.join(signatures)}".encode())
     connection.execute(
         "drop type if exists caller, former_path, selection, stored_file, scope, touched, finding, listed,"
-        " path_move, moved_glob"
+        " path_move, moved_glob, lineage"
     )

@@ -473,6 +473,9 @@ class Request(Record, frozen=True):
     approver: str | None = None
     # Set if it was made of a branch or a transaction.
     forked_at: int | None = None
+    # The files that an open question is about, as they are.
+    about: list[State] = []
+    author_may_decide: bool = False
 
 
 class AuditEntry(Record, frozen=True):

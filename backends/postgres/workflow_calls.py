@@ -5,8 +5,10 @@ from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID, uuid4
 
+from msgspec import Struct
+
 from backends.postgres.leased import NOTHING, Leased, as_json
-from backends.postgres.records import Record
+from backends.postgres.records import Record, Stat
 from backends.postgres.search_calls import StoredFile
 
 Json = dict[str, Any]
@@ -33,6 +35,44 @@ class Needs(Record, frozen=True):
     secrets: list[str] | None
     # Its agent's. None if that may do everything, or the caller may not know.
     rules: list[tuple[int, bytes]] | None
+    # The narrower agents that can write what its commands may read, with their globs if the caller may know.
+    writers: list[tuple[str, list[bytes]]]
+
+
+class PastSave(Record, frozen=True):
+    commit: int
+    is_move: bool
+    # None if it is out of sight.
+    stat: Stat | None
+
+
+class StepReads(Struct, frozen=True):
+    """What a step has read and been given. A version is an inode and a commit, and a tree is its name."""
+
+    versions: list[tuple[int, int]]
+    # For a version, the commits of the saves that have left nothing in it.
+    overwritten: dict[int, dict[int, list[int]]]
+    paths: list[tuple[str, bytes]]
+    listings: list[tuple[str, int]]
+    whole_view: bool
+    # The steps whose outputs it was given, those that it uses, and those that choose its file.
+    earlier: list[str]
+    outputs: list[str]
+    choosing: list[str]
+    # Whether it uses a variable that comes from the run's file, or from whoever set the run off.
+    uses_file: bool
+    uses_inputs: bool
+    has_ended: bool
+
+
+class Disclosure(Record, frozen=True):
+    # Why the step's result is withheld from some agents, if it is.
+    reason: str | None
+    # A path of its transaction that one of them could see.
+    disclosed: bytes | None
+    # Whether it must ask a person before it does anything.
+    must_ask: bool
+    is_withheld_from_approver: bool
 
 
 class StepRun(Record, frozen=True):
@@ -172,3 +212,17 @@ class WorkflowCalls(Leased):
 
     async def report_step(self, log: str, output: str | None = None) -> None:
         await self._call(NOTHING, "api_report_step", log, output)
+
+    async def saves_behind(
+        self, versions: Sequence[tuple[int, int]], most: int
+    ) -> list[tuple[int, int, list[PastSave]]]:
+        """Of those versions that have 2 to `most` saves, and in which it may matter whose bytes are left."""
+        shape = list[tuple[int, int, list[PastSave]]]
+        return await self._slow_call(shape, "api_saves_behind", as_json(versions), most) if versions else []
+
+    async def record_reads(self, reads: StepReads) -> Disclosure:
+        return await self._slow_call(Disclosure, "api_record_reads", as_json(reads))
+
+    async def hold_step(self, message: str) -> int:
+        """Makes a request of the step's transaction, and returns its id."""
+        return await self._slow_call(int, "api_hold_step", str(uuid4()), message)

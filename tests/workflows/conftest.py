@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from backends.postgres.connection import connect
 from tests.services.receiver import Receiver
 from tests.site import Site
 from tests.workflows.flows import Flows
@@ -33,3 +34,18 @@ def receiver(flows):
         flows.call("workflow", "host", "add", server.host)
         yield server
         flows.call("workflow", "host", "remove", server.host)
+
+
+@pytest.fixture
+def table(flows):
+    name = f"app{flows.here[1:]}"
+    flows.sql(f"create database {name}")
+    url = flows.site.embedded.url.replace("/cairnfs?", f"/{name}?")
+    with connect(url) as connection:
+        connection.execute(
+            "create table deal (id int primary key, name text); insert into deal values (1, 'a')"
+        )
+        flows.call("source", "add", f"{flows.here}/db", url, "--writable", "--every", "1h")
+        flows.call("source", "refresh", f"{flows.here}/db")
+        yield connection
+    flows.call("source", "remove", f"{flows.here}/db")

@@ -6,7 +6,6 @@ from datetime import datetime
 
 import pytest
 
-from backends.postgres.connection import connect
 from tests.observing import ctl, replace_in
 from tests.rules.team import record
 from tests.site import soon
@@ -223,21 +222,6 @@ def test_an_interval_fires_by_the_real_clock(flows):
     assert len(flows.fired()) >= 2
 
 
-@pytest.fixture
-def table(flows):
-    name = f"app{flows.here[1:]}"
-    flows.sql(f"create database {name}")
-    url = flows.site.embedded.url.replace("/cairnfs?", f"/{name}?")
-    with connect(url) as connection:
-        connection.execute(
-            "create table deal (id int primary key, name text); insert into deal values (1, 'a')"
-        )
-        flows.call("source", "add", f"{flows.here}/db", url, "--writable", "--every", "1h")
-        flows.call("source", "refresh", f"{flows.here}/db")
-        yield connection
-    flows.call("source", "remove", f"{flows.here}/db")
-
-
 def test_a_source_fires_on_outside_changes_and_steps_refresh_and_fill_it(flows, table):
     flows.watch("{source: '@/db/deal'}", "outside")
     flows.write({"rows.csv": "id,name\n3,c\n"})
@@ -254,3 +238,20 @@ def test_a_source_fires_on_outside_changes_and_steps_refresh_and_fill_it(flows, 
         ("c",),
     ]
     assert flows.fired("outside") == [("created", "db/deal/2.json")]
+
+
+def test_a_hidden_row_is_in_no_trigger_and_no_listing(flows, table, receiver):
+    table.execute("insert into deal values (2, 'b')")
+    flows.view("write:/", "hide:/db/deal/2")
+    flows.add(f"on: {{request: opened}}\nsteps: {{tell: {{webhook: '{receiver.url}'}}}}")
+    flows.watch("{changed: '@/db/deal'}", "narrow")
+    flows.watch("{changed: '@/db/deal'}", "wide", "owner")
+    flows.call("agent", "set", "scout", f"propose:{flows.here}")
+    flows.sh(flows.scout, """for n in 2 1; do echo '{"name": "new"}' > db/deal/$n.json; done""")
+    soon(lambda: receiver.requests, 20)
+    flows.approve()
+    flows.call("agent", "set", "scout", "write:/")
+    assert flows.fired("narrow") == [("changed", "db/deal/1.json")]
+    assert len(flows.fired("wide")) == 2
+    assert json.loads(receiver.requests[0].body)["paths"] == f"{flows.here}/db/deal/1.json"
+    assert "2.json" not in flows.call("--as", "clerk", "workflow", "runs")

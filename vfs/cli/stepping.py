@@ -89,6 +89,7 @@ class _Host:
 async def _in_workspace(access: Access, options: Options, work: Work) -> Result:
     async with open_workspace(access, options) as workspace:
         provide(workspace)
+        workspace.read_set.is_recording = True
         return await work(workspace)
 
 

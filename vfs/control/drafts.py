@@ -79,6 +79,9 @@ async def request_text(workspace: Workspace, review: Review, *, by_fields: bool 
             f"What did not land is kept. To get it as a branch, write undrop --request {request.id} to "
             f".vfs/ctl, or run: {restore_command(workspace, request.id)}"
         )
+    if request.about:
+        changed = ", which have changed since it was asked" * (request.revision > 1)
+        lines.append(f"It is about these files{changed}. An approval covers them exactly as they are here.")
     if any(change.hidden for change in request.changes):
         lines.append("It has other changes too, which are out of your sight.")
     parts = ["".join(f"{line}\n" for line in lines).encode()]

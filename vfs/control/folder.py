@@ -1,5 +1,6 @@
 """What is in `.vfs`."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,42 +15,49 @@ from vfs.control.playbooks import playbooks
 from vfs.control.search import AnswersFolder, Searches
 from vfs.control.status import status
 from vfs.control.virtual import FixedFolder, StreamFile, TextFile
-from vfs.workspace import Workspace
+from vfs.workspace import Node, Workspace
+
+# These note what they show as read, or show only the client's own doings. Others may tell of the whole view.
+_NO_REPORTS = {b"ask", b"at", b"branches", b"ctl", b"errors", b"grep", b"search"}
 
 
 def attach(workspace: Workspace, *, downloads: Path, guide: bool) -> None:
     """`downloads` is where this host keeps models."""
     searches = Searches(workspace, downloads)
-    folder = FixedFolder(
-        {
-            b"agents": lambda _: TextFile(partial(reports.agents, workspace)),
-            b"ask": lambda _: AnswersFolder(searches.ask),
-            b"at": lambda _: AtFolder(workspace),
-            b"branches": lambda _: BranchesFolder(workspace),
-            b"conflicts": lambda _: ConflictsFolder(workspace),
-            b"ctl": lambda _: CtlFile(workspace),
-            b"errors": lambda _: TextFile(partial(reports.errors, workspace)),
-            b"follow": lambda _: streams.FollowFolder(workspace),
-            b"grep": lambda _: AnswersFolder(searches.grep),
-            b"history": lambda _: HistoryFolder(workspace),
-            b"links": lambda _: memory.ReportsFolder(workspace, memory.links),
-            b"lint": lambda options: TextFile(partial(memory.lint, workspace, downloads, options)),
-            b"locks": lambda _: TextFile(partial(reports.locks, workspace)),
-            b"log": lambda options: TextFile(partial(reports.log, workspace, options)),
-            b"objects": lambda _: ObjectsFolder(workspace),
-            b"playbooks": lambda options: TextFile(partial(playbooks, workspace, downloads, options)),
-            b"requests": lambda _: RequestsFolder(workspace),
-            b"runs": lambda _: workflows.RunsFolder(workspace),
-            b"search": lambda _: AnswersFolder(searches.search),
-            b"status": lambda _: TextFile(partial(status, workspace)),
-            b"watch": lambda options: StreamFile(partial(streams.watch, workspace, options)),
-            b"why": lambda _: memory.ReportsFolder(workspace, memory.why),
-            b"workflows": lambda _: TextFile(partial(workflows.workflows, workspace)),
-        },
-        # A walk must not come to these: a stream never ends, and a question may be paid for. A folder that
-        # lists nothing is not enough, since rg opens .gitignore in each by name.
-        unlisted={b"ask", b"follow", b"watch"},
-    )
+    makers: dict[bytes, Callable[[bytes], Node]] = {
+        b"agents": lambda _: TextFile(partial(reports.agents, workspace)),
+        b"ask": lambda _: AnswersFolder(searches.ask),
+        b"at": lambda _: AtFolder(workspace),
+        b"branches": lambda _: BranchesFolder(workspace),
+        b"conflicts": lambda _: ConflictsFolder(workspace),
+        b"ctl": lambda _: CtlFile(workspace),
+        b"errors": lambda _: TextFile(partial(reports.errors, workspace)),
+        b"follow": lambda _: streams.FollowFolder(workspace),
+        b"grep": lambda _: AnswersFolder(searches.grep),
+        b"history": lambda _: HistoryFolder(workspace),
+        b"links": lambda _: memory.ReportsFolder(workspace, memory.links),
+        b"lint": lambda options: TextFile(partial(memory.lint, workspace, downloads, options)),
+        b"locks": lambda _: TextFile(partial(reports.locks, workspace)),
+        b"log": lambda options: TextFile(partial(reports.log, workspace, options)),
+        b"objects": lambda _: ObjectsFolder(workspace),
+        b"playbooks": lambda options: TextFile(partial(playbooks, workspace, downloads, options)),
+        b"requests": lambda _: RequestsFolder(workspace),
+        b"runs": lambda _: workflows.RunsFolder(workspace),
+        b"search": lambda _: AnswersFolder(searches.search),
+        b"status": lambda _: TextFile(partial(status, workspace)),
+        b"watch": lambda options: StreamFile(partial(streams.watch, workspace, options)),
+        b"why": lambda _: memory.ReportsFolder(workspace, memory.why),
+        b"workflows": lambda _: TextFile(partial(workflows.workflows, workspace)),
+    }
+
+    def report(make: Callable[[bytes], Node], options: bytes) -> Node:
+        workspace.read_set.has_whole_view = True
+        return make(options)
+
+    makers |= {name: partial(report, make) for name, make in makers.items() if name not in _NO_REPORTS}
+    # A walk must not come to these: a stream never ends, and a question may be paid for. A folder that
+    # lists nothing is not enough, since rg opens .gitignore in each by name.
+    folder = FixedFolder(makers, unlisted={b"ask", b"follow", b"watch"})
     workspace.namespace.attach_unlisted(b".vfs", folder)
     if guide:
         workspace.namespace.attach_default(b"WORKSPACE.md", GuideFile(workspace))

@@ -85,10 +85,8 @@ class Attempt:
             return Result("again", error=self.mask(error.message), log=self.log())
         return self.failed(error.message)
 
-    async def land(self, workspace: Workspace, output: str) -> Result:
+    async def commit(self, workspace: Workspace, branch: Branch, output: str) -> Result:
         """Commits the transaction that the workspace is in. Postgres then knows that the step is done."""
-        branch = await workspace.branches.current()
-        assert branch
         workspace.set_message(self.title)
         await workspace.workflow_calls.report_step(self.log(), output)
         try:

@@ -1,6 +1,7 @@
 """The step that runs a command, in a sandbox that holds a mount of its transaction."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -9,6 +10,7 @@ from backends import OutageError
 from backends.postgres.jobs import Result
 from backends.sandbox import Finished, Limits, run_sandboxed
 from vfs.workflows.attempts import Attempt
+from vfs.workflows.disclosure import land, record_reads, require_nothing_withheld
 from vfs.workspace import CairnError, Workspace
 
 LONGEST_LOG = 1 << 20
@@ -48,13 +50,16 @@ async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mou
                 ends.append(error)
                 command.cancel()
 
+    workspace.read_set.guard = partial(require_nothing_withheld, workspace, attempt)
     await while_mounted(workspace, run)
+    workspace.read_set.guard = None
     if isinstance(end := ends[0], CairnError):
         raise end
     for refusal in workspace.recent_refusals:
         attempt.say(refusal.message)
     if end.failure:
+        await record_reads(workspace, attempt)
         said = attempt.mask(end.stderr).strip().rpartition("\n")[2][:300]
         output = attempt.mask(end.stdout).rstrip("\r\n")[:1000]
         return attempt.failed(f"the command {end.failure}{f': {said}' if said else '.'}", output)
-    return await attempt.land(workspace, attempt.output(end.stdout))
+    return await land(workspace, attempt, attempt.output(end.stdout))

@@ -8,6 +8,7 @@ from backends.tables.values import Row, indented, parse
 from vfs.rules.records import SIZE_LIMIT, with_body, with_fields
 from vfs.rules.wikilinks import is_markdown
 from vfs.workflows.attempts import Attempt
+from vfs.workflows.disclosure import land
 from vfs.workflows.variables import file_variables, filled, filled_data
 from vfs.workspace import CairnError, Files, Found, Putting, Workspace, as_chunks, shown
 
@@ -40,7 +41,7 @@ async def change_file(workspace: Workspace, attempt: Attempt) -> Result:
             data = os.fsencode(_line(text)) if step.text or step.kind == "append" else b""
         await files.write(path, as_chunks(data), Putting(append=step.kind == "append"))
     attempt.say(f"{step.kind} {shown(path)}")
-    return await attempt.land(workspace, attempt.output(file_variables(path)["FILE"]))
+    return await land(workspace, attempt, attempt.output(file_variables(path)["FILE"]))
 
 
 def _line(text: str) -> str:

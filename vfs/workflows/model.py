@@ -80,6 +80,9 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     catches_up: bool = False
     # How often it may set itself off.
     repeats: int = 0
+    # The agents that may see what their own code made of what is hidden from them.
+    discloses_to: tuple[str, ...] = ()
+    discloses_to_all: bool = False
 
     def before(self, step: Step) -> list[Step]:
         """Those that it needs, and that they need."""

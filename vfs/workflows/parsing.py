@@ -11,7 +11,7 @@ from vfs.tabular.yaml_tree import Node, pairs_of
 from vfs.workflows.model import Function, Step, Trigger, Workflow
 from vfs.workflows.step_parsing import parse_step
 from vfs.workflows.trigger_parsing import MOST_TRIGGERS, parse_on
-from vfs.workflows.values import at_line, count_in, glob_in, memory_in, seconds_in
+from vfs.workflows.values import at_line, count_in, glob_in, memory_in, seconds_in, truth_in
 from vfs.workflows.variables import BUILT_IN, OPEN_PREFIXES, names_in, variable_name
 from vfs.workspace import check_label
 
@@ -19,7 +19,7 @@ MOST_STEPS, MOST_REPEATS = 100, 100
 FUNCTION_SECONDS, MOST_FUNCTION_SECONDS = 10, 60
 
 _KEYS = {
-    "workflow": ("description", "as", "on", "steps", "repeats"),
+    "workflow": ("description", "as", "on", "steps", "repeats", "disclose"),
     "function": ("description", "on", "check", "transform", "timeout", "memory"),
 }
 _TELLING = {"steps": "workflow", "check": "function", "transform": "function"}
@@ -45,6 +45,7 @@ def parse_workflow(data: bytes) -> Workflow:
             on.zone,
             on.catches_up,
             count_in(given.get("repeats"), 0, MOST_REPEATS),
+            *_disclosed(given.get("disclose")),
         )
         for step in steps:
             _require_known_variables(workflow, step, settings[step.name])
@@ -96,6 +97,17 @@ def _nodes(node: Node) -> Iterator[Node]:
 
 def _description(given: dict[str, Node]) -> str:
     return " ".join(word_in(given["description"], "a description").split()) if "description" in given else ""
+
+
+def _disclosed(node: Node | None) -> tuple[tuple[str, ...], bool]:
+    """The agents that it names, and whether it is `true`, which stands for all."""
+    if node and isinstance(node.value, str) and node.value.lower() in ("true", "false"):
+        return (), truth_in(node)
+    names = []
+    for item in items_in(node):
+        with at_line(item):
+            names.append(check_label(word_in(item, "an agent's name"), "an agent"))
+    return tuple(names), False
 
 
 def _steps(node: Node | None) -> tuple[tuple[Step, ...], dict[str, dict[str, Node]]]:

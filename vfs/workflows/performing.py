@@ -16,12 +16,12 @@ from backends.tables.values import compact, parse
 from vfs import sources
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.conditions import holds
+from vfs.workflows.disclosure import asking_first, record_reads
 from vfs.workflows.file_steps import change_file
+from vfs.workflows.questions import ask
 from vfs.workflows.signing import read_signing_key
 from vfs.workflows.variables import filled, filled_data, storable
-from vfs.workspace import CairnError, Workspace, shown
-
-_LONGEST_QUESTION = 4000
+from vfs.workspace import CairnError, Workspace
 
 Work = Callable[[Workspace], Awaitable[Result]]
 
@@ -63,9 +63,10 @@ def _perform(attempt: Attempt, host: Host) -> Result:
         case "wait":
             return Result("asleep", seconds=step.seconds)
         case "approve":
-            return Result("asking", _question(attempt), seconds=step.seconds)
+            return host.in_workspace(partial(ask, attempt=attempt), transaction=False)
         case "webhook":
-            return _call_webhook(attempt, host.keyring)
+            cleared = host.in_workspace(partial(_clear, attempt=attempt), transaction=False)
+            return _call_webhook(attempt, host.keyring) if cleared.state == "done" else cleared
         case "run":
             return host.run_command(attempt.order)
         case "refresh":
@@ -75,10 +76,10 @@ def _perform(attempt: Attempt, host: Host) -> Result:
     return host.in_workspace(partial(change_file, attempt=attempt), transaction=True)
 
 
-def _question(attempt: Attempt) -> str:
-    about = f" for {shown(attempt.order.file)}" if attempt.order.file else ""
-    text = filled(attempt.step.text or "", attempt.variables).strip()[:_LONGEST_QUESTION]
-    return storable(f"{attempt.title}{about}" + f": {text}" * bool(text))
+async def _clear(workspace: Workspace, attempt: Attempt) -> Result:
+    """For a step that has no transaction: it is done if the step need not ask a person first."""
+    found = await record_reads(workspace, attempt)
+    return asking_first(attempt, found) if found.must_ask else attempt.done()
 
 
 async def _refresh(workspace: Workspace, attempt: Attempt, host: Host) -> Result:
@@ -87,8 +88,12 @@ async def _refresh(workspace: Workspace, attempt: Attempt, host: Host) -> Result
 
 async def _materialize(workspace: Workspace, attempt: Attempt) -> Result:
     """An upsert that is done twice changes nothing the second time."""
+    path = attempt.path(attempt.step.subject)
+    workspace.read_set.note_path(workspace.tree, (await workspace.files.need(path)).path)
+    if (cleared := await _clear(workspace, attempt)).state != "done":
+        return cleared
     workspace.set_message(attempt.title)
-    done = await sources.materialize(workspace, attempt.path(attempt.step.subject), attempt.step.to.encode())
+    done = await sources.materialize(workspace, path, attempt.step.to.encode())
     attempt.say(f"{done.inserted:,} inserted, {done.updated:,} updated, {done.unchanged:,} unchanged")
     return attempt.done(str(done.inserted + done.updated))
 

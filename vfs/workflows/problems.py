@@ -1,5 +1,6 @@
 """What `workflow check` finds: all that would refuse a file, keep it from firing, or fail its steps."""
 
+import errno
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -10,7 +11,7 @@ from backends.sandbox import WORKING_FOLDER
 from vfs.rules.near_misses import near_miss
 from vfs.workflows.model import Step, Trigger, Workflow, is_function
 from vfs.workflows.parsing import parse_function, parse_workflow
-from vfs.workspace import CairnError, Level, View, Workspace, printable
+from vfs.workspace import CairnError, Level, View, Workspace, printable, shown
 
 # Unless the workspace has a folder of that name.
 _HOST_TOPS = ("home", "Users", "root", "mnt", "tmp", "var", "etc", "opt", "usr", WORKING_FOLDER[1:])
@@ -54,6 +55,24 @@ async def problems_of(workspace: Workspace, path: bytes, data: bytes, mounts: Se
     for step in parsed.steps if isinstance(parsed, Workflow) else ():
         problems += ((step.line, text) for text in (*paths.of_step(step), *_unset(step, needs)))
     return [f"line {line}: {printable(text)}" for line, text in sorted(set(problems))]
+
+
+async def cautions_of(workspace: Workspace, path: bytes, data: bytes) -> list[str]:
+    """What is no fault, but may make a workflow's steps wait for a person."""
+    try:
+        writers = (
+            [] if is_function(path) else (await workspace.workflow_calls.needs(parse_workflow(data))).writers
+        )
+    except CairnError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return []
+    return [
+        f"{name} can write {', '.join(map(shown, globs)) or 'files'}, which its commands may read. "
+        f"If one also reads a secret or what is hidden from {name}, what {name} could see of the result "
+        f"waits for a person. To allow that, add `disclose: [{name}]`."
+        for name, globs in writers
+    ]
 
 
 def _unset(step: Step, needs: Needs) -> Iterator[str]:

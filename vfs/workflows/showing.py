@@ -111,7 +111,9 @@ def run_text(run: Run) -> str:
         note = _step_note(step)
         lines.append(f"step {step.name}: {step.state}" + f" ({note})" * bool(note))
     if not run.is_shown_whole:
-        lines.append(f"Its logs are only for those who may see all that {run.agent} sees.")
+        lines.append(
+            f"Its logs are only for those who may see all that {run.agent} sees, and all that it read."
+        )
     return "".join(f"{line}\n" for line in lines)
 
 

@@ -66,6 +66,7 @@ class Branches:
         return branch
 
     async def add(self, name: str, at: int | None = None) -> Branch:
+        await self._trees.shared.reporter.read_set.require_disclosable()
         return await self._calls.add_branch(check_label(name, "a branch"), at)
 
     async def remove(self, branch: Branch) -> RemovedBranch | None:
@@ -103,7 +104,7 @@ class Branches:
 
     async def submit(self, branch: Branch, message: str = "", *, may_approve: bool = False) -> int:
         """Returns the request's id. With `may_approve`, a person who submits it may also decide on it."""
-        await self._finish_writing(branch)
+        await self.finish_writing(branch)
         return await self._calls.submit_branch(
             branch.id, self._trees.shared.line.message_or(message), may_approve
         )
@@ -132,12 +133,12 @@ class Branches:
         await self.remove(branch)
         return request
 
-    async def _finish_writing(self, branch: Branch) -> None:
+    async def finish_writing(self, branch: Branch) -> None:
         await self._trees.open(Tree(branch.id)).files.commit_all()
         await self._trees.shared.reporter.flush()
 
     async def _land(self, branch: Branch, how: Landing, *, transaction: bool) -> Outcome:
-        await self._finish_writing(branch)
+        await self.finish_writing(branch)
 
         async def make_plan(plan: Plan) -> None:
             nonlocal branch

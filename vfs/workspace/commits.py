@@ -15,11 +15,12 @@ from backends import CairnError
 from backends.postgres.calls import NewCommit
 from backends.postgres.errors import RenewError
 from backends.postgres.records import News, Receipt
-from backends.postgres.requests import Step
+from backends.postgres.requests import Step, Tree
 from backends.postgres.rule_calls import Notes, Unchecked
 from vfs.workspace.checks import Checks
 from vfs.workspace.lease import Lease
 from vfs.workspace.locks import Locks
+from vfs.workspace.read_set import ReadSet
 from vfs.workspace.readings import Readings
 from vfs.workspace.replica import Replica
 from vfs.workspace.saves import OpenSave, Place
@@ -57,8 +58,9 @@ def errand(message: str = "") -> Iterator[Errand]:
 class CommitLine:
     """What a lease's commits share, whichever tree they go to."""
 
-    def __init__(self, checks: Checks) -> None:
+    def __init__(self, checks: Checks, read_set: ReadSet, first_tree: Tree) -> None:
         self.checks = checks
+        self.read_set, self.first_tree = read_set, first_tree
         self.readings = Readings()
         # The database relies on retry keys arriving in order.
         self.turn = Mutex()
@@ -107,6 +109,8 @@ class Committer:
         """`inode` is the file whose content changes, `place` its name and `now` its new ctime. `label` is a
         default message. `unfinished` says that it is one of several that belong together."""
         checks, notes = self._line.checks, Notes(unfinished=unfinished)
+        if self._replica.calls.tree != self._line.first_tree:
+            await self._line.read_set.require_disclosable()
         if place and not self._replica.calls.tree.branch:
             notes.verdicts = await checks.foresee(place, steps)
 

@@ -258,6 +258,7 @@ class OpenFiles:
         """A transaction is held to what was read in its branch, so there a read must be on record first."""
         tree = self._core.calls.tree
         self._core.reporter.read(tree, *place, stat.document)
+        self._core.reporter.read_set.note_version(stat)
         self._core.committer.readings.note(stat)
         if place.name in READINGS and stat.stamp not in self._rules_read:
             await self._core.calls.rules.note_read(stat)

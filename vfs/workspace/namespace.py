@@ -79,6 +79,7 @@ class Namespace:
         return node or (self._defaults.get(name) if at_root else None)
 
     async def names(self, folder: Node, after: bytes = b"") -> Page:
+        self._outside.note_listing(folder.inode)
         page = await folder.names(after)
         if not after:
             self._private.refresh(folder.inode)

@@ -165,6 +165,11 @@ class Outside:
         """So that private files in it can be named."""
         self._refusals.outside_folders[self.inode_of(path + b"/")] = path
 
+    def note_listing(self, folder: int) -> None:
+        """Does nothing for a folder that is not a source's."""
+        if folder in self._refusals.outside_folders:
+            self._reporter.read_set.note_path(self.tree, self._refusals.outside_folders[folder])
+
     def note_stored_folder(self, path: bytes, inode: int) -> None:
         """So that what is refused of a base's table is kept in the stored folder that shows the table."""
         self._stored_folders[path] = inode

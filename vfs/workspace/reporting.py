@@ -16,6 +16,7 @@ from backends import CairnError
 from backends.postgres.requests import Report, Tree
 from backends.postgres.upkeep_calls import UpkeepCalls
 from vfs.workspace.paths import shown
+from vfs.workspace.read_set import ReadSet
 from vfs.workspace.tasks import Mutex, Signal
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ def as_text(message: str) -> str:
 class Reporter:
     def __init__(self, calls: UpkeepCalls) -> None:
         self._calls = calls
+        self.read_set = ReadSet()
         self.refusals: deque[Refusal] = deque(maxlen=_REMEMBERED)
         # Of all, and not only of those that are remembered.
         self.refusal_count = 0
@@ -57,6 +59,8 @@ class Reporter:
         self._last_refusal: Report | None = None
 
     def read(self, tree: Tree, folder: int | None, name: bytes, document: int | None = None) -> None:
+        if folder is None:
+            self.read_set.note_path(tree, name)
         detail = None if tree.at is None else f"at commit {tree.at}"
         self._add(Report("read", 0, str(tree), folder, name, document, detail))
 

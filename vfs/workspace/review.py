@@ -67,10 +67,15 @@ class Review(NamedTuple):
         return [d for d in self.request.changes if d.outcome in ("rejected", "withdrawn") and not d.hidden]
 
     def may_be_decided_by(self, agent: str) -> bool:
-        return agent == self.request.approver if self.request.approver else agent != self.request.agent
+        if self.request.approver:
+            return agent == self.request.approver
+        return agent != self.request.agent or self.request.author_may_decide
 
     def changes(self, outcome: str | None = None) -> list[Comparison]:
-        """Those that have had an outcome; with None, those that still wait."""
+        """Those that have had an outcome; with None, those that still wait, or the files that a question is
+        about, as if they were new."""
+        if self.request.approver and outcome is None:
+            return comparisons_of((None, state) for state in self.request.about)
         return comparisons_of((d.before, d.after) for d in self.request.changes if d.outcome == outcome)
 
     @property
@@ -173,11 +178,18 @@ class Requests:
     async def approve(self, reference: str, paths: Sequence[bytes] = (), text: str = "") -> Outcome:
         found, given = await self._find(reference)
         request = found.request
+        if request.approver:
+            if paths:
+                raise CairnError(
+                    errno.EINVAL, f"Request {request.id} is a workflow's question. Name no paths."
+                )
+            # Its files can be read without it being shown. Then only the first revision is surely seen.
+            await self._calls.answer(
+                request.id, given or request.shown or 1, "approved", _comment(text), None
+            )
+            return Outcome([], [])
         revision = given or request.shown or request.revision
         chosen = _chosen(request, paths, with_folders=True)
-        if request.approver:
-            await self._calls.answer(request.id, revision, "approved", _comment(text), None)
-            return Outcome([], [])
         documents = [difference.document for difference in chosen] if paths else None
         await self._calls.answer(request.id, revision, "approvable", None, documents)
         if any(difference.hidden and difference.outside for difference in chosen):

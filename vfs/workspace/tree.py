@@ -53,6 +53,7 @@ class StoredNode(Node):
         return self._child(name, stat.inode, stat.source) if stat else None
 
     async def names(self, after: bytes = b"") -> Page:
+        self._core.reporter.read_set.note_listing(self._core.calls.tree, self.inode)
         return await self._core.replica.names(self.inode, after)
 
     async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
@@ -66,7 +67,8 @@ class StoredNode(Node):
 
     async def readlink(self) -> bytes:
         await self._core.replica.catch_up(lagging=True)
-        return (await self.stat()).target or await super().readlink()
+        self._core.reporter.read_set.note_version(stat := await self.stat())
+        return stat.target or await super().readlink()
 
     async def prepare_open(self, flags: int) -> None:
         replica = self._core.replica

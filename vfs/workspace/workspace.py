@@ -118,12 +118,14 @@ class Workspace:
         # Of this agent, in this workspace and database. It is fit for a file's name.
         self.identity = own
         self._local_folder = options.state / "local" / own
+        reporter = Reporter(calls.upkeep)
+        self.read_set = reporter.read_set
         self._shared = Shared(
             lease=lease,
-            line=CommitLine(Checks(blocks)),
+            line=CommitLine(Checks(blocks), self.read_set, tree),
             blocks=blocks,
             contents=Contents(calls, blocks, nursery),
-            reporter=Reporter(calls.upkeep),
+            reporter=reporter,
             providing=Providing(),
             rejected=options.state / "rejected" / own,
             nursery=nursery,

@@ -214,6 +214,7 @@ begin
             or exists (select from request_change x, request r
                         where x.after_inode = v.inode and x.after_born = v.born and x.workspace = c.workspace
                           and r.workspace = c.workspace and r.id = x.request and (c.person or r.agent = c.agent)))
+       and not is_withheld(c, (select lease from commit where workspace = c.workspace and number = v.born))
        and (c.rules is null
             or v.branch = c.branch and is_drafted(c, v.inode) and can_see(c, v)
             or document_visible(c, v.document) and exists (

@@ -270,6 +270,7 @@ begin
     perform require_standing(c, b);
     if (_step ->> 'transaction')::boolean then
         perform require_own_branch(c, b), require_undisturbed(c, b);
+        perform require_still_approved(c) where c.for_step is not null;
     end if;
     perform hold_to_writers(c, writers, _step -> 'writers', false);
     perform carry_conflicts(c, b.id), carry_reversals(c, b, b.head, null), empty_branch(c, b);

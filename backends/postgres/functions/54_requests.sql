@@ -24,13 +24,15 @@ create function is_editors_own(x request_change) returns boolean language sql st
 
 -- A request is for its author, and for each person who can see a part of it. Null for anyone else.
 -- [id, agent, state, revision, message, made, submitted, branch, run, the revision last shown, changes, notes, approver,
--- its branch's fork point]
+-- its branch's fork point, the files that a question is about, whether its author may decide]
 create function request_json(c caller, r request) returns json language plpgsql stable as $$
 declare
     changes json;
     any_visible boolean;
 begin
-    if not (r.agent = c.agent or c.person or c.is_owner) then
+    if not (r.agent = c.agent or c.person or c.is_owner) or is_withheld(c, r.lease) or r.step is not null and exists (
+        select from step s where id = r.step and c.agent is distinct from r.approver and not may_see_result(c, s)
+    ) then
         return null;
     end if;
     select json_agg(item), bool_or(item ->> 0 <> '0') into changes, any_visible
@@ -42,14 +44,15 @@ begin
         return null;
     end if;
     return json_build_array(
-        r.id, agent_name(c, r.agent), r.state, r.revision, r.message, r.created, r.submitted,
+        r.id, agent_name(c, r.agent), r.state, revision_of(r), r.message, r.created, r.submitted,
         (select name from branch where workspace = c.workspace and id = r.branch and id > 0 and kind = 'branch'), r.lease,
         (select max(revision) from request_note
           where workspace = c.workspace and request = r.id and kind = 'shown' and agent = c.agent),
         coalesce(changes, '[]'),
         (select coalesce(json_agg(json_build_array(agent_name(c, agent), time, kind, revision, text, commit) order by id), '[]')
            from request_note where workspace = c.workspace and request = r.id and kind <> 'shown'),
-        agent_name(c, r.approver), (select forked_at from branch where workspace = c.workspace and id = r.branch));
+        agent_name(c, r.approver), (select forked_at from branch where workspace = c.workspace and id = r.branch),
+        case when r.approver is null then '[]' else about_json(c, r) end, r.own_decision);
 end $$;
 
 create function api_request(_secret bytea, _id integer) returns json language plpgsql stable as $$
@@ -92,6 +95,7 @@ begin
     if not found or request_json(c, r) is null then
         perform fail('ENOENT', format('There is no request %s. See mountctl request list or .vfs/requests.', _id));
     end if;
+    r.revision := revision_of(r);
     return r;
 end $$;
 
@@ -336,7 +340,7 @@ begin
         when exists (select from request_change where workspace = c.workspace and request = r.id and outcome = 'merged')
         then 'merged' else _outcome end
      where workspace = c.workspace and id = r.id;
-    perform note_request_event(c.workspace, r.id, 'decided') where is_whole;
+    perform note_request_event(c.workspace, r.id, 'decided'), end_held_step(c, r.id) where is_whole;
 end $$;
 
 create function part_of(c caller, r request, _changes request_change[]) returns text language sql stable
@@ -376,7 +380,7 @@ begin
         perform require_unpaused(c);
         r.revision := least(_revision, r.revision);
     elsif r.approver is not null then
-        perform answer_question(c, r, _key, _kind, _text);
+        perform answer_question(c, r, _key, _revision, _kind, _text);
         return 'null';
     elsif _kind = 'withdrawn' then
         if c.agent <> r.agent then

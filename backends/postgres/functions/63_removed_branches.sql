@@ -26,7 +26,7 @@ create function waits_for_review(b branch) returns boolean language sql stable
                     where written = (b).head and workspace = (b).workspace and branch = (b).id and is_pending(r));
 
 create function may_restore(c caller, b branch) returns boolean language sql stable
-    return (b).kind <> 'proposals' and (b).id > 0
+    return (b).kind <> 'proposals' and (b).id > 0 and not is_withheld(c, (b).lease)
        and ((c).is_owner or (b).agent = (c).agent or (c).agent = any(writers_of(c, b)));
 
 -- NAME@ID, since a name can be used again.

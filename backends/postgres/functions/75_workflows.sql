@@ -102,8 +102,8 @@ begin
              where workspace = c.workspace and spec is not null and access_at(c, path, false) > 0);
 end $$;
 
--- [what `workflow_faults` gives, the listed hosts, the secrets' names, its agent's rules]. Only people learn the hosts and
--- secrets, and only the agent and those who may grant its view the rules.
+-- [what `workflow_faults` gives, the listed hosts, the secrets' names, its agent's rules, `narrower_writers`]. Only people
+-- learn the hosts and secrets, and only the agent and those who may grant its view the rules.
 create function api_workflow_needs(_secret bytea, _spec jsonb) returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
@@ -113,7 +113,8 @@ begin
         (select hosts from automation where workspace = c.workspace and (c.person or c.is_owner)),
         case when c.person or c.is_owner then array(select name from secret where workspace = c.workspace order by name) end,
         (select array(select json_build_array(access, b64((glob).source)) from unnest(rules)) from agent
-          where workspace = c.workspace and id = agent_of(c, _spec) and not unrestricted and (id = c.agent or may_run(c, id))));
+          where workspace = c.workspace and id = agent_of(c, _spec) and not unrestricted and (id = c.agent or may_run(c, id))),
+        narrower_writers(c, _spec));
 end $$;
 
 create function api_set_host(_secret bytea, _host text, _listed boolean) returns json language plpgsql as $$

@@ -66,8 +66,9 @@ begin
         return null;
     end if;
     update automation set last_run = last_run + 1 where workspace = c.workspace returning last_run into r.id;
-    insert into run (workspace, id, workflow, path, spec, agent, granted_by, event, file, variables, chain, state, reason, ended)
+    insert into run (workspace, id, workflow, path, spec, agent, granted_by, event, file, variables, chain, since, state, reason, ended)
     values (c.workspace, r.id, w.id, path_of(c, w), w.spec, agent_of(c, w.spec), w.granted_by, _event, _file, _variables, chain || w.id,
+            coalesce((_variables ->> 'COMMIT')::bigint, c.head),
             case when loops then 'stopped' else 'running' end,
             case when loops then format('the workflow set itself off, in run %s. Keep its writes out of its trigger, or allow '
                                         'that with repeats: %s.', (select run from step where id = _cause), rounds) end,
@@ -84,21 +85,33 @@ end $$;
 create function sight_of(c caller, r run) returns integer language plpgsql stable as $$
 begin
     return case when c.is_owner then 2
-                when access_at(c, r.path, false) = 0 or r.file is not null and access_at(c, r.file, false) = 0 then 0
-                when c.agent = r.agent or c.person and may_grant(c, c.agent, r.agent) then 2
-                when r.file is not null and not may_see_row(c, r.file) then 0 else 1 end;
+                when access_at(c, r.path, false) = 0 or r.file is not null and not may_hear_of(c, r.file, r.agent) then 0
+                when c.agent = r.agent or c.person and may_grant(c, c.agent, r.agent) then 2 else 1 end;
 end $$;
 
-create function may_see_row(c caller, _path bytea) returns boolean language plpgsql stable as $$
+-- Whether the caller may learn of a path that `_knower` has come across. Under row security, only the table could say.
+create function may_hear_of(c caller, _path bytea, _knower integer) returns boolean language plpgsql stable as $$
+declare
+    s source := source_holding(c, _path);
 begin
-    return not exists (select from change where substring(path for 512) = substring(_path for 512) and workspace = c.workspace
-                                            and path = _path and document < 0 and not may_see_rows_of(c, -document::integer, -1));
+    return access_at(c, _path, false) > 0
+       and (is_source_folder(s) is not true or may_see_rows_of(c, s.id, _knower) and not hides_row(c, _path))
+       -- The source may have been removed since.
+       and not exists (select from change where substring(path for 512) = substring(_path for 512) and workspace = c.workspace
+                                            and path = _path and document < 0 and not may_see_rows_of(c, -document::integer, _knower));
+end $$;
+
+-- Its errors, outputs and logs. A later step may repeat what an earlier one printed, so they are shown all or none.
+create function may_see_logs(c caller, r run) returns boolean language plpgsql stable as $$
+begin
+    return sight_of(c, r) = 2
+       and not exists (select from step s where workspace = c.workspace and run = r.id and not may_see_result(c, s));
 end $$;
 
 -- Without `_whole`, the steps come with no output or log.
 create function run_json(c caller, r run, _whole boolean) returns json language plpgsql stable as $$
 declare
-    sees_all boolean := sight_of(c, r) = 2;
+    sees_all boolean := may_see_logs(c, r);
 begin
     return json_build_array(
         r.id, b64(r.path), agent_name(c, r.agent), r.event, b64(r.file), r.state, case when sees_all or r.state = 'stopped' then r.reason end,
@@ -151,13 +164,16 @@ begin
     elsif not may_start(c, w.spec) then
         perform fail('EACCES', format('%s is not one that %s may start. Propose manual: true under its `on`, or ask the owner.',
                                       shown(_path), c.name), _path);
-    elsif _file is not null and 0 in (access_at(c, _file, false), access_at(as_agent(c, agent_of(c, w.spec)), _file, false)) then
+    elsif _file is not null and not (may_hear_of(c, _file, c.agent)
+                                     and may_hear_of(as_agent(c, agent_of(c, w.spec)), _file, agent_of(c, w.spec))) then
         perform fail('EACCES', format('%s must be in your view, and in that of %s. Give another file.', shown(_file), w.spec ->> 'agent'));
     elsif exists (select from jsonb_each(_variables) where key !~ '^(INPUT|FIELD)_[A-Z0-9_]+$' or jsonb_typeof(value) <> 'string') then
         perform fail('EINVAL', 'An input is NAME=TEXT, with letters, digits and _ in its name.');
     end if;
     started := start_run(c, w, 'manual', _file, _variables || jsonb_build_object('AGENT', c.name), c.for_step);
-    update run set started_by = c.agent, key = _key where workspace = c.workspace and id = started;
+    update run set started_by = c.agent, key = _key, input_writers = case when c.for_step is null then array[c.agent] else array(
+               select jsonb_object_keys(writers)::integer from provenance where workspace = c.workspace and lease = c.lease) end
+     where workspace = c.workspace and id = started;
     return to_json(started);
 end $$;
 

@@ -52,50 +52,6 @@ begin
     perform advance(r) from run r where workspace = s.workspace and id = s.run;
 end $$;
 
-create function withdraw_question(s step, _agent integer, _why text) returns void language plpgsql as $$
-begin
-    update request set state = 'withdrawn' where workspace = s.workspace and id = s.request and step = s.id and is_pending(request);
-    if found then
-        insert into request_note (workspace, request, key, agent, kind, revision, text)
-        values (s.workspace, s.request, gen_random_uuid(), _agent, 'withdrawn', 1, _why);
-        perform note_request_event(s.workspace, s.request, 'decided');
-    end if;
-end $$;
-
-create function ask(s step, r run, _message text, _seconds double precision) returns void language plpgsql as $$
-declare
-    c caller := as_agent(workspace_caller(s.workspace), r.agent);
-    asked integer := (select id from agent where workspace = s.workspace and name = spec_of(r, s) ->> 'subject' and person and removed is null);
-begin
-    if asked is null then
-        perform end_step(s, 'failed', '', format('%s is no person of this workspace any more. Name another.', spec_of(r, s) ->> 'subject'));
-        return;
-    end if;
-    c.lease := 0;
-    s.request := add_request(c, 0, true);
-    update request set revision = 1, message = _message, approver = asked, step = s.id where workspace = s.workspace and id = s.request;
-    update step set request = s.request where id = s.id;
-    perform queue_step(s, 'asking', clock_timestamp() + make_interval(secs => _seconds));
-end $$;
-
--- `_kind` is as for `api_answer_request`, or approved.
-create function answer_question(c caller, r request, _key uuid, _kind text, _text text) returns void language plpgsql as $$
-declare
-    s step := (select x from step x where id = r.step);
-begin
-    if c.agent <> r.approver or not c.person then
-        perform fail('EACCES', format('Request %s is for %s to decide. To end it otherwise, use mountctl workflow cancel %s.',
-                                      r.id, agent_name(c, r.approver), s.run));
-    elsif _kind not in ('approved', 'rejected') then
-        perform fail('EINVAL', format('Request %s is a workflow''s question. Approve it or reject it.', r.id));
-    end if;
-    perform require_unpaused(c), require_pending(r, 1), add_note(c, r, _key, _kind, _text, null);
-    update request set state = case _kind when 'approved' then 'merged' else _kind end where workspace = c.workspace and id = r.id;
-    perform note_request_event(c.workspace, r.id, 'decided'),
-            end_step(s, case _kind when 'approved' then 'done' else 'failed' end, _kind,
-                     case _kind when 'rejected' then concat('rejected by ', c.name, ': ' || _text) end);
-end $$;
-
 -- What the worker needs in order to do a step, or null if there is nothing to do. `_lease` is the secret of a lease for it.
 create function admin_begin_step(_id bigint, _turn integer, _lease bytea) returns json language plpgsql as $$
 declare
@@ -133,9 +89,10 @@ begin
     perform start_lease(a, null, _lease) from agent a
       where workspace = s.workspace and id = case spec ->> 'kind' when 'refresh' then c.agent else r.agent end;
     update lease set step = s.id, restrained = spec ->> 'kind' <> 'refresh' where hash = sha256(_lease) returning id into s.lease;
-    update step set state = 'running', attempt = attempt + 1, tries = tries + 1, lease = s.lease, staged = null, due = null,
+    update step set state = 'running', attempt = attempt + 1, tries = tries + 1, lease = s.lease, staged = null, due = null, request = null,
                     started = coalesce(started, clock_timestamp())
      where id = s.id returning * into s;
+    insert into provenance (workspace, lease, step) select s.workspace, s.lease, s.id where spec ->> 'kind' = 'run' and has_secrets(r);
     return (select json_build_object(
         'attempt', s.attempt, 'failures', s.failures, 'key', s.key, 'log', right(s.log, 20000), 'place', s.place, 'run', r.id,
         'path', b64(r.path), 'spec', r.spec, 'event', r.event, 'file', b64(r.file), 'variables', r.variables, 'created', r.created,
@@ -175,7 +132,7 @@ begin
                     failures = failures + (next = 'again' and seconds is not null)::integer
      where id = s.id;
     if next = 'asking' then
-        perform ask(s, r, _outcome ->> 'output', seconds);
+        perform ask(s, r, _outcome);
     elsif next = 'asleep' or next = 'again' and seconds is not null then
         perform queue_step(s, replace(next, 'again', 'queued'), clock_timestamp() + make_interval(secs => seconds));
     elsif next = 'again' then

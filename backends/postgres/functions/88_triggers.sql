@@ -119,6 +119,7 @@ declare
     w workflow;
     runner caller;
     seen bytea[];
+    started bigint;
     asking step := (select s from step s where id = r.step);
     asker run := (select x from run x where workspace = c.workspace and id = asking.run);
 begin
@@ -127,19 +128,26 @@ begin
     loop
         runner := as_agent(c, agent_of(c, w.spec));
         seen := array(select distinct path from unnest(changes) x, paths_of(x) path
-                       where access_at(runner, path, false) > 0 and may_see_row(runner, path) order by path limit 100);
-        -- A question has no paths, and is heard of by those who may see its run.
+                       where asker.id is null and may_hear_of(runner, path, x.writers[1]) and document_visible(runner, x.document)
+                       order by path limit 100);
+        -- What a step asks or holds has no paths, and is heard of by those who may see its run.
         continue when seen = '{}' and (asker.id is null or sight_of(runner, asker) = 0);
-        perform start_run(c, w, e.kind, null, jsonb_build_object(
+        started := start_run(c, w, e.kind, null, jsonb_build_object(
             'REQUEST', r.id::text, 'AGENT', agent_name(c, r.agent),
-            -- Its text may hold what the run's agent has read.
-            'MESSAGE', case when asker.id is null or is_seen_whole(runner, '') or sight_of(runner, asker) = 2 then coalesce(r.message, '')
+            -- Its text may hold what the run's agent has read, and passes on to runs that know nothing of who may see it.
+            'MESSAGE', case when asker.id is null and not exists (select from provenance where workspace = c.workspace
+                                                                     and lease = r.lease and withheld <> '{}')
+                              or (is_seen_whole(runner, '') or sight_of(runner, asker) = 2) and may_see_result(runner, asking)
+                                 and not exists (select from provenance where step = asking.id and withheld <> '{}')
+                            then coalesce(r.message, '')
+                            when asker.id is null then ''
                             else format('%s: %s (run %s)', regexp_replace(shown(name_in(asker.path)), '\.workflow\.ya?ml$', ''),
                                         asking.name, asker.id) end,
             'STATE', case when e.kind = 'opened' then 'open' else replace(r.state, 'merged', 'approved') end,
             'APPROVER', coalesce(agent_name(c, r.approver), ''),
             'PATHS', array_to_string(array(select shown(path) from unnest(seen) path), e'\n')),
             coalesce(r.step, (select step from lease where workspace = c.workspace and id = r.lease)));
+        update run set input_writers = array[r.agent] where workspace = c.workspace and id = started;
     end loop;
 end $$;
 
@@ -225,8 +233,7 @@ begin
         select * into k from commit where workspace = c.workspace and number = s.last_commit;
         continue when agent_of(c, w.spec) is null;
         runner := as_agent(c, agent_of(c, w.spec));
-        continue when access_at(runner, s.path, false) = 0 or not document_visible(runner, s.document) and s.last_kind <> 'remove'
-                   or s.document < 0 and not may_see_rows_of(runner, -s.document::integer, k.agent);
+        continue when not may_hear_of(runner, s.path, k.agent) or not document_visible(runner, s.document) and s.last_kind <> 'remove';
         started := started || start_run(c, w, verdict ->> 2, s.path, verdict -> 3,
                                         (select step from lease where workspace = c.workspace and id = k.lease));
     end loop;
@@ -253,6 +260,9 @@ declare
     c caller := authenticate_owner(_secret, 'collect garbage or purge');
 begin
     delete from run where workspace = c.workspace and _path is null and ended < now() - interval '30 days';
+    delete from provenance p
+     where workspace = c.workspace and _path is null and not exists (select from step where id = p.step)
+       and not exists (select from commit where lease = p.lease);
     with purged as (
         update run set variables = '{}', reason = case when reason is not null then 'purged' end
          where workspace = c.workspace and (is_within(file, _path) or is_within(path, _path)) returning id)

@@ -69,13 +69,14 @@ def check(settings: Settings, given: str | None) -> None:
     """Check a local file before you save it, or one workflow, or all.
 
     It also finds hosts that are not listed, secrets that are not set, paths that are out of the agent's view
-    or on this host, and names that only look like a workflow's.
+    or on this host, and names that only look like a workflow's. It names the narrower agents that can write
+    what a command may read, which is no problem in itself.
     """
     from vfs.cli.connecting import in_workspace
     from vfs.cli.locating import locate
     from vfs.cli.mount_points import our_mounts
     from vfs.workflows.managing import find_workflow
-    from vfs.workflows.problems import misnamed, problems_of
+    from vfs.workflows.problems import cautions_of, misnamed, problems_of
     from vfs.workspace import path_text, shown
 
     local = Path(given) if given and Path(given).is_file() else None
@@ -86,10 +87,16 @@ def check(settings: Settings, given: str | None) -> None:
 
     mounts = [str(folder) for folder in our_mounts()]
 
+    cautions: list[str] = []
+
+    async def examine(workspace: "Workspace", path: bytes, data: bytes) -> list[str]:
+        cautions.extend(f"{shown(path)}: note: {text}" for text in await cautions_of(workspace, path, data))
+        return await problems_of(workspace, path, data, mounts)
+
     async def work(workspace: "Workspace") -> dict[bytes, list[str]]:
         if local:
             with local.open("rb") as file:
-                return {bytes(local): await problems_of(workspace, bytes(local), file.read(1 << 20), mounts)}
+                return {bytes(local): await examine(workspace, bytes(local), file.read(1 << 20))}
         listed = await workspace.workflow_calls.listed()
         if given:
             try:
@@ -100,11 +107,13 @@ def check(settings: Settings, given: str | None) -> None:
         found = {} if given else await misnamed(workspace)
         for one in listed:
             text = await workspace.reader().text(one.path)
-            found[one.path] = await problems_of(workspace, one.path, text[1], mounts) if text else []
+            found[one.path] = await examine(workspace, one.path, text[1]) if text else []
             found[one.path] += [f"it is not in effect: {one.hindrance}"] * bool(one.hindrance)
         return found
 
     found = in_workspace(settings, work)
+    for caution in cautions:
+        click.echo(caution, err=settings.json)
     problems = [(path, problem) for path, own in found.items() for problem in own]
     if settings.json:
         print_json([{"path": path_text(path), "problem": problem} for path, problem in problems])

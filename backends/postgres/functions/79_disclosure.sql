@@ -1,0 +1,138 @@
+-- Withholding a step's result from the agents whose code it ran on what is hidden from them.
+
+-- A path of a step's transaction that the caller could see, by its view or as a public folder.
+create function first_disclosed(c caller, b branch) returns bytea language plpgsql stable as $$
+begin
+    return (select path from differences(c, b, null) x, paths_of(x) path,
+                   lateral (select is_folder((version_born(c, coalesce(x.after_inode, x.before_inode),
+                                                           coalesce(x.after_born, x.before_born))).mode) is true as folder) kind
+             where access_at(c, path, folder) > 0 or x.source is not null and not hides_row(c, path)
+                or exists (select from share s where workspace = c.workspace and expires > now() and is_public
+                                                 and is_within(path, coalesce(latest_path(c, s.document), s.path)))
+             order by folder, path limit 1);
+end $$;
+
+-- Records what a step has read so far, which `_reads` gives as `StepReads` in workflow_calls.py has it. Answers [why its
+-- result is withheld from someone, a path at which they would see it, whether a person must be asked before it goes on].
+--
+-- A command is steered by all that it reads. Another step is steered only by a symbolic link or an output that chooses
+-- its file, and otherwise passes on what is already withheld.
+create function api_record_reads(_secret bytea, _reads jsonb) returns json language plpgsql as $$
+declare
+    c caller := authenticate(_secret);
+    s step := running_step(c);
+    r run := run_with(s);
+    spec jsonb := spec_of(r, s);
+    is_command boolean := spec ->> 'kind' = 'run';
+    b branch := transaction_of(c);
+    versions version[] := array(select v from jsonb_array_elements(_reads -> 'versions') named, version_read(c, named) v);
+    trigger_file lineage := case when r.file is not null and access_at(c, r.file, false) > 0 then
+                                 path_lineage(on_main(c), r.file) end;
+    outputs lineage := outputs_lineage(r, _reads -> 'outputs');
+    files lineage;
+    used lineage;
+    steering jsonb;
+    writer record;
+    viewer caller;
+    hidden step_input;
+    disclosed bytea;
+begin
+    files := joined(
+        array(select file_lineage(c, v, _reads -> 'overwritten' -> v.inode::text -> v.born::text) from unnest(versions) v)
+        || array(select path_lineage(coalesce(in_tree(c, item ->> 0), on_main(c)), decode(item ->> 1, 'base64'))
+                   from jsonb_array_elements(_reads -> 'paths') item)
+        || array[moved_lineage(c), case when (_reads ->> 'uses_file')::boolean then
+            -- If it has opened that file, the version that it read says more exactly who wrote it.
+            row(trigger_file.inputs, case when not exists (select from unnest(versions) v
+                                                            where v.inode = (resolve(on_main(c), r.file)).inode)
+                                          then trigger_file.writers end, trigger_file.withheld)::lineage end]);
+    used := joined(array[files, outputs, row(
+        array(select row('listing', folder_path(coalesce(in_tree(c, item ->> 0), c), (item ->> 1)::bigint, c.head))::step_input
+                from jsonb_array_elements(_reads -> 'listings') item
+               where exists (select from newest_version(on_main(c), (item ->> 1)::bigint)))
+        || array(select row('view', '')::step_input where (_reads ->> 'whole_view')::boolean)
+        || array(select row('secret', convert_to(name, 'UTF8'))::step_input from jsonb_array_elements_text(spec -> 'secrets') name),
+        (select jsonb_object_agg(agent, 'the run''s inputs') from unnest(r.input_writers) agent
+          where (_reads ->> 'uses_inputs')::boolean), null)::lineage]);
+    if is_command then
+        steering := used.writers;
+        -- Another agent's code may look at any variable, whether or not it names it.
+        if exists (select from jsonb_object_keys(steering) id where not (as_agent(c, id::integer)).is_owner) then
+            outputs := outputs_lineage(r, _reads -> 'earlier');
+            used := joined(array[used, row(outputs.inputs, null, outputs.withheld)::lineage, case
+                when exists (select from jsonb_object_keys(r.variables) name where name ~ '^FIELD_')
+                then row(trigger_file.inputs, null, trigger_file.withheld)::lineage end]);
+        end if;
+    else
+        steering := (joined(outputs_lineage(r, _reads -> 'choosing')
+                            || array(select file_lineage(c, v, null) from unnest(versions) v where v.target is not null))).writers;
+        used.writers := case when spec ->> 'kind' in ('move', 'remove') then outputs.writers else used.writers end;
+    end if;
+    for writer in select key, value from jsonb_each_text(steering) where not used.withheld ? key loop
+        viewer := as_agent(c, writer.key::integer);
+        select * into hidden from unnest(case when is_command then used.inputs else files.inputs end) i
+         where is_hidden_input(viewer, r.agent, i) limit 1;
+        if found then
+            used.withheld := used.withheld || jsonb_build_object(writer.key, format(
+                '%s wrote %s, which step %s used together with %s, and that is hidden from %1$s',
+                viewer.name, writer.value, s.name, input_text(hidden)));
+        end if;
+    end loop;
+    select coalesce(jsonb_object_agg(key, value), '{}') into used.withheld from jsonb_each(used.withheld), agent a
+     where a.workspace = c.workspace and a.id = key::integer and a.id > 0 and a.removed is null
+       and not (r.spec ? 'discloses_to_all' or coalesce(r.spec -> 'discloses_to' ? a.name, false));
+    delete from provenance where workspace = c.workspace and lease = c.lease;
+    -- While the command goes on it may read more, so its log stays with the owner.
+    insert into provenance
+    select c.workspace, c.lease, s.id, used.writers, case when not is_open then used.withheld end
+      from cast(not (_reads ->> 'has_ended')::boolean and has_secrets(r) as boolean) is_open
+     where is_open or used.writers <> '{}' or used.withheld <> '{}';
+    update step set inputs = used.inputs where id = s.id returning * into s;
+    select path into disclosed from jsonb_object_keys(used.withheld) id, first_disclosed(as_agent(c, id::integer), b) path
+     where b.id is not null and path is not null limit 1;
+    return json_build_array(
+        (select string_agg(value, '; ') from jsonb_each_text(used.withheld)), b64(disclosed),
+        (outdated_approval(c, s)).id is not null or needs_release(s),
+        exists (select from agent a where workspace = c.workspace and name = spec ->> 'subject' and removed is null
+                                      and used.withheld ? a.id::text));
+end $$;
+
+-- Makes a request of a step's transaction. The step then waits for the decision.
+create function api_hold_step(_secret bytea, _key uuid, _message text) returns json language plpgsql as $$
+declare
+    c caller := authenticate_locked(_secret);
+    number integer := (select request from request_note where key = _key and agent = c.agent);
+    s step;
+    b branch := transaction_of(c);
+begin
+    if number is null then
+        s := running_step(c);
+        c.head := c.head + 1;
+        perform require_undisturbed(on_main(c), b);
+        number := api_submit_branch(_secret, _key, b.id, _message)::text;
+        -- A person in whose name the workflow runs has not written this, and so may decide on it.
+        update request set step = s.id, own_decision = (as_agent(c, c.agent)).person where workspace = c.workspace and id = number;
+        update step set state = 'asking', request = number, staged = null where id = s.id;
+    end if;
+    return to_json(number);
+end $$;
+
+-- The agents that can write what a workflow's commands may read, and from whom something that those read may be hidden:
+-- [name, the globs of its rules that let it]. Only those who may grant the workflow's view learn the globs.
+create function narrower_writers(c caller, _spec jsonb) returns json language plpgsql stable as $$
+declare
+    runner caller := as_agent(c, agent_of(c, _spec));
+begin
+    return to_json(array(
+        select json_build_array(a.name, case when may_run(c, runner.agent) then globs else '{}' end)
+          from agent a, as_agent(c, a.id) viewer,
+               lateral (select array_agg(b64((glob).source)) as globs from unnest(a.rules)
+                         where access in (2, 4) and sees_any_in(runner, top_of(glob))) writable
+         where a.workspace = c.workspace and a.id > 0 and removed is null and not viewer.is_owner and globs is not null
+           and (c.agent = runner.agent or may_run(c, runner.agent)) and _spec @? '$.steps[*] ? (@.kind == "run")'
+           and not (_spec ? 'discloses_to_all' or coalesce(_spec -> 'discloses_to' ? a.name, false))
+           and (_spec @? '$.steps[*].secrets[*]' or not covers_view(viewer, runner.agent) or exists (
+                select from source s where workspace = c.workspace and removed is null and access_at(runner, path, true) > 0
+                                       and not may_see_rows_of(viewer, s.id, runner.agent)))
+         order by a.name));
+end $$;

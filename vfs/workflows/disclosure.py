@@ -1,0 +1,128 @@
+"""Telling Postgres what a step has read, and learning whether its result must wait for a person.
+
+`79_disclosure.sql` decides. This adds what takes the files' bytes or the workflow's text to know.
+"""
+
+import errno
+import os
+import re
+
+import msgspec
+import trio
+
+from backends import OutageError
+from backends.postgres.jobs import Result
+from backends.postgres.workflow_calls import Disclosure, PastSave, StepReads
+from vfs.workflows.attempts import Attempt
+from vfs.workflows.authorship import Save, overwritten
+from vfs.workflows.variables import names_in, storable, variable_name
+from vfs.workspace import CairnError, Stat, Workspace, shown
+
+# Beyond these, every save of a file counts, and a file is taken to name every variable.
+_MAX_SAVES, _MAX_BYTES = 200, 1 << 20
+_VARIABLE = re.compile(
+    rb"\b(?:(?:OUTPUT|INPUT|FIELD)_[A-Z0-9_]*|FILE\b|NAME\b|STEM\b|OLD\b|NEW\b|MESSAGE\b|PATHS\b)"
+)
+_FROM_FILE = ("FILE", "NAME", "STEM", "FIELD_", "OLD", "NEW")
+_FROM_STARTER = ("INPUT_", "MESSAGE", "PATHS")
+
+
+async def record_reads(workspace: Workspace, attempt: Attempt, *, has_ended: bool = True) -> Disclosure:
+    read, step = workspace.read_set, attempt.step
+    versions, paths = dict(read.versions), [(str(tree), path) for tree, path in read.paths]
+    names = await variables_used(workspace, attempt, list(versions.values()))
+    if "PATHS" in names:
+        paths += [("main", os.fsencode(path)) for path in attempt.variables["PATHS"].splitlines()]
+    earlier = [one.name for one in attempt.workflow.before(step)]
+
+    def outputs(variables: set[str]) -> list[str]:
+        return [name for name in earlier if f"OUTPUT_{variable_name(name)}" in variables]
+
+    gone: dict[int, dict[int, list[int]]] = {}
+    for inode, commit, saves in await workspace.workflow_calls.saves_behind(list(versions), _MAX_SAVES):
+        texts = [await _save(workspace, one) for one in saves]
+        gone.setdefault(inode, {})[commit] = await trio.to_thread.run_sync(overwritten, texts)
+    return await workspace.workflow_calls.record_reads(
+        StepReads(
+            versions=list(versions),
+            overwritten=gone,
+            paths=paths,
+            listings=[(str(tree), folder) for tree, folder in read.listings],
+            whole_view=read.has_whole_view,
+            earlier=earlier,
+            outputs=outputs(names),
+            choosing=outputs(set(names_in(step.subject))),
+            uses_file=any(name.startswith(_FROM_FILE) for name in names),
+            uses_inputs=any(name.startswith(_FROM_STARTER) for name in names),
+            has_ended=has_ended,
+        )
+    )
+
+
+async def variables_used(workspace: Workspace, attempt: Attempt, files: list[Stat]) -> set[str]:
+    """Those with a value that the step's text names, or for a command any file that it has read."""
+    step, given = attempt.step, {name for name, value in attempt.variables.items() if value}
+    if step.kind == "webhook" and step.body == "null":
+        return given
+    text = msgspec.json.encode(step).replace(b"\\n", b" ").replace(b"\\t", b" ")
+    if step.kind != "run":
+        return given & set(names_in(text.decode()))
+    found = set(_VARIABLE.findall(text))
+    for file in files if any(_VARIABLE.match(name.encode()) for name in given) else ():
+        if file.is_file:
+            if (data := await _bytes_of(workspace, file)) is None:
+                return given
+            found.update(_VARIABLE.findall(data))
+    # A bare prefix is how a script goes through all the variables of a kind.
+    prefixes = tuple(name.decode() for name in found if name.endswith(b"_"))
+    return {name for name in given if name.encode() in found or name.startswith(prefixes)}
+
+
+async def _save(workspace: Workspace, save: PastSave) -> Save:
+    return Save(save.commit, await _bytes_of(workspace, save.stat) if save.stat else None, save.is_move)
+
+
+async def _bytes_of(workspace: Workspace, file: Stat) -> bytes | None:
+    try:
+        return await workspace.read_version(file, 0, file.size) if file.size <= _MAX_BYTES else None
+    except CairnError as error:
+        if isinstance(error, OutageError):
+            raise
+        return None
+
+
+async def require_nothing_withheld(workspace: Workspace, attempt: Attempt) -> None:
+    """For what a command does outside its transaction, which no request could hold."""
+    if reason := (await record_reads(workspace, attempt, has_ended=False)).reason:
+        raise CairnError(
+            errno.EACCES,
+            f"This step may change only its own working folder, since {reason}. Use another step, or name "
+            "that agent under `disclose` in the workflow.",
+        )
+
+
+def asking_first(attempt: Attempt, found: Disclosure) -> Result:
+    """Postgres puts a question of its own in place of this one if an approval is outdated."""
+    attempt.say("it waits for a person. See mountctl request list.")
+    question = f"May it go on? It would send out something that is withheld: {found.reason}."
+    return Result("asking", attempt.title, log=attempt.log(), question=storable(question))
+
+
+async def land(workspace: Workspace, attempt: Attempt, output: str) -> Result:
+    """Commits the step's transaction, unless it must wait for a person."""
+    branch = await workspace.branches.current()
+    assert branch
+    await workspace.branches.finish_writing(branch)
+    found = await record_reads(workspace, attempt)
+    if found.must_ask:
+        return asking_first(attempt, found)
+    if found.disclosed is None:
+        if found.reason:
+            attempt.say(f"its output is withheld: {found.reason}.")
+        return await attempt.commit(workspace, branch, output)
+    why = f"{found.reason}. Approving shows the result to that agent, as in {shown(found.disclosed)}."
+    attempt.say(f"its changes wait for a person: {why}")
+    await workspace.workflow_calls.report_step(attempt.log(), output)
+    await workspace.workflow_calls.hold_step(storable(f"{attempt.title} waits for a person: {why}")[:4000])
+    await workspace.branches.remove(branch)
+    return attempt.done(output)
