@@ -8,7 +8,7 @@ import zipfile
 import pip
 import pytest
 
-from tests.sandbox.world import FAR, OWN, OWN6, PRIVATE, PRIVATE6, PROXY, PUBLIC, PUBLIC6, USER
+from tests.sandbox.world import FAR, OWN, OWN6, PRIVATE, PRIVATE6, PROXY, PUBLIC, PUBLIC6, TLS_PROXY, USER
 from tests.site import soon
 
 # Prints those of its arguments that answer.
@@ -128,7 +128,8 @@ def test_ordinary_tools_work_unchanged_behind_the_hosts_proxy(world, downloads):
         *("--ro-bind", f"{world.certificate}:/opt/ca.pem", "--ro-bind", f"{pip.__path__[0]}:/opt/pip"),
         *(f"--env={name}=/opt/ca.pem" for name in trusting),
         *("--env", "HTTPS_PROXY", "--", "bash", "-c", TOOLS),
-        HTTPS_PROXY=PROXY,
+        HTTPS_PROXY=TLS_PROXY,
+        SSL_CERT_FILE=world.certificate,
         http_proxy=PROXY,
     )
     expected = "hello\n" * 5 + f"/tmp/hello-1-py3-none-any.whl\nvisitor:x:{USER}:\nno more\n"

@@ -205,6 +205,17 @@ def test_nothing_is_left_however_it_ends(site, run, number, status):
     soon(lambda: not sandbox_mounts() and not folder.exists())
 
 
+@pytest.mark.parametrize("failure", ["kill -9 $PPID", "echo no such module >&2; exit 1"])
+def test_a_command_whose_network_is_not_set_up_does_not_start(site, run, tmp_path, failure):
+    (tmp_path / "nft").write_text(f"#!/bin/sh\n{failure}\n")
+    (tmp_path / "nft").chmod(0o755)
+    command = ["run", "coder", "--allow-host", "localhost:9", "--", "echo", "started"]
+    done = site.run(*command, check=False, PATH=f"{tmp_path}:{os.environ['PATH']}")
+    assert done.stdout == ""
+    assert done.returncode == -9 or "network could not be set up (no such module)" in done.stderr
+    soon(lambda: not sandbox_mounts())
+
+
 def test_a_quiet_command_outlives_the_threads_that_trio_lets_go(run):
     assert run(f"sleep {IDLE_TIMEOUT + 1}; echo alive").stdout == "alive\n"
 

@@ -37,6 +37,7 @@ HOSTS = f"""127.0.0.1 localhost loop.example
 # Only the proxy knows where this is.
 FAR = "far.example"
 PROXY = "http://me:p%40ss@127.0.0.1:3128"
+TLS_PROXY = "https://me:p%40ss@api.example:3129"
 USER = 65534
 
 
@@ -190,10 +191,9 @@ def _serve(name: str) -> None:
     servers = [_Server(("::", port), _Files) for port in (443, 80, 8080)]
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("ca.pem", "key.pem")
-    servers[0].socket = context.wrap_socket(
-        servers[0].socket, server_side=True, do_handshake_on_connect=False
-    )
-    servers.append(_Server(("::", 3128), _Proxy))
+    servers += [_Server(("::", port), _Proxy) for port in (3128, 3129)]
+    for server in (servers[0], servers[-1]):
+        server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
     for server in servers:
         threading.Thread(target=server.serve_forever, daemon=True).start()
     for address in (OWN, "127.0.0.1") if name == "host" else (PUBLIC, PUBLIC6, PRIVATE):

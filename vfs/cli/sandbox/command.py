@@ -20,11 +20,13 @@ from vfs.cli.sandbox.terminal import Terminal, is_in_foreground
 # A terminal sends these to a whole job.
 _FOR_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGWINCH)
 _FOR_THE_PROCESS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-_START = """command -v -- "$1" >/dev/null || {
-echo "mountctl: The sandbox has no $1. Bring it in with --ro-bind." >&2; exit 127; }
+# bubblewrap also goes on when its pipe is closed, as when this process is killed. The first line stops there.
+_START = """read -r _ < /proc/1/fd/{go} || exit
+command -v -- "$1" >/dev/null || {{
+echo "mountctl: The sandbox has no $1. Bring it in with --ro-bind." >&2; exit 127; }}
 exec /usr/bin/setsid $0 "$@"
 """
-_LOOK_SECONDS = 0.01
+_LOOK_SECONDS, _BUILD_SECONDS = 0.01, 60
 
 # What is kept up around a sandbox while its command runs, given the pid of its first process.
 Attendant = Callable[[int], AbstractAsyncContextManager[None]]
@@ -47,13 +49,13 @@ async def run_command(
         reading, writing = os.pipe()
         reports = trio.lowlevel.FdStream(reading)
         stack.callback(reports.close)
-        # bubblewrap starts the command when it has read from this.
+        # bubblewrap starts the command when it has read a byte from this. Its first process keeps `go`.
         held, release = os.pipe()
-        stack.callback(os.close, held)
-        stack.callback(os.close, release)
+        for descriptor in (held, release, go := os.dup(held)):
+            stack.callback(os.close, descriptor)
         program, *options = walls()
         options += layout.options(mount, files, limiter.limits.tmp_size)
-        options += ("--json-status-fd", str(writing), "--block-fd", str(held))
+        options += ("--json-status-fd", str(writing), "--block-fd", str(held), "--sync-fd", str(go))
         for name, value in {**layout.variables(agent), **variables}.items():
             options += ("--setenv", name, value)
         # Through a descriptor, since every user can read a command line.
@@ -67,14 +69,14 @@ async def run_command(
                     str(hidden),
                     "/bin/sh",
                     "-c",
-                    _START,
+                    _START.format(go=go),
                     "-c --" if terminal else "--",
                     *command,
                 ],
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
-                pass_fds=[*files.values(), hidden, writing, held],
+                pass_fds=[*files.values(), hidden, writing, held, go],
                 env={},
                 cwd="/",
                 start_new_session=True,
@@ -85,7 +87,7 @@ async def run_command(
         @asynccontextmanager
         async def started(first: int) -> AsyncIterator[None]:
             async with limiter.holding(first, layout.tmpfs()), network(first) if network else nullcontext():
-                os.write(release, b".")
+                os.write(release, b".\n")
                 yield
 
         async with terminal.joined() if terminal else nullcontext():
@@ -120,11 +122,18 @@ async def _see_through(
     if not said:
         return False
     first = json.loads(said.partition(b"\n")[0])["child-pid"]
-    while not _is_built(first):
-        if process.poll() is not None:
-            return False
-        await trio.sleep(_LOOK_SECONDS)
     try:
+        deadline = trio.current_time() + _BUILD_SECONDS
+        while not _is_built(first):
+            if process.poll() is not None:
+                return False
+            if trio.current_time() > deadline:
+                raise CairnError(
+                    errno.EPERM,
+                    f"/proc/{first}/root cannot be read, so the sandbox cannot be limited. "
+                    "Use a bubblewrap that is not setuid.",
+                )
+            await trio.sleep(_LOOK_SECONDS)
         async with started(first), trio.open_nursery() as nursery:
             nursery.start_soon(_pass_on, signals, first, terminal)
             while b"exit-code" not in said and (more := await reports.receive_some()):
@@ -135,7 +144,7 @@ async def _see_through(
                 await trio.sleep(_LOOK_SECONDS)
             nursery.cancel_scope.cancel()
     finally:
-        # Or a command that could not be confined would start when its pipe is closed.
+        # `--die-with-parent` does not reach a sandbox that is still held.
         if process.poll() is None:
             with suppress(ProcessLookupError):
                 os.kill(first, signal.SIGKILL)

@@ -21,6 +21,8 @@ _FOR_NETWORK = (
     "gai.conf services protocols ssl/certs ssl/cert.pem ssl/openssl.cnf "
     "ca-certificates pki/ca-trust pki/tls/certs pki/tls/cert.pem crypto-policies"
 )
+# The gateway may have to wait for each of this host's name servers in turn.
+_RESOLVER = f"nameserver {INSIDE[0]}\noptions timeout:30\n"
 _CREDENTIALS = ("~/.aws", "~/.pgpass", "~/.pg_service.conf", "~/.postgresql", "/run/postgresql")
 _NAMING_CREDENTIALS = (
     "PGPASSFILE",
@@ -100,7 +102,7 @@ class Layout:
             "/etc/group": f"{agent}:x:{gid}:\n".encode(),
             "/etc/hosts": b"127.0.0.1 localhost sandbox\n",
             "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files dns\n",
-        } | ({"/etc/resolv.conf": f"nameserver {INSIDE[0]}\n".encode()} if self._net else {})
+        } | ({"/etc/resolv.conf": _RESOLVER.encode()} if self._net else {})
 
     def variables(self, agent: str) -> dict[str, str]:
         """Its PATH keeps the parts of ours that a bind brings in."""

@@ -12,6 +12,7 @@ import trio
 from dns.flags import RA
 from dns.rdatatype import AAAA, PTR, A
 
+from backends import CairnError
 from vfs.cli.sandbox.network.policy import Target, parse_host
 from vfs.cli.sandbox.network.routing import Router
 
@@ -56,7 +57,7 @@ async def _respond(query: dns.message.Message, router: Router) -> dns.message.Me
                 limiter=router.lookups,
             )
             response.answer += found.response.answer
-    except (OSError, dns.exception.DNSException) as error:
+    except (OSError, CairnError, dns.exception.DNSException) as error:
         is_unknown = isinstance(error, dns.resolver.NXDOMAIN) or (
             isinstance(error, socket.gaierror) and error.errno != socket.EAI_AGAIN
         )

@@ -16,7 +16,7 @@ import trio
 from backends import CairnError
 from vfs.cli.sandbox.network.policy import Target
 
-HTTP_PORT, HTTPS_PORT = 80, 443
+WEB_PORTS = HTTP_PORT, HTTPS_PORT = 80, 443
 
 
 class Proxy(NamedTuple):
@@ -27,7 +27,10 @@ class Proxy(NamedTuple):
     headers: list[tuple[bytes, bytes]]
 
     async def connect(self) -> trio.abc.Stream:
-        stream = await trio.open_tcp_stream(self.host, self.port)
+        try:
+            stream = await trio.open_tcp_stream(self.host, self.port)
+        except OSError:
+            raise ConnectionRefusedError(errno.ECONNREFUSED, "this host's proxy cannot be reached") from None
         if not self.uses_tls:
             return stream
         return trio.SSLStream(

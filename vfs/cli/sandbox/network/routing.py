@@ -11,7 +11,7 @@ import trio
 from vfs.cli.sandbox.network.firewall import INSIDE, MAX_BLOCKED, STAND_INS
 from vfs.cli.sandbox.network.namespace import own_networks
 from vfs.cli.sandbox.network.policy import LOOPBACK, Address, Network, Policy, Target, is_private_name
-from vfs.cli.sandbox.network.proxies import Proxies, Proxy
+from vfs.cli.sandbox.network.proxies import WEB_PORTS, Proxies, Proxy
 
 _OWN_ADDRESSES_SECONDS = 1
 _MAX_LOOKUPS = 16
@@ -86,6 +86,8 @@ class Router:
         policy, host = self.policy, target.host
         if policy.names(target) or policy.internet:
             proxy = self._proxies.proxy_for(target)
+            if proxy and policy.names(target) and target.port in (None, *WEB_PORTS):
+                return Route([], proxy)
             try:
                 found = await self._look_up(host) if isinstance(host, str) else [host]
             except socket.gaierror:

@@ -15,7 +15,7 @@ import trio
 
 from backends import CairnError
 from vfs.cli.sandbox.network.policy import Address, Target
-from vfs.cli.sandbox.network.proxies import HTTP_PORT, HTTPS_PORT
+from vfs.cli.sandbox.network.proxies import HTTP_PORT, WEB_PORTS
 from vfs.cli.sandbox.network.routing import Route, Router
 
 _CHUNK = 1 << 18
@@ -88,7 +88,7 @@ async def _open(
     inner: trio.SocketStream, target: Target, route: Route, stack: AsyncExitStack
 ) -> tuple[trio.abc.Stream, Callable[[], Awaitable[None]]]:
     """Returns the stream to the target, and what sends the sandbox's bytes down it."""
-    assert target.port
+    assert target.port is not None
     if proxy := route.proxy:
         try:
             outer = await stack.enter_async_context(await proxy.connect())
@@ -98,7 +98,7 @@ async def _open(
             return outer, partial(_copy, inner, outer)
         except _FAILURES:
             # Proxy variables are about the web. This host's ssh and psql connect directly.
-            if target.port in (HTTP_PORT, HTTPS_PORT) or not route.addresses:
+            if target.port in WEB_PORTS or not route.addresses:
                 raise
             await stack.aclose()
     outer = await stack.enter_async_context(await _dial(route.addresses, target.port))
