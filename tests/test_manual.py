@@ -223,6 +223,14 @@ RUN = [
     Example("playbooks.md", "mountctl playbooks", ["/skills/house-rules/SKILL.md"] * 2),
     Example("playbooks.md", "printf", [r"^\+.*Give the time zone"], "mountctl request show 3"),
     Example("backup.md", "mountctl backup create ~", ["^cairnfs-backup.json$"], "tar tf ~/cairn.tar"),
+    Example("backup.md", "(umask", ["^age-encryption.org/v1$"], "head -n1 ~/cairn.tar.age"),
+    Example("secrets.md", "(umask", ["^AGE-SECRET-KEY-1$"], "cut -c-16 ~/cairnfs.key"),
+    Example(
+        "secrets.md",
+        "mountctl key rotate",
+        ["^2$", "ada@example.com"],
+        "mountctl key export | wc -l; cat ~/workspace/db/customer.csv",
+    ),
 ]
 
 RUN_ELSEWHERE = [
