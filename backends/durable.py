@@ -2,8 +2,10 @@
 
 import os
 import tempfile
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 UNFINISHED_PREFIX = ".unfinished-"
 
@@ -18,12 +20,20 @@ def sync_folder(folder: Path) -> None:
 
 def write_file(path: Path, data: bytes) -> None:
     """Replaces `path` with a file that only this user can read."""
+    with writing(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def writing(path: Path, before_naming: Callable[[], None] = lambda: None) -> Iterator[BinaryIO]:
+    """The same as a stream. The file gets its name once it is whole and durable."""
     descriptor, temporary = tempfile.mkstemp(prefix=UNFINISHED_PREFIX, dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(descriptor)
+        before_naming()
         Path(temporary).replace(path)
     except BaseException:
         with suppress(OSError):

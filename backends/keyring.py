@@ -13,6 +13,7 @@ from typing import Self
 import msgspec
 import pyrage
 
+from backends.decoding import decoded
 from backends.durable import write_file
 from backends.errors import CairnError
 from backends.file_lock import exclusive
@@ -58,8 +59,7 @@ def key_id_of(stored: str) -> str | None:
 
 def key_lines(data: bytes) -> list[tuple[int, str]]:
     """The numbered lines of a key file, as any editor may have saved it, without comments and blanks."""
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    lines = enumerate(map(str.strip, text.splitlines()), 1)
+    lines = enumerate(map(str.strip, decoded(data, "replace").splitlines()), 1)
     return [(number, line) for number, line in lines if line and not line.startswith("#")]
 
 

@@ -31,3 +31,15 @@ async def patiently_in_thread(work: Callable[[], T], deadline: float, *, finish:
     return await patiently(
         partial(trio.to_thread.run_sync, work, abandon_on_cancel=not finish), deadline, "The store"
     )
+
+
+def patiently_blocking(work: Callable[[], T], seconds: float) -> T:
+    """The same, outside trio."""
+    # trio keeps its result in a reference cycle, which would hold each block until the collector runs.
+    results: list[T] = []
+    trio.run(
+        lambda: patiently_in_thread(
+            lambda: results.append(work()), trio.current_time() + seconds, finish=True
+        )
+    )
+    return results.pop()

@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-import trio
-
 from backends.errors import CairnError
-from backends.patience import patiently_in_thread
+from backends.patience import patiently_blocking
 from backends.s3_client import S3Client, content_md5
 from backends.s3_location import S3Location
 
@@ -53,9 +51,7 @@ class S3Object:
                 )
                 return reply | {"Body": reply["Body"].read()} if "Body" in reply else reply
 
-        reply = trio.run(
-            lambda: patiently_in_thread(attempt, trio.current_time() + self._patience, finish=True)
-        )
+        reply = patiently_blocking(attempt, self._patience)
         self._patience = _PATIENCE
         return reply
 

@@ -6,12 +6,14 @@ import os
 import random
 import shlex
 import tarfile
+import weakref
 
 import pyrage
 import pytest
 
 from backends import CairnError
 from backends.keyring import parse_keys
+from backends.patience import patiently_blocking
 from backends.s3_streams import PART_BYTES, S3Object
 from tests.backup.conftest import LARGE, exported, rows
 from tests.observing import fails_with
@@ -83,6 +85,11 @@ def test_an_object_of_several_parts_is_read_as_it_was_written(s3, monkeypatch):
             upload.write(data[start : start + 3_000_000])
     with stored.reading() as download:
         assert b"".join(iter(lambda: download.read(1_000_001), b"")) == data
+
+
+def test_a_fetched_block_is_freed_without_the_garbage_collector():
+    block = weakref.ref(patiently_blocking(io.BytesIO, 1))
+    assert block() is None
 
 
 @pytest.mark.parametrize("size", [10, 1 << 20])

@@ -7,12 +7,12 @@ import stat
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from backends import CairnError
-from backends.durable import UNFINISHED_PREFIX, sync_folder
+from backends.durable import writing
 from vfs.backup.archive import Reader
 from vfs.backup.encryption import MAGIC, Decrypted, Identity
 
@@ -90,7 +90,8 @@ def new_output(place: str) -> Iterator["SupportsWrite[bytes]"]:
         with _pipe_output(place) as pipe:
             yield pipe
     else:
-        with _new_file(Path(place).absolute()) as file:
+        _require_free(path := Path(place).absolute())
+        with writing(path, lambda: _require_free(path)) as file:
             yield file
 
 
@@ -105,25 +106,6 @@ def _pipe_output(place: str) -> Iterator[IO[bytes]]:
         raise CairnError(
             errno.EIO, "The pipe's reader has ended, so the backup is incomplete. Make it again."
         ) from None
-
-
-@contextmanager
-def _new_file(path: Path) -> Iterator[IO[bytes]]:
-    """Only this user can read it, and it gets its name once it is whole and durable."""
-    _require_free(path)
-    descriptor, temporary = tempfile.mkstemp(prefix=UNFINISHED_PREFIX, dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        _require_free(path)
-        Path(temporary).rename(path)
-    except BaseException:
-        with suppress(OSError):
-            Path(temporary).unlink()
-        raise
-    sync_folder(path.parent)
 
 
 def _require_free(path: Path) -> None:

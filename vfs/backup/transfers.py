@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import trio
-
-from backends.patience import patiently_in_thread
+from backends.patience import patiently_blocking
 
 T = TypeVar("T")
 
@@ -16,7 +14,7 @@ _PATIENCE = 120.0
 
 
 def patiently(work: Callable[[], T]) -> T:
-    return trio.run(lambda: patiently_in_thread(work, trio.current_time() + _PATIENCE, finish=True))
+    return patiently_blocking(work, _PATIENCE)
 
 
 def in_order(calls: Iterable[Callable[[], T]]) -> Iterator[T]:

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from backends import CairnError
+from backends.decoding import decoded
 from backends.postgres.portable import Login, is_loopback
 from backends.s3_location import S3Location
 from vfs.cli.settings import Home
@@ -39,8 +40,7 @@ class Invitation(msgspec.Struct, frozen=True):
 
 def parse_invitation(data: bytes) -> Invitation:
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return msgspec.json.decode(text, type=Invitation)
+        return msgspec.json.decode(decoded(data), type=Invitation)
     except ValueError:
         # The reason may quote a secret.
         raise CairnError(

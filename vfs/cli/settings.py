@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from backends import CairnError
+from backends.decoding import decoded
 from vfs.cli.systemd.credentials import credential_file, take_credentials
 
 if TYPE_CHECKING:
@@ -92,11 +93,6 @@ def load_settings(*, json: bool = False, **flags: str) -> Settings:
 def has_joined(settings: Settings) -> bool:
     """Whether this host is an agent's, by its saved token."""
     return bool(settings.token) and settings.token == read_config(settings.home).get("token")
-
-
-def decoded(raw: bytes) -> str:
-    """A settings file, as any editor may have saved it."""
-    return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
 
 
 def wants_json_logs() -> bool:

@@ -3,6 +3,7 @@
 from contextlib import closing
 
 from backends import CairnError
+from backends.file_lock import exclusive
 from backends.keyring import Keyring
 from backends.postgres.admin import Admin, administer
 from backends.postgres.connection import connect
@@ -18,7 +19,7 @@ def start_embedded(settings: Settings) -> str:
     settings.home.create()
     server = settings.home.embedded()
     server.start(say)
-    with administer(server.url) as admin:
+    with exclusive(settings.home.data / "setup.lock"), administer(server.url) as admin:
         if admin.is_installed():
             upgrade(settings, admin)
         else:

@@ -5,10 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-import trio
-
 from backends import CairnError
-from backends.patience import patiently_in_thread
+from backends.patience import patiently_blocking
 from backends.postgres.records import Installation
 from backends.store import Store, open_store
 
@@ -19,10 +17,7 @@ _PATIENCE = 4.0
 
 
 def retried(work: Callable[[], T]) -> T:
-    async def run() -> T:
-        return await patiently_in_thread(work, trio.current_time() + _PATIENCE, finish=True)
-
-    return trio.run(run)
+    return patiently_blocking(work, _PATIENCE)
 
 
 def _mark(installation: Installation) -> str:

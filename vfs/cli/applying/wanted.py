@@ -13,10 +13,10 @@ import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
+from backends.decoding import decoded
 from vfs import sources
 from vfs.cli import source_setup
 from vfs.cli.secret_input import url_from
-from vfs.cli.settings import decoded
 from vfs.workspace import (
     CairnError,
     Quota,

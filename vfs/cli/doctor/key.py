@@ -22,7 +22,7 @@ def check_key(settings: Settings) -> Finding:
         return failure("key", error)
     if current not in held:
         titles = "".join(f"; it cannot read {one.title}" for one in lacking if one.workspace)
-        detail = f"this host lacks the key {current}, so it cannot store a secret{titles}"
+        detail = f"this host lacks the key {current}, so it can neither use nor store secrets{titles}"
         return Finding("key", "failed" if titles else "warning", detail, GET_THE_KEY)
     if lacking:
         commands = "; ".join(str(one.command) for one in lacking)

@@ -10,7 +10,7 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 
 from backends import CairnError
-from vfs.cli.settings import decoded
+from backends.decoding import decoded
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _LARGEST_FILE = 128 << 10
