@@ -501,6 +501,26 @@ class Source(Record, frozen=True):
         return f"Source({self.path!r})"
 
 
+class SourceVersion(Struct, frozen=True, omit_defaults=True):
+    """One version of a row, an object or a table that an agent has read or written."""
+
+    tag: str
+    # Of its columns, words or cells. None if it was too large, or has been purged.
+    hashes: bytes | None = None
+    # Whether it is only some of a table's rows.
+    is_partial: bool = False
+    # Whether it was more than glanced at, and whether this run has surely shown it whole.
+    is_read: bool = False
+    is_seen: bool = False
+    is_written: bool = False
+    # For a write: the tags of earlier versions, or a row's columns, whose older values count no more.
+    settles: tuple[str, ...] = ()
+    # For a write to a table: the cells that it set.
+    changes: bytes | None = None
+    # For a base: a commit from no later than when it was had.
+    commit: int = 0
+
+
 class StoredSourceBase(Record, frozen=True):
     """What Postgres has of an agent's dealings with a source's row or object."""
 
@@ -511,6 +531,7 @@ class StoredSourceBase(Record, frozen=True):
     is_foreign: bool = False
     # If it is all this agent's work, the log's text for its last write.
     own_write: bytes | None = None
+    versions: tuple[SourceVersion, ...] = ()
 
 
 class OutsideChange(Record, frozen=True):

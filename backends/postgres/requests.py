@@ -177,8 +177,11 @@ class Reverse(Struct, tag_field="do", tag="reverse"):
     items: list[Reversal]
 
 
-class Rehearse(Struct, tag_field="do", tag="rehearse"):
+class Rehearse(Struct, omit_defaults=True, tag_field="do", tag="rehearse"):
     """Ends a commit by undoing it."""
+
+    # Whether the rules check its content first.
+    checked: bool = False
 
 
 class Logged(Struct, omit_defaults=True, tag_field="do", tag="record"):
@@ -285,7 +288,7 @@ class InUse(NamedTuple):
 class Report(NamedTuple):
     """One entry for the audit trail, or a merge base. Without a folder, `name` is a whole path."""
 
-    action: Literal["read", "refused", "base", "source_base"]
+    action: Literal["read", "refused", "base", "source_base", "source_version"]
     seconds_ago: float
     tree: str
     folder: int | None
@@ -293,5 +296,5 @@ class Report(NamedTuple):
     document: int | None
     detail: str | None
     # A merge base's inode, version and attention. For a source's base: its place in order, 0 and attention.
-    # Then `document` is the source, and `detail` the fingerprints as JSON.
+    # Then `document` is the source, and `detail` the fingerprints or the version as JSON.
     base: tuple[int, int, int] | None = None

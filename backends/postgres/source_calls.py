@@ -3,7 +3,7 @@
 from typing import Any
 
 from backends.postgres.leased import NOTHING, Leased, as_json
-from backends.postgres.records import OutsideChange, Source, StoredSourceBase
+from backends.postgres.records import OutsideChange, Source, SourceVersion, StoredSourceBase
 from backends.postgres.requests import Selection
 
 _BASE_OR_NONE: Any = StoredSourceBase | None
@@ -32,6 +32,9 @@ class SourceCalls(Leased):
             _BASE_OR_NONE, "api_check_outside", source, path, needed, staged, base, with_writers
         )
         return found
+
+    async def versions(self, source: int, path: bytes) -> list[SourceVersion]:
+        return await self._call(list[SourceVersion], "api_source_versions", source, path)
 
     async def staged(self, path: bytes) -> list[OutsideChange]:
         return await self._call(list[OutsideChange], "api_staged", path)

@@ -1,7 +1,7 @@
 """Changes to rows. Each takes effect at once and nothing can be locked, so conditions stand in for locks."""
 
 import errno
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable, Callable, Sequence
 
 from backends.errors import CairnError
 from backends.supabase.catalog import describe
@@ -20,11 +20,12 @@ from backends.supabase.grammar import (
 )
 from backends.supabase.load import insert_all, post, upsert_all
 from backends.supabase.rest import Rest, key_of
-from backends.tables.model import Key, Loaded, LoadMode, Table
+from backends.tables.model import Format, Key, Loaded, LoadMode, Table
 from backends.tables.values import Row, compact
 
 # PostgREST rolls back a write that touches more rows, as one to a view whose key repeats would.
 _ONE_ROW = ["return=representation", "handling=strict", "max-affected=1"]
+_REPLACING = "replace a table's rows in one transaction"
 _FLOATS = ("real", "double precision")
 
 
@@ -81,10 +82,13 @@ class Writes:
         details: int,
     ) -> Loaded:
         if mode == "replace":
-            raise needs_postgres("replace a table's rows in one transaction")
+            raise needs_postgres(_REPLACING)
         return await (upsert_all if mode == "upsert" else insert_all)(
             self._rest, table, columns, csv, details
         )
+
+    async def export(self, table: Table, form: Format, take: Callable[[list[bytes]], None]) -> None:
+        raise needs_postgres(_REPLACING)
 
     async def check(self) -> None:
         """Each request has committed, so nothing is deferred."""

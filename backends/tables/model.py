@@ -1,6 +1,6 @@
 """What a source needs of a database. Every fault is a `CairnError` whose message holds no secret."""
 
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, NamedTuple, Protocol
 
@@ -155,6 +155,9 @@ class Transaction(Protocol):
         """`csv` is UTF-8 as COPY reads it, with no header, in chunks of whole records. An upsert changes only
         the given columns, and only rows that differ. `replace` also deletes the rows that are not given.
         Up to `details` changes are returned."""
+
+    async def export(self, table: Table, form: Format, take: Callable[[list[bytes]], None]) -> None:
+        """Gives `take` the records of `Database.export`, as this transaction has the table."""
 
     async def check(self) -> None: ...
 

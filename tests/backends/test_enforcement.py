@@ -300,6 +300,7 @@ READS = {
     "api_revisions": lambda scene: each(EVERYTHING, [DOCUMENTS], [True]),
     "api_outside_changes": lambda scene: each(EVERYTHING, PATHS),
     "api_sources": lambda scene: [()],
+    "api_source_versions": lambda scene: each([0, 1], PATHS),
     "api_staged": lambda scene: each(PATHS),
     "api_contents": lambda scene: [(encoded(list(each(NUMBERS, COMMITS))), INLINE_LIMIT)],
     "api_files": lambda scene: each(PATHS, [encoded([])], [b""], [False]),

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from tests.observing import append, fails_with, texts
-from tests.site import shell
+from tests.site import shell, soon
 
 SCHEMA = """\
 fields:
@@ -63,6 +63,37 @@ def test_rows_become_records_in_one_commit(people, team):
 def test_an_edited_export_changes_only_what_was_edited(people, team, form):
     shell(f'rows=$(sed s/ada@x/ada@y/ $D/people.{form}); echo "$rows" >> $D/people.{form}', D=team.owner)
     assert records(people) == {"ada.md": ADA.replace("ada@x", "ada@y")}
+
+
+def test_an_older_export_takes_back_no_change_by_another_run(people, team, tmp_path):
+    table, copy = team.owner / "people.csv", tmp_path / "copy.csv"
+    copy.write_text(table.read_text().replace("ada@x", "ada@y"))
+    (tmp_path / "met.csv").write_text("file,met\nada.md,2025-01-01\n")
+    team.call("base", "load", f"{team.here}/people", tmp_path / "met.csv")
+    assert "Stale" in shell("wc -l $F; cat $C >> $F", F=table, C=copy, check=False).stderr
+    (team.owner / "people.csv.rejected").unlink()
+    with fails_with(errno.ESTALE, "--force"):
+        team.call("base", "load", f"{team.here}/people", copy)
+    assert "2025-01-01" in records(people)["ada.md"]
+    team.call("base", "load", f"{team.here}/people", copy, "--force")
+    assert "ada@y.org\nmet: 2024-03-14" in records(people)["ada.md"]
+
+
+def test_a_run_may_take_back_its_own_changes(people, team):
+    rows = (team.owner / "people.csv").read_text()
+    (people / "ada.md").unlink()
+    append(team.owner / "people.csv", rows)
+    assert "ada@x.org" in records(people)["ada.md"]
+
+
+def test_a_bad_line_fails_in_any_shell(people, team, tmp_path):
+    rows, kept = tmp_path / "rows", team.owner / "people.csv.rejected"
+    rows.write_text("name,email\nBo,ADA@x.org")
+    for script, text in (("echo bad >> $F", "bad\n"), ("cat $R >> $F", rows.read_text())):
+        assert shell('dash -c "$S"', S=script, F=team.owner / "people.csv", R=rows, check=False).returncode
+        assert soon(kept.read_text) == text
+        kept.unlink()
+    assert records(people) == {"ada.md": ADA}
 
 
 def test_a_file_that_several_programs_write_loads_as_one(people, team):

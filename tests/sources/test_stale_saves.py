@@ -21,6 +21,8 @@ LOOKS = [
     "python3 -c 'import sys; [open(name).read() for name in sys.argv[1:]]' $D/*",
     "python3 -c 'import sys; open(sys.argv[1]).close(); open(sys.argv[1], \"r+\").close()' $F",
 ]
+# Each reads all of $F, and nothing tells whether it shows any of it.
+UNSURE = ["awk 'END {}' $F", "read -r line < $F", "cat $F > /dev/null"]
 
 
 @pytest.fixture
@@ -46,10 +48,18 @@ def is_refused(script, file):
     return bool(done.returncode)
 
 
+def forced(script, file):
+    root = next(folder for folder in file.parents if (folder / ".vfs").exists())
+    return f"echo force /{file.relative_to(root)} > {root}/.vfs/ctl; {script}"
+
+
 def bases(site, here):
     with connect(site.embedded.url) as connection:
-        count = "select count(*) from cairnfs.source_base where position(%s in path) = 1"
-        return connection.execute(count, [f"{here}/".encode()]).fetchone()[0]
+        count = "select count(distinct path) from cairnfs.{} where position(%s in path) = 1"
+        return [
+            connection.execute(count.format(table), [f"{here}/".encode()]).fetchone()[0]
+            for table in ("source_base", "source_version")
+        ]
 
 
 @pytest.mark.parametrize("save", ["echo ONE | tee $F", "echo ONE > $F.tmp && mv $F.tmp $F || ! rm $F.tmp"])
@@ -76,13 +86,86 @@ def test_no_look_lets_an_older_copy_put_back_a_column(app, planner, executor):
         assert app.sql("select name, crew from boat where id = 1") == [(look, 9)]
 
 
-def test_a_glance_does_not_let_an_older_copy_replace_a_table(app, planner, tmp_path):
+def test_no_read_lets_an_older_copy_take_back_a_change_to_a_table(app, planner, tmp_path):
     app.show(BOATS, "--writable", "--allow-delete")
-    table = planner / "db/boat.csv"
-    bash(f"sed s/Tern/Skua/ $F > {tmp_path}/copy", table)
-    app.sql("insert into boat values (13)")
-    assert is_refused(f"wc -l $F; cp {tmp_path}/copy $F", table)
-    assert app.sql("select count(*) from boat") == [(13,)]
+    table, copy = planner / "db/boat.csv", tmp_path / "copy"
+    changes = [
+        ("insert into boat values (13)", "wc -l $F"),
+        ("update boat set crew = 9 where id = 1", "cat $F"),
+        ("delete from boat where id = 2", "grep -r Tern $D --include='boat.*'"),
+    ]
+    for number, (change, look) in enumerate(changes):
+        edit = f"sed -E 's/^1,[^,]*/1,Skua {number}/' $F > {copy}"
+        bash(edit, table)
+        app.sql(change)
+        before = app.copy("boat")
+        assert is_refused(f"{look}; cp {copy} $F", table), change
+        assert app.copy("boat") == before
+        bash(f"cp $F {copy}.2; {edit.replace('$F', f'{copy}.2')}.3; cp {copy}.3 $F", table)
+        assert app.sql("select name from boat where id = 1") == [(f"Skua {number}",)]
+    app.sql("insert into boat values (14)")
+    assert "Stale" in bash(f"dash -c 'cat {copy}.3 > $F'", table, check=False).stderr
+    soon((planner / "db/boat.csv.rejected").exists)
+    (planner / "db/boat.csv.rejected").unlink()
+    bash(forced(f"cp {copy}.3 $F", table), table)
+    assert app.sql("select max(id) from boat") == [(13,)]
+
+
+def test_a_replacement_that_deletes_much_must_be_forced(app, planner):
+    app.show(BOATS, "--writable", "--allow-delete")
+    table, cut = planner / "db/boat.csv", "(head -3 $F; exit 1) | cat > $F"
+    assert bash(cut, table, check=False).returncode
+    assert "10 of the table's 12 rows" in (planner.parent / ".vfs/errors").read_text()
+    (planner / "db/boat.csv.rejected").unlink()
+    bash("sed -i 9,13d $F", table)
+    assert app.sql("select count(*) from boat") == [(7,)]
+    bash(forced("sed -i '3,$d' $F", table), table)
+    assert app.sql("select count(*) from boat") == [(1,)]
+
+
+def test_an_unsure_read_lets_no_older_value_back_into_a_row(app, planner, tmp_path):
+    app.show(BOATS, "--writable")
+    mine, crew = planner / "db/boat/1.json", "select crew from boat where id = 1"
+    copy = json.loads(bash("cat $F", mine).stdout) | {"name": "Skua"}
+    app.sql("update boat set crew = 9")
+    for look in UNSURE:
+        assert is_refused(f"{look}; echo '{json.dumps(copy)}' > $F", mine), look
+    assert is_refused("echo 3 > $F", planner / "db/boat/1/crew")
+    assert app.sql(crew) == [(9,)]
+    for script in (
+        f"jq .crew=3 $F > {tmp_path}/new; cp {tmp_path}/new $F",
+        "cat $F; echo 3 > $D/1/crew",
+        forced("echo 3 > $D/1/crew", planner / "db/boat/1/crew"),
+        "flock $F bash -c 'echo $(($(jq .crew $F) - 6)) > $D/1/crew'",
+    ):
+        bash(script, mine)
+        assert app.sql(crew) == [(3,)], script
+        app.sql("update boat set crew = 9")
+
+
+def test_an_unsure_read_lets_no_older_copy_replace_an_object(bucket, planner, executor):
+    mine = planner / "media/1.md"
+    bash("cat $F", mine)
+    bash("echo two >> $F", executor / "media/1.md")
+    assert is_refused("echo ONE > $F", mine)
+    for look in UNSURE:
+        assert is_refused(f"{look}; echo ONE | tee $F", mine), look
+    assert is_refused("echo ONE > $F.tmp && mv $F.tmp $F || ! rm $F.tmp", mine)
+    bash('text=$(tr n N < $F); echo "$text" > $F', mine)
+    assert bucket["1.md"] == b"oNe\ntwo\n"
+    bucket["1.md"] = b"from outside\n"
+    assert is_refused("awk 'END {}' $F; printf 'oNe\\ntwo\\n' > $F", mine)
+    bash(forced("echo mine > $F", mine), mine)
+    assert bucket["1.md"] == b"mine\n"
+
+
+def test_an_object_that_is_refused_at_write_is_kept_whole(bucket, planner, executor):
+    mine = planner / "media/1.md"
+    bash("echo two >> $F", executor / "media/1.md")
+    assert bash("{ echo first; echo second; } > $F", mine, check=False).returncode
+    kept = planner / "media/1.md.rejected"
+    assert (kept.read_text(), bucket["1.md"]) == ("first\nsecond\n", b"one\ntwo\n")
+    kept.unlink()
 
 
 def test_a_process_or_pipeline_saves_from_its_own_read(bucket, planner, executor):
@@ -111,8 +194,8 @@ def test_an_agent_replaces_its_own_objects_and_those_from_outside_unread(bucket,
     assert is_refused("echo d | tee $F", mine)
 
 
-def test_what_an_agent_read_or_wrote_outlasts_its_mount(site, here, app, bucket, executor):
-    app.show(BOATS, "--writable")
+def test_what_an_agent_read_or_wrote_outlasts_its_mount(site, here, app, bucket, executor, tmp_path):
+    app.show(BOATS, "--writable", "--allow-delete")
 
     def on_new_mount(script):
         mount = site.mount("planner", name="again")
@@ -121,13 +204,19 @@ def test_what_an_agent_read_or_wrote_outlasts_its_mount(site, here, app, bucket,
         finally:
             site.call("unmount", mount)
 
-    on_new_mount("cat media/1.md media/2.md db/boat/1.json; echo a > media/2.md; echo a > media/3.md")
+    on_new_mount(
+        f"cp db/boat.csv db/boat/2.json {tmp_path}; cat media/1.md media/2.md db/boat/1.json;"
+        "echo a > media/2.md; echo a > media/3.md"
+    )
     bucket["1.md"] = b"from outside\n"
     bash("echo 9 > $F", executor / "db/boat/1/crew")
+    app.sql("update boat set crew = 8 where id = 2")
     row = '{"id": 1, "name": "Skua", "crew": 3, "length": 7.5}'
     kept = on_new_mount(
         f"grep -r nothing .; echo '{row}' > db/boat/1.json; for n in 1 2 3; do echo b > media/$n.md; done;"
-        "cat media/*.rejected; rm media/*.rejected"
+        f"wc db/boat.csv >&2; cp {tmp_path}/boat.csv db;"
+        f"awk 'END {{}}' db/boat/2.json; cp {tmp_path}/2.json db/boat;"
+        "cat media/*.rejected; rm media/*.rejected db/boat.csv.rejected db/boat/2.json.rejected"
     )
     assert (kept, bucket["1.md"], bucket["2.md"], bucket["3.md"]) == (
         "b\n",
@@ -136,18 +225,19 @@ def test_what_an_agent_read_or_wrote_outlasts_its_mount(site, here, app, bucket,
         b"b\n",
     )
     assert app.sql("select name, crew, length::text from boat where id = 1") == [("Skua", 9, "7.50")]
+    assert app.sql("select crew from boat where id = 2") == [(8,)]
 
 
 def test_purge_and_gc_remove_bases(site, here, app, planner):
     app.show(BOATS, "--writable")
     bash("sed -i s/Tern/Skua/ $F; cat $D/2.json", planner / "db/boat/1.json")
-    soon(lambda: bases(site, here) == 2)
+    soon(lambda: bases(site, here) == [2, 2])
     site.call("purge", f"{here}/db/boat/1.json", "--yes")
-    assert bases(site, here) == 1
+    assert bases(site, here) == [1, 1]
     site.call("source", "remove", app.path)
     app.is_shown = False
     site.call("gc")
-    assert bases(site, here) == 0
+    assert bases(site, here) == [0, 0]
 
 
 def test_undo_of_an_overwrite_does_not_advise_restore(site, here, bucket, planner):

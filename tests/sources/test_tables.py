@@ -95,11 +95,14 @@ def test_csv_as_people_save_it_loads_like_a_clean_one(app, planner, saved):
 )
 def test_a_load_is_all_or_none_and_names_the_line(app, planner, last, reason):
     app.show(CITIES, "--writable")
-    shell(
+    done = shell(
         "{ echo id,name,founded; /bin/echo 4,Riga,; echo; echo $LAST; } >> $F",
         F=planner / "db/city.csv",
         LAST=last,
+        check=False,
     )
+    # A later line could still settle the date.
+    assert bool(done.returncode) == ("founded" not in reason)
     assert reason in errors(planner).splitlines()[-2]
     assert app.sql("select count(*) from city") == [(3,)]
     assert (planner / "db/city.csv.rejected").read_text() == f"id,name,founded\n4,Riga,\n\n{last}\n"

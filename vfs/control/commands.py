@@ -14,6 +14,7 @@ Write one command a line to this file. If it fails, .vfs/errors says why.
 message TEXT              label my next saves and my open request; with no text, stop
 lock PATH [--for 10m]     keep every other agent's writes off a file or folder; again, to extend
 unlock PATH               end my lock
+force PATH                let my next save of a row, an object or a table undo changes or delete many rows
 resolve ID [ours|theirs]  close a conflict in .vfs/conflicts, keeping one side or the file as it is
 restore PATH --to WHEN    make a file or folder what it was; WHEN is a commit, a tag, a time or an age like 2h
 undo --commit N           reverse one save, and keep what was done since
@@ -113,6 +114,8 @@ async def _run_with_words(workspace: Workspace, verb: str, words: list[str], cal
             await workspace.hold(_path(path), parse_duration(length.removeprefix("--for=")))
         case ("lock", path):
             await workspace.hold(_path(path), parse_duration(DEFAULT_LOCK_TIME))
+        case ("force", path):
+            workspace.outside.versions.force(_path(path))
         case ("unlock", path):
             await workspace.release_hold(_path(path))
         case ("resolve", number) if number.isdecimal():

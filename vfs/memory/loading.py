@@ -4,7 +4,8 @@ import errno
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager, suppress
+from functools import partial
 from typing import BinaryIO, NamedTuple
 
 import trio
@@ -12,14 +13,16 @@ import trio
 from backends.tables.model import Format
 from backends.tables.values import Row, Value
 from vfs.memory.base import Base
+from vfs.memory.exports import require_fresh, site_of
 from vfs.memory.incoming import PADDING, Incoming, incoming_rows
 from vfs.memory.naming import given_name, names_for, slug_of
 from vfs.rules.records import SIZE_LIMIT as RECORD_LIMIT
 from vfs.rules.records import Key, keys_of, parse_record, with_body, with_fields
 from vfs.rules.schema import FILE
+from vfs.sources.tables.stale_loads import StaleCheck
 from vfs.tabular.encoding import Text
 from vfs.tabular.refusals import refusal
-from vfs.workspace import BulkReader, CairnError, ChangedError, NewText, Stat, shown
+from vfs.workspace import BulkReader, CairnError, ChangedError, NewText, Process, Stat, shown
 
 SIZE_LIMIT = 64 << 20
 _TRIES = 5
@@ -46,30 +49,71 @@ def form_of(file: BinaryIO) -> Format:
     return "jsonl" if re.match(rb'\s*(?:\[\s*)?(?:\{\s*["}]|\])', start) else "csv"
 
 
-async def load_rows(
-    reader: BulkReader,
-    base: Base,
-    file: BinaryIO,
-    form: Format,
-    report: Callable[[str], None] = lambda _: None,
-) -> Loaded:
-    if file.seek(0, os.SEEK_END) > SIZE_LIMIT:
-        raise too_large()
-    rows = await trio.to_thread.run_sync(lambda: _by_path(incoming_rows(file, form, base), base))
-    for _ in range(_TRIES):
-        report(f"Comparing {len(rows):,} rows with the records")
+class RecordLoad:
+    """One file's rows on their way into a base. `path` is the table's file, or None for a command."""
+
+    def __init__(
+        self,
+        reader: BulkReader,
+        base: Base,
+        path: bytes | None,
+        saver: Process,
+        report: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._reader, self._base, self._report = reader, base, report
+        self._check = partial(StaleCheck, site_of(reader, base.path), base.path, path, saver)
+        self._rows: dict[bytes, Incoming] = {}
+
+    async def read(self, file: BinaryIO, form: Format) -> None:
+        if file.seek(0, os.SEEK_END) > SIZE_LIMIT:
+            raise too_large()
+        base = self._base
+        self._rows = await trio.to_thread.run_sync(lambda: _by_path(incoming_rows(file, form, base), base))
+
+    @property
+    def refers_to_own_base(self) -> bool:
+        """Whether a row names a record of the base that it is loaded into."""
+        home, fields = os.fsdecode(self._base.path), self._base.schema.fields
+        names = [
+            one.name for one in fields if one.to and os.path.normpath(os.path.join(home, one.to)) == home
+        ]
+        return any(row.values.get(name) for row in self._rows.values() for name in names)
+
+    async def rehearse(self, *, with_rules: bool) -> None:
+        """Raises what `save` would, and saves nothing."""
+        texts, _ = await self._plan()
+        with suppress(ChangedError), self._naming_lines():
+            if texts and with_rules:
+                await self._reader.rehearse(texts)
+
+    async def save(self) -> Loaded:
+        for _ in range(_TRIES):
+            texts, check = await self._plan()
+            self._report(f"Checking and saving {len(texts):,} records")
+            with suppress(ChangedError), self._naming_lines():
+                if texts:
+                    await self._reader.save(texts, f"load {shown(self._base.path)}")
+                check.note_saved()
+                created = sum(text.over is None for text in texts)
+                return Loaded(created, len(texts) - created, len(self._rows) - len(texts))
+        raise CairnError(errno.ESTALE, "others keep changing these records. Load the file again.")
+
+    async def _plan(self) -> tuple[list[NewText], StaleCheck]:
+        reader, base, rows, check = self._reader, self._base, self._rows, self._check()
+        self._report(f"Comparing {len(rows):,} rows with the records")
         texts = await trio.to_thread.run_sync(_new_texts, rows, await _stored(reader, base, rows), base)
-        report(f"Checking and saving {len(texts):,} records")
+        if any(rows[text.path].file for text in texts):
+            await require_fresh(reader, base, {path: row.values for path, row in rows.items()}, check)
+        return texts, check
+
+    @contextmanager
+    def _naming_lines(self) -> Iterator[None]:
         try:
-            if texts:
-                await reader.save(texts, f"load {shown(base.path)}")
+            yield
         except ChangedError:
-            continue
+            raise
         except CairnError as error:
-            raise _with_lines(error, rows) from error
-        created = sum(text.over is None for text in texts)
-        return Loaded(created, len(texts) - created, len(rows) - len(texts))
-    raise CairnError(errno.ESTALE, "others keep changing these records. Load the file again.")
+            raise _with_lines(error, self._rows) from error
 
 
 def _by_path(rows: list[Incoming], base: Base) -> dict[bytes, Incoming]:

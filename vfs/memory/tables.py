@@ -4,42 +4,32 @@ These behave as a source's files do, and are made of the same parts.
 """
 
 import errno
-import itertools
 import os
-from collections.abc import Iterator
 from functools import partial
-from weakref import WeakValueDictionary
+from typing import BinaryIO
 
-import trio
-
-from backends.tables.model import Key, Query
+from backends.tables.model import Format
 from vfs.memory.base import Base, base_and_query, base_at, find_base
-from vfs.memory.loading import SIZE_LIMIT, load_rows, too_large
-from vfs.memory.rows import rows_of
+from vfs.memory.exports import export, site_of
+from vfs.memory.loading import SIZE_LIMIT, RecordLoad, too_large
 from vfs.memory.selections import Selection
-from vfs.sources import Settings
-from vfs.sources.handles import SavingHandle
 from vfs.sources.nodes import SourceFile
-from vfs.sources.site import Site
+from vfs.sources.tables.load_files import LoadHandle
 from vfs.sources.tables.names import FORMATS
+from vfs.sources.tables.stale_loads import note_export
 from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as
-from vfs.tabular.exporting import exported
 from vfs.workspace import (
     BulkReader,
     Caller,
     Handle,
     Level,
     Node,
-    Source,
+    Process,
     is_writing,
     shown,
 )
 
 LOADABLE = (b".csv", b".jsonl", b".json")
-
-_RECORDS_AT_ONCE = 1000
-# What a base's open files share, for as long as one of them is in use.
-_sites: WeakValueDictionary[tuple[int, bytes], Site] = WeakValueDictionary()
 
 
 async def table_node(reader: BulkReader, base_path: bytes, suffix: bytes) -> Node | None:
@@ -52,38 +42,11 @@ async def table_node(reader: BulkReader, base_path: bytes, suffix: bytes) -> Nod
     return Selection(reader, base_path, options)
 
 
-async def export(reader: BulkReader, base: Base, form: bytes, query: Query) -> Stream:
-    names = [name for name, _ in query.select] or [column.name for column in base.columns]
-    records = exported(await rows_of(reader, base, query), names, fetched_as(form))
-    return Stream(_Records(records), form, base.columns, query)
-
-
-def _site(reader: BulkReader, path: bytes) -> Site:
-    """No source stands behind it, and nothing here reads these settings."""
-    source = Source(0, path, Settings("postgres", "", writable=True).stored(), None, None, None)
-    return _sites.setdefault((id(reader.outside), path), Site(reader.outside, source))
-
-
-class _Records:
-    def __init__(self, records: Iterator[bytes]) -> None:
-        self._records = records
-
-    async def next(self) -> list[bytes]:
-        await trio.lowlevel.checkpoint()
-        return list(itertools.islice(self._records, _RECORDS_AT_ONCE))
-
-    def keys(self) -> list[Key]:
-        return []
-
-    async def aclose(self) -> None:
-        pass
-
-
 class _TableFile(SourceFile):
     """Like a file in /proc, it shows a size of 0."""
 
     def __init__(self, reader: BulkReader, base: bytes, form: bytes, options: bytes | None) -> None:
-        super().__init__(_site(reader, base), base + form)
+        super().__init__(site_of(reader, base), base + form)
         self._reader, self._base, self._form, self._options = reader, base, form, options
         if options is not None:
             self.inode = reader.outside.inode_of(self.path + b"?" + options)
@@ -101,17 +64,16 @@ class _TableFile(SourceFile):
         await self._require_some_access()
         folder = self._base.rpartition(b"/")[0]
         if stored := await self._reader.stat(folder):
-            self.site.outside.note_stored_folder(folder, stored.inode)
+            self.site.outside.note_stored_folder(self.path, stored.inode)
 
     async def open(self, flags: int, caller: Caller) -> Handle:
+        process = await self.site.bases.process_of(caller)
         if is_writing(flags):
-            return _Load(self, caller)
-        return StreamHandle(self.site, self.path, caller, self._export)
-
-    async def load(self, rows: SavingHandle) -> None:
-        base = await base_at(self._reader, self._base)
-        with rows.content() as file:
-            await load_rows(self._reader, base, file, fetched_as(self._form))
+            base = await base_at(self._reader, self._base)
+            return _Load(self, self._reader, base, fetched_as(self._form), caller, process)
+        name, commit = self.path.rpartition(b"/")[2], self._reader.commit
+        on_end = partial(note_export, self.site, self._base, name, process=process, commit=commit)
+        return StreamHandle(self.site, self.path, caller, self._export, on_end)
 
     async def _export(self) -> Stream:
         base, query = await base_and_query(self._reader, self._base, self._options or b"")
@@ -127,11 +89,14 @@ class _TableFile(SourceFile):
         self.site.require_level(self.path, best, Level.APPEND)
 
 
-class _Load(SavingHandle):
-    def __init__(self, file: _TableFile, caller: Caller) -> None:
-        super().__init__(file.site, file.path, caller, appends=True)
-        self._load = partial(file.load, self)
-        file.site.descriptors.add(self)
+class _Load(LoadHandle):
+    def __init__(
+        self, file: _TableFile, reader: BulkReader, base: Base, form: Format, caller: Caller, saver: Process
+    ) -> None:
+        super().__init__(file.site, file.path, caller, saver, form, base.columns, appends=True)
+        self._reader, self._base = reader, base.path
+        # The rows that were last tried, with their base and how many bytes they came from.
+        self._tried: tuple[RecordLoad, Base, int] | None = None
 
     async def write(self, offset: int, data: bytes) -> None:
         # The write that passes the limit is kept, so that the part before it cannot load as the whole.
@@ -139,7 +104,25 @@ class _Load(SavingHandle):
             raise self.site.refusal(self.path, too_large().message, errno.EFBIG)
         await super().write(offset, data)
 
-    async def save(self) -> None:
+    async def try_rows(self, file: BinaryIO, size: int, *, is_whole: bool) -> None:
+        load = await self._read(file, size)
+        # A relation may be to a record of a later line.
+        await load.rehearse(with_rules=is_whole or not load.refers_to_own_base)
+
+    async def save_rows(self) -> None:
         if self.size:
             self.require_finished()
-            await self._load()
+            with self.content() as file:
+                load = await self._read(file, self.size)
+            await load.save()
+
+    async def end_save(self) -> None:
+        self._tried = None
+
+    async def _read(self, file: BinaryIO, size: int) -> RecordLoad:
+        base = await base_at(self._reader, self._base)
+        if self._tried is None or self._tried[1:] != (base, size):
+            load = RecordLoad(self._reader, base, self.path, self.saver)
+            await load.read(file, self._form)
+            self._tried = load, base, size
+        return self._tried[0]

@@ -3,7 +3,6 @@
 import errno
 import itertools
 import os
-import re
 import sqlite3
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,10 +11,10 @@ from typing import BinaryIO
 from backends.tables.model import Table
 from vfs.sources.tables.loading import Batch
 from vfs.tabular import front_matter_row, load_csv, load_json, rows_as_csv
+from vfs.tabular.copy_format import cells_in
 from vfs.workspace import CairnError, shown
 
 _ROWS_PER_CHUNK = 2000
-_CELLS = re.compile(rb'((?:"[^"]*")+|[^,\r\n"]*)(?:,|\r?\n)').findall
 
 # By column, as COPY reads them. NULL is empty.
 _Cells = dict[str, bytes]
@@ -66,7 +65,7 @@ class Gathered:
             load, numbers = load_csv(file, columns), itertools.count(1)
             width = len(load.columns)
             for chunk in load.chunks():
-                cells = _CELLS(chunk)
+                cells = cells_in(chunk)
                 for at in range(0, len(cells), width):
                     yield next(numbers), dict(zip(load.columns, cells[at : at + width], strict=True))
             return
@@ -75,7 +74,7 @@ class Gathered:
             load_json(file, columns) if is_json else [(1, front_matter_row(file.read(), columns))]
         ):
             given = [column for column in columns if column.name in row]
-            texts = _CELLS(rows_as_csv([row], given))
+            texts = cells_in(rows_as_csv([row], given))
             yield line, {column.name: text for column, text in zip(given, texts, strict=False)}
 
     def _key_from_name(self, path: bytes) -> bytes:
@@ -102,7 +101,7 @@ class Gathered:
             self.count += 1
             return
         layout, record = self._db.execute("select layout, record from row where key = ?", [key]).fetchone()
-        earlier = dict(zip(list(self._layouts)[layout], _CELLS(record), strict=True))
+        earlier = dict(zip(list(self._layouts)[layout], cells_in(record), strict=True))
         update = "update row set layout = ?, record = ?, file = ?, position = ? where key = ?"
         self._db.execute(update, (*self._packed(earlier | cells), *place, key))
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -9,7 +10,20 @@ import trio
 
 from vfs.sources.site import Site
 from vfs.sources.writers import count_open_for_writing, exit_code
-from vfs.workspace import CairnError, Caller, Handle, Holder, LockRequest, Mutex
+from vfs.workspace import (
+    CairnError,
+    Caller,
+    Handle,
+    Holder,
+    LastingFile,
+    LockRequest,
+    Mutex,
+    Process,
+    is_shell,
+)
+
+# Programs gather their output in multiples of this.
+BUFFER = 4096
 
 
 class SourceHandle(Handle):
@@ -55,10 +69,16 @@ class SourceHandle(Handle):
 class SavingHandle(SourceHandle):
     """A subclass says what a save does. If that fails, the content is kept as refused."""
 
-    def __init__(self, site: Site, path: bytes, caller: Caller, *, appends: bool = False) -> None:
+    def __init__(
+        self, site: Site, path: bytes, caller: Caller, *, appends: bool = False, is_lasting: bool = False
+    ) -> None:
+        """With `is_lasting`, a killed mount leaves what was written as NAME.rejected."""
         super().__init__(site, path, caller)
+        # The process that last opened it for writing.
+        self.saver = Process()
         # If so, the spool holds only what is added, and each save empties it.
         self.appends = appends
+        self._is_lasting = is_lasting
         self.spool = site.outside.spool(caller)
         self.size = 0
         self.is_dirty = False
@@ -66,12 +86,30 @@ class SavingHandle(SourceHandle):
         self.is_written = False
         # How the last process to close it ended, like the shell's $?.
         self.exit_code = 0
+        # Whether each write has gone at the end. Otherwise a later one may yet mend what is there.
+        self._is_in_order = True
+        # Once the bytes so far have decided it: the refusal, and the last write that got it.
+        self._refusal: CairnError | None = None
+        self._refused_write: tuple[int, bytes] | None = None
         self._turn = Mutex()
         site.drafts[path] = self
         site.writers.add(self)
 
     async def save(self) -> None:
         raise NotImplementedError
+
+    async def check_write(self, data: bytes) -> None:
+        """Raises if the bytes so far, which end with these, decide that the save is refused."""
+
+    async def check_close(self) -> None:
+        """Likewise, when a process closes it that is not the last."""
+
+    async def end_save(self) -> None:
+        """After each save, whatever came of it."""
+
+    def may_be_last(self, data: bytes) -> bool:
+        """Whether a write is worth failing. One in the middle would stop its program, and lose the rest."""
+        return len(data) < BUFFER or (len(data) % BUFFER > 0 and is_shell(self.saver))
 
     @property
     def replaces(self) -> bool:
@@ -105,25 +143,71 @@ class SavingHandle(SourceHandle):
         return b"" if self.appends else os.pread(self.spool.descriptor, size, offset)
 
     async def write(self, offset: int, data: bytes) -> None:
+        """Shells ignore an error at close. What is refused here still gathers, to be kept at the close."""
         async with self._turn:
-            try:
-                self.fill(self.size if self.appends else offset, data)
-            except CairnError:
-                self.spool.has_failed_write = True
-                raise
-            self.is_dirty = self.is_written = True
-            self.exit_code = 0
+            if self._refusal is None:
+                self._is_in_order = self._is_in_order and (self.appends or offset == self.size)
+                await self.take(offset, data)
+                if self.caller.is_on_mount and self._is_in_order:
+                    await self._check(self.check_write(bytes(data)))
+            elif (offset, data) != self._refused_write:
+                # The writer's offset has not moved since its write failed.
+                await self.take(self.size, data)
+            if self._refusal:
+                self._refused_write = offset, bytes(data)
+                raise self._early_refusal(self._refusal)
+
+    async def take(self, offset: int, data: bytes) -> None:
+        """Puts a write in the spool."""
+        try:
+            if self._is_lasting and not self.size and not isinstance(self.spool, LastingFile):
+                self.spool = self.site.outside.lasting_spool(self.path, self.caller)
+            self.fill(self.size if self.appends else offset, data)
+        except CairnError:
+            self.spool.has_failed_write = True
+            raise
+        self.is_dirty = self.is_written = True
+        self.exit_code = 0
 
     async def truncate(self, size: int) -> None:
         async with self._turn:
-            await self.spool.truncate(size, self.caller, None)
-            self.size, self.is_dirty = size, True
+            await self.resize(size)
+            self._refusal, self._is_in_order = None, self._is_in_order or not size
+
+    async def resize(self, size: int) -> None:
+        await self.spool.truncate(size, self.caller, None)
+        self.size, self.is_dirty = size, True
+
+    async def _check(self, check: Awaitable[None]) -> None:
+        try:
+            await check
+        except CairnError as error:
+            self._refusal = error
+
+    def _early_refusal(self, error: CairnError) -> CairnError:
+        self.site.note_failed_save(self.path, self.caller)
+        return (
+            error
+            if error.message.startswith("/")
+            else self.site.refusal(self.path, error.message, error.errno)
+        )
+
+    async def _check_close(self) -> None:
+        async with self._turn:
+            if self.is_dirty and self._refusal is None and not self.exit_code:
+                await self._check(self.check_close())
+                if self._refusal:
+                    raise self._early_refusal(self._refusal)
+
+    def _let_go_of_spool(self) -> None:
+        if isinstance(self.spool, LastingFile):
+            self.spool.let_go()
 
     async def flush(self, lock_owner: int = 0) -> None:
         """Half a file is no row and no table, so a child's close waits for that of the opener."""
         try:
-            if self.is_dirty and self.is_written and not self.is_still_open():
-                await self.sync()
+            if self.is_dirty and self.is_written:
+                await (self._check_close() if self.is_still_open() else self.sync())
         finally:
             await super().flush(lock_owner)
 
@@ -138,8 +222,10 @@ class SavingHandle(SourceHandle):
         async with self._turn:
             if not self.is_dirty:
                 return
-            self.is_dirty = False
+            self.is_dirty, refusal, self._refusal = False, self._refusal, None
             try:
+                if refusal:
+                    raise refusal
                 if self.spool.has_failed_write:
                     reason = "a write to it failed, so this is only a part. Write it again."
                     raise self.site.refusal(self.path, reason, errno.EIO)
@@ -156,7 +242,9 @@ class SavingHandle(SourceHandle):
                 if self.replaces and self.size:
                     self.site.outside.note_saved(self.path)
             finally:
+                await self.end_save()
                 if self.appends:
+                    self._let_go_of_spool()
                     self.spool, self.size = self.site.outside.spool(self.caller), 0
 
     async def aclose(self) -> None:
@@ -168,6 +256,7 @@ class SavingHandle(SourceHandle):
             if self.site.drafts.get(self.path) is self:
                 del self.site.drafts[self.path]
             self.site.writers.discard(self)
+            self._let_go_of_spool()
             await super().aclose()
 
     async def abandon(self) -> None:
@@ -175,4 +264,6 @@ class SavingHandle(SourceHandle):
         if self.is_dirty and self.size:
             self.is_dirty = False
             error = CairnError(errno.EIO, "the mount ended while it was still being written.")
+            await self.end_save()
             await self.site.outside.keep_refused(self.path, self.spool, error)
+        self._let_go_of_spool()

@@ -6,7 +6,19 @@ from typing import TYPE_CHECKING
 
 from vfs.sources.settings import Secret, Settings, secret_of, settings_of
 from vfs.sources.writers import is_editor, is_mover, is_zip
-from vfs.workspace import CairnError, Caller, Level, Outside, Recent, Source, is_scratch, process_of, shown
+from vfs.workspace import (
+    CairnError,
+    Caller,
+    Level,
+    Outside,
+    Process,
+    Recent,
+    Source,
+    Versions,
+    is_scratch,
+    process_of,
+    shown,
+)
 
 if TYPE_CHECKING:
     from vfs.sources.handles import SavingHandle, SourceHandle
@@ -105,6 +117,15 @@ class Site:
     def note_read(self, path: bytes, caller: Caller) -> None:
         self._readers[path] = caller.pid
         self.outside.note_read(path)
+
+    def versions_of(self, path: bytes, saver: Process) -> Versions:
+        """Of a row or an object, as of the last check before a write."""
+        return self.outside.versions.for_save(self.id, path, self.bases.stored(self.id, path).versions, saver)
+
+    def forget(self, path: bytes) -> None:
+        """The agent has removed a row or an object."""
+        self.bases.forget(self.id, path)
+        self.outside.versions.forget(self.id, path)
 
     def note_failed_save(self, path: bytes, caller: Caller) -> None:
         self._failed_saves[path, caller.pid] = time.monotonic() + _MOMENT

@@ -5,6 +5,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from vfs.workspace import Process, is_shell
+
 # These remove a file in order to make it anew, when they cannot rename onto it.
 _MOVERS = re.compile(r"mv|cp|install|tar|bsdtar|unzip|cpio")
 # An editor does that when it puts its backup in place of a save that has failed.
@@ -25,6 +27,10 @@ def is_mover(pid: int) -> bool:
 
 def is_editor(pid: int) -> bool:
     return _EDITORS.fullmatch(_program(pid)) is not None
+
+
+def is_shell_pid(pid: int) -> bool:
+    return is_shell(Process(name=_program(pid)))
 
 
 def is_zip(pid: int) -> bool:

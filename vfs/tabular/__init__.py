@@ -9,11 +9,13 @@ from .copy_format import rows_as_csv
 from .csv_load import Load, load_csv
 from .front_matter import front_matter_row
 from .json_rows import load_json, parse_row, parse_row_so_far
+from .line_screen import LineScreen
 from .query import parse_query
 from .render import JsonArray, MarkdownTable, SpreadsheetCsv
 
 __all__ = [
     "JsonArray",
+    "LineScreen",
     "Load",
     "MarkdownTable",
     "SpreadsheetCsv",

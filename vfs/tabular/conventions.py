@@ -19,6 +19,10 @@ _NUMBER_FIX = "Remove a thousands separator, or add a 0 to the decimals."
 _may_be_grouped = re.compile(rb"-?[1-9][0-9]{0,2}\.[0-9]{3}").fullmatch
 
 
+class _AmbiguousError(ValueError):
+    """Another value could settle it."""
+
+
 class Conventions:
     """`rows` starts a new pass over the file. It is called at most once, and not at all for a clean file."""
 
@@ -46,7 +50,12 @@ class Conventions:
                     cells[index] = self._cached(index, cell)
                 except ValueError as error:
                     reason = f"{shown(cell.decode())} {error}"
-                    raise refusal(reason, record.line, self._columns[index].name) from None
+                    raise refusal(
+                        reason,
+                        record.line,
+                        self._columns[index].name,
+                        is_final=not isinstance(error, _AmbiguousError),
+                    ) from None
         for index in self._json:
             cells[index] = cells[index] or None
         return cells
@@ -63,7 +72,7 @@ class Conventions:
             meanings = {readings[each] for each in settled if each in readings} or meanings
         if len(meanings) > 1:
             fix = _DATE_FIX if kind in _DATED else _NUMBER_FIX
-            raise ValueError(
+            raise _AmbiguousError(
                 f"is ambiguous: it could be {' or '.join(sorted(meanings))}, "
                 f"and the other values do not settle it. {fix}"
             )

@@ -12,6 +12,8 @@ from .refusals import refusal, shown
 Cell = bytes | None
 
 _needs_quotes = re.compile(rb'[,"\r\n]').search
+# The cells of whole records, each as it is written. NULL is empty.
+cells_in = re.compile(rb'((?:"[^"]*")+|[^,\r\n"]*)(?:,|\r?\n)').findall
 
 
 def quoted(cell: bytes) -> bytes:

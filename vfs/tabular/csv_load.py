@@ -1,6 +1,7 @@
 """Turns CSV as people save it into CSV as COPY reads it."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import BinaryIO
 
@@ -50,6 +51,14 @@ class Load:
         conventions = Conventions(self._loaded, self._layout.delimiter, self._rows)
         return (Record(row.line, conventions.clean(row)) for row in self._rows())
 
+    def is_clean(self, lines: bytes) -> bool:
+        """Whether these, if they followed, would be rows that leave nothing in doubt."""
+        return self._runs.is_run(lines)
+
+    @cached_property
+    def _runs(self) -> Runs:
+        return Runs(self._loaded, self._layout.delimiter)
+
     def line_of(self, record: int) -> int:
         """For a number past the last record, the last record's line."""
         line = self._layout.header_line or 1
@@ -64,7 +73,7 @@ class Load:
         """Each row with a cell for each loaded column; or, if asked, a run of them that is ready for COPY."""
         layout = self._layout
         scanner = Scanner(self._text.blocks(), layout.delimiter)
-        runs = Runs(self._loaded, layout.delimiter) if pass_clean else None
+        runs = self._runs if pass_clean else None
         slots, widths = layout.slots, layout.widths
         in_order = slots == self._loaded
         for record in scanner:

@@ -80,7 +80,9 @@ class Scanner:
                 return None
             if self._data.endswith(b"\n"):
                 raise refusal(
-                    'a quote is not closed. Close it, and write a quote inside a cell as "".', self._line
+                    'a quote is not closed. Close it, and write a quote inside a cell as "".',
+                    self._line,
+                    is_final=False,
                 )
             self._data += b"\n"
         record = Record(self._line, found[0])

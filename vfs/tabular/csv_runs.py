@@ -18,6 +18,9 @@ class Runs:
         # Text with a comma outside quotes is never in a run, so any such comma is a decimal one.
         self._to_commas = None if delimiter == b"," else bytes.maketrans(b"," + delimiter, b".,")
 
+    def is_run(self, lines: bytes) -> bool:
+        return self._pattern.fullmatch(lines) is not None
+
     def take(self, scanner: Scanner) -> bytes:
         """As COPY reads them, which is with one kind of line end. Empty if the next record needs care."""
         run = scanner.take(self._pattern)

@@ -143,7 +143,8 @@ class _Reader:
         return line, row
 
     def refusal(self, reason: str) -> CairnError:
-        return refusal(reason, self._line, self._at - self._line_start + 1)
+        is_final = _next_token(self._text, self._at) is not None
+        return refusal(reason, self._line, self._at - self._line_start + 1, is_final=is_final)
 
     def _decoded(self) -> tuple[Row, int]:
         while True:

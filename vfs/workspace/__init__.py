@@ -3,7 +3,7 @@
 `open_workspace` is the way in. Doors and features use only the names below.
 """
 
-from backends import CairnError
+from backends import CairnError, UnfinishedError
 from backends.postgres.errors import ChangedError, EndedError
 from backends.postgres.records import (
     Agent,
@@ -16,6 +16,7 @@ from backends.postgres.records import (
     OutsideChange,
     Quota,
     Source,
+    SourceVersion,
     Stat,
 )
 from backends.postgres.requests import (
@@ -49,6 +50,7 @@ from vfs.workspace.importing import Imported, Progress
 from vfs.workspace.log import Save, undone_text
 from vfs.workspace.merge import MERGE_LIMIT
 from vfs.workspace.merge.formats import keeps_both_insertions
+from vfs.workspace.merge_bases import MAX_COUNTER
 from vfs.workspace.names import (
     ANY_FILE,
     READINGS,
@@ -64,8 +66,9 @@ from vfs.workspace.names import (
 from vfs.workspace.nodes import Caller, Handle, Node, Observer, Page, is_writing, virtual_inode
 from vfs.workspace.outside import Assessment, Outside
 from vfs.workspace.paths import is_within, normal_path, path_text, printable, shown
-from vfs.workspace.private import PrivateFile
+from vfs.workspace.private import LastingFile, PrivateFile
 from vfs.workspace.processes import Process, process_of
+from vfs.workspace.programs import Attention, attention_in_source, is_shell, opens_for_children
 from vfs.workspace.put import Condition, Putting, UnmetError, as_chunks, version_of
 from vfs.workspace.reading import Reading
 from vfs.workspace.recent import Recent
@@ -74,6 +77,7 @@ from vfs.workspace.review import Review
 from vfs.workspace.row_masks import UNSAFE_IN_NAME, column_name
 from vfs.workspace.sizes import parse_size
 from vfs.workspace.source_bases import Fingerprints
+from vfs.workspace.source_versions import Versions, how_to_force, unsettled
 from vfs.workspace.tasks import Mutex
 from vfs.workspace.views import Level, compile_glob, parse_rules, rule_text
 from vfs.workspace.when import is_when, time_at
@@ -83,12 +87,14 @@ __all__ = [
     "ANY_FILE",
     "LAST_BYTE",
     "MAIN",
+    "MAX_COUNTER",
     "MERGE_LIMIT",
     "READINGS",
     "UNSAFE_IN_NAME",
     "Access",
     "Agent",
     "Assessment",
+    "Attention",
     "Attributes",
     "AuditEntry",
     "AuditQuery",
@@ -116,6 +122,7 @@ __all__ = [
     "Holder",
     "Hub",
     "Imported",
+    "LastingFile",
     "Level",
     "ListedLock",
     "LockRequest",
@@ -144,14 +151,18 @@ __all__ = [
     "Selection",
     "Side",
     "Source",
+    "SourceVersion",
     "Stat",
     "Tree",
+    "UnfinishedError",
     "UnmetError",
+    "Versions",
     "View",
     "Watch",
     "Workspace",
     "as_chunks",
     "at_version",
+    "attention_in_source",
     "check_label",
     "check_workspace",
     "column_name",
@@ -161,12 +172,14 @@ __all__ = [
     "glob_matches",
     "group_rules",
     "has_file_type",
+    "how_to_force",
     "is_backup",
     "is_label",
     "is_mkstemp",
     "is_record_name",
     "is_scratch",
     "is_set_aside",
+    "is_shell",
     "is_when",
     "is_within",
     "is_writing",
@@ -174,6 +187,7 @@ __all__ = [
     "no_such",
     "normal_path",
     "open_workspace",
+    "opens_for_children",
     "parse_duration",
     "parse_rules",
     "parse_size",
@@ -187,6 +201,7 @@ __all__ = [
     "shown",
     "time_at",
     "undone_text",
+    "unsettled",
     "version_of",
     "virtual_inode",
     "written_in",

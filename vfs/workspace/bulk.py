@@ -4,9 +4,11 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 
 from backends.postgres.records import Stat
+from backends.postgres.requests import Selection
 from backends.postgres.search_calls import StoredFile
-from vfs.workspace.bulk_saving import NewText, save_all
+from vfs.workspace.bulk_saving import NewText, rehearse_all, save_all
 from vfs.workspace.contents import INLINE_LIMIT
+from vfs.workspace.log import log
 from vfs.workspace.trees import OpenTree
 
 _FILES_AT_ONCE = 500
@@ -56,6 +58,20 @@ class BulkReader:
 
     async def save(self, texts: Sequence[NewText], label: str | None = None) -> int:
         return await save_all(self._core, texts, label)
+
+    async def rehearse(self, texts: Sequence[NewText]) -> None:
+        await rehearse_all(self._core, texts)
+
+    @property
+    def commit(self) -> int:
+        """The latest that this client has heard of."""
+        return self._core.replica.cursor.commit
+
+    async def changed_by_others(self, path: bytes, after: int) -> set[bytes]:
+        """What any other run has changed under a path since a commit."""
+        others = Selection(after=after, run=self._core.committer.run, inverted=True)
+        saves = log(self.all_calls.history, path, others, with_quiet=True)
+        return {changed async for save in saves for changed in save.paths}
 
     async def exists(self, path: bytes) -> bool:
         await self._core.replica.catch_up()

@@ -5,12 +5,13 @@ import os
 import stat as modes
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from backends import CairnError
-from backends.postgres.errors import ChangedError
+from backends.postgres.errors import ChangedError, RehearsedError
 from backends.postgres.records import Stat
-from backends.postgres.requests import Make, Step, Update, made_by
+from backends.postgres.requests import Make, Rehearse, Step, Update, made_by
 from vfs.workspace.core import Core
 from vfs.workspace.draft import edit_of
 from vfs.workspace.paths import shown
@@ -52,7 +53,7 @@ class Making:
         return self._folders[path]
 
 
-async def save_all(core: Core, texts: Sequence[NewText], label: str | None) -> int:
+async def save_all(core: Core, texts: Sequence[NewText], label: str | None, last: Sequence[Step] = ()) -> int:
     """Makes missing folders, and returns the commit. Raises `ChangedError` if a file is not as expected."""
     await core.replica.catch_up()
     making = Making(core)
@@ -65,8 +66,16 @@ async def save_all(core: Core, texts: Sequence[NewText], label: str | None) -> i
         else:
             (await making.make(path, modes.S_IFREG | 0o644)).edit = edit
     try:
-        return (await core.committer.commit(making.steps, OpenSave(os.getpid()), label=label)).commit
+        return (
+            await core.committer.commit([*making.steps, *last], OpenSave(os.getpid()), label=label)
+        ).commit
     except CairnError as error:
         if error.errno in (errno.EEXIST, errno.ENOENT):
             raise ChangedError(errno.ESTALE, f"{error.message} Try again.") from error
         raise
+
+
+async def rehearse_all(core: Core, texts: Sequence[NewText]) -> None:
+    """Raises what `save_all` would, and saves nothing."""
+    with suppress(RehearsedError):
+        await save_all(core, texts, None, [Rehearse(checked=True)])

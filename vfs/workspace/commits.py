@@ -94,6 +94,10 @@ class Committer:
         self._replica = replica
         self._locks = locks
 
+    @property
+    def run(self) -> int:
+        return self._lease.identity.lease
+
     async def commit(
         self,
         steps: Sequence[Step],

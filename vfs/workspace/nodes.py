@@ -88,6 +88,9 @@ class Handle:
     async def write(self, offset: int, data: bytes) -> None:
         raise CairnError(errno.EBADF, "The file is not open for writing.")
 
+    def note_seen(self) -> None:
+        """A client without a mount has given its agent all that it read."""
+
     def note_closer(self, pid: int) -> None:
         """Before a flush, while that process waits for it."""
 

@@ -20,16 +20,20 @@ from vfs.workspace.commits import Committer
 from vfs.workspace.derived import Deriver
 from vfs.workspace.locks import Locks
 from vfs.workspace.nodes import FIRST_VIRTUAL_INODE, Caller, Node
-from vfs.workspace.private import PrivateFile, PrivateFiles
-from vfs.workspace.refusals import Refusals, scratch_reason
+from vfs.workspace.private import LastingFile, PrivateFile, PrivateFiles
+from vfs.workspace.processes import Process
+from vfs.workspace.recent import Recent
+from vfs.workspace.refusals import Refusals, scratch_reason, spool_reason
 from vfs.workspace.replica import Replica
 from vfs.workspace.reporting import Reporter
 from vfs.workspace.row_masks import change_in, masked, showing, shows_row
 from vfs.workspace.saves import OpenSave, Place
 from vfs.workspace.source_bases import SourceBases
+from vfs.workspace.source_versions import SourceVersions, Versions
 from vfs.workspace.views import Level
 
 _UNLOCK_SECONDS = 3
+_MAX_TABLES = 1000
 _lock_owners = itertools.count(1)
 
 
@@ -96,6 +100,7 @@ class Outside:
         self.agent = agent
         self.bases = bases
         self.tree, self.keyring = replica.calls.tree, replica.calls.secrets.keyring
+        self.versions = SourceVersions(self.tree, reporter)
         self._providing = providing
         self._calls: Calls = replica.calls
         self._replica = replica
@@ -111,7 +116,7 @@ class Outside:
         self.sources: dict[int, Source] = {}
         self._claims: dict[str, dict[str, str]] = {}
         self.opened: dict[int, Opened] = {}
-        self._stored_folders: dict[bytes, int] = {}
+        self._stored_folders: Recent[bytes, int] = Recent(_MAX_TABLES)
 
     @property
     def provider(self) -> Provider:
@@ -171,7 +176,7 @@ class Outside:
             self._reporter.read_set.note_path(self.tree, self._refusals.outside_folders[folder])
 
     def note_stored_folder(self, path: bytes, inode: int) -> None:
-        """So that what is refused of a base's table is kept in the stored folder that shows the table."""
+        """So that what is refused of the base's table at a path is kept in the folder that shows it."""
         self._stored_folders[path] = inode
 
     def note_read(self, path: bytes) -> None:
@@ -195,6 +200,10 @@ class Outside:
         stored = await self._calls.sources.check(source, path, int(needed), staged, base, with_writers)
         if base and stored:
             self.bases.note_stored(source, base, stored)
+
+    async def versions_of(self, source: int, path: bytes, saver: Process) -> Versions:
+        """For a table or a base. Those of a row or an object come with `check`."""
+        return self.versions.for_save(source, path, await self._calls.sources.versions(source, path), saver)
 
     async def record(self, changes: Sequence[Logged], pid: int) -> None:
         """As one commit, which fails as `check` does."""
@@ -246,10 +255,15 @@ class Outside:
     def spool(self, caller: Caller) -> PrivateFile:
         return self._private.new_file(0o644, caller)
 
+    def lasting_spool(self, path: bytes, caller: Caller) -> LastingFile:
+        """Until it is let go of, a killed client leaves it as NAME.rejected."""
+        place = self._place(path)
+        return self._private.new_lasting_file(place, caller, spool_reason(place, path))
+
     def _place(self, path: bytes) -> Place:
         folder, _, name = path.rpartition(b"/")
-        if folder in self._stored_folders:
-            return Place(self._stored_folders.pop(folder), name)
+        if path in self._stored_folders:
+            return Place(self._stored_folders[path], name)
         self.note_folder(folder)
         return Place(self.inode_of(folder + b"/"), name)
 
@@ -296,6 +310,10 @@ class Outside:
         finally:
             with trio.move_on_after(_UNLOCK_SECONDS, shield=True), suppress(CairnError):
                 await self.unlock(path, request)
+
+    def is_locked_by(self, path: bytes, pid: int) -> bool:
+        """Whether a process works on a path under a lock: one on that path, or one that its family holds."""
+        return self._locks.covers(pid, -_digest(path))
 
     async def test_lock(self, path: bytes, request: LockRequest) -> Holder | None:
         return await self._locks.test(self._on(path, request))

@@ -107,6 +107,20 @@ class PrivateFile(Node):
             os.fsync(other.descriptor)
 
 
+class LastingFile(PrivateFile):
+    """A file that no name shows, and that becomes NAME.rejected if its client dies before `let_go`."""
+
+    def __init__(self, store: PrivateStore, place: Place, caller: Caller) -> None:
+        super().__init__(store.create(place), 0o644, caller)
+        self._home, self._place = store, place
+
+    def let_go(self) -> None:
+        """It can still be read and written, but ends with its last reference."""
+        with suppress(OSError):
+            self._home.remove(self._place)
+            self._home.remove_if_empty()
+
+
 class _PrivateHandle(Handle):
     def __init__(self, file: PrivateFile) -> None:
         self._file = file
@@ -225,6 +239,12 @@ class PrivateFiles:
         """A file with no name, which ends with its last reference."""
         with on_disk():
             return PrivateFile(self._rejected.unnamed_file(), mode, caller)
+
+    def new_lasting_file(self, place: Place, caller: Caller, reason: Reason) -> LastingFile:
+        with self._changing():
+            store = self._rejected.new_scratch()
+            store.set_reason(place, reason)
+            return LastingFile(store, place, caller)
 
     def new_scratch(self, place: Place, mode: int, caller: Caller, reason: Reason) -> PrivateFile:
         """An empty file, in place of any scratch that had the name."""

@@ -98,11 +98,13 @@ def attention_of(process: Process, name: bytes) -> Attention | None:
 
 
 def attention_in_source(process: Process, name: bytes) -> Attention:
-    """As `attention_of`, for a row or an object. No conflict can keep what a save takes back there, so a
-    program that may have shown only a part has glanced, and one that is given many files is walking."""
+    """As `attention_of`, for a row, an object or a table. No conflict can keep what a save takes back there,
+    so a program that may have shown only a part has glanced, and one that is given many files is walking."""
     program, attention = _program(process), attention_of(process, name)
     if attention is None or program in _SEARCHERS | {"head", "tail"}:
         return Attention.GLANCE
+    if process.outputs == (b"/dev/null",):
+        attention = min(attention, Attention.READ)
     is_recursive = program in ("cp", "diff") and any(map(_RECURSIVE.fullmatch, process.arguments))
     is_given_many = program == "cat" and len(process.arguments) > _MANY_FILES
     return Attention.WALK if is_recursive or is_given_many else attention
@@ -112,6 +114,15 @@ def is_source_base(reader: Process, saver: Process) -> bool:
     """Whether a save of a row or an object is made from a process's read. zip updates its own archive."""
     is_update = _program(reader) == "zip" and reader.id == saver.id
     return is_update or (saves_what_it_reads(reader) and works_for(reader, saver))
+
+
+def is_shell(process: Process) -> bool:
+    return _program(process) in _SHELLS
+
+
+def opens_for_children(process: Process) -> bool:
+    """Whether it is a shell that opens the file of a plain command's `>>` itself, and closes it last."""
+    return _program(process) in ("sh", "dash", "ash", "busybox")
 
 
 def is_viewer(process: Process) -> bool:

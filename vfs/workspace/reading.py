@@ -74,7 +74,7 @@ async def node_reading(node: Node, *, is_glance: bool = False) -> AsyncIterator[
                 errno.EINVAL, "That stream never ends, so it needs a mount. Follow the events instead."
             )
         if (stat := await node.stat()).size > _CHUNK:
-            yield Reading(handle.read, stat.size, f"s{stat.size}-{stat.mtime}")
+            yield Reading(handle.read, stat.size, f"s{stat.size}-{stat.mtime}", handle.note_seen)
             return
         head = bytearray()
         while len(head) <= _CHUNK and (chunk := await handle.read(len(head), _CHUNK)):
@@ -87,7 +87,7 @@ async def node_reading(node: Node, *, is_glance: bool = False) -> AsyncIterator[
             return await handle.read(offset, size)
 
         yield (
-            Reading(read, len(head), f"h{xxhash.xxh3_64_hexdigest(head)}")
+            Reading(read, len(head), f"h{xxhash.xxh3_64_hexdigest(head)}", handle.note_seen)
             if is_whole
             else Reading(read, None, None)
         )

@@ -286,6 +286,12 @@ def scratch_reason(place: Place, refusal: CairnError) -> Reason:
     return replace(reason, message=f"{reason.message} It was left behind as private scratch.")
 
 
+def spool_reason(place: Place, path: bytes) -> Reason:
+    """Why what was written for a file is private, worded for when its mount has been killed."""
+    cause = CairnError(errno.EIO, "the mount was killed while it was being written. Check what has landed.")
+    return _reason(place, path.rpartition(b"/")[0], cause, "What the mount was given")
+
+
 def _reason(place: Place, folder: bytes | None, error: CairnError, what: str) -> Reason:
     name = shown(_path(folder, place))
     message = error.message if error.message.startswith("/") else f"{name}: not saved: {error.message}"

@@ -109,11 +109,12 @@ class SourceBases:
         *,
         lasting: Fingerprints,
         name: bytes = b"",
-    ) -> None:
+    ) -> Attention:
         """`lasting` is what the agent's other runs are to know. `name` is the file's, if not the path's."""
         attention = attention_in_source(process, name or path.rpartition(b"/")[2])
         look = _Look(read, attention, process, self._streaks.extend(process.id, path) if process.id else None)
         self._add(source, path, look, lasting)
+        return look.attention
 
     def note_write(
         self, source: int, path: bytes, written: Fingerprints, process: Process, *, lasting: Fingerprints

@@ -16,18 +16,65 @@ begin
     end if;
 end $$;
 
+-- `_item` is a report whose path, source and version are at 4 to 6. The last eight are kept, and as many that are
+-- only a part of a table. A repeat of the last one adds to it, and none at all means that the row or object is gone.
+create function keep_source_version(c caller, _item jsonb) returns void language plpgsql as $$
+declare
+    place bytea := decode(_item ->> 4, 'base64');
+    number integer := (_item ->> 5)::integer;
+    new jsonb := (_item ->> 6)::jsonb;
+    alike bigint[] := array(
+        select id from source_version
+         where (sha256(path), workspace, agent, source) = (sha256(place), c.workspace, c.agent, number)
+           and version ? 'is_partial' = coalesce(new ? 'is_partial', false) order by id desc);
+begin
+    if new is null then
+        delete from source_version where id = any (alike);
+        return;
+    end if;
+    update source_version set version = version || new where id = alike[1] and version -> 'tag' = new -> 'tag';
+    if not found and jsonb_typeof(new -> 'tag') = 'string' then
+        insert into source_version (workspace, agent, source, path, version) values (c.workspace, c.agent, number, place, new);
+        delete from source_version where id = any (alike[8:]);
+    end if;
+end $$;
+
+-- Oldest first.
+create function source_versions_json(c caller, _source integer, _path bytea) returns json language sql stable
+    return (select coalesce(json_agg(version order by id), '[]') from source_version
+             where (sha256(path), workspace, agent, source) = (sha256(_path), (c).workspace, (c).agent, _source));
+
+create function api_source_versions(_secret bytea, _source integer, _path bytea) returns json language plpgsql stable as $$
+declare
+    c caller := authenticate(_secret);
+begin
+    return source_versions_json(c, _source, _path);
+end $$;
+
+-- An export of the table or base above the path keeps its tag, so that a save of an older copy is still refused.
+create function purge_source_bases(c caller, _path bytea) returns void language plpgsql as $$
+begin
+    delete from source_base where workspace = c.workspace and is_within(path, _path);
+    delete from source_version where workspace = c.workspace and is_within(path, _path);
+    update source_version set version = version - 'hashes' - 'changes' where workspace = c.workspace and is_within(_path, path);
+end $$;
+
 create function drop_useless_source_bases(c caller) returns void language plpgsql as $$
+declare
+    agents integer[] := array(select id from agent where workspace = c.workspace and removed is not null);
+    sources integer[] := array(select id from source where workspace = c.workspace and removed is not null);
 begin
     delete from source_base where ctid in (
-        select ctid from source_base b
-         where workspace = c.workspace
-           and (exists (select from agent where workspace = c.workspace and id = b.agent and removed is not null)
-                or exists (select from source where workspace = c.workspace and id = b.source and removed is not null))
+        select ctid from source_base where workspace = c.workspace and (agent = any (agents) or source = any (sources))
+           for update skip locked);
+    delete from source_version where id in (
+        select id from source_version where workspace = c.workspace and (agent = any (agents) or source = any (sources))
            for update skip locked);
 end $$;
 
 -- [what the agent read or wrote, what it passed in a walk, whether it holds another agent's work, the log's text for
--- it if all of it is this agent's]. The last two need `_with_writers`. They go back to its last whole write.
+-- it if all of it is this agent's, its last versions]. The third and fourth need `_with_writers`.
+-- They go back to its last whole write.
 create function source_base_json(c caller, _source integer, _path bytea, _with_writers boolean) returns json
 language plpgsql stable as $$
 declare
@@ -59,5 +106,6 @@ begin
     end loop;
     return json_build_array(coalesce(known, '{}'), coalesce(walked, '{}'), is_foreign, (
         select b64(after) from outside_change
-         where commit = own_commit and workspace = c.workspace and branch = 0 and path = _path and not is_foreign limit 1));
+         where commit = own_commit and workspace = c.workspace and branch = 0 and path = _path and not is_foreign limit 1),
+        source_versions_json(c, _source, _path));
 end $$;

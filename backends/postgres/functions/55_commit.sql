@@ -126,7 +126,7 @@ begin
             when 'attach' then perform step_attach(c, step, inode);
             when 'detach' then perform step_detach(c, inode);
             when 'reverse' then perform step_reverse(c, step);
-            when 'rehearse' then perform fail('rehearsed', 'It would have landed.');
+            when 'rehearse' then null;
             when 'merge' then author := step_merge(c, step);
             when 'approve' then author := step_approve(c, step);
         end case;
@@ -138,6 +138,9 @@ begin
     if c.rules is not null and may_have_git(c) then
         perform require_git_writable(c);
     end if;
+    if step ->> 'do' = 'rehearse' and not step ? 'checked' then
+        perform fail('rehearsed', 'It would have landed.');
+    end if;
     if not c.frozen and (c.governed or exists (select from change where workspace = c.workspace and commit = c.head
                                                                     and (is_rule_name(name_in(path)) or kind = 'rename'
                                                                          and (is_folder or is_rule_name(name_in(old_path)))))) then
@@ -145,6 +148,9 @@ begin
         if unchecked is not null then
             return;
         end if;
+    end if;
+    if step ->> 'do' = 'rehearse' then
+        perform fail('rehearsed', 'It would have landed.');
     end if;
     if has_announced_moves then
         copied := begin_announced_moves(c);

@@ -26,8 +26,9 @@ begin
         select c.workspace, now() - make_interval(secs => least(greatest((item ->> 1)::float, 0), 3600)), c.agent, c.lease,
                case item ->> 0 when 'read' then 'read' else 'refused' end, folder || decode(item ->> 4, 'base64'),
                left(item ->> 6, 4096)
-          from unnest(place.items) item where item ->> 0 not in ('base', 'source_base');
+          from unnest(place.items) item where item ->> 0 not in ('base', 'source_base', 'source_version');
         perform keep_source_base(c, item) from unnest(place.items) item where item ->> 0 = 'source_base';
+        perform keep_source_version(c, item) from unnest(place.items) item where item ->> 0 = 'source_version';
         if not tree.frozen or tree.branch <> 0 then
             perform keep_merge_base(tree, place.folder, item) from unnest(place.items) item
              where item ->> 0 = 'base' and not is_quiet(folder || decode(item ->> 4, 'base64'));

@@ -200,7 +200,7 @@ begin
         delete from conflict where workspace = c.workspace
            and (inode in (select inode from unnest(doomed)) or their_inode in (select inode from unnest(doomed)));
         delete from merge_base where workspace = c.workspace and document in (select document from unnest(doomed));
-        delete from source_base where workspace = c.workspace and is_within(path, _path);
+        perform purge_source_bases(c, _path);
         -- Every mount drops what it has cached.
         update agent set view_number = view_number + 1, view_since = c.head where workspace = c.workspace;
         perform pg_notify(c.channel, 'leases'), audit(c, 'purge', coalesce(cardinality(doomed), 0) || ' versions', _path);

@@ -17,7 +17,7 @@ from backends.tables.postgres.queries import JSON_DELIMITER, Settings, copy_out
 from backends.tables.postgres.shape import Shape, key_text
 from backends.tables.values import Value, parse
 
-_BATCH_BYTES = 256 * 1024
+BATCH_BYTES = 256 * 1024
 # A rollback undoes every setting that a query made, but not these locks.
 _UNLOCK = statement("select pg_catalog.pg_advisory_unlock_all()")
 _numbers_as_text = json.JSONDecoder(parse_int=str, parse_float=str).decode
@@ -92,7 +92,7 @@ class Stream:
     async def _read(self, connection: Connection) -> list[bytes]:
         self._abandoned.deadline = float("inf")
         try:
-            records, last = await connection.read_copy(_BATCH_BYTES, self._pool.timeout)
+            records, last = await connection.read_copy(BATCH_BYTES, self._pool.timeout)
         except CairnError as error:
             # It stays failed, lest a second try take the result for whole.
             self._failure = error

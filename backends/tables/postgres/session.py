@@ -18,17 +18,17 @@ _ROWS_PER_TIMEOUT = 100_000
 class Session:
     def __init__(self, connection: Connection, timeout: float) -> None:
         self.connection = connection
-        self._timeout = self._usual_timeout = timeout
+        self.timeout = self._usual_timeout = timeout
 
     async def run(self, *statements: Statement) -> list[Result]:
         return await self.timed(self.connection.exchange(statements))
 
     async def timed(self, work: Awaitable[T]) -> T:
-        with trio.move_on_after(self._timeout + GRACE_SECONDS):
+        with trio.move_on_after(self.timeout + GRACE_SECONDS):
             return await work
-        raise no_answer(self._timeout)
+        raise no_answer(self.timeout)
 
     def allow_for(self, rows: int) -> Statement:
         """Takes effect here at once, and on the server with the statement that it returns."""
-        self._timeout += self._usual_timeout * rows / _ROWS_PER_TIMEOUT
-        return local({"statement_timeout": milliseconds(self._timeout)})
+        self.timeout += self._usual_timeout * rows / _ROWS_PER_TIMEOUT
+        return local({"statement_timeout": milliseconds(self.timeout)})

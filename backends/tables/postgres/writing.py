@@ -1,16 +1,19 @@
 """The calls of one transaction."""
 
 import errno
-from collections.abc import AsyncIterable, Iterator, Sequence
+from collections.abc import AsyncIterable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from backends.errors import CairnError, OutageError
-from backends.tables.model import Key, Loaded, LoadMode, Table
+from backends.tables.model import Format, Key, Loaded, LoadMode, Query, Table
 from backends.tables.postgres.cascades import check_cascade, count_changes
 from backends.tables.postgres.catalog import Catalog
 from backends.tables.postgres.connection import Statement, encoded, statement
 from backends.tables.postgres.errors import RefusalError, commit_unknown, untouched
 from backends.tables.postgres.loading import Load
+from backends.tables.postgres.pool import local
+from backends.tables.postgres.queries import Settings, copy_out
+from backends.tables.postgres.reading import BATCH_BYTES
 from backends.tables.postgres.session import Session
 from backends.tables.postgres.shape import Shape, record_of
 from backends.tables.values import Row, compact
@@ -106,6 +109,17 @@ class PostgresTransaction:
         with self._call():
             load = Load(self._session, await self._shape(table), columns, mode, cascade, details)
             return await load.run(csv)
+
+    async def export(self, table: Table, form: Format, take: Callable[[list[bytes]], None]) -> None:
+        with self._call():
+            session, shape, is_over = self._session, await self._shape(table), False
+            await session.run(shape.unchanged, local({"statement_timeout": "0"}))
+            sql = copy_out(shape, Query(), form, Settings(), None, with_keys=False)
+            await session.timed(session.connection.start_copy(sql))
+            while not is_over:
+                records, is_over = await session.connection.read_copy(BATCH_BYTES, session.timeout)
+                take(records)
+            await session.run(session.allow_for(0))
 
     async def check(self) -> None:
         with self._call():

@@ -71,11 +71,12 @@ def show(settings: Settings, path: str, csv: bool) -> None:
     from vfs.cli.locating import searched_place
     from vfs.cli.printing import print_content
     from vfs.memory.base import base_at
+    from vfs.memory.exports import export, site_of
     from vfs.memory.rows import rows_of
-    from vfs.memory.tables import export
+    from vfs.sources.tables.stale_loads import note_export
     from vfs.tabular import parse_query
     from vfs.tabular.exporting import cell_text
-    from vfs.workspace import printable
+    from vfs.workspace import Process, printable
 
     path, _, options = path.partition("?")
     settings, where = searched_place(settings, path, None)
@@ -85,9 +86,12 @@ def show(settings: Settings, path: str, csv: bool) -> None:
         found = await base_at(reader, where)
         query = parse_query(os.fsencode(options), found.columns)
         if settings.json or csv:
+            commit = reader.commit
             stream = await export(reader, found, b".json" if settings.json else b".csv", query)
             while chunk := await stream.next():
                 print_content(chunk)
+            if stream.hasher:
+                await note_export(site_of(reader, where), where, b"", stream.hasher, Process(), commit)
             return
         rows = [row.values() for row in await rows_of(reader, found, query)]
         cells = [["" if value is None else printable(cell_text(value)) for value in row] for row in rows]
@@ -99,8 +103,9 @@ def show(settings: Settings, path: str, csv: bool) -> None:
 @base.command()
 @click.argument("path")
 @click.argument("file", type=click.File("rb"))
+@click.option("--force", is_flag=True, help="Even if it takes back changes that were made after your export.")
 @with_settings
-def load(settings: Settings, path: str, file: BinaryIO) -> None:
+def load(settings: Settings, path: str, file: BinaryIO, force: bool) -> None:
     """Make or update a record for each row of FILE, all or none.
 
     FILE is CSV, JSON or JSON lines, or - for standard input. A row whose `file` names a record updates it.
@@ -110,8 +115,8 @@ def load(settings: Settings, path: str, file: BinaryIO) -> None:
     from vfs.cli.connecting import in_workspace
     from vfs.cli.locating import searched_place
     from vfs.memory.base import base_at
-    from vfs.memory.loading import SIZE_LIMIT, Loaded, form_of, load_rows
-    from vfs.workspace import shown
+    from vfs.memory.loading import SIZE_LIMIT, Loaded, RecordLoad, form_of
+    from vfs.workspace import Process, shown
 
     settings, where = searched_place(settings, path, None)
     # A load makes several passes, which a pipe does not allow. One byte too many is enough to refuse it.
@@ -120,8 +125,12 @@ def load(settings: Settings, path: str, file: BinaryIO) -> None:
     async def work(workspace: "Workspace") -> Loaded:
         reader = workspace.reader()
         found = await base_at(reader, where)
+        if force:
+            workspace.outside.versions.force(where)
         try:
-            return await load_rows(reader, found, rows, form_of(rows), say_now_and_then())
+            records = RecordLoad(reader, found, None, Process(), say_now_and_then())
+            await records.read(rows, form_of(rows))
+            return await records.save()
         except CairnError as error:
             raise CairnError(error.errno, f"{shown(where)}: not loaded: {error.message}") from error
 

@@ -9,8 +9,9 @@ import trio
 
 from backends.buckets.model import Object
 from vfs.sources.buckets.objects import LARGEST_FETCH, Objects
+from vfs.sources.buckets.stale_content import MAX_HASHED, unpacked_words, words_of
 from vfs.sources.handles import SavingHandle
-from vfs.workspace import CairnError, Caller, Level, PrivateFile, Process
+from vfs.workspace import CairnError, Caller, Level, PrivateFile
 
 
 def draft_at(objects: Objects, key: str) -> "Draft | None":
@@ -28,8 +29,6 @@ class Draft(SavingHandle):
         super().__init__(objects.site, objects.path_of(key), caller)
         self._objects, self.key = objects, key
         self.users = 0
-        # The process that last opened it for writing.
-        self.saver = Process()
         # Unlike `is_dirty`, it holds until the save is over.
         self.is_unsaved = False
         self._is_removed = False
@@ -68,12 +67,29 @@ class Draft(SavingHandle):
             await self._load()
             return await super().read(offset, size)
 
-    async def write(self, offset: int, data: bytes) -> None:
-        async with self._turn:
-            await self._load()
-            self._note_change(offset)
-            self.fill(offset, data)
-            self.is_written = True
+    async def take(self, offset: int, data: bytes) -> None:
+        await self._load()
+        self._note_change(offset)
+        self.fill(offset, data)
+        self.is_written = True
+
+    async def check_write(self, data: bytes) -> None:
+        """The bytes decide it if the object is stale whatever they are, or if they are an older version."""
+        objects, found = self._objects, self.found
+        if found is None or self._is_removed or not self.may_be_last(data):
+            return
+        if refusal := objects.staleness(found, self.saver):
+            if self.size != found.size or not await self._is_start_of(found):
+                raise refusal
+        elif older := objects.doubted(found, self.saver, self.caller.pid):
+            words = words_of(self._start())
+            is_older = words is not None and any(words == unpacked_words(one) for one in older)
+            if is_older and not await self._is_start_of(found):
+                raise objects.stale(self.key, "it is a version that someone else has since changed")
+
+    def _start(self) -> bytes:
+        """All of it, if it is small enough to be hashed."""
+        return os.pread(self.spool.descriptor, MAX_HASHED + 1, 0)
 
     async def append(self, data: bytes) -> None:
         async with self._turn:
@@ -82,12 +98,10 @@ class Draft(SavingHandle):
             self.fill(self.size, data)
             self.is_dirty = self.is_unsaved = self.is_written = True
 
-    async def truncate(self, size: int) -> None:
-        async with self._turn:
-            await self._load(size)
-            self._note_change(size)
-            await self.spool.truncate(size, self.caller, None)
-            self.size = size
+    async def resize(self, size: int) -> None:
+        await self._load(size)
+        self._note_change(size)
+        await super().resize(size)
 
     def begin(self) -> None:
         """A new file exists even if nothing is written to it."""
@@ -101,17 +115,22 @@ class Draft(SavingHandle):
         self.is_dirty = self.is_unsaved = True
 
     async def save(self) -> None:
-        try:
-            if not self._is_removed:
-                needed = Level.APPEND if self._only_adds else Level.WRITE
-                await self._objects.require(self.key, needed, to_replace=not self._only_adds)
-                await self._save()
-        finally:
-            self.is_unsaved = False
+        if not self._is_removed:
+            needed = Level.APPEND if self._only_adds else Level.WRITE
+            await self._objects.require(self.key, needed, to_replace=not self._only_adds)
+            await self._save()
+
+    async def end_save(self) -> None:
+        self.is_unsaved = False
 
     async def _save(self) -> None:
-        overwritten = None if self._only_appends else self.found
-        refusal = overwritten and self._objects.staleness(overwritten, self.saver)
+        objects, refusal = self._objects, None
+        if (found := self.found) and not self._only_appends:
+            refusal = objects.staleness(found, self.saver)
+            if not (refusal or self._only_adds) and (
+                older := objects.doubted(found, self.saver, self.caller.pid)
+            ):
+                refusal = objects.taking_back(found, self._start(), older)
         try:
             if refusal:
                 raise refusal
@@ -138,13 +157,18 @@ class Draft(SavingHandle):
     async def _is_there_already(self) -> bool:
         """As when two agents make the same lock file, or an editor puts its backup back."""
         found = await self._objects.head(self.key)
-        if found is None or found.size != self.size:
+        if found is None or found.size != self.size or not await self._is_start_of(found):
+            return False
+        self._start_from(found)
+        return True
+
+    async def _is_start_of(self, found: Object) -> bool:
+        if self.size > found.size:
             return False
         for start in range(0, self.size, LARGEST_FETCH):
             own = os.pread(self.spool.descriptor, LARGEST_FETCH, start)
             if own != await self._objects.fetch(found, start, start + len(own)):
                 return False
-        self._start_from(found)
         return True
 
     async def _patiently(self, attempt: Callable[[], Awaitable[None]]) -> None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from backends.buckets.model import Object
 from vfs.sources.buckets.drafts import Draft, draft_at, is_unsaved
 from vfs.sources.buckets.objects import LARGEST_FETCH, Objects
+from vfs.sources.buckets.stale_content import MAX_HASHED
 from vfs.sources.handles import SourceHandle
 from vfs.sources.nodes import SourceFile
 from vfs.workspace import CairnError, Caller, Handle, Level, LockRequest, Mutex, Stat, is_writing, shown
@@ -42,7 +43,7 @@ class BucketFile(SourceFile):
         if not objects.level(self._key):
             raise CairnError(errno.ENOENT, f"There is no {shown(self.path)}.")
         if is_writing(flags):
-            await objects.require(self._key, needed_to_open(flags))
+            await objects.require(self._key, needed_to_open(flags), to_replace=not flags & os.O_APPEND)
         if is_unsaved(objects, self._key):
             return
         self._found = await objects.head(self._key)
@@ -122,8 +123,13 @@ class _Reading(SourceHandle):
     async def read(self, offset: int, size: int) -> memoryview:
         async with self._turn:
             if not self._is_read:
+                found, content = self._found, None
+                if found.size <= MAX_HASHED:
+                    content = self._held = (
+                        await self._objects.fetch(found, 0, found.size) if found.size else b""
+                    )
+                await self._objects.note_read(found, self.caller, content)
                 self._is_read = True
-                await self._objects.note_read(self._found, self.caller)
             stop, end = min(offset + size, self._found.size), self._start + len(self._held)
             if offset >= stop:
                 return memoryview(b"")
@@ -133,6 +139,9 @@ class _Reading(SourceHandle):
                 until = min(max(stop, offset + max(ahead, _SMALLEST_FETCH)), self._found.size)
                 self._start, self._held = offset, await self._objects.fetch(self._found, offset, until)
             return memoryview(self._held)[offset - self._start : stop - self._start]
+
+    def note_seen(self) -> None:
+        self.site.outside.versions.note_seen(self.site.id, self.path, self._found.etag)
 
     async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
         """Taking a lock shows what was written under it before."""
@@ -163,7 +172,7 @@ class _Writing(SourceHandle):
         found = self.draft.found
         if self._reads and found and found != self._read and not self.draft.is_unsaved:
             self._read = found
-            await self._objects.note_read(found, self.caller)
+            await self._objects.note_read(found, self.caller, await self.draft.read(0, MAX_HASHED + 1))
         return await self.draft.read(offset, size)
 
     async def write(self, offset: int, data: bytes) -> None:

@@ -178,7 +178,7 @@ class BucketFolder(SourceFolder):
         await objects.refresh()
         key = await self._key_to_write(name)
         path = objects.path_of(key)
-        await objects.require(key, Level.APPEND)
+        await objects.require(key, Level.APPEND, to_replace=not flags & os.O_APPEND)
         await self._require_no_hidden_folder(key)
         if await self._likely(scratch_targets(name, flags, mode)):
             objects.expect_scratch(key)

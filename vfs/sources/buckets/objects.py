@@ -11,13 +11,40 @@ from backends.buckets.model import Bucket, Object
 from backends.together import together
 from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, tag_in, type_after_rename, type_for
 from vfs.sources.buckets.keys import file_path, folder_path, last_part, parent_of
+from vfs.sources.buckets.stale_content import (
+    MAX_HASHED,
+    Words,
+    doubted,
+    is_made_from,
+    packed_words,
+    takes_back,
+    unpacked_words,
+    words_of,
+)
 from vfs.sources.site import Site
-from vfs.workspace import CairnError, Caller, Level, Logged, PrivateFile, Process, Recent, is_scratch, shown
+from vfs.workspace import (
+    MAX_COUNTER,
+    Attention,
+    CairnError,
+    Caller,
+    Level,
+    Logged,
+    PrivateFile,
+    Process,
+    Recent,
+    SourceVersion,
+    how_to_force,
+    is_scratch,
+    shown,
+    unsettled,
+)
 
 LARGEST_FETCH = 16 << 20
 _PIECE = 4 << 20
 # An object's one fingerprint.
 _TAG = "etag"
+# A walk or a glance hashes the words of no larger object.
+_HASHED_IN_PASSING = 4 << 10
 
 
 class Objects:
@@ -71,25 +98,60 @@ class Objects:
         made = self._last_made.get(process.id)
         return made is not None and made.key != beside.key and made.key in self._own_scratch
 
-    async def note_read(self, found: Object, caller: Caller) -> None:
-        site, read = self.site, {_TAG: found.etag}
+    async def note_read(self, found: Object, caller: Caller, content: bytes | None) -> None:
+        """`content` is all of it, if that is at hand."""
+        site, path, read = self.site, self.path_of(found.key), {_TAG: found.etag}
         if caller.is_glance:
             return
         process = await site.bases.process_of(caller)
-        site.bases.note_read(site.id, self.path_of(found.key), read, process, lasting=read)
+        attention = site.bases.note_read(site.id, path, read, process, lasting=read)
+        latest = site.outside.versions.latest(site.id, path)
+        is_hashed = latest and latest.tag == found.etag and latest.hashes
+        is_worth_it = attention >= Attention.READ or found.size <= _HASHED_IN_PASSING
+        hashes = packed_words(words_of(content)) if is_worth_it and not is_hashed else None
+        version = SourceVersion(found.etag, hashes, is_seen=attention == Attention.SEEN)
+        site.outside.versions.note(site.id, path, version, process)
 
     def staleness(self, found: Object, saver: Process) -> CairnError | None:
         """The refusal of a save over this version, if that would lose what its agent has not seen."""
         site, path = self.site, self.path_of(found.key)
+        if site.outside.versions.is_forced(path):
+            return None
         base, stored = site.bases.for_save(site.id, path, saver), site.bases.stored(site.id, path)
         if not base.known and stored.is_foreign and found.size:
             return self.stale(found.key, "another agent wrote it, and you have not read it")
         expected = base.known.get(_TAG) or tag_in(stored.own_write) or base.met.get(_TAG, found.etag)
         return None if expected == found.etag else self.stale(found.key)
 
+    def doubted(self, found: Object, saver: Process, pid: int) -> list[SourceVersion]:
+        """The older versions that a save over this one may be made from, though its agent has read this."""
+        outside, path = self.site.outside, self.path_of(found.key)
+        versions = self.site.versions_of(path, saver)
+        older = doubted(versions.agent, found.etag)
+        if not older or outside.versions.is_forced(path):
+            return []
+        if found.size <= MAX_COUNTER and outside.is_locked_by(path, pid):
+            return []
+        return doubted(versions.saver, found.etag) if versions.saver else older
+
+    def taking_back(
+        self, found: Object, saved: bytes | None, older: list[SourceVersion]
+    ) -> CairnError | None:
+        """The refusal of a save that is more like one of those versions than like this one."""
+        if takes_back(words_of(saved), self._words(found), older):
+            return self.stale(
+                found.key, "it may take back a change that someone else has made since your copy"
+            )
+        return None
+
+    def _words(self, found: Object) -> Words | None:
+        """If the agent has had that version."""
+        versions = unsettled(self.site.versions_of(self.path_of(found.key), Process()).agent)
+        return next((unpacked_words(one) for one in versions if one.tag == found.etag), None)
+
     def stale(self, key: str, cause: str = "someone else has changed it meanwhile") -> CairnError:
         path = self.path_of(key)
-        advice = "Read all of it, as with cat, then repeat your change."
+        advice = f"Read all of it, as with cat, then repeat your change. {how_to_force(path)}"
         return CairnError(errno.ESTALE, f"{shown(path)}: not saved: {cause}. {advice}", path)
 
     async def head(self, key: str) -> Object | None:
@@ -145,7 +207,8 @@ class Objects:
         content_type = (old and old.content_type) or type_for(key)
         metadata = (old and old.metadata) or {}
         new = await self.bucket.put(key, file, size, content_type, metadata, old.etag if old else "")
-        self._note_write(old, new, saver)
+        file.seek(0)
+        self._note_write(old, new, saver, None if appends and old else words_of(file.read(MAX_HASHED + 1)))
         change = self._change(key, old, new)
         change.kind = "append" if appends and old else None
         await self._record([change], pid)
@@ -156,7 +219,7 @@ class Objects:
         content_type = (old and old.content_type) or type_after_rename(source, key)
         metadata = (old or source).metadata or {}
         new = await self.bucket.copy(source, key, content_type, metadata, old.etag if old else "")
-        self._note_write(old, new, saver)
+        self._note_write(old, new, saver, self._words(source))
         changes = [self._change(key, old, new)]
         try:
             await self._delete(source)
@@ -198,14 +261,15 @@ class Objects:
     async def _delete(self, found: Object) -> None:
         await self.bucket.delete(found.key, found.etag)
         self.listed.pop(self.path_of(found.key), None)
-        self.site.bases.forget(self.site.id, self.path_of(found.key))
+        self.site.forget(self.path_of(found.key))
         self._own_scratch.pop(found.key, None)
 
-    def _note_write(self, old: Object | None, new: Object, saver: Process) -> None:
+    def _note_write(self, old: Object | None, new: Object, saver: Process, words: Words | None) -> None:
         key = new.key
         self.known[key] = new
         self.listed.pop(self.path_of(key), None)
         self._move_base(old, new, saver)
+        self._note_version(old, new, saver, words)
         if old is None and saver.id:
             self._last_made[saver.id] = new
         is_temporary = self._expected_scratch.pop(key, False) or is_scratch(last_part(key).encode())
@@ -224,6 +288,19 @@ class Objects:
             bases.note_write(source, path, written, saver, lasting=written)
         elif bases.for_save(source, path, saver).known.get(_TAG) == old.etag:
             bases.note_own_write(source, path, written, saver)
+
+    def _note_version(self, old: Object | None, new: Object, saver: Process, words: Words | None) -> None:
+        """A write that carries on changes which its agent may not have seen leaves them in doubt."""
+        path, versions = self.path_of(new.key), self.site.outside.versions
+        had, left = self.site.versions_of(path, saver).agent, []
+        if old and not versions.is_forced(path):
+            before = self._words(old)
+            if words is None or before is None or is_made_from(words, before):
+                left = doubted(had, old.etag)
+        settles = tuple(one.tag for one in unsettled(had) if one.tag not in {each.tag for each in left})
+        version = SourceVersion(new.etag, packed_words(words), is_written=True, settles=settles)
+        versions.note(self.site.id, path, version, saver)
+        versions.end_force(path)
 
     def _change(self, key: str, old: Object | None, new: Object | None) -> Logged:
         before, after = (describe(side) if side else None for side in (old, new))

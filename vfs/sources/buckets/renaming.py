@@ -5,7 +5,8 @@ import errno
 from backends.buckets.model import Object
 from vfs.sources.buckets.drafts import draft_at
 from vfs.sources.buckets.objects import Objects
-from vfs.workspace import CairnError, Caller, Level, shown
+from vfs.sources.buckets.stale_content import MAX_HASHED
+from vfs.workspace import CairnError, Caller, Level, Process, shown
 
 
 async def rename_file(objects: Objects, source: Object, key: str, caller: Caller, *, replaces: bool) -> None:
@@ -34,7 +35,7 @@ async def _move(objects: Objects, source: Object, key: str, caller: Caller, *, r
         raise CairnError(errno.EEXIST, f"{shown(path)} exists already.")
     if old:
         site.require_level(path, objects.level(key), Level.WRITE)
-    if old and old.etag != source.etag and (stale := objects.staleness(old, saver)):
+    if old and old.etag != source.etag and (stale := await _staleness(objects, source, old, saver, caller)):
         raise await _refuse(objects, source, key, caller, stale)
     # If another writer gets in between, the kernel answers this ESTALE by asking once more.
     moved = await objects.move(source, key, old, caller.pid, saver)
@@ -42,6 +43,15 @@ async def _move(objects: Objects, source: Object, key: str, caller: Caller, *, r
         await replaced.discard()
     if draft := draft_at(objects, source.key):
         draft.follow(moved)
+
+
+async def _staleness(
+    objects: Objects, source: Object, old: Object, saver: Process, caller: Caller
+) -> CairnError | None:
+    if (stale := objects.staleness(old, saver)) or not (older := objects.doubted(old, saver, caller.pid)):
+        return stale
+    is_hashed = 0 < source.size <= MAX_HASHED
+    return objects.taking_back(old, await objects.fetch(source, 0, source.size) if is_hashed else None, older)
 
 
 async def _refuse(

@@ -7,9 +7,20 @@ from backends.tables.model import Key, Table, Transaction
 from backends.tables.values import Row
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.names import CASCADE, NO_ROW, key_of
+from vfs.sources.tables.row_versions import fingerprints, older_values, row_version
 from vfs.sources.tables.state import Tables, row_in, row_text
 from vfs.tabular import changed_columns, fingerprint, same_value
-from vfs.workspace import CairnError, Fingerprints, Level, Logged, OutsideChange, Process, shown
+from vfs.workspace import (
+    MAX_COUNTER,
+    CairnError,
+    Fingerprints,
+    Level,
+    Logged,
+    OutsideChange,
+    Process,
+    how_to_force,
+    shown,
+)
 
 
 class Found(NamedTuple):
@@ -46,8 +57,11 @@ def moved_columns(current: Row, before: Row, changes: Row) -> list[str]:
     ]
 
 
-def fingerprints(row: Row) -> Fingerprints:
-    return {name: fingerprint(value) for name, value in row.items()}
+def staged_columns(found: Found) -> Row:
+    staged = found.staged
+    return (
+        differing(row_in(staged.before or None) or {}, row_in(staged.after or None) or {}) if staged else {}
+    )
 
 
 def _as_last_known(current: Row, saved: Row, known: Fingerprints) -> Row:
@@ -120,15 +134,34 @@ class RowWriter:
         await site.require_direct(self._through, level, needed, base=self._path)
         return False
 
+    async def require_fresh(self, found: Found, saved: Row, saver: Process) -> None:
+        """Raises what `update` would for a stale save, and changes nothing."""
+        assert found.row
+        base, changes = self._changes(found.row, saved, self._known(saver))
+        self._require_unmoved(found.row, base, changes)
+        await self._require_no_older_value(found, saved, changes, saver)
+
+    def _known(self, saver: Process) -> Fingerprints:
+        site = self._site
+        is_forced = site.outside.versions.is_forced(self._through)
+        return {} if is_forced else site.bases.for_save(site.id, self._path, saver).met
+
+    def _is_partial(self, saved: Row) -> bool:
+        return any(column.name not in saved for column in self._table.columns)
+
+    def _changes(self, row: Row, saved: Row, known: Fingerprints) -> tuple[Row, Row]:
+        """The row that the save was made from, and the columns that it sets."""
+        base = _as_last_known(row, saved, known)
+        changes = settable(changed_columns(base, saved), self._table)
+        if self._is_partial(saved):
+            # Whoever gives only some columns means each of them, even one that is as it was when last read.
+            changes |= settable(changed_columns(row | changes, saved | changes), self._table)
+        return base, changes
+
     async def update(self, found: Found, saved: Row, saver: Process) -> None:
         assert found.row
-        bases, source = self._site.bases, self._site.id
-        known = bases.for_save(source, self._path, saver).met
-        base = _as_last_known(found.row, saved, known)
-        changes = settable(changed_columns(base, saved), self._table)
-        if any(column.name not in saved for column in self._table.columns):
-            # Whoever gives only some columns means each of them, even one that is as it was when last read.
-            changes |= settable(changed_columns(found.row | changes, saved | changes), self._table)
+        site = self._site
+        base, changes = self._changes(found.row, saved, self._known(saver))
         if not changes:
             return
         if fixed := [
@@ -143,7 +176,9 @@ class RowWriter:
             )
         own = self._access.row(self._stem)
         levels = [self._access.column(self._stem, name, own) for name in changes]
-        if await self.permit(min(levels), Level.WRITE, found):
+        waits = await self.permit(min(levels), Level.WRITE, found)
+        await self._require_no_older_value(found, saved, changes, saver)
+        if waits:
             self._require_unmoved(found.row, base, changes)
             start = (row_in(found.staged.after) if found.staged else None) or found.row
             after = start | await (await self._tables.database()).typed(self._table, changes)
@@ -156,8 +191,36 @@ class RowWriter:
         else:
             after = await self._update_now(found.row, base, changes)
             written = lasting = fingerprints({name: after[name] for name in changes if name in after})
-        if known:
-            bases.note_write(source, self._path, written, saver, lasting=lasting)
+            self._note_written(after, saved, changes, saver)
+        if site.bases.for_save(site.id, self._path, saver).met:
+            site.bases.note_write(site.id, self._path, written, saver, lasting=lasting)
+        site.outside.versions.end_force(self._through)
+
+    def _note_written(self, row: Row, saved: Row, changes: Row, saver: Process) -> None:
+        had = fingerprints({name: value for name, value in row.items() if name in saved})
+        self._site.outside.versions.note(self._site.id, self._path, row_version(had, sets=changes), saver)
+
+    async def _require_no_older_value(self, found: Found, saved: Row, changes: Row, saver: Process) -> None:
+        """A program that has read the row again may have shown it to nobody."""
+        assert found.row
+        outside, versions = self._site.outside, self._site.versions_of(self._path, saver)
+        if self._is_partial(saved) and not any(version.is_read for version in versions.agent):
+            # It is no copy of anything, and only sets its columns.
+            return
+        columns = changes.keys() - staged_columns(found).keys()
+        older = {name: values for name in columns if (values := older_values(versions, name, found.row))}
+        if not older or outside.versions.is_forced(self._through):
+            return
+        is_counter = len(changes) == 1 and len(row_text(changes)) <= MAX_COUNTER + len(*changes)
+        if is_counter and any(outside.is_locked_by(path, self._pid) for path in (self._path, self._through)):
+            return
+        typed = await (await self._tables.database()).typed(
+            self._table, {name: changes[name] for name in older}
+        )
+        if back := sorted(name for name in older if fingerprint(typed.get(name)) in older[name]):
+            raise self._stale(
+                f"it would put back your older value of {', '.join(back)}, which someone else has changed"
+            )
 
     async def _update_now(self, row: Row, base: Row, changes: Row) -> Row:
         async with self._tables.writing(self._pid) as (transaction, log):
@@ -183,6 +246,7 @@ class RowWriter:
                 self._site.require_level(self._through, min(level, Level.READ), Level.APPEND)
             self._log(log, None, row)
         self._site.bases.forget(self._site.id, self._path)
+        self._note_written(row, row, row, Process())
         return stem
 
     async def delete(self, found: Found) -> None:
@@ -204,7 +268,7 @@ class RowWriter:
             self._log(log, current, None)
             if cascaded:
                 log.append(Logged(site.id, self._access.path + CASCADE, NO_ROW, None, self._through))
-        site.bases.forget(site.id, self._path)
+        site.forget(self._path)
 
     def _inserting(self, stem: bytes, values: Row) -> Level:
         return self._access.inserting(stem, given(values), self._access.row(stem))
@@ -225,12 +289,13 @@ class RowWriter:
 
     def _require_unmoved(self, current: Row, base: Row, changes: Row) -> None:
         if moved := moved_columns(current, base, changes):
-            raise CairnError(
-                errno.ESTALE,
-                f"{shown(self._through)}: not saved: someone else has changed {', '.join(moved)} since you "
-                "read it. Read it again, as with cat, and redo your edit.",
-                self._through,
-            )
+            raise self._stale(f"someone else has changed {', '.join(moved)} since you read it")
+
+    def _stale(self, cause: str) -> CairnError:
+        advice = f"Read it again, as with cat, and redo your edit. {how_to_force(self._through)}"
+        return CairnError(
+            errno.ESTALE, f"{shown(self._through)}: not saved: {cause}. {advice}", self._through
+        )
 
     def _log(
         self, log: list[Logged], before: Row | None, after: Row | None, columns: Row | None = None

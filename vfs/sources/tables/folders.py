@@ -9,9 +9,10 @@ from backends.tables.model import Key, Query
 from vfs.sources.nodes import SourceFolder
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import Found, RowWriter, find_row
+from vfs.sources.tables.columns import RowFolder
 from vfs.sources.tables.names import ROW, split_name
 from vfs.sources.tables.queries import SchemaFolder, SqlFolder
-from vfs.sources.tables.rows import RowFile, RowFolder, is_for_inserts
+from vfs.sources.tables.rows import RowFile, is_for_inserts
 from vfs.sources.tables.state import CATALOG_SECONDS, Tables
 from vfs.sources.tables.storage import StorageFolder
 from vfs.sources.tables.whole import TableFile

@@ -4,13 +4,15 @@ import errno
 import json
 import re
 import uuid
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager
 from itertools import groupby, islice
 from typing import BinaryIO, NamedTuple
 
 import trio
 
-from backends.tables.model import Column, Loaded, LoadError, LoadMode
+from backends.tables.model import Column, Loaded, LoadError, LoadMode, Table, Transaction
 from backends.tables.values import Row, parse
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import differing, find_row, given, settable, texts_of
@@ -43,6 +45,12 @@ def batches_in(file: BinaryIO, form: bytes, columns: tuple[Column, ...]) -> Iter
         yield from batches_of(((f"line {line}", row) for line, row in load_json(file, columns)), columns)
 
 
+def read_through(batches: Iterator[Batch]) -> None:
+    """Raises what is wrong with their text. It blocks."""
+    for batch in batches:
+        deque(batch.chunks, maxlen=0)
+
+
 def batches_of(rows: Iterable[tuple[str, Row]], columns: tuple[Column, ...]) -> Iterator[Batch]:
     """Each row comes with where it is from. A batch must be read to its end before the next."""
     for names, alike in groupby(rows, key=lambda item: frozenset(item[1])):
@@ -67,6 +75,49 @@ def batches_of(rows: Iterable[tuple[str, Row]], columns: tuple[Column, ...]) -> 
 async def _in_thread(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
     while (chunk := await trio.to_thread.run_sync(next, chunks, None)) is not None:
         yield chunk
+
+
+class Loading:
+    """A load's open transaction. Without `takes_many`, all its rows must be in one batch."""
+
+    def __init__(
+        self,
+        transaction: Transaction,
+        table: Table,
+        mode: LoadMode,
+        entries: Callable[[Loaded, LoadMode, set[str]], object],
+        *,
+        cascade: bool,
+        takes_many: bool,
+    ) -> None:
+        self.transaction, self._table, self._mode, self._entries = transaction, table, mode, entries
+        self._cascade, self._takes_many = cascade, takes_many
+        self.total = Loaded(0, changes=[])
+        # Those that any row gives.
+        self.columns: set[str] = set()
+
+    async def add(self, batches: Iterator[Batch]) -> None:
+        while batch := await trio.to_thread.run_sync(next, batches, None):
+            if self.columns and not self._takes_many:
+                raise CairnError(errno.EINVAL, "its rows must all give the same columns.")
+            try:
+                done = await self.transaction.load(
+                    self._table, batch.columns, _in_thread(batch.chunks), self._mode,
+                    cascade=self._cascade, details=DETAILED_ROWS,
+                )  # fmt: skip
+            except LoadError as error:
+                where = (
+                    f"{await trio.to_thread.run_sync(batch.origin, error.record)}: " if error.record else ""
+                )
+                raise CairnError(error.errno, where + error.message) from error
+            self.total = _together(self.total, done)
+            self.columns.update(batch.columns)
+
+    async def check(self, *, is_whole: bool) -> None:
+        """Raises what the view refuses of the rows so far, and at the end what deferred constraints do."""
+        self._entries(self.total, self._mode, self.columns)
+        if is_whole:
+            await self.transaction.check()
 
 
 class Loader:
@@ -110,34 +161,27 @@ class Loader:
 
     async def load(self, batches: Iterator[Batch], mode: LoadMode) -> Loaded:
         if await self.permit(mode):
-            return await self._stage(batches)
-        total = Loaded(0, changes=[])
+            changes = await self.changes_to_stage(batches)
+            await self._site.outside.stage(changes, self._pid)
+            return Loaded(len(changes))
+        async with self.loading(mode) as loading:
+            await loading.add(batches)
+        return loading.total
+
+    @asynccontextmanager
+    async def loading(self, mode: LoadMode) -> AsyncIterator[Loading]:
+        """For a load that `permit` lets through at once. It commits if it is left without an error."""
+        is_atomic = (await self._tables.database()).atomic
         async with self._tables.writing(self._pid) as (transaction, log):
-            count, columns = 0, set()
-            while batch := await trio.to_thread.run_sync(next, batches, None):
-                if (count := count + 1) > 1 and (
-                    mode == "replace" or not (await self._tables.database()).atomic
-                ):
-                    raise CairnError(errno.EINVAL, "its rows must all give the same columns.")
-                try:
-                    done = await transaction.load(
-                        self._access.table, batch.columns, _in_thread(batch.chunks), mode,
-                        cascade=self._site.settings.allow_cascade, details=DETAILED_ROWS,
-                    )  # fmt: skip
-                except LoadError as error:
-                    where = (
-                        f"{await trio.to_thread.run_sync(batch.origin, error.record)}: "
-                        if error.record
-                        else ""
-                    )
-                    raise CairnError(error.errno, where + error.message) from error
-                total = _together(total, done)
-                columns.update(batch.columns)
-            log.extend(self._entries(total, mode, columns))
-            if total.cascaded:
+            loading = Loading(
+                transaction, self._access.table, mode, self._entries,
+                cascade=self._site.settings.allow_cascade, takes_many=is_atomic and mode != "replace",
+            )  # fmt: skip
+            yield loading
+            log.extend(self._entries(loading.total, mode, loading.columns))
+            if loading.total.cascaded:
                 path = self._access.path + CASCADE
                 log.append(Logged(self._site.id, path, NO_ROW, None, self._through(path, Level.WRITE)))
-        return total
 
     def _entries(self, loaded: Loaded, mode: LoadMode, columns: set[str]) -> list[Logged]:
         site, access = self._site, self._access
@@ -177,7 +221,7 @@ class Loader:
         """A load that is under way cannot become a proposal."""
         self._site.require_level(self._path, Level.READ if level == Level.PROPOSE else level, needed)
 
-    async def _stage(self, batches: Iterator[Batch]) -> Loaded:
+    async def changes_to_stage(self, batches: Iterator[Batch]) -> list[OutsideChange]:
         table, database = self._access.table, await self._tables.database()
         rows = await trio.to_thread.run_sync(
             lambda: list(islice(_rows_in(batches, table.columns), DETAILED_ROWS + 1))
@@ -200,8 +244,7 @@ class Loader:
             if path in changes or (key and (await find_row(self._tables, self._access, stem)).row):
                 raise CairnError(errno.EINVAL, f"there is already a row with the key {', '.join(key or ())}.")
             changes[path] = OutsideChange(self._site.id, path, None, row_text(row))
-        await self._site.outside.stage(list(changes.values()), self._pid)
-        return Loaded(len(changes))
+        return list(changes.values())
 
 
 def _together(one: Loaded, other: Loaded) -> Loaded:

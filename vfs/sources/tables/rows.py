@@ -1,4 +1,4 @@
-"""One row as a JSON file, and one of its columns as a text file."""
+"""One row as a JSON file."""
 
 import errno
 import os
@@ -7,26 +7,24 @@ import time
 import uuid
 from contextlib import suppress
 
-from backends.tables.model import Column
-from backends.tables.values import Row, Value, indented, parse
+from backends.tables.model import Table
+from backends.tables.values import Row
 from vfs.sources.handles import SavingHandle, SourceHandle
-from vfs.sources.nodes import SourceFile, SourceFolder
+from vfs.sources.nodes import SourceFile
 from vfs.sources.tables.access import Access
-from vfs.sources.tables.changing import Found, RowWriter, differing, find_row, fingerprints, settable
+from vfs.sources.tables.changing import Found, RowWriter, find_row, settable, staged_columns
 from vfs.sources.tables.names import key_of
-from vfs.sources.tables.state import Tables, row_in, row_text
+from vfs.sources.tables.row_versions import fingerprints, row_version
+from vfs.sources.tables.state import Tables, row_text
 from vfs.tabular import changed_columns, is_doubtful, parse_row, parse_row_so_far
 from vfs.workspace import (
+    Attention,
     CairnError,
     Caller,
     Handle,
     Level,
-    Node,
     OutsideChange,
-    Page,
     Process,
-    RenameMode,
-    column_name,
     is_scratch,
     is_writing,
     shown,
@@ -68,19 +66,17 @@ class _Text(SourceHandle):
     def forget_content(self) -> None:
         self._is_read, self._is_outdated = False, True
 
+    def note_seen(self) -> None:
+        self._file.note_seen()
 
-class _Draft(SavingHandle):
+
+class RowDraft(SavingHandle):
     def __init__(self, file: "RowFile", caller: Caller, saver: Process, *, appends: bool) -> None:
         super().__init__(file.site, file.path, caller, appends=appends)
         self._file, self.saver = file, saver
         self._is_outdated = False
         # Whether it holds the row for a program that may read it, and has yet to.
         self.is_unread = False
-        # Whether each write has gone at the end. Otherwise a later one may yet mend what is there.
-        self._is_in_order = True
-        # Once the bytes so far have decided it: the refusal, and the last write that got it.
-        self._refusal: CairnError | None = None
-        self._refused_write: tuple[int, bytes] | None = None
         file.site.descriptors.add(self)
 
     @property
@@ -101,29 +97,12 @@ class _Draft(SavingHandle):
             await self._file.note_read(self.caller)
         return await super().read(offset, size)
 
-    async def write(self, offset: int, data: bytes) -> None:
-        """Shells ignore an error at close. What is refused here still gathers, to be kept at the close."""
-        if self._refusal is None:
-            self._is_in_order = self._is_in_order and (self.appends or offset == self.size)
-            await super().write(offset, data)
-            may_end = self.size <= _LARGEST_CHECKED and bytes(data).rstrip().endswith(b"}")
-            if self.caller.is_on_mount and self._is_in_order and (self.size <= _ALWAYS_CHECKED or may_end):
-                self._refusal = await self._file.refusal_of(os.pread(self.spool.descriptor, self.size, 0))
-        elif (offset, data) != self._refused_write:
-            await super().write(offset, data)
-        if self._refusal:
-            self._refused_write = offset, bytes(data)
-            self.site.note_failed_save(self.path, self.caller)
-            raise self.site.refusal(self.path, self._refusal.message, self._refusal.errno)
-
-    async def truncate(self, size: int) -> None:
-        await super().truncate(size)
-        self._refusal, self._is_in_order = None, self._is_in_order or not size
+    async def check_write(self, data: bytes) -> None:
+        may_end = self.size <= _LARGEST_CHECKED and data.rstrip().endswith(b"}")
+        if self.size <= _ALWAYS_CHECKED or may_end:
+            await self._file.check_start(os.pread(self.spool.descriptor, self.size, 0), self)
 
     async def save(self) -> None:
-        if refusal := self._refusal:
-            self._refusal = None
-            raise refusal
         if self.size > LARGEST_ROW:
             raise CairnError(errno.EFBIG, "A row has at most 64 MiB. Put large content in a bucket.")
         self.require_finished()
@@ -137,6 +116,7 @@ class RowFile(SourceFile):
         self._row_path = tables.site.path + b"/" + table + b"/" + stem + b".json"
         self._found, self._found_at = found or Found(None), time.monotonic() if found else 0
         self._text = self.render(found.row) if found and found.row is not None else b""
+        self._read_tag = ""
         seen, digest = tables.changed_at.get(path), hash(self._text)
         if found and (seen is None or seen[0] != digest):
             seen = tables.changed_at[path] = digest, time.time_ns()
@@ -165,8 +145,8 @@ class RowFile(SourceFile):
         if row is not None and not caller.is_glance:
             read, process = fingerprints(self.part_of(row)), await self.site.bases.process_of(caller)
             # A staged change may land or not, so other runs cannot know what its columns hold.
-            lasting = read | dict.fromkeys(read.keys() & self._staged_columns(), "")
-            self.site.bases.note_read(
+            lasting = read | dict.fromkeys(read.keys() & staged_columns(self._found), "")
+            attention = self.site.bases.note_read(
                 self.site.id,
                 self._row_path,
                 read,
@@ -174,17 +154,15 @@ class RowFile(SourceFile):
                 lasting=lasting,
                 name=self.path.rpartition(b"/")[2],
             )
+            version = row_version(lasting, is_seen=attention == Attention.SEEN)
+            outside.versions.note(self.site.id, self._row_path, version, process)
+            self._read_tag = version.tag
             if outside.tree.branch and not self._found.staged:
                 text = row_text(row)
                 await outside.stage([OutsideChange(self.site.id, self._row_path, text, text)], caller.pid)
 
-    def _staged_columns(self) -> Row:
-        staged = self._found.staged
-        return (
-            differing(row_in(staged.before or None) or {}, row_in(staged.after or None) or {})
-            if staged
-            else {}
-        )
+    def note_seen(self) -> None:
+        self.site.outside.versions.note_seen(self.site.id, self._row_path, self._read_tag)
 
     def part_of(self, row: Row) -> Row:
         return row
@@ -219,7 +197,7 @@ class RowFile(SourceFile):
                 self, caller, await draft.read(0, draft.size) if draft and draft.is_written else self._text
             )
         saver = await self.site.bases.process_of(caller)
-        draft = _Draft(self, caller, saver, appends=self._inserts and bool(flags & os.O_APPEND))
+        draft = RowDraft(self, caller, saver, appends=self._inserts and bool(flags & os.O_APPEND))
         if flags & os.O_TRUNC:
             draft.is_dirty = True
         elif not draft.appends:
@@ -231,21 +209,36 @@ class RowFile(SourceFile):
         stem = self.path.rpartition(b"/")[2].removesuffix(b".json") if self._inserts else self._stem
         return RowWriter(self._tables, access, stem, self.path, caller.pid)
 
-    async def refusal_of(self, start: bytes) -> CairnError | None:
-        """For a file that starts with these bytes, if they decide it. Only a doubt costs a round trip."""
-        stem = self.path.rpartition(b"/")[2].removesuffix(b".json")
+    async def check_start(self, start: bytes, draft: RowDraft) -> None:
+        """Raises if a file that starts with these bytes is refused. Only a doubt costs a round trip."""
+        stem, refusal = self.path.rpartition(b"/")[2].removesuffix(b".json"), None
         if self._found.row is None and _is_temporary(stem):
-            return None
+            return
         # If the source does not answer, the close will say so.
         with suppress(CairnError):
-            if await self._refusal_by(await self._tables.existing(self._table, _OPEN_SECONDS), stem, start):
-                return await self._refusal_by(await self._tables.existing(self._table), stem, start)
-        return None
+            access = await self._tables.existing(self._table, _OPEN_SECONDS)
+            if await self._refusal_by(access, self._found, start, draft):
+                access = await self._tables.existing(self._table)
+                found = await find_row(self._tables, access, self._stem) if self._found.row else self._found
+                refusal = await self._refusal_by(access, found, start, draft)
+        if refusal:
+            raise refusal
 
-    async def _refusal_by(self, access: Access, stem: bytes, start: bytes) -> CairnError | None:
-        table, row = access.table_for(stem), None if self._inserts else self._found.row
+    def values_so_far(self, start: bytes, table: Table, row: Row | None) -> Row:
+        """Empty until the bytes decide them."""
+        return parse_row_so_far(start, table.columns) or {}
+
+    async def _refusal_by(
+        self, access: Access, found: Found, start: bytes, draft: RowDraft
+    ) -> CairnError | None:
+        stem = (
+            self._stem
+            if found.row and not self._inserts
+            else self.path.rpartition(b"/")[2].removesuffix(b".json")
+        )
+        table, row = access.table_for(stem), None if self._inserts else found.row
         try:
-            values = parse_row_so_far(start, table.columns) or {}
+            values = self.values_so_far(start, table, row)
         except CairnError as error:
             return error
         if row is None and key_of(values, table) not in (None, self._tables.key_in(stem, table)):
@@ -257,11 +250,13 @@ class RowFile(SourceFile):
         try:
             if doubtful:
                 await (await self._tables.database()).typed(table, doubtful)
+            if row and values:
+                await self._writer(access, draft.caller).require_fresh(found, values, draft.saver)
         except CairnError as error:
-            return error if error.errno == errno.EINVAL else None
+            return error if error.errno in (errno.EINVAL, errno.ESTALE) else None
         return None
 
-    async def save(self, text: bytes, draft: _Draft) -> None:
+    async def save(self, text: bytes, draft: RowDraft) -> None:
         tables, own_stem = self._tables, self.path.rpartition(b"/")[2].removesuffix(b".json")
         access = await tables.existing(self._table)
         found = await find_row(tables, access, own_stem) if access.row(own_stem) else Found(None)
@@ -288,7 +283,7 @@ class RowFile(SourceFile):
                 found, saved, draft.saver
             )
 
-    async def _insert(self, access: Access, name: bytes, values: Row, draft: _Draft) -> None:
+    async def _insert(self, access: Access, name: bytes, values: Row, draft: RowDraft) -> None:
         tables, table = self._tables, access.table_for(name)
         if self._found.row is not None and not self._inserts and not is_for_inserts(name):
             raise self.site.refusal(self.path, "the row has been deleted since you opened it.", errno.ESTALE)
@@ -331,7 +326,7 @@ class RowFile(SourceFile):
         if made != name:
             tables.inserted[self.path] = made
 
-    async def _keep_as_scratch(self, draft: _Draft, reason: str) -> None:
+    async def _keep_as_scratch(self, draft: RowDraft, reason: str) -> None:
         await self.site.outside.keep_as_scratch(self.path, draft.spool, self.site.refusal(self.path, reason))
 
     async def _key_in_name(self, access: Access, name: bytes) -> Row:
@@ -354,102 +349,3 @@ class RowFile(SourceFile):
         raise self.site.refusal(
             self.path, f"{what}. Name a new row by its key, or write it to new.json.", errno.EINVAL
         )
-
-
-class ColumnFile(RowFile):
-    """NULL reads as an empty file, and any other value ends with a newline."""
-
-    def __init__(
-        self, tables: Tables, table: bytes, stem: bytes, path: bytes, found: Found | None, column: Column
-    ) -> None:
-        self._column = column
-        super().__init__(tables, table, stem, path, found)
-
-    def render(self, row: Row) -> bytes:
-        value = row.get(self._column.name)
-        is_plain = isinstance(value, str) and self._column.kind != "json"
-        return b"" if value is None else f"{value if is_plain else indented(value)}\n".encode()
-
-    def level(self, access: Access) -> Level:
-        return access.column(self._stem, self._column.name, access.row(self._stem))
-
-    def part_of(self, row: Row) -> Row:
-        return {self._column.name: row.get(self._column.name)}
-
-    async def refusal_of(self, start: bytes) -> CairnError | None:
-        return None
-
-    async def save(self, text: bytes, draft: _Draft) -> None:
-        if not draft.is_written:
-            raise self.site.refusal(
-                self.path, "an empty file sets nothing. For NULL, write null in the row's JSON.", errno.EINVAL
-            )
-        access = await self._tables.existing(self._table)
-        found = await find_row(self._tables, access, self._stem)
-        if found.row is None:
-            raise self.site.refusal(self.path, "the row has been deleted.", errno.ESTALE)
-        saved = {self._column.name: self._value(text, found.row.get(self._column.name))}
-        await self._writer(access, draft.caller).update(found, saved, draft.saver)
-
-    def _value(self, data: bytes, now: Value) -> Value:
-        try:
-            text = re.sub(r"\r?\n\Z", "", data.decode("utf-8-sig"))
-            is_json = (
-                self._column.kind == "json"
-                or isinstance(now, dict)
-                or (self._column.type.endswith("[]") and text.startswith("["))
-            )
-            return (
-                parse(text)
-                if is_json or (now is not None and text == indented(now) and not isinstance(now, str))
-                else text
-            )
-        except (ValueError, RecursionError) as error:
-            raise CairnError(errno.EINVAL, f"that is no value for {self._column.name} ({error}).") from None
-
-
-class RowFolder(SourceFolder):
-    def __init__(self, tables: Tables, table: bytes, stem: bytes) -> None:
-        super().__init__(tables.site, tables.site.path + b"/" + table + b"/" + stem)
-        self._tables, self._table, self._stem = tables, table, stem
-
-    def _columns(self, access: Access) -> dict[bytes, Column]:
-        level = access.row(self._stem)
-        return {
-            column_name(c.name): c for c in access.table.columns if access.column(self._stem, c.name, level)
-        }
-
-    async def names(self, after: bytes = b"") -> Page:
-        await self.site.refresh()
-        return Page(list(self._columns(await self._tables.existing(self._table))))
-
-    async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
-        async def find(access: Access) -> Node | None:
-            column = self._columns(access).get(name)
-            found = await find_row(self._tables, access, self._stem) if column and not listed else None
-            if column is None or (found and found.row is None):
-                return None
-            return ColumnFile(self._tables, self._table, self._stem, self.path + b"/" + name, found, column)
-
-        if not listed:
-            await self.site.refresh()
-        return (
-            None
-            if self.site.has_made_way(self.path + b"/" + name)
-            else await self._tables.with_table(self._table, find)
-        )
-
-    async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
-        return self.site.settings.writable and not await self.lookup(name, listed=True)
-
-    async def create(self, name: bytes, mode: int, flags: int, caller: Caller) -> tuple[Node, Handle]:
-        return await self.open_existing(name, flags, caller, "the table has no such column.")
-
-    async def remove(self, name: bytes, caller: Caller, *, folder: bool) -> None:
-        if not self.site.makes_way(self.path + b"/" + name, caller):
-            raise self.read_only()
-
-    async def rename(
-        self, name: bytes, new_parent: Node, new_name: bytes, how: RenameMode, caller: Caller
-    ) -> None:
-        raise self.not_renamed(name)

@@ -3,13 +3,12 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
-import xxhash
-
 from backends.tables.model import Column, Format, Key, Query, Records
 from vfs.sources.handles import SourceHandle
 from vfs.sources.site import Site
 from vfs.sources.tables.names import SPREADSHEET
 from vfs.tabular import JsonArray, MarkdownTable, SpreadsheetCsv
+from vfs.tabular.row_hashes import RowHasher
 from vfs.workspace import Caller, Mutex
 
 
@@ -46,12 +45,13 @@ class Stream:
         columns: Sequence[Column],
         query: Query,
         admits: Callable[[Key], bool] | None = None,
+        hasher: RowHasher | None = None,
     ) -> None:
         """With `admits`, the query's limit and offset are applied here, so that hidden rows count for
         nothing."""
         self._records = records
         self._renderer = _renderer(form, columns, query)
-        self._admits = admits
+        self._admits, self.hasher = admits, hasher
         self._skip, self._left = query.offset, query.limit
         self._is_over = False
 
@@ -62,6 +62,8 @@ class Stream:
             self._is_over = not batch
             if batch and self._admits:
                 batch = self._admitted(batch, self._admits)
+            if self.hasher:
+                self.hasher.feed(batch)
             text = self._renderer.feed(batch) if batch else b""
             if self._is_over:
                 await self.aclose()
@@ -93,15 +95,14 @@ class StreamHandle(SourceHandle):
         path: bytes,
         caller: Caller,
         start: Callable[[], Awaitable[Stream]],
-        on_end: Callable[[int], None] | None = None,
+        on_end: Callable[[RowHasher], Awaitable[None]] | None = None,
     ) -> None:
-        """`on_end` is given a digest of all that was read."""
+        """`on_end` is given the stream's hasher, once all has been read."""
         super().__init__(site, path, caller)
         self._start, self._on_end = start, on_end
         self._stream: Stream | None = None
         self._turn = Mutex()
         self._buffer, self._at = b"", 0
-        self._digest = xxhash.xxh3_64()
 
     async def read(self, offset: int, size: int) -> memoryview:
         async with self._turn:
@@ -109,18 +110,17 @@ class StreamHandle(SourceHandle):
                 await self._stop()
                 self.site.note_read(self.path, self.caller)
                 self._stream, self._buffer, self._at = await self._start(), b"", 0
-                self._digest.reset()
             try:
                 while offset >= self._at + len(self._buffer) and (chunk := await self._stream.next()):
                     self._buffer, self._at = chunk, self._at + len(self._buffer)
-                    self._digest.update(chunk)
             except BaseException:
                 # A reader that tries again must not be given what follows the gap.
                 await self._stop()
                 raise
             data = memoryview(self._buffer)[offset - self._at :][:size]
-            if not data and self._on_end:
-                self._on_end(self._digest.intdigest())
+            if not data and self._on_end and (hasher := self._stream.hasher):
+                self._stream.hasher = None
+                await self._on_end(hasher)
             return data
 
     async def aclose(self) -> None:

@@ -2,25 +2,31 @@
 
 import errno
 import os
-from contextlib import aclosing
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import BinaryIO
 
-import xxhash
+import trio
 
-from backends.tables.model import LoadMode, Query, Staged
-from vfs.sources.handles import SavingHandle
+from backends.tables.model import Format, LoadMode, Query, Staged, Table
 from vfs.sources.nodes import SourceFile
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import overlaid
-from vfs.sources.tables.loading import Loader, batches_in
+from vfs.sources.tables.load_files import LoadHandle
+from vfs.sources.tables.loading import Batch, Loader, Loading, batches_in, read_through
 from vfs.sources.tables.names import ROW, key_of
-from vfs.sources.tables.state import Tables, row_in
+from vfs.sources.tables.open_load import OpenLoad
+from vfs.sources.tables.stale_loads import StaleCheck, hasher_for, note_export
+from vfs.sources.tables.state import CATALOG_SECONDS, Tables, row_in
 from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as
 from vfs.tabular import parse_query
+from vfs.tabular.row_hashes import RowHasher
 from vfs.workspace import CairnError, Caller, Handle, Process, is_writing
 
 _LOADABLE = (b".csv", b".jsonl", b".json")
-# A whole table's one fingerprint.
-_DIGEST = "digest"
+# Unless it is forced, a replacement may delete this many rows, or one in so many.
+_FEW_ROWS, _SMALL_SHARE = 5, 5
 
 
 async def _staged(tables: Tables, access: Access) -> Staged | None:
@@ -46,25 +52,118 @@ async def export(tables: Tables, access: Access, form: bytes, query: Query) -> S
         table, asked, fetched_as(form), staged=await _staged(tables, access), with_keys=filters
     )
     admits = (lambda key: access.exports(tables.stem_of(key), form)) if filters else None
-    return Stream(records, form, table.columns, query, admits)
+    hasher = hasher_for(fetched_as(form), table.columns, table.key, query)
+    return Stream(records, form, table.columns, query, admits, hasher)
 
 
-class _Rows(SavingHandle):
-    def __init__(self, file: "TableFile", caller: Caller, saver: Process, mode: LoadMode) -> None:
-        super().__init__(file.site, file.path, caller, appends=mode == "insert")
-        self._file, self.saver, self._mode = file, saver, mode
-        file.site.descriptors.add(self)
+class _Rows(LoadHandle):
+    """What `>` and `>>` share."""
 
-    async def save(self) -> None:
-        if self.size:
-            self.require_finished(successfully=self._mode == "replace")
-            await self._file.load(self, self._mode)
-        elif self._mode == "replace":
-            raise self.site.refusal(
-                self.path,
-                "an empty file replaces nothing. To delete every row, write just the header.",
-                errno.EINVAL,
-            )
+    def __init__(
+        self, file: "TableFile", access: Access, caller: Caller, saver: Process, *, appends: bool
+    ) -> None:
+        form, columns = fetched_as(file.form), access.table.columns
+        super().__init__(file.site, file.path, caller, saver, form, columns, appends=appends)
+        self._file = file
+        self.is_dirty = not appends
+
+    async def prepare(self, content: BinaryIO) -> tuple[Access, Loader, Callable[[], Iterator[Batch]]]:
+        """For the table as it is now. The last reads the content from its start."""
+        file, access = self._file, await self._file.access()
+        loader = Loader(file.tables, access, file.form, self.caller.pid)
+        return access, loader, partial(batches_in, content, file.form, access.table.columns)
+
+
+class _Insert(_Rows):
+    def __init__(self, file: "TableFile", access: Access, caller: Caller, saver: Process) -> None:
+        super().__init__(file, access, caller, saver, appends=True)
+        self._load = OpenLoad()
+
+    async def try_rows(self, file: BinaryIO, size: int, *, is_whole: bool) -> None:
+        _, loader, read = await self.prepare(file)
+        if await loader.permit("insert"):
+            await loader.changes_to_stage(read())
+        elif (await self._file.tables.database()).atomic and (is_whole or not self._load.has_expired):
+            await self._load.extend(loader, read, size, is_whole=is_whole)
+        else:
+            await trio.to_thread.run_sync(read_through, read())
+
+    async def save_rows(self) -> None:
+        if not self.size:
+            return
+        self.require_finished()
+        with self.content() as content:
+            _, loader, read = await self.prepare(content)
+            if self._load.is_open and not await loader.permit("insert"):
+                await self._load.commit(loader, read, self.size)
+            else:
+                await loader.load(read(), "insert")
+
+    async def end_save(self) -> None:
+        await self._load.aclose()
+
+
+class _RollBackError(Exception):
+    """Ends a transaction that was only a try."""
+
+
+class _Replacement(_Rows):
+    async def try_rows(self, file: BinaryIO, size: int, *, is_whole: bool) -> None:
+        access, loader, read = await self.prepare(file)
+        if not is_whole:
+            await trio.to_thread.run_sync(read_through, read())
+            return
+        check = StaleCheck(self.site, access.path, self.path, self.saver)
+        with suppress(_RollBackError):
+            async with loader.loading("replace") as loading:
+                await check.look_before(partial(_export_in, loading, access.table))
+                try:
+                    if check.is_outdated:
+                        await _replace(loading, access.table, read(), check)
+                except CairnError as error:
+                    # If many rows are missing, more may follow.
+                    few = max((check.rows_before or 0) / _SMALL_SHARE, 1)
+                    if error.errno == errno.ESTALE and loading.total.deleted <= few:
+                        raise
+                raise _RollBackError
+
+    async def save_rows(self) -> None:
+        if not self.size:
+            reason = "an empty file replaces nothing. To delete every row, write just the header."
+            raise self.site.refusal(self.path, reason, errno.EINVAL)
+        self.require_finished(successfully=True)
+        with self.content() as content:
+            access, loader, read = await self.prepare(content)
+            await loader.permit("replace")
+            check = StaleCheck(self.site, access.path, self.path, self.saver)
+            async with loader.loading("replace") as loading:
+                await check.look_before(partial(_export_in, loading, access.table))
+                await _replace(loading, access.table, read(), check)
+        check.note_saved()
+
+
+async def _export_in(loading: Loading, table: Table, form: Format) -> RowHasher:
+    hasher = RowHasher(form, [column.name for column in table.columns], table.key, is_whole=True)
+    await loading.transaction.export(table, form, hasher.feed)
+    return hasher
+
+
+async def _replace(loading: Loading, table: Table, batches: Iterator[Batch], check: StaleCheck) -> None:
+    """`check` has had its look before."""
+    await loading.add(batches)
+    left = await check.look_after(partial(_export_in, loading, table), loading.columns)
+    done = loading.total
+    if check.is_forced:
+        return
+    had = left + done.deleted - done.inserted
+    # The load has met rows that the look before it did not.
+    is_raced = check.rows_before is not None and had > check.rows_before
+    if is_raced or (check.rows_changed is not None and done.updated > check.rows_changed):
+        raise check.refusal("the table changed while it was being saved. Read it again, and redo your edit.")
+    # Rows with no key are all deleted, and inserted again.
+    deleted = done.deleted - (0 if table.key else done.inserted)
+    if deleted > max(_FEW_ROWS, had / _SMALL_SHARE):
+        raise check.refusal(f"it would delete {deleted:,} of the table's {had:,} rows.", errno.EPERM)
 
 
 class TableFile(SourceFile):
@@ -72,25 +171,25 @@ class TableFile(SourceFile):
 
     def __init__(self, tables: Tables, table: bytes, form: bytes, options: bytes | None) -> None:
         super().__init__(tables.site, tables.site.path + b"/" + table + form)
-        self._tables, self._table, self._form, self._options = tables, table, form, options
+        self.tables, self._table, self.form, self._options = tables, table, form, options
         if options is not None:
             self.inode = tables.site.outside.inode_of(self.path + b"?" + options)
 
-    async def _access(self) -> Access:
+    async def access(self) -> Access:
         await self.site.refresh()
-        access = await self._tables.existing(self._table)
-        if not access.shows(self._form):
+        access = await self.tables.existing(self._table)
+        if not access.shows(self.form):
             raise CairnError(errno.ENOENT, "No such table.")
         return access
 
     async def _export(self) -> Stream:
-        access = await self._access()
+        access = await self.access()
         return await export(
-            self._tables, access, self._form, parse_query(self._options or b"", access.table.columns)
+            self.tables, access, self.form, parse_query(self._options or b"", access.table.columns)
         )
 
     def _mode(self, flags: int) -> LoadMode:
-        if self._options is not None or self._form not in _LOADABLE:
+        if self._options is not None or self.form not in _LOADABLE:
             raise self.site.refusal(
                 self.path, "this is only for reading. Write to the table's .csv or .jsonl.", errno.EPERM
             )
@@ -104,46 +203,17 @@ class TableFile(SourceFile):
 
     async def prepare_open(self, flags: int) -> None:
         if is_writing(flags):
-            await Loader(self._tables, await self._access(), self._form, os.getpid()).permit(
-                self._mode(flags)
-            )
+            await Loader(self.tables, await self.access(), self.form, os.getpid()).permit(self._mode(flags))
         elif self._options:
-            parse_query(self._options, (await self._access()).table.columns)
+            parse_query(self._options, (await self.access()).table.columns)
 
     async def open(self, flags: int, caller: Caller) -> Handle:
         process = await self.site.bases.process_of(caller)
-        if is_writing(flags):
-            rows = _Rows(self, caller, process, self._mode(flags))
-            rows.is_dirty = not rows.appends
-            return rows
-
-        def note_read(digest: int) -> None:
-            self.site.bases.note_read(self.site.id, self.path, {_DIGEST: str(digest)}, process, lasting={})
-
-        on_end = note_read if self._options is None else None
-        return StreamHandle(self.site, self.path, caller, self._export, on_end)
-
-    async def load(self, rows: _Rows, mode: LoadMode) -> None:
-        access = await self._access()
-        if mode == "replace":
-            await self._require_as_read(rows.saver)
-        with rows.content() as file:
-            loader = Loader(self._tables, access, self._form, rows.caller.pid)
-            await loader.load(batches_in(file, self._form, access.table.columns), mode)
-        if mode == "replace":
-            self.site.bases.forget(self.site.id, self.path)
-
-    async def _require_as_read(self, saver: Process) -> None:
-        """Otherwise an edit of the file would delete the rows that have come since."""
-        if (read := self.site.bases.for_save(self.site.id, self.path, saver).met.get(_DIGEST)) is None:
-            return
-        digest = xxhash.xxh3_64()
-        async with aclosing(await self._export()) as stream:
-            while chunk := await stream.next():
-                digest.update(chunk)
-        if str(digest.intdigest()) != read:
-            raise self.site.refusal(
-                self.path,
-                "the table has changed since you read it. Read it again, as with cat, and redo your edit.",
-                errno.ESTALE,
-            )
+        if not is_writing(flags):
+            table, name = self.site.path + b"/" + self._table, self._table + self.form
+            on_end = partial(note_export, self.site, table, name, process=process)
+            return StreamHandle(self.site, self.path, caller, self._export, on_end)
+        access = await self.tables.existing(self._table, CATALOG_SECONDS)
+        if self._mode(flags) == "insert":
+            return _Insert(self, access, caller, process)
+        return _Replacement(self, access, caller, process, appends=False)

@@ -1,0 +1,57 @@
+"""A load that is refused fails its command in any shell, and what it was given is kept."""
+
+import os
+import signal
+from contextlib import suppress
+
+from tests.site import shell, soon
+
+PETS = "create table pet (id serial primary key, name text unique, born date, kilos numeric)"
+
+
+def test_a_bad_line_fails_in_any_shell_and_good_ones_land_once(app, planner, tmp_path):
+    app.show(PETS, "--writable")
+    rows = tmp_path / "rows"
+
+    def run(script, text="", form="csv"):
+        rows.write_text(text)
+        table = planner / f"db/pet.{form}"
+        done = shell('timeout 20 dash -c "$SCRIPT"', SCRIPT=script, F=table, R=rows, check=False)
+        if not done.returncode:
+            return None
+        kept = table.with_name(f"{table.name}.rejected")
+        content = soon(kept.read_text)
+        kept.unlink()
+        return content
+
+    assert run("{ echo name; echo Rex; cat $R; printf Bel; /bin/echo la; } >> $F", "Tom\n") is None
+    assert run("{ echo [; cat $R; echo ]; } >> $F", '{"name": "Max"}\n', "json") is None
+    names = [(1, "Rex"), (2, "Tom"), (3, "Bella"), (4, "Max")]
+    assert app.sql("select id, name from pet order by id") == names
+    assert run("echo bad >> $F") == "bad\n"
+    assert run("""echo '{"nmae": 1}' >> $F""", form="jsonl") == '{"nmae": 1}\n'
+    many = "name\n" + "".join(f"Pet {number}\n" for number in range(20_000))
+    for text in ("name\nNew\nRex\n", "name\nNew\nRex", "name,born\nNew,03/04/2024\n", many + "Rex\n"):
+        assert run("cat $R >> $F", text) == text
+    loop = "{ echo name,born; for n in $(seq 40); do echo $n,; done; echo late,soon; } >> $F"
+    assert run(loop).endswith("40,\nlate,soon\n")
+    assert app.sql("select id, name from pet order by id") == names
+    assert run("{ echo name,born; echo A,03/04/2024; echo B,31/12/2024; } >> $F") is None
+    assert app.sql("select born::text from pet where name = 'A'") == [("2024-04-03",)]
+    assert run("cat $R >> $F", many) is None
+    assert app.sql("select count(*) from pet") == [(20_006,)]
+
+
+def test_what_a_killed_mount_was_given_is_kept(site, here, app, planner):
+    app.show(PETS, "--writable")
+    mount = site.mount("planner", name="brief")
+    descriptor = os.open(f"{mount}{here}/db/pet.csv", os.O_WRONLY | os.O_APPEND)
+    os.write(descriptor, b"name\nRex\n")
+    os.kill(site.pid(mount), signal.SIGKILL)
+    with suppress(OSError):
+        os.close(descriptor)
+    site.call("unmount", "--force", mount)
+    soon(lambda: "the mount was killed" in (planner.parent / ".vfs/errors").read_text())
+    kept = planner / "db/pet.csv.rejected"
+    assert (kept.read_text(), app.sql("select id from pet")) == ("name\nRex\n", [])
+    kept.unlink()

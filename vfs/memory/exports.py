@@ -1,0 +1,93 @@
+"""A base's records as an export, and the check of a load against the agent's earlier ones."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from functools import partial
+from weakref import WeakValueDictionary
+
+import trio
+
+from backends.tables.model import Format, Key, Query
+from backends.tables.values import Row, Value
+from vfs.memory.base import Base
+from vfs.memory.rows import rows_of
+from vfs.rules.schema import FILE
+from vfs.sources import Settings
+from vfs.sources.site import Site
+from vfs.sources.tables.stale_loads import BaseLog, StaleCheck, hasher_for
+from vfs.sources.tables.streams import Stream, fetched_as
+from vfs.tabular.copy_format import record
+from vfs.tabular.exporting import exported
+from vfs.tabular.row_hashes import RowHasher, key_hash
+from vfs.workspace import BulkReader, Source
+
+_RECORDS_AT_ONCE = 1000
+# What a base's open files share, for as long as one of them is in use.
+_sites: WeakValueDictionary[tuple[int, bytes], Site] = WeakValueDictionary()
+
+
+async def export(reader: BulkReader, base: Base, form: bytes, query: Query) -> Stream:
+    names = [name for name, _ in query.select] or [column.name for column in base.columns]
+    records = exported(await rows_of(reader, base, query), names, fetched_as(form))
+    hasher = hasher_for(fetched_as(form), base.columns, [FILE], query)
+    return Stream(_Records(records), form, base.columns, query, hasher=hasher)
+
+
+async def require_fresh(reader: BulkReader, base: Base, given: dict[bytes, Row], check: StaleCheck) -> None:
+    """Raises if a load takes back a change since an export. `given` has its fields, by the record's path."""
+    names = [column.name for column in base.columns]
+    current: dict[Value, Row] = {}
+
+    def hashed(rows: Iterable[Row], form: Format, *, is_whole: bool) -> RowHasher:
+        hasher = RowHasher(form, names, [FILE], is_whole=is_whole)
+        hasher.feed(list(exported(rows, names, form)))
+        return hasher
+
+    async def before(form: Format) -> RowHasher:
+        if not current:
+            current.update((row[FILE], row) for row in await rows_of(reader, base))
+        return await trio.to_thread.run_sync(partial(hashed, current.values(), form, is_whole=True))
+
+    def loaded() -> Iterator[Row]:
+        for path, values in given.items():
+            name = _file_of(path)
+            yield dict.fromkeys(names) | current.get(name, {FILE: name}) | values
+
+    async def after(form: Format) -> RowHasher:
+        return await trio.to_thread.run_sync(partial(hashed, loaded(), form, is_whole=False))
+
+    async def changed_by_others(commit: int) -> set[int]:
+        paths = await reader.changed_by_others(base.path, commit)
+        # If the folder has moved, its records had other paths.
+        is_all = any(not path.startswith(base.path + b"/") for path in paths)
+        files = [_file_of(path).encode() for path in given if is_all or path in paths]
+        return {key_hash([cell]) for file in files for cell in (file, record([file])[:-1])}
+
+    log = BaseLog(reader.commit, changed_by_others)
+    await check.look_before(before)
+    await check.look_after(after, {FILE}.union(*given.values()), log)
+
+
+def _file_of(path: bytes) -> str:
+    return path.rpartition(b"/")[2].decode(errors="replace")
+
+
+def site_of(reader: BulkReader, path: bytes) -> Site:
+    """No source stands behind it, and nothing here reads these settings."""
+    source = Source(0, path, Settings("postgres", "", writable=True).stored(), None, None, None)
+    return _sites.setdefault((id(reader.outside), path), Site(reader.outside, source))
+
+
+class _Records:
+    def __init__(self, records: Iterator[bytes]) -> None:
+        self._records = records
+
+    async def next(self) -> list[bytes]:
+        await trio.lowlevel.checkpoint()
+        return list(itertools.islice(self._records, _RECORDS_AT_ONCE))
+
+    def keys(self) -> list[Key]:
+        return []
+
+    async def aclose(self) -> None:
+        pass

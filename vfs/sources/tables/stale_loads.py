@@ -1,0 +1,199 @@
+"""The exports that an agent has had of a table or a base, and the check of a load against them."""
+
+import errno
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import NamedTuple
+
+import msgspec
+import trio
+
+from backends.tables.model import Column, Format, Query
+from vfs.sources.site import Site
+from vfs.tabular.row_hashes import (
+    Cell,
+    Export,
+    RowHasher,
+    RowHashes,
+    differences,
+    rows_taken_back,
+    unpacked_hashes,
+)
+from vfs.workspace import (
+    Attention,
+    CairnError,
+    Process,
+    SourceVersion,
+    attention_in_source,
+    how_to_force,
+    unsettled,
+)
+
+# A save that sets more cells than this is not remembered as having set any.
+_MAX_WRITTEN_CELLS = 50_000
+
+# Exports the rows in a format.
+Exporter = Callable[[Format], Awaitable[RowHasher]]
+
+
+class BaseLog(NamedTuple):
+    """A base's history tells which changes are this run's own, which a load may take back."""
+
+    commit: int
+    # Gives the keys of the rows that the load has, and that another run has changed since a commit.
+    changed_by_others: Callable[[int], Awaitable[set[int]]]
+
+
+def hasher_for(form: Format, columns: Sequence[Column], key: Sequence[str], query: Query) -> RowHasher | None:
+    """None for an export that could not be saved back, since it does not say which row is which."""
+    names = [name for _, name in query.select] or [column.name for column in columns]
+    if len(set(names)) < len(names) or not set(key or [column.name for column in columns]) <= set(names):
+        return None
+    return RowHasher(form, names, key, is_whole=not (query.where or query.offset) and query.limit is None)
+
+
+async def note_export(
+    site: Site, path: bytes, name: bytes, export: RowHasher, process: Process, commit: int = 0
+) -> None:
+    """A process has read an export to its end. `path` is the table's or the base's, and `name` the file's."""
+    versions, packed = site.outside.versions, None
+    latest = versions.latest(site.id, path)
+    if is_new := latest is None or latest.tag != export.digest:
+        hashes = await trio.to_thread.run_sync(export.hashes)
+        packed = hashes.packed() if hashes else None
+    is_read = attention_in_source(process, name) >= Attention.READ
+    version = SourceVersion(
+        export.digest, packed, is_partial=not export.is_whole, is_read=is_read, commit=commit
+    )
+    versions.note(site.id, path, version, process)
+    if is_new:
+        await versions.flush()
+
+
+class StaleCheck:
+    """For one load into the table or base at `path`, through `file` or else by a command.
+
+    Its methods are called in their order.
+    """
+
+    def __init__(self, site: Site, path: bytes, file: bytes | None, saver: Process) -> None:
+        self._site, self._path, self._file, self._saver = site, path, file or path, saver
+        self._had: list[SourceVersion] = []
+        self._own: list[SourceVersion] = []
+        self._hashes: dict[str, RowHashes] = {}
+        self._current: dict[Format, RowHasher] = {}
+        # The table and the save, in each format in which both could be hashed.
+        self._pairs: dict[Format, tuple[RowHashes, RowHashes]] = {}
+        self._written: SourceVersion | None = None
+        # How many rows differ between the two looks, if they could be compared.
+        self.rows_changed: int | None = None
+
+    @property
+    def is_forced(self) -> bool:
+        return self._site.outside.versions.is_forced(self._file)
+
+    @property
+    def rows_before(self) -> int | None:
+        """If they were counted."""
+        return next((export.count for export in self._current.values()), None)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the agent has had the rows otherwise than they are."""
+        return any(one.tag != self._current[_form_of(one)].digest for one in self._had)
+
+    async def look_before(self, export: Exporter) -> None:
+        site = self._site
+        versions = await site.outside.versions_of(site.id, self._path, self._saver)
+        self._had = unsettled(versions.agent)
+        self._own = unsettled(versions.saver) if any(not one.is_partial for one in versions.saver) else []
+        every = self._had + self._own
+        self._hashes = {one.tag: unpacked_hashes(one.hashes) for one in every if one.hashes}
+        for form in sorted({_form_of(one) for one in every}):
+            self._current[form] = await export(form)
+
+    async def look_after(self, export: Exporter, columns: Collection[str], log: BaseLog | None = None) -> int:
+        """Raises if the rows as saved take back a change. Returns how many there are."""
+        forms: list[Format] = [*self._current] or ["csv"]
+        saved = {form: await export(form) for form in forms}
+        after = await trio.to_thread.run_sync(self._hash, saved, columns)
+        cause = None if self.is_forced else await self._cause(self._had, log)
+        if cause and (not self._own or await self._cause(self._own, log)):
+            raise self.refusal(cause)
+        first = saved[forms[0]]
+        self._written = await trio.to_thread.run_sync(
+            self._version_of, first, after, log.commit if log else 0
+        )
+        return first.count
+
+    def note_saved(self) -> None:
+        versions = self._site.outside.versions
+        if self._written:
+            versions.note(self._site.id, self._path, self._written, self._saver)
+        versions.end_force(self._file)
+
+    def refusal(self, cause: str, code: int = errno.ESTALE) -> CairnError:
+        if self._file == self._path:
+            return CairnError(code, f"{cause} To load it anyway, use --force.")
+        return self._site.refusal(self._file, f"{cause} {how_to_force(self._file)}", code)
+
+    def _hash(self, saved: dict[Format, RowHasher], columns: Collection[str]) -> RowHashes | None:
+        """Returns the hashes of the first."""
+        after = {form: export.hashes() for form, export in saved.items()}
+        for form, export in self._current.items():
+            if (hashes := after[form]) and (before := export.hashes()):
+                self._pairs[form] = before, hashes.only(columns)
+        first = next(iter(after.values()))
+        return first.only(columns) if first and not first.is_whole else first
+
+    def _version_of(self, saved: RowHasher, hashes: RowHashes | None, commit: int) -> SourceVersion:
+        changed: set[Cell] = set()
+        if hashes and saved.form in self._pairs:
+            changed = differences(self._pairs[saved.form][0], hashes)
+            self.rows_changed = len({key for key, column in changed if column})
+        # What has no hashes would refuse every later save.
+        settled = [one for one in self._had if not one.hashes] if self.is_forced or saved.is_whole else []
+        return SourceVersion(
+            saved.digest,
+            hashes.packed() if hashes else None,
+            is_partial=not saved.is_whole,
+            is_seen=True,
+            is_written=True,
+            settles=tuple(one.tag for one in (self._had if self.is_forced and saved.is_whole else settled)),
+            changes=msgspec.msgpack.encode(changed) if 0 < len(changed) <= _MAX_WRITTEN_CELLS else None,
+            commit=commit,
+        )
+
+    async def _cause(self, versions: list[SourceVersion], log: BaseLog | None) -> str | None:
+        exports = []
+        for one in versions:
+            if (hashes := self._hashes.get(one.tag)) and hashes.form in self._pairs:
+                written = msgspec.msgpack.decode(one.changes, type=set[Cell]) if one.changes else set()
+                exports.append(
+                    Export(
+                        hashes,
+                        *self._pairs[hashes.form],
+                        one.is_read,
+                        written if one.is_written else None,
+                        one.is_seen,
+                    )
+                )
+            elif one.tag != self._current[_form_of(one)].digest and (
+                log is None or await log.changed_by_others(one.commit)
+            ):
+                return (
+                    "it has changed since one of your reads, and cannot be compared row by row. "
+                    "Make sure that your copy is of the latest."
+                )
+        keys = await trio.to_thread.run_sync(rows_taken_back, exports)
+        if keys and log:
+            keys &= await log.changed_by_others(min(one.commit for one in versions))
+        if not keys:
+            return None
+        rows = f"{len(keys):,} rows" if len(keys) > 1 else "a row"
+        return (
+            f"it would take back changes to {rows}, made after your copy. Read it again, and redo your edit."
+        )
+
+
+def _form_of(version: SourceVersion) -> Format:
+    return "csv" if version.tag.startswith("csv") else "jsonl"
