@@ -50,6 +50,14 @@ def tree_entries(body: bytes, id_size: int) -> Iterator[Entry]:
         yield Entry(int(mode, 8), name, child)
 
 
+def lfs_pointer_ids(name: bytes, size: int) -> list[bytes]:
+    """The ids of the blob that stands for an LFS file, under each of git's hashes."""
+    pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize %d\n" % (name, size)
+    return [
+        hashlib.new(algorithm, b"blob %d\0%s" % (len(pointer), pointer)).digest() for algorithm in _ID_SIZES
+    ]
+
+
 def loose_object(file: Path, object_id: bytes) -> GitObject:
     inflater, data = zlib.decompressobj(), b""
     try:

@@ -1,10 +1,13 @@
 """A repository is closed to a view that hides a path which it has ever tracked."""
 
+import hashlib
 import itertools
+import subprocess
 
 import pytest
 
-from tests.site import shell
+from backends import CairnError
+from tests.site import MOUNTCTL, WORKER_SECONDS, shell
 from tests.workspace.test_git_paths import GIT
 
 COMMITTED = """git init -q --template= app; cd app
@@ -125,6 +128,9 @@ def test_clones_submodules_and_work_trees_are_closed_too(scene):
     )
     scene.view("write:/", "hide:@/app/.env")
     scene.assert_closed("bare")
+    assert "/bare/config" in scene.call("search", "repositoryformatversion")
+    assert "/bare/" not in scene.call("--as", "coder", "search", "repositoryformatversion")
+    assert "is closed to coder" in scene.call("--as", "coder", "diff", 1, f"{scene.top}/bare")
     scene.assert_closed("app/.git/worktrees/linked")
     scene.view("write:/", "hide:@/linked/.env")
     scene.assert_closed("app")
@@ -156,3 +162,43 @@ def test_an_agents_own_clone_cannot_commit_the_removal_of_what_it_could_not_chec
     )
     assert scene.owner("git -C app ls-tree --name-only HEAD") == ".env\nmain.c\n"
     assert "is closed to coder" in scene.last_error()
+
+
+def test_a_rule_that_comes_later_closes_what_the_agent_itself_committed(scene):
+    scene.view("write:/")
+    scene.coder(COMMITTED + "git rm -q .env; git commit -qm 2")
+    scene.view("write:/", "hide:.env")
+    scene.assert_closed("app")
+
+
+def test_an_lfs_file_is_withheld_until_its_pointer_has_a_path(scene):
+    name = hashlib.sha256(b"large").hexdigest()
+    stored = f"app/.git/lfs/objects/{name[:2]}/{name[2:4]}/{name}"
+    scene.owner(f"git init -q --template= app; mkdir -p $(dirname {stored}); printf large > {stored}")
+    scene.view("write:/", "hide:.env")
+    assert scene.coder(f"cat {stored}", check=False).returncode
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{name}\nsize 5\n"
+    scene.owner(f"cd app; printf '{pointer}' > film; git add film")
+    assert scene.coder(f"cat {stored}").stdout == "large"
+
+
+def test_with_nobody_to_scan_it_a_repository_stays_closed_until_a_worker_runs(site, tmp_path, monkeypatch):
+    def call(*arguments):
+        return site.call("--workspace", "unscanned", *arguments)
+
+    site.stop_workers()
+    shell(f"{GIT}mkdir $D; cd $D; {UNTRACKED}", D=tmp_path / "given")
+    site.call("workspace", "add", "unscanned")
+    call("import", tmp_path / "given")
+    call("agent", "add", "coder", "write:/", "hide:.env")
+    with monkeypatch.context() as patched:
+        patched.setattr("vfs.workspace.git_scans._MAX_UNCLAIMED_SECONDS", 0)
+        with pytest.raises(CairnError, match="run mountctl worker"):
+            call("--as", "coder", "blame", "/app/.git/config")
+    worker = [*MOUNTCTL, "--workspace", "unscanned", "worker"]
+    with subprocess.Popen(worker, env=site.environment, stderr=subprocess.DEVNULL) as process:
+        try:
+            monkeypatch.setattr("vfs.workspace.git_scans._MAX_UNCLAIMED_SECONDS", WORKER_SECONDS)
+            assert "[core]" in call("--as", "coder", "blame", "/app/.git/config")
+        finally:
+            process.terminate()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import trio
 
 from backends import CairnError
+from backends.postgres.errors import WithheldError
 from vfs.workspace.changes import Comparison, Version
 from vfs.workspace.compare import FieldChange, field_diff, is_text, line_counts, line_diff
 from vfs.workspace.core import Core
@@ -79,6 +80,8 @@ class Diffs:
             return Diff(comparison, notes)
         try:
             old, new = await self._text(before), await self._text(after)
+        except WithheldError as error:
+            return Diff(comparison, [*notes, error.message])
         except CairnError as error:
             if error.errno != errno.ENODATA:
                 raise

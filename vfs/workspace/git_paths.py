@@ -14,6 +14,7 @@ from backends.git_files import (
     GitObject,
     UnreadableError,
     index_entries,
+    lfs_pointer_ids,
     loose_object,
     packed_objects,
     tree_entries,
@@ -30,6 +31,8 @@ _SCHEMA = """
     create table named (id primary key) without rowid;
     -- A file, with each tree and blob in it that has no path yet.
     create table waiting (content, written, id, primary key (content, written, id)) without rowid;
+    -- An LFS file, with the ids that its pointer has under SHA-1 and SHA-256.
+    create table large (content, written, sha1, sha256);
     create table shared_index (id primary key, data);
 """
 _POINTER = re.compile(rb"(?:tree|object) ([0-9a-f]{40}(?:[0-9a-f]{24})?)\n(parent |type commit|type blob)?")
@@ -67,10 +70,20 @@ class TrackedPaths:
                 self._add_index(name, file)
             self._unfinished.add(stamp)
 
+    def add_large(self, stamp: Stamp, path: bytes, size: int) -> None:
+        """An LFS file has the path of the blob that points to it."""
+        self._db.execute(
+            "insert into large values (?, ?, ?, ?)", (*stamp, *lfs_pointer_ids(path[-64:], size))
+        )
+        self._unfinished.add(stamp)
+
     def take_findings(self) -> Findings:
         """What is new since the last call."""
         self._db.execute("delete from waiting where exists (select 1 from named where id = waiting.id)")
-        waiting = set(self._db.execute("select distinct content, written from waiting"))
+        self._db.execute("delete from large where exists (select 1 from named where id in (sha1, sha256))")
+        waiting = set(
+            self._db.execute("select content, written from waiting union select content, written from large")
+        )
         found = Findings(list(self._paths), list(self._unfinished - waiting), list(self._root_commits))
         self._paths, self._root_commits = set(), set()
         self._unfinished &= waiting

@@ -117,6 +117,9 @@ class GitScans:
         scan.until = until
 
     async def _add(self, paths: TrackedPaths, file: GitFile, extents: list[Extent], copy: Path) -> None:
+        if file.path.startswith(b"/lfs/"):
+            paths.add_large(file.stat.stamp, file.path, file.stat.size)
+            return
         with copy.open("wb") as stream:
             for extent in extents:
                 data = await self._blocks.get(extent.block) if extent.block else extent.data or b""

@@ -6,6 +6,11 @@ begin
     return exists (select from entry where workspace = c.workspace and name in ('.git', 'objects'));
 end $$;
 
+create function has_had_objects(c caller, _folder bigint) returns boolean language plpgsql stable as $$
+begin
+    return exists (select from entry where workspace = c.workspace and name = 'objects' and parent = _folder);
+end $$;
+
 -- A folder's latest name: in the caller's branch, or else in main, or else in any branch.
 create function latest_entry(c caller, _folder bigint) returns setof entry language sql stable as $$
     select * from entry where workspace = c.workspace and inode = _folder and born is distinct from died
@@ -24,7 +29,7 @@ declare
 begin
     for depth in 0 .. 2048 loop
         select * into e from latest_entry(c, _folder);
-        if e.name = '.git' or exists (select from entry where workspace = c.workspace and name = 'objects' and parent = _folder)
+        if e.name = '.git' or has_had_objects(c, _folder)
            and (subject_of(below, false) ~ '^/objects/([0-9a-f]{2}/[0-9a-f]{38}([0-9a-f]{24})?|pack/pack-[0-9a-f]{40,}\.pack)$'
                 or exists (select from entry where parent = _folder and workspace = c.workspace and name = 'HEAD' and died is null)
                 or exists (select from entry where parent = _folder and workspace = c.workspace and name = 'HEAD' and died is not null))
@@ -41,11 +46,24 @@ begin
     end loop;
 end $$;
 
+-- False only if no git directory is at or above a folder. It spares a look at each file there.
+create function may_be_in_git_dir(c caller, _folder bigint) returns boolean language plpgsql stable as $$
+begin
+    if not may_have_git(c) then
+        return false;
+    end if;
+    return exists (with recursive above (inode, name) as (
+                       select _folder, ''::bytea
+                       union
+                       select e.parent, e.name from above a, latest_entry(c, a.inode) e)
+                   select from above where name = '.git' or has_had_objects(c, inode));
+end $$;
+
 -- What a file is to git, by its path in the git directory. Whatever could hold an object's bytes counts as one.
 create function git_file_kind(_inner_path text) returns text language sql immutable
     return case when _inner_path ~ '^/(worktrees/[^/]+/)?(HEAD|commondir)$' then 'head'
                 when _inner_path ~ '^/(worktrees/[^/]+/)?(index|sharedindex\.[0-9a-f]+)$' then 'index'
-                when _inner_path ~ '^/objects/(?!info/)'
+                when _inner_path ~ '^/(objects/(?!info/)|lfs/(objects|tmp|incomplete)/)'
                  and _inner_path !~ '(\.(idx|rev|bitmap|keep|promisor|mtimes|lock)|/multi-pack-index[^/]*)$' then 'objects'
                 else 'other' end;
 

@@ -79,6 +79,33 @@ begin
                         and k.workspace = c.workspace and k.number = ch.commit), false);
 end $$;
 
+create function is_git_recorded(c caller, _repository bigint, v version) returns boolean language plpgsql stable as $$
+begin
+    return exists (select from git_file where workspace = c.workspace and repository = _repository
+                                          and content = v.content and written = v.written);
+end $$;
+
+-- Whether the paths that a file could give away have been recorded. An agent's own files under its present view need
+-- no scan, but its index does: a clone from elsewhere may track what it could not check out.
+create function is_git_scanned(c caller, _repository bigint, v version, _kind text) returns boolean language plpgsql stable as $$
+declare
+    index version;
+begin
+    if v.written > (select view_since from agent where workspace = c.workspace and id = c.agent) and is_own_file(c, v) then
+        index := case when _kind = 'index' then v else child(c, _repository, 'index') end;
+        if coalesce(index.size, 0) = 0 or is_git_recorded(c, _repository, index) or not is_own_file(c, index) then
+            return true;
+        end if;
+    end if;
+    return case _kind when 'other' then exists (select from git_repository where workspace = c.workspace and inode = _repository
+                                                                             and scanned >= v.born)
+                      else is_git_recorded(c, _repository, v) end
+       -- It may be a clone of one of these.
+       and not exists (select from git_dirs_with_hides(c) other
+                         left join git_repository o on o.workspace = c.workspace and o.inode = other.repository
+                        where o.inode is null or o.root_commits = '{}' and o.scanned < v.born);
+end $$;
+
 -- Why the caller may not have a version's bytes, with the git directory that is the cause. No row if it may.
 create function git_obstacle(c caller, v version) returns table (repository bigint, path bytea, reason text)
 language plpgsql stable as $$
@@ -86,7 +113,6 @@ declare
     named record;
     dir record;
     reader caller;
-    r git_repository;
     verdict git_verdict;
     kind text;
 begin
@@ -108,23 +134,12 @@ begin
                                        and access_at(c, dir.path || convert_to(dir.inner_path, 'LATIN1'), false) = 0;
             reader := git_reader(c, dir.repository, dir.path);
             continue when reader.rules is null;
-            select * into r from git_repository where workspace = c.workspace and inode = dir.repository;
             verdict := cached_git_verdict(reader, dir.repository, dir.path);
-            if verdict.is_closed then
-                return query select dir.repository, dir.path, 'closed';
-                return;
-            end if;
-            -- Its own index is scanned too: a clone from elsewhere may track what it could not check out.
-            if verdict.generation < r.generation or not (v.size = 0 or kind <> 'index' and is_own_file(c, v) or coalesce(
-                case kind when 'other' then r.scanned >= v.born else exists (
-                    select from git_file f where f.workspace = c.workspace and f.repository = dir.repository
-                                             and f.content = v.content and f.written = v.written) end
-                and (kind = 'index' and is_own_file(c, v) or not exists (
-                    select from git_dirs_with_hides(reader) other
-                      left join git_repository o on o.workspace = c.workspace and o.inode = other.repository
-                     where o.inode is null or o.root_commits = '{}' and o.scanned < v.born)), false))
+            if verdict.is_closed
+               or verdict.generation < (select generation from git_repository where workspace = c.workspace and inode = dir.repository)
+               or v.size > 0 and not is_git_scanned(reader, dir.repository, v, kind)
             then
-                return query select dir.repository, dir.path, 'unscanned';
+                return query select dir.repository, dir.path, case when verdict.is_closed then 'closed' else 'unscanned' end;
                 return;
             end if;
         end loop;

@@ -167,12 +167,15 @@ begin
 end $$;
 
 -- Each entry is [name, stat, extents]. Only the first small files have extents, up to a freight of `_bring`.
-create function page_json(c caller, _page listed[], _bring bigint) returns json language plpgsql stable as $$
+create function page_json(c caller, _folder bigint, _page listed[], _bring bigint) returns json language plpgsql stable as $$
+declare
+    may_withhold boolean := _bring > 0 and c.rules is not null and may_be_in_git_dir(c, _folder);
 begin
     return (
         select coalesce(json_agg(json_build_array(
                    b64(name), stat_json(v),
-                   case when is_brought and not is_withheld_by_git(c, v) then extents_json(c, v, 0, (v).size) end)), '[]')
+                   case when is_brought and not (may_withhold and is_withheld_by_git(c, v))
+                        then extents_json(c, v, 0, (v).size) end)), '[]')
           from (select name, v, freight(v) > 0 and sum(freight(v)) over (rows unbounded preceding) <= _bring as is_brought
                   from unnest(_page)) weighed);
 end $$;
@@ -182,7 +185,7 @@ create function api_list(_secret bytea, _cursor bigint, _view integer, _folder b
 declare
     c caller := authenticate(_secret);
 begin
-    return json_build_array(news(c, _cursor, _view), page_json(c, page_of(c, _folder, _after, _limit), _bring));
+    return json_build_array(news(c, _cursor, _view), page_json(c, _folder, page_of(c, _folder, _after, _limit), _bring));
 end $$;
 
 -- The first page of the first folder, and then the whole of each next one while `_limit` and `_bring` last.
@@ -201,7 +204,7 @@ begin
             weight := (select coalesce(sum(freight(v)), 0) from unnest(page));
         end if;
         exit when i > 0 and (cardinality(page) = _limit or weight > credit);
-        pages := pages || page_json(c, page, credit);
+        pages := pages || page_json(c, (_folders ->> i)::bigint, page, credit);
         _limit := _limit - cardinality(page);
         credit := credit - weight;
     end loop;

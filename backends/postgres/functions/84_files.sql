@@ -11,23 +11,27 @@ create function is_ignored(_path bytea, _is_folder boolean, _pattern text) retur
     return _pattern is not null and (subject_of(_path, _is_folder) ~ _pattern or is_quiet(_path));
 
 -- The files with any bytes that the caller can see at or under a path. It enters no hidden or ignored folder.
+-- Search indexes a git directory that is not named `.git`, so what is withheld of one is left out.
 create function files_under(c caller, _path bytea, _ignored text) returns setof stored_file
 language plpgsql stable as $$
 declare
     -- What matches none of these and holds nothing is out of sight, which spares most of a narrow view's lookups.
     granted text[] := array(select (glob).pattern from unnest(c.rules) where access > 0);
     is_sifted boolean := not c.frozen and cardinality(granted) between 1 and 16;
+    may_withhold boolean := c.rules is not null and may_have_git(c);
 begin
     return query
     with recursive below as (
         select _path as path, v.inode, v.born, v.size, v.content, v.written, v.nlink, v.quiet,
-               is_folder(v.mode) as is_folder, is_seen_whole(c, _path) as is_whole
+               is_folder(v.mode) as is_folder, is_seen_whole(c, _path) as is_whole,
+               may_withhold and may_be_in_git_dir(c, v.inode) as in_git_dir
           from resolve(c, _path) v
          where (is_folder(v.mode) or has_bytes(v)) and can_see_at(c, v, _path)
            and not is_ignored(_path, is_folder(v.mode), _ignored)
         union all
         select e.path, v.inode, v.born, v.size, v.content, v.written, v.nlink, v.quiet, is_folder(v.mode),
-               b.is_whole or is_folder(v.mode) and is_seen_whole(c, e.path)
+               b.is_whole or is_folder(v.mode) and is_seen_whole(c, e.path),
+               b.in_git_dir or may_withhold and is_folder(v.mode) and has_had_objects(c, v.inode)
           from below b,
                lateral (select b.path || '/'::bytea || n.name as path, n.inode from entries_in(c, b.inode) n
                          where b.is_whole or not is_sifted or subject_of(b.path || '/'::bytea || n.name, false) ~ any(granted)
@@ -35,7 +39,9 @@ begin
                newest_version(c, e.inode) v
          where b.is_folder and (is_folder(v.mode) or has_bytes(v)) and (b.is_whole or can_see_at(c, v, e.path))
            and not is_ignored(e.path, is_folder(v.mode), _ignored))
-    select path, inode, born, size, content, written, nlink, quiet from below where not is_folder;
+    select path, inode, born, size, content, written, nlink, quiet from below b
+     where not is_folder and (not in_git_dir or is_in_git(path)
+                              or not exists (select from newest_version(c, b.inode) v where is_withheld_by_git(c, v)));
 end $$;
 
 -- The same for one inode, under each of its names. A proposal may cover a name that main has made since.
@@ -52,6 +58,7 @@ begin
     for path in select n.path from names_of(c, v, c.head) n loop
         if is_within(path, _path) and not is_ignored(path, false, _ignored) and (c.rules is null or can_see_at(c, v, path))
            and (c.branch = 0 or c.frozen or (resolve(c, path)).inode = _inode)
+           and (is_in_git(path) or not is_withheld_by_git(c, v))
         then
             return next row(path, v.inode, v.born, v.size, v.content, v.written, v.nlink, v.quiet)::stored_file;
         end if;

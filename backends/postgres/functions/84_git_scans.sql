@@ -71,7 +71,7 @@ begin
     return to_json(claimed);
 end $$;
 
--- The indexes, loose objects and packs that a repository has had in any tree, and has gained after a commit.
+-- The indexes, loose objects, packs and LFS files that a repository has had in any tree, and has gained after a commit.
 create function git_files(c caller, _repository bigint, _after bigint) returns table (v version, inner_path text, is_recorded boolean)
 language sql stable as $$
     with recursive below (inode, branch, path, arrived) as (
@@ -83,14 +83,13 @@ language sql stable as $$
                         union all
                         select * from entry where parent = b.inode and workspace = c.workspace and died is not null) e
          where b.path ~ '^(/worktrees(/[^/]+)?)?$'
-            or c.rules is null and b.path ~ '^/objects(/[^/]*incoming-[^/]*)?(/[0-9a-f]{2}|/pack)?$')
-    select distinct on (x.content, x.written) x.whole, b.path,
-           exists (select from git_file f where f.workspace = c.workspace and f.repository = _repository
-                                            and f.content = x.content and f.written = x.written)
+            or c.rules is null and b.path ~ '^/objects(/[^/]*incoming-[^/]*)?(/[0-9a-f]{2}|/pack)?$|^/lfs(/objects(/[0-9a-f]{2}){0,2})?$')
+    select distinct on (x.content, x.written) x.whole, b.path, is_git_recorded(c, _repository, x.whole)
       from below b,
            lateral (select version as whole, * from version
                      where workspace = c.workspace and branch = b.branch and inode = b.inode offset 0) x
-     where (git_file_kind(b.path) = 'index' or b.path ~ '^/objects/(.*/)?([0-9a-f]{2}/[0-9a-f]{38}([0-9a-f]{24})?|pack/[^/]+\.pack)$')
+     where (git_file_kind(b.path) = 'index' or b.path ~ '^/objects/(.*/)?([0-9a-f]{2}/[0-9a-f]{38}([0-9a-f]{24})?|pack/[^/]+\.pack)$'
+            or b.path ~ '^/lfs/objects/../../[0-9a-f]{64}$')
        and greatest(b.arrived, x.born) > _after and is_file(x.mode) and x.size > 0 and not x.forgotten
        and (c.rules is null or (x.died is null or x.died > c.base) and is_own_file(c, x.whole))
      order by x.content, x.written, x.died desc
@@ -113,7 +112,9 @@ declare
     c caller := authenticate(_secret);
 begin
     return to_json(array(
-        select case when not v.forgotten and may_read_version(c, v) and (c.rules is null or is_own_file(c, v))
+        select case when not v.forgotten and may_read_version(c, v) and (c.rules is null or is_own_file(c, v) and exists (
+                        select from entry where workspace = c.workspace and inode = v.inode
+                                            and git_file_kind('/' || subject_of(name, false)) = 'index'))
                     then extents_json(c, v, 0, v.size) end
           from jsonb_array_elements(_versions) with ordinality given (item, n),
                version_born(c, (item ->> 0)::bigint, (item ->> 1)::bigint) v order by n));
