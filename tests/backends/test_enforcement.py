@@ -82,6 +82,8 @@ class Client:
         self.connection, self.token, self.secret = connection, token, secrets.token_bytes(32)
         self.retry_keys = itertools.count(1)
         assert self.call("api_open_lease", token, None, None, self.secret) is None
+        # A lease that ran out during a test would change rows by itself.
+        self.call("api_renew", self.secret, 600.0, "host", 1, None, None)
 
     def call(self, function, *arguments):
         """The answer, or the refusal. Any other error means that the call never reached the checks."""
