@@ -252,7 +252,8 @@ def test_no_password_is_needed_in_an_argument(first, new_host, provider, near):
     for given, variables in (("env:URL", {"URL": url}), (f"file:{file}", {})):
         new_host.call("init", "--database", given, **variables)
         assert config_of(new_host) == {"database": url}
-    new_host.run("init", "--database", "-", stdin=url)
+    assert "mountctl key import" in new_host.run("init", "--database", "-", stdin=url).stderr
+    new_host.call("key", "import", first.keyring.file)
     assert PASSWORD not in typing_the_password(new_host, "init", "--database", bare)
     assert config_of(new_host)["database"].startswith(bare)
     assert new_host.json("status")["running"]

@@ -1,6 +1,6 @@
 """Telling the owner about the database's key, and about the secrets that this host cannot read."""
 
-from backends.keyring import Keyring
+from backends.keyring import Keyring, NoKeyError
 from backends.postgres.admin import Admin
 from backends.postgres.stored_secrets import StoredSecret
 from vfs.cli.output import plural, say
@@ -20,6 +20,13 @@ def say_what_to_set_again(lacking: list[StoredSecret]) -> None:
         )
     for one in lacking:
         say(printable(f"  {one.title}: {one.command}"))
+
+
+def say_if_the_key_is_lacking(admin: Admin, keyring: Keyring) -> None:
+    try:
+        keyring.require(str(admin.key_id()), "use or store secrets")
+    except NoKeyError as error:
+        say(f"Note: {error.message}")
 
 
 def say_where_the_key_is(keyring: Keyring) -> None:

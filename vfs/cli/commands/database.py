@@ -25,7 +25,7 @@ def init(settings: Settings) -> None:
     from backends.postgres.migrate import require_compatible
     from backends.postgres.urls import without_password
     from vfs.cli.connecting import as_admin
-    from vfs.cli.keys import say_where_the_key_is
+    from vfs.cli.keys import say_if_the_key_is_lacking, say_where_the_key_is
     from vfs.cli.mounting import require_no_other_mounts
     from vfs.cli.secret_input import database_from
     from vfs.cli.setup import checked_store, set_up, start_embedded
@@ -44,6 +44,7 @@ def init(settings: Settings) -> None:
         require_compatible(installation)
         store = store or checked_store(settings._replace(store=installation.store))
         set_up(admin, settings, store)
+        say_if_the_key_is_lacking(admin, settings.home.keyring())
     config = read_config(settings.home)
     config.pop("store", None)
     write_config(settings.home, config | ({"database": settings.database} if settings.database else {}))
