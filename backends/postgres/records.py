@@ -507,7 +507,7 @@ class SourceVersion(Struct, frozen=True, omit_defaults=True):
     tag: str
     # Of its columns, words or cells. None if it was too large, or has been purged.
     hashes: bytes | None = None
-    # Whether it is only some of a table's rows.
+    # Whether it is only some of a table's rows, or of a row's columns.
     is_partial: bool = False
     # Whether it was more than glanced at, and whether this run has surely shown it whole.
     is_read: bool = False

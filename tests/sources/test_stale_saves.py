@@ -128,7 +128,7 @@ def test_an_unsure_read_lets_no_older_value_back_into_a_row(app, planner, tmp_pa
     mine, crew = planner / "db/boat/1.json", "select crew from boat where id = 1"
     copy = json.loads(bash("cat $F", mine).stdout) | {"name": "Skua"}
     app.sql("update boat set crew = 9")
-    for look in UNSURE:
+    for look in (*UNSURE, "for n in {1..9}; do awk 'END {}' $F $D/1/*; done"):
         assert is_refused(f"{look}; echo '{json.dumps(copy)}' > $F", mine), look
     assert is_refused("echo 3 > $F", planner / "db/boat/1/crew")
     assert app.sql(crew) == [(9,)]

@@ -150,13 +150,13 @@ def unsettled(versions: list[SourceVersion]) -> list[SourceVersion]:
 
 
 def _add(versions: list[SourceVersion], version: SourceVersion) -> None:
-    if versions and versions[-1].tag == version.tag:
-        versions[-1] = _joined(versions[-1], version)
-        return
-    versions.append(version)
+    """Whole versions and parts are counted apart, so that no read of a part pushes out a whole."""
     alike = [at for at, one in enumerate(versions) if one.is_partial == version.is_partial]
-    if len(alike) > _MAX_VERSIONS:
+    if alike and versions[alike[-1]].tag == version.tag:
+        version = _joined(versions.pop(alike[-1]), version)
+    elif len(alike) == _MAX_VERSIONS:
         del versions[alike[0]]
+    versions.append(version)
 
 
 def _joined(earlier: SourceVersion, later: SourceVersion) -> SourceVersion:

@@ -17,26 +17,29 @@ begin
 end $$;
 
 -- `_item` is a report whose path, source and version are at 4 to 6. The last eight are kept, and as many that are
--- only a part of a table. A repeat of the last one adds to it, and none at all means that the row or object is gone.
+-- only a part. A repeat of the last one adds to it, and none at all means that the row or object is gone.
 create function keep_source_version(c caller, _item jsonb) returns void language plpgsql as $$
 declare
     place bytea := decode(_item ->> 4, 'base64');
     number integer := (_item ->> 5)::integer;
     new jsonb := (_item ->> 6)::jsonb;
+    earlier jsonb;
     alike bigint[] := array(
         select id from source_version
          where (sha256(path), workspace, agent, source) = (sha256(place), c.workspace, c.agent, number)
-           and version ? 'is_partial' = coalesce(new ? 'is_partial', false) order by id desc);
+           and version ? 'is_partial' = new ? 'is_partial' order by id desc);
 begin
     if new is null then
-        delete from source_version where id = any (alike);
+        delete from source_version
+         where (sha256(path), workspace, agent, source) = (sha256(place), c.workspace, c.agent, number);
         return;
     end if;
-    update source_version set version = version || new where id = alike[1] and version -> 'tag' = new -> 'tag';
-    if not found and jsonb_typeof(new -> 'tag') = 'string' then
-        insert into source_version (workspace, agent, source, path, version) values (c.workspace, c.agent, number, place, new);
+    delete from source_version where id = alike[1] and version -> 'tag' = new -> 'tag' returning version into earlier;
+    if not found then
         delete from source_version where id = any (alike[8:]);
     end if;
+    insert into source_version (workspace, agent, source, path, version)
+    values (c.workspace, c.agent, number, place, coalesce(earlier || new, new));
 end $$;
 
 -- Oldest first.

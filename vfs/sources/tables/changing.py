@@ -198,7 +198,8 @@ class RowWriter:
 
     def _note_written(self, row: Row, saved: Row, changes: Row, saver: Process) -> None:
         had = fingerprints({name: value for name, value in row.items() if name in saved})
-        self._site.outside.versions.note(self._site.id, self._path, row_version(had, sets=changes), saver)
+        version = row_version(had, is_partial=len(had) < len(row), sets=changes)
+        self._site.outside.versions.note(self._site.id, self._path, version, saver)
 
     async def _require_no_older_value(self, found: Found, saved: Row, changes: Row, saver: Process) -> None:
         """A program that has read the row again may have shown it to nobody."""

@@ -14,12 +14,20 @@ def fingerprints(row: Row) -> Fingerprints:
     return {name: fingerprint(value) for name, value in row.items()}
 
 
-def row_version(known: Fingerprints, *, is_seen: bool = False, sets: Iterable[str] = ()) -> SourceVersion:
+def row_version(
+    known: Fingerprints, *, is_partial: bool, is_seen: bool = False, sets: Iterable[str] = ()
+) -> SourceVersion:
     """`sets` are the columns that the agent has just written."""
     hashes, settles = json.dumps(known).encode(), tuple(sets)
     tag = xxhash.xxh3_64_hexdigest(hashes)
     return SourceVersion(
-        tag, hashes, is_read=not settles, is_seen=is_seen, is_written=bool(settles), settles=settles
+        tag,
+        hashes,
+        is_partial,
+        is_read=not settles,
+        is_seen=is_seen,
+        is_written=bool(settles),
+        settles=settles,
     )
 
 

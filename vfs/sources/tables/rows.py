@@ -154,7 +154,9 @@ class RowFile(SourceFile):
                 lasting=lasting,
                 name=self.path.rpartition(b"/")[2],
             )
-            version = row_version(lasting, is_seen=attention == Attention.SEEN)
+            version = row_version(
+                lasting, is_partial=len(read) < len(row), is_seen=attention == Attention.SEEN
+            )
             outside.versions.note(self.site.id, self._row_path, version, process)
             self._read_tag = version.tag
             if outside.tree.branch and not self._found.staged:
