@@ -51,6 +51,7 @@ def test_it_takes_effect_only_while_its_approver_may_grant_its_view(flows):
         (["write:/"], False),
         (["write:/out", "read:/in/*.txt"], True),
         (["write:/out", "read:/vault/key"], False),
+        (["write:/out", "git:/out"], False),
         (["read:*.txt"], False),
     ):
         flows.view(*rules)

@@ -32,7 +32,7 @@ create function top_of(_glob glob) returns bytea language sql stable
               from convert_from((_glob).source, 'LATIN1') source);
 
 -- The owner may grant any view. Another person may grant one that its rules alone show to be within the person's own;
--- but not where row security makes agents differ in ways that rules do not show.
+-- but not where row security makes agents differ in ways that rules do not show, nor one with a `git` rule.
 create function may_grant(c caller, _person integer, _agent integer) returns boolean language plpgsql stable as $$
 declare
     p caller := as_agent(c, _person);
@@ -46,7 +46,7 @@ begin
     end if;
     return not (as_agent(c, _agent)).is_owner
        and not exists (select from source where workspace = c.workspace and removed is null and settings ? 'role')
-       and (p.rules is null or not exists (
+       and (p.rules is null or not exists (select from spelled_out(a) where access = -3) and not exists (
             select from unnest(a.rules) r, unnest(outlook(p, top_of(r.glob))) possible, cast(left(possible, 1) as integer) level
              where r.access > 0 and not (level in (4, r.access) or r.access = 1 and level > 0)));
 end $$;
