@@ -211,9 +211,11 @@ class Calls(Leased):
     async def moved_hides(self) -> list[MovedHide]:
         return await self._call(list[MovedHide], "api_moved_hides")
 
-    async def announce_move(self, old: tuple[int, bytes], new: tuple[int, bytes]) -> None:
-        """Each is a folder's inode, and a path from there."""
-        await self._call(NOTHING, "api_announce_move", *old, *new)
+    async def announce_move(
+        self, old: tuple[int, bytes], new: tuple[int, bytes], is_folder: bool | None = None
+    ) -> None:
+        """Each is a folder's inode, and a path from there. `is_folder` is for what is in a source."""
+        await self._call(NOTHING, "api_announce_move", *old, *new, is_folder)
 
     async def set_quota(self, name: str, quota: Quota) -> None:
         await self._call(NOTHING, "api_set_quota", name, quota.size, quota.files)

@@ -18,7 +18,7 @@ import trio
 from backends import CairnError
 from backends.buckets.s3 import S3Bucket
 from tests.fuse.claims import JOBS, one_winner
-from tests.observing import give_view
+from tests.observing import give_view, texts
 from tests.services.memory_s3 import MemoryS3
 from tests.services.proxy import S3Proxy
 from tests.site import shell, soon
@@ -452,6 +452,20 @@ def test_nothing_is_deleted_without_allow_delete(add, remote, tmp_path):
         assert "not permitted" in run(script, media, check=False).stderr, script
     run("echo more >> $M/theirs.tmp; ! rm $M/theirs.tmp", media)
     assert remote.everything() == before | {"theirs.tmp": b"tmore\n"}
+
+
+def test_hide_rules_follow_moves_in_a_bucket_and_into_and_out_of_one(add, remote, site, here, planner, guest):
+    for key in ("p/open", "p/s/a", "lone"):
+        remote.put(key, b"0")
+    add(*ALL)
+    give_view(site, here, "read:/", "hide:/media/p/s", "hide:/media/lone")
+    for moves, shown in [
+        ("mv media/p media/q; mv media/lone media/moved", "media/q/open"),
+        ("mv media/q r; mv media/moved out", "r/open"),
+        ("mv r media/t; mv out media/back", "media/t/open"),
+    ]:
+        shell(f"set -e; cd $D; {moves}", D=planner)
+        assert (len(texts(planner)), list(texts(guest))) == (3, [shown])
 
 
 def test_views_hold_inside_a_bucket(add, remote, site, here, guest):

@@ -245,6 +245,8 @@ def test_proposed_rows_read_back_for_their_agent_and_land_on_approval(site, here
     shell("sed -i s/Ada/Proposed/ $F", F=db / "customer/1.json")
     (db / "customer/3.json").unlink()
     append(db / "customer.csv", "id,name\n7,Seven\n")
+    with fails_with(errno.EINVAL):
+        append(db / "customer.jsonl", "{}\n")
     (db / "invoice/1.json").write_text('{"customer": 7}')
     fill(guest, "note")
     app.sql("update customer set email = null where id = 1")

@@ -128,6 +128,10 @@ class Node:
         """Why a file of another tree cannot be renamed into this folder."""
         return self.read_only()
 
+    def address_of(self, name: bytes) -> tuple[int, bytes] | None:
+        """A stored folder and the path from there to a name in this one, if hide rules follow moves to it."""
+        return None
+
     async def stat(self) -> Stat:
         raise NotImplementedError
 

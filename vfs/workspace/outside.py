@@ -24,7 +24,7 @@ from vfs.workspace.private import LastingFile, PrivateFile, PrivateFiles
 from vfs.workspace.processes import Process
 from vfs.workspace.recent import Recent
 from vfs.workspace.refusals import Refusals, scratch_reason, spool_reason
-from vfs.workspace.replica import Replica
+from vfs.workspace.replica import ROOT, Replica
 from vfs.workspace.reporting import Reporter
 from vfs.workspace.row_masks import change_in, masked, showing, shows_row
 from vfs.workspace.saves import OpenSave, Place
@@ -204,6 +204,13 @@ class Outside:
     async def versions_of(self, source: int, path: bytes, saver: Process) -> Versions:
         """For a table or a base. Those of a row or an object come with `check`."""
         return self.versions.for_save(source, path, await self._calls.sources.versions(source, path), saver)
+
+    def address_of(self, path: bytes) -> tuple[int, bytes]:
+        return ROOT, path[1:]
+
+    async def announce_move(self, path: bytes, target: tuple[int, bytes], *, is_folder: bool) -> None:
+        """Makes hide rules follow what is about to leave a path in a source."""
+        await self._calls.announce_move(self.address_of(path), target, is_folder)
 
     async def record(self, changes: Sequence[Logged], pid: int) -> None:
         """As one commit, which fails as `check` does."""

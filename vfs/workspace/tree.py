@@ -272,10 +272,15 @@ class StoredNode(Node):
         if stat:
             self._core.saves.vacate(Place(self.inode, name), Vacancy(stat, save, backed_up=False))
 
+    def address_of(self, name: bytes) -> tuple[int, bytes]:
+        return self.inode, name
+
     async def rename(
         self, name: bytes, new_parent: Node, new_name: bytes, how: RenameMode, caller: Caller
     ) -> None:
         if not isinstance(new_parent, StoredNode):
+            if target := new_parent.address_of(new_name):
+                await self._core.calls.announce_move(self.address_of(name), target)
             raise new_parent.unreachable()
         old, new = Place(self.inode, name), Place(new_parent.inode, new_name)
         if how != "exchange":

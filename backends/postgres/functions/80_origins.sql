@@ -68,9 +68,13 @@ create function note_announced_moves(c caller) returns void language sql as $$
      where id = c.workspace
 $$;
 
--- Says that the caller is about to move something by copying it. Each path is given from a folder.
-create function api_announce_move(_secret bytea, _old_folder bigint, _old bytea, _new_folder bigint, _new bytea)
-returns json language plpgsql as $$
+create function is_in_source(c caller, _path bytea) returns boolean language sql stable
+    return exists (select from source where workspace = (c).workspace and removed is null and is_within(_path, path));
+
+-- Says that the caller is about to move something by copying it. Each path is given from a folder. `_is_folder` is
+-- for what is in a source, where only the client can look.
+create function api_announce_move(_secret bytea, _old_folder bigint, _old bytea, _new_folder bigint, _new bytea,
+                                  _is_folder boolean default null) returns json language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
     tree integer := case when c.frozen then c.branch else 0 end;
@@ -79,10 +83,17 @@ declare
     original version := resolve(c, m.old_path);
     target version := resolve(c, m.new_path);
 begin
-    if original.inode is null or not can_see_at(c, original, m.old_path) then
+    m.is_folder := coalesce(is_folder(original.mode), _is_folder);
+    if (case when original.inode is null then is_in_source(c, m.old_path) and access_at(c, m.old_path, m.is_folder) > 0
+             else can_see_at(c, original, m.old_path) end and m.is_folder is not null) is not true then
         perform missing();
     end if;
-    m.is_folder := is_folder(original.mode);
+    -- An object shows as soon as it is in its bucket, so the rule cannot wait for a commit.
+    if is_in_source(c, m.new_path) then
+        perform require_unpaused(c), keep_moved_hidden(c, array[m])
+          where not c.frozen and (access_at(c, m.new_path, m.is_folder) in (2, 4) or m.is_folder and may_add_beneath(c, m.new_path));
+        return 'null';
+    end if;
     -- The copy would be a proposed edit of files that others see, and so have no origin of its own.
     if target.inode is not null and can_see_at(c, target, m.new_path) and not c.frozen
        and '3' in (select left(part, 1) from unnest(outlook(c, m.new_path) || access_at(c, m.new_path, m.is_folder)::text) part)

@@ -275,6 +275,9 @@ class BucketFolder(SourceFolder):
         if marker := await objects.head(self._prefix):
             await objects.remove_folder(marker, caller.pid)
 
+    def address_of(self, name: bytes) -> tuple[int, bytes]:
+        return self.site.outside.address_of(self.path + b"/" + name)
+
     async def rename(
         self, name: bytes, new_parent: Node, new_name: bytes, how: RenameMode, caller: Caller
     ) -> None:
@@ -287,6 +290,8 @@ class BucketFolder(SourceFolder):
             # Refused now, mv does not leave a copy behind when it finds that it cannot remove the original.
             if isinstance(entry, str) or not objects.is_own_scratch(entry):
                 self.site.require_deletable(path)
+                if target := new_parent.address_of(new_name):
+                    await self.site.outside.announce_move(path, target, is_folder=isinstance(entry, str))
             raise CairnError(errno.EXDEV, f"{shown(path)} cannot be moved in one step. Copy it, as mv does.")
         assert isinstance(new_parent, BucketFolder)
         key = await new_parent._key_to_write(new_name)

@@ -6,7 +6,7 @@ from backends.buckets.model import Object
 from vfs.sources.buckets.drafts import draft_at
 from vfs.sources.buckets.objects import Objects
 from vfs.sources.buckets.stale_content import MAX_HASHED
-from vfs.workspace import CairnError, Caller, Level, Process, shown
+from vfs.workspace import CairnError, Caller, Level, Process, is_backup, scratch_for, shown
 
 
 async def rename_file(objects: Objects, source: Object, key: str, caller: Caller, *, replaces: bool) -> None:
@@ -37,6 +37,10 @@ async def _move(objects: Objects, source: Object, key: str, caller: Caller, *, r
         site.require_level(path, objects.level(key), Level.WRITE)
     if old and old.etag != source.etag and (stale := await _staleness(objects, source, old, saver, caller)):
         raise await _refuse(objects, source, key, caller, stale)
+    old_path = objects.path_of(source.key)
+    # A save needs no rule, and a backup is hidden with its file.
+    if not (objects.is_own_scratch(source) or (is_backup(path) and scratch_for(path) == old_path)):
+        await site.outside.announce_move(old_path, site.outside.address_of(path), is_folder=False)
     # If another writer gets in between, the kernel answers this ESTALE by asking once more.
     moved = await objects.move(source, key, old, caller.pid, saver)
     if replaced:

@@ -257,6 +257,8 @@ def _together(one: Loaded, other: Loaded) -> Loaded:
 def _rows_in(batches: Iterator[Batch], columns: tuple[Column, ...]) -> Iterator[Row]:
     by_name = {column.name: column for column in columns}
     for batch in batches:
+        if not batch.columns:
+            raise CairnError(errno.EINVAL, "a row names no column. Give at least one.")
         for chunk in batch.chunks:
             cells: list[str | None] = []
             for quoted, plain, end in (match.groups() for match in _CELL.finditer(chunk.decode())):
