@@ -52,6 +52,8 @@ class Order(msgspec.Struct, frozen=True):
     created: datetime
     # The state and output of each step that has ended.
     ended: dict[str, tuple[str, str]]
+    # The paths in sources that earlier approvals were about.
+    approved_rows: list[bytes]
     # These and the signing key come encrypted.
     secrets: dict[str, str]
     hosts: list[str]

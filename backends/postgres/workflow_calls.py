@@ -63,6 +63,8 @@ class StepReads(Struct, frozen=True):
     uses_file: bool
     uses_inputs: bool
     has_ended: bool
+    # Of the rows and objects that it asks about, or that were approved before it.
+    digests: dict[bytes, str]
 
 
 class Disclosure(Record, frozen=True):
@@ -223,6 +225,6 @@ class WorkflowCalls(Leased):
     async def record_reads(self, reads: StepReads) -> Disclosure:
         return await self._slow_call(Disclosure, "api_record_reads", as_json(reads))
 
-    async def hold_step(self, message: str) -> int:
+    async def hold_step(self, title: str) -> int:
         """Makes a request of the step's transaction, and returns its id."""
-        return await self._slow_call(int, "api_hold_step", str(uuid4()), message)
+        return await self._slow_call(int, "api_hold_step", str(uuid4()), title)

@@ -68,3 +68,22 @@ def test_a_question_that_names_no_file_covers_what_later_steps_read(flows):
     flows.call("request", "approve", request)
     flows.until(number, "publish", "asking")
     assert not (flows.owner / "public.md").exists()
+
+
+def test_a_row_that_was_changed_outside_is_asked_about_again(flows, table):
+    flows.add("""
+        steps:
+          ok: {approve: owner}
+          copy: {needs: ok, run: cp "$FILE" @./public.json}
+          mark: {needs: copy, update: $FILE, fields: {name: sent}}
+          again: {needs: mark, run: cp "$FILE" @./sent.json}
+    """)
+    number = flows.start(f"{flows.here}/db/deal/1.json")
+    request = flows.until(number, "ok", "asking")["request"]
+    table.execute("update deal set name = 'UNSEEN'")
+    flows.call("request", "approve", request)
+    request = flows.until(number, "copy", "asking")["request"]
+    assert not (flows.owner / "public.json").exists()
+    assert "db/deal/1.json has changed since you approved" in flows.call("request", "show", request)
+    flows.call("request", "approve", request)
+    assert flows.ended(number)["state"] == "succeeded"

@@ -88,6 +88,7 @@ def test_a_result_waits_however_the_code_and_the_hidden_file_were_reached(team):
     team.call("--as", "chief", "request", "approve", request)
     team.call("request", "reject", found["link"]["request"])
     assert (team.scout / "app/made").read_text() == PAY
+    assert "pay.md" not in team.control("scout", "log")
     team.call("workflow", "cancel", number)
     after = states(team.show(number)["steps"])
     assert [after[name] for name in ("make", "link", "new")] == ["done", "failed", "cancelled"]
@@ -163,6 +164,12 @@ def test_a_secret_is_hidden_from_every_agent_unless_the_workflow_discloses_it(te
     team.call("request", "reject", request)
     removed = team.json("--as", "clerk", "branch", "list", "--removed")
     assert team.json("branch", "list", "--removed")[0] not in removed
+
+    team.view("write:/app/*.sh")
+    run = team.run_steps("leave: {run: cd @./app && echo $DEPLOY > .deploy.sh.tmp, secrets: [DEPLOY]}")
+    assert "only on the worker's host" in run["steps"]["leave"]["log"]
+    assert "hunter2" not in team.sh(team.clerk, "ls app; grep -r '' app").stdout
+    team.view("write:/")
 
     team.add(f"disclose: [chief, clerk, scout]\n{steps}")
     assert "can write" not in team.call("workflow", "check", f"{team.here}/flow")

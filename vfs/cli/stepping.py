@@ -6,6 +6,7 @@ import multiprocessing.forkserver
 import os
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, partial
 from multiprocessing.connection import Connection
 
@@ -73,7 +74,11 @@ class _Host:
 
     def run_command(self, order: Order) -> Result:
         ours, theirs = _PROCESSES.Pipe()
-        arguments = theirs, order, self._access(), self._options(transaction=True)
+        # What a command was refused may hold a secret, which its own agent may not have.
+        options = replace(
+            self._options(transaction=True), withholds_refused=Attempt(order).workflow.has_secrets
+        )
+        arguments = theirs, order, self._access(), options
         process = _PROCESSES.Process(target=_serve_command, args=arguments, daemon=True)
         with closing(ours):
             with closing(theirs):

@@ -57,6 +57,8 @@ async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mou
         raise end
     for refusal in workspace.recent_refusals:
         attempt.say(refusal.message)
+    if attempt.workflow.has_secrets and workspace.rejected_files():
+        attempt.say(f"that may hold a secret, so it is only on the worker's host: {workspace.refused_folder}")
     if end.failure:
         await record_reads(workspace, attempt)
         said = attempt.mask(end.stderr).strip().rpartition("\n")[2][:300]

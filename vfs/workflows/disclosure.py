@@ -4,19 +4,22 @@
 """
 
 import errno
+import hashlib
 import os
 import re
+from collections.abc import Sequence
 
 import msgspec
 import trio
 
 from backends import OutageError
 from backends.postgres.jobs import Result
+from backends.postgres.requests import MAIN
 from backends.postgres.workflow_calls import Disclosure, PastSave, StepReads
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.authorship import Save, overwritten
 from vfs.workflows.variables import names_in, storable, variable_name
-from vfs.workspace import CairnError, Stat, Workspace, shown
+from vfs.workspace import CairnError, Files, Stat, Workspace, shown
 
 # Beyond these, every save of a file counts, and a file is taken to name every variable.
 _MAX_SAVES, _MAX_BYTES = 200, 1 << 20
@@ -27,10 +30,13 @@ _FROM_FILE = ("FILE", "NAME", "STEM", "FIELD_", "OLD", "NEW")
 _FROM_STARTER = ("INPUT_", "MESSAGE", "PATHS")
 
 
-async def record_reads(workspace: Workspace, attempt: Attempt, *, has_ended: bool = True) -> Disclosure:
+async def record_reads(
+    workspace: Workspace, attempt: Attempt, *, asked_rows: Sequence[bytes] = (), has_ended: bool = True
+) -> Disclosure:
+    """`asked_rows` are the paths in sources that the step's question is about."""
     read, step = workspace.read_set, attempt.step
     versions, paths = dict(read.versions), [(str(tree), path) for tree, path in read.paths]
-    names = await variables_used(workspace, attempt, list(versions.values()))
+    names = await _variables_used(workspace, attempt, list(versions.values()))
     if "PATHS" in names:
         paths += [("main", os.fsencode(path)) for path in attempt.variables["PATHS"].splitlines()]
     earlier = [one.name for one in attempt.workflow.before(step)]
@@ -38,6 +44,9 @@ async def record_reads(workspace: Workspace, attempt: Attempt, *, has_ended: boo
     def outputs(variables: set[str]) -> list[str]:
         return [name for name in earlier if f"OUTPUT_{variable_name(name)}" in variables]
 
+    uses_file = any(name.startswith(_FROM_FILE) for name in names)
+    used = {path for _, path in paths} | {attempt.order.file if uses_file else None}
+    rows = [*asked_rows, *(path for path in attempt.order.approved_rows if has_ended and path in used)]
     gone: dict[int, dict[int, list[int]]] = {}
     for inode, commit, saves in await workspace.workflow_calls.saves_behind(list(versions), _MAX_SAVES):
         texts = [await _save(workspace, one) for one in saves]
@@ -52,14 +61,15 @@ async def record_reads(workspace: Workspace, attempt: Attempt, *, has_ended: boo
             earlier=earlier,
             outputs=outputs(names),
             choosing=outputs(set(names_in(step.subject))),
-            uses_file=any(name.startswith(_FROM_FILE) for name in names),
+            uses_file=uses_file,
             uses_inputs=any(name.startswith(_FROM_STARTER) for name in names),
             has_ended=has_ended,
+            digests={path: await _digest(workspace.files_in(MAIN), path) for path in rows},
         )
     )
 
 
-async def variables_used(workspace: Workspace, attempt: Attempt, files: list[Stat]) -> set[str]:
+async def _variables_used(workspace: Workspace, attempt: Attempt, files: list[Stat]) -> set[str]:
     """Those with a value that the step's text names, or for a command any file that it has read."""
     step, given = attempt.step, {name for name, value in attempt.variables.items() if value}
     if step.kind == "webhook" and step.body == "null":
@@ -76,6 +86,16 @@ async def variables_used(workspace: Workspace, attempt: Attempt, files: list[Sta
     # A bare prefix is how a script goes through all the variables of a kind.
     prefixes = tuple(name.decode() for name in found if name.endswith(b"_"))
     return {name for name in given if name.encode() in found or name.startswith(prefixes)}
+
+
+async def _digest(files: Files, path: bytes) -> str:
+    if not (found := await files.find(path)):
+        return ""
+    digest = hashlib.sha256()
+    async with files.reading(found) as reading:
+        async for chunk in reading.chunks():
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 async def _save(workspace: Workspace, save: PastSave) -> Save:
@@ -120,9 +140,8 @@ async def land(workspace: Workspace, attempt: Attempt, output: str) -> Result:
         if found.reason:
             attempt.say(f"its output is withheld: {found.reason}.")
         return await attempt.commit(workspace, branch, output)
-    why = f"{found.reason}. Approving shows the result to that agent, as in {shown(found.disclosed)}."
-    attempt.say(f"its changes wait for a person: {why}")
+    attempt.say(f"its change to {shown(found.disclosed)} waits for a person: {found.reason}.")
     await workspace.workflow_calls.report_step(attempt.log(), output)
-    await workspace.workflow_calls.hold_step(storable(f"{attempt.title} waits for a person: {why}")[:4000])
+    await workspace.workflow_calls.hold_step(storable(attempt.title))
     await workspace.branches.remove(branch)
     return attempt.done(output)

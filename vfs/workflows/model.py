@@ -84,6 +84,10 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     discloses_to: tuple[str, ...] = ()
     discloses_to_all: bool = False
 
+    @property
+    def has_secrets(self) -> bool:
+        return any(step.secrets for step in self.steps)
+
     def before(self, step: Step) -> list[Step]:
         """Those that it needs, and that they need."""
         names = set(step.needs)

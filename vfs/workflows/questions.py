@@ -10,7 +10,7 @@ from backends.postgres.jobs import Result
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.disclosure import record_reads
 from vfs.workflows.variables import filled, names_in, storable
-from vfs.workspace import CairnError, Workspace, normal_path
+from vfs.workspace import CairnError, Found, Workspace, normal_path
 
 _LONGEST_QUESTION = 4000
 _MAX_PATHS_NAMED = 50
@@ -21,12 +21,6 @@ _QUOTING = ("OUTPUT_", "FIELD_", "OLD", "NEW")
 async def ask(workspace: Workspace, attempt: Attempt) -> Result:
     """Postgres adds the files that earlier steps made, and those that the question's text came from."""
     step = attempt.step
-    found = await record_reads(workspace, attempt)
-    if found.is_withheld_from_approver:
-        raise CairnError(
-            errno.EACCES,
-            f"its message is withheld from {step.subject}. Ask another person, or use `disclose`.",
-        )
     text = filled(step.text or "", attempt.variables).strip()[:_LONGEST_QUESTION]
     in_text = [
         normal_path(os.fsencode(word)) for word in _PATH.findall(text)[:_MAX_PATHS_NAMED] if ".." not in word
@@ -35,12 +29,18 @@ async def ask(workspace: Workspace, attempt: Attempt) -> Result:
     named += [path for path in in_text if await _target(workspace, path)]
     paths = named + _taken_later(attempt)
     targets = [target for path in paths if (target := await _target(workspace, path))]
+    rows = [one.path for one in targets if one.stat.is_file and not one.is_stored]
+    if (await record_reads(workspace, attempt, asked_rows=rows)).is_withheld_from_approver:
+        raise CairnError(
+            errno.EACCES,
+            f"its message is withheld from {step.subject}. Ask another person, or use `disclose`.",
+        )
     return Result(
         "asking",
         attempt.title,
         seconds=step.seconds,
         question=storable(text),
-        about=sorted({*paths, *targets}),
+        about=sorted({*paths, *(one.path for one in targets)}),
         is_open_ended=not named,
         quotes_run=any(name.startswith(_QUOTING) for name in names_in(step.text or "")),
     )
@@ -57,12 +57,11 @@ def _taken_later(attempt: Attempt) -> list[bytes]:
     return paths
 
 
-async def _target(workspace: Workspace, path: bytes) -> bytes | None:
+async def _target(workspace: Workspace, path: bytes) -> Found | None:
     """Where a path leads through symbolic links, if anything is there."""
     try:
-        found = await workspace.files.find(path) if path else None
+        return await workspace.files.find(path) if path else None
     except CairnError as error:
         if isinstance(error, OutageError):
             raise
         return None
-    return found.path if found else None

@@ -90,6 +90,8 @@ class Options:
     branch: str | None = None
     at: str | None = None
     transaction: bool = False
+    # Whether what is refused is kept apart, where the agent's other clients do not show it.
+    withholds_refused: bool = False
     # Whether gc must spare the versions that were current when this client last looked.
     holds_history: bool = True
     # A server's, whose connections it then uses and hears through.
@@ -118,6 +120,8 @@ class Workspace:
         # Of this agent, in this workspace and database. It is fit for a file's name.
         self.identity = own
         self._local_folder = options.state / "local" / own
+        store_name = f"{own}-run-{identity.lease}" if options.withholds_refused else own
+        self.refused_folder = options.state / "rejected" / store_name
         reporter = Reporter(calls.upkeep)
         self.read_set = reporter.read_set
         self._shared = Shared(
@@ -127,7 +131,7 @@ class Workspace:
             contents=Contents(calls, blocks, nursery),
             reporter=reporter,
             providing=Providing(),
-            rejected=options.state / "rejected" / own,
+            rejected=self.refused_folder,
             nursery=nursery,
             transaction=tree.branch if options.transaction else None,
         )

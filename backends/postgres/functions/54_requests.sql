@@ -30,8 +30,8 @@ declare
     changes json;
     any_visible boolean;
 begin
-    if not (r.agent = c.agent or c.person or c.is_owner) or is_withheld(c, r.lease) or r.step is not null and exists (
-        select from step s where id = r.step and c.agent is distinct from r.approver and not may_see_result(c, s)
+    if not (r.agent = c.agent or c.person or c.is_owner) or is_withheld(c, r.lease) or r.step is not null and not (
+        c.agent is not distinct from r.approver or coalesce((select may_see_result(c, s) from step s where id = r.step), c.rules is null)
     ) then
         return null;
     end if;

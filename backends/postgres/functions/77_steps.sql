@@ -96,6 +96,8 @@ begin
     return (select json_build_object(
         'attempt', s.attempt, 'failures', s.failures, 'key', s.key, 'log', right(s.log, 20000), 'place', s.place, 'run', r.id,
         'path', b64(r.path), 'spec', r.spec, 'event', r.event, 'file', b64(r.file), 'variables', r.variables, 'created', r.created,
+        'approved_rows', array(select distinct jsonb_object_keys(q.digests) from steps_before(s) x, request q
+                                where q.step = x.id and approved_at is not null),
         'ended', (select coalesce(json_object_agg(name, array[state, output]), '{}') from step
                    where workspace = s.workspace and run = s.run and ended is not null),
         'secrets', (select coalesce(json_object_agg(name, value), '{}') from secret where workspace = s.workspace and spec -> 'secrets' ? name),

@@ -18,7 +18,7 @@ create function changes_before(s step) returns setof change language sql stable 
 $$;
 
 -- The commits after `_since` that changed what is at or under a path, but for those of the steps before `s`.
-create function commits_behind_back(s step, _path bytea, _since bigint) returns setof bigint language sql stable as $$
+create function commits_by_others(s step, _path bytea, _since bigint) returns setof bigint language sql stable as $$
     select k.number
       from (select ch.* from unnest(ancestors_of(_path) || _path) own, change ch
              where substring(path for 512) = substring(own for 512) and workspace = s.workspace and commit > _since and path = own
@@ -36,7 +36,7 @@ begin
     if r.asked_at is null or not is_pending(r) then
         return r.revision;
     end if;
-    return 1 + (select count(distinct number) from step s, unnest(r.about) path, commits_behind_back(s, path, r.asked_at) number
+    return 1 + (select count(distinct number) from step s, unnest(r.about) path, commits_by_others(s, path, r.asked_at) number
                  where s.id = r.step);
 end $$;
 
@@ -49,6 +49,19 @@ begin
                             where is_pending(r) and (c.person or c.is_owner) limit 500) files,
                newest_version(c, inode) v, state_json(c, v, spots_of(c, v, c.head)) state
          where state is not null));
+end $$;
+
+-- Whether a path is otherwise than an approval, or its latest renewal, had it.
+create function has_changed_since(q request, s step, _path bytea) returns boolean language plpgsql stable as $$
+declare
+    latest request := (select x from step own, request x
+                        where (own.workspace, own.run) = (s.workspace, s.run) and x.step = own.id and q.id in (x.id, renews)
+                          and approved_at is not null and exists (select from unnest(about) path where is_within(_path, path))
+                        order by approved_at desc, x.id desc limit 1);
+begin
+    return exists (select from commits_by_others(s, _path, coalesce(latest.approved_at, q.asked_at)))
+        or latest.digests -> b64(_path) <> s.digests -> b64(_path)
+           and not exists (select from changes_before(s) where path = _path and commit > latest.approved_at);
 end $$;
 
 -- An approval that a step comes after, with as `about` the paths that the step has used, that the approval covers and that
@@ -67,10 +80,7 @@ begin
             select distinct used from unnest(s.inputs) i, unnest(covered) own,
                    cast(case when is_within(i.path, own) then i.path else own end as bytea) used
              where i.kind in ('file', 'tree', 'rows') and (is_within(i.path, own) or is_within(own, i.path))
-               and exists (select from commits_behind_back(s, used, coalesce((
-                       select max(approved_at) from request x, unnest(x.about) shown_path
-                        where workspace = c.workspace and step in (select id from step where workspace = s.workspace and run = s.run)
-                          and q.id in (id, renews) and is_within(used, shown_path)), q.asked_at))));
+               and has_changed_since(q, s, used));
         if q.about <> '{}' then
             return q;
         end if;
@@ -128,7 +138,9 @@ begin
         q.renews := q.id;
         q.is_open_ended := false;
         q.asked_at := c.head;
-        q.message := format('What you approved in request %s has changed since. May the run go on with it as it is?', q.id);
+        q.message := format('%s has changed since you approved request %s. May the run go on with it as it is?', coalesce((
+            select shown(path) from unnest(q.about) path where may_hear_of(as_agent(c, q.approver), path, r.agent) limit 1),
+            'A file'), q.id);
     elsif needs_release(s) then
         q.approver := (select id from agent a where workspace = s.workspace and person and removed is null
                                                 and may_see_result(as_agent(c, a.id), s)
@@ -152,7 +164,8 @@ begin
     c.lease := 0;
     s.request := add_request(c, 0, true);
     update request set revision = 1, message = concat_ws(': ', title, nullif(q.message, '')), approver = q.approver, step = s.id,
-                       about = q.about, is_open_ended = q.is_open_ended is true, asked_at = q.asked_at, renews = q.renews
+                       about = q.about, is_open_ended = q.is_open_ended is true, asked_at = q.asked_at, renews = q.renews,
+                       digests = s.digests
      where workspace = s.workspace and id = s.request;
     update step set request = s.request, state = 'asking' where id = s.id;
     perform queue_step(s, 'asking', clock_timestamp() + make_interval(secs => (_outcome ->> 'seconds')::double precision))

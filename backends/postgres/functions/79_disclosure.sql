@@ -87,7 +87,7 @@ begin
     select c.workspace, c.lease, s.id, used.writers, case when not is_open then used.withheld end
       from cast(not (_reads ->> 'has_ended')::boolean and has_secrets(r) as boolean) is_open
      where is_open or used.writers <> '{}' or used.withheld <> '{}';
-    update step set inputs = used.inputs where id = s.id returning * into s;
+    update step set inputs = used.inputs, digests = _reads -> 'digests' where id = s.id returning * into s;
     select path into disclosed from jsonb_object_keys(used.withheld) id, first_disclosed(as_agent(c, id::integer), b) path
      where b.id is not null and path is not null limit 1;
     return json_build_array(
@@ -97,8 +97,9 @@ begin
                                       and used.withheld ? a.id::text));
 end $$;
 
--- Makes a request of a step's transaction. The step then waits for the decision.
-create function api_hold_step(_secret bytea, _key uuid, _message text) returns json language plpgsql as $$
+-- Makes a request of a step's transaction. The step then waits for the decision. The title goes to the log with the
+-- approval's commit, so the reason, which names what is hidden, is a comment.
+create function api_hold_step(_secret bytea, _key uuid, _title text) returns json language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
     number integer := (select request from request_note where key = _key and agent = c.agent);
@@ -109,9 +110,13 @@ begin
         s := running_step(c);
         c.head := c.head + 1;
         perform require_undisturbed(on_main(c), b);
-        number := api_submit_branch(_secret, _key, b.id, _message)::text;
+        number := api_submit_branch(_secret, _key, b.id,
+                                    _title || ' used an agent''s work together with what is hidden from that agent')::text;
         -- A person in whose name the workflow runs has not written this, and so may decide on it.
         update request set step = s.id, own_decision = (as_agent(c, c.agent)).person where workspace = c.workspace and id = number;
+        perform add_note(c, r, gen_random_uuid(), 'comment', left(value, 4000) || '. Approving shows it the result.', null)
+           from request r, provenance p, jsonb_each_text(p.withheld)
+          where (r.workspace, r.id) = (c.workspace, number) and (p.workspace, p.lease) = (c.workspace, c.lease);
         update step set state = 'asking', request = number, staged = null where id = s.id;
     end if;
     return to_json(number);

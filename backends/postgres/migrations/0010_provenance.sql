@@ -33,6 +33,11 @@ alter table request add about bytea[] not null default '{}', add is_open_ended b
                     add asked_at bigint, add approved_at bigint, add renews integer;
 create index request_step on request (step) where step is not null;
 
+-- A source can change with no commit. So the rows and objects that a question is about are also known by a digest, under their
+-- paths in base64; and so are they as a later step found them.
+alter table request add digests jsonb not null default '{}';
+alter table step add digests jsonb not null default '{}';
+
 update run r set since = (select head from workspace where id = r.workspace) where state <> 'succeeded';
 update request q
    set about = array_remove(array[r.file], null), is_open_ended = r.file is null,
