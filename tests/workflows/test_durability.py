@@ -14,6 +14,7 @@ from backends.postgres.jobs import Order
 from tests.site import MOUNTCTL, Site, soon
 from tests.workflows.flows import Flows
 from vfs.workflows.attempts import Attempt
+from vfs.workflows.disclosure import land
 from vfs.workspace import Access, Options, open_workspace
 
 TRIGGERS = 500
@@ -163,7 +164,7 @@ def test_a_run_can_be_cancelled_while_a_step_lands(unserved, workers, tmp_path, 
         options = Options(tmp_path, tmp_path, transaction=True)
         async with open_workspace(Access(flows.site.embedded.url, lease), options) as workspace:
             if has_landed:
-                await Attempt(msgspec.json.decode(order, type=Order)).land(workspace, "")
+                await land(workspace, Attempt(msgspec.json.decode(order, type=Order)), "")
             else:
                 await workspace.workflow_calls.report_step("", "")
 
