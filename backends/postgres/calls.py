@@ -192,8 +192,8 @@ class Calls(Leased):
         assert answer
         return reply.news, answer
 
-    async def agents(self) -> list[Agent]:
-        return await self._call(list[Agent], "api_agents")
+    async def agents(self, *, for_sources: bool = False) -> list[Agent]:
+        return await self._call(list[Agent], "api_agents", for_sources)
 
     async def put_agent(
         self, how: Literal["add", "set", "apply", "grant"], name: str, person: bool | None, rules: list[Rule]

@@ -466,6 +466,7 @@ def test_hide_rules_follow_moves_in_a_bucket_and_into_and_out_of_one(add, remote
     ]:
         shell(f"set -e; cd $D; {moves}", D=planner)
         assert (len(texts(planner)), list(texts(guest))) == (3, [shown])
+    assert "moved" not in site.call("--as", "guest", "agent", "show", "guest")
 
 
 def test_views_hold_inside_a_bucket(add, remote, site, here, guest):

@@ -151,7 +151,9 @@ class Outside:
         if fresh:
             await self._replica.catch_up(lagging=True)
         while self._known_for != (number := self._replica.cursor.view):
-            me = next(agent for agent in await self._calls.agents() if agent.name == self.agent)
+            me = next(
+                agent for agent in await self._calls.agents(for_sources=True) if agent.name == self.agent
+            )
             sources = await self._calls.sources.all()
             self.view, self.is_owner, self._claims = View(me.rules), me.owner, {me.name: me.claims}
             self.sources, self._known_for = {source.id: source for source in sources}, number

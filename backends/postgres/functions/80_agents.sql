@@ -36,7 +36,7 @@ create function rules_json(_rules rule[]) returns json language sql stable
     return (select coalesce(json_agg(json_build_array(access, b64((glob).source))), '[]') from unnest(_rules));
 
 -- The owner's rules start with one that is never given.
-create function agent_json(c caller, a agent) returns json language plpgsql stable as $$
+create function agent_json(c caller, a agent, _for_sources boolean default false) returns json language plpgsql stable as $$
 declare
     is_owner boolean := (select owner = a.id from workspace where id = a.workspace);
     rules rule[];
@@ -44,7 +44,7 @@ declare
 begin
     select array_agg(row(access, glob)::rule order by n), array_agg(origin order by n) into rules, origins
       from spelled_out(a) with ordinality r (access, glob, origin, n)
-     where c.is_owner or access <> 0 or is_told_rule(a, glob, origin);
+     where c.is_owner or access <> 0 or is_told_rule(a, glob, origin) or _for_sources and reaches_source(c, glob);
     return json_build_array(
         a.name, a.person, is_owner, rules_json(case when is_owner then owners_rules() end || rules),
         (select coalesce(json_agg(json_build_array(id, created, nullif(expires, 'infinity')) order by created), '[]')
@@ -122,12 +122,13 @@ begin
     return (select coalesce(json_object_agg(name, rules_json(rules) order by name), '{}') from rule_group where workspace = c.workspace);
 end $$;
 
--- The owner sees every agent, and any other agent itself.
-create function api_agents(_secret bytea) returns json language plpgsql stable as $$
+-- The owner sees every agent, and any other agent itself. The client applies a view to sources, and with `_for_sources`
+-- gets all the rules that it needs for that.
+create function api_agents(_secret bytea, _for_sources boolean default false) returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
 begin
-    return (select json_agg(agent_json(c, a) order by a.id) from agent a
+    return (select json_agg(agent_json(c, a, _for_sources) order by a.id) from agent a
              where workspace = c.workspace and removed is null and (c.is_owner or id = c.agent));
 end $$;
 

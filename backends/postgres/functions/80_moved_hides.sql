@@ -232,16 +232,19 @@ begin
 end $$;
 
 -- Whether an agent may read one of its own rules. One that a move added names what is hidden, and so is kept from it,
--- unless its owner had given it too, or it reaches into a source, where the client applies the view.
+-- unless its owner had given it too.
 create function is_told_rule(a agent, _glob glob, _group text) returns boolean language plpgsql stable as $$
 declare
     move jsonb := case when _group is null then a.moved_hides
                        else (select moved_hides from rule_group where workspace = a.workspace and name = _group)
                   end -> b64(_glob.source);
 begin
-    return move is null or move -> 2 = 'true' or exists (
-        select from source where workspace = a.workspace and removed is null and subject_of(path, true) ~ any(_glob.stems));
+    return move is null or move -> 2 = 'true';
 end $$;
+
+create function reaches_source(c caller, _glob glob) returns boolean language sql stable
+    return exists (select from source where workspace = (c).workspace and removed is null
+                                        and subject_of(path, true) ~ any((_glob).stems));
 
 -- Each is [agent, group, glob, commit, the glob that it followed, whether it had been overruled], in its view's order.
 -- Only the owner is told.
