@@ -13,7 +13,7 @@ from vfs.server.page.graphs import HEIGHT, WIDTH, lay_out
 FLOW = """
 as: {agent}
 steps:
-  greet: {{run: 'echo "<b>$INPUT_NAME</b>"; echo noted >&2'}}
+  greet: {{run: 'echo "<b>$INPUT_NAME</b>"; echo noted >&2; echo harmless > {top}/draft.txt'}}
   ask: {{needs: greet, approve: owner, message: 'File $INPUT_NAME?'}}
   file: {{needs: [greet, ask], write: /{top}/done.txt, text: $INPUT_NAME}}
 """
@@ -57,6 +57,11 @@ def test_a_workflow_is_drawn_started_cancelled_retried_and_approved(
     for _ in range(100):
         assert http.post(f"/hooks/{top}-more").status_code == 202
     assert reviewer.open(question.response.url.path).main.select(f"[href='{address}']")
+    assert "harmless" in question.main.text
+    (mounted / "draft.txt").write_text("rewritten\n")
+    assert question.press("Approve").status >= 400
+    question = reviewer.open(question.response.url.path)
+    assert "rewritten" in question.main.text
     question.press("Approve")
     links = run_with("done", "done", "done").main.select(".steps a")
     assert {reviewer.open(link["href"]).status for link in links} == {200}
