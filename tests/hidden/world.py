@@ -270,11 +270,12 @@ def _commit_in_git(world: World) -> None:
 
 
 def leave_waiting(world: World) -> None:
-    """Proposals that nobody has decided: one that is all hidden, and one with a part that is not."""
+    """Proposals that nobody has decided: one that is all hidden, and a folder's move, which is partly so."""
     world.sh(world.proposer, f"echo {SECRET} > vault/{world.new(NAME)}.md")
     ctl(world.proposer, f"submit {SECRET}")
-    for change in (world.edit, world.move, world.edit_row):
-        change(world.proposer)
+    world.sh(world.proposer, f"mv {world.private(world.proposer).rpartition('/')[0]} {world.new('proj')}")
+    world.edit(world.proposer)
+    world.edit_row(world.proposer)
 
 
 _STEPS = [
