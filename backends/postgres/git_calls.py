@@ -43,8 +43,9 @@ class GitCalls(Leased):
         repository: int,
         paths: Sequence[bytes],
         stamps: Sequence[tuple[int, int]] = (),
-        root_commits: Sequence[str] = (),
+        commits: Sequence[tuple[bytes, bytes | None]] = (),
         until: int | None = None,
-    ) -> None:
-        found = map(as_json, (paths, stamps, root_commits))
-        await self._call(NOTHING, "api_record_git_scan", repository, *found, until)
+    ) -> bool:
+        """Returns whether it was taken."""
+        found = map(as_json, (paths, stamps, commits))
+        return await self._call(bool, "api_record_git_scan", repository, *found, until)

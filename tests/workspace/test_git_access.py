@@ -118,10 +118,10 @@ def test_git_works_beside_a_hidden_file_until_that_is_staged(scene):
 
     scene.owner("cd app; git add .env; git reset -q; git prune")
     assert scene.coder("git -C app commit -qam 4 --allow-empty", check=False).returncode
-    assert "is closed to coder" in scene.last_error()
+    scene.assert_closed("app")
 
 
-def test_clones_submodules_and_work_trees_are_closed_too(scene):
+def test_clones_submodules_and_work_trees_are_closed_too(scene, tmp_path):
     scene.owner(
         COMMITTED + "git worktree add -q ../linked; cd ..; git clone -q --bare app bare; "
         "git init -q --template= super; cd super; git submodule -q add --name other ../app lib"
@@ -131,6 +131,8 @@ def test_clones_submodules_and_work_trees_are_closed_too(scene):
     assert "/bare/config" in scene.call("search", "repositoryformatversion")
     assert "/bare/" not in scene.call("--as", "coder", "search", "repositoryformatversion")
     assert "is closed to coder" in scene.call("--as", "coder", "diff", 1, f"{scene.top}/bare")
+    scene.call("--as", "coder", "export", f"{scene.top}/bare", tmp_path, "--git")
+    assert shell("git -C $D ls-files", D=tmp_path).stdout == "HEAD\n"
     scene.assert_closed("app/.git/worktrees/linked")
     scene.view("write:/", "hide:@/linked/.env")
     scene.assert_closed("app")
@@ -142,6 +144,15 @@ def test_clones_submodules_and_work_trees_are_closed_too(scene):
     assert scene.coder("git -C bare log --format=%s").stdout == "1\n"
 
 
+def test_a_shallow_clone_of_a_later_commit_is_closed_too(scene):
+    scene.owner(COMMITTED + "cd ..; git init -q --template= apart; git -C apart commit -qm 0 --allow-empty")
+    scene.view("write:/", "hide:@/app/.env")
+    assert scene.coder("git -C apart log --format=%s").stdout == "0\n"
+    scene.owner("git -C app commit -qm 2 --allow-empty; git clone -q --template= --depth 1 file://$D/app cut")
+    scene.assert_closed("cut")
+    assert scene.coder("git -C apart log --format=%s").stdout == "0\n"
+
+
 def test_an_imported_repository_is_closed_wherever_it_moves(scene, tmp_path):
     shell(f"{GIT}cd $D; {COMMITTED} git gc -q", D=tmp_path)
     scene.call("import", tmp_path, scene.top)
@@ -150,16 +161,17 @@ def test_an_imported_repository_is_closed_wherever_it_moves(scene, tmp_path):
     scene.view("write:/", "hide:@/moved/.env")
     assert scene.coder("git -C app log --format=%s").stdout == "1\n"
     scene.owner("mv app moved")
+    scene.assert_closed("moved")
     assert scene.coder("git -C moved commit -qam 2", check=False).returncode
     assert scene.owner("git -C moved log --format=%s") == "1\n"
 
 
-def test_an_agents_own_clone_cannot_commit_the_removal_of_what_it_could_not_check_out(scene, tmp_path):
+@pytest.mark.parametrize("commit", ["git commit -qam 2", "git add -A; git commit -qm 2"])
+def test_an_agents_own_clone_cannot_commit_the_removal_of_a_hidden_path(scene, tmp_path, commit):
     shell(f"{GIT}cd $D; {COMMITTED}", D=tmp_path)
     scene.view("write:/", "hide:.env")
-    scene.coder(
-        f"git clone -q --template= -n {tmp_path}/app; cd app; git reset -q; git commit -qam 2", check=False
-    )
+    clone = f"git clone -q --template= --no-local -n {tmp_path}/app; cd app; git reset -q"
+    scene.coder(f"{clone}; {commit}", check=False)
     assert scene.owner("git -C app ls-tree --name-only HEAD") == ".env\nmain.c\n"
     assert "is closed to coder" in scene.last_error()
 
@@ -182,23 +194,38 @@ def test_an_lfs_file_is_withheld_until_its_pointer_has_a_path(scene):
     assert scene.coder(f"cat {stored}").stdout == "large"
 
 
-def test_with_nobody_to_scan_it_a_repository_stays_closed_until_a_worker_runs(site, tmp_path, monkeypatch):
-    def call(*arguments):
-        return site.call("--workspace", "unscanned", *arguments)
+def test_git_needs_a_worker_only_for_others_work_under_an_agents_token(site, tmp_path, monkeypatch):
+    def call(*arguments, **environment):
+        return site.call("--workspace", "unscanned", *arguments, **environment)
+
+    def commit_in(mount, folder, first=""):
+        script = (
+            f"{GIT}cd $D; {first} cd {folder}; echo more >> main.c; git commit -qam 2; git log --format=%s"
+        )
+        try:
+            return shell(script, D=mount).stdout
+        finally:
+            call("unmount", mount)
 
     site.stop_workers()
-    shell(f"{GIT}mkdir $D; cd $D; {UNTRACKED}", D=tmp_path / "given")
+    shell(f"{GIT}mkdir $D; cd $D; {UNTRACKED} cd ..; cp -r app other", D=tmp_path / "given")
     site.call("workspace", "add", "unscanned")
     call("import", tmp_path / "given")
     call("agent", "add", "coder", "write:/", "hide:.env")
+    call("mount", "coder", mount := site.folder / "unscanned")
+    assert commit_in(mount, "other") == "2\n1\n"
+
+    token = {"MOUNTCTL_TOKEN": call("agent", "token", "coder").strip()}
+    call("mount", "coder", mount, **token)
+    assert commit_in(mount, "own", first="git clone -q --template= --no-local other own;") == "2\n2\n1\n"
     with monkeypatch.context() as patched:
-        patched.setattr("vfs.workspace.git_scans._MAX_UNCLAIMED_SECONDS", 0)
+        patched.setattr("vfs.workspace.git_scans._MAX_UNCLAIMED_SECONDS", 0.5)
         with pytest.raises(CairnError, match="run mountctl worker"):
-            call("--as", "coder", "blame", "/app/.git/config")
+            call("blame", "/app/.git/config", **token)
     worker = [*MOUNTCTL, "--workspace", "unscanned", "worker"]
     with subprocess.Popen(worker, env=site.environment, stderr=subprocess.DEVNULL) as process:
         try:
             monkeypatch.setattr("vfs.workspace.git_scans._MAX_UNCLAIMED_SECONDS", WORKER_SECONDS)
-            assert "[core]" in call("--as", "coder", "blame", "/app/.git/config")
+            assert "[core]" in call("blame", "/app/.git/config", **token)
         finally:
             process.terminate()

@@ -5,6 +5,7 @@ import itertools
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import trio
@@ -14,6 +15,7 @@ from backends.postgres.admin import Admin, administer, administer_briefly
 from backends.postgres.migrate import require_compatible
 from backends.postgres.records import Installation
 from vfs.cli.output import say
+from vfs.cli.scanners import run_scanner
 from vfs.cli.settings import DEFAULT_WORKSPACE, Settings, has_joined
 from vfs.cli.stores import require_own_store
 from vfs.features import provide
@@ -111,6 +113,7 @@ def in_workspace(
         branch=None if at else settings.branch,
         at=at,
         transaction=transaction,
+        run_scanner=partial(run_scanner, settings),
     )
 
     async def run() -> T:
@@ -133,7 +136,9 @@ async def open_client(settings: Settings) -> AsyncIterator["Client"]:
 
     access = await trio.to_thread.run_sync(open_access, settings)
     home = settings.home
-    options = Options(home.data, home.blocks, live=True, branch=settings.branch)
+    options = Options(
+        home.data, home.blocks, live=True, branch=settings.branch, run_scanner=partial(run_scanner, settings)
+    )
     async with client_in(access, options, home.downloads) as client:
         yield client
 

@@ -20,21 +20,30 @@ _FLOCK = "hhqqi"
 _NOT_PASSED_ON = ("MOUNTCTL_DATABASE", "MOUNTCTL_TOKEN", "NOTIFY_SOCKET")
 
 
+def command_for(module: str) -> list[str]:
+    """What calls the module's `run_detached`."""
+    return [sys.executable, "-P", "-m", __name__, module]
+
+
+def environment_for(home: Home) -> dict[str, str]:
+    environment = {key: value for key, value in os.environ.items() if key not in _NOT_PASSED_ON}
+    if "MOUNTCTL_HOME" in environment:
+        environment["MOUNTCTL_HOME"] = environment["MOUNTCTL_HOME"] and str(home.data)
+    return environment
+
+
 def start_detached(home: Home, module: str, orders: bytes, log: Path) -> bytes:
     """Returns the answer of the module's `run_detached`. Secrets reach it only in `orders`, on stdin."""
     if log.exists() and log.stat().st_size > _LARGEST_LOG:
         log.replace(log.with_suffix(".old"))
-    environment = {key: value for key, value in os.environ.items() if key not in _NOT_PASSED_ON}
-    if "MOUNTCTL_HOME" in environment:
-        environment["MOUNTCTL_HOME"] = environment["MOUNTCTL_HOME"] and str(home.data)
     with log.open("ab") as output:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, module],
+            command_for(module),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=output,
             cwd="/",
-            env=environment,
+            env=environment_for(home),
             start_new_session=True,
         )
     assert process.stdin

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 import trio
@@ -15,7 +16,8 @@ from vfs.cli.collector import collect_as_usual
 from vfs.cli.detached import READY
 from vfs.cli.logs import add_to_log_lines, start_logging
 from vfs.cli.mount_records import MountRecord, MountRecords
-from vfs.cli.settings import find_home
+from vfs.cli.scanners import run_scanner
+from vfs.cli.settings import Settings, find_home
 from vfs.cli.systemd.notify import Supervisor
 from vfs.control import attach
 from vfs.features import provide
@@ -45,6 +47,8 @@ def run(access: Access, record: MountRecord, on_ready: Callable[[], None]) -> No
         mount=shown(record.folder),
         branch=record.branch,
         at=record.at,
+        # With the home's own database: this process is not told the owner's URL.
+        run_scanner=partial(run_scanner, Settings(home, None, access.store, record.token, None, None, False)),
     )
 
     async def main() -> None:

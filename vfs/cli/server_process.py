@@ -18,6 +18,7 @@ from backends.postgres.migrate import require_compatible
 from vfs.cli.connecting import database_url, open_access
 from vfs.cli.logs import start_logging
 from vfs.cli.output import print_json, say
+from vfs.cli.scanners import run_scanner
 from vfs.cli.server_address import note_server_url
 from vfs.cli.settings import Settings
 from vfs.cli.stores import require_own_store
@@ -88,7 +89,7 @@ def run_server(settings: Settings, wishes: Wishes) -> None:
     address = ipaddress.ip_address(host)
     name = "127.0.0.1" if address.is_unspecified else f"[{host}]" if address.version == 6 else host
     url = wishes.urls[0] if wishes.urls else f"{'https' if wishes.tls else 'http'}://{name}:{port}"
-    options = Options(home.data, home.blocks)
+    options = Options(home.data, home.blocks, run_scanner=partial(run_scanner, settings))
     serving = Serving(
         listener,
         logins,

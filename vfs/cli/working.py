@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.5
-_GIT_POLL_SECONDS = 0.2
 
 
 def work(settings: Settings, post: Post) -> None:
@@ -85,7 +84,7 @@ async def _work_in(settings: Settings, steps: _Steps, workspace: Workspace) -> N
     async with trio.open_nursery() as nursery:
         nursery.start_soon(keep_schedules, workspace, settings.home.data)
         nursery.start_soon(keep_dispatching, workspace, steps.serve)
-        nursery.start_soon(workspace.git_scans.serve, _GIT_POLL_SECONDS)
+        nursery.start_soon(workspace.git_scans.poll)
         if meters.listener:
             from vfs.cli.metrics import keep_index_gauges
 

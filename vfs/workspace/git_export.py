@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from backends import CairnError
 from backends.git import EXECUTABLE, FILE, LINK, Blob, NewRepository, Person, Stream
+from backends.postgres.errors import WithheldError
 from backends.postgres.records import Stat, Tag
 from backends.postgres.requests import Tree
 from vfs.workspace.blocks import BLOCK_SIZE
@@ -35,6 +36,8 @@ class ExportedHistory(NamedTuple):
     special_files: list[bytes]
     empty_folders: list[bytes]
     refused_tags: list[str]
+    # Why files of git directories were left out.
+    withheld: list[str]
 
 
 async def export_history(
@@ -74,6 +77,7 @@ async def export_history(
         special_files=sorted(writer.special),
         empty_folders=[folder[1:] for folder in empty if not refused_part(folder[1:], None)],
         refused_tags=[tag.name for tag in tags if not is_tag_name(tag.name)],
+        withheld=sorted(writer.withheld),
     )
 
 
@@ -109,6 +113,7 @@ class _Writer:
         self.forgotten: set[tuple[int, int, int]] = set()
         self.refused: set[bytes] = set()
         self.special: set[bytes] = set()
+        self.withheld: set[str] = set()
         self.has_unused_blobs = False
 
     async def write_steps(self) -> None:
@@ -155,7 +160,11 @@ class _Writer:
             self.special.add(path)
             return None
         key = stat.stamp if stat.target is None else stat.target
-        mark = None if stat.forgotten else self._marks.get(key) or await self._send(stat)
+        try:
+            mark = None if stat.forgotten else self._marks.get(key) or await self._send(stat)
+        except WithheldError as error:
+            self.withheld.add(error.message)
+            return None
         if mark is None:
             self.forgotten.add((stat.document, *stat.stamp))
             return self._latest.get(stat.document) or self.tree.get(path)
@@ -175,7 +184,11 @@ class _Writer:
         mark = await self._stream.start_blob(stat.size)
         for offset in range(0, stat.size, BLOCK_SIZE):
             if offset and data is not None:
-                data = await self._block(stat, offset)
+                try:
+                    data = await self._block(stat, offset)
+                except WithheldError as error:
+                    # It has closed midway, and the stream cannot go on without the rest.
+                    raise CairnError(error.errno, error.message, error.path) from error
             # Git has been promised the whole size, even if gc takes the version midway.
             length = min(BLOCK_SIZE, stat.size - offset)
             await self._stream.write(bytes(length) if data is None else data)

@@ -35,14 +35,17 @@ _SCHEMA = """
     create table large (content, written, sha1, sha256);
     create table shared_index (id primary key, data);
 """
-_POINTER = re.compile(rb"(?:tree|object) ([0-9a-f]{40}(?:[0-9a-f]{24})?)\n(parent |type commit|type blob)?")
+_ID = rb"([0-9a-f]{40}(?:[0-9a-f]{24})?)"
+# How a commit starts, or a tag.
+_POINTER = re.compile(rb"(?:tree|object) %s\n(?:parent %s|type (commit))?" % (_ID, _ID))
 
 
 class Findings(NamedTuple):
     paths: list[bytes]
     # The files that hold nothing under any path but those found so far.
     stamps: list[Stamp]
-    root_commits: list[str]
+    # Each with its first parent.
+    commits: list[tuple[bytes, bytes | None]]
 
 
 class TrackedPaths:
@@ -52,7 +55,7 @@ class TrackedPaths:
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript(_SCHEMA)
         self._paths: set[bytes] = set()
-        self._root_commits: set[str] = set()
+        self._commits: dict[bytes, bytes | None] = {}
         self._unfinished: set[Stamp] = set()
 
     def close(self) -> None:
@@ -84,8 +87,8 @@ class TrackedPaths:
         waiting = set(
             self._db.execute("select content, written from waiting union select content, written from large")
         )
-        found = Findings(list(self._paths), list(self._unfinished - waiting), list(self._root_commits))
-        self._paths, self._root_commits = set(), set()
+        found = Findings(list(self._paths), list(self._unfinished - waiting), list(self._commits.items()))
+        self._paths, self._commits = set(), {}
         self._unfinished &= waiting
         self._db.commit()
         return found
@@ -107,10 +110,10 @@ class TrackedPaths:
                 self._db.execute("insert or ignore into waiting values (?, ?, ?)", (*stamp, one.id))
             if one.kind == "tree":
                 self._add_tree(one)
-            elif (pointer := _POINTER.match(one.body)) and pointer[2] != b"type commit":
+            elif (pointer := _POINTER.match(one.body)) and not pointer[3]:
                 tops.append((bytes.fromhex(pointer[1].decode()), b""))
-                if one.kind == "commit" and not pointer[2]:
-                    self._root_commits.add(one.id.hex())
+                if one.kind == "commit":
+                    self._commits[one.id] = bytes.fromhex(pointer[2].decode()) if pointer[2] else None
         self._place(tops)
         if is_pack:
             self._place([(orphan, b"") for orphan in self._orphans(stamp)])

@@ -9,6 +9,7 @@ import math
 import shutil
 import sqlite3
 import tempfile
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,9 @@ log = logging.getLogger(__name__)
 
 # Long enough for a busy worker to open the workspace.
 _MAX_UNCLAIMED_SECONDS = 10.0
+# Long enough for a client that is already there to take a scan on.
+_SCANNER_DELAY = 0.3
+_POLL_SECONDS = 0.2
 _FIRST_PAUSE, _MAX_PAUSE = 0.01, 0.25
 _FILES_AT_ONCE = 100
 
@@ -47,8 +51,19 @@ _scans: Recent[tuple[str, int], _Scan] = Recent(32)
 
 
 class GitScans:
-    def __init__(self, lease: Lease, blocks: Blocks, identity: str) -> None:
+    def __init__(
+        self,
+        lease: Lease,
+        blocks: Blocks,
+        identity: str,
+        nursery: trio.Nursery,
+        run_scanner: Callable[[], Awaitable[None]] | None,
+    ) -> None:
+        """`run_scanner` runs a client that can serve scans, for as long as that lives."""
         self._lease, self._blocks, self._identity = lease, blocks, identity
+        self._nursery, self._run_scanner, self._has_scanner = nursery, run_scanner, False
+        # By repository, the paths that need not be sent again. Each index names nearly the same ones.
+        self._recorded: Recent[int, set[bytes]] = Recent(4)
         lease.calls.use_git_scans(self)
 
     async def prepare(self, error: UnscannedError, tree: Tree, attempt: int) -> None:
@@ -64,7 +79,7 @@ class GitScans:
     async def serve(self, poll_seconds: float = math.inf) -> None:
         """Scans what other clients wait for, if this one's view is the whole workspace."""
         calls, requested = self._lease.calls.git, self._lease.on_git_request.next()
-        while True:
+        while not self._lease.has_ended:
             with trio.move_on_after(poll_seconds):
                 await requested.wait()
             requested = self._lease.on_git_request.next()
@@ -78,11 +93,32 @@ class GitScans:
                 log.info("no scan of a git repository: %s", error.message)
                 await trio.sleep(1)
 
+    async def poll(self) -> None:
+        """Serves in a client that hears no notifications, until its lease ends."""
+        await self.serve(_POLL_SECONDS)
+
+    def _start_scanner(self) -> None:
+        async def run(scanner: Callable[[], Awaitable[None]]) -> None:
+            try:
+                await scanner()
+            except* OSError as errors:
+                log.warning("no scanner of git repositories: %s", errors.exceptions[0])
+            finally:
+                self._has_scanner = False
+
+        if self._run_scanner and not self._has_scanner:
+            self._has_scanner = True
+            self._nursery.start_soon(run, self._run_scanner)
+
     async def _wait(self, calls: GitCalls, error: UnscannedError) -> None:
         deadline, pause = trio.current_time() + calls.database.patience, _FIRST_PAUSE
         progress = await calls.request_scan(error.repository, None)
+        has_tried_scanner = False
         while not progress.is_done:
-            if progress.unclaimed_seconds > _MAX_UNCLAIMED_SECONDS:
+            if progress.unclaimed_seconds > _SCANNER_DELAY and not has_tried_scanner:
+                self._start_scanner()
+                has_tried_scanner = True
+            if progress.unclaimed_seconds > _MAX_UNCLAIMED_SECONDS and not self._has_scanner:
                 advice = "Ask the owner to run mountctl worker, on a host that has git."
             elif trio.current_time() > deadline:
                 advice = "That is under way. Try again in a minute."
@@ -113,7 +149,11 @@ class GitScans:
             raise CairnError(
                 errno.EIO, f"A git repository could not be scanned ({error}). See that TMPDIR has room."
             ) from error
-        await calls.record(repository, found.paths, found.stamps, found.root_commits, head)
+        recorded = self._recorded.pop(repository, None) or set()
+        new = [path for path in found.paths if path not in recorded]
+        if await calls.record(repository, new, found.stamps, found.commits, head):
+            recorded.update(new)
+        self._recorded[repository] = recorded
         scan.until = until
 
     async def _add(self, paths: TrackedPaths, file: GitFile, extents: list[Extent], copy: Path) -> None:

@@ -10,7 +10,7 @@ import trio
 
 from backends import CairnError
 from backends.postgres.calls import Calls, Cursor
-from backends.postgres.errors import EndedError
+from backends.postgres.errors import EndedError, WithheldError
 from backends.postgres.records import Listed, News, Stat
 from vfs.workspace.descent import Descent
 from vfs.workspace.nodes import Page
@@ -89,6 +89,10 @@ class Replica:
             return answer
         except EndedError:
             self.reset()
+            raise
+        except WithheldError:
+            # What was read of that git directory while it was open is to be refused too.
+            self.prefetch.contents.forget()
             raise
         finally:
             self._asking.remove(sent.commit)
@@ -276,8 +280,8 @@ class Replica:
     def _advance(self, news: News) -> None:
         if news.view < self.cursor.view and not news.reset:
             return
-        if news.view != self.cursor.view:
-            # The new view may close a git directory, whose files it still lists.
+        if news.reset or news.view != self.cursor.view:
+            # A new view or a folder's move may close a git directory, whose files are still listed.
             self.prefetch.contents.forget()
         self.cursor = Cursor(news.head, news.view)
         self._overtaking.append(news)

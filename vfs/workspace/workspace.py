@@ -2,10 +2,11 @@
 
 import errno
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from weakref import WeakSet, WeakValueDictionary
 
@@ -96,6 +97,8 @@ class Options:
     holds_history: bool = True
     # A server's, whose connections it then uses and hears through.
     hub: Hub | None = None
+    # Runs a client that scans git repositories for this one, given the installation's id and the workspace.
+    run_scanner: Callable[[str, str], Awaitable[None]] | None = None
 
 
 class Workspace:
@@ -145,7 +148,8 @@ class Workspace:
         self.namespace = self._trees.first.namespace
         self.files = Files(self._trees, self._trees.first)
         self.agents = Agents(calls)
-        self.git_scans = GitScans(lease, blocks, own)
+        scanner = options.run_scanner and partial(options.run_scanner, installation.id.hex, self.name)
+        self.git_scans = GitScans(lease, blocks, own, nursery, scanner)
         self.conflicts = Conflicts(self._core, self._shared.line, self.files)
         self.history = History(self._trees)
         self.diffs = Diffs(self._core)

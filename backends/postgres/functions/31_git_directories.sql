@@ -113,34 +113,53 @@ begin
     end if;
 end $$;
 
+create function has_first_commit_of(c caller, _repository bigint, _other bigint) returns boolean language plpgsql stable as $$
+begin
+    return exists (select from git_commit theirs,
+                               lateral (select from git_commit where workspace = c.workspace and repository = _repository
+                                                                 and id = theirs.id offset 0) mine
+                    where theirs.workspace = c.workspace and theirs.repository = _other and theirs.is_first);
+end $$;
+
 -- The folders that a repository's paths start from. In its own, a path that no rule shows counts as hidden. In the
 -- rest, such as the work tree that it was cloned from, only one that a hide rule singles out does.
 create function git_work_trees(c caller, _repository bigint, _path bytea) returns table (work_tree bytea, is_own boolean)
 language plpgsql stable as $$
 declare
     places bytea[] := array(select _path union select paths_of_folder(c, _repository));
+    place bytea;
+    own bytea[] := '{}';
+    others bytea[] := array(select path from entry e, paths_of_folder(c, e.parent) path
+                             where e.workspace = c.workspace and e.inode = _repository and e.name = '.git');
+    linked record;
 begin
-    return query
-    with trees (path, own) as (
-        select case name_in(place) when '.git' then parent_path(place) else place end, true from unnest(places) place
-        union
+    foreach place in array places loop
+        own := own || case name_in(place) when '.git' then parent_path(place) else place end;
         -- A submodule is named after its path, and need not be checked out.
-        select convert_to(replace(subject_of(place, false), '/.git/modules/', '/'), 'LATIN1'), true from unnest(places) place
-         where position('/.git/modules/' in place) > 0
-        union
-        -- Submodules, linked work trees and --separate-git-dir.
-        select path, pointee !~ '/worktrees/[^/]+$' or access_at(c, path || '/.git'::bytea, false) > 0
-          from (select distinct parent, inode from change
-                 where workspace = c.workspace and not is_folder and substring(path from length(path) - 4) = '/.git') gitfile,
-               newest_version(c, gitfile.inode) v, extents_of(c, v, 0, 1) x,
-               paths_of_folder(c, gitfile.parent) path, gitfile_target(path, x.data) pointee, unnest(places) place
-         where right(regexp_replace(pointee, '/worktrees/[^/]+$', ''), length(place)) = subject_of(place, false)
-        union
-        select path, false from entry e, paths_of_folder(c, e.parent) path
-         where e.workspace = c.workspace and e.inode = _repository and e.name = '.git'
-        union
-        select other.work_tree, false from git_repository mine, git_dirs_with_hides(c) other, git_repository theirs
-         where mine.workspace = c.workspace and mine.inode = _repository and theirs.workspace = c.workspace
-           and theirs.inode = other.repository and theirs.root_commits && mine.root_commits)
-    select path, bool_or(own) from trees where own or hides_within(c, path) group by path order by path;
+        if position('/.git/modules/' in place) > 0 then
+            own := own || convert_to(replace(subject_of(place, false), '/.git/modules/', '/'), 'LATIN1');
+        end if;
+    end loop;
+    -- Submodules, linked work trees and --separate-git-dir. Merely to start that query costs more than all the rest.
+    if exists (select from change where workspace = c.workspace and not is_folder and substring(path from length(path) - 4) = '/.git') then
+        for linked in
+            select path, pointee !~ '/worktrees/[^/]+$' or access_at(c, path || '/.git'::bytea, false) > 0 as is_own
+              from (select distinct parent, inode from change
+                     where workspace = c.workspace and not is_folder and substring(path from length(path) - 4) = '/.git') gitfile,
+                   newest_version(c, gitfile.inode) v, extents_of(c, v, 0, 1) x,
+                   paths_of_folder(c, gitfile.parent) path, gitfile_target(path, x.data) pointee, unnest(places) known
+             where right(regexp_replace(pointee, '/worktrees/[^/]+$', ''), length(known)) = subject_of(known, false)
+        loop
+            if linked.is_own then
+                own := own || linked.path;
+            else
+                others := others || linked.path;
+            end if;
+        end loop;
+    end if;
+    others := others || array(
+        select other.work_tree from git_dirs_with_hides(c) other
+         where has_first_commit_of(c, _repository, other.repository) or has_first_commit_of(c, other.repository, _repository));
+    return query select distinct path, path = any(own) from unnest(own || others) path
+                  where path = any(own) or hides_within(c, path) order by 1;
 end $$;

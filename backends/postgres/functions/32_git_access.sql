@@ -79,6 +79,12 @@ begin
                         and k.workspace = c.workspace and k.number = ch.commit), false);
 end $$;
 
+-- Whether it did so under its present view.
+create function is_own_in_view(c caller, v version) returns boolean language plpgsql stable as $$
+begin
+    return v.written > (select view_since from agent where workspace = c.workspace and id = c.agent) and is_own_file(c, v);
+end $$;
+
 create function is_git_recorded(c caller, _repository bigint, v version) returns boolean language plpgsql stable as $$
 begin
     return exists (select from git_file where workspace = c.workspace and repository = _repository
@@ -91,7 +97,7 @@ create function is_git_scanned(c caller, _repository bigint, v version, _kind te
 declare
     index version;
 begin
-    if v.written > (select view_since from agent where workspace = c.workspace and id = c.agent) and is_own_file(c, v) then
+    if is_own_in_view(c, v) then
         index := case when _kind = 'index' then v else child(c, _repository, 'index') end;
         if coalesce(index.size, 0) = 0 or is_git_recorded(c, _repository, index) or not is_own_file(c, index) then
             return true;
@@ -103,7 +109,7 @@ begin
        -- It may be a clone of one of these.
        and not exists (select from git_dirs_with_hides(c) other
                          left join git_repository o on o.workspace = c.workspace and o.inode = other.repository
-                        where o.inode is null or o.root_commits = '{}' and o.scanned < v.born);
+                        where coalesce(o.scanned, 0) < v.born);
 end $$;
 
 -- Why the caller may not have a version's bytes, with the git directory that is the cause. No row if it may.
@@ -116,7 +122,7 @@ declare
     verdict git_verdict;
     kind text;
 begin
-    if c.rules is null or not is_file(v.mode) or not may_have_git(c) then
+    if c.rules is null or is_file(v.mode) is not true or not may_have_git(c) then
         return;
     end if;
     for named in select e.parent, e.name from entry e
@@ -177,7 +183,10 @@ begin
     end loop;
     for ch in select * from change where workspace = c.workspace and commit = c.head and document > 0
                                      and (kind = 'rename' or kind = 'create' and not is_folder) loop
-        perform require_git_readable(c, v) from version_at(c, ch.inode, c.head - 1) v where not ch.is_folder;
+        -- No scan can see an index before it is in place. So for the agent's own, it is the replaced one that must be recorded.
+        perform require_git_readable(c, case when name_in(ch.path) = 'index' and is_own_in_view(c, v)
+                                             then (select old from version_at(c, ch.replaced, c.head - 1) old) else v end)
+           from version_at(c, ch.inode, c.head - 1) v where not ch.is_folder;
         perform fail('EXDEV', format('%s: not moved out of its place in a repository. Use mv, which copies instead.',
                                      shown(ch.old_path)), ch.old_path)
            from git_dirs_over(c, ch.old_parent, name_in(ch.old_path)) d

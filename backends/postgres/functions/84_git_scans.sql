@@ -120,9 +120,10 @@ begin
                version_born(c, (item ->> 0)::bigint, (item ->> 1)::bigint) v order by n));
 end $$;
 
--- Adds paths, and then the files, as [content, written], that hold nothing under any other path. `_until` ends a scan
--- of all that the repository had up to that commit.
-create function api_record_git_scan(_secret bytea, _repository bigint, _paths jsonb, _files jsonb, _root_commits jsonb,
+-- Adds paths, and then the files, as [content, written], that hold nothing under any other path. Each commit is
+-- [id, first parent or null]. `_until` ends a scan of all that the repository had up to that commit.
+-- The answer is whether it was taken, which from a narrow client needs an index of its own that is still there.
+create function api_record_git_scan(_secret bytea, _repository bigint, _paths jsonb, _files jsonb, _commits jsonb,
                                     _until bigint) returns json language plpgsql as $$
 declare
     c caller := authenticate(_secret);
@@ -134,9 +135,9 @@ begin
         _files := (select jsonb_agg(jsonb_build_array((v).content, (v).written)) from git_files(c, _repository, 0)
                     where jsonb_build_array((v).content, (v).written) in (select jsonb_array_elements(_files)));
         if _files is null then
-            return 'null';
+            return 'false';
         end if;
-        _root_commits := '[]';
+        _commits := '[]';
         _until := null;
     end if;
     insert into git_repository (workspace, inode) values (c.workspace, _repository) on conflict do nothing;
@@ -146,10 +147,15 @@ begin
     has_grown := found;
     insert into git_file select c.workspace, _repository, (file ->> 0)::bigint, (file ->> 1)::bigint from jsonb_array_elements(_files) file
     on conflict do nothing;
+    with given (id, parent) as (select decode(item ->> 0, 'base64'), decode(item ->> 1, 'base64') from jsonb_array_elements(_commits) item)
+    insert into git_commit
+    select c.workspace, _repository, g.id, not exists (select from git_commit k where k.workspace = c.workspace
+                                                          and k.repository = _repository and k.id = g.parent offset 0) and p.id is null
+      from given g left join given p on p.id = g.parent
+    on conflict do nothing;
     update git_repository
        set generation = generation + has_grown::integer, scanned = greatest(scanned, least(coalesce(_until, 0), c.head)),
-           wanted_since = case when _until is null then wanted_since else clock_timestamp() end,
-           root_commits = array(select unnest(root_commits) union select jsonb_array_elements_text(_root_commits))
+           wanted_since = case when _until is null then wanted_since else clock_timestamp() end
      where workspace = c.workspace and inode = _repository;
-    return 'null';
+    return 'true';
 end $$;

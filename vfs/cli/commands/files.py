@@ -89,14 +89,18 @@ def export(settings: Settings, path: str, folder: Path, git: bool, at: str | Non
         done = in_workspace(settings, lambda workspace: workspace.export(where, folder, report), at=at)
     for skipped in done.skipped:
         say(f"Skipped {shown(skipped)}, which is a device or a socket.")
-    for reason in done.withheld:
-        say(f"Skipped a repository's files: {reason}")
+    _say_withheld(done.withheld)
     for source in done.sources:
         say(f"{shown(source)} shows a source, whose data is not exported. Copy it from a mount.")
     if settings.json:
         print_json({"copied": done.copied, "size": done.size})
     else:
         say(f"Exported {plural(done.copied, 'file')} ({size_text(done.size)}).")
+
+
+def _say_withheld(reasons: list[str]) -> None:
+    for reason in reasons:
+        say(f"Skipped a repository's files: {reason}")
 
 
 def _export_git(settings: Settings, where: bytes, folder: Path, at: str | None) -> None:
@@ -122,6 +126,7 @@ def _export_git(settings: Settings, where: bytes, folder: Path, at: str | None) 
         if names:
             more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
             say(f"Left out {plural(len(names), noun)} that {reason}: {', '.join(names[:_NAMED])}{more}.")
+    _say_withheld(done.withheld)
     if done.forgotten:
         say(
             f"Left out {plural(done.forgotten, 'version')} that gc or purge had removed. "
