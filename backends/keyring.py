@@ -19,6 +19,9 @@ from backends.errors import CairnError
 from backends.file_lock import exclusive
 
 LARGEST_KEY_FILE = 1 << 20
+SECRET_KEY = "AGE-SECRET-KEY-"
+SSH_SECRET_KEY = "PRIVATE KEY-----"
+PUBLIC_KEYS = ("age1", "ssh-")
 GET_THE_KEY = (
     "Run mountctl key export on a host that has it, and give that to mountctl key import here. "
     "If it is lost, run mountctl key rotate --force, and set the secrets again."
@@ -57,21 +60,35 @@ def key_id_of(stored: str) -> str | None:
     return found[1] if found else None
 
 
+def read_key_file(file: str) -> bytes:
+    """What is in a file that the user named."""
+    # An error about a missing file would repeat the key.
+    if SECRET_KEY in file.upper() or SSH_SECRET_KEY in file:
+        raise CairnError(
+            errno.EINVAL, "Keep a secret key out of the command line: name a file that holds it."
+        )
+    if not file:
+        raise CairnError(errno.EINVAL, "The name of a key's file is empty. Is a variable not set?")
+    with open(file, "rb") as opened:
+        return opened.read(LARGEST_KEY_FILE)
+
+
 def key_lines(data: bytes) -> list[tuple[int, str]]:
     """The numbered lines of a key file, as any editor may have saved it, without comments and blanks."""
     lines = enumerate(map(str.strip, decoded(data, "replace").splitlines()), 1)
     return [(number, line) for number, line in lines if line and not line.startswith("#")]
 
 
-def parse_keys(data: bytes, origin: str) -> list[Key]:
+def parse_keys(data: bytes, origin: str, fix: str = "Copy it again") -> list[Key]:
     keys = []
     for number, line in key_lines(data):
         try:
             keys.append(Key(pyrage.x25519.Identity.from_str(line.upper())))
         except pyrage.IdentityError:
+            what = "a public key" if line.startswith(PUBLIC_KEYS) else "no key, or only part of one"
             raise NoKeyError(
-                f"Line {number} of {origin} is no key, or only part of one. Copy it again: a key is one line "
-                "that starts with AGE-SECRET-KEY-1."
+                f"Line {number} of {origin} is {what}. {fix}: a secret key is one line that starts with "
+                f"{SECRET_KEY}1."
             ) from None
     return keys
 
@@ -127,7 +144,7 @@ class Keyring(msgspec.Struct, frozen=True):
 
 def _keys_in(file: str | None) -> list[Key]:
     try:
-        return parse_keys(Path(file).read_bytes(), file) if file else []
+        return parse_keys(Path(file).read_bytes(), file, "Mend or remove that line") if file else []
     except FileNotFoundError:
         return []
     except OSError as error:

@@ -18,7 +18,7 @@ from backends.s3_streams import PART_BYTES, S3Object
 from tests.backup.conftest import LARGE, exported, rows
 from tests.observing import fails_with
 from tests.site import MOUNTCTL, shell
-from vfs.backup.encryption import encrypting, recipients_in
+from vfs.backup.encryption import encrypting, identities_in, recipients_in
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +100,24 @@ def test_a_full_disk_is_not_hidden_by_encryption(key, size):
         encrypting(full, recipients_in(str(key))) as plain,
     ):
         plain.write(bytes(size))
+
+
+def test_an_ssh_key_is_read_however_it_was_saved_and_the_wrong_half_is_named(key, tmp_path):
+    shell('ssh-keygen -q -t ed25519 -N "" -f "$KEY"', KEY=(secret := tmp_path / "id"))
+    text, sealed = secret.read_text(), pyrage.encrypt(b"plain", recipients_in(f"{secret}.pub"))
+    for saved in (text.replace("\n", " \r\n").encode("utf-8-sig"), text.encode("utf-16")):
+        (copy := tmp_path / "copy").write_bytes(saved)
+        assert pyrage.decrypt(sealed, identities_in(str(copy))) == b"plain"
+    for read, given, words in (
+        (recipients_in, secret, "Give its .pub file"),
+        (recipients_in, "", "is empty"),
+        (recipients_in, text, "out of the command line"),
+        (identities_in, f"# created today\n{key.read_text()}", "out of the command line"),
+        (identities_in, f"{secret}.pub", "no secret key"),
+        (identities_in, os.devnull, "no secret key"),
+    ):
+        with fails_with(errno.EINVAL, words):
+            read(str(given))
 
 
 def test_what_is_no_key_makes_no_backup(origin, key, tmp_path):

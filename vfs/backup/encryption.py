@@ -8,14 +8,13 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import pyrage
 
 from backends import CairnError
-from backends.keyring import LARGEST_KEY_FILE, key_lines, parse_keys
+from backends.keyring import PUBLIC_KEYS, SECRET_KEY, SSH_SECRET_KEY, key_lines, parse_keys, read_key_file
 
 if TYPE_CHECKING:
     from _typeshed import SupportsRead, SupportsWrite
@@ -25,49 +24,47 @@ Identity = pyrage.x25519.Identity | pyrage.ssh.Identity
 
 MAGIC = b"age-encryption.org/"
 
-_SECRET_KEY = "AGE-SECRET-KEY-"
-
 
 def recipients_in(given: str) -> list[Recipient]:
     """`given` is a public key, or a file of keys. A secret key there stands for its public half."""
-    if given.startswith(("age1", "ssh-")) and not os.path.exists(given):
+    if given.startswith(PUBLIC_KEYS) and not os.path.exists(given):
         return [_recipient(given, "--recipient")]
-    lines = key_lines(_key_file(given))
+    lines = key_lines(read_key_file(given))
     if not lines:
         raise CairnError(errno.EINVAL, f"There is no key in {given}. Make one with mountctl key new.")
     return [_recipient(line, f"Line {number} of {given}") for number, line in lines]
 
 
 def _recipient(text: str, origin: str) -> Recipient:
+    if SSH_SECRET_KEY in text:
+        raise CairnError(errno.EINVAL, f"{origin} begins a private key. Give its .pub file.")
     try:
-        if text.upper().startswith(_SECRET_KEY):
+        if text.upper().startswith(SECRET_KEY):
             return pyrage.x25519.Identity.from_str(text.upper()).to_public()
         return (pyrage.ssh.Recipient if text.startswith("ssh-") else pyrage.x25519.Recipient).from_str(text)
     except (pyrage.RecipientError, pyrage.IdentityError):
         raise CairnError(
-            errno.EINVAL, f"{origin} is no age key or public SSH key. Make one with mountctl key new."
+            errno.EINVAL,
+            f"{origin} is no age key, or public Ed25519 or RSA key for SSH. Make one with mountctl key new.",
         ) from None
 
 
 def identities_in(file: str) -> list[Identity]:
-    data = _key_file(file)
-    if b"PRIVATE KEY-----" not in data:
+    data = read_key_file(file)
+    text = "".join(f"{line}\n" for _, line in key_lines(data))
+    if not text or text.startswith(PUBLIC_KEYS):
+        raise CairnError(
+            errno.EINVAL,
+            f"There is no secret key in {file}. Give the secret half of a key that backup create was given.",
+        )
+    if SSH_SECRET_KEY not in text:
         return [key.identity for key in parse_keys(data, file)]
     try:
-        return [pyrage.ssh.Identity.from_buffer(data)]
+        return [pyrage.ssh.Identity.from_buffer(text.encode())]
     except pyrage.IdentityError:
         raise CairnError(
             errno.EINVAL, f"{file} cannot be used. Give an Ed25519 or RSA key that has no passphrase."
         ) from None
-
-
-def _key_file(file: str) -> bytes:
-    if file.upper().startswith(_SECRET_KEY):
-        raise CairnError(
-            errno.EINVAL, "Keep a secret key out of the command line: name a file that holds it."
-        )
-    with Path(file).open("rb") as opened:
-        return opened.read(LARGEST_KEY_FILE)
 
 
 class _Guarded:

@@ -101,15 +101,14 @@ def _print_keys(settings: Settings, keys: "list[Key]") -> None:
 
 
 def _read_keys(file: str) -> "list[Key]":
-    from backends.keyring import LARGEST_KEY_FILE, parse_keys
+    from backends.keyring import LARGEST_KEY_FILE, parse_keys, read_key_file
 
-    if file.upper().startswith("AGE-SECRET-KEY-"):
-        raise click.UsageError("Keep a key out of the command line: give a file, or - for standard input.")
-    if file == "-" and sys.stdin.isatty():
+    if file != "-":
+        data = read_key_file(file)
+    elif sys.stdin.isatty():
         data = click.prompt("Key", hide_input=True, err=True).encode()
     else:
-        with click.open_file(file, "rb") as stream:
-            data = stream.read(LARGEST_KEY_FILE)
+        data = sys.stdin.buffer.read(LARGEST_KEY_FILE)
     origin = "standard input" if file == "-" else file
     if not (keys := parse_keys(data, origin)):
         raise CairnError(errno.EINVAL, f"There is no key in {origin}. Give what mountctl key export prints.")
