@@ -13,6 +13,7 @@ from backends.postgres.migrate import client_version
 from tests.hosted.servers import PASSWORD
 from tests.site import Site
 from vfs.cli.doctor import machine, servers
+from vfs.cli.sandbox.network import namespace
 from vfs.cli.settings import load_settings
 
 
@@ -32,12 +33,21 @@ def examined(site, **variables):
 
 def test_it_works_before_anything_is_set_up(tmp_path):
     findings = Site(tmp_path).json("doctor")
-    assert states(findings) == {"fuse": "ok", "bubblewrap": "ok", "database": "warning", "versions": "ok"} | (
+    fine = dict.fromkeys(("fuse", "bubblewrap", "network", "versions"), "ok")
+    assert states(findings) == fine | {"database": "warning"} | (
         dict.fromkeys(("connection", "round trip", "extensions", "access", "key", "store"), "skipped")
     )
     assert "mountctl up" in by_check(findings)["database"]["fix"]
     assert os.listdir(tmp_path) == []
     assert "cairnfs-doctor" not in Path("/proc/self/mounts").read_text()
+
+
+def test_it_names_every_package_that_a_sandboxs_network_lacks(tmp_path, monkeypatch):
+    (tmp_path / "nsenter").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(namespace, "SYSTEM_PATH", str(tmp_path))
+    finding = machine.check_network()
+    assert (finding.state, finding.fix) == ("warning", "Run sudo apt-get install iproute2 nftables.")
 
 
 def test_it_works_on_a_joined_host(second, monkeypatch):

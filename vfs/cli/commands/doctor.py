@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 
 
 def _findings(settings: Settings) -> Iterator["Finding"]:
-    from vfs.cli.doctor.machine import check_fuse, check_sandbox
+    from vfs.cli.doctor.machine import check_fuse, check_network, check_sandbox
     from vfs.cli.doctor.servers import check_servers
 
     yield check_fuse()
     yield check_sandbox()
+    yield check_network()
     yield from check_servers(settings)
 
 

@@ -1,4 +1,4 @@
-"""Whether this machine can mount, and can run a sandbox. Both are tried, not guessed."""
+"""Whether this machine can mount, and can run a sandbox, which are both tried, and give that a network."""
 
 import os
 import shutil
@@ -13,6 +13,7 @@ from backends import CairnError
 from backends.sandbox import Limits, run_sandboxed
 from vfs.cli import mount_points
 from vfs.cli.doctor.findings import Finding, failure
+from vfs.cli.sandbox.network.namespace import require_programs
 
 SYSCTL = Path("/proc/sys")
 
@@ -71,6 +72,14 @@ def check_sandbox() -> Finding:
         return Finding("bubblewrap", "ok", "a trial sandbox ran")
     detail = f"a trial sandbox failed ({complaint}), so mountctl run and workflows' commands will too"
     return Finding("bubblewrap", "failed", detail, sandbox_fix())
+
+
+def check_network() -> Finding:
+    try:
+        require_programs()
+    except CairnError as error:
+        return failure("network", error)._replace(state="warning")
+    return Finding("network", "ok", "the programs that --net and --allow-host need are installed")
 
 
 def sandbox_fix() -> str:

@@ -16,24 +16,25 @@ from vfs.cli.sandbox.network import sockets
 from vfs.cli.sandbox.network.firewall import GATEWAY_PORT, INSIDE, blocked_in, local_networks
 from vfs.cli.sandbox.network.policy import Address, Network
 
+SYSTEM_PATH = "/usr/sbin:/sbin"
+
 _PACKAGES = {"ip": "iproute2", "nft": "nftables", "nsenter": "util-linux"}
 # From linux/nsfs.h.
 _NS_GET_USERNS = 0xB701
 
 
 def _program(name: str) -> str:
-    if found := shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"):
-        return found
-    raise CairnError(
-        errno.ENOSYS,
-        f"--net and --allow-host need {name}, which is not installed here. "
-        f"Run sudo apt-get install {_PACKAGES[name]}.",
-    )
+    """Its path, or only its name if it is not installed."""
+    return shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:{SYSTEM_PATH}") or name
 
 
 def require_programs() -> None:
-    for name in _PACKAGES:
-        _program(name)
+    if missing := [name for name in _PACKAGES if _program(name) == name]:
+        raise CairnError(
+            errno.ENOSYS,
+            f"--net and --allow-host need {' and '.join(missing)}, which this host lacks. "
+            f"Run sudo apt-get install {' '.join(_PACKAGES[name] for name in missing)}.",
+        )
 
 
 async def _output(*command: str, stdin: bytes | int = b"", pass_fds: tuple[int, ...] = ()) -> bytes:
