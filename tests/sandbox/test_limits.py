@@ -42,10 +42,17 @@ def test_each_limit_holds_and_is_named(world, user):
     )
     for sentence in (
         "passed its limit of 100.0 MiB of memory. Raise it with --memory.",
-        "filled its limit of 2.0 MiB. Raise it with --tmp-size.",
+        *(f" {at} filled its limit of 2.0 MiB." for at in ("/tmp", "/var/tmp", "/dev/shm", "/home/agent")),
+        "2.0 MiB. Raise it with --tmp-size.",
         "passed its limit of 20 processes and threads. Raise it with --processes.",
     ):
         assert sentence in done.stderr
+
+
+def test_a_command_that_ends_at_the_limit_of_processes_has_the_same_status(world):
+    script = "for n in 1 2 3 4 5 6; do sleep 60 & done; wait"
+    done = world.mountctl("run", "visitor", "--processes", "3", "--", "sh", "-c", script, user=0)
+    assert done.returncode == 137, done.stderr
 
 
 def test_the_defaults_leave_half_of_the_host_and_let_node_start(world):

@@ -91,6 +91,26 @@ def test_allow_host_has_those_hosts_and_nothing_else(world):
     assert "Blocked: other.example. To allow it: --allow-host other.example\n" in said
 
 
+CROWD = """
+import resource, socket
+print(resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400))
+def fetch(client):
+    client.sendall(b"GET /hello HTTP/1.0\\r\\n\\r\\n")
+    with client, client.makefile() as reply:
+        return reply.read().split()[-1]
+clients = [socket.create_connection(("127.0.0.1", 80), 20) for _ in range(110)]
+print({fetch(client) for client in (clients.pop(99), *clients)})
+"""
+
+
+def test_connections_are_held_to_the_hard_limit_of_descriptors_and_then_wait(world):
+    command = ("run", "visitor", "--allow-host", "127.0.0.1", "--", "python3", "-c", CROWD)
+    done = world.on_host("prlimit", "--nofile=128:400", *world.program, *command)
+    assert done.stdout == "128\n{'hello'}\n", done.stderr
+    assert "Limit: connections waited, since 100 were open." in done.stderr
+
+
 TOOLS = """
 curl -fsS https://$HOST/hello http://$HOST/hello
 python3 -c "import urllib.request as web; print(web.urlopen('https://$HOST/hello').read().decode(), end='')"

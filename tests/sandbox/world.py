@@ -59,7 +59,7 @@ class World(ExitStack):
 
     def __init__(self, database_socket: Path, mountctl: list[str]) -> None:
         super().__init__()
-        self._mountctl = mountctl
+        self.program = mountctl
         self.files = Path(self.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
         self.files.chmod(0o755)
         self._scratch, self.log, self.certificate = (self.files / name for name in ("own", "log", "ca.pem"))
@@ -118,7 +118,7 @@ class World(ExitStack):
         return done
 
     def mountctl(self, *arguments, **options) -> subprocess.CompletedProcess:
-        return self.on_host(*self._mountctl, *arguments, **options)
+        return self.on_host(*self.program, *arguments, **options)
 
 
 def _note(line: str) -> None:

@@ -97,6 +97,9 @@ async def run_command(
         raise CairnError(
             errno.EPERM, "bubblewrap could not make the sandbox. See its message above, and mountctl doctor."
         )
+    # The command may have seen its fork fail, and exited before the limiter looked.
+    if "processes" in limiter.hit:
+        status = -signal.SIGKILL
     return 128 - status if status < 0 else status
 
 

@@ -66,6 +66,7 @@ class Limiter:
     def __init__(self, limits: RunLimits) -> None:
         self.limits = limits
         self.hit: dict[Flag, str] = {}
+        self._fullest: dict[str, int] = {}
 
     @asynccontextmanager
     async def holding(self, first: int, tmpfs: Sequence[str]) -> AsyncIterator[None]:
@@ -135,7 +136,10 @@ class Limiter:
         """The bytes of memory that a tmpfs takes."""
         found, limit = os.fstatvfs(folder), self.limits.tmp_size
         used = (found.f_blocks - found.f_bfree) * found.f_frsize
-        if used >= limit or (used >= limit * _NEARLY_FULL and "tmp-size" not in self.hit):
-            how = "filled" if used >= limit else "nearly filled"
-            self.hit["tmp-size"] = f"{path} {how} its limit of {size_text(limit)}."
+        if used >= limit * _NEARLY_FULL:
+            self._fullest[path] = max(used, self._fullest.get(path, 0))
+            self.hit["tmp-size"] = " ".join(
+                f"{one} {'filled' if most >= limit else 'nearly filled'} its limit of {size_text(limit)}."
+                for one, most in self._fullest.items()
+            )
         return used + (found.f_files - found.f_ffree) * _INODE_BYTES

@@ -22,6 +22,8 @@ def obstacle_lines(limiter: Limiter, router: "Router | None") -> Iterator[str]:
             yield f"Blocked: {len(blocked) - _MAX_HOSTS:,} more, which --json lists."
         for target, reason in [*router.failures.items()][:_MAX_HOSTS]:
             yield f"Not reached: {target}: {reason}."
+        if router.waited_at:
+            yield f"Limit: connections waited, since {router.waited_at:,} were open. Use fewer at once."
     for flag, sentence in limiter.hit.items():
         yield f"Limit: {sentence} Raise it with --{flag}."
 

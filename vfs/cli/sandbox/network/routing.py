@@ -27,7 +27,8 @@ class Route(NamedTuple):
 class Router:
     """`blocked` has what the policy refused, and `failures` why other targets could not be reached.
 
-    `sending` has the connections that may still hold bytes from the sandbox.
+    `sending` has the connections that may still hold bytes from the sandbox. `waited_at` is the limit of
+    open connections, once one has had to wait for it.
     """
 
     def __init__(self, policy: Policy, proxies: Proxies) -> None:
@@ -35,6 +36,7 @@ class Router:
         self.blocked: dict[Target, None] = {}
         self.failures: dict[Target, str] = {}
         self.sending: set[object] = set()
+        self.waited_at: int | None = None
         self.stand_ins: dict[str, Address] = {}
         self._names: dict[Address, str] = {}
         taken = {INSIDE[0], *(target.host for target in policy.named)}

@@ -28,8 +28,14 @@ _FAILURES = (OSError, CairnError, trio.BrokenResourceError, trio.TooSlowError, h
 
 
 def connection_places() -> trio.Semaphore:
-    """Each connection takes two descriptors, and half of this process's are left for the mount."""
-    return trio.Semaphore(min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, _MAX_CONNECTIONS))
+    """Each connection takes two descriptors, and half of this process's are left for the mount.
+
+    It raises this process's limit of descriptors. A sandbox that has been started keeps the user's own.
+    """
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    descriptors = min(4 * _MAX_CONNECTIONS, hard)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, descriptors), hard))
+    return trio.Semaphore(descriptors // 4, max_value=descriptors // 4)
 
 
 async def relay_tcp(listener: trio.socket.SocketType, router: Router, places: trio.Semaphore) -> None:
@@ -46,12 +52,19 @@ async def relay_tcp(listener: trio.socket.SocketType, router: Router, places: tr
     accepting = trio.SocketListener(listener)
     async with trio.open_nursery() as nursery:
         while True:
-            await places.acquire()
             try:
-                nursery.start_soon(serve, await accepting.accept())
+                inner = await accepting.accept()
             except OSError:
-                places.release()
                 await trio.sleep(_HEAD_START_SECONDS)
+                continue
+            if not places.value:
+                router.waited_at = places.max_value
+            try:
+                await places.acquire()
+            except trio.Cancelled:
+                inner.socket.close()
+                raise
+            nursery.start_soon(serve, inner)
 
 
 async def _relay(inner: trio.SocketStream, target: Target, router: Router) -> bool:
