@@ -105,6 +105,13 @@ def test_git_works_beside_a_hidden_file_until_that_is_staged(scene):
     scene.owner("cd app; echo more >> main.c; git commit -qam 3")
     assert scene.coder("git -C app log --format=%s; git -C app status -s").stdout == "3\n2\n1\n"
 
+    # A conflict and an aborted commit leave objects that are in no commit.
+    scene.owner(
+        "cd app; mkdir d; echo 0 > d/f; git add d; git commit -qm '' || :; echo 1 > d/f; git commit -qam 4; "
+        "echo 2 > d/f; git stash -q; echo 3 > d/f; git commit -qam 5; git stash pop || git reset -q --hard"
+    )
+    scene.coder("git -C app fsck")
+
     # As in the middle of git add.
     blob = scene.owner("git -C app hash-object -w .env").strip()
     assert scene.coder(f"git -C app cat-file -p {blob}", check=False).returncode

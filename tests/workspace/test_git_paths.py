@@ -71,3 +71,13 @@ def test_a_file_is_held_back_until_it_is_whole_and_all_in_it_has_a_path(tmp_path
         assert scan(paths, tmp_path, [blob, index]) == (set(), set())
         (tmp_path / ".git/index").write_bytes(whole)
         assert scan(paths, tmp_path, [index]) == ({b".env"}, {blob, index})
+
+
+def test_a_tree_in_no_commit_is_held_back_while_it_has_an_unknown_name_or_blob(tmp_path):
+    script = """git init -q $R; cd $R; echo 1 > a; git add a; git write-tree
+    printf '100644 blob %s\\tsecret\\n' $(git hash-object a) | git mktree
+    printf '100644 blob %s\\ta\\n' $(echo 2 | git hash-object --stdin) | git mktree --missing"""
+    trees = shell(GIT + script, R=tmp_path).stdout.split()
+    with closing(TrackedPaths()) as paths:
+        _, released = scan(paths, tmp_path, files_of(tmp_path))
+    assert [f"/objects/{tree[:2]}/{tree[2:]}".encode() in released for tree in trees] == [True, False, False]

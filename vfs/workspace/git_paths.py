@@ -29,6 +29,8 @@ _SCHEMA = """
     create table placed (id, folder, primary key (id, folder)) without rowid;
     -- The trees and blobs that have a path.
     create table named (id primary key) without rowid;
+    -- Each part of each path.
+    create table basename (name primary key) without rowid;
     -- A file, with each tree and blob in it that has no path yet.
     create table waiting (content, written, id, primary key (content, written, id)) without rowid;
     -- An LFS file, with the ids that its pointer has under SHA-1 and SHA-256.
@@ -69,6 +71,10 @@ class TrackedPaths:
                 self._add_objects(stamp, packed_objects(file), is_pack=True)
             elif path.startswith(b"/objects/"):
                 self._add_objects(stamp, [loose_object(file, bytes.fromhex((folder + name).decode()))])
+            elif name == b"AUTO_MERGE":
+                # Only this leads to the files that a merge has put conflict markers in.
+                if top := re.match(_ID, file.read_bytes()):
+                    self._place([(bytes.fromhex(top[1].decode()), b"")])
             else:
                 self._add_index(name, file)
             self._unfinished.add(stamp)
@@ -82,7 +88,10 @@ class TrackedPaths:
 
     def take_findings(self) -> Findings:
         """What is new since the last call."""
+        parts = {part for path in self._paths for part in path.split(b"/")}
+        self._db.executemany("insert or ignore into basename values (?)", zip(parts))
         self._db.execute("delete from waiting where exists (select 1 from named where id = waiting.id)")
+        self._db.executemany("delete from waiting where id = ?", self._trees_with_no_news())
         self._db.execute("delete from large where exists (select 1 from named where id in (sha1, sha256))")
         waiting = set(
             self._db.execute("select content, written from waiting union select content, written from large")
@@ -92,6 +101,18 @@ class TrackedPaths:
         self._unfinished &= waiting
         self._db.commit()
         return found
+
+    def _trees_with_no_news(self) -> list[tuple[bytes]]:
+        """Those that are in no commit, as an aborted one leaves, but list only known names and blobs."""
+
+        def is_known(mode: int, name: bytes, own: bytes) -> bool:
+            query = (
+                "select 1 from basename where name = ? and (? or exists (select 1 from named where id = ?))"
+            )
+            return bool(self._db.execute(query, (name, mode in (TREE, SUBMODULE), own)).fetchone())
+
+        trees = self._db.execute("select id, body from tree where id in (select id from waiting)").fetchall()
+        return [(own,) for own, body in trees if all(is_known(*one) for one in tree_entries(body, len(own)))]
 
     def _add_index(self, name: bytes, file: Path) -> None:
         if name.startswith(b"sharedindex."):

@@ -67,7 +67,8 @@ begin
                                       shown(_path), c.name, remedy), _path);
     end if;
     perform fail('unscanned', format('%s: not read: this part of the repository belongs to no known path, so it might be '
-                                     'outside your view. Try again once it has been committed. %s', shown(_path), remedy),
+                                     'outside your view. Try again once it has been committed, or drop what is '
+                                     'unreachable with git gc --prune=now. %s', shown(_path), remedy),
                  convert_to(_repository::text, 'UTF8') || _path);
 end $$;
 

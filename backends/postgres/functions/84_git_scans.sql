@@ -71,7 +71,8 @@ begin
     return to_json(claimed);
 end $$;
 
--- The indexes, loose objects, packs and LFS files that a repository has had in any tree, and has gained after a commit.
+-- The indexes, loose objects, packs, LFS files and pointers to a merge's tree that a repository has had in any tree, and
+-- has gained after a commit.
 create function git_files(c caller, _repository bigint, _after bigint) returns table (v version, inner_path text, is_recorded boolean)
 language sql stable as $$
     with recursive below (inode, branch, path, arrived) as (
@@ -89,7 +90,7 @@ language sql stable as $$
            lateral (select version as whole, * from version
                      where workspace = c.workspace and branch = b.branch and inode = b.inode offset 0) x
      where (git_file_kind(b.path) = 'index' or b.path ~ '^/objects/(.*/)?([0-9a-f]{2}/[0-9a-f]{38}([0-9a-f]{24})?|pack/[^/]+\.pack)$'
-            or b.path ~ '^/lfs/objects/../../[0-9a-f]{64}$')
+            or b.path ~ '^/lfs/objects/../../[0-9a-f]{64}$' or c.rules is null and b.path ~ '^/(worktrees/[^/]+/)?AUTO_MERGE$')
        and greatest(b.arrived, x.born) > _after and is_file(x.mode) and x.size > 0 and not x.forgotten
        and (c.rules is null or (x.died is null or x.died > c.base) and is_own_file(c, x.whole))
      order by x.content, x.written, x.died desc
