@@ -82,7 +82,8 @@ language sql stable as $$
           from below b,
                lateral (select * from entry where parent = b.inode and workspace = c.workspace and died is null
                         union all
-                        select * from entry where parent = b.inode and workspace = c.workspace and died is not null) e
+                        select * from entry where parent = b.inode and workspace = c.workspace and died is not null
+                                              and (c.rules is null or not is_live(c)) and (c.rules is null or died > c.base)) e
          where b.path ~ '^(/worktrees(/[^/]+)?)?$'
             or c.rules is null and b.path ~ '^/objects(/[^/]*incoming-[^/]*)?(/[0-9a-f]{2}|/pack)?$|^/lfs(/objects(/[0-9a-f]{2}){0,2})?$')
     select distinct on (x.content, x.written) x.whole, b.path, is_git_recorded(c, _repository, x.whole)
