@@ -18,6 +18,10 @@ class UnfinishedError(CairnError):
     """Text is refused as it stands, but more bytes at its end could put it right."""
 
 
+class ProvisionalError(CairnError):
+    """A load is refused as it stands, and is likely wrong, but a later line could still make it valid."""
+
+
 class OutageError(CairnError):
     """The database or the store did not answer, so the same request is worth repeating."""
 

@@ -190,7 +190,7 @@ def test_each_write_is_in_the_log_and_undo_reverses_those_of_one_agent(
     assert names(app) == {1: "Ada", 2: "Theirs", 3: "Cy"}
     assert app.sql("select email from customer where id = 1") == [("kept@example.com",)]
     assert os.listdir(planner) == ["db"]
-    shell("sed -i s/Ada/Wrong/ $F", F=planner / "db/customer/1.json")
+    edit(planner / "db/customer/1.json", name="Wrong")
     (planner / "db/customer/3.json").unlink()
     again = site.json(*undo, "--skip-conflicts")
     assert (again["commit"], len(again["conflicts"])) == (None, 1)

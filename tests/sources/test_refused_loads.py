@@ -42,6 +42,34 @@ def test_a_bad_line_fails_in_any_shell_and_good_ones_land_once(app, planner, tmp
     assert app.sql("select count(*) from pet") == [(20_006,)]
 
 
+def test_how_a_valid_file_is_cut_into_writes_does_not_matter(app, planner, tmp_path):
+    app.show("create table staff (id int primary key, name text, boss int references staff)", "--writable")
+    table, text = (
+        planner / "db/staff.csv",
+        b"staff list\r\nas of;May\r\n\r\nid;name;boss\r\n1;A;2\r\n2;B;\r\n",
+    )
+    for pieces in (text.splitlines(keepends=True), [text[at : at + 3] for at in range(0, len(text), 3)]):
+        with table.open("ab", buffering=0) as file:
+            for piece in pieces:
+                file.write(piece)
+        assert app.sql("delete from staff returning id") == [(1,), (2,)]
+    (tmp_path / "rows").write_bytes(text)
+    for script in (
+        "printf 'Staff list\\nid,boss\\n1,2\\n2,\\n' >> $F",
+        "set -e; { echo Staff; echo id,boss; echo 1,2; echo 2,; } >> $F",
+        "sed -u '' $R >> $F",
+        "{ head -5 $R; tail -1 $R; } >> $F",
+    ):
+        for program in ("bash", "dash"):
+            shell(f'timeout 20 {program} -c "$SCRIPT"', SCRIPT=script, F=table, R=tmp_path / "rows")
+            assert soon(lambda: app.sql("delete from staff returning id")) == [(1,), (2,)], (program, script)
+    for script in ("echo Ada,x >> $F", "head -5 $R >> $F", "head -1 $R >> $F"):
+        done = shell('timeout 20 dash -c "$SCRIPT"', SCRIPT=script, F=table, R=tmp_path / "rows", check=False)
+        assert done.returncode, script
+        soon((planner / "db/staff.csv.rejected").exists)
+        (planner / "db/staff.csv.rejected").unlink()
+
+
 def test_what_a_killed_mount_was_given_is_kept(site, here, app, planner):
     app.show(PETS, "--writable")
     mount = site.mount("planner", name="brief")

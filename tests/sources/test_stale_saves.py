@@ -1,7 +1,9 @@
 """A save from an older copy never takes back another agent's edit to an object or a row."""
 
 import json
+import shlex
 from contextlib import closing
+from tempfile import NamedTemporaryFile
 
 import pytest
 
@@ -22,7 +24,13 @@ LOOKS = [
     "python3 -c 'import sys; open(sys.argv[1]).close(); open(sys.argv[1], \"r+\").close()' $F",
 ]
 # Each reads all of $F, and nothing tells whether it shows any of it.
-UNSURE = ["awk 'END {}' $F", "read -r line < $F", "cat $F > /dev/null"]
+UNSURE = [
+    "dash -c 'cat $F > $T; true'",
+    "{ cat $F; } > $T",
+    "awk 'END {}' $F",
+    "read -r line < $F",
+    "cat $F > /dev/null",
+]
 
 
 @pytest.fixture
@@ -35,7 +43,10 @@ def bucket(site, here):
 
 
 def bash(script, file, check=True):
-    return shell('timeout 20 bash -c "$SCRIPT"', SCRIPT=script, F=file, D=file.parent, check=check)
+    with NamedTemporaryFile() as local:
+        return shell(
+            'timeout 20 bash -c "$SCRIPT"', SCRIPT=script, F=file, D=file.parent, T=local.name, check=check
+        )
 
 
 def is_refused(script, file):
@@ -115,9 +126,9 @@ def test_a_replacement_that_deletes_much_must_be_forced(app, planner):
     app.show(BOATS, "--writable", "--allow-delete")
     table, cut = planner / "db/boat.csv", "(head -3 $F; exit 1) | cat > $F"
     assert bash(cut, table, check=False).returncode
-    assert "10 of the table's 12 rows" in (planner.parent / ".vfs/errors").read_text()
+    assert "only 2 of the table's 12 rows" in (planner.parent / ".vfs/errors").read_text()
     (planner / "db/boat.csv.rejected").unlink()
-    bash("sed -i 9,13d $F", table)
+    bash("sed -i 's/^[0-9]/10&/' $F; sed -i 9,13d $F", table)
     assert app.sql("select count(*) from boat") == [(7,)]
     bash(forced("sed -i '3,$d' $F", table), table)
     assert app.sql("select count(*) from boat") == [(1,)]
@@ -157,6 +168,91 @@ def test_an_unsure_read_lets_no_older_copy_replace_an_object(bucket, planner, ex
     assert is_refused("awk 'END {}' $F; printf 'oNe\\ntwo\\n' > $F", mine)
     bash(forced("echo mine > $F", mine), mine)
     assert bucket["1.md"] == b"mine\n"
+
+
+def test_a_script_sets_back_what_it_has_just_read(app, bucket, planner, tmp_path):
+    app.show(BOATS, "--writable")
+    row = planner / "db/boat/1.json"
+    bash("cat $F", row)
+    for script in (
+        """[ $(jq .crew $F) = 9 ] && echo '{"crew": 3}' > $F""",
+        "grep -q 9 $D/1/crew && echo 3 > $D/1/crew",
+        "read -r n < $D/1/crew; echo $((n - 6)) > $D/1/crew",
+        'new=$(jq .crew=3 $F); echo "$new" > $F',
+        f"jq .crew=3 $F > {tmp_path}/new; cat {tmp_path}/new > $F; true",
+    ):
+        app.sql("update boat set crew = 9")
+        bash(script, row)
+        assert app.sql("select crew from boat where id = 1") == [(3,)], script
+    bash("cat $F", planner / "media/1.md")
+    for script in ("grep -q two $F && echo one > $F", 'new=$(sed s/two/one/ $F); echo "$new" > $F'):
+        bucket["1.md"] = b"two\n"
+        bash(script, planner / "media/1.md")
+        assert bucket["1.md"] == b"one\n", script
+
+
+def test_a_binary_object_is_saved_from_the_copy_that_cp_made(bucket, planner, tmp_path):
+    copy = tmp_path / "1.md"
+    for number in range(2):
+        bucket["1.md"] = b"\0%d" % number
+        bash(f"cp $F {tmp_path}; printf x >> {copy}; cp {copy} $F", planner / "media/1.md")
+        assert bucket["1.md"] == b"\0%dx" % number
+    bucket["1.md"] = b"\0theirs"
+    assert is_refused(f"cp $F {copy}.bak; cp {copy} $F", planner / "media/1.md")
+
+
+@pytest.mark.parametrize("name", ["db/boat/1.json", "db/boat.csv", "media/1.md"])
+def test_a_long_lived_process_sets_back_what_it_has_read_again(app, bucket, planner, name):
+    app.show(BOATS, "--writable", "--allow-delete")
+    file, kept = planner / name, planner / f"{name}.rejected"
+
+    def finish():
+        app.sql("update boat set name = 'Done' where id = 1")
+        bucket["1.md"] = b"Done\n7.50\n"
+
+    def reset(length="7.50"):
+        file.write_text(file.read_text().replace("Done", "Tern").replace("7.50", length, 1))
+
+    bucket["1.md"] = b"Tern\n7.50\n"
+    file.read_text()
+    for _ in range(2):
+        finish()
+        reset()
+        assert "Done" not in file.read_text()
+    # This may as well be an edit of its older copy, so it is told once.
+    finish()
+    with pytest.raises(OSError, match="Stale"):
+        reset("8.25")
+    soon(kept.exists)
+    kept.unlink()
+    reset("8.25")
+    assert "Done" not in file.read_text()
+    assert "8.25" in file.read_text()
+
+
+@pytest.mark.parametrize("name", ["db/boat/1.json", "media/1.md"])
+def test_an_older_copy_does_not_bring_back_what_another_deleted(app, bucket, planner, tmp_path, name):
+    app.show(BOATS, "--writable", "--allow-delete")
+    file, copy = planner / name, tmp_path / "copy"
+
+    def delete():
+        app.sql("delete from boat where id = 1")
+        bucket.pop("1.md", None)
+
+    bash(f"cp $F {copy}", file)
+    delete()
+    text = shlex.quote(copy.read_text().strip())
+    for save in (f"cp {copy} $F", f"echo {text} > $F", f"cp {copy} $F.tmp; mv $F.tmp $F || ! rm $F.tmp"):
+        assert is_refused(save, file), save
+        assert not file.exists(), save
+    bash(forced(f"cp {copy} $F", file), file)
+    # What it has made itself, it may make again.
+    for _ in range(2):
+        delete()
+        bash(f"echo {text} > $F; cat $F", file)
+    bash(f"cp $F {copy}", file)
+    delete()
+    assert is_refused(f"cp {copy} $F", file)
 
 
 def test_an_object_that_is_refused_at_write_is_kept_whole(bucket, planner, executor):

@@ -5,7 +5,6 @@ These behave as a source's files do, and are made of the same parts.
 
 import errno
 import os
-from functools import partial
 from typing import BinaryIO
 
 from backends.tables.model import Format
@@ -16,8 +15,8 @@ from vfs.memory.selections import Selection
 from vfs.sources.nodes import SourceFile
 from vfs.sources.tables.load_files import LoadHandle
 from vfs.sources.tables.names import FORMATS
-from vfs.sources.tables.stale_loads import note_export
-from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as
+from vfs.sources.tables.stale_loads import ExportHandle
+from vfs.sources.tables.streams import Stream, fetched_as
 from vfs.workspace import (
     BulkReader,
     Caller,
@@ -71,9 +70,8 @@ class _TableFile(SourceFile):
         if is_writing(flags):
             base = await base_at(self._reader, self._base)
             return _Load(self, self._reader, base, fetched_as(self._form), caller, process)
-        name, commit = self.path.rpartition(b"/")[2], self._reader.commit
-        on_end = partial(note_export, self.site, self._base, name, process=process, commit=commit)
-        return StreamHandle(self.site, self.path, caller, self._export, on_end)
+        commit = self._reader.commit
+        return ExportHandle(self.site, self.path, caller, self._export, self._base, process, commit)
 
     async def _export(self) -> Stream:
         base, query = await base_and_query(self._reader, self._base, self._options or b"")

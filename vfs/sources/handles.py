@@ -8,9 +8,11 @@ from typing import BinaryIO
 
 import trio
 
+from backends import ProvisionalError
 from vfs.sources.site import Site
 from vfs.sources.writers import count_open_for_writing, exit_code
 from vfs.workspace import (
+    MAX_COUNTER,
     CairnError,
     Caller,
     Handle,
@@ -24,6 +26,11 @@ from vfs.workspace import (
 
 # Programs gather their output in multiples of this.
 BUFFER = 4096
+
+
+def is_value(content: bytes) -> bool:
+    """Whether it is one short line, such as a state or a count."""
+    return len(content) <= MAX_COUNTER and len(content.splitlines()) == 1
 
 
 class SourceHandle(Handle):
@@ -181,6 +188,8 @@ class SavingHandle(SourceHandle):
     async def _check(self, check: Awaitable[None]) -> None:
         try:
             await check
+        except ProvisionalError as error:
+            raise self._early_refusal(error) from error
         except CairnError as error:
             self._refusal = error
 

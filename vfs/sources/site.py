@@ -123,7 +123,7 @@ class Site:
         return self.outside.versions.for_save(self.id, path, self.bases.stored(self.id, path).versions, saver)
 
     def forget(self, path: bytes) -> None:
-        """The agent has removed a row or an object."""
+        """The agent has removed a row or an object, or makes it anew."""
         self.bases.forget(self.id, path)
         self.outside.versions.forget(self.id, path)
 

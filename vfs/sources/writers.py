@@ -33,6 +33,14 @@ def is_shell_pid(pid: int) -> bool:
     return is_shell(Process(name=_program(pid)))
 
 
+def is_writing_shell(pid: int) -> bool:
+    """Whether it is a shell that waits for no command, so that what comes through its file is its own."""
+    with suppress(OSError):
+        if Path(f"/proc/{pid}/wchan").read_text() == "do_wait":
+            return False
+    return is_shell_pid(pid)
+
+
 def is_zip(pid: int) -> bool:
     """It removes an archive before it renames the next version onto it."""
     return _program(pid) == "zip"

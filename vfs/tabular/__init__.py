@@ -6,6 +6,7 @@ Everything here blocks, and touches nothing but the file that it is given.
 from .cells import is_doubtful
 from .changes import changed_columns, fingerprint, same_value
 from .copy_format import rows_as_csv
+from .csv_layout import titles_in
 from .csv_load import Load, load_csv
 from .front_matter import front_matter_row
 from .json_rows import load_json, parse_row, parse_row_so_far
@@ -30,4 +31,5 @@ __all__ = [
     "parse_row_so_far",
     "rows_as_csv",
     "same_value",
+    "titles_in",
 ]

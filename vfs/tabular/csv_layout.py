@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from backends import CairnError
 from backends.tables.model import Column
@@ -42,10 +42,7 @@ class _Head(NamedTuple):
 
 def find_layout(text: Text, names: Names) -> Layout:
     start = next(text.blocks(), b"")
-    declared = _DECLARED.match(start)
-    skipped = 1 if declared else 0
-    delimiters = [declared[1]] if declared else [b",", *(each for each in _DELIMITERS[1:] if each in start)]
-    heads = [_head(text, delimiter, skipped) for delimiter in delimiters]
+    heads, skipped = _heads(text, start)
     # Of equals `max` takes the first: commas before the others, and the header before its repeats.
     candidates = [(head, index) for head in heads for index in range(len(head.records))]
     if candidates:
@@ -55,6 +52,25 @@ def find_layout(text: Text, names: Names) -> Layout:
             all_nullable = all(column.nullable for column in names.columns)
             return layout._replace(is_export=text.is_plain_utf8 and all_nullable and start.startswith(header))
     return _without_header(max(heads, key=lambda head: _data_rank(head, names)), skipped, names)
+
+
+def titles_in(file: BinaryIO, columns: Sequence[Column]) -> list[list[str]]:
+    """The cells of its records, if they could all be titles above a header that is yet to come."""
+    text, names = Text(file), Names(columns)
+    heads, _ = _heads(text, next(text.blocks(), b""))
+    if any(_header_rank(record, names)[0] for head in heads for record in head.records):
+        return []
+    records = max(heads, key=lambda head: _data_rank(head, names)).records
+    are_titles = len(records) < _HEAD and all(_is_title(one, names.columns, names) for one in records)
+    return [record.filled() for record in records] if are_titles else []
+
+
+def _heads(text: Text, start: bytes) -> tuple[list[_Head], int]:
+    """One for each delimiter that it may have, and how many lines declare that."""
+    declared = _DECLARED.match(start)
+    skipped = 1 if declared else 0
+    delimiters = [declared[1]] if declared else [b",", *(each for each in _DELIMITERS[1:] if each in start)]
+    return [_head(text, delimiter, skipped) for delimiter in delimiters], skipped
 
 
 def slots_of(header: Record, names: Names) -> list[Column | None]:

@@ -176,6 +176,8 @@ class _Comparison:
             self.clashes.clear()
         # How much further the save is from this export than from the table.
         self.distance = kept - len(self.held)
+        # Whether the save has none of those changes, and does more than take them back.
+        self.is_edit = not kept and not changed <= self.held
 
     def shows(self, cell: Cell) -> bool:
         """Whether the export has a cell as the table does."""
@@ -198,14 +200,18 @@ class _Comparison:
         )
 
 
-def rows_taken_back(exports: Sequence[Export]) -> set[int]:
-    """The keys of the rows in which a save undoes a change that no export closer to it shows."""
+def rows_taken_back(exports: Sequence[Export], *, has_just_read: bool = False) -> set[int]:
+    """The keys of the rows in which a save undoes a change that no export closer to it shows.
+
+    If the saver itself has just read the table, only an edit of an older export counts.
+    """
     pairs = {export.hashes.form: (export.current, export.saved) for export in exports}
     changed = {form: differences(*pair) for form, pair in pairs.items()}
     compared = [_Comparison(export, changed[export.hashes.form]) for export in exports]
     return {
         cell[0]
         for one in compared
+        if one.is_edit or not has_just_read
         for cell in one.held | one.clashes
         if not any(other.explains(cell, one) for other in compared)
     }

@@ -77,7 +77,7 @@ from vfs.workspace.review import Review
 from vfs.workspace.row_masks import UNSAFE_IN_NAME, column_name
 from vfs.workspace.sizes import parse_size
 from vfs.workspace.source_bases import Fingerprints
-from vfs.workspace.source_versions import Versions, how_to_force, unsettled
+from vfs.workspace.source_versions import Versions, copies_and_drafts, how_to_force, unsettled
 from vfs.workspace.tasks import Mutex
 from vfs.workspace.views import Level, compile_glob, parse_rules, rule_text
 from vfs.workspace.when import is_when, time_at
@@ -167,6 +167,7 @@ __all__ = [
     "check_workspace",
     "column_name",
     "compile_glob",
+    "copies_and_drafts",
     "duration_text",
     "errand",
     "glob_matches",

@@ -3,8 +3,10 @@
 import math
 import os
 import re
+import stat
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -21,6 +23,8 @@ _MAX_THREADS = 4096
 _MAX_ANCESTORS = 8
 _MAX_PID_GAP = 24
 _MAX_READ = 4096
+# Where shells keep the descriptors that a redirection has replaced.
+_SET_ASIDE = range(10, 16)
 # No pid is used again this soon.
 _TRUSTED_SECONDS = 2.0
 
@@ -147,10 +151,21 @@ async def _inspect(thread: int) -> Process:
     if output.startswith(_PIPE) and (later := _later_siblings(own)):
         return replace(process, outputs=await trio.to_thread.run_sync(_outputs, output, later))
     if output.startswith(b"/") and not (output.startswith(b"/dev/") or process.shares_output):
-        return replace(
-            process, shares_output=output == await trio.to_thread.run_sync(_link, own.parent, "fd/1")
-        )
+        return replace(process, shares_output=await trio.to_thread.run_sync(_is_inherited, output, own))
     return process
+
+
+def _is_inherited(output: bytes, own: _Status) -> bool:
+    """Whether it is the parent's own output. A shell that redirects itself for a command, as dash always
+    does, keeps its own on a descriptor that the command does not get."""
+    if output != _link(own.parent, "fd/1"):
+        return False
+    for descriptor in _SET_ASIDE:
+        with suppress(OSError):
+            is_output = os.lstat(f"/proc/{own.parent}/fd/{descriptor}").st_mode & stat.S_IWUSR
+            if is_output and not _link(own.pid, f"fd/{descriptor}"):
+                return False
+    return True
 
 
 def _described(pid: int) -> Process:

@@ -26,6 +26,7 @@ _WALKERS = {"find", "fd", "fdfind", "xargs", "parallel"}
 # Some open the file of a `<` themselves, for whatever they run, and so read nothing of it.
 _SHELLS = {"sh", "dash", "bash", "zsh", "fish", "ksh", "ash", "busybox"}
 _RECURSIVE = re.compile(rb"-[A-Za-z]*[rRa][A-Za-z]*|--recursive|--archive")
+_QUIET = re.compile(rb"-[A-Za-z]*q[A-Za-z]*|--quiet|--silent")
 # A reader of more files than this in a row is walking.
 _MANY_FILES = 10
 _MAX_READERS = 1024
@@ -93,15 +94,24 @@ def attention_of(process: Process, name: bytes) -> Attention | None:
         return Attention.GLANCE
     # Down a pipe or into a file, it may have been shown to nobody.
     output, *later = process.outputs or [b""]
-    is_copied = output.startswith(b"/") and not output.startswith(b"/dev/") and not process.shares_output
-    return Attention.SEEN if program in _VIEWERS and not (later or is_copied) else Attention.READ
+    is_shown = not (later or _is_copied(process, output))
+    return Attention.SEEN if program in _VIEWERS and is_shown else Attention.READ
 
 
-def attention_in_source(process: Process, name: bytes) -> Attention:
+def _is_copied(process: Process, output: bytes) -> bool:
+    """Whether an output is a file of its own, and no log or terminal."""
+    return output.startswith(b"/") and not output.startswith(b"/dev/") and not process.shares_output
+
+
+def attention_in_source(process: Process, name: bytes, *, is_value: bool = False) -> Attention:
     """As `attention_of`, for a row, an object or a table. No conflict can keep what a save takes back there,
-    so a program that may have shown only a part has glanced, and one that is given many files is walking."""
+    so a program that may have shown only a part has glanced, and one that is given many files is walking.
+
+    `is_value` says that the file is one short line, which a script tests with `grep -q`.
+    """
     program, attention = _program(process), attention_of(process, name)
-    if attention is None or program in _SEARCHERS | {"head", "tail"}:
+    is_test = is_value and program == "grep" and any(map(_QUIET.fullmatch, process.arguments))
+    if attention is None or (program in _SEARCHERS | {"head", "tail"} and not is_test):
         return Attention.GLANCE
     if process.outputs == (b"/dev/null",):
         attention = min(attention, Attention.READ)
@@ -113,7 +123,42 @@ def attention_in_source(process: Process, name: bytes) -> Attention:
 def is_source_base(reader: Process, saver: Process) -> bool:
     """Whether a save of a row or an object is made from a process's read. zip updates its own archive."""
     is_update = _program(reader) == "zip" and reader.id == saver.id
-    return is_update or (saves_what_it_reads(reader) and works_for(reader, saver))
+    return (
+        is_update or _copies_for(reader, saver) or (saves_what_it_reads(reader) and works_for(reader, saver))
+    )
+
+
+def _copies_for(reader: Process, saver: Process) -> bool:
+    """Whether the reader is a `cp`, and the saver a `cp` or `mv` of the copy that it made."""
+    if _program(reader) != "cp" or _program(saver) not in ("cp", "mv") or not reader.arguments:
+        return False
+    *sources, target = _paths_named(reader)
+    copies = {target, *(os.path.join(target, os.path.basename(source)) for source in sources)}
+    return not copies.isdisjoint(_paths_named(saver)[:-1])
+
+
+def _paths_named(process: Process) -> list[bytes]:
+    return [os.path.normpath(os.path.join(process.folder, word)) for word in process.arguments]
+
+
+def is_in_script(reader: Process, saver: Process) -> bool:
+    """Whether the saver is a shell, and the reader is that shell or a command that it ran."""
+    return is_shell(saver) and (reader.id == saver.id or reader.is_under(saver))
+
+
+def prepares_for(reader: Process, saver: Process) -> bool:
+    """Whether the reader's output goes into a variable or a file of the saver's script.
+
+    The save may be of that output, or of something else that the script has.
+    """
+    output = reader.outputs[-1] if reader.outputs else b""
+    if output.startswith(b"pipe:"):
+        return is_shell(saver) and reader.is_under(saver) and output not in saver.outputs
+    is_sibling = any(
+        parent in reader.ancestors and is_shell(Process(name=parent[1])) for parent in saver.ancestors[:1]
+    )
+    is_in_reach = is_in_script(reader, saver) or (is_sibling and (saver.is_forked or not is_shell(saver)))
+    return is_in_reach and _is_copied(reader, output)
 
 
 def is_shell(process: Process) -> bool:

@@ -21,6 +21,9 @@ from vfs.workspace.reporting import Reporter
 # By the name of a part. An empty fingerprint says that the part is not known.
 Fingerprints = dict[str, str]
 
+# Stands for the process of a client without a mount.
+CLIENT = Process(name="client")
+
 _MAX_PATHS = 10_000
 _MAX_LOOKS = 8
 _WALK_PAUSE = 0.5
@@ -90,8 +93,8 @@ class SourceBases:
         self._order = itertools.count()
 
     async def process_of(self, caller: Caller) -> Process:
-        """Not during a close. A client without a mount is a process that cannot be seen."""
-        return await self._processes.inspect(caller.pid) if caller.is_on_mount else Process()
+        """Not during a close."""
+        return await self._processes.inspect(caller.pid) if caller.is_on_mount else CLIENT
 
     def note_stored(self, source: int, path: bytes, stored: StoredSourceBase) -> None:
         """What Postgres has, as it comes with the check before a write."""
@@ -109,9 +112,10 @@ class SourceBases:
         *,
         lasting: Fingerprints,
         name: bytes = b"",
+        is_value: bool = False,
     ) -> Attention:
         """`lasting` is what the agent's other runs are to know. `name` is the file's, if not the path's."""
-        attention = attention_in_source(process, name or path.rpartition(b"/")[2])
+        attention = attention_in_source(process, name or path.rpartition(b"/")[2], is_value=is_value)
         look = _Look(read, attention, process, self._streaks.extend(process.id, path) if process.id else None)
         self._add(source, path, look, lasting)
         return look.attention

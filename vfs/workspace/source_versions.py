@@ -21,13 +21,15 @@ from backends.postgres.records import SourceVersion
 from backends.postgres.requests import Report, Tree
 from vfs.workspace.paths import shown
 from vfs.workspace.processes import Process
-from vfs.workspace.programs import is_shell, is_source_base
+from vfs.workspace.programs import Attention, is_in_script, is_shell, is_source_base, prepares_for
 from vfs.workspace.recent import Recent
 from vfs.workspace.reporting import Reporter
+from vfs.workspace.source_bases import CLIENT
 
 # `keep_source_version` has the same limit.
 _MAX_VERSIONS = 8
 _FORCE_SECONDS = 600
+_REPORT_SECONDS = 5
 _MAX_READERS = 16
 _MAX_BYTES = 16 << 20
 # About what a path takes in memory, apart from its hashes.
@@ -47,6 +49,17 @@ class Versions(NamedTuple):
     agent: list[SourceVersion]
     # What the saving process has had, or the last one that fed it. If there are any, it was made from these.
     saver: list[SourceVersion]
+    # What the saver last read itself, or took from another's output.
+    own_read: SourceVersion | None = None
+    # If it is a shell, what it or any of its commands last read.
+    script_read: SourceVersion | None = None
+    # Whether `saver` is another process's, whose copy or output is being saved.
+    is_fed: bool = False
+
+
+class _Refused(NamedTuple):
+    saver: Process
+    tags: tuple[str, ...]
 
 
 @dataclass(slots=True)
@@ -55,6 +68,12 @@ class _Kept:
     readers: Recent[tuple[int, int], tuple[Process, list[SourceVersion]]] = field(
         default_factory=lambda: Recent(_MAX_READERS)
     )
+    # The version that a client without a mount last read.
+    client_read: SourceVersion | None = None
+    # Those who have been refused for a doubt, and have not read it since.
+    refused: tuple[_Refused, ...] = ()
+    # Until then, Postgres may still have the versions that were forgotten.
+    forgotten_until: float = 0.0
     size: int = 0
 
 
@@ -66,12 +85,35 @@ class SourceVersions:
         self._forced: Recent[bytes, float] = Recent(_MAX_FORCED)
         self._order = itertools.count()
 
-    def note(self, source: int, path: bytes, version: SourceVersion, process: Process) -> None:
-        """A process has read or written this version."""
+    def note_read(
+        self, source: int, path: bytes, version: SourceVersion, process: Process, attention: Attention
+    ) -> None:
+        """Whoever has been refused and reads again knows of the change, so no earlier version counts."""
         if self._tree.at is not None:
             return
-        kept = self._kept.pop((source, path), None) or _Kept()
-        self._kept[source, path] = kept
+        kept = self._use(source, path)
+        for one in kept.refused:
+            is_own = process.id == one.saver.id and attention != Attention.GLANCE
+            is_again = is_own or (is_in_script(process, one.saver) and attention >= Attention.READ)
+            if is_again and not (one.tags and version.is_partial):
+                kept.refused = tuple(other for other in kept.refused if other is not one)
+                version = replace(version, is_seen=True, settles=one.tags)
+        self.note(source, path, version, process)
+        if process is CLIENT:
+            kept.client_read = kept.versions[-1]
+
+    def note_refusal(self, source: int, path: bytes, saver: Process, tags: Iterable[str] = ()) -> None:
+        """For a save that may be from an older copy. `tags` are those of a table's exports."""
+        kept = self._use(source, path)
+        others = [one for one in kept.refused if one.saver.id != saver.id]
+        kept.refused = (*others, _Refused(saver, tuple(tags)))[-_MAX_READERS:]
+        self._fit(kept)
+
+    def note(self, source: int, path: bytes, version: SourceVersion, process: Process) -> None:
+        """A process has had this version."""
+        if self._tree.at is not None:
+            return
+        kept = self._use(source, path)
         before = _stored_form(kept.versions[-1]) if kept.versions else None
         _add(kept.versions, version)
         if process.id and (process.id in kept.readers or not version.is_written):
@@ -89,6 +131,9 @@ class SourceVersions:
     def forget(self, source: int, path: bytes) -> None:
         """For what the agent has removed."""
         self._size -= self._kept.pop((source, path), _Kept()).size
+        kept = self._use(source, path)
+        kept.forgotten_until = time.monotonic() + _REPORT_SECONDS
+        self._fit(kept)
         self._report(source, path, None, is_urgent=False)
 
     async def flush(self) -> None:
@@ -98,17 +143,26 @@ class SourceVersions:
 
     def latest(self, source: int, path: bytes) -> SourceVersion | None:
         kept = self._kept.get((source, path))
-        return kept.versions[-1] if kept else None
+        return kept.versions[-1] if kept and kept.versions else None
 
     def for_save(self, source: int, path: bytes, stored: Iterable[SourceVersion], saver: Process) -> Versions:
         """`stored` is what Postgres has. This client's own versions count as the later ones."""
         kept = self._kept.get((source, path)) or _Kept()
         own: list[SourceVersion] = []
+        is_fed = False
+        own_read, script_read = kept.client_read if saver is CLIENT else None, None
         for reader, versions in kept.readers.values():
+            last_read = versions[-1] if versions[-1].is_read else None
             # A shell saves whatever its variables hold, which need not come from its last `<`.
             if is_source_base(reader, saver) and not (reader.id == saver.id and is_shell(saver)):
-                own = versions
-        return Versions([*stored, *kept.versions], list(own))
+                own, own_read, is_fed = versions, last_read, reader.id != saver.id
+            elif prepares_for(reader, saver):
+                own_read = last_read
+            if is_in_script(reader, saver):
+                script_read = last_read
+        if kept.forgotten_until > time.monotonic():
+            stored = ()
+        return Versions([*stored, *kept.versions], list(own), own_read, script_read, is_fed)
 
     def force(self, path: bytes) -> None:
         """Lets the next save of a file take back what others have changed."""
@@ -119,6 +173,11 @@ class SourceVersions:
 
     def end_force(self, path: bytes) -> None:
         self._forced.pop(path, None)
+
+    def _use(self, source: int, path: bytes) -> _Kept:
+        kept = self._kept.pop((source, path), None) or _Kept()
+        self._kept[source, path] = kept
+        return kept
 
     def _report(self, source: int, path: bytes, version: SourceVersion | None, *, is_urgent: bool) -> None:
         order = next(self._order), 0, 0
@@ -149,6 +208,17 @@ def unsettled(versions: list[SourceVersion]) -> list[SourceVersion]:
     return list(left.values())
 
 
+def copies_and_drafts(versions: Versions) -> tuple[list[SourceVersion], list[SourceVersion]]:
+    """The versions that a save may be a copy of, and those that the agent made before it read another's."""
+    if versions.is_fed:
+        return versions.saver, []
+    had = versions.agent
+    # With so many, that first read may have been dropped.
+    is_full = len({one.tag for one in had}) >= _MAX_VERSIONS
+    drafts = list(itertools.takewhile(lambda one: one.is_written and not (is_full and one.is_read), had))
+    return had[len(drafts) :], drafts
+
+
 def _add(versions: list[SourceVersion], version: SourceVersion) -> None:
     """Whole versions and parts are counted apart, so that no read of a part pushes out a whole."""
     alike = [at for at, one in enumerate(versions) if one.is_partial == version.is_partial]
@@ -167,7 +237,7 @@ def _joined(earlier: SourceVersion, later: SourceVersion) -> SourceVersion:
         is_read=earlier.is_read or later.is_read,
         is_seen=earlier.is_seen or later.is_seen,
         is_written=earlier.is_written or later.is_written,
-        settles=later.settles or earlier.settles,
+        settles=tuple(dict.fromkeys(earlier.settles + later.settles)),
         commit=earlier.commit,
         changes=later.changes or earlier.changes,
     )

@@ -8,7 +8,7 @@ from typing import cast
 
 import msgspec
 
-from backends.errors import CairnError
+from backends.errors import CairnError, ProvisionalError
 from backends.tables.model import Loaded, LoadError, LoadMode, RowChange
 from backends.tables.postgres.cascades import check_cascade, count_changes
 from backends.tables.postgres.catalog import sql_file
@@ -22,6 +22,7 @@ from backends.tables.postgres.shape import Shape
 from backends.tables.values import Row, parse
 
 # Not null, unique, check, exclusion and row security: these are raised while their row is being stored.
+_MISSING_REFERENCE = "23503"
 _ABOUT_ONE_ROW = ("23502", "23505", "23514", "23P01", "42501", "44000")
 
 
@@ -55,6 +56,20 @@ class Load:
             shape.unchanged, statement(sql_file("load_target"), shape.relation)
         )
         target = msgspec.json.decode(cell(result), type=Target)
+        try:
+            return await self._load(incoming, target)
+        except LoadError as error:
+            cause = error.__cause__
+            if (
+                target.refers_to_itself
+                and isinstance(cause, RefusalError)
+                and cause.state == _MISSING_REFERENCE
+            ):
+                raise ProvisionalError(error.errno, error.message) from error
+            raise
+
+    async def _load(self, incoming: Incoming, target: Target) -> Loaded:
+        shape = self._shape
         merge = Merge(shape, self._fields, target, self._mode)
         only_adds = self._mode != "replace" and not merge.by_key
         detailed = bool(shape.key) and not (only_adds and incoming.records > self._details)

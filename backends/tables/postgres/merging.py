@@ -17,6 +17,7 @@ PROGRESS = "pg_temp.cairnfs_record"
 class Target(msgspec.Struct):
     copyable: bool
     deferrable: bool
+    refers_to_itself: bool
     identities: list[str]
     # Each as SQL.
     defaults: dict[str, str]

@@ -9,9 +9,9 @@ import trio
 
 from backends.buckets.model import Object
 from vfs.sources.buckets.objects import LARGEST_FETCH, Objects
-from vfs.sources.buckets.stale_content import MAX_HASHED, unpacked_words, words_of
+from vfs.sources.buckets.stale_content import MAX_HASHED, is_one_of, words_of
 from vfs.sources.handles import SavingHandle
-from vfs.workspace import CairnError, Caller, Level, PrivateFile
+from vfs.workspace import CairnError, Caller, Level, PrivateFile, Versions
 
 
 def draft_at(objects: Objects, key: str) -> "Draft | None":
@@ -32,6 +32,8 @@ class Draft(SavingHandle):
         # Unlike `is_dirty`, it holds until the save is over.
         self.is_unsaved = False
         self._is_removed = False
+        # If it is being made: the versions that its agent had before someone else deleted it.
+        self.deleted: Versions | None = None
         self._start_from(found)
 
     @property
@@ -76,16 +78,24 @@ class Draft(SavingHandle):
     async def check_write(self, data: bytes) -> None:
         """The bytes decide it if the object is stale whatever they are, or if they are an older version."""
         objects, found = self._objects, self.found
-        if found is None or self._is_removed or not self.may_be_last(data):
+        if self._is_removed or not self.may_be_last(data):
+            return
+        if refusal := self._bringing_back():
+            raise refusal
+        if found is None:
             return
         if refusal := objects.staleness(found, self.saver):
             if self.size != found.size or not await self._is_start_of(found):
                 raise refusal
         elif older := objects.doubted(found, self.saver, self.caller.pid):
-            words = words_of(self._start())
-            is_older = words is not None and any(words == unpacked_words(one) for one in older)
-            if is_older and not await self._is_start_of(found):
-                raise objects.stale(self.key, "it is a version that someone else has since changed")
+            is_older = is_one_of(words_of(self._start()), older) and not await self._is_start_of(found)
+            if is_older and (refusal := objects.taking_back(found, self._start(), older, self.saver)):
+                raise refusal
+
+    def _bringing_back(self) -> CairnError | None:
+        if not self.deleted or self._only_appends:
+            return None
+        return self._objects.bringing_back(self.key, self._start(), self.deleted)
 
     def _start(self) -> bytes:
         """All of it, if it is small enough to be hashed."""
@@ -122,15 +132,23 @@ class Draft(SavingHandle):
 
     async def end_save(self) -> None:
         self.is_unsaved = False
+        if self.found and self._objects.is_own_placeholder(self.found, self.saver) and self._bringing_back():
+            await self._objects.release_claim(self.found, self.caller.pid)
+            self.found = None
 
     async def _save(self) -> None:
-        objects, refusal = self._objects, None
+        objects = self._objects
+        if refusal := self._bringing_back():
+            raise refusal
+        if self.deleted and self.size:
+            self.deleted = None
+            self.site.forget(self.path)
         if (found := self.found) and not self._only_appends:
             refusal = objects.staleness(found, self.saver)
             if not (refusal or self._only_adds) and (
                 older := objects.doubted(found, self.saver, self.caller.pid)
             ):
-                refusal = objects.taking_back(found, self._start(), older)
+                refusal = objects.taking_back(found, self._start(), older, self.saver)
         try:
             if refusal:
                 raise refusal

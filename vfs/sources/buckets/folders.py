@@ -184,14 +184,16 @@ class BucketFolder(SourceFolder):
             objects.expect_scratch(key)
         if self.site.take_way(path):
             flags = flags & ~os.O_EXCL | os.O_TRUNC
-        if flags & os.O_EXCL:
+        had = objects.deleted_versions(key, await self.site.bases.process_of(caller))
+        if is_claimed := bool(flags & os.O_EXCL):
             found: Object | None = await self._claim(key, caller)
             flags &= ~os.O_TRUNC
         elif (found := await objects.head(key)) and is_writing(flags):
             self.site.require_level(path, objects.level(key), needed_to_open(flags))
-        return BucketFile(objects, key, found), await open_draft(
-            objects, key, found, flags, caller, makes=True
-        )
+        handle = await open_draft(objects, key, found, flags, caller, makes=True)
+        if is_claimed or found is None:
+            handle.draft.deleted = had
+        return BucketFile(objects, key, found), handle
 
     async def _claim(self, key: str, caller: Caller) -> Object:
         """Only the bucket can say which of several mounts came first."""

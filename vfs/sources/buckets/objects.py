@@ -15,12 +15,15 @@ from vfs.sources.buckets.stale_content import (
     MAX_HASHED,
     Words,
     doubted,
+    is_copy,
     is_made_from,
+    is_one_of,
     packed_words,
     takes_back,
     unpacked_words,
     words_of,
 )
+from vfs.sources.handles import is_value
 from vfs.sources.site import Site
 from vfs.workspace import (
     MAX_COUNTER,
@@ -33,6 +36,7 @@ from vfs.workspace import (
     Process,
     Recent,
     SourceVersion,
+    Versions,
     how_to_force,
     is_scratch,
     shown,
@@ -104,13 +108,20 @@ class Objects:
         if caller.is_glance:
             return
         process = await site.bases.process_of(caller)
-        attention = site.bases.note_read(site.id, path, read, process, lasting=read)
+        attention = site.bases.note_read(
+            site.id, path, read, process, lasting=read, is_value=is_value(content or b"")
+        )
         latest = site.outside.versions.latest(site.id, path)
         is_hashed = latest and latest.tag == found.etag and latest.hashes
         is_worth_it = attention >= Attention.READ or found.size <= _HASHED_IN_PASSING
         hashes = packed_words(words_of(content)) if is_worth_it and not is_hashed else None
-        version = SourceVersion(found.etag, hashes, is_seen=attention == Attention.SEEN)
-        site.outside.versions.note(site.id, path, version, process)
+        version = SourceVersion(
+            found.etag,
+            hashes,
+            is_read=attention >= Attention.READ,
+            is_seen=attention == Attention.SEEN,
+        )
+        site.outside.versions.note_read(site.id, path, version, process, attention)
 
     def staleness(self, found: Object, saver: Process) -> CairnError | None:
         """The refusal of a save over this version, if that would lose what its agent has not seen."""
@@ -135,14 +146,39 @@ class Objects:
         return doubted(versions.saver, found.etag) if versions.saver else older
 
     def taking_back(
-        self, found: Object, saved: bytes | None, older: list[SourceVersion]
+        self, found: Object, saved: bytes | None, older: list[SourceVersion], saver: Process
     ) -> CairnError | None:
         """The refusal of a save that is more like one of those versions than like this one."""
-        if takes_back(words_of(saved), self._words(found), older):
-            return self.stale(
-                found.key, "it may take back a change that someone else has made since your copy"
-            )
-        return None
+        site, path, words = self.site, self.path_of(found.key), words_of(saved)
+        if not takes_back(words, self._words(found), older):
+            return None
+        versions = site.versions_of(path, saver)
+        read = versions.own_read or (versions.script_read if is_value(saved or b"") else None)
+        if read and read.tag == found.etag and is_one_of(words, older):
+            # It does nothing but take back what it has just read.
+            return None
+        site.outside.versions.note_refusal(site.id, path, saver)
+        return self.stale(found.key, "it may take back a change that someone else has made since your copy")
+
+    def deleted_versions(self, key: str, saver: Process) -> Versions | None:
+        """What the agent has had of an object that is absent. Its own delete forgets them."""
+        versions = self.site.versions_of(self.path_of(key), saver)
+        return versions if versions.agent else None
+
+    def bringing_back(self, key: str, saved: bytes | None, deleted: Versions) -> CairnError | None:
+        """The refusal of a save that is a copy of one of those."""
+        path = self.path_of(key)
+        if self.site.outside.versions.is_forced(path) or not is_copy(words_of(saved), deleted):
+            return None
+        reason = f"it has been deleted since you read it. {how_to_force(path)}"
+        return self.site.refusal(path, reason, errno.ESTALE)
+
+    async def release_claim(self, claim: Object, pid: int) -> None:
+        """Deletes the empty object that an exclusive create made, unless someone has written it since."""
+        with suppress(CairnError):
+            await self.bucket.delete(claim.key, claim.etag)
+            self.listed.pop(self.path_of(claim.key), None)
+            await self._record([self._change(claim.key, claim, None)], pid)
 
     def _words(self, found: Object) -> Words | None:
         """If the agent has had that version."""
@@ -300,7 +336,9 @@ class Objects:
         settles = tuple(one.tag for one in unsettled(had) if one.tag not in {each.tag for each in left})
         version = SourceVersion(new.etag, packed_words(words), is_written=True, settles=settles)
         versions.note(self.site.id, path, version, saver)
-        versions.end_force(path)
+        # An exclusive create is only the start of the save.
+        if old or new.size:
+            versions.end_force(path)
 
     def _change(self, key: str, old: Object | None, new: Object | None) -> Logged:
         before, after = (describe(side) if side else None for side in (old, new))

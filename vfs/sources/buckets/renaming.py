@@ -37,6 +37,12 @@ async def _move(objects: Objects, source: Object, key: str, caller: Caller, *, r
         site.require_level(path, objects.level(key), Level.WRITE)
     if old and old.etag != source.etag and (stale := await _staleness(objects, source, old, saver, caller)):
         raise await _refuse(objects, source, key, caller, stale)
+    if old is None and (deleted := objects.deleted_versions(key, saver)):
+        # Only a temporary file is a save. Another object may take the name.
+        is_save = objects.is_own_scratch(source)
+        if is_save and (stale := objects.bringing_back(key, await _hashable(objects, source), deleted)):
+            raise await _refuse(objects, source, key, caller, stale)
+        site.forget(path)
     old_path = objects.path_of(source.key)
     # A save needs no rule, and a backup is hidden with its file.
     if not (objects.is_own_scratch(source) or (is_backup(path) and scratch_for(path) == old_path)):
@@ -54,8 +60,11 @@ async def _staleness(
 ) -> CairnError | None:
     if (stale := objects.staleness(old, saver)) or not (older := objects.doubted(old, saver, caller.pid)):
         return stale
-    is_hashed = 0 < source.size <= MAX_HASHED
-    return objects.taking_back(old, await objects.fetch(source, 0, source.size) if is_hashed else None, older)
+    return objects.taking_back(old, await _hashable(objects, source), older, saver)
+
+
+async def _hashable(objects: Objects, found: Object) -> bytes | None:
+    return await objects.fetch(found, 0, found.size) if 0 < found.size <= MAX_HASHED else None
 
 
 async def _refuse(

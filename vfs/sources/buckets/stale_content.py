@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import xxhash
 
-from vfs.workspace import SourceVersion, unsettled
+from vfs.workspace import SourceVersion, Versions, copies_and_drafts, unsettled
 
 # A larger object has only its tag.
 MAX_HASHED = 256 << 10
@@ -53,6 +53,21 @@ def takes_back(saved: Words | None, current: Words | None, older: Iterable[Sourc
         if not changed or sum((each > 0) - (each < 0) for each in nearness) > 0:
             return True
     return False
+
+
+def is_one_of(saved: Words | None, versions: Iterable[SourceVersion]) -> bool:
+    return saved is not None and any(saved == unpacked_words(one) for one in versions)
+
+
+def is_copy(saved: Words | None, versions: Versions) -> bool:
+    """Whether a save has much of an object that the agent read, rather than of one that it made."""
+    copies, drafts = copies_and_drafts(versions)
+    read = [unpacked_words(one) for one in copies if one.hashes or one.is_read]
+    made = [unpacked_words(one) for one in drafts]
+    if saved is None:
+        return None in read and None not in made
+    drafted = max(((saved & old).total() for old in made if old), default=0)
+    return any(old and is_made_from(saved, old) and (saved & old).total() > drafted for old in read)
 
 
 def is_made_from(saved: Words, current: Words) -> bool:

@@ -7,7 +7,14 @@ from backends.tables.model import Key, Table, Transaction
 from backends.tables.values import Row
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.names import CASCADE, NO_ROW, key_of
-from vfs.sources.tables.row_versions import fingerprints, older_values, row_version
+from vfs.sources.tables.row_versions import (
+    fingerprints,
+    is_copy,
+    keeps_a_change,
+    older_values,
+    row_version,
+    shows,
+)
 from vfs.sources.tables.state import Tables, row_in, row_text
 from vfs.tabular import changed_columns, fingerprint, same_value
 from vfs.workspace import (
@@ -18,6 +25,7 @@ from vfs.workspace import (
     Logged,
     OutsideChange,
     Process,
+    Versions,
     how_to_force,
     shown,
 )
@@ -218,10 +226,31 @@ class RowWriter:
         typed = await (await self._tables.database()).typed(
             self._table, {name: changes[name] for name in older}
         )
-        if back := sorted(name for name in older if fingerprint(typed.get(name)) in older[name]):
+        back = {
+            name: typed[name] for name in sorted(typed) if fingerprint(typed[name]) in older.get(name, ())
+        }
+        if back and not self._is_deliberate(versions, found.row, saved, changes, back):
+            outside.versions.note_refusal(self._site.id, self._path, saver)
             raise self._stale(
                 f"it would put back your older value of {', '.join(back)}, which someone else has changed"
             )
+
+    def _is_deliberate(self, versions: Versions, row: Row, saved: Row, changes: Row, back: Row) -> bool:
+        """Whether the saver has just read what it takes `back`, and the save is no edit of an older copy."""
+        is_picked = self._is_partial(saved) and saved.keys() <= {*changes, *self._table.key}
+        if shows(versions.own_read, back, row):
+            return is_picked or changes.keys() == back.keys() or keeps_a_change(versions, back, saved, row)
+        return is_picked and shows(versions.script_read, back, row)
+
+    def require_no_deleted_copy(self, values: Row, saver: Process) -> None:
+        """For an insert. An agent's own delete forgets its versions, so any that are left are stale."""
+        site, key = self._site, self._table.key
+        if self._is_partial(values) or site.outside.versions.is_forced(self._through):
+            return
+        rest = {name: value for name, value in values.items() if name not in key}
+        if is_copy(site.versions_of(self._path, saver), rest):
+            reason = f"the row has been deleted since you read it. {how_to_force(self._through)}"
+            raise site.refusal(self._through, reason, errno.ESTALE)
 
     async def _update_now(self, row: Row, base: Row, changes: Row) -> Row:
         async with self._tables.writing(self._pid) as (transaction, log):
@@ -232,10 +261,14 @@ class RowWriter:
             self._log(log, current, after, changes)
         return after
 
-    async def insert(self, found: Found, values: Row) -> bytes:
+    async def insert(self, found: Found, values: Row, saver: Process) -> bytes:
         """Returns the stem of the new row's name."""
-        values = settable(values, self._table)
-        if await self.permit(self._inserting(self._stem, values), Level.APPEND, found):
+        saved, values = values, settable(values, self._table)
+        waits = await self.permit(self._inserting(self._stem, values), Level.APPEND, found)
+        if not found.staged:
+            self.require_no_deleted_copy(saved, saver)
+        self._site.outside.versions.end_force(self._through)
+        if waits:
             await self._stage(None, await (await self._tables.database()).typed(self._table, values))
             self._site.bases.forget(self._site.id, self._path)
             return self._stem
@@ -246,7 +279,7 @@ class RowWriter:
             if (level := self._inserting(stem, values)) not in (Level.APPEND, Level.WRITE):
                 self._site.require_level(self._through, min(level, Level.READ), Level.APPEND)
             self._log(log, None, row)
-        self._site.bases.forget(self._site.id, self._path)
+        self._site.forget(self._path)
         self._note_written(row, row, row, Process())
         return stem
 

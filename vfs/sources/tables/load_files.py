@@ -7,13 +7,15 @@ import errno
 import io
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import BinaryIO
 
+from backends import ProvisionalError
 from backends.tables.model import Column, Format
 from vfs.sources.handles import BUFFER, SavingHandle
 from vfs.sources.site import Site
-from vfs.sources.writers import is_shell_pid
-from vfs.tabular import LineScreen
+from vfs.sources.writers import is_shell_pid, is_writing_shell
+from vfs.tabular import LineScreen, titles_in
 from vfs.workspace import CairnError, Caller, Process, UnfinishedError, opens_for_children
 
 # So many tries are made while the file is small. After that it must have doubled, which keeps loads linear.
@@ -90,7 +92,13 @@ class LoadHandle(SavingHandle):
         is_suspect = len(data) < BUFFER and self._screen.suspects(data)
         is_free = self._tries < _FREE_TRIES and self.size <= _SMALL_AT_WRITE
         if is_suspect or (is_free and self.may_be_last(data)):
-            await self._try(is_whole=False)
+            try:
+                await self._try(is_whole=False)
+            except ProvisionalError as error:
+                # A failed write ends a load. Other programs can be told at their close, but a shell cannot.
+                if self._titles() and is_writing_shell(self.caller.pid):
+                    raise CairnError(error.errno, error.message) from error
+                self._tried_size = 0
 
     def note_closer(self, pid: int) -> None:
         super().note_closer(pid)
@@ -119,8 +127,23 @@ class LoadHandle(SavingHandle):
                 await self.try_rows(file, size, is_whole=is_whole)
         except CairnError as error:
             # If the source does not answer, the last close will say so.
-            if is_whole or not (isinstance(error, UnfinishedError) or error.errno == errno.EIO):
+            if not is_whole and (isinstance(error, UnfinishedError) or error.errno == errno.EIO):
+                return
+            if not (titles := self._titles()):
                 raise
+            if not all(len(cells) == 1 and not cells[0][:1].islower() for cells in titles):
+                # These are more likely bad rows, though a header would make them titles.
+                raise ProvisionalError(error.errno, error.message) from error
+
+    def _titles(self) -> list[list[str]]:
+        """The cells of the lines that were last tried, if they may all be titles."""
+        if self._form == "csv" and self._tried_size <= _SMALL_AT_WRITE:
+            with (
+                suppress(CairnError),
+                io.BufferedReader(_Start(self.spool.descriptor, self._tried_size)) as file,
+            ):
+                return titles_in(file, self._columns)
+        return []
 
     def _end_of_lines(self) -> int:
         """0 if that cannot be told from single bytes, as in UTF-16."""

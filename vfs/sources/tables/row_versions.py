@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterable
 
+import msgspec
 import xxhash
 
 from backends.tables.values import Row
 from vfs.tabular import fingerprint
-from vfs.workspace import Fingerprints, SourceVersion, Versions
+from vfs.workspace import Fingerprints, SourceVersion, Versions, copies_and_drafts
 
 
 def fingerprints(row: Row) -> Fingerprints:
@@ -37,11 +38,42 @@ def older_values(versions: Versions, column: str, current: Row) -> set[str]:
     return (had & own if own else had) - {fingerprint(current.get(column))}
 
 
+def shows(read: SourceVersion | None, columns: Iterable[str], current: Row) -> bool:
+    """Whether a read had these columns as they are."""
+    return read is not None and all(_known(read).get(one) == fingerprint(current[one]) for one in columns)
+
+
+def keeps_a_change(versions: Versions, back: Row, saved: Row, current: Row) -> bool:
+    """Whether a save has a change by others that each of its own older copies with these values lacks."""
+    now, older = fingerprints(current), fingerprints(back).items()
+    kept = {name for name, value in fingerprints(saved).items() if value == now.get(name)}
+    for version in reversed(versions.saver):
+        known = _known(version)
+        if older & known.items() and all(known.get(name) in (now[name], "", None) for name in kept):
+            return False
+        kept.difference_update(version.settles)
+    return bool(versions.saver)
+
+
+def is_copy(versions: Versions, values: Row) -> bool:
+    """Whether most of these values are those of a row that the agent read, rather than one that it made."""
+    saved = fingerprints(values).items()
+    copied, drafted = (
+        max((len(saved & _known(one).items()) for one in some), default=0)
+        for some in copies_and_drafts(versions)
+    )
+    return copied > drafted and 2 * copied >= len(saved)
+
+
+def _known(version: SourceVersion) -> Fingerprints:
+    return msgspec.json.decode(version.hashes or b"{}", type=Fingerprints)
+
+
 def _values_had(versions: list[SourceVersion], column: str) -> set[str]:
     """Since the last one that it surely saw, or wrote."""
     values = set()
     for version in reversed(versions):
-        if value := json.loads(version.hashes or b"{}").get(column):
+        if value := _known(version).get(column):
             values.add(value)
             if version.is_seen or column in version.settles:
                 break

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from backends.tables.model import Table
 from backends.tables.values import Row
-from vfs.sources.handles import SavingHandle, SourceHandle
+from vfs.sources.handles import SavingHandle, SourceHandle, is_value
 from vfs.sources.nodes import SourceFile
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import Found, RowWriter, find_row, settable, staged_columns
@@ -153,11 +153,12 @@ class RowFile(SourceFile):
                 process,
                 lasting=lasting,
                 name=self.path.rpartition(b"/")[2],
+                is_value=is_value(self._text),
             )
             version = row_version(
                 lasting, is_partial=len(read) < len(row), is_seen=attention == Attention.SEEN
             )
-            outside.versions.note(self.site.id, self._row_path, version, process)
+            outside.versions.note_read(self.site.id, self._row_path, version, process, attention)
             self._read_tag = version.tag
             if outside.tree.branch and not self._found.staged:
                 text = row_text(row)
@@ -254,6 +255,8 @@ class RowFile(SourceFile):
                 await (await self._tables.database()).typed(table, doubtful)
             if row and values:
                 await self._writer(access, draft.caller).require_fresh(found, values, draft.saver)
+            elif values and not (found.staged or self._inserts):
+                self._writer(access, draft.caller).require_no_deleted_copy(values, draft.saver)
         except CairnError as error:
             return error if error.errno in (errno.EINVAL, errno.ESTALE) else None
         return None
@@ -324,7 +327,9 @@ class RowFile(SourceFile):
             if stem or not is_for_inserts(name):
                 self._refuse_name(stem)
         own = stem or name + b"-" + uuid.uuid4().hex[:8].encode()
-        made = await RowWriter(tables, access, own, self.path, draft.caller.pid).insert(found, values)
+        made = await RowWriter(tables, access, own, self.path, draft.caller.pid).insert(
+            found, values, draft.saver
+        )
         if made != name:
             tables.inserted[self.path] = made
 

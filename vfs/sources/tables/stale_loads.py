@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -9,6 +10,7 @@ import trio
 
 from backends.tables.model import Column, Format, Query
 from vfs.sources.site import Site
+from vfs.sources.tables.streams import Stream, StreamHandle
 from vfs.tabular.row_hashes import (
     Cell,
     Export,
@@ -21,6 +23,7 @@ from vfs.tabular.row_hashes import (
 from vfs.workspace import (
     Attention,
     CairnError,
+    Caller,
     Process,
     SourceVersion,
     attention_in_source,
@@ -51,6 +54,27 @@ def hasher_for(form: Format, columns: Sequence[Column], key: Sequence[str], quer
     return RowHasher(form, names, key, is_whole=not (query.where or query.offset) and query.limit is None)
 
 
+class ExportHandle(StreamHandle):
+    """An export of the table or base at `table`, which a later load is checked against."""
+
+    def __init__(
+        self,
+        site: Site,
+        path: bytes,
+        caller: Caller,
+        start: Callable[[], Awaitable[Stream]],
+        table: bytes,
+        process: Process,
+        commit: int = 0,
+    ) -> None:
+        super().__init__(site, path, caller, start)
+        self._table, self._process, self._commit = table, process, commit
+
+    async def note_end(self, export: RowHasher) -> None:
+        name = self.path.rpartition(b"/")[2]
+        await note_export(self.site, self._table, name, export, self._process, self._commit)
+
+
 async def note_export(
     site: Site, path: bytes, name: bytes, export: RowHasher, process: Process, commit: int = 0
 ) -> None:
@@ -60,11 +84,12 @@ async def note_export(
     if is_new := latest is None or latest.tag != export.digest:
         hashes = await trio.to_thread.run_sync(export.hashes)
         packed = hashes.packed() if hashes else None
-    is_read = attention_in_source(process, name) >= Attention.READ
+    attention = attention_in_source(process, name)
+    is_read = attention >= Attention.READ
     version = SourceVersion(
         export.digest, packed, is_partial=not export.is_whole, is_read=is_read, commit=commit
     )
-    versions.note(site.id, path, version, process)
+    versions.note_read(site.id, path, version, process, attention)
     if is_new:
         await versions.flush()
 
@@ -79,6 +104,8 @@ class StaleCheck:
         self._site, self._path, self._file, self._saver = site, path, file or path, saver
         self._had: list[SourceVersion] = []
         self._own: list[SourceVersion] = []
+        self._own_read: SourceVersion | None = None
+        self._script_read: SourceVersion | None = None
         self._hashes: dict[str, RowHashes] = {}
         self._current: dict[Format, RowHasher] = {}
         # The table and the save, in each format in which both could be hashed.
@@ -110,14 +137,18 @@ class StaleCheck:
         self._hashes = {one.tag: unpacked_hashes(one.hashes) for one in every if one.hashes}
         for form in sorted({_form_of(one) for one in every}):
             self._current[form] = await export(form)
+        self._own_read, self._script_read = versions.own_read, versions.script_read
 
     async def look_after(self, export: Exporter, columns: Collection[str], log: BaseLog | None = None) -> int:
         """Raises if the rows as saved take back a change. Returns how many there are."""
         forms: list[Format] = [*self._current] or ["csv"]
         saved = {form: await export(form) for form in forms}
         after = await trio.to_thread.run_sync(self._hash, saved, columns)
-        cause = None if self.is_forced else await self._cause(self._had, log)
-        if cause and (not self._own or await self._cause(self._own, log)):
+        is_fresh = self._has_just_read(columns)
+        cause = None if self.is_forced else await self._cause(self._had, log, is_fresh=is_fresh)
+        if cause and (not self._own or await self._cause(self._own, log, is_fresh=is_fresh)):
+            tags = [one.tag for one in self._had + self._own]
+            self._site.outside.versions.note_refusal(self._site.id, self._path, self._saver, tags)
             raise self.refusal(cause)
         first = saved[forms[0]]
         self._written = await trio.to_thread.run_sync(
@@ -135,6 +166,12 @@ class StaleCheck:
         if self._file == self._path:
             return CairnError(code, f"{cause} To load it anyway, use --force.")
         return self._site.refusal(self._file, f"{cause} {how_to_force(self._file)}", code)
+
+    def _has_just_read(self, columns: Collection[str]) -> bool:
+        """Whether the saver has read the rows as they are. If it picks columns, its script's read will do."""
+        is_picked = any(not set(one.columns) <= set(columns) for one in self._hashes.values())
+        read = self._own_read or (self._script_read if is_picked else None)
+        return read is not None and any(read.tag == now.digest for now in self._current.values())
 
     def _hash(self, saved: dict[Format, RowHasher], columns: Collection[str]) -> RowHashes | None:
         """Returns the hashes of the first."""
@@ -163,7 +200,9 @@ class StaleCheck:
             commit=commit,
         )
 
-    async def _cause(self, versions: list[SourceVersion], log: BaseLog | None) -> str | None:
+    async def _cause(
+        self, versions: list[SourceVersion], log: BaseLog | None, *, is_fresh: bool
+    ) -> str | None:
         exports = []
         for one in versions:
             if (hashes := self._hashes.get(one.tag)) and hashes.form in self._pairs:
@@ -184,7 +223,7 @@ class StaleCheck:
                     "it has changed since one of your reads, and cannot be compared row by row. "
                     "Make sure that your copy is of the latest."
                 )
-        keys = await trio.to_thread.run_sync(rows_taken_back, exports)
+        keys = await trio.to_thread.run_sync(partial(rows_taken_back, exports, has_just_read=is_fresh))
         if keys and log:
             keys &= await log.changed_by_others(min(one.commit for one in versions))
         if not keys:

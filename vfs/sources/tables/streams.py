@@ -90,16 +90,10 @@ class StreamHandle(SourceHandle):
     """The query runs at the first read. Reading backwards runs it again."""
 
     def __init__(
-        self,
-        site: Site,
-        path: bytes,
-        caller: Caller,
-        start: Callable[[], Awaitable[Stream]],
-        on_end: Callable[[RowHasher], Awaitable[None]] | None = None,
+        self, site: Site, path: bytes, caller: Caller, start: Callable[[], Awaitable[Stream]]
     ) -> None:
-        """`on_end` is given the stream's hasher, once all has been read."""
         super().__init__(site, path, caller)
-        self._start, self._on_end = start, on_end
+        self._start = start
         self._stream: Stream | None = None
         self._turn = Mutex()
         self._buffer, self._at = b"", 0
@@ -118,10 +112,13 @@ class StreamHandle(SourceHandle):
                 await self._stop()
                 raise
             data = memoryview(self._buffer)[offset - self._at :][:size]
-            if not data and self._on_end and (hasher := self._stream.hasher):
+            if not data and (hasher := self._stream.hasher):
                 self._stream.hasher = None
-                await self._on_end(hasher)
+                await self.note_end(hasher)
             return data
+
+    async def note_end(self, export: RowHasher) -> None:
+        """All has been read."""
 
     async def aclose(self) -> None:
         await self._stop()

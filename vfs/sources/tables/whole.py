@@ -17,15 +17,15 @@ from vfs.sources.tables.load_files import LoadHandle
 from vfs.sources.tables.loading import Batch, Loader, Loading, batches_in, read_through
 from vfs.sources.tables.names import ROW, key_of
 from vfs.sources.tables.open_load import OpenLoad
-from vfs.sources.tables.stale_loads import StaleCheck, hasher_for, note_export
+from vfs.sources.tables.stale_loads import ExportHandle, StaleCheck, hasher_for
 from vfs.sources.tables.state import CATALOG_SECONDS, Tables, row_in
-from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as
+from vfs.sources.tables.streams import Stream, fetched_as
 from vfs.tabular import parse_query
 from vfs.tabular.row_hashes import RowHasher
 from vfs.workspace import CairnError, Caller, Handle, Process, is_writing
 
 _LOADABLE = (b".csv", b".jsonl", b".json")
-# Unless it is forced, a replacement may delete this many rows, or one in so many.
+# Unless it is forced, a replacement may shrink a table by this many rows, or by one in so many.
 _FEW_ROWS, _SMALL_SHARE = 5, 5
 
 
@@ -160,10 +160,8 @@ async def _replace(loading: Loading, table: Table, batches: Iterator[Batch], che
     is_raced = check.rows_before is not None and had > check.rows_before
     if is_raced or (check.rows_changed is not None and done.updated > check.rows_changed):
         raise check.refusal("the table changed while it was being saved. Read it again, and redo your edit.")
-    # Rows with no key are all deleted, and inserted again.
-    deleted = done.deleted - (0 if table.key else done.inserted)
-    if deleted > max(_FEW_ROWS, had / _SMALL_SHARE):
-        raise check.refusal(f"it would delete {deleted:,} of the table's {had:,} rows.", errno.EPERM)
+    if had - left > max(_FEW_ROWS, had / _SMALL_SHARE):
+        raise check.refusal(f"it would leave only {left:,} of the table's {had:,} rows.", errno.EPERM)
 
 
 class TableFile(SourceFile):
@@ -210,9 +208,8 @@ class TableFile(SourceFile):
     async def open(self, flags: int, caller: Caller) -> Handle:
         process = await self.site.bases.process_of(caller)
         if not is_writing(flags):
-            table, name = self.site.path + b"/" + self._table, self._table + self.form
-            on_end = partial(note_export, self.site, table, name, process=process)
-            return StreamHandle(self.site, self.path, caller, self._export, on_end)
+            table = self.site.path + b"/" + self._table
+            return ExportHandle(self.site, self.path, caller, self._export, table, process)
         access = await self.tables.existing(self._table, CATALOG_SECONDS)
         if self._mode(flags) == "insert":
             return _Insert(self, access, caller, process)

@@ -5,6 +5,7 @@ select json_build_object(
     'deferrable', exists (
         select from pg_constraint where conrelid = c.oid and condeferrable and contype in ('p', 'u', 'x')
     ),
+    'refers_to_itself', exists (select from pg_constraint where conrelid = c.oid and confrelid = c.oid),
     'identities', array(select attname from pg_attribute where attrelid = c.oid and attidentity <> ''),
     'defaults', (
         select coalesce(json_object_agg(
