@@ -79,6 +79,8 @@ class Make(Attributes, tag_field="do", tag="make"):
     like: tuple[int, int] | None = None
     # The name is an editor's scratch, which a base refuses.
     scratch: bool = False
+    # For a temporary file: the inode that its process has just read, and so may be about to copy into it.
+    copies: int | None = None
     # A hint: this many steps from here on make small files in this folder, and no later step names them.
     alike: int = 0
 

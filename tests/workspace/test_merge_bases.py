@@ -1,12 +1,20 @@
 """Which version a save is taken to have been made from, and what follows when that cannot be told."""
 
 import os
+from unittest.mock import Mock
 
 import psycopg
 import pytest
 
+from backends.postgres.records import Stat
+from backends.postgres.requests import LIVE
 from tests.actors import Cast, append, control
 from tests.site import shell, soon
+from vfs.workspace.base_choice import surest
+from vfs.workspace.merge_bases import MergeBase, MergeBases
+from vfs.workspace.processes import Process
+from vfs.workspace.programs import Attention
+from vfs.workspace.saves import Place
 
 PLAN = "# Plan\n\none\ntwo\nthree\nfour\nfive\nsix\n"
 THEIRS = PLAN + "from planner\n"
@@ -374,3 +382,12 @@ def test_purge_removes_the_bases(site, here, run, planner):
         assert connection.execute(count).fetchone() == (1,)
         site.call("purge", f"{here}/purged.md", "--yes")
         assert connection.execute(count).fetchone() == (0,)
+
+
+def test_a_process_that_rewrites_its_own_file_is_sure_of_it_and_asks_for_no_context():
+    bases, place, process = MergeBases(LIVE, Mock()), Place(1, b"f"), Process((os.getpid(), 0), "python")
+    first = Stat(2, 0o100644, version=1, written=1)
+    bases.note_save(place, MergeBase(first, Attention.SEEN, process, is_written=True, save=1))
+    bases.note_open(place, first, process, is_counter=False)
+    base = surest(bases.for_save(place, [process]))
+    assert (base.version, base.is_own) == (first, True)

@@ -171,3 +171,19 @@ def test_scratch_can_make_a_writable_file_that_is_not_there_yet(site, here, plan
     shell("echo {} > $F.tmp && mv $F.tmp $F", F=guest / "new.json")
     assert (planner / "new.json").read_text() == "{}\n"
     assert saves(site, here, "", "--all") == ["create new.json"]
+
+
+def test_the_temporary_copy_of_a_hidden_file_is_never_shown(site, here, planner, guest):
+    fill(planner, "api.key", "open")
+    give_view(site, here, "read:/", "hide:/api.key")
+    for name, listed in (("api.key", 1), ("open", 2)):
+        text = (planner / name).read_bytes()
+        descriptor, temporary = tempfile.mkstemp(dir=planner)
+        with open(descriptor, "wb") as file:
+            file.write(text + b"more")
+        assert len(listing(guest)) == listed
+        os.replace(temporary, planner / name)
+        assert (planner / name).read_bytes() == text + b"more"
+    shell("sed -i.bak s/more/less/ $F; perl -pi -e s/less/least/ $F", F=planner / "api.key")
+    assert (planner / "api.key").read_text().endswith("least")
+    assert (listing(planner), listing(guest)) == (["api.key", "api.key.bak", "open"], ["open"])

@@ -31,6 +31,7 @@ _MAX_FILES = 100_000
 _MAX_BASES = 8
 _MAX_BACKUPS = 1024
 _WALK_PAUSE = 0.25
+_JUST_SECONDS = 5
 
 
 @dataclass(slots=True, eq=False)
@@ -154,7 +155,10 @@ class MergeBases:
             if own and base is own[-1]:
                 # A process that had the file already may only be searching, and then save what it had.
                 is_own = is_after_own = len(own) == 1 or not _is_in_walk(base)
-                is_sure = any(_is_surely_used(one) for one in own if one.version.stamp == base.version.stamp)
+                is_sure = _is_surely_used(base) or any(
+                    one.is_same_as(base.version) and (_attention(one) == Attention.SEEN or one.is_written)
+                    for one in noted
+                )
                 attention = Attention.SEEN if is_own and is_sure else Attention.READ
             elif base is backed_up or (
                 is_after_own and base.process and not any(map(base.process.is_under, savers))
@@ -167,6 +171,11 @@ class MergeBases:
         """How well the agent knows a version, whichever of its processes saves next."""
         same = [_attention(base) for base in self._bases.get(place, ()) if base.version.stamp == stat.stamp]
         return max(same, default=Attention.WALK)
+
+    def just_read(self, process: Process) -> int | None:
+        """The inode of the file that a process has read last, unless that was a while ago."""
+        streak = self._streaks.latest(process.id, _JUST_SECONDS) if process.id else None
+        return streak.last if streak and isinstance(streak.last, int) else None
 
     def _had_another_version(self, place: Place, stat: Stat, process: Process) -> bool:
         stamps = [base.version.stamp for base in self._bases.get(place, ()) if _reader(base) == process.id]

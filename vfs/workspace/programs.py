@@ -74,6 +74,11 @@ class Streaks:
             streak.files.add(file)
         return streak
 
+    def latest(self, reader: Hashable, seconds: float) -> Streak | None:
+        """Unless it has not been extended for so long."""
+        streak = self._latest.get(reader)
+        return streak if streak and time.monotonic() - streak.at <= seconds else None
+
     def end(self, reader: Hashable) -> None:
         self._latest.pop(reader, None)
 

@@ -226,6 +226,9 @@ class StoredNode(Node):
         step = Make(self.inode, name, rdev, target, mode=mode, uid=caller.uid, gid=caller.gid)
         is_temporary = is_mkstemp(flags, mode) and not is_record_name(name)
         step.scratch = modes.S_ISREG(mode) and (is_temporary or is_scratch_in_base(name))
+        step.copies = (
+            self._core.bases.just_read(self._core.processes.known(caller.pid)) if is_temporary else None
+        )
         step.succeeds = vacancy.stat.inode if vacancy else None
         receipt = await self._core.committer.commit([step], save, keep=keep)
         self._core.saves.remember(receipt.first_id, save)

@@ -56,12 +56,26 @@ begin
                                                           and name = 'BASE.yaml' and spec is not null);
 end $$;
 
+-- Whether some agent would see a new file, and has a rule that hides the file `_copied` in the same folder.
+create function would_uncover(c caller, _folder bigint, _path bytea, _copied bigint) returns boolean language plpgsql stable as $$
+begin
+    return exists (
+        select from agent a, entry e, cast(parent_path(_path) || '/'::bytea || e.name as bytea) copied
+         where a.workspace = c.workspace and a.removed is null and not a.unrestricted
+           and e.workspace = c.workspace and e.inode = _copied and e.parent + 0 = _folder and e.died is null
+           and exists (select from unnest(a.rules) r where r.access = 0 and matches(r.glob, copied, subject_of(copied, false)))
+           and access_at(as_agent(c, a.id), copied, false) = 0 and access_at(as_agent(c, a.id), _path, false) > 0);
+end $$;
+
 -- Refuses a temporary file where storing it would do harm. The client then makes it a private one.
-create function require_no_scratch(c caller, _folder bigint, _path bytea) returns void language plpgsql stable as $$
+create function require_no_scratch(c caller, _folder bigint, _path bytea, _copied bigint default null) returns void
+language plpgsql stable as $$
 declare
     reason text := case
         when is_base(c, _folder) and access_at(c, _path, false) = 2
             then format('%s may only add to this base, and could not rename or remove a temporary file', c.name)
+        when _copied is not null and would_uncover(c, _folder, _path, _copied)
+            then 'it may be a copy of a file that another agent may not see'
         when not is_editor_file(_path) then null
         when c.request is not null then 'that is a name for an editor''s scratch, which is never proposed'
         when c.governed and functions_over(c, _path) is not null

@@ -266,7 +266,7 @@ begin
         perform fail('EINVAL', 'That is no kind of file.');
     end if;
     if _step ? 'scratch' then
-        perform require_no_scratch(c, _parent, path);
+        perform require_no_scratch(c, _parent, path, (_step ->> 'copies')::bigint);
     end if;
     if c.rules is not null and is_folder(mode) and may_add_beneath(c, path) then
         perform require_access(c, path, true, 1);
