@@ -266,6 +266,8 @@ def kept_on_host(site):
         (b"a.md~.2.rejected", b"a.md", True),
         (b"a.md.tmp.4711", b"a.md", False),
         (b"a.md.bak", b"a.md", False),
+        (b".env.tmp", b".env", False),
+        (b".env.tmp.4711.1700000000", b".env", False),
         (b".env.sample", b"env", False),
         (b"report-temp.md", b"report", False),
         (b"a.md.save", b"a.md", False),

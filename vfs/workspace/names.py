@@ -7,11 +7,14 @@ from functools import cache
 
 _RANDOM = rb"[A-Za-z0-9_]"
 _BACKUP = re.compile(rb"(.+?)(?:~|\.~\d+~|\.bak|\.orig|___jb_old___)", re.DOTALL)
+_SCRATCH_ENDING = rb"(?:[._-](?:tmp|temp)(?:[._-][\w.-]+)?|\.new|\.part|___jb_tmp___)"
+# The dot of `.env.tmp` may be its original's own.
+_DOTTED_SCRATCH = re.compile(rb"(\..+?)" + _SCRATCH_ENDING, re.DOTALL)
 # Each captures the name of the file that is being saved, where it shows.
 _SCRATCH = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
-        rb"\.?(.+?)(?:[._-](?:tmp|temp)(?:[._-][\w.-]+)?|\.new|\.part|___jb_tmp___)",
+        rb"\.?(.+?)" + _SCRATCH_ENDING,
         rb"\.(.+)\.sw[a-px]x?",
         rb"#(.+)#",
         rb"\.#(.+)",
@@ -113,7 +116,8 @@ def originals_of(name: bytes, *, numbered: bool = True, is_private: bool = False
     while waiting:
         copy = waiting.pop()
         stems = [stem for stem in _stems(copy) if _COPY_SUFFIX.search(copy.partition(stem)[2])]
-        possible = [scratch_for(copy), *stems]
+        dotted = _DOTTED_SCRATCH.fullmatch(copy)
+        possible = [scratch_for(copy), dotted[1] if dotted else None, *stems]
         found = dict.fromkeys(filter(None, possible), False) | found
         for pattern in patterns:
             if (match := pattern.fullmatch(copy)) and not found.get(match[1]):
