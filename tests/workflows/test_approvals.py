@@ -87,3 +87,17 @@ def test_a_row_that_was_changed_outside_is_asked_about_again(flows, table):
     assert "db/deal/1.json has changed since you approved" in flows.call("request", "show", request)
     flows.call("request", "approve", request)
     assert flows.ended(number)["state"] == "succeeded"
+
+
+def test_a_link_that_takes_a_files_place_does_not_lead_past_the_approval(flows):
+    flows.write({"post.md": "harmless\n", "other.md": "UNSEEN\n"})
+    flows.add("""steps: {ok: {approve: owner}, publish: {needs: ok, run: 'cp "$FILE" @./public.md'}}""")
+    request = flows.until(number := flows.start(f"{flows.here}/post.md"), "ok", "asking")["request"]
+    flows.sh(flows.scout, "ln -sf other.md post.md")
+    flows.call("request", "show", request)
+    flows.call("request", "approve", request)
+    again = flows.until(number, "publish", "asking")["request"]
+    assert not (flows.owner / "public.md").exists()
+    assert "+UNSEEN" in flows.call("request", "show", again)
+    flows.call("request", "approve", again)
+    assert flows.ended(number)["state"] == "succeeded"

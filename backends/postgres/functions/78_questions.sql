@@ -51,13 +51,17 @@ begin
          where state is not null));
 end $$;
 
--- Whether a path is otherwise than an approval, or its latest renewal, had it.
+-- An approval or its latest renewal, whichever was last given for a path.
+create function approval_of(q request, s step, _path bytea) returns request language sql stable
+    return (select x from step own, request x
+             where (own.workspace, own.run) = ((s).workspace, (s).run) and x.step = own.id and (q).id in (x.id, renews)
+               and approved_at is not null and exists (select from unnest(about) path where is_within(_path, path))
+             order by approved_at desc, x.id desc limit 1);
+
+-- Whether a path is otherwise than that had it.
 create function has_changed_since(q request, s step, _path bytea) returns boolean language plpgsql stable as $$
 declare
-    latest request := (select x from step own, request x
-                        where (own.workspace, own.run) = (s.workspace, s.run) and x.step = own.id and q.id in (x.id, renews)
-                          and approved_at is not null and exists (select from unnest(about) path where is_within(_path, path))
-                        order by approved_at desc, x.id desc limit 1);
+    latest request := approval_of(q, s, _path);
 begin
     return exists (select from commits_by_others(s, _path, coalesce(latest.approved_at, q.asked_at)))
         or latest.digests -> b64(_path) <> s.digests -> b64(_path)
@@ -65,22 +69,28 @@ begin
 end $$;
 
 -- An approval that a step comes after, with as `about` the paths that the step has used, that the approval covers and that
--- have changed since. Null if there is none.
+-- have changed since. Null if there is none. A symbolic link that was put among those since the question leads to what
+-- nobody was shown, and so the approval must then cover all that the step has used.
 create function outdated_approval(c caller, s step) returns request language plpgsql stable as $$
 declare
     q request;
     covered bytea[];
+    is_redirected boolean;
 begin
     for q in select * from request
               where step = any(s.id || array(select id from steps_before(s))) and approved_at is not null and renews is null
     loop
         covered := q.about || array(select path from changes_before(s) where kind <> 'append' or commit <= q.approved_at)
                            || array(select ''::bytea where q.is_open_ended);
+        is_redirected := exists (
+            select from unnest(s.inputs) i, unnest(covered) own, resolve(on_main(c), i.path) v
+             where i.kind = 'file' and (is_within(i.path, own) or is_within(own, i.path)) and v.target is not null
+               and exists (select from commits_by_others(s, i.path, q.asked_at)));
         q.about := array(
-            select distinct used from unnest(s.inputs) i, unnest(covered) own,
+            select distinct used from unnest(s.inputs) i, unnest(covered || array(select ''::bytea where is_redirected)) own,
                    cast(case when is_within(i.path, own) then i.path else own end as bytea) used
              where i.kind in ('file', 'tree', 'rows') and (is_within(i.path, own) or is_within(own, i.path))
-               and has_changed_since(q, s, used));
+               and (has_changed_since(q, s, used) or is_redirected and (approval_of(q, s, used)).id is null));
         if q.about <> '{}' then
             return q;
         end if;
