@@ -53,7 +53,10 @@ class StepReads(Struct, frozen=True):
     # For a version, the commits of the saves that have left nothing in it.
     overwritten: dict[int, dict[int, list[int]]]
     paths: list[tuple[str, bytes]]
-    listings: list[tuple[str, int]]
+    # Each folder by its inode, with those of the names listed in it that the result repeats.
+    listings: list[tuple[str, int, list[bytes]]]
+    # Each folder with the inodes of the files that a command has found in it by name.
+    lookups: list[tuple[str, int, list[int]]]
     whole_view: bool
     # The steps whose outputs it was given, those that it uses, and those that choose its file.
     earlier: list[str]

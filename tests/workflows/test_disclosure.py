@@ -1,6 +1,7 @@
 """What a step made of an agent's code and of what is hidden from that agent does not reach it unasked."""
 
 import errno
+import os
 
 import pytest
 
@@ -97,6 +98,52 @@ def test_a_result_waits_however_the_code_and_the_hidden_file_were_reached(team):
     assert team.control("owner", f"branches/request-{kept}{team.here}/app/renamed") == PAY
     team.call("branch", "remove", f"request-{kept}")
     team.call("branch", "remove", branch)
+
+
+def test_a_hidden_name_waits_if_the_result_repeats_it(team):
+    team.call("agent", "grant", "scout", "hide:SALARY*")
+    team.write({"app/SALARY list é": "", "stage/log": "", "README": "", "app/notes": "see stage\n"})
+    os.setxattr(team.owner / "app/SALARY list é", "user.note", b"SALARY")
+    waiting = {
+        "root": "ls > app/root",
+        "json": """python3 -c 'import json, glob; print(json.dumps(glob.glob("app/S*")))' > app/json""",
+        "spooled": "ls app > app/spool; cat app/spool > app/copy; rm app/spool",
+        "named": 'for f in app/S*; do mkdir app/in; touch "app/in/${f#*/}"; done',
+        "linked": "ln -s app/S* app/link",
+        "size": "stat -c %s hr/pay.md > app/size",
+        "xattr": """python3 -c 'import os; print(os.getxattr("app/SALARY list é", "user.note"))' > app/x""",
+    }
+    landing = {
+        "python": "python3 -c 'import app.module' && make -f app/Makefile > app/made",
+        "visible": "ls . app | grep ^READ | sort -u > app/visible",
+        "known": "ls > /dev/null; echo hr > app/known; echo more >> app/notes",
+        "logged": "echo built >> stage/log; echo built > app/built",
+        "message": "ls > /dev/null; echo message Build > ../.vfs/ctl",
+    }
+    scripts = waiting | landing | {"printed": "ls app"}
+    (team.scout / "app/module.py").write_text("import json\n")
+    (team.scout / "app/Makefile").write_text("all:\n\techo made\n")
+    for name, script in scripts.items():
+        (team.scout / f"app/{name}.sh").write_text(script)
+    steps = "".join(f"  {name}: {{run: cd @. && sh app/{name}.sh}}\n" for name in scripts)
+    team.add(f"steps:\n{steps}  passed: {{needs: printed, write: '@/app/out', text: $OUTPUT_PRINTED}}")
+    found = states(settled(team, number := team.start()))
+    assert found == dict.fromkeys([*waiting, "passed"], "asking") | dict.fromkeys(
+        [*landing, "printed"], "done"
+    )
+    assert "SALARY" not in team.sh(team.scout, "ls -R app; grep -r '' app --exclude=*.sh").stdout
+    team.call("workflow", "cancel", number)
+
+
+def test_a_lint_report_waits_only_if_it_tells_of_what_is_hidden(team):
+    team.write({"hr/plan.md": "[[SALARY]]\n"})
+    (team.scout / "app/note.md").write_text("[[nowhere]]\n")
+    lint = f"run: cd @. && cat app/note.md '../.vfs/lint?path=eq.{team.here[1:]}"
+    team.add(f"steps:\n  own:\n    {lint}%2Fapp' > app/own\n  all:\n    {lint}' > app/all\n")
+    number = team.start()
+    assert states(settled(team, number)) == {"own": "done", "all": "asking"}
+    assert "broken link" in (team.scout / "app/own").read_text()
+    team.call("workflow", "cancel", number)
 
 
 def test_later_steps_pass_on_what_is_withheld(team, receiver):

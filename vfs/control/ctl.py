@@ -31,7 +31,7 @@ class _CtlHandle(TextHandle):
         for line in lines:
             if text := os.fsdecode(line.removeprefix(codecs.BOM_UTF8)).strip():
                 try:
-                    await self._workspace.read_set.require_disclosable()
+                    await self._workspace.read_set.require_disclosable(line)
                     await run_command(self._workspace, text, self._caller)
                 except CairnError as error:
                     if error.errno in _UNEXPLAINED:

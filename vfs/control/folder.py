@@ -18,7 +18,7 @@ from vfs.control.virtual import FixedFolder, StreamFile, TextFile
 from vfs.workspace import Node, Workspace
 
 # These note what they show as read, or show only the client's own doings. Others may tell of the whole view.
-_NO_REPORTS = {b"ask", b"at", b"branches", b"ctl", b"errors", b"grep", b"search"}
+_NO_REPORTS = {b"ask", b"at", b"branches", b"ctl", b"errors", b"grep", b"lint", b"search"}
 
 
 def attach(workspace: Workspace, *, downloads: Path, guide: bool) -> None:

@@ -34,6 +34,7 @@ async def why(workspace: Workspace, path: bytes, options: bytes) -> str:
 
 async def lint(workspace: Workspace, downloads: Path, options: bytes) -> bytes:
     from vfs.memory.lint import lint
+    from vfs.rules.ontology import ONTOLOGY_PATH
 
     filters = parse_query(options, {"path": os.fsencode}, []).filters
     if len(filters) > 1 or any(one.comparison != "eq" or one.negated for one in filters):
@@ -43,6 +44,10 @@ async def lint(workspace: Workspace, downloads: Path, options: bytes) -> bytes:
         raise CairnError(errno.EINVAL, "There is no such path in your view. Write it from the root.")
     with trio.move_on_after(_LINT_SECONDS):
         findings, notes = await lint(workspace.reader(), path, downloads)
+        for told in {own for one in findings for own in (one.path, one.other) if own}:
+            workspace.read_set.note_path(workspace.tree, told)
+            # Its faults tell of the bases that it names.
+            workspace.read_set.has_whole_view |= told == ONTOLOGY_PATH
         notes += ["Nothing to put right."] * (not findings)
         lines = [*(one.as_line() for one in findings), *(f"# {note}" for note in notes)]
         return "".join(f"{line}\n" for line in lines).encode(errors="replace")

@@ -406,18 +406,17 @@ class Operations(pyfuse3.Operations):
         data.f_namemax = 255
         return data
 
-    async def _xattrs(self, inode: int) -> dict[bytes, bytes]:
-        return (await self._inodes.node(inode).stat()).xattrs or {}
-
     @request
     async def getxattr(self, inode: int, name: bytes, ctx: pyfuse3.RequestContext) -> bytes:
-        if (value := (await self._xattrs(inode)).get(name)) is None:
+        stat = await self._inodes.node(inode).stat()
+        if (value := (stat.xattrs or {}).get(name)) is None:
             raise pyfuse3.FUSEError(errno.ENODATA)
+        self.workspace.read_set.note_version(stat)
         return value
 
     @request
     async def listxattr(self, inode: int, ctx: pyfuse3.RequestContext) -> list[bytes]:
-        return list(await self._xattrs(inode))
+        return list((await self._inodes.node(inode).stat()).xattrs or ())
 
     @request
     async def setxattr(self, inode: int, name: bytes, value: bytes, ctx: pyfuse3.RequestContext) -> None:

@@ -10,7 +10,7 @@ from backends import OutageError
 from backends.postgres.jobs import Result
 from backends.sandbox import Finished, Limits, run_sandboxed
 from vfs.workflows.attempts import Attempt
-from vfs.workflows.disclosure import land, record_reads, require_nothing_withheld
+from vfs.workflows.disclosure import land, record_result, require_nothing_withheld
 from vfs.workspace import CairnError, Workspace
 
 LONGEST_LOG = 1 << 20
@@ -60,8 +60,8 @@ async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mou
     if attempt.workflow.has_secrets and workspace.rejected_files():
         attempt.say(f"that may hold a secret, so it is only on the worker's host: {workspace.refused_folder}")
     if end.failure:
-        await record_reads(workspace, attempt)
         said = attempt.mask(end.stderr).strip().rpartition("\n")[2][:300]
         output = attempt.mask(end.stdout).rstrip("\r\n")[:1000]
+        await record_result(workspace, attempt, output)
         return attempt.failed(f"the command {end.failure}{f': {said}' if said else '.'}", output)
     return await land(workspace, attempt, attempt.output(end.stdout))

@@ -7,7 +7,7 @@ import errno
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import msgspec
 import trio
@@ -18,6 +18,7 @@ from backends.postgres.requests import MAIN
 from backends.postgres.workflow_calls import Disclosure, PastSave, StepReads
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.authorship import Save, overwritten
+from vfs.workflows.repeated_names import names_in_text, repeated_names
 from vfs.workflows.variables import names_in, storable, variable_name
 from vfs.workspace import CairnError, Files, Stat, Workspace, shown
 
@@ -31,9 +32,15 @@ _FROM_STARTER = ("INPUT_", "MESSAGE", "PATHS")
 
 
 async def record_reads(
-    workspace: Workspace, attempt: Attempt, *, asked_rows: Sequence[bytes] = (), has_ended: bool = True
+    workspace: Workspace,
+    attempt: Attempt,
+    *,
+    asked_rows: Sequence[bytes] = (),
+    repeated: Set[bytes] = frozenset(),
+    has_ended: bool = True,
 ) -> Disclosure:
-    """`asked_rows` are the paths in sources that the step's question is about."""
+    """`asked_rows` are the paths in sources that the step's question is about, and `repeated` the names
+    that it has listed and that its result holds."""
     read, step = workspace.read_set, attempt.step
     versions, paths = dict(read.versions), [(str(tree), path) for tree, path in read.paths]
     names = await _variables_used(workspace, attempt, list(versions.values()))
@@ -56,7 +63,14 @@ async def record_reads(
             versions=list(versions),
             overwritten=gone,
             paths=paths,
-            listings=[(str(tree), folder) for tree, folder in read.listings],
+            listings=[
+                (str(tree), folder, [*own & repeated]) for (tree, folder), own in read.listings.items()
+            ],
+            lookups=[
+                (str(tree), folder, [*own])
+                for (tree, folder), own in read.lookups.items()
+                if step.kind == "run"
+            ],
             whole_view=read.has_whole_view,
             earlier=earlier,
             outputs=outputs(names),
@@ -67,6 +81,15 @@ async def record_reads(
             digests={path: await _digest(workspace.files_in(MAIN), path) for path in rows},
         )
     )
+
+
+async def record_result(workspace: Workspace, attempt: Attempt, output: str) -> Disclosure:
+    """For a step that has a transaction, and has ended. Only later steps can pass its output on."""
+    branch = await workspace.branches.current()
+    assert branch
+    is_followed = any(attempt.step in attempt.workflow.before(step) for step in attempt.workflow.steps)
+    repeated = await repeated_names(workspace, branch, output.encode() * is_followed)
+    return await record_reads(workspace, attempt, repeated=repeated)
 
 
 async def _variables_used(workspace: Workspace, attempt: Attempt, files: list[Stat]) -> set[str]:
@@ -111,9 +134,11 @@ async def _bytes_of(workspace: Workspace, file: Stat) -> bytes | None:
         return None
 
 
-async def require_nothing_withheld(workspace: Workspace, attempt: Attempt) -> None:
+async def require_nothing_withheld(workspace: Workspace, attempt: Attempt, text: bytes | None) -> None:
     """For what a command does outside its transaction, which no request could hold."""
-    if reason := (await record_reads(workspace, attempt, has_ended=False)).reason:
+    listed = workspace.read_set.listed_names
+    repeated = listed if text is None else names_in_text(listed, text)
+    if reason := (await record_reads(workspace, attempt, repeated=repeated, has_ended=False)).reason:
         raise CairnError(
             errno.EACCES,
             f"This step may change only its own working folder, since {reason}. Use another step, or name "
@@ -133,7 +158,7 @@ async def land(workspace: Workspace, attempt: Attempt, output: str) -> Result:
     branch = await workspace.branches.current()
     assert branch
     await workspace.branches.finish_writing(branch)
-    found = await record_reads(workspace, attempt)
+    found = await record_result(workspace, attempt, output)
     if found.must_ask:
         return asking_first(attempt, found)
     if found.disclosed is None:

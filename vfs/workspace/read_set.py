@@ -15,12 +15,18 @@ class ReadSet:
         self.versions: dict[tuple[int, int], Stat] = {}
         # What was read by its path alone: a row, an object, a search's hit or a base's table.
         self.paths: set[tuple[Tree, bytes]] = set()
-        # The stored folders that were listed, by inode.
-        self.listings: set[tuple[Tree, int]] = set()
+        # The names that were listed in each stored folder, by its inode.
+        self.listings: dict[tuple[Tree, int], set[bytes]] = {}
+        # The inodes of the files that were found by name in each.
+        self.lookups: dict[tuple[Tree, int], set[int]] = {}
         # Set by a report that may tell of anything in the view, such as the log.
         self.has_whole_view = False
         # Raises if what has been read must not leave the client's transaction.
-        self.guard: Callable[[], Awaitable[None]] | None = None
+        self.guard: Callable[[bytes | None], Awaitable[None]] | None = None
+
+    @property
+    def listed_names(self) -> set[bytes]:
+        return set[bytes]().union(*self.listings.values())
 
     def note_version(self, stat: Stat) -> None:
         if self.is_recording:
@@ -30,11 +36,16 @@ class ReadSet:
         if self.is_recording:
             self.paths.add((tree, path))
 
-    def note_listing(self, tree: Tree, folder: int) -> None:
+    def note_listing(self, tree: Tree, folder: int, names: list[bytes]) -> None:
         if self.is_recording:
-            self.listings.add((tree, folder))
+            self.listings.setdefault((tree, folder), set()).update(names)
 
-    async def require_disclosable(self) -> None:
-        """Comes before anything that takes effect outside the client's transaction."""
+    def note_lookup(self, tree: Tree, folder: int, found: Stat) -> None:
+        if self.is_recording and not found.is_folder:
+            self.lookups.setdefault((tree, folder), set()).add(found.inode)
+
+    async def require_disclosable(self, text: bytes | None = None) -> None:
+        """Comes before anything that takes effect outside the client's transaction. `text` is all that it
+        would say there, if that is known."""
         if self.guard:
-            await self.guard()
+            await self.guard(text)

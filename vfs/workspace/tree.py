@@ -50,11 +50,14 @@ class StoredNode(Node):
             stat = await look_up_for_save(self._core, place)
         else:
             stat = await self._core.replica.child(*place, fresh=not listed)
+        if stat and not listed:
+            self._core.reporter.read_set.note_lookup(self._core.calls.tree, self.inode, stat)
         return self._child(name, stat.inode, stat.source) if stat else None
 
     async def names(self, after: bytes = b"") -> Page:
-        self._core.reporter.read_set.note_listing(self._core.calls.tree, self.inode)
-        return await self._core.replica.names(self.inode, after)
+        page = await self._core.replica.names(self.inode, after)
+        self._core.reporter.read_set.note_listing(self._core.calls.tree, self.inode, page.names)
+        return page
 
     async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
         if not targets or await self.lookup(name, listed=True):

@@ -66,6 +66,7 @@ begin
         when 'file' then access_at(c, _input.path, false) = 0
                       or c.rules is not null and may_have_git(c) and is_withheld_by_git(on_main(c), resolve(on_main(c), _input.path))
         when 'listing' then access_at(c, _input.path, true) = 0
+        when 'name' then access_at(c, rtrim(_input.path, '/'), rtrim(_input.path, '/') <> _input.path) = 0
         when 'tree' then c.agent <> _runner and not sees_all_in(c, _input.path, false)
         when 'view' then not covers_view(c, _runner)
         when 'branch' then c.agent <> _runner and not exists (
@@ -75,6 +76,7 @@ end $$;
 create function input_text(_input step_input) returns text language sql stable
     return case (_input).kind when 'secret' then 'the secret ' || shown((_input).path)
                               when 'listing' then 'the names in ' || shown((_input).path)
+                              when 'name' then 'the name of ' || shown((_input).path)
                               when 'view' then 'a report in .vfs on its whole view'
                               when 'branch' then 'a file of a branch'
                               else shown((_input).path) end;

@@ -12,6 +12,38 @@ begin
              order by folder, path limit 1);
 end $$;
 
+-- The folders that a step has listed, and those in which it has found a file by name without going on to change it.
+create function listing_inputs(c caller, _reads jsonb) returns step_input[] language sql stable
+    return array(
+        select row('listing', folder_path(coalesce(in_tree(c, item ->> 0), c), (item ->> 1)::bigint, (c).head))::step_input
+          from (select jsonb_array_elements(_reads -> 'listings')
+                union all
+                select item from jsonb_array_elements(_reads -> 'lookups') item, transaction_of(c) b
+                 where exists (select from jsonb_array_elements_text(item -> 2) file where not exists (
+                    select from drafted d where (d.workspace, d.branch, d.inode) = ((c).workspace, b.id, file::bigint)))) folders (item)
+         where exists (select from newest_version(on_main(c), (item ->> 1)::bigint)));
+
+-- Of the listed names that a step's result repeats, one for each agent from whom any is hidden wherever it was listed.
+-- The kind of such an input is name, and a folder's path ends in a slash. What the step has made itself does not count.
+create function name_inputs(c caller, _listings jsonb) returns step_input[] language plpgsql stable as $$
+declare
+    own integer := (transaction_of(c)).id;
+begin
+    return array(
+        with repeated as materialized (
+            select own_name, row('name', folder_path(tree, folder, c.head) || '/'::bytea || own_name
+                                     || case when is_folder(v.mode) then '/' else '' end::bytea)::step_input as input
+              from jsonb_array_elements(_listings) item, cast(item ->> 1 as bigint) folder, in_tree(c, item ->> 0) listed,
+                   cast(case when listed.agent is null or listed.branch = own then on_main(c) else listed end as caller) tree,
+                   jsonb_array_elements_text(item -> 2) encoded, decode(encoded, 'base64') own_name, child(tree, folder, own_name) v
+             where v.inode is not null)
+        select distinct hidden.input
+          from agent a, as_agent(c, a.id) viewer,
+               lateral (select (array_agg(input))[1] as input from repeated
+                         group by own_name having bool_and(is_hidden_input(viewer, c.agent, input)) limit 1) hidden
+         where a.workspace = c.workspace and removed is null and not unrestricted and a.id <> c.agent);
+end $$;
+
 -- Records what a step has read so far, which `_reads` gives as `StepReads` in workflow_calls.py has it. Answers [why its
 -- result is withheld from someone, a path at which they would see it, whether a person must be asked before it goes on].
 --
@@ -47,9 +79,7 @@ begin
                                                             where v.inode = (resolve(on_main(c), r.file)).inode)
                                           then trigger_file.writers end, trigger_file.withheld)::lineage end]);
     used := joined(array[files, outputs, row(
-        array(select row('listing', folder_path(coalesce(in_tree(c, item ->> 0), c), (item ->> 1)::bigint, c.head))::step_input
-                from jsonb_array_elements(_reads -> 'listings') item
-               where exists (select from newest_version(on_main(c), (item ->> 1)::bigint)))
+        listing_inputs(c, _reads) || name_inputs(c, _reads -> 'listings')
         || array(select row('view', '')::step_input where (_reads ->> 'whole_view')::boolean)
         || array(select row('secret', convert_to(name, 'UTF8'))::step_input from jsonb_array_elements_text(spec -> 'secrets') name),
         (select jsonb_object_agg(agent, 'the run''s inputs') from unnest(r.input_writers) agent
@@ -71,7 +101,7 @@ begin
     for writer in select key, value from jsonb_each_text(steering) where not used.withheld ? key loop
         viewer := as_agent(c, writer.key::integer);
         select * into hidden from unnest(case when is_command then used.inputs else files.inputs end) i
-         where is_hidden_input(viewer, r.agent, i) limit 1;
+         where is_hidden_input(viewer, r.agent, i) order by kind in ('listing', 'name') limit 1;
         if found then
             used.withheld := used.withheld || jsonb_build_object(writer.key, format(
                 '%s wrote %s, which step %s used together with %s, and that is hidden from %1$s',
