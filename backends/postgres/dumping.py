@@ -122,10 +122,12 @@ class Snapshot:
             yield from map(bytes, copy)
 
     def blocks(self) -> Iterator[tuple[int, Block]]:
-        """Each that any version needs, with its workspace's id."""
+        """Each that any version or undo needs, with its workspace's id."""
         query = sql.SQL(
             """select workspace, id, size, checksum from block
-                where workspace = {} and (workspace, id) in (select workspace, block from extent)"""
+                where workspace = {} and (workspace, id) in (
+                    select workspace, block from extent
+                    union all select workspace, unnest(kept_blocks) from outside_change)"""
         )
         with self._connection.cursor("blocks") as cursor:
             cursor.itersize = 5000

@@ -534,6 +534,13 @@ class StoredSourceBase(Record, frozen=True):
     versions: tuple[SourceVersion, ...] = ()
 
 
+class Kept(Record, frozen=True):
+    """Content that is kept with a change to a source: the blocks, and then the tail."""
+
+    blocks: list[Block]
+    tail: bytes
+
+
 class OutsideChange(Record, frozen=True):
     """A row or object of a source.
 
@@ -548,5 +555,7 @@ class OutsideChange(Record, frozen=True):
     # For one on record: its commit, and whether an undo must pass it over, as when it is already undone.
     commit: int = 0
     spent: bool = False
+    # The number of the content that is kept with it, or 0.
+    kept: int = 0
     # Whether it also changes columns that the view hides, and that have been taken out.
     is_partial: bool = False

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from backends.postgres.records import CommitRange, Extent, LockKind, Outcome
+from backends.postgres.records import CommitRange, Extent, Kept, LockKind, Outcome
 
 RenameMode = Literal["replace", "keep", "exchange"]
 
@@ -196,6 +196,8 @@ class Logged(Struct, omit_defaults=True, tag_field="do", tag="record"):
     # The file that was written, if it is not the one at `path`.
     through: bytes | None = None
     kind: Literal["append"] | None = None
+    # What an undo needs beyond `before`.
+    kept: Kept | None = None
 
 
 class Stage(Struct, tag_field="do", tag="stage"):

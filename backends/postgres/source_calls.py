@@ -3,10 +3,11 @@
 from typing import Any
 
 from backends.postgres.leased import NOTHING, Leased, as_json
-from backends.postgres.records import OutsideChange, Source, SourceVersion, StoredSourceBase
+from backends.postgres.records import Kept, OutsideChange, Source, SourceVersion, StoredSourceBase
 from backends.postgres.requests import Selection
 
 _BASE_OR_NONE: Any = StoredSourceBase | None
+_KEPT_OR_NONE: Any = Kept | None
 
 
 class SourceCalls(Leased):
@@ -41,3 +42,7 @@ class SourceCalls(Leased):
 
     async def changes(self, selection: Selection, path: bytes) -> list[OutsideChange]:
         return await self._slow_call(list[OutsideChange], "api_outside_changes", as_json(selection), path)
+
+    async def kept(self, number: int) -> Kept | None:
+        found: Kept | None = await self._call(_KEPT_OR_NONE, "api_kept", number)
+        return found

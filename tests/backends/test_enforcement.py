@@ -16,7 +16,7 @@ from psycopg.types.json import Jsonb
 from backends.postgres.admin import administer
 from backends.postgres.connection import connect
 from backends.postgres.index_calls import IndexedFile, IndexedPassage
-from backends.postgres.records import Block, Extent
+from backends.postgres.records import Block, Extent, Kept
 from backends.postgres.requests import (
     Approve,
     Attach,
@@ -177,12 +177,14 @@ class Scene:
 
     def _source(self, owner, vault):
         made = Make(vault, b"db", mode=0o40755)
-        row = Logged(1, f"/vault/db/{MARK}.json".encode(), None, MARK.encode())
+        row = Logged(1, f"/vault/db/{MARK}.json".encode(), None, MARK.encode(), kept=Kept([], MARK.encode()))
         for steps, tree in (
             ([Manage(), made, Attach(made_by(1), {"url": MARK}, MARK, None), row], b""),
             ([Stage(1, row.path, None, row.after)], b"branch %d" % SHARED),
         ):
             assert isinstance(owner.commit(*steps, tree=tree), list)
+        self.kept = owner.call("api_outside_changes", owner.secret, encoded({}), b"")[0][7]
+        assert owner.call("api_kept", owner.secret, self.kept)
 
     def _index(self, owner):
         """Each file gets a passage that holds its path. One that is hidden is left for searches to read."""
@@ -271,6 +273,7 @@ def forbidden_steps(scene):
         yield from ([Merge(number, head, 2, False, [])] for head in COMMITS)
     for block in scene.blocks:
         yield [Update(inode=scene.mine, edit=Edit(0, 1, [Extent(0, 1, None, block)], append=False))]
+        yield [Logged(1, b"/vault/db/a.json", None, b"{}", kept=Kept([block], b""))]
 
 
 def locks(scene):
@@ -301,6 +304,7 @@ READS = {
     "api_retention": lambda scene: [()],
     "api_revisions": lambda scene: each(EVERYTHING, [DOCUMENTS], [True]),
     "api_outside_changes": lambda scene: each(EVERYTHING, PATHS),
+    "api_kept": lambda scene: [(scene.kept,)],
     "api_sources": lambda scene: [()],
     "api_source_versions": lambda scene: each([0, 1], PATHS),
     "api_staged": lambda scene: each(PATHS),

@@ -18,7 +18,7 @@ from vfs.sources.tables import (
     assess_changes,
     readable_changes,
 )
-from vfs.workspace import Assessment, Node, Outside, OutsideChange, Page, Source, Workspace
+from vfs.workspace import Assessment, Logged, Node, Outside, OutsideChange, Page, Source, Workspace
 
 
 class _Opened:
@@ -98,7 +98,7 @@ class Sources:
     @asynccontextmanager
     async def applying(
         self, outside: Outside, changes: Sequence[OutsideChange]
-    ) -> AsyncIterator[list[list[OutsideChange]]]:
+    ) -> AsyncIterator[list[list[Logged]]]:
         async with AsyncExitStack() as stack:
             transactions, done = {}, []
             for change in changes:

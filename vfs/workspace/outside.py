@@ -18,6 +18,7 @@ from backends.postgres.requests import LockRequest, Logged, Selection, Stage
 from vfs.workspace.client_view import View
 from vfs.workspace.commits import Committer
 from vfs.workspace.derived import Deriver
+from vfs.workspace.kept import KeptContent
 from vfs.workspace.locks import Locks
 from vfs.workspace.nodes import FIRST_VIRTUAL_INODE, Caller, Node
 from vfs.workspace.private import LastingFile, PrivateFile, PrivateFiles
@@ -64,8 +65,8 @@ class Provider(Protocol):
 
     def applying(
         self, outside: "Outside", changes: Sequence[OutsideChange]
-    ) -> AbstractAsyncContextManager[list[list[OutsideChange]]]:
-        """Gives what came of each change. They take effect when it is left without an error."""
+    ) -> AbstractAsyncContextManager[list[list[Logged]]]:
+        """Gives each change's entries for the log. They take effect when it is left without an error."""
 
 
 class Opened(Protocol):
@@ -96,9 +97,10 @@ class Outside:
         reporter: Reporter,
         private: PrivateFiles,
         bases: SourceBases,
+        kept: KeptContent,
     ) -> None:
         self.agent = agent
-        self.bases = bases
+        self.bases, self.kept = bases, kept
         self.tree, self.keyring = replica.calls.tree, replica.calls.secrets.keyring
         self.versions = SourceVersions(self.tree, reporter)
         self._providing = providing

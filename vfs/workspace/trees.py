@@ -16,6 +16,7 @@ from vfs.workspace.contents import Contents
 from vfs.workspace.core import Core
 from vfs.workspace.derived import Derived
 from vfs.workspace.handles import OpenFiles
+from vfs.workspace.kept import KeptContent
 from vfs.workspace.lease import Lease
 from vfs.workspace.locks import Locks
 from vfs.workspace.merge_bases import MergeBases
@@ -92,6 +93,7 @@ class OpenTree:
                 shared.reporter,
                 self.private,
                 SourceBases(tree, shared.reporter, shared.processes),
+                KeptContent(calls.sources, shared.blocks),
             ),
             observers=[],
             nursery=shared.nursery,

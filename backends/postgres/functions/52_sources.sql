@@ -142,7 +142,7 @@ end $$;
 create function outside_change_in(c caller, _step jsonb) returns outside_change language plpgsql as $$
 declare
     o outside_change := row(c.workspace, c.branch, null, (_step ->> 'source')::integer, c.head, null, c.agent,
-                            bytes_of(_step, 'path'), bytes_of(_step, 'before'), bytes_of(_step, 'after'));
+                            bytes_of(_step, 'path'), bytes_of(_step, 'before'), bytes_of(_step, 'after'), null, null);
     kind text := case when o.before is null then 'create' when o.after is null then 'remove' else 'write' end;
 begin
     if o.before is not distinct from o.after and c.branch <> 0 then
@@ -159,6 +159,7 @@ end $$;
 create function step_record(c caller, _step jsonb) returns void language plpgsql as $$
 declare
     o outside_change;
+    named integer;
 begin
     if c.frozen then
         perform fail('EINVAL', 'In a branch, a change to a source can only wait for the merge.');
@@ -166,8 +167,19 @@ begin
         perform fail('EINVAL', 'That is no kind of change.');
     end if;
     o := outside_change_in(on_main(c), _step);
-    insert into outside_change (workspace, branch, source, commit, agent, path, before, after)
-    values (o.workspace, 0, o.source, o.commit, o.agent, o.path, o.before, o.after);
+    if _step ? 'kept' then
+        o.kept_blocks := array(select (item ->> 0)::uuid from jsonb_array_elements(_step -> 'kept' -> 0) item);
+        o.kept_tail := decode(_step -> 'kept' ->> 1, 'base64');
+        -- Naming another lease's block would be a way to read it.
+        update block set used = true where workspace = c.workspace and id = any(o.kept_blocks) and lease = c.lease and not doomed;
+        get diagnostics named = row_count;
+        if named <> cardinality(o.kept_blocks) or o.kept_tail is null then
+            perform fail('EINVAL', 'A change may keep only blocks that its own lease uploaded, and that gc has not removed '
+                                   'since. Write the file again.');
+        end if;
+    end if;
+    insert into outside_change (workspace, branch, source, commit, agent, path, before, after, kept_blocks, kept_tail)
+    values (o.workspace, 0, o.source, o.commit, o.agent, o.path, o.before, o.after, o.kept_blocks, o.kept_tail);
 end $$;
 
 -- The first `before` stays, since that is what the landing checks; and a read does not replace a change.
@@ -236,8 +248,8 @@ begin
                and before is distinct from after and access_at(c, path, false) > 0 and may_see_rows_of(c, source, agent));
 end $$;
 
--- What the selected commits changed in sources under a path, oldest first. Each also has its commit, and whether an
--- undo of the selection must pass it over.
+-- What the selected commits changed in sources under a path, oldest first. Each also has its commit, whether an
+-- undo of the selection must pass it over, and its number for `api_kept` or 0.
 create function api_outside_changes(_secret bytea, _selection jsonb, _path bytea) returns json
 language plpgsql stable as $$
 declare
@@ -260,8 +272,30 @@ begin
         if is_selected(s, k) and (s.agents is null or o.agent = any(s.agents))
            and may_see_rows_of(c, o.source, o.agent) then
             items := items || (outside_change_json(c, o)::jsonb
-                               || jsonb_build_array(o.commit, spent_commits(c, s, -o.source, o.path) @> o.commit))::json;
+                               || jsonb_build_array(o.commit, spent_commits(c, s, -o.source, o.path) @> o.commit,
+                                                    case when o.kept_tail is null then 0 else o.id end))::json;
         end if;
     end loop;
     return to_json(items);
 end $$;
+
+-- What is kept with a change on record, as [blocks, tail]. Null if that is nothing, or if the change is out of sight.
+create function api_kept(_secret bytea, _id bigint) returns json language plpgsql stable as $$
+declare
+    c caller := authenticate(_secret);
+begin
+    return coalesce((
+        select json_build_array(array(select json_build_array(b.id, b.size, b.checksum)
+                                        from unnest(o.kept_blocks) with ordinality k (id, place)
+                                        join block b on b.workspace = c.workspace and b.id = k.id order by place),
+                                b64(o.kept_tail))
+          from outside_change o
+         where workspace = c.workspace and branch = 0 and id = _id and kept_tail is not null and access_at(c, path, false) > 0
+           and may_see_rows_of(c, source, agent)), 'null');
+end $$;
+
+-- Whether a purge of a path takes what is kept with a change. A load's entry, at TABLE/+rows, may hold any of its table's rows.
+create function keeps_part_of(o outside_change, _path bytea) returns boolean language sql stable
+    return (o).kept_tail is not null
+       and (is_within((o).path, _path)
+            or name_in((o).path) = '+rows' and is_within(_path, substring((o).path for length((o).path) - length('/+rows'))));

@@ -129,7 +129,7 @@ declare
     abandoned integer;
 begin
     perform audit(c, 'gc', null);
-    update outside_change o set before = substring(before for 0), after = substring(after for 0)
+    update outside_change o set before = substring(before for 0), after = substring(after for 0), kept_blocks = null, kept_tail = null
      where workspace = c.workspace and branch = 0 and (before <> '' or after <> '')
        and (select time from commit where workspace = c.workspace and number = o.commit) + retention_at(c, path) < now();
     update request_change x set before_text = substring(before_text for 0), after_text = substring(after_text for 0)
@@ -172,6 +172,9 @@ declare
     contents bigint[];
     doomed version[];
     spared bytea[];
+    kept bigint[] := array(select id from outside_change o
+                            where workspace = c.workspace and kept_tail is not null and keeps_part_of(o, _path));
+    versions integer;
 begin
     contents := array(select distinct content from version
                        where workspace = c.workspace and document in (select unnest(documents)) and size > 0);
@@ -187,7 +190,10 @@ begin
                                     and (is_within(path, _path) or is_within(lives_at, _path) or aside))),
            array_agg(distinct lives_at) filter (where not (_dry_run and is_within(lives_at, _path)) and lives_at is not null)
       into doomed, spared from related;
+    versions := coalesce(cardinality(doomed), 0) + cardinality(kept);
     if not _dry_run then
+        update outside_change set kept_blocks = null, kept_tail = null
+         where workspace = c.workspace and branch = 0 and id = any(kept);
         update outside_change set before = substring(before for 0), after = substring(after for 0)
          where workspace = c.workspace and is_within(path, _path);
         update request_change x set before_text = substring(before_text for 0), after_text = substring(after_text for 0)
@@ -203,9 +209,9 @@ begin
         perform purge_source_bases(c, _path);
         -- Every mount drops what it has cached.
         update agent set view_number = view_number + 1, view_since = c.head where workspace = c.workspace;
-        perform pg_notify(c.channel, 'leases'), audit(c, 'purge', coalesce(cardinality(doomed), 0) || ' versions', _path);
+        perform pg_notify(c.channel, 'leases'), audit(c, 'purge', versions || ' versions', _path);
     end if;
-    return json_build_array(coalesce(cardinality(doomed), 0), array(select b64(path) from unnest(spared) path));
+    return json_build_array(versions, array(select b64(path) from unnest(spared) path));
 end $$;
 
 -- Removes the extents that no version needs, and answers how many bytes their rows held.
@@ -228,7 +234,7 @@ begin
     return to_json(freed);
 end $$;
 
--- Dooms the blocks that no extent names and no live draft can be about to, and answers all that are doomed.
+-- Dooms the blocks that no extent or change to a source names and no live draft can be about to, and answers all that are doomed.
 -- While a backup may still need them, it answers null.
 create function api_doom_blocks(_secret bytea) returns json language plpgsql as $$
 declare
@@ -244,7 +250,9 @@ begin
                and (used or lease not in (select id from lease where workspace = c.workspace and ended is null
                                                                  and expires > clock_timestamp() - interval '1 hour'))
             except
-            select block, true from extent where workspace = c.workspace and block is not null) unnamed
+            select block, true from extent where workspace = c.workspace and block is not null
+            except
+            select unnest(kept_blocks), true from outside_change where workspace = c.workspace and kept_tail is not null) unnamed
      where b.workspace = c.workspace and b.id = unnamed.id and b.used = unnamed.used;
     return (select coalesce(json_agg(json_build_array(id, size, checksum)), '[]')
               from block where workspace = c.workspace and doomed);

@@ -73,6 +73,10 @@ create function broken_rows(w workspace) returns table (problem text, example te
         or (case when x.block is null then x.held = x.length and x.skip is null
                  else x.skip + x.length <= b.size and b.used and not b.doomed end) is not true
     union all
+    select 'what is kept with a change to a source is missing', 'commit ' || o.commit
+      from outside_change o cross join unnest(o.kept_blocks) k left join block b on b.workspace = w.id and b.id = k
+     where o.workspace = w.id and (b.used and not b.doomed) is not true
+    union all
     select 'a file of the present has been forgotten', 'inode ' || inode from v where died is null and forgotten
     union all
     select 'a branch''s rows and its list of drafted inodes differ', 'inode ' || inode
@@ -138,15 +142,18 @@ create function admin_check_rows(_workspace text) returns json language sql stab
               from (select problem, count(*) as found, min(example) as example
                       from workspace w, broken_rows(w) where w.name = _workspace group by problem) each_problem);
 
--- The blocks that any version needs, as [block, a path that was written with it].
+-- The blocks that any version or undo needs, as [block, a path that was written with it].
 create function admin_used_blocks(_workspace text) returns json language sql stable
     set enable_nestloop = off set enable_mergejoin = off set jit = off
-    return (select coalesce(json_agg(json_build_array(json_build_array(b.id, b.size, b.checksum), b64((
+    return (select coalesce(json_agg(json_build_array(json_build_array(b.id, b.size, b.checksum), b64(coalesce(used.path, (
                        select path from change where workspace = w.id and commit = used.born
                           and kind in ('create', 'write', 'append')
-                        order by (inode = used.content) desc limit 1)))), '[]')
+                        order by (inode = used.content) desc limit 1))))), '[]')
               from workspace w
-              join (select workspace, block, min(born) as born, min(content) as content from extent
-                     where block is not null group by workspace, block) used on used.workspace = w.id
+              join (select workspace, block, min(born) as born, min(content) as content, null::bytea as path from extent
+                     where block is not null group by workspace, block
+                    union all
+                    select workspace, unnest(kept_blocks), commit, null, path from outside_change
+                     where kept_tail is not null) used on used.workspace = w.id
               join block b on b.workspace = w.id and b.id = used.block
              where w.name = _workspace);

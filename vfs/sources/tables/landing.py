@@ -9,7 +9,7 @@ from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import differing, given, moved_columns, settable, texts_of
 from vfs.sources.tables.names import CASCADE, NO_ROW, ROW, key_of
 from vfs.sources.tables.state import CATALOG_SECONDS, Tables, row_in, row_text
-from vfs.workspace import Assessment, CairnError, Level, OutsideChange, shown
+from vfs.workspace import Assessment, CairnError, Level, Logged, OutsideChange, shown
 
 
 class _CannotError(Exception):
@@ -103,7 +103,7 @@ def _folded(
 
 async def apply_change(
     tables: Tables, database: Database, transaction: Transaction, change: OutsideChange
-) -> list[OutsideChange]:
+) -> list[Logged]:
     """For a change that has just been assessed. Returns what the log is to have of it."""
     site = tables.site
     try:
@@ -114,7 +114,7 @@ async def apply_change(
         if before is None:
             key, row = await transaction.insert(table, settable(after or {}, table))
             path = access.row_path(tables.stem_of(key))
-            return [OutsideChange(site.id, path, None, row_text(row), change.agent)]
+            return [Logged(site.id, path, None, row_text(row))]
         key = key_of(before, table) or ()
         current = await transaction.row(table, key)
         wanted = _folded(table, current, before, after, strict=False, visible=table)
@@ -124,11 +124,11 @@ async def apply_change(
             gone = {change.path: row_text(current)}
             if await transaction.delete(table, key, cascade=site.settings.allow_cascade):
                 gone[access.path + CASCADE] = NO_ROW
-            return [OutsideChange(site.id, path, text, None, change.agent) for path, text in gone.items()]
+            return [Logged(site.id, path, text, None) for path, text in gone.items()]
         changes = differing(current, wanted)
         stored = await transaction.update(table, key, changes, current)
         old, new = texts_of(table, current, stored, changes)
-        return [OutsideChange(site.id, change.path, old, new, change.agent)] if old != new else []
+        return [Logged(site.id, change.path, old, new)] if old != new else []
     except _CannotError as error:
         raise CairnError(errno.ESTALE, f"Nothing was changed: {shown(change.path)}: {error}.") from None
     except CairnError as error:

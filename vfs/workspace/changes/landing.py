@@ -110,11 +110,11 @@ async def _commit(plan: Plan, how: Landing) -> int | None:
     async with (
         outside.provider.applying(outside, plan.outside)
         if applies
-        else nullcontext([[planned] for planned in plan.outside]) as done
+        else nullcontext([[Logged(c.source, c.path, c.before, c.after)] for c in plan.outside]) as done
     ):
         for planned, outcome in zip(plan.outside, done, strict=True):
-            for change in outcome:
-                steps.append(Logged(change.source, change.path, change.before, change.after))
+            for entry in outcome:
+                steps.append(entry)
                 writers.append(list(plan.outside_writers.get(planned.path, ())))
         if plan.reversals and len(steps) > 1:
             steps.append(Reverse(plan.reversals))
