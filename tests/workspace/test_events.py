@@ -159,12 +159,12 @@ def test_a_blocked_reader_can_be_killed(cast, planner, number):
 def test_agents_shows_who_is_here(site, cast, planner):
     def visitors():
         lines = (control(planner) / "agents").read_text().splitlines()
-        return [line.split()[:2] for line in lines if line.startswith(("planner ", "visitor "))]
+        return [line.split()[:2] for line in lines if line.startswith(("planner ", "onlooker "))]
 
-    site.call("agent", "add", "visitor", "--person", "read:/")
+    site.call("agent", "add", "onlooker", "--person", "read:/")
     assert visitors() == [["planner", "agent"]]
-    root = site.mount("visitor")
-    assert visitors() == [["planner", "agent"], ["visitor", "person"]]
+    root = site.mount("onlooker")
+    assert visitors() == [["planner", "agent"], ["onlooker", "person"]]
     reader = cast.cat(root / ".vfs/watch")
     site.call("unmount", "--force", root)
     assert reader.process.wait(20) == 1
