@@ -13,7 +13,7 @@ from typing import Self
 import msgspec
 import pyrage
 
-from backends.decoding import decoded
+from backends.decoding import escaped, readable
 from backends.durable import write_file
 from backends.errors import CairnError
 from backends.file_lock import exclusive
@@ -75,7 +75,7 @@ def read_key_file(file: str) -> bytes:
 
 def key_lines(data: bytes) -> list[tuple[int, str]]:
     """The numbered lines of a key file, as any editor may have saved it, without comments and blanks."""
-    lines = enumerate(map(str.strip, decoded(data, "replace").splitlines()), 1)
+    lines = enumerate(map(str.strip, escaped(readable(data)).splitlines()), 1)
     return [(number, line) for number, line in lines if line and not line.startswith("#")]
 
 

@@ -222,6 +222,7 @@ RUN = [
     Example("playbooks.md", "mountctl starter", ["House rules"], "cat ~/scout/AGENTS.md"),
     Example("playbooks.md", "mountctl playbooks", ["/skills/house-rules/SKILL.md"] * 2),
     Example("playbooks.md", "printf", [r"^\+.*Give the time zone"], "mountctl request show 3"),
+    Example("text.md", "printf", [r"towns.txt.*line 1", r"^/towns.txt:1: Moskva: Москва"]),
     Example("backup.md", "mountctl backup create ~", ["^cairnfs-backup.json$"], "tar tf ~/cairn.tar"),
     Example("backup.md", "(umask", ["^age-encryption.org/v1$"], "head -n1 ~/cairn.tar.age"),
     Example("secrets.md", "(umask", ["^AGE-SECRET-KEY-1$"], "cut -c-16 ~/cairnfs.key"),

@@ -20,10 +20,10 @@ async def _check(role: Role, terms: Terms, content: Content) -> Verdict:
     return await check(role, terms, content)
 
 
-def _screen(terms: WriteTerms, start: int, before: bytes) -> "RuleScreen":
+def _screen(terms: WriteTerms, start: int, before: bytes, encoding: str | None) -> "RuleScreen":
     from vfs.rules.screening import RuleScreen
 
-    return RuleScreen(terms, start, before)
+    return RuleScreen(terms, start, before, encoding)
 
 
 def provide(workspace: Workspace) -> None:

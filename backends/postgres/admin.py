@@ -1,6 +1,5 @@
 """What only the role that owns the schema can do. These calls block."""
 
-import codecs
 import errno
 import os
 import secrets
@@ -13,6 +12,7 @@ import psycopg
 from psycopg import sql
 from psycopg.types.string import TextLoader
 
+from backends.decoding import local_text
 from backends.errors import CairnError
 from backends.keyring import Key, Keyring, NoKeyError
 from backends.postgres import migrate
@@ -234,7 +234,7 @@ class Admin:
         for name in ("date", "timestamp", "timestamptz", "interval"):
             self._connection.adapters.register_loader(name, TextLoader)
         try:
-            cursor = self._run_script(text.removeprefix(codecs.BOM_UTF8))
+            cursor = self._run_script(local_text(text, "The SQL").encode())
             while cursor.nextset():
                 pass
             if cursor.description is None:

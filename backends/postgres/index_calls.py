@@ -35,6 +35,8 @@ class IndexedFile(Struct, omit_defaults=True, frozen=True):
     passages: list[IndexedPassage]
     problem: str | None
     links: Sequence[StoredLink] = ()
+    # The workspace's encoding, or "" for none, if that decided how it was read.
+    encoding: str | None = None
 
 
 class IndexedItem(Struct, omit_defaults=True, frozen=True):

@@ -41,7 +41,7 @@ class Migration(NamedTuple):
 def migrations(folder: Path = SQL_FOLDER) -> list[Migration]:
     found = []
     for number, file in enumerate(sorted((folder / "migrations").glob("*.sql")), 1):
-        text = file.read_text()
+        text = file.read_text("utf-8")
         oldest = re.match(r"-- oldest client: (\d+)\n", text)
         if not oldest or not file.name.startswith(f"{number:04}_"):
             raise CairnError(errno.EINVAL, f"{file.name} must be number {number} and name its oldest client.")
@@ -80,7 +80,7 @@ def migrate(connection: psycopg.Connection[Any], folder: Path = SQL_FOLDER) -> l
     """Applies what is missing, all or nothing, and returns its names. A newer schema is left alone."""
     _require_suitable_server(connection)
     known = migrations(folder)
-    functions = "\n".join(file.read_text() for file in sorted((folder / "functions").glob("*.sql")))
+    functions = "\n".join(file.read_text("utf-8") for file in sorted((folder / "functions").glob("*.sql")))
     digest = hashlib.sha256((functions + _API_SETTINGS).encode()).hexdigest()
     with connection.transaction():
         exclude_migrations(connection)
@@ -181,7 +181,7 @@ def _add_engine(connection: psycopg.Connection[Any]) -> None:
     if connection.execute("select where to_regclass('procrastinate_jobs') is null").rowcount:
         from importlib.metadata import distribution
 
-        connection.execute(distribution("procrastinate").locate_file(_ENGINE_SCHEMA).read_text().encode())
+        connection.execute(Path(str(distribution("procrastinate").locate_file(_ENGINE_SCHEMA))).read_bytes())
 
 
 def role_and_database(connection: psycopg.Connection[Any]) -> tuple[str, str]:

@@ -77,6 +77,12 @@ class Extent(Record, frozen=True, gc=False):
         return self.start + self.length
 
 
+class EncodingSetting(Record, frozen=True):
+    name: str | None = None
+    # Whether the upgrade set it, for files that an earlier version had stored.
+    is_inherited: bool = False
+
+
 class News(Record, frozen=True):
     head: int
     view: int
@@ -85,6 +91,8 @@ class News(Record, frozen=True):
     stats: tuple[Stat, ...] = ()
     hidden: tuple[int, ...] = ()
     outdated: frozenset[int] = frozenset()
+    # It comes with a reset.
+    encoding: EncodingSetting | None = None
 
 
 class PastSave(Record, frozen=True):
@@ -191,6 +199,7 @@ class Identity(Record, frozen=True):
     locks: list[tuple[int, LockKind, int, int]]
     roll_call: int
     quota: Quota
+    encoding: EncodingSetting
 
 
 class Pulse(Record, frozen=True):

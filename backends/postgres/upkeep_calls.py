@@ -70,6 +70,9 @@ class UpkeepCalls(Leased):
     async def count_absent(self, roll_call: int) -> int:
         return await self._call(int, "api_count_absent", roll_call)
 
+    async def set_encoding(self, name: str | None) -> None:
+        await self._call(NOTHING, "api_set_encoding", name)
+
     async def set_retention(self, glob: Glob, seconds: float | None) -> None:
         await self._call(NOTHING, "api_set_retention", as_json(glob), seconds)
 

@@ -439,6 +439,7 @@ OTHERS = {
     "api_remove_tag": lambda scene: [("kept",)],
     "api_restore_branch": lambda scene: each(range(5), ["shared@2", f"{MARK}@3", f"{MARK}-gone@4"]),
     "api_report": lambda scene: [(1, encoded([["read", 0, "branch 3", 1, b"a", 2, None]]))],
+    "api_set_encoding": lambda scene: [("windows-1251",)],
     "api_set_retention": lambda scene: [(encoded(compile_glob("/")), 0.0)],
     "api_submit_branch": lambda scene: each([uuid.uuid4()], range(4), [None]),
     "api_submit_proposals": lambda scene: [(uuid.uuid4(), "text", True)],

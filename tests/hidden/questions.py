@@ -116,6 +116,7 @@ CHANGING_COMMANDS = {
     "branch restore": ["{branch}"],
     "branch submit": ["{branch}"],
     "conflicts resolve": ["{conflict} theirs"],
+    "encoding": ["", "windows-1251"],
     "gc": [""],
     "group remove": ["unseen"],
     "group set": ["unseen read:/"],

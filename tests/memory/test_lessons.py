@@ -142,4 +142,6 @@ def test_a_skill_keeps_its_bytes_around_the_new_rule(encoding, before, after):
     def saved(body):
         return f"---\nname: a\n# Lessons\n---\n{body}".replace("\n", "\r\n").encode(encoding)
 
-    assert with_rules(saved(before), {b"/l/a.md": "Do."}) == saved(after.format(rule="- Do. ([[/l/a.md]])"))
+    assert with_rules(saved(before), {b"/l/a.md": "Do."}, "cp1252") == saved(
+        after.format(rule="- Do. ([[/l/a.md]])")
+    )

@@ -62,8 +62,10 @@ SAVED = {
 
 @pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
 def test_a_record_as_people_save_it_reads_like_a_clean_one_and_keeps_its_bytes(saved):
-    assert parse_record(saved(ADA), SCHEMA)[:3] == parse_record(ADA.encode(), SCHEMA)[:3]
-    changed = with_fields(saved(ADA), {"name": "Zoé", "first met": "2025-01-02", "tags": ["b"], "code": None})
+    assert parse_record(saved(ADA), SCHEMA, "cp1252")[:3] == parse_record(ADA.encode(), SCHEMA)[:3]
+    changed = with_fields(
+        saved(ADA), {"name": "Zoé", "first met": "2025-01-02", "tags": ["b"], "code": None}, "cp1252"
+    )
     expected = ADA.replace("Adé", "Zoé").replace("2024-03-14", "2025-01-02").replace("code: NO", "code:")
     assert changed == saved(expected.replace("\n  - a\n  - 007", " [b]"))
 

@@ -315,6 +315,14 @@ def test_a_program_under_home_uses_its_key_over_https_and_keeps_its_state(run, p
     assert (home / "sessions").read_text() == "one\none\n"
 
 
+def test_names_variables_and_output_are_utf8_in_an_ascii_locale(run, planner, tmp_path):
+    (tmp_path / "Zoë.env").write_text("NAME=Zoë\r\n", "utf-16")
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    script = 'echo "$NAME" é > "$NAME"; printenv PYTHONUTF8 || cat Zoë'
+    assert run(script, "--env-file", tmp_path / "Zoë.env", **locale).stdout == "Zoë é\n"
+    assert os.listdir(planner) == ["Zoë"]
+
+
 def test_the_hook_tells_only_what_is_new_in_the_status(run, here):
     hook = "sh /opt/status-hook.sh 2>&1; echo @$?"
     script = f"({hook}) > /dev/null; {hook}; echo x > asked; {hook}; echo y > plain; {hook}"

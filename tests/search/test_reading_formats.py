@@ -99,7 +99,7 @@ menu</h2>
         ("iso-8859-1", "cp1252", "€5"),
         ("utf-16", "utf-8", "plain"),
         ("hex", "utf-8", "plain"),
-        ("unheard-of", "cp1252", "café"),
+        ("unheard-of", "utf-8", "café"),
     ],
 )
 def test_html_is_decoded_as_it_declares_unless_that_is_plainly_wrong(declared, saved, word):
@@ -163,16 +163,24 @@ def test_a_file_reads_the_same_however_it_was_saved(name):
         text.replace("\n", "\r\n").encode("utf-16"),
         codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
         text.encode("cp1252"),
-        text.encode().replace("é".encode(), b"\xe9"),
         text.rstrip().encode(),
     ):
-        assert passages_of(name, saved) == clean
+        assert passages_of(name, saved, "cp1252") == clean
 
 
 @pytest.mark.parametrize("data", [b"", b" \n\t\n", b"\x89PNG\0text", b"\xff\xfea\0\0\0", codecs.BOM_UTF8])
 def test_binary_and_blank_files_have_no_passages(data):
-    for name in (b"a", b"a.md", b"a.py", b"a.html", b"a.jsonl"):
+    for name in (b"a", b"a.py") if b"\0" in data else (b"a", b"a.md", b"a.py", b"a.html", b"a.jsonl"):
         assert passages_of(name, data) == []
+
+
+@pytest.mark.parametrize(
+    "data", [b"a\n\xc8\xe2\xe0\xed", "a\nb".encode("utf-16-le"), "é\n".encode() + b"\xe9"]
+)
+def test_text_in_no_known_encoding_is_reported(data):
+    for name in (b"a.md", b"a.html", b"a.csv"):
+        with pytest.raises(CairnError, match=r"line \d: .*mountctl encoding"):
+            passages_of(name, data)
 
 
 def test_too_much_text_is_refused_but_a_large_binary_is_only_skipped():

@@ -51,12 +51,15 @@ class Tools(ExitStack):
     def listed(self):
         return {tool.name: tool for tool in self._portal.call(self._client.list_tools).tools}
 
-    def __call__(self, tool, /, **arguments):
+    def content(self, tool, /, **arguments):
         result = self._portal.call(self._client.call_tool, tool, arguments)
         if result.is_error:
             raise RefusedError(result.content[0].text)
-        self.notices = [part.text for part in result.content[1:]]
-        return result.content[0].text
+        return result.content
+
+    def __call__(self, tool, /, **arguments):
+        answer, *self.notices = (part.text for part in self.content(tool, **arguments))
+        return answer
 
 
 class Door(ExitStack):

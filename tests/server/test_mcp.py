@@ -63,11 +63,12 @@ def test_every_tool_is_described(tools):
 def test_all_of_a_long_file_is_reached_in_bounded_pages(tools, top, mounted):
     text = "".join(f"line {n} ü\n" for n in range(5000)) + "x" * 100_000 + "\nend\n"
     (mounted / "long").write_text(text)
-    parts, line = [], 1
+    parts, line, column = [], 1, None
     while line:
-        answer = tools("read", path=f"/{top}/long", line=int(line))
+        answer = tools("read", path=f"/{top}/long", line=int(line), column=int(column or 1))
         assert len(answer) < LONGEST_ANSWER + 100
-        part, line = re.fullmatch(r"(?s)(.*?)(?:\n\[More with line=(\d+)\.\])?", answer).groups()
+        more = r"\n\[(?:This line goes on. )?More with line=(\d+)(?:, column=(\d+))?\.\]"
+        part, line, column = re.fullmatch(rf"(?s)(.*?)(?:{more})?", answer).groups()
         parts.append(part)
     assert "".join(parts) == text
 

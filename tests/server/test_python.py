@@ -100,7 +100,7 @@ def test_a_wrong_argument_is_named_and_changes_nothing(served, top, mounted):
 def test_what_one_call_gives_another_takes(served, top, mounted):
     with connect(served) as workspace:
         first = workspace.write(path := Path("/", top, "a"), bytearray(b"caf\xe9\n")).commit
-        workspace.write(path, workspace.read_text(path) + "more\n")
+        workspace.write(path, workspace.read_text(path, encoding="cp1252") + "more\n", encoding="cp1252")
         assert (mounted / "a").read_bytes() == b"caf\xe9\nmore\n"
         assert workspace.read(path, at=first).data == b"caf\xe9\n"
         assert len(workspace.log(path, since=first)) == len(workspace.diff(path, since=first)) == 1

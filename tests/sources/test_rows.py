@@ -186,7 +186,7 @@ def test_a_write_fails_once_its_bytes_decide_it(app, planner):
     assert app.sql("table boat") == [(1, 3)]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "windows-1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_no_write_fails_for_a_row_that_the_database_takes(app, planner, encoding):
     app.show(
         "create table t (id int primary key, n int, x real, ok bool, s text); insert into t values (1)",

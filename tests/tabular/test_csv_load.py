@@ -31,7 +31,7 @@ def values(kind, cells, delimiter=","):
 @pytest.mark.parametrize(
     "data",
     [
-        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")),
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", "\n\n", ",,\n")),
         *(CLEAN.replace(",", delimiter) for delimiter in ";\t|"),
         CLEAN.rstrip(),

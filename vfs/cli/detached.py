@@ -11,6 +11,7 @@ from pathlib import Path
 
 from vfs.cli.collector import collect_rarely
 from vfs.cli.settings import Home
+from vfs.cli.utf8 import PYTHON
 
 # What such a process tells its starter; anything else is why it failed.
 READY = b"ready\n"
@@ -22,7 +23,7 @@ _NOT_PASSED_ON = ("MOUNTCTL_DATABASE", "MOUNTCTL_TOKEN", "NOTIFY_SOCKET")
 
 def command_for(module: str) -> list[str]:
     """What calls the module's `run_detached`."""
-    return [sys.executable, "-P", "-m", __name__, module]
+    return [*PYTHON, "-m", __name__, module]
 
 
 def environment_for(home: Home) -> dict[str, str]:

@@ -13,6 +13,7 @@ from vfs.cli import main as mountctl
 from vfs.cli import mount_points
 from vfs.cli.options import LARGEST_ID
 from vfs.cli.systemd.credentials import read_credential
+from vfs.cli.utf8 import use_utf8
 
 _EXIT_USAGE, _EXIT_FAILURE = 1, 32
 
@@ -123,6 +124,7 @@ def _is_mounted(folder: str, agent: str, workspace: str, branch: str | None) -> 
 
 
 def main() -> None:
+    use_utf8()
     try:
         arguments = _helper(prog_name="mount.cairnfs", standalone_mode=False)
     except click.ClickException as error:

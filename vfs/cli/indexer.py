@@ -31,7 +31,7 @@ _STOP_SECONDS = 4.0
 async def keep_indexer(settings: Settings) -> None:
     """The worker's side. Secrets reach the child on its standard input, whose end also ends it."""
     orders = json.dumps([settings.database, settings.store, settings.token, settings.workspace]) + "\n"
-    command = [sys.executable, "-P", "-m", detached.__name__, __name__]
+    command = detached.command_for(__name__)
     while True:
         process = await trio.lowlevel.open_process(command, stdin=subprocess.PIPE, start_new_session=True)
         assert process.stdin

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from backends import CairnError
-from backends.decoding import decoded
+from backends.decoding import NotTextError, decoded
 from backends.postgres.portable import Login, is_loopback
 from backends.s3_location import S3Location
 from vfs.cli.settings import Home
@@ -41,7 +41,7 @@ class Invitation(msgspec.Struct, frozen=True):
 def parse_invitation(data: bytes) -> Invitation:
     try:
         return msgspec.json.decode(decoded(data), type=Invitation)
-    except ValueError:
+    except (ValueError, NotTextError):
         # The reason may quote a secret.
         raise CairnError(
             errno.EINVAL,

@@ -12,6 +12,7 @@ import click
 from backends import CairnError
 from vfs.cli.collector import collect_rarely
 from vfs.cli.options import global_options
+from vfs.cli.utf8 import use_utf8
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -114,6 +115,11 @@ _SECTIONS = {
         _Entry("systemd", "systemd.systemd", "Run mounts, the server and the worker as services."),
         _Entry("audit", "upkeep.audit", "Show who read, wrote or was refused what, newest first."),
         _Entry("retention", "upkeep.retention", "Choose how long gc keeps old versions under GLOB."),
+        _Entry(
+            "encoding",
+            "upkeep.encoding",
+            "Name the encoding of text that is not UTF-8.",
+        ),
         _Entry("gc", "upkeep.gc", "Free what retention lets go."),
         _Entry("purge", "upkeep.purge", "Remove a file or folder and every version of it, for good."),
         _Entry("backup", "backup.backup", "Back up every workspace to one file, or restore one."),
@@ -192,6 +198,7 @@ def mountctl() -> None:
 
 
 def main() -> None:
+    use_utf8()
     collect_rarely()
     try:
         mountctl(prog_name="mountctl")

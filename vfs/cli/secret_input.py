@@ -2,12 +2,15 @@
 
 import errno
 import os
+import re
 import sys
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 
 from backends import CairnError
+from backends.decoding import WIDE, local_text, marked
 
 _LONGEST = 1 << 16
 
@@ -16,7 +19,7 @@ def url_from(given: str) -> str:
     """`env:NAME`, `file:PATH` and `-` stand for the URL that is there."""
     if given == "-":
         place = "Standard input"
-        url = _ask("URL") if sys.stdin.isatty() else sys.stdin.readline(_LONGEST).removeprefix("\ufeff")
+        url = _ask("URL") if sys.stdin.isatty() else _first_line(sys.stdin.buffer, place)
     elif given.startswith("env:"):
         if not (url := os.environ.get(given[4:], "")):
             raise CairnError(errno.EINVAL, f"The variable {given[4:]} is not set. Put the URL in it.")
@@ -24,16 +27,24 @@ def url_from(given: str) -> str:
     elif given.startswith("file:"):
         place = given[5:]
         try:
-            file = Path(place).expanduser().open(encoding="utf-8-sig", errors="replace")
+            file = Path(place).expanduser().open("rb")
         except (ValueError, RuntimeError):
             raise CairnError(errno.EINVAL, f"{place!r} leads to no file. Give its whole path.") from None
         with file:
-            url = file.readline(_LONGEST)
+            url = _first_line(file, place)
     else:
         return given
     if not url.strip():
         raise CairnError(errno.EINVAL, f"{place} holds no URL. Put it on the first line.")
     return url.strip()
+
+
+def _first_line(file: BinaryIO, place: str) -> str:
+    """It reads no further than it must, since the writer of a pipe may keep that open."""
+    line = file.readline(_LONGEST)
+    if (encoding := marked(line)) and encoding.name in WIDE:
+        line += file.read(_LONGEST)
+    return re.split(r"[\r\n]", local_text(line, place))[0]
 
 
 def database_from(given: str) -> str:

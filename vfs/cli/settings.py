@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from backends import CairnError
-from backends.decoding import decoded
+from backends.decoding import NotTextError, decoded
 from vfs.cli.systemd.credentials import credential_file, take_credentials
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ def read_config(home: Home) -> dict[str, str]:
     raw = home.config.read_bytes()
     try:
         found = tomllib.loads(decoded(raw))
-    except ValueError as error:
+    except (ValueError, NotTextError) as error:
         raise _bad_config(
             home, str(error) if isinstance(error, tomllib.TOMLDecodeError) else "not UTF-8"
         ) from None

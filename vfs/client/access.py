@@ -1,7 +1,6 @@
 """Agents and their views, links, and public folders."""
 
 import errno
-import os
 import re
 import secrets
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ from vfs.client.base import Base, WorkspacePath, path_in
 from vfs.client.shapes import Agent, Share
 from vfs.client.together import Duration
 from vfs.control.as_json import agent_json
-from vfs.workspace import MAIN, CairnError, Level, View, parse_duration, path_text, shown
+from vfs.workspace import MAIN, CairnError, Level, View, name_bytes, parse_duration, path_text, shown
 
 SHARE_ID = re.compile(r"[0-9a-f]{12}")
 
@@ -39,7 +38,7 @@ class AccessMethods(Base):
     async def access_to(self, path: WorkspacePath) -> dict[str, str]:
         """Show what each agent's view gives at a path, there or not. Only the owner sees the others."""
         found = await self.workspace.files.find(where := path_in(path), follow=False)
-        is_folder = found.stat.is_folder if found else os.fsencode(path).endswith(b"/")
+        is_folder = found.stat.is_folder if found else name_bytes(path).endswith(b"/")
         where = (found.path if found else where) + b"/" * is_folder
         return {
             agent.name: (Level.WRITE if agent.owner else View(agent.rules).level(where)).name.lower()

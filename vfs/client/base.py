@@ -1,7 +1,6 @@
 """What the parts of a `Client` share."""
 
 import errno
-import os
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated, TypeVar
 
 from msgspec import Meta
 
-from vfs.workspace import CairnError, Errand, Workspace, errand, normal_path
+from vfs.workspace import CairnError, Errand, Workspace, errand, name_bytes, normal_path
 
 T = TypeVar("T")
 
@@ -25,7 +24,7 @@ Message = Annotated[str, Meta(description="Why, for the history and for whoever 
 
 def path_in(text: str) -> bytes:
     try:
-        return normal_path(os.fsencode(text))
+        return normal_path(name_bytes(text))
     except UnicodeEncodeError:
         raise CairnError(
             errno.EINVAL, "That path is not valid Unicode. Spell it as a listing does."

@@ -2,21 +2,23 @@
 
 import base64
 import errno
-import os
 import stat as modes
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
-from typing import BinaryIO, Literal
+from typing import Annotated, BinaryIO, Literal
 
 import trio
-from msgspec import convert
+from msgspec import Meta, convert
 from msgspec.structs import replace
 
+from backends.decoding import Decoder, encoding_named
 from vfs.client.base import Base, Limit, Message, Offset, When, WorkspacePath, path_in
+from vfs.client.editing import LARGEST_EDIT, replaced
 from vfs.client.shapes import Agent, Changed, Content, Entry, Listing, WholeTree
 from vfs.control.as_json import agent_json
 from vfs.workspace import (
+    GIVE_ENCODING,
     Bookmark,
     CairnError,
     Condition,
@@ -27,21 +29,25 @@ from vfs.workspace import (
     Stat,
     Tree,
     UnmetError,
+    about,
     as_chunks,
+    bytes_for,
+    name_bytes,
+    name_text,
     path_text,
     shown,
     version_of,
     written_in,
 )
 
-LARGEST_EDIT = 16 << 20
-
 _EDIT_TRIES = 20
 _PIECE = 1 << 20
 _LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
-Data = str | bytes | bytearray | memoryview | BinaryIO | AsyncIterable[bytes]
+Bytes = bytes | bytearray | memoryview | BinaryIO | AsyncIterable[bytes]
+Data = str | Bytes
 Versions = str | Sequence[str] | None
+EncodingName = Annotated[str, Meta(description="Only for text that is not UTF-8, such as windows-1251.")]
 
 
 def entry_of(found: Found) -> Entry:
@@ -60,14 +66,14 @@ def _entry(path: bytes, stat: Stat, *, is_stored: bool) -> Entry:
     )
     return Entry(
         path_text(path),
-        os.fsdecode(path.rpartition(b"/")[2]),
+        name_text(path.rpartition(b"/")[2]),
         kind,
         stat.size,
         datetime.fromtimestamp(min(stat.mtime / 1e9, _LAST_SECOND), UTC),
         modes.S_IMODE(stat.mode),
         stat.document if is_stored else None,
         version_of(stat) if is_stored and stat.is_file else None,
-        (stat.target and os.fsdecode(stat.target)) or None,
+        (stat.target and name_text(stat.target)) or None,
     )
 
 
@@ -88,13 +94,8 @@ def _condition(versions: Versions, *, is_new: bool = False) -> Condition:
     )
 
 
-def _encoded(text: str) -> bytes:
-    try:
-        return text.encode(errors="surrogateescape")
-    except UnicodeEncodeError:
-        raise CairnError(
-            errno.EINVAL, "That text is not valid Unicode. Remove its lone surrogates."
-        ) from None
+def named_in(encoding: str | None) -> str | None:
+    return encoding_named(encoding) if encoding else None
 
 
 @contextmanager
@@ -108,9 +109,9 @@ def _advising(code: int, advice: str) -> Iterator[None]:
         raise CairnError(code, f"{error.message} {advice}", error.path) from error
 
 
-async def _chunks(data: Data) -> AsyncIterator[bytes]:
-    if isinstance(data, str | bytes | bytearray | memoryview):
-        data = as_chunks(_encoded(data) if isinstance(data, str) else bytes(data))
+async def _chunks(data: Bytes) -> AsyncIterator[bytes]:
+    if isinstance(data, bytes | bytearray | memoryview):
+        data = as_chunks(bytes(data))
     if isinstance(data, AsyncIterable):
         async for chunk in data:
             yield chunk
@@ -183,11 +184,18 @@ class FileMethods(Base):
             data = await reading.part(offset, None if size is None else offset + size)
             if len(data) == reading.size:
                 reading.note_seen()
-            return Content(data, reading.version)
+            return Content(data, reading.version, self.workspace.encoding)
 
-    async def read_text(self, path: WorkspacePath, *, at: When | None = None) -> str:
-        """A file as UTF-8. Other bytes become surrogates, so that writing it back loses none."""
-        return (await self.read(path, at=at)).text
+    async def read_text(
+        self, path: WorkspacePath, *, at: When | None = None, encoding: EncodingName | None = None
+    ) -> str:
+        """A file's text, without its byte order mark. One whose encoding is not known is refused."""
+        async with self.reading(path, at=at) as reading:
+            decoder = Decoder(self.workspace.encoding, named_in(encoding), fix=GIVE_ENCODING)
+            with about(path_in(path)):
+                text = decoder.decode(await reading.part(), final=True)
+            reading.note_seen()
+        return text
 
     async def download(self, path: WorkspacePath, into: BinaryIO, *, at: When | None = None) -> None:
         """Copy a file of any size into an open file."""
@@ -207,8 +215,11 @@ class FileMethods(Base):
         base: str | None = None,
         fetched: Sequence[str] = (),
         keep_refused: bool = True,
+        encoding: EncodingName | None = None,
     ) -> Changed:
         """Save a file as one commit, with any folders that it needs.
+
+        Text gets the encoding, byte order mark and line ends that the file has. Bytes are saved as they are.
 
         `if_version` and `if_new` refuse unless the file is so. `base` is the version that the data was made
         from: what others have saved since is merged in, as `on-conflict` says. `fetched` is for a copy whose
@@ -223,13 +234,21 @@ class FileMethods(Base):
         if base is not None and (base,) != condition.versions:
             with self._changing():
                 how = how._replace(base=await self.workspace.files.base(base))
-        return await self._put(path, data, how, message)
+        return await self._put(path, data, how, message, encoding)
 
     async def append(
-        self, path: WorkspacePath, data: Data, *, message: Message = "", keep_refused: bool = True
+        self,
+        path: WorkspacePath,
+        data: Data,
+        *,
+        message: Message = "",
+        keep_refused: bool = True,
+        encoding: EncodingName | None = None,
     ) -> Changed:
         """Add to the end of a file, or make it. Appends from many agents all land."""
-        return await self._put(path, data, Putting(append=True, keeps_refused=keep_refused), message)
+        return await self._put(
+            path, data, Putting(append=True, keeps_refused=keep_refused), message, encoding
+        )
 
     async def edit(
         self,
@@ -240,14 +259,18 @@ class FileMethods(Base):
         replace_all: bool = False,
         if_version: Versions = None,
         message: Message = "",
+        encoding: EncodingName | None = None,
     ) -> Changed:
         """Replace exact text, which must be there once, in the file as it is now."""
         files, where = self.workspace.files, path_in(path)
         for _ in range(_EDIT_TRIES):
             async with files.reading(await files.need(where)) as reading:
-                text, version = await reading.part(0, LARGEST_EDIT + 1), reading.version
+                data, version = await reading.part(0, LARGEST_EDIT + 1), reading.version
             _condition(if_version).require(where, version or "")
-            edited = _replaced(where, text, _encoded(old), _encoded(new), replace_all=replace_all)
+            with about(where):
+                edited = replaced(
+                    where, data, old, new, files.encoding, named_in(encoding), replace_all=replace_all
+                )
             try:
                 return await self._put(
                     path, edited, Putting(condition=_condition(version), how="replacement"), message
@@ -265,7 +288,7 @@ class FileMethods(Base):
     async def symlink(self, path: WorkspacePath, target: str, *, message: Message = "") -> Changed:
         """Make a symbolic link, and the folders above it."""
         with self._changing(message) as done:
-            await self.workspace.files.make_link(where := path_in(path), _encoded(target))
+            await self.workspace.files.make_link(where := path_in(path), name_bytes(target))
         return Changed(path_text(where), done.commit, done.request, True)
 
     async def set_executable(
@@ -306,9 +329,14 @@ class FileMethods(Base):
             )
         return Changed(path_text(where), done.commit, done.request)
 
-    async def _put(self, path: str, data: Data, how: Putting, message: str) -> Changed:
+    async def _put(
+        self, path: str, data: Data, how: Putting, message: str, encoding: str | None = None
+    ) -> Changed:
         with self._changing(message) as done:
-            put = await self.workspace.files.write(where := path_in(path), _chunks(data), how)
+            files, where = self.workspace.files, path_in(path)
+            if isinstance(data, str):
+                data = await bytes_for(files, where, data, append=how.append, named=named_in(encoding))
+            put = await files.write(where, _chunks(data), how)
         return Changed(
             path_text(where),
             done.commit,
@@ -318,22 +346,3 @@ class FileMethods(Base):
             put.outcome,
             put.is_rewritten,
         )
-
-
-def _replaced(path: bytes, text: bytes, old: bytes, new: bytes, *, replace_all: bool) -> bytes:
-    if old not in text and b"\r\n" in text and b"\r" not in old + new:
-        old, new = old.replace(b"\n", b"\r\n"), new.replace(b"\n", b"\r\n")
-    count = text.count(old) if old else 0
-    if max(len(text), len(text) + count * (len(new) - len(old))) > LARGEST_EDIT:
-        raise CairnError(
-            errno.EFBIG, f"An edit is for a file of up to {LARGEST_EDIT >> 20} MiB. Write it whole."
-        )
-    if not count:
-        raise CairnError(
-            errno.EINVAL, f"That text is not in {shown(path)}. Read the file, and copy it exactly."
-        )
-    if count > 1 and not replace_all:
-        raise CairnError(
-            errno.EINVAL, f"That text is in {shown(path)} {count:,} times. Give more of it, or replace all."
-        )
-    return text.replace(old, new)

@@ -11,7 +11,6 @@ from vfs.client.shapes import Hit, Hits, Line, Playbook
 from vfs.workspace import CairnError, path_text
 
 _GREP_SECONDS = 30
-_LONGEST_LINE = 2000
 
 GrepFlags = Annotated[str, Meta(description="grep's letters: any of i and w, and one of E, F and P.")]
 
@@ -45,17 +44,19 @@ class FindingMethods(Base):
         flags: GrepFlags = "E",
         limit: Limit = 100,
         offset: Offset = 0,
+        width: Annotated[int, Meta(ge=20, le=100_000, description="Longer lines are cut.")] = 2000,
     ) -> list[Line]:
         """Find the lines that match a pattern, in the order of their paths."""
         from vfs.search.grep import grep, pattern_with
+        from vfs.search.long_lines import excerpt_of
 
         wanted, found = pattern_with(pattern.encode(errors="replace"), flags), list[Line]()
         with trio.move_on_after(_GREP_SECONDS):
             async with grep(self.workspace.reader(), wanted, path_in(path), _GREP_SECONDS) as lines:
                 while len(found) < limit and (line := await anext(lines, None)):
                     if (offset := offset - 1) < 0:
-                        text = line.text[:_LONGEST_LINE].decode(errors="replace")
-                        found.append(Line(path_text(line.path), line.number, text))
+                        kept = await excerpt_of(line.text, wanted, width, _GREP_SECONDS)
+                        found.append(Line(path_text(line.path), line.number, *kept))
             return found
         raise CairnError(
             errno.E2BIG, f"That grep takes over {_GREP_SECONDS} s. Narrow the pattern or the path."

@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from backends.decoding import decoded
+
 
 class Shape(Struct, frozen=True):
     pass
@@ -35,11 +37,13 @@ class Listing(Shape, frozen=True):
 class Content(Shape, frozen=True):
     data: bytes
     version: str | None
+    # The workspace's, for text that is not UTF-8.
+    default_encoding: str | None = None
 
     @property
     def text(self) -> str:
-        """A byte that is not UTF-8 is a surrogate, which `write` turns back into that byte."""
-        return self.data.decode(errors="surrogateescape")
+        """As `read_text` gives it."""
+        return decoded(self.data, self.default_encoding)
 
 
 class Changed(Shape, frozen=True):
@@ -214,9 +218,12 @@ class Hits(Shape, frozen=True):
 
 
 class Line(Shape, frozen=True):
+    """Of a long line, `text` is the part around the match. It starts at `column`, and each cut is marked."""
+
     path: str
     line: int
     text: str
+    column: int = 1
 
 
 class Playbook(Shape, frozen=True):

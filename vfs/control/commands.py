@@ -1,10 +1,18 @@
 """The commands that `.vfs/ctl` takes."""
 
 import errno
-import os
 import shlex
 
-from vfs.workspace import Branch, CairnError, Caller, Selection, Workspace, normal_path, parse_duration
+from vfs.workspace import (
+    Branch,
+    CairnError,
+    Caller,
+    Selection,
+    Workspace,
+    name_bytes,
+    normal_path,
+    parse_duration,
+)
 
 DEFAULT_LOCK_TIME = "10m"
 
@@ -38,7 +46,7 @@ retry RUN                 go on with it, from the steps that did not finish
 
 
 def _path(text: str) -> bytes:
-    return normal_path(os.fsencode(text))
+    return normal_path(name_bytes(text))
 
 
 def _first_word(text: str) -> list[str]:

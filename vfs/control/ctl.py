@@ -2,12 +2,11 @@
 
 import codecs
 import errno
-import os
 import stat as modes
 
 from vfs.control.commands import HELP, run_command
 from vfs.control.virtual import TextHandle, VirtualNode
-from vfs.workspace import CairnError, Caller, Handle, Workspace
+from vfs.workspace import CairnError, Caller, Handle, Workspace, name_text
 
 _LONGEST_LINE = 32 << 10
 # An errno that is routine for a file would go unexplained in .vfs/errors.
@@ -29,7 +28,7 @@ class _CtlHandle(TextHandle):
         if any(len(line) > _LONGEST_LINE for line in (*lines, unfinished)):
             raise CairnError(errno.EINVAL, "A command for .vfs/ctl has at most 32 KiB. Shorten it.")
         for line in lines:
-            if text := os.fsdecode(line.removeprefix(codecs.BOM_UTF8)).strip():
+            if text := name_text(line.removeprefix(codecs.BOM_UTF8)).strip():
                 try:
                     await self._workspace.read_set.require_disclosable(line)
                     await run_command(self._workspace, text, self._caller)

@@ -1,14 +1,13 @@
 """`.vfs/branches/NAME/` and `.vfs/requests/ID`."""
 
 import errno
-import os
 import stat as modes
 from contextlib import aclosing
 from functools import partial
 
 from vfs.control.reports import local_time
 from vfs.control.virtual import TextFile, VirtualFolder
-from vfs.workspace import CairnError, Caller, Node, Review, Tree, Workspace, printable, shown
+from vfs.workspace import CairnError, Caller, Node, Review, Tree, Workspace, name_text, printable, shown
 
 _DECIDED_LISTED = 100
 
@@ -31,7 +30,7 @@ class BranchesFolder(VirtualFolder):
         return [branch.name.encode() for branch in await self._workspace.branches.all()]
 
     async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
-        branch = await self._workspace.branches.find(os.fsdecode(name))
+        branch = await self._workspace.branches.find(name_text(name))
         return self._workspace.graft(name, Tree(branch.id)) if branch else None
 
     async def make(
@@ -39,10 +38,10 @@ class BranchesFolder(VirtualFolder):
     ) -> Node:
         if not modes.S_ISDIR(mode):
             raise self.read_only()
-        return self._workspace.graft(name, Tree((await self._workspace.branches.add(os.fsdecode(name))).id))
+        return self._workspace.graft(name, Tree((await self._workspace.branches.add(name_text(name))).id))
 
     async def remove(self, name: bytes, caller: Caller, *, folder: bool) -> None:
-        await self._workspace.branches.remove(await self._workspace.branches.named(os.fsdecode(name)))
+        await self._workspace.branches.remove(await self._workspace.branches.named(name_text(name)))
 
 
 def _indented(text: str) -> list[str]:

@@ -1,7 +1,6 @@
 """`.vfs/links/PATH`, `.vfs/why/PATH` and `.vfs/lint`. What answers them is imported on first use."""
 
 import errno
-import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ import trio
 
 from vfs.control.query import parse_query
 from vfs.control.virtual import TextFile, VirtualFolder
-from vfs.workspace import CairnError, Node, Workspace, normal_path
+from vfs.workspace import CairnError, Node, Workspace, name_bytes, normal_path
 
 Report = Callable[[Workspace, bytes, bytes], Awaitable[str]]
 
@@ -36,7 +35,7 @@ async def lint(workspace: Workspace, downloads: Path, options: bytes) -> bytes:
     from vfs.memory.lint import lint
     from vfs.rules.ontology import ONTOLOGY_PATH
 
-    filters = parse_query(options, {"path": os.fsencode}, []).filters
+    filters = parse_query(options, {"path": name_bytes}, []).filters
     if len(filters) > 1 or any(one.comparison != "eq" or one.negated for one in filters):
         raise CairnError(errno.EINVAL, "lint takes one folder. Write it as ?path=eq.FOLDER, with %2F for /.")
     path = normal_path(filters[0].operand) if filters else b""

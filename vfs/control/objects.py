@@ -5,7 +5,6 @@ A node holds only names, so a folder that a shell stays in follows the ontology.
 """
 
 import errno
-import os
 import stat as modes
 from contextlib import suppress
 from functools import partial
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from backends.tables.values import Row, indented
 from vfs.control.virtual import TextFile, VirtualFolder, VirtualNode
-from vfs.workspace import CairnError, Node, Page, Workspace
+from vfs.workspace import CairnError, Node, Page, Workspace, name_text
 
 if TYPE_CHECKING:
     from vfs.memory.objects import Catalog, Join, Objects
@@ -34,9 +33,9 @@ async def _catalog(workspace: Workspace) -> "Catalog":
 
 async def _kind(workspace: Workspace, kind: bytes) -> "tuple[Catalog, Objects]":
     catalog = await _catalog(workspace)
-    if os.fsdecode(kind) not in catalog.ontology.kinds:
+    if name_text(kind) not in catalog.ontology.kinds:
         raise _gone()
-    return catalog, await catalog.objects(os.fsdecode(kind))
+    return catalog, await catalog.objects(name_text(kind))
 
 
 async def _object(workspace: Workspace, kind: bytes, name: bytes) -> "tuple[Catalog, Objects, Row]":

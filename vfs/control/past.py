@@ -1,14 +1,13 @@
 """`.vfs/history/PATH` and `.vfs/at/WHEN/`."""
 
 import errno
-import os
 from contextlib import aclosing
 from functools import partial
 
 from vfs.control.query import parse_query
 from vfs.control.reports import SAVE_FIELDS, save_heading, save_row
 from vfs.control.virtual import TextFile, VirtualFolder
-from vfs.workspace import CairnError, Node, Selection, Tree, Workspace, is_within
+from vfs.workspace import CairnError, Node, Selection, Tree, Workspace, is_within, name_text
 
 _VERSIONS_SHOWN = 50
 
@@ -77,7 +76,7 @@ class AtFolder(VirtualFolder):
 
     async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
         try:
-            commit = await self._workspace.history.commit_at(os.fsdecode(name))
+            commit = await self._workspace.history.commit_at(name_text(name))
         except CairnError as error:
             if error.errno != errno.EINVAL:
                 raise

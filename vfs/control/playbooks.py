@@ -1,12 +1,11 @@
 """`.vfs/playbooks`, and `.vfs/playbooks?q=WORDS`. The catalog is imported on first use."""
 
-import os
 import re
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
 from vfs.control.query import parse_query
-from vfs.workspace import CairnError, Workspace
+from vfs.workspace import CairnError, Workspace, name_text
 
 # An & with no option after it is one of the words, as in R&D.
 _NEXT_OPTION = re.compile(rb"&(?=[a-z]+=)")
@@ -26,11 +25,9 @@ async def playbooks(workspace: Workspace, downloads: Path, options: bytes) -> by
         wanted = parse_query(b"&".join(others), {"kind": str, "path": str}, ["limit"])
     except CairnError as error:
         raise CairnError(error.errno, f"{error.message} Search with q=WORDS.") from None
-    query = os.fsdecode(unquote_to_bytes(b" ".join(words))).strip()
+    query = name_text(unquote_to_bytes(b" ".join(words))).strip()
     found, notes = await find_playbooks(workspace.reader(), query, downloads)
-    found = [
-        one for one in found if wanted.admits({"kind": [one.kind], "path": [os.fsdecode(one.file.path)]})
-    ]
+    found = [one for one in found if wanted.admits({"kind": [one.kind], "path": [name_text(one.file.path)]})]
     lines = [one.as_line() for one in found[: wanted.numbers.get("limit", LIMIT if query else None)]]
     if len(lines) < len(found):
         notes.append(f"There are {len(found) - len(lines):,} more. Add &limit=N.")

@@ -2,14 +2,13 @@
 
 import errno
 import operator
-import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from vfs.workspace import CairnError
+from vfs.workspace import CairnError, name_text
 
 Convert = Callable[[str], Any]
 
@@ -70,7 +69,7 @@ def parse_query(
 ) -> Query:
     query = Query([], {}, [])
     for option in filter(None, text.split(b"&")):
-        name, _, value = (os.fsdecode(unquote_to_bytes(part)) for part in option.partition(b"="))
+        name, _, value = (name_text(unquote_to_bytes(part)) for part in option.partition(b"="))
         try:
             if name in numbers:
                 query.numbers[name] = count(value)
@@ -87,7 +86,7 @@ def parse_query(
                 )
             raise CairnError(
                 errno.EINVAL,
-                f"{os.fsdecode(option)!r} is not an option of this file. Use {' or '.join(forms)}.",
+                f"{name_text(option)!r} is not an option of this file. Use {' or '.join(forms)}.",
             ) from error
     return query
 

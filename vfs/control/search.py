@@ -4,7 +4,6 @@ Search is imported on first use, which most mounts never make.
 """
 
 import errno
-import os
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -15,7 +14,7 @@ import trio
 
 from vfs.control.query import count
 from vfs.control.virtual import TextFile, VirtualFolder
-from vfs.workspace import BulkReader, CairnError, Node, Tree, Workspace, normal_path
+from vfs.workspace import BulkReader, CairnError, Node, Tree, Workspace, name_bytes, name_text, normal_path
 
 if TYPE_CHECKING:
     from vfs.search.searching import Filters, Searcher
@@ -42,7 +41,7 @@ def _split(name: bytes, known: Sequence[str]) -> tuple[bytes, Options]:
     subject, mark, rest = name.rpartition(b"?")
     if not mark or not re.match(rb"[a-z]+=", rest):
         return _unescaped(name), []
-    options = [os.fsdecode(_unescaped(option)).partition("=")[::2] for option in rest.split(b"&") if option]
+    options = [name_text(_unescaped(option)).partition("=")[::2] for option in rest.split(b"&") if option]
     for key, _ in options:
         if key not in known:
             raise CairnError(
@@ -67,7 +66,7 @@ def _equal(given: Options, key: str) -> str | None:
 
 
 def _path(given: Options) -> bytes:
-    return normal_path(os.fsencode(_equal(given, "path") or ""))
+    return normal_path(name_bytes(_equal(given, "path") or ""))
 
 
 def _text(body: str, notes: Sequence[str | None]) -> bytes:
@@ -100,7 +99,7 @@ class Searches:
     async def search(self, name: bytes) -> bytes:
         query, given = _split(name, (*_FILTERS, "limit"))
         searcher, filters = await self._searcher(given)
-        found = await searcher.search(os.fsdecode(query), filters, _number(given, "limit", 10))
+        found = await searcher.search(name_text(query), filters, _number(given, "limit", 10))
         return _text("".join(f"{hit.as_line()}\n" for hit in found.hits), found.notes)
 
     async def ask(self, name: bytes) -> bytes:
@@ -108,8 +107,8 @@ class Searches:
 
         question, given = _split(name, (*_FILTERS, "budget"))
         searcher, filters = await self._searcher(given)
-        found = await searcher.gather(os.fsdecode(question), filters, _number(given, "budget", asking.BUDGET))
-        answer = await asking.answer_from(self._workspace.reader(), os.fsdecode(question), found.hits)
+        found = await searcher.gather(name_text(question), filters, _number(given, "budget", asking.BUDGET))
+        answer = await asking.answer_from(self._workspace.reader(), name_text(question), found.hits)
         if isinstance(answer, asking.Answer):
             return _text(answer.with_citations(found.hits), [*found.notes, answer.warning])
         return _text(asking.context(found.hits), [*found.notes, answer.message if answer else None])

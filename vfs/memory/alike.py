@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 import trio
 
+from backends.decoding import escaped, readable
 from backends.models import Embedder, Model
 from backends.postgres.search_calls import Setup, StoredFile
 from vfs.memory.base import find_base
@@ -20,7 +21,6 @@ from vfs.memory.record_files import records_of
 from vfs.memory.vectors import Vectors, stored_vectors
 from vfs.rules.schema import Schema
 from vfs.search.models import Models, chosen_in, in_thread
-from vfs.search.reading.decoding import text_of
 from vfs.workspace import BulkReader, CairnError
 
 # Choosing takes time as the square of the number of records.
@@ -97,7 +97,9 @@ class _Comparing(NamedTuple):
         rows = {self.files[row]: row for row in np.flatnonzero(~vectors.any(axis=1)).tolist()}
         if len(rows) > _MOST_UNINDEXED:
             return None
-        texts = {rows[file]: text_of(data)[:1000] or "." async for file, data in self.reader.texts([*rows])}
+        texts = {
+            rows[file]: self._text(data)[:1000] or "." async for file, data in self.reader.texts([*rows])
+        }
         if texts:
             fresh = await in_thread(lambda: embedder.passages([*texts.values()]), _MODEL_SECONDS)
             if len(fresh[0]) != vectors.shape[1]:
@@ -105,11 +107,14 @@ class _Comparing(NamedTuple):
             vectors[[*texts]] = fresh
         return vectors
 
+    def _text(self, data: bytes) -> str:
+        return escaped(readable(data, self.reader.encoding))
+
     async def _word_vectors(self) -> Vectors:
         rows = {file: row for row, file in enumerate(self.files)}
         vectors = np.zeros((len(rows), _WORD_DIMENSIONS), np.float32)
         async for file, data in self.reader.texts(self.files):
-            vectors[rows[file]] = word_vectors([text_of(data)], _WORD_DIMENSIONS)[0]
+            vectors[rows[file]] = word_vectors([self._text(data)], _WORD_DIMENSIONS)[0]
         return vectors
 
     async def _pairs(self, vectors: Vectors | None, measure: Callable[[], Measure]) -> list[Pair]:
@@ -120,7 +125,7 @@ class _Comparing(NamedTuple):
         gists = {
             file.path: gist
             async for file, data in self.reader.texts(files)
-            if (gist := gist_of(file.path, data, self.schema))
+            if (gist := gist_of(file.path, data, self.schema, self.reader.encoding))
         }
         found = await in_thread(lambda: alike_pairs([*gists.values()], measure()), _MODEL_SECONDS)
         paths = [*gists]

@@ -26,6 +26,8 @@ _parsed = lru_cache(64)(parse_schema)
 class Base(NamedTuple):
     path: bytes
     schema: Schema
+    # The workspace's, for records that are not UTF-8.
+    encoding: str | None = None
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -49,7 +51,7 @@ async def find_base(reader: BulkReader, path: bytes) -> Base | None:
     """As the caller's tree has it now. None if no schema is in sight there."""
     found = await reader.text(path + SCHEMA_FILE)
     try:
-        return Base(path, _parsed(found[1])) if found and found[1] else None
+        return Base(path, _parsed(found[1], reader.encoding), reader.encoding) if found and found[1] else None
     except CairnError as error:
         raise CairnError(errno.EINVAL, f"{shown(path + SCHEMA_FILE)}: {error.message}", path) from None
 

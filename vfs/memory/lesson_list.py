@@ -1,10 +1,9 @@
 """The list under a skill's Lessons heading."""
 
-import io
 import re
 from collections.abc import Iterator
 
-from vfs.tabular.encoding import Text, decoded
+from backends.decoding import decoded, saved_like
 from vfs.tabular.front_matter import find_front_matter
 from vfs.workspace import shown
 
@@ -14,9 +13,9 @@ _FENCE = re.compile(r"\s*(`{3,}+(?!.*`)|~{3,})")
 _ITEM = re.compile(r"[-*+] |\s+\S")
 
 
-def with_rules(skill: bytes, rules: dict[bytes, str]) -> bytes:
+def with_rules(skill: bytes, rules: dict[bytes, str], encoding: str | None = None) -> bytes:
     """`rules` are by their lessons' paths. One whose lesson has a line already takes its place."""
-    text = decoded(skill)
+    text = decoded(skill, encoding)
     end = found[0] if (found := re.search(r"\r\n?|\n", text)) else "\n"
     front = find_front_matter(text)
     lines = _LINE.findall(text)
@@ -42,11 +41,7 @@ def with_rules(skill: bytes, rules: dict[bytes, str]) -> bytes:
     if added:
         before = [end] * (not _ITEM.match(lines[stop - 1]))
         lines[stop:stop] = before + added + [end] * any(line.strip() for line in lines[stop : stop + 1])
-    original = Text(io.BytesIO(skill))
-    try:
-        return original.mark + "".join(lines).encode(original.encoding)
-    except UnicodeEncodeError:
-        return "".join(lines).encode()
+    return saved_like(skill, "".join(lines), encoding)
 
 
 def _link(path: bytes) -> str:

@@ -1,7 +1,6 @@
 """Promoting lessons: one request that adds their rules to skills, and marks them as promoted."""
 
 import errno
-import os
 import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,18 @@ from vfs.memory.skills import folder_name, plain_keys
 from vfs.rules.records import with_fields
 from vfs.rules.yaml_text import parse_page
 from vfs.tabular.names import did_you_mean, loose_name
-from vfs.workspace import BulkReader, CairnError, NewText, Review, Stat, Tree, Workspace, normal_path, shown
+from vfs.workspace import (
+    BulkReader,
+    CairnError,
+    NewText,
+    Review,
+    Stat,
+    Tree,
+    Workspace,
+    name_bytes,
+    normal_path,
+    shown,
+)
 
 HOUSE_RULES = b"/skills/house-rules/SKILL.md"
 
@@ -76,9 +86,9 @@ def _about(path: bytes) -> Iterator[None]:
         raise CairnError(error.errno, f"{shown(path)}: {error.message}") from None
 
 
-def _lesson(path: bytes, data: bytes) -> Lesson:
+def _lesson(path: bytes, data: bytes, encoding: str | None) -> Lesson:
     with _about(path):
-        page = parse_page(data)
+        page = parse_page(data, encoding)
     fields = plain_keys(page.fields.values) if page.fields else {}
     status, rule, skill = (
         " ".join(value.split()) if isinstance(value := fields.get(key), str) else ""
@@ -96,7 +106,7 @@ async def _adopted(reader: BulkReader, base: bytes, notes: list[str]) -> list[Le
     lessons = []
     async for file, data in reader.texts(await records_of(reader, base)):
         try:
-            lessons.append(_lesson(file.path, data))
+            lessons.append(_lesson(file.path, data, reader.encoding))
         except CairnError as error:
             notes.append(error.message)
     return [lesson for lesson in lessons if lesson.status == "adopted"]
@@ -106,7 +116,7 @@ async def _named(reader: BulkReader, base: bytes, names: Sequence[bytes], notes:
     lessons = {}
     for name in names:
         path, data = await _find(reader, base, name)
-        lesson = _lesson(path, data)
+        lesson = _lesson(path, data, reader.encoding)
         if lesson.status == "rejected":
             raise CairnError(errno.EINVAL, f"{shown(path)} was rejected. Set its status to adopted first.")
         if lesson.status == "promoted":
@@ -195,7 +205,7 @@ async def _written_by_others(workspace: Workspace, by_skill: dict[bytes, list[Le
 def _skill_for(given: str, skills: list[Playbook]) -> bytes:
     name = given.strip("[]") or folder_name(HOUSE_RULES)
     if "/" in name:
-        path = normal_path(os.fsencode(name))
+        path = normal_path(name_bytes(name))
         found = [one.file.path for one in skills if one.file.path in (path, path + b"/SKILL.md")]
     else:
         found = [
@@ -231,9 +241,11 @@ async def _changes(reader: BulkReader, by_skill: dict[bytes, list[Lesson]]) -> l
                     raise CairnError(errno.ESTALE, "it has just left your view. Try again.")
                 version, data = found
                 if path == skill:
-                    changed = with_rules(data, {lesson.path: lesson.rule for lesson in lessons})
+                    changed = with_rules(
+                        data, {lesson.path: lesson.rule for lesson in lessons}, reader.encoding
+                    )
                 else:
-                    changed = with_fields(data, {"status": "promoted"})
+                    changed = with_fields(data, {"status": "promoted"}, reader.encoding)
             if changed != data:
                 changes.append(NewText(path, changed, version))
     return changes

@@ -77,10 +77,10 @@ def _bare_name(path: str) -> str:
     return folded(path.rpartition("/")[2]).removesuffix(".md")
 
 
-def gist_of(path: bytes, data: bytes, schema: Schema) -> Gist | None:
+def gist_of(path: bytes, data: bytes, schema: Schema, encoding: str | None = None) -> Gist | None:
     """Its title is its first field of text, a required one if there is any. None if it is no valid record."""
     try:
-        record = parse_record(data, schema)
+        record = parse_record(data, schema, encoding)
     except CairnError:
         return None
     texts = [

@@ -144,7 +144,7 @@ class _Linter:
             for fault in await ontology_faults(self._reader):
                 self._add(path, "rule", fault.removeprefix(f"{shown(path)}: ") + self._if_hidden)
         elif name == b"SKILL.md" and (found := await self._reader.text(path)):
-            for fault in skill_faults(path, found[1]):
+            for fault in skill_faults(path, found[1], self._reader.encoding):
                 self._add(path, "rule", fault)
             await self._check_symbolic_links(folder, folder)
         for given in self._policies[path].read if path in self._policies else ():
@@ -182,7 +182,9 @@ class _Linter:
 
         try:
             if rules := self._forbidden_in(path):
-                await require_allowed(rules, Content(stat.size, read, [(0, stat.size)], True))
+                await require_allowed(
+                    rules, Content(stat.size, read, [(0, stat.size)], True, self._reader.encoding)
+                )
         except CairnError as error:
             self._add(path, "forbidden", error.message)
 
@@ -192,11 +194,11 @@ class _Linter:
         if is_record_name(name) and (schema := await self._graph.schema_of(base)):
             self.bases.add(base)
             try:
-                record = parse_record(data, schema)
+                record = parse_record(data, schema, self._reader.encoding)
             except CairnError as error:
                 self._add(path, "record", error.message)
         if not record:
-            return _Page(path, stat, links_in(data), None)
+            return _Page(path, stat, links_in(data, self._reader.encoding), None)
         # Only a branch can have these, until it is merged.
         for key in record.keys:
             if (first := self._keys[base].setdefault(key, path)) != path:

@@ -22,7 +22,7 @@ from vfs.rules.schema import FILE
 from vfs.sources.tables.stale_loads import StaleCheck
 from vfs.tabular.encoding import Text
 from vfs.tabular.refusals import refusal
-from vfs.workspace import BulkReader, CairnError, ChangedError, NewText, Process, Stat, shown
+from vfs.workspace import BulkReader, CairnError, ChangedError, NewText, Process, Stat, name_text, shown
 
 SIZE_LIMIT = 64 << 20
 _TRIES = 5
@@ -73,7 +73,7 @@ class RecordLoad:
     @property
     def refers_to_own_base(self) -> bool:
         """Whether a row names a record of the base that it is loaded into."""
-        home, fields = os.fsdecode(self._base.path), self._base.schema.fields
+        home, fields = name_text(self._base.path), self._base.schema.fields
         names = [
             one.name for one in fields if one.to and os.path.normpath(os.path.join(home, one.to)) == home
         ]
@@ -172,7 +172,7 @@ def _new_texts(rows: dict[bytes, Incoming], stored: _Stored, base: Base) -> list
 
 def _changed(data: bytes, row: Incoming, base: Base) -> tuple[Row, bytes]:
     """The record's fields and text, once the row is laid over it. What is equal keeps its spelling."""
-    record = parse_record(data, base.schema) if data else None
+    record = parse_record(data, base.schema, base.encoding) if data else None
     before = record.fields if record else {}
     fields = before | row.values
     missing = [each.name for each in base.schema.fields if each.required and fields.get(each.name) is None]
@@ -182,9 +182,9 @@ def _changed(data: bytes, row: Incoming, base: Base) -> tuple[Row, bytes]:
         name: row.written[name] for name, value in row.values.items() if _differs(before.get(name), value)
     }
     if changes or not data:
-        data = with_fields(data, changes)
+        data = with_fields(data, changes, base.encoding)
     if row.body and not (record and record.body.splitlines() == row.body.splitlines()):
-        data = with_body(data, row.body if row.body.endswith("\n") else row.body + "\n")
+        data = with_body(data, row.body if row.body.endswith("\n") else row.body + "\n", base.encoding)
     return fields, data
 
 

@@ -7,12 +7,12 @@ from typing import Any, Literal, NamedTuple
 
 import trio
 
+from backends.decoding import NotTextError
 from backends.postgres.search_calls import StoredFile
 from vfs.memory.skills import folder_name, plain_keys
 from vfs.rules.yaml_text import Yaml, parse_page
 from vfs.search.patterns import Pattern, needed
 from vfs.search.reading.decoding import text_of
-from vfs.tabular.encoding import decoded
 from vfs.workspace import BulkReader, CairnError, path_text, printable, shown
 
 Kind = Literal["skill", "policy", "folder", "prompt"]
@@ -72,12 +72,17 @@ async def catalog(reader: BulkReader) -> Catalog:
                 notes.append(f"{shown(file.path)} could not be read: {error.message}")
                 data = b""
             if data is not None:
-                playbooks += await trio.to_thread.run_sync(_playbooks_in, file, data)
+                try:
+                    text = text_of(data, reader.encoding, is_whole=file.size <= len(data))
+                except NotTextError as error:
+                    notes.append(f"{shown(file.path)} could not be read: {error.message}")
+                    text = ""
+                playbooks += await trio.to_thread.run_sync(_playbooks_in, file, text)
     return Catalog(sorted(playbooks, key=lambda playbook: KINDS.index(playbook.kind)), notes)
 
 
-def _playbooks_in(file: StoredFile, data: bytes) -> list[Playbook]:
-    fields, body = _page(data, is_cut=file.size > len(data))
+def _playbooks_in(file: StoredFile, text: str) -> list[Playbook]:
+    fields, body = _page(text)
     found = []
     if kind := _KIND_OF.get(file.path.rpartition(b"/")[2]):
         if kind == "skill":
@@ -85,15 +90,13 @@ def _playbooks_in(file: StoredFile, data: bytes) -> list[Playbook]:
         else:
             name = _line(title[1]) if (title := _TITLE.search(body)) else ""
         found.append(Playbook(kind, file, name, _line(fields.get("description")) or _opening(body), body))
-    return found + [Playbook("prompt", file, name, text, "") for name, text in _prompts(fields.get(_PROMPTS))]
+    return found + [
+        Playbook("prompt", file, name, prompt, "") for name, prompt in _prompts(fields.get(_PROMPTS))
+    ]
 
 
-def _page(data: bytes, *, is_cut: bool) -> tuple[dict[str, Yaml], str]:
+def _page(text: str) -> tuple[dict[str, Yaml], str]:
     """Front matter that is not YAML still gives what stands on lines of the form `key: text`."""
-    try:
-        text = text_of(data if is_cut else decoded(data).encode())
-    except CairnError:
-        text = text_of(data)
     try:
         page = parse_page(text.encode())
     except CairnError:

@@ -1,6 +1,5 @@
 """A relation keeps its text when its record is renamed. Tables and objects show the name that it has now."""
 
-import os
 from collections import defaultdict
 
 from backends.postgres.record_calls import FormerName
@@ -9,7 +8,7 @@ from vfs.memory.base import Base
 from vfs.rules.checking import folder_from
 from vfs.rules.field_values import relation_key
 from vfs.rules.wikilinks import slug_of
-from vfs.workspace import BulkReader
+from vfs.workspace import BulkReader, name_bytes, name_text
 
 _Names = dict[str, list[FormerName]]
 
@@ -21,7 +20,7 @@ class Renames:
     def involve(self, field: str, names: list[str] | None) -> bool:
         """Whether a relation that now leads to one of the names, or with None to any, may spell another."""
         renamed = {
-            relation_key(os.fsdecode(one.name_now))
+            relation_key(name_text(one.name_now))
             for own in self._by_field.get(field, {}).values()
             for one in own
         }
@@ -41,7 +40,7 @@ class Renames:
 
 def _name_now(value: Value, names: _Names, written: int) -> Value:
     """It agrees with `vfs.rules.graph`."""
-    former = names.get(slug_of(os.fsencode(str(value))), [])
+    former = names.get(slug_of(name_bytes(str(value))), [])
     holder = next((one for one in former if written < one.lost), None)
     if holder is None and former and not former[-1].is_taken:
         holder = former[-1]

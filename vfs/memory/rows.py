@@ -30,7 +30,9 @@ async def rows_of(reader: BulkReader, base: Base, query: Query = EVERY_ROW) -> l
     drafts: dict[bytes, Row] = {file.path: {} for file in sifted.files if file.size > SIZE_LIMIT}
     async for file, data in reader.texts([file for file in sifted.files if 0 < file.size <= SIZE_LIMIT]):
         try:
-            drafts[file.path] = renames.apply(parse_record(data, base.schema).fields, file.version)
+            drafts[file.path] = renames.apply(
+                parse_record(data, base.schema, reader.encoding).fields, file.version
+            )
         except CairnError:
             drafts[file.path] = {}
         if len(drafts) % _FILES_BETWEEN_PAUSES == 0:

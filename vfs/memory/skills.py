@@ -19,10 +19,10 @@ def plain_keys(fields: dict[str, Yaml]) -> dict[str, Yaml]:
     return {key.strip().lower(): value for key, value in fields.items()}
 
 
-def skill_faults(path: bytes, data: bytes) -> list[str]:
+def skill_faults(path: bytes, data: bytes, encoding: str | None = None) -> list[str]:
     """Each says how to put it right, and leaves the path for the caller to add."""
     try:
-        page = parse_page(data)
+        page = parse_page(data, encoding)
     except CairnError as error:
         return [error.message]
     if page.fields is None:

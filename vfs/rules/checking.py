@@ -2,7 +2,6 @@
 
 import errno
 import hashlib
-import os
 
 import msgspec
 
@@ -13,7 +12,7 @@ from vfs.rules.policies import Forbidden, parse_policy
 from vfs.rules.records import SIZE_LIMIT, Key, fields_json, parse_record
 from vfs.rules.schema import Schema, parse_schema
 from vfs.rules.wikilinks import Link
-from vfs.workspace import Content, Recent, normal_path, shown
+from vfs.workspace import Content, Recent, name_bytes, normal_path, shown
 
 # By the terms' identity, which is quicker than their value. Each is held, so that none is reused.
 _compiled: Recent[int, tuple[Terms, Schema | None, Rules]] = Recent(100)
@@ -35,7 +34,7 @@ async def check(role: Role, terms: Terms, content: Content) -> Verdict:
     if role == "file":
         return Verdict()
     require_small(content.size)
-    return verdict_of(role, terms, await content.read(0, content.size))
+    return verdict_of(role, terms, await content.read(0, content.size), content.encoding)
 
 
 def require_small(size: int) -> None:
@@ -45,20 +44,20 @@ def require_small(size: int) -> None:
         )
 
 
-def verdict_of(role: Role, terms: Terms, data: bytes) -> Verdict:
+def verdict_of(role: Role, terms: Terms, data: bytes, encoding: str | None) -> Verdict:
     """Parses a record or a rule file."""
     if role == "schema":
-        return Verdict(spec=parse_schema(data))
+        return Verdict(spec=parse_schema(data, encoding))
     if role == "policy":
-        return Verdict(spec=parse_policy(data))
+        return Verdict(spec=parse_policy(data, encoding))
     if role == "ontology":
         from vfs.rules.ontology import parse_ontology
 
-        parse_ontology(data)
+        parse_ontology(data, encoding)
         return Verdict()
     schema = compiled(terms)[0]
     assert schema
-    record = parse_record(data, schema)
+    record = parse_record(data, schema, encoding)
     keys = [_stored_key(key, terms.base or b"") for key in record.keys]
     links = [placed(link, terms.base or b"") for link in record.links]
     for link in links:
@@ -88,6 +87,6 @@ def _require_in_its_base(link: Link) -> None:
     if link.to is not None and link.target.startswith("/") and link.target.rpartition("/")[0] != link.to:
         raise CairnError(
             errno.EINVAL,
-            f"line {link.line}: {link.field}: {shown(os.fsencode(link.target))} is not in "
+            f"line {link.line}: {link.field}: {shown(name_bytes(link.target))} is not in "
             f"{shown(link.to.encode())}. Name a record that is.",
         )

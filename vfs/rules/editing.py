@@ -1,12 +1,11 @@
 """Changes part of a Markdown file, and keeps its other bytes: comments, order, line ends and encoding."""
 
-import io
 import json
 import re
 
 from backends import CairnError
+from backends.decoding import BOM, decoded, saved_like
 from backends.tables.values import Number, Value
-from vfs.tabular.encoding import Text, decoded
 from vfs.tabular.front_matter import FrontMatter, find_front_matter
 from vfs.tabular.names import loose_name
 from vfs.tabular.refusals import refusal
@@ -24,14 +23,14 @@ _LINE_END = re.compile(r"\r\n?|\n")
 _COLON = re.compile(r"\s*:")
 
 
-def with_fields(data: bytes, changes: dict[str, Value]) -> bytes:
+def with_fields(data: bytes, changes: dict[str, Value], encoding: str | None = None) -> bytes:
     """Sets top-level keys, whatever their case and spacing. None empties one. `b""` starts a new file."""
-    text = decoded(data).lstrip("\ufeff")
+    text = decoded(data, encoding).lstrip(BOM)
     end = _line_end(text)
     found = find_front_matter(text)
     if found is None:
         lines = "".join(line + end for line in _lines(changes))
-        return _saved_like(data, f"---{end}{lines}---{end}{text}") if lines or not data else data
+        return saved_like(data, f"---{end}{lines}---{end}{text}", encoding) if lines or not data else data
     pairs = pairs_of(found.node)
     loose = {loose_name(name): pair for name, pair in pairs.items()}
     edits, added = {}, {}
@@ -49,15 +48,15 @@ def with_fields(data: bytes, changes: dict[str, Value]) -> bytes:
         find_front_matter(text)
     except CairnError:
         raise refusal("its front matter uses YAML that only an editor can change. Edit the file.") from None
-    return _saved_like(data, text)
+    return saved_like(data, text, encoding)
 
 
-def with_body(data: bytes, body: str) -> bytes:
-    text = decoded(data).lstrip("\ufeff")
+def with_body(data: bytes, body: str, encoding: str | None = None) -> bytes:
+    text = decoded(data, encoding).lstrip(BOM)
     end = _line_end(text)
     found = find_front_matter(text)
     head = text[: found.body].rstrip("\r\n") if found else f"---{end}---"
-    return _saved_like(data, head + end + _LINE_END.sub(end, body))
+    return saved_like(data, head + end + _LINE_END.sub(end, body), encoding)
 
 
 def _line_end(text: str) -> str:
@@ -97,13 +96,3 @@ def _written(value: Value) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_written(name)}: {_written(item)}" for name, item in value.items()) + "}"
     return "" if value is None else value.text if isinstance(value, Number) else json.dumps(value)
-
-
-def _saved_like(data: bytes, text: str) -> bytes:
-    if data.isascii() and b"\0" not in data:
-        return text.encode()
-    original = Text(io.BytesIO(data))
-    try:
-        return original.mark + text.encode(original.encoding)
-    except UnicodeEncodeError:
-        return text.encode()

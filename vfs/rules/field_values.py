@@ -1,6 +1,5 @@
 """What a field's text means, by its type. A reader raises `ValueError` with the reason and the fix."""
 
-import os
 import re
 from collections.abc import Callable
 from decimal import Decimal
@@ -10,6 +9,7 @@ from vfs.tabular import dates, numbers
 from vfs.tabular.cells import BOOLEANS
 from vfs.tabular.names import loose_name
 from vfs.tabular.refusals import shown
+from vfs.workspace import name_bytes
 
 from .folding import folded
 from .schema import Field, FieldType
@@ -69,7 +69,7 @@ def key_part(field: Field, value: Value) -> str:
     if isinstance(value, Number):
         return value.text.rstrip("0").rstrip(".") if "." in value.text else value.text
     if field.item_type == "relation":
-        return slug_of(os.fsencode(str(value)))
+        return slug_of(name_bytes(str(value)))
     return folded(str(value))
 
 

@@ -9,6 +9,7 @@ import regex
 import trio
 
 from backends import CairnError
+from backends.decoding import BOM, SET_ENCODING, WIDE, Decoder, looks_binary, marked
 from vfs.rules.policies import Forbidden
 from vfs.workspace import Content, shown
 
@@ -18,6 +19,8 @@ _OVERLAP = 1024
 # More than this is looked at in a thread.
 _SMALL = 32 << 10
 _SECONDS = 5.0
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+_STRAY_BYTE = regex.compile("[\udc80-\udcff]")
 # Where text has been cut off at its start, a match this near the cut may depend on what came before.
 _MARGIN = 64
 # One of each kind of character that an assertion such as `\b` or `$` tells apart.
@@ -96,26 +99,70 @@ def _touches(start: int, stop: int, match: "regex.Match[str]") -> bool:
     return match.start() < stop and match.end() > start
 
 
-def _encoding(head: bytes) -> str:
-    return {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(head[:2], "utf-8")
+def _needs_letters(rules: Rules) -> bool:
+    """Credentials are ASCII, and so are found without knowing the encoding. A policy's own pattern is not."""
+    return any(rule.pattern is not None for _, rule in rules)
+
+
+def _unreadable(where: str) -> CairnError:
+    return CairnError(
+        errno.EINVAL, f"{where}this is not valid UTF-8, so a policy cannot check it. {SET_ENCODING}"
+    )
+
+
+def _stray_byte(data: bytes, encoding: str, *, is_cut: bool) -> int | None:
+    """The place of the first that is not text in that encoding. Either end may be within a character."""
+    place = None
+    for skip in range(0, 4 if is_cut else 1, 2 if encoding in WIDE else 1):
+        try:
+            text = codecs.getincrementaldecoder(encoding)().decode(data[skip:])
+        except UnicodeDecodeError as error:
+            place = max(place or 0, skip + error.start)
+        else:
+            return 0 if encoding in WIDE and "\0" in text.strip("\0") else None
+    return place
+
+
+def _encodings(data: bytes, mark: str | None, fallback: str | None, *, is_cut: bool) -> list[str]:
+    """Each that the bytes may be text in, so that no way of saving hides a match. UTF-8 is always one."""
+    if mark in WIDE:
+        return [mark, "utf-8"]
+    wide = WIDE if looks_binary(data) else ()
+    found = [name for name in wide if _stray_byte(data, name, is_cut=is_cut) is None]
+    if fallback and _stray_byte(data, "utf-8", is_cut=is_cut) is not None:
+        found.append(fallback)
+    return [*found, "utf-8"]
+
+
+def _texts(parts: Sequence[bytes], encoding: str, *, is_likeliest: bool) -> list[str]:
+    decoder = codecs.getincrementaldecoder(encoding)("replace" if is_likeliest else "ignore")
+    return [decoder.decode(part).replace("\r\n", "\n").removeprefix(BOM) for part in parts]
 
 
 async def require_allowed(rules: Rules, content: Content) -> None:
     """Of a binary file, only the first MiB is looked at."""
-    head = await content.read(0, min(content.size, 2)) if content.is_whole else b""
-    encoding, lines = _encoding(head), 1
+    found_mark = marked(await content.read(0, min(content.size, 4))) if content.is_whole else None
+    mark, lines = found_mark.name if found_mark else None, 1
     for span_start, span_stop in content.spans:
         for start in range(span_start, span_stop, _CHUNK):
-            stop, first = min(start + _CHUNK, span_stop), max(start - _OVERLAP, 0)
+            # A wide character starts at a multiple of four, or of two.
+            stop, first = min(start + _CHUNK, span_stop), max(start - _OVERLAP + -start % 4, 0)
             data = await content.read(first, min(stop + _OVERLAP, content.size))
-            before, own, after = (
-                part.decode(encoding, "replace").replace("\r\n", "\n").removeprefix("\ufeff")
-                for part in (data[: start - first], data[start - first : stop - first], data[stop - first :])
-            )
-            is_new = partial(_touches, len(before), len(before) + len(own))
-            if found := await _search(rules, before + own + after, is_new):
-                line = lines + own.count("\n", 0, max(found[0] - len(before), 0))
-                raise CairnError(errno.EINVAL, f"line {line}: " * content.is_whole + found[1])
+            parts = data[: start - first], data[start - first : stop - first], data[stop - first :]
+            encodings = _encodings(data, mark, content.encoding, is_cut=first > 0)
+            for encoding in reversed(encodings):
+                before, own, after = _texts(parts, encoding, is_likeliest=encoding == encodings[0])
+                is_new = partial(_touches, len(before), len(before) + len(own))
+                if found := await _search(rules, before + own + after, is_new):
+                    line = lines + own.count("\n", 0, max(found[0] - len(before), 0))
+                    raise CairnError(errno.EINVAL, f"line {line}: " * content.is_whole + found[1])
+            if _needs_letters(rules) and not (
+                mark in WIDE or looks_binary(parts[0].lstrip(b"\0") + parts[1])
+            ):
+                narrow = next(name for name in encodings if name not in WIDE)
+                place = _stray_byte(parts[1], narrow, is_cut=start > 0)
+                if place is not None:
+                    raise _unreadable(f"line {lines + parts[1].count(10, 0, place)}: " * content.is_whole)
             if "\0" in own and stop - span_start >= _CHUNK:
                 return
             lines += own.count("\n")
@@ -135,17 +182,20 @@ def _is_final(match: "regex.Match[str]") -> bool:
 class ForbiddenScreen:
     """Looks at a run of writes as they come, each with the end of the text before it."""
 
-    def __init__(self, rules: Rules, start: int, before: bytes) -> None:
+    def __init__(self, rules: Rules, start: int, before: bytes, encoding: str | None = None) -> None:
         """The run starts at the offset `start`, after the bytes `before`."""
         self._rules = rules
         self._size = 0
         self._is_binary = False
-        # At the start of a file, the first bytes choose it.
-        self._decoder: codecs.IncrementalDecoder | None = None
-        if start:
-            self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        # What waits for the next write: half of a byte order mark, or of a CRLF.
-        self._held_byte, self._held_return = b"", ""
+        self._decoder = Decoder(encoding, strict=False)
+        # Whether all of the run could be text that a policy's own pattern must be able to read.
+        self._must_be_read = _needs_letters(rules) and not (encoding or looks_binary(before))
+        # Half of a CRLF waits for the next write.
+        self._held_return = ""
+        if len(before) < start:
+            # These bytes may start within a character, and are not the start of a file.
+            before = before.lstrip(_CONTINUATION_BYTES)
+            self._decoder.decode(b" ")
         self._text = self._decode(before) if start else ""
         self._is_cut = len(before) < start and bool(before)
         # Where the run starts in `_text`, and the line that `_text` starts on, if that is known.
@@ -161,25 +211,23 @@ class ForbiddenScreen:
         self._is_binary = self._is_binary or "\0" in new
         text = self._text + new
         if found := await _search(self._rules, text, self._counts):
-            where = f"line {self._line + text.count(chr(10), 0, found[0])}: " if self._line else ""
-            raise CairnError(errno.EINVAL, where + found[1])
+            raise CairnError(errno.EINVAL, self._where(text, found[0]) + found[1])
+        self._must_be_read = self._must_be_read and not looks_binary(data)
+        if self._must_be_read and new.endswith("\n") and (stray := _STRAY_BYTE.search(new)):
+            raise _unreadable(self._where(text, len(self._text) + stray.start()))
         cut = max(len(text) - _OVERLAP - _MARGIN, 0)
         self._text, self._run_start = text[cut:], self._run_start - cut
         self._is_cut = self._is_cut or cut > 0
         if self._line:
             self._line += text.count("\n", 0, cut)
 
+    def _where(self, text: str, place: int) -> str:
+        return f"line {self._line + text.count(chr(10), 0, place)}: " if self._line else ""
+
     def _counts(self, match: "regex.Match[str]") -> bool:
         return match.end() > self._run_start and match.start() >= _MARGIN * self._is_cut and _is_final(match)
 
     def _decode(self, data: bytes) -> str:
-        if self._decoder is None:
-            data = self._held_byte + data
-            if data in (b"\xff", b"\xfe", b""):
-                self._held_byte = data
-                return ""
-            encoding = "utf-8-sig" if _encoding(data) == "utf-8" else "utf-16"
-            self._decoder = codecs.getincrementaldecoder(encoding)("replace")
         text = self._held_return + self._decoder.decode(data)
         self._held_return = "\r" * text.endswith("\r")
         return text.removesuffix("\r").replace("\r\n", "\n")

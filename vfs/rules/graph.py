@@ -5,7 +5,6 @@ No file is rewritten when another is renamed. A link names a file, and leads to 
 
 import errno
 import operator
-import os
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import suppress
 from itertools import takewhile
@@ -16,7 +15,7 @@ from vfs.rules.checking import placed
 from vfs.rules.records import parse_record
 from vfs.rules.schema import Schema, parse_schema
 from vfs.rules.wikilinks import LARGEST, Link, is_markdown, links_in, slug_of
-from vfs.workspace import BulkReader, CairnError, is_record_name, normal_path
+from vfs.workspace import BulkReader, CairnError, is_record_name, name_bytes, normal_path
 
 _SLUGS_AT_ONCE = 1000
 
@@ -40,7 +39,7 @@ def _folder(path: bytes) -> bytes:
 
 def _spelled_path(link: Link, start: bytes) -> bytes | None:
     """For a link that says where its file is, from the root or from the file that makes it."""
-    target = os.fsencode(link.target)
+    target = name_bytes(link.target)
     with suppress(CairnError):
         if target.startswith((b"/", b"./", b"../")):
             return normal_path(target if target.startswith(b"/") else _folder(start) + b"/" + target)
@@ -54,7 +53,7 @@ def _fits(link: Link, start: bytes, path: bytes) -> bool:
         return folder == link.to.encode()
     if spelled := _spelled_path(link, start):
         return folder.lower() == _folder(spelled).lower()
-    given = _folder(os.fsencode(link.target)).lower()
+    given = _folder(name_bytes(link.target)).lower()
     return not given or folder.lower().endswith(b"/" + given)
 
 
@@ -68,7 +67,7 @@ def _likeliest(link: Link, start: bytes, written: int, names: list[Named]) -> Na
     fitting = [one for one in names if any(_fits(link, start, path) for path in one.paths)]
     if len(fitting) < 2:
         return fitting[0] if fitting else None
-    name = os.fsencode(link.target).rpartition(b"/")[2].removesuffix(b".md")
+    name = name_bytes(link.target).rpartition(b"/")[2].removesuffix(b".md")
 
     def rank(one: Named) -> tuple[object, ...]:
         had_it = one.given <= written and (one.lost is None or written < one.lost)
@@ -133,15 +132,17 @@ class Graph:
         if is_record_name(name) and (schema := await self.schema_of(base)):
             # In a branch a record may be faulty, and then has only its wikilinks.
             with suppress(CairnError):
-                return [placed(link, base) for link in parse_record(data, schema).links]
-        return links_in(data)
+                return [
+                    placed(link, base) for link in parse_record(data, schema, self._reader.encoding).links
+                ]
+        return links_in(data, self._reader.encoding)
 
     async def schema_of(self, folder: bytes) -> Schema | None:
         if folder not in self._schemas:
             self._schemas[folder] = None
             if (found := await self._reader.text(folder + b"/BASE.yaml")) and found[1]:
                 with suppress(CairnError):
-                    self._schemas[folder] = parse_schema(found[1])
+                    self._schemas[folder] = parse_schema(found[1], self._reader.encoding)
         return self._schemas[folder]
 
     async def look_up(self, links: Iterable[Link]) -> None:
@@ -171,4 +172,4 @@ class Graph:
 
 
 def _slug(link: Link) -> str:
-    return slug_of(os.fsencode(link.target))
+    return slug_of(name_bytes(link.target))

@@ -77,10 +77,10 @@ class Ontology(msgspec.Struct, frozen=True):
         ]
 
 
-def parse_ontology(data: bytes) -> Ontology:
+def parse_ontology(data: bytes, encoding: str | None = None) -> Ontology:
     """Checks only the file itself. Whether its paths and fields exist depends on the tree and the view."""
     with maybe_unfinished():
-        given = settings_in(_with_objects(parse_pairs(data)), ("objects", "description"))
+        given = settings_in(_with_objects(parse_pairs(data, encoding)), ("objects", "description"))
         entries = _entries(given.get("objects"), "a kind", "`Company: {from: /memory/companies}`")
         if len(entries) > KINDS_LIMIT:
             raise refusal(f"there are {len(entries)} kinds, and the limit is {KINDS_LIMIT}. Name fewer.")

@@ -28,9 +28,9 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     forbid: tuple[Forbidden, ...] = ()
 
 
-def parse_policy(data: bytes) -> Policy:
+def parse_policy(data: bytes, encoding: str | None = None) -> Policy:
     """Other keys, such as a title, are let be, unless they look like a slip that would lift a rule."""
-    fields = parse_page(data).fields
+    fields = parse_page(data, encoding).fields
     given: dict[str, tuple[list[Yaml], int]] = {}
     for key, value in fields.values.items() if fields else ():
         assert fields

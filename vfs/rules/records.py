@@ -36,10 +36,10 @@ class Record(NamedTuple):
     body: str
 
 
-def parse_record(data: bytes, schema: Schema) -> Record:
+def parse_record(data: bytes, schema: Schema, encoding: str | None = None) -> Record:
     if len(data) > SIZE_LIMIT:
         raise refusal(f"it is over a record's limit of {SIZE_LIMIT >> 20} MiB. Link to long text instead.")
-    page = parse_page(data)
+    page = parse_page(data, encoding)
     reading = _Reading(page.fields or Mapping({}, {}), schema)
     if reading.faults:
         message = " ".join(reading.faults)

@@ -77,9 +77,9 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         return {name: field for field in self.fields for name in (loose_name(field.name), field.name)}
 
 
-def parse_schema(data: bytes) -> Schema:
+def parse_schema(data: bytes, encoding: str | None = None) -> Schema:
     with maybe_unfinished():
-        given = _settings(parse_pairs(data), _KEYS)
+        given = _settings(parse_pairs(data, encoding), _KEYS)
         fields = _fields(given.get("fields"))
         for node in items_in(given.get("require")):
             name = _field_name(node)

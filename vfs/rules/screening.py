@@ -1,16 +1,14 @@
 """Checking a file's bytes as they are written. Only what no later bytes could put right is refused."""
 
-import codecs
 import json
 import re
 from contextlib import suppress
 
 from backends import UnfinishedError
+from backends.decoding import BOM, Decoder, NotTextError
 from backends.postgres.rule_calls import Verdict, WriteTerms
 from vfs.rules.checking import compiled, require_small, verdict_of
 from vfs.rules.forbidding import ForbiddenScreen
-from vfs.rules.yaml_text import is_decodable
-from vfs.tabular.encoding import marked_encoding
 
 _LINE_END = re.compile(r"[\r\n]")
 # Of a line that is not over yet, this much shows whether it may be three dashes.
@@ -20,12 +18,12 @@ _LINE_START = 200
 class RuleScreen:
     """Reads one run of consecutive writes, which starts at `start` and comes after the bytes `before`."""
 
-    def __init__(self, terms: WriteTerms, start: int, before: bytes) -> None:
+    def __init__(self, terms: WriteTerms, start: int, before: bytes, encoding: str | None = None) -> None:
         self._role, self._terms, self._end = terms.role, terms.terms, start
         self._stored_fields = terms.fields
         self._schema, rules = compiled(terms.terms)
-        self._forbidden = ForbiddenScreen(rules, start, before) if rules else None
-        self._head = _Head() if self._role != "file" and not start else None
+        self._forbidden = ForbiddenScreen(rules, start, before, encoding) if rules else None
+        self._head = _Head(encoding) if self._role != "file" and not start else None
 
     async def feed(self, data: bytes) -> Verdict | None:
         self._end += len(data)
@@ -35,10 +33,8 @@ class RuleScreen:
         if self._role != "file":
             require_small(self._end)
         if self._head and (head := self._head.feed(data)) is not None:
-            self._head = None
-            if is_decodable(head):
-                with suppress(UnfinishedError):
-                    return self._new_claims(verdict_of(self._role, self._terms, head))
+            with suppress(UnfinishedError):
+                return self._new_claims(verdict_of(self._role, self._terms, head.encode(), None))
         return None
 
     def _new_claims(self, verdict: Verdict) -> Verdict | None:
@@ -59,24 +55,29 @@ class _Head:
     """Gathers a Markdown file until its front matter is closed, or it is seen to have none. It looks at each
     line once, so that the parser need not run at every write."""
 
-    def __init__(self) -> None:
-        self._data = bytearray()
-        self._decoder: codecs.IncrementalDecoder | None = None
+    def __init__(self, encoding: str | None) -> None:
+        self._decoder, self._has_choice = Decoder(encoding), encoding is not None
+        self._parts: list[str] | None = []
         self._line = ""
         self._is_open = False
 
-    def feed(self, data: bytes) -> bytes | None:
-        """Returns all the whole characters so far, once they hold every field."""
-        self._data += data
-        if self._decoder is None:
-            if len(self._data) < len(codecs.BOM_UTF32) and not self._data[:1].isalnum():
-                return None
-            data = bytes(self._data)
-            self._decoder = codecs.getincrementaldecoder(marked_encoding(data) or "utf-8")("replace")
-        *lines, rest = _LINE_END.split(self._line + self._decoder.decode(data).replace("\ufeff", ""))
+    def feed(self, data: bytes) -> str | None:
+        """Returns all the text so far, once: when it holds every field. Raises for what is not text."""
+        try:
+            text = self._decoder.decode(data)
+        except NotTextError:
+            if not self._has_choice:
+                raise
+            # The whole file decides between UTF-8 and the workspace's encoding.
+            self._parts = None
+        if self._parts is None:
+            return None
+        self._parts.append(text)
+        *lines, rest = _LINE_END.split(self._line + text.replace(BOM, ""))
         self._line = rest[:_LINE_START]
         if any(map(self._ends_fields, lines)) or not (self._is_open or "---".startswith(rest.strip())):
-            return bytes(self._data[: len(self._data) - len(self._decoder.getstate()[0])])
+            head, self._parts = "".join(self._parts), None
+            return head
         return None
 
     def _ends_fields(self, line: str) -> bool:

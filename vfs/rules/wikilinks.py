@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from backends import CairnError
-from vfs.tabular.encoding import decoded
+from backends.decoding import readable
 
 from .yaml_text import Page, Yaml, parse_page
 
@@ -48,19 +48,15 @@ def is_markdown(path: bytes) -> bool:
     return path.lower().endswith((b".md", b".markdown"))
 
 
-def links_in(data: bytes) -> list[Link]:
+def links_in(data: bytes, encoding: str | None = None) -> list[Link]:
     """Of any file. Faulty front matter is read as part of the body."""
     data = data[:LARGEST]
     if not _MAY_LINK.search(data):
         return []
     try:
-        return page_links(parse_page(data))
+        return page_links(parse_page(data, encoding))
     except CairnError:
-        try:
-            text = decoded(data)
-        except CairnError:
-            text = data.decode(errors="replace").replace("\0", "")
-        return page_links(Page(None, text, 1))
+        return page_links(Page(None, readable(data, encoding), 1))
 
 
 def page_links(page: Page, without: frozenset[str] = frozenset()) -> list[Link]:

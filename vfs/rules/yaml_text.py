@@ -1,12 +1,11 @@
 """YAML with every scalar as text, so that `NO`, `1.10` and dates mean what a schema says."""
 
-from codecs import BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 from backends import CairnError, UnfinishedError
-from vfs.tabular.encoding import decoded
+from backends.decoding import BOM, Decoder, NotTextError, decoded
 from vfs.tabular.front_matter import find_front_matter, line_breaks, not_closed
 from vfs.tabular.refusals import refusal
 from vfs.tabular.yaml_tree import SIZE_LIMIT, Node, Pairs, mapping_node, pairs_of
@@ -36,15 +35,15 @@ def maybe_unfinished() -> Iterator[None]:
         raise UnfinishedError(error.errno, error.message) from None
 
 
-def parse_pairs(data: bytes) -> Pairs:
+def parse_pairs(data: bytes, encoding: str | None = None) -> Pairs:
     """A whole file, for a reader that wants the line of every value."""
     if len(data) > 4 * SIZE_LIMIT:
         raise refusal(f"the file is over the limit of {SIZE_LIMIT >> 10} KiB. Move long text out of it.")
-    return pairs_of(mapping_node(_text(data), "the file"))
+    return pairs_of(mapping_node(_text(data, encoding), "the file"))
 
 
-def parse_page(data: bytes) -> Page:
-    text = _text(data)
+def parse_page(data: bytes, encoding: str | None = None) -> Page:
+    text = _text(data, encoding)
     if found := find_front_matter(text):
         return Page(_mapping(pairs_of(found.node)), text[found.body :], 1 + line_breaks(text[: found.body]))
     if text.strip() in ("-", "--", "---"):
@@ -69,21 +68,10 @@ def _mapping(pairs: Pairs) -> Mapping:
     return Mapping(values, lines)
 
 
-def _text(data: bytes) -> str:
+def _text(data: bytes, encoding: str | None) -> str:
     try:
-        return decoded(data).lstrip("\ufeff")
-    except CairnError as error:
-        # In UTF-16 that byte is only half of a line's end.
-        ends_a_line = data.endswith(b"\n") and not data.startswith(BOM_UTF16_LE)
-        if not ends_a_line and any(is_decodable(data[:-cut]) for cut in (1, 2, 3)):
-            raise UnfinishedError(error.errno, error.message) from None
-        raise
-
-
-def is_decodable(data: bytes) -> bool:
-    """Bytes that are not may still turn out to be in another encoding, or cut off within a character."""
-    try:
-        decoded(data)
-    except CairnError:
-        return False
-    return True
+        return decoded(data, encoding).lstrip(BOM)
+    except NotTextError as error:
+        # Unless this raises too, it only ends within a character.
+        Decoder(encoding).decode(data)
+        raise UnfinishedError(error.errno, error.message) from None

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import trio
 
+from backends.decoding import Decoder, marked
 from backends.postgres.search_calls import StoredFile
 from vfs.search.patterns import Pattern, check_pattern, matching, needed
 from vfs.search.places import require_place
@@ -76,11 +77,20 @@ async def _texts(
 
 
 async def _pieces(reader: BulkReader, version: Stat) -> AsyncGenerator[bytes, None]:
+    decoder = Decoder(reader.encoding, strict=False)
     for start in range(0, version.size, _PIECE):
         piece = await reader.read(version, start, start + _PIECE)
-        if not start and b"\0" in piece:
+        text = as_grep_reads(piece, decoder, final=start + _PIECE >= version.size)
+        if not start and b"\0" in text:
             return
-        yield piece
+        yield text
+
+
+def as_grep_reads(piece: bytes, decoder: Decoder, *, final: bool) -> bytes:
+    """In UTF-8. Bytes in no known encoding stay as they are, so the ASCII among them is still found."""
+    if not decoder.has_started and b"\0" in piece and not marked(piece):
+        return piece
+    return decoder.decode(piece, final=final).encode(errors="surrogateescape")
 
 
 async def sources_under(reader: BulkReader, path: bytes) -> list[bytes]:

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import trio
 
+from backends.decoding import Decoder, is_utf8
 from backends.postgres.index_calls import IndexedFile, IndexedPassage
 from backends.postgres.search_calls import StoredFile
 from vfs.rules.wikilinks import is_markdown, links_in
 from vfs.search.embedding import keep_embedded
 from vfs.search.entries import entries_of
+from vfs.search.grep import as_grep_reads
 from vfs.search.pacing import give_way
 from vfs.search.patterns import signature
 from vfs.search.reading import LARGEST, is_document, passages_of
@@ -59,12 +61,15 @@ async def _index_files(workspace: Workspace, seed: int) -> None:
 
 async def _index(workspace: Workspace, due: list[tuple[StoredFile, bytes | None]], seed: int) -> None:
     failed: dict[int, str] = {}
+    # This brings a new encoding, which may be why they are due.
+    await workspace.head()
+    encoding = workspace.encoding
 
     def entries(batch: list[tuple[StoredFile, bytes | None, bytes]]) -> list[IndexedFile]:
         made = []
         for file, label, data in batch:
             try:
-                made.append(_entry(file, label, data, seed))
+                made.append(_entry(file, label, data, seed, encoding))
             except CairnError as error:
                 failed[file.inode] = error.message
         return made
@@ -95,14 +100,20 @@ async def _bytes_of(workspace: Workspace, version: Stat | None) -> bytes:
     return await workspace.read_version(version, 0, wanted)
 
 
-def _entry(file: StoredFile, label: bytes | None, data: bytes, seed: int) -> IndexedFile:
-    is_text, is_whole = bool(data) and b"\0" not in data, len(data) == file.size
+def _entry(
+    file: StoredFile, label: bytes | None, data: bytes, seed: int, encoding: str | None
+) -> IndexedFile:
+    is_whole, decoder = len(data) == file.size, Decoder(encoding, strict=False)
+    text = as_grep_reads(data, decoder, final=is_whole)
+    is_text = bool(text) and b"\0" not in text
     passages: list[IndexedPassage] = []
     problem = None
     if label is not None:
-        passages, problem = entries_of(partial(passages_of, label, data if is_whole else b""), label, seed)
+        read = partial(passages_of, label, data if is_whole else b"", encoding)
+        passages, problem = entries_of(read, label, seed)
         if not is_whole and (is_text or is_document(label)):
             problem = f"It is larger than {LARGEST >> 20} MiB. Split it, or use grep."
-    bits = signature(data) if is_text and is_whole else None
-    links = links_in(data) if label and is_markdown(label) else ()
-    return IndexedFile(file.inode, file.version, label, is_text, bits, passages, problem, links)
+    bits = signature(text) if is_text and is_whole else None
+    links = links_in(data, encoding) if label and is_markdown(label) else ()
+    read_in = (encoding or "") if is_text and not (decoder.encoding.mark or is_utf8(data)) else None
+    return IndexedFile(file.inode, file.version, label, is_text, bits, passages, problem, links, read_in)

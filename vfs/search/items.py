@@ -36,8 +36,8 @@ def item_label(path: bytes, *, row: bool) -> bytes:
     return b"" if row else path.rpartition(b"/")[2]
 
 
-def item_passages(path: bytes, data: bytes, *, row: bool) -> list[Passage]:
-    return row_passages(data) if row else passages_of(item_label(path, row=False), data)
+def item_passages(path: bytes, data: bytes, encoding: str | None, *, row: bool) -> list[Passage]:
+    return row_passages(data) if row else passages_of(item_label(path, row=False), data, encoding)
 
 
 async def read_item(reader: BulkReader, path: bytes) -> bytes | None:

@@ -69,7 +69,14 @@ class Matches:
                     self.notes.append(f"{shown(file.path)} was not searched: {error.message}")
                     continue
                 if data:
-                    batch.append(_Unread(file.path, label, partial(passages_of, label, data), written))
+                    batch.append(
+                        _Unread(
+                            file.path,
+                            label,
+                            partial(passages_of, label, data, self._reader.encoding),
+                            written,
+                        )
+                    )
                     size += file.size
         if batch:
             self._add(await self._counted(batch), are_new=True)
@@ -80,7 +87,11 @@ class Matches:
         batch = []
         async for file, data in self._reader.texts([*writers]):
             label = file.path.rpartition(b"/")[2]
-            batch.append(_Unread(file.path, label, partial(passages_of, label, data), writers[file]))
+            batch.append(
+                _Unread(
+                    file.path, label, partial(passages_of, label, data, self._reader.encoding), writers[file]
+                )
+            )
         matches = await self._counted(batch) if batch else []
         return [*{match.path: match for match in reversed(matches)}.values()]
 
@@ -97,7 +108,7 @@ class Matches:
                     data = await current_item(self._reader, path)
             if data:
                 row = is_row(self._reader, path)
-                read = partial(item_passages, path, data, row=row)
+                read = partial(item_passages, path, data, self._reader.encoding, row=row)
                 matches = await self._counted([_Unread(path, item_label(path, row=row), read, written)])
                 for match in matches:
                     match.similarity = similarities.get((path, passage_digest(match.passage)))

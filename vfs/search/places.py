@@ -6,5 +6,5 @@ from vfs.workspace import BulkReader, CairnError, shown
 
 
 async def require_place(reader: BulkReader, path: bytes) -> None:
-    if path and not await reader.exists(path):
+    if not await reader.exists(path):
         raise CairnError(errno.ENOENT, f"There is no {shown(path)} in your view. Check the path.")

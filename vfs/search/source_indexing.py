@@ -88,7 +88,7 @@ class _Reading:
             raise
         except CairnError as error:
             return IndexedItem(self._source.id, part.path, path, digest_of(description), [], error.message)
-        read = partial(item_passages, path, data or b"", row=False)
+        read = partial(item_passages, path, data or b"", self._workspace.encoding, row=False)
         return await trio.to_thread.run_sync(self._item, part, path, description, read)
 
     def _item(self, part: Part, path: bytes, listed: bytes, read: Callable[[], list[Passage]]) -> IndexedItem:

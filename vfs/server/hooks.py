@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from backends.decoding import decoded, encoding_named
 from vfs.server.calls import ROOT
 from vfs.server.problems import json_response
 from vfs.server.site import Site, caller, query_of, segment, whole_body
@@ -18,6 +19,8 @@ LARGEST_BODY = 24 << 10
 
 # Where senders put what stays the same when they try again.
 _KEYS = ("idempotency-key", "webhook-id", "x-github-delivery")
+_CHARSET = re.compile(r';\s*charset="?([\w-]+)', re.IGNORECASE)
+_FIX = "Send it as UTF-8, or name its charset in Content-Type."
 _NAME = re.compile(r"[A-Za-z][\w-]{0,62}", re.ASCII)
 
 
@@ -30,9 +33,14 @@ def _fields(text: str, media_type: str) -> dict[str, str]:
     return dict(parse_qsl(text)) if media_type.lower().startswith("application/x-www-form-urlencoded") else {}
 
 
+def _charset(request: Request) -> str | None:
+    found = _CHARSET.search(request.headers.get("content-type", ""))
+    return encoding_named(found[1]) if found else None
+
+
 async def _start(site: Site, request: Request) -> Response:
     async with caller(site, request) as client:
-        text = (await whole_body(request, LARGEST_BODY)).decode("utf-8-sig", errors="replace")
+        text = decoded(await whole_body(request, LARGEST_BODY), None, _charset(request), fix=_FIX)
         given = _fields(text, request.headers.get("content-type", "")) | query_of(request)
         inputs = {"body": text} | {name: value for name, value in given.items() if _NAME.fullmatch(name)}
         key = next(filter(None, map(request.headers.get, _KEYS)), None)

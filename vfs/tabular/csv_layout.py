@@ -50,7 +50,7 @@ def find_layout(text: Text, names: Names) -> Layout:
         if _header_rank(head.records[index], names)[0] and (layout := _with_header(head, index, names)):
             header = copy_format.record(column.name.encode() for column in names.columns)
             all_nullable = all(column.nullable for column in names.columns)
-            return layout._replace(is_export=text.is_plain_utf8 and all_nullable and start.startswith(header))
+            return layout._replace(is_export=not text.has_mark and all_nullable and start.startswith(header))
     return _without_header(max(heads, key=lambda head: _data_rank(head, names)), skipped, names)
 
 

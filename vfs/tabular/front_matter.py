@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from backends import UnfinishedError
+from backends.decoding import decoded
 from backends.tables.model import Column
 from backends.tables.values import Number, Row, Value
 
 from .cells import checked_value
-from .encoding import decoded
 from .names import Names
 from .refusals import refusal
 from .yaml_tree import Node, mapping_node, pairs_of

@@ -2,7 +2,6 @@
 
 import base64
 import errno
-import os
 from datetime import datetime
 
 import msgspec
@@ -13,7 +12,7 @@ from backends.postgres.records import Branch
 from vfs.workflows.masking import Masker
 from vfs.workflows.model import Workflow, name_of
 from vfs.workflows.variables import filled, storable, variable_name, variables_for
-from vfs.workspace import CairnError, Workspace, normal_path, shown
+from vfs.workspace import CairnError, Workspace, name_bytes, normal_path, shown
 
 LONGEST_OUTPUT = 64 << 10
 _LONGEST_PAUSE = 3600
@@ -40,7 +39,7 @@ class Attempt:
         return f"{name_of(self.order.path)}: {self.step.name} (run {self.order.run})"
 
     def path(self, template: str) -> bytes:
-        if not (path := normal_path(os.fsencode(filled(template, self.variables)))):
+        if not (path := normal_path(name_bytes(filled(template, self.variables)))):
             raise CairnError(errno.EINVAL, f"{template} names no file in this run. Start it with one.")
         return path
 

@@ -25,7 +25,7 @@ async def check(role: Role, terms: Terms, content: Content) -> Verdict:
     if content.size > 4 * SIZE_LIMIT:
         raise CairnError(errno.EFBIG, f"it is over {SIZE_LIMIT >> 10} KiB. Move long commands into scripts.")
     data = await content.read(0, content.size)
-    return Verdict(spec=parse_workflow(data) if role == "workflow" else parse_function(data))
+    return Verdict(spec=(parse_workflow if role == "workflow" else parse_function)(data, content.encoding))
 
 
 async def _pass_functions(

@@ -5,7 +5,6 @@
 
 import errno
 import hashlib
-import os
 import re
 from collections.abc import Sequence, Set
 
@@ -20,7 +19,7 @@ from vfs.workflows.attempts import Attempt
 from vfs.workflows.authorship import Save, overwritten
 from vfs.workflows.repeated_names import names_in_text, repeated_names
 from vfs.workflows.variables import names_in, storable, variable_name
-from vfs.workspace import CairnError, Files, Stat, Workspace, shown
+from vfs.workspace import CairnError, Files, Stat, Workspace, name_bytes, shown
 
 # Beyond these, every save of a file counts, and a file is taken to name every variable.
 _MAX_SAVES, _MAX_BYTES = 200, 1 << 20
@@ -45,7 +44,7 @@ async def record_reads(
     versions, paths = dict(read.versions), [(str(tree), path) for tree, path in read.paths]
     names = await _variables_used(workspace, attempt, list(versions.values()))
     if "PATHS" in names:
-        paths += [("main", os.fsencode(path)) for path in attempt.variables["PATHS"].splitlines()]
+        paths += [("main", name_bytes(path)) for path in attempt.variables["PATHS"].splitlines()]
     earlier = [one.name for one in attempt.workflow.before(step)]
 
     def outputs(variables: set[str]) -> list[str]:

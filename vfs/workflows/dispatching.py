@@ -93,7 +93,11 @@ class _Judge:
     async def _fields(self, seen: SeenFile | None) -> dict[str, str]:
         if seen and is_markdown(seen.file.path) and 0 < seen.file.size <= LARGEST:
             return (
-                [fields_in(file.path, data) async for file, data in self._reader.texts([seen.file])] or [{}]
+                [
+                    fields_in(file.path, data, self._reader.encoding)
+                    async for file, data in self._reader.texts([seen.file])
+                ]
+                or [{}]
             )[0]
         return {}
 

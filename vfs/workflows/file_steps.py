@@ -1,8 +1,8 @@
 """The steps that write, append to, update, move or remove a file. Each goes through the agent's namespace."""
 
 import errno
-import os
 
+from backends.decoding import decoded, saved_like
 from backends.postgres.jobs import Result
 from backends.tables.values import Row, indented, parse
 from vfs.rules.records import SIZE_LIMIT, with_body, with_fields
@@ -10,7 +10,7 @@ from vfs.rules.wikilinks import is_markdown
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.disclosure import land
 from vfs.workflows.variables import file_variables, filled, filled_data
-from vfs.workspace import CairnError, Files, Found, Putting, Workspace, as_chunks, shown
+from vfs.workspace import CairnError, Files, Found, Putting, Workspace, about, as_chunks, bytes_for, shown
 
 
 async def change_file(workspace: Workspace, attempt: Attempt) -> Result:
@@ -33,12 +33,16 @@ async def change_file(workspace: Workspace, attempt: Attempt) -> Result:
         await files.remove(path)
     else:
         if step.kind == "update":
-            data = _with_fields(path, await _read(files, path), fields)
+            with about(path):
+                data = _with_fields(path, await _read(files, path), fields, files.encoding)
         elif fields:
-            data = _with_fields(path, b"", fields)
+            data = _with_fields(path, b"", fields, None)
             data = with_body(data, _line(text)) if text and is_markdown(path) else data
         else:
-            data = os.fsencode(_line(text)) if step.text or step.kind == "append" else b""
+            is_append = step.kind == "append"
+            data = (
+                await bytes_for(files, path, _line(text), append=is_append) if step.text or is_append else b""
+            )
         await files.write(path, as_chunks(data), Putting(append=step.kind == "append"))
     attempt.say(f"{step.kind} {shown(path)}")
     return await land(workspace, attempt, attempt.output(file_variables(path)["FILE"]))
@@ -48,18 +52,18 @@ def _line(text: str) -> str:
     return text if text.endswith("\n") else f"{text}\n"
 
 
-def _with_fields(path: bytes, data: bytes, fields: Row) -> bytes:
+def _with_fields(path: bytes, data: bytes, fields: Row, encoding: str | None) -> bytes:
     if is_markdown(path):
-        return with_fields(data, fields)
+        return with_fields(data, fields, encoding)
     try:
-        before = parse(data.decode("utf-8-sig") or "{}") if path.lower().endswith(b".json") else None
+        before = parse(decoded(data, encoding) or "{}") if path.lower().endswith(b".json") else None
     except ValueError:
         before = None
     if not isinstance(before, dict):
         raise CairnError(
             errno.EINVAL, f"{shown(path)} has no fields. Name Markdown, or a JSON object or row."
         )
-    return _line(indented(before | fields)).encode()
+    return saved_like(data, _line(indented(before | fields)), encoding)
 
 
 async def _read(files: Files, path: bytes) -> bytes:

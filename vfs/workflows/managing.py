@@ -1,7 +1,6 @@
 """Finding and starting workflows, and finding their runs, for every door."""
 
 import errno
-import os
 import re
 from collections.abc import Mapping, Sequence
 from uuid import NAMESPACE_URL, uuid5
@@ -12,7 +11,7 @@ from backends.postgres.workflow_calls import Listed, Run
 from vfs.tabular.names import did_you_mean
 from vfs.workflows.model import is_function, name_of
 from vfs.workflows.variables import fields_in, storable, variable_name
-from vfs.workspace import CairnError, Workspace, normal_path, shown
+from vfs.workspace import CairnError, Workspace, name_bytes, normal_path, shown
 
 _INPUT = re.compile(r"([A-Za-z][\w-]*)=(.*)", re.DOTALL | re.ASCII)
 INPUT_BYTES = 64 << 10
@@ -65,7 +64,7 @@ async def path_for_runs(workspace: Workspace, given: str) -> bytes:
 async def start(workspace: Workspace, name: str, words: Sequence[str]) -> int:
     """The words are inputs, as NAME=TEXT, and at most one file."""
     inputs = {found[1]: found[2] for word in words if (found := _INPUT.fullmatch(word))}
-    files = [normal_path(os.fsencode(word)) for word in words if not _INPUT.fullmatch(word)]
+    files = [normal_path(name_bytes(word)) for word in words if not _INPUT.fullmatch(word)]
     if len(files) > 1:
         raise CairnError(errno.EINVAL, "A run takes one file, and inputs as NAME=TEXT. Give no more.")
     return await start_with(workspace, name, files[0] if files else None, inputs)
@@ -84,7 +83,9 @@ async def start_with(
         if not path or not await reader.exists(path):
             raise CairnError(errno.ENOENT, f"There is no file {shown(path)} in your view. Check the path.")
         if text := await reader.text(path) if path.lower().endswith(b".md") else None:
-            variables |= {f"FIELD_{key}": value for key, value in fields_in(path, text[1]).items()}
+            variables |= {
+                f"FIELD_{key}": value for key, value in fields_in(path, text[1], workspace.encoding).items()
+            }
     own_key = (
         uuid5(NAMESPACE_URL, ascii((workspace.name, workspace.agent, workflow.path, key))) if key else None
     )

@@ -28,9 +28,9 @@ _TEMPLATES: tuple[str, ...] = ("if", "write", "append", "update", "move", "remov
 _TEMPLATES += ("text", "message", "fields", "to", "headers", "body")
 
 
-def parse_workflow(data: bytes) -> Workflow:
+def parse_workflow(data: bytes, encoding: str | None = None) -> Workflow:
     with maybe_unfinished():
-        given = _settings(data, "workflow")
+        given = _settings(data, encoding, "workflow")
         if "as" not in given:
             raise refusal("it needs the agent that it runs as. Add `as: AGENT`.", 1)
         with at_line(given["as"]):
@@ -52,9 +52,9 @@ def parse_workflow(data: bytes) -> Workflow:
         return workflow
 
 
-def parse_function(data: bytes) -> Function:
+def parse_function(data: bytes, encoding: str | None = None) -> Function:
     with maybe_unfinished():
-        given = _settings(data, "function")
+        given = _settings(data, encoding, "function")
         if "on" not in given or not items_in(given["on"]):
             raise refusal("it needs the files that it is for. Add one like `on: /data/*.json`.", 1)
         if len(items_in(given["on"])) > MOST_TRIGGERS:
@@ -76,8 +76,8 @@ def parse_function(data: bytes) -> Function:
         )
 
 
-def _settings(data: bytes, kind: str) -> dict[str, Node]:
-    pairs = parse_pairs(data)
+def _settings(data: bytes, encoding: str | None, kind: str) -> dict[str, Node]:
+    pairs = parse_pairs(data, encoding)
     kinds = {_TELLING[name]: key for name, (key, _) in pairs.items() if name in _TELLING}
     if kinds and kind not in kinds:
         other, key = kinds.popitem()

@@ -1,6 +1,5 @@
 """Doing one step, of whatever kind. It blocks."""
 
-import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol
@@ -21,7 +20,7 @@ from vfs.workflows.file_steps import change_file
 from vfs.workflows.questions import ask
 from vfs.workflows.signing import read_signing_key
 from vfs.workflows.variables import filled, filled_data, storable
-from vfs.workspace import CairnError, Workspace
+from vfs.workspace import CairnError, Workspace, name_bytes
 
 Work = Callable[[Workspace], Awaitable[Result]]
 
@@ -116,7 +115,7 @@ def _call_webhook(attempt: Attempt, keyring: Keyring) -> Result:
 def _call(attempt: Attempt) -> webhooks.Call:
     step, variables = attempt.step, attempt.with_secrets
     is_secret = step.subject.startswith("$")
-    url = filled(step.subject, variables, str if is_secret else lambda text: quote(os.fsencode(text), ""))
+    url = filled(step.subject, variables, str if is_secret else lambda text: quote(name_bytes(text), ""))
     headers = {
         name: " ".join(storable(filled(text, variables)).split()) for name, text in step.headers.items()
     }

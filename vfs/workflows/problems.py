@@ -11,7 +11,7 @@ from backends.sandbox import WORKING_FOLDER
 from vfs.rules.near_misses import near_miss
 from vfs.workflows.model import Step, Trigger, Workflow, is_function
 from vfs.workflows.parsing import parse_function, parse_workflow
-from vfs.workspace import CairnError, Level, View, Workspace, printable, shown
+from vfs.workspace import CairnError, Level, View, Workspace, name_bytes, name_text, printable, shown
 
 # Unless the workspace has a folder of that name.
 _HOST_TOPS = ("home", "Users", "root", "mnt", "tmp", "var", "etc", "opt", "usr", WORKING_FOLDER[1:])
@@ -42,11 +42,11 @@ async def problems_of(workspace: Workspace, path: bytes, data: bytes, mounts: Se
     if advice := near_miss(path.rpartition(b"/")[2]):
         return [advice]
     try:
-        parsed = parse_function(data) if is_function(path) else parse_workflow(data)
+        parsed = (parse_function if is_function(path) else parse_workflow)(data, workspace.encoding)
     except CairnError as error:
         return [error.message]
     needs = await workspace.workflow_calls.needs(parsed)
-    tops = {os.fsdecode(name) for name in await workspace.committed_names(b"")}
+    tops = {name_text(name) for name in await workspace.committed_names(b"")}
     paths = _Paths(parsed.agent if isinstance(parsed, Workflow) else "", needs.rules, tops, mounts)
     problems = [
         *needs.faults,
@@ -61,7 +61,9 @@ async def cautions_of(workspace: Workspace, path: bytes, data: bytes) -> list[st
     """What is no fault, but may make a workflow's steps wait for a person."""
     try:
         writers = (
-            [] if is_function(path) else (await workspace.workflow_calls.needs(parse_workflow(data))).writers
+            []
+            if is_function(path)
+            else (await workspace.workflow_calls.needs(parse_workflow(data, workspace.encoding))).writers
         )
     except CairnError as error:
         if error.errno != errno.EINVAL:
@@ -97,7 +99,7 @@ class _Paths:
         self._view = None if rules is None else View(rules)
 
     def of_trigger(self, trigger: Trigger) -> Iterator[str]:
-        glob = os.fsdecode(trigger.glob.source) if trigger.glob else ""
+        glob = name_text(trigger.glob.source) if trigger.glob else ""
         if self._is_on_host(glob, _HOST_TOPS):
             yield _on_host(glob)
         elif "/" in glob.rstrip("/") and self._most(glob, r"[*?[\\]") == Level.HIDE:
@@ -135,7 +137,7 @@ class _Paths:
         if self._view is None:
             return Level.WRITE
         known, *rest = re.split(unknown, path, maxsplit=1)
-        own = os.fsencode(os.path.normpath("/" + (known.rpartition("/")[0] if rest else known).lstrip("/")))
+        own = name_bytes(os.path.normpath("/" + (known.rpartition("/")[0] if rest else known).lstrip("/")))
         folder = own.rstrip(b"/") + b"/"
         return max(
             [self._view.covering(own), self._view.covering(folder), *self._view.levels_beneath(folder)]

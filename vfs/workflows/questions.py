@@ -1,7 +1,6 @@
 """The `approve` step: its question, and the files that the question is about."""
 
 import errno
-import os
 import re
 from contextlib import suppress
 
@@ -10,7 +9,7 @@ from backends.postgres.jobs import Result
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.disclosure import record_reads
 from vfs.workflows.variables import filled, names_in, storable
-from vfs.workspace import CairnError, Found, Workspace, normal_path
+from vfs.workspace import CairnError, Found, Workspace, name_bytes, normal_path
 
 _LONGEST_QUESTION = 4000
 _MAX_PATHS_NAMED = 50
@@ -23,7 +22,7 @@ async def ask(workspace: Workspace, attempt: Attempt) -> Result:
     step = attempt.step
     text = filled(step.text or "", attempt.variables).strip()[:_LONGEST_QUESTION]
     in_text = [
-        normal_path(os.fsencode(word)) for word in _PATH.findall(text)[:_MAX_PATHS_NAMED] if ".." not in word
+        normal_path(name_bytes(word)) for word in _PATH.findall(text)[:_MAX_PATHS_NAMED] if ".." not in word
     ]
     named = [attempt.order.file] if attempt.order.file else []
     named += [path for path in in_text if await _target(workspace, path)]

@@ -1,7 +1,6 @@
 """What a step is told of its run, and filling that in. A value is never read as anything but text."""
 
 import errno
-import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,7 +12,7 @@ from backends.tables.values import Value
 from vfs.rules.wikilinks import is_markdown, unquoted_link
 from vfs.rules.yaml_text import Yaml, parse_page
 from vfs.workflows.model import Step, Workflow, name_of
-from vfs.workspace import CairnError
+from vfs.workspace import CairnError, name_text
 
 if TYPE_CHECKING:
     from backends.postgres.jobs import Order
@@ -73,7 +72,7 @@ def storable(text: str) -> str:
 
 def file_variables(path: bytes) -> dict[str, str]:
     """$FILE is from the root, which is the working folder. It never starts as an option would."""
-    relative = os.fsdecode(path[1:])
+    relative = name_text(path[1:])
     name = PurePosixPath(relative)
     return {
         "FILE": f"./{relative}" if relative.startswith("-") else relative,
@@ -82,10 +81,10 @@ def file_variables(path: bytes) -> dict[str, str]:
     }
 
 
-def fields_in(path: bytes, data: bytes) -> dict[str, str]:
+def fields_in(path: bytes, data: bytes, encoding: str | None) -> dict[str, str]:
     """By their variables' names, without the prefix. A list has one item a line."""
     with suppress(CairnError):
-        if is_markdown(path) and (fields := parse_page(data).fields):
+        if is_markdown(path) and (fields := parse_page(data, encoding).fields):
             return {
                 variable_name(name): storable(_field_text(value))
                 for name, value in fields.values.items()

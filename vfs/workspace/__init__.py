@@ -39,6 +39,7 @@ from vfs.workspace.changes import ClashesError, Comparison, Outcome
 from vfs.workspace.checks import BrokenRuleError, Content
 from vfs.workspace.client_view import View, glob_matches
 from vfs.workspace.commits import Errand, errand
+from vfs.workspace.compare import lines_as_text
 from vfs.workspace.conflicts import Side, at_version
 from vfs.workspace.diffs import Diff
 from vfs.workspace.durations import duration_text, parse_duration
@@ -66,7 +67,7 @@ from vfs.workspace.names import (
 )
 from vfs.workspace.nodes import Caller, Handle, Node, Observer, Page, is_writing, virtual_inode
 from vfs.workspace.outside import Assessment, Outside
-from vfs.workspace.paths import is_within, normal_path, path_text, printable, shown
+from vfs.workspace.paths import is_within, name_bytes, name_text, normal_path, path_text, printable, shown
 from vfs.workspace.private import LastingFile, PrivateFile
 from vfs.workspace.processes import Process, process_of
 from vfs.workspace.programs import Attention, attention_in_source, is_shell, opens_for_children
@@ -80,12 +81,14 @@ from vfs.workspace.sizes import parse_size
 from vfs.workspace.source_bases import Fingerprints
 from vfs.workspace.source_versions import Versions, copies_and_drafts, how_to_force, unsettled
 from vfs.workspace.tasks import Mutex
+from vfs.workspace.text_files import GIVE_ENCODING, about, bytes_for, line_end_of, whole_file, with_line_ends
 from vfs.workspace.views import Level, compile_glob, parse_rules, rule_text
 from vfs.workspace.when import is_when, time_at
 from vfs.workspace.workspace import Access, Options, Workspace, open_workspace
 
 __all__ = [
     "ANY_FILE",
+    "GIVE_ENCODING",
     "LAST_BYTE",
     "MAIN",
     "MAX_COUNTER",
@@ -162,9 +165,11 @@ __all__ = [
     "View",
     "Watch",
     "Workspace",
+    "about",
     "as_chunks",
     "at_version",
     "attention_in_source",
+    "bytes_for",
     "check_label",
     "check_workspace",
     "column_name",
@@ -187,6 +192,10 @@ __all__ = [
     "is_within",
     "is_writing",
     "keeps_both_insertions",
+    "line_end_of",
+    "lines_as_text",
+    "name_bytes",
+    "name_text",
     "no_such",
     "normal_path",
     "open_workspace",
@@ -207,5 +216,7 @@ __all__ = [
     "unsettled",
     "version_of",
     "virtual_inode",
+    "whole_file",
+    "with_line_ends",
     "written_in",
 ]

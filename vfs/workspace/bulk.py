@@ -33,6 +33,11 @@ class BulkReader:
         self.calls, self.outside = opened.core.calls.search, opened.core.outside
         self.all_calls, self.keyring = opened.core.calls, opened.core.calls.secrets.keyring
 
+    @property
+    def encoding(self) -> str | None:
+        """The workspace's, for stored text that is not UTF-8."""
+        return self._core.replica.encoding.name
+
     async def stat(self, path: bytes) -> Stat | None:
         """What is stored at a path now."""
         await self._core.replica.catch_up()

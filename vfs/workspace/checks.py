@@ -15,6 +15,7 @@ from backends.postgres.rule_calls import Role, Subject, Terms, Unchecked, Verdic
 from vfs.workspace.blocks import Blocks
 from vfs.workspace.contents import lay
 from vfs.workspace.draft import edit_of
+from vfs.workspace.encodings import WorkspaceEncoding
 from vfs.workspace.extents import touching
 from vfs.workspace.names import is_record_name
 from vfs.workspace.paths import shown
@@ -33,6 +34,8 @@ class Content(NamedTuple):
     # Where there are new bytes. Up to 1 KiB around each span can be read too.
     spans: Sequence[tuple[int, int]]
     is_whole: bool
+    # The workspace's, for text that is not UTF-8.
+    encoding: str | None = None
 
 
 # Raises what is wrong, without naming the file.
@@ -47,8 +50,8 @@ class Screen(Protocol):
         relations once they are settled, if they are new: only Postgres can check those."""
 
 
-# Makes the screen for a run, given its offset and the bytes before it.
-NewScreen = Callable[[WriteTerms, int, bytes], Screen]
+# Makes the screen for a run, given its offset, the bytes before it and the workspace's encoding.
+NewScreen = Callable[[WriteTerms, int, bytes, str | None], Screen]
 
 
 class _NoScreen:
@@ -65,10 +68,10 @@ async def _no_check(role: Role, terms: Terms, content: Content) -> Verdict:
 
 
 class Checks:
-    def __init__(self, blocks: Blocks) -> None:
+    def __init__(self, blocks: Blocks, encoding: WorkspaceEncoding) -> None:
         self.check: Check = _no_check
         self.new_screen: NewScreen = lambda *_: _NoScreen()
-        self._blocks = blocks
+        self._blocks, self._encoding = blocks, encoding
         self._write_terms: Recent[tuple[Tree, int], WriteTerms] = Recent(1000)
         self._quota_rooms: Recent[tuple[Tree, int], QuotaRoom | None] = Recent(1000)
         self._terms: Recent[str, Terms] = Recent(1000)
@@ -97,7 +100,7 @@ class Checks:
         return self._quota_rooms.get((tree, inode))
 
     def screen(self, terms: WriteTerms, start: int, before: bytes) -> Screen:
-        return self.new_screen(terms, start, before)
+        return self.new_screen(terms, start, before, self._encoding.name)
 
     async def foresee(self, place: Place, steps: Sequence[Step]) -> dict[str, Verdict]:
         """The verdict that a small save is likely to need. A wrong guess costs only a second trip."""
@@ -109,7 +112,9 @@ class Checks:
         if any(extent.block for extent in edit.extents) or (role == "record" and edit.keep != 0):
             return {}
         spans = [(edit.extents[0].start, edit.size)]
-        content = Content(edit.size, partial(self._read, edit.extents), spans, edit.keep == 0)
+        content = Content(
+            edit.size, partial(self._read, edit.extents), spans, edit.keep == 0, self._encoding.name
+        )
         try:
             return {f"{role}:{digest}:step 0": await self.check(role, terms, content)}
         except CairnError:
@@ -151,7 +156,8 @@ class Checks:
     def _content(self, subject: Subject) -> Content:
         extents = sorted(subject.extents, key=lambda extent: extent.start)
         spans = subject.spans or [(extent.start, extent.stop) for extent in extents]
-        return Content(subject.size, partial(self._read, extents), _joined(spans), subject.spans is None)
+        read, is_whole = partial(self._read, extents), subject.spans is None
+        return Content(subject.size, read, _joined(spans), is_whole, self._encoding.name)
 
     async def _read(self, extents: list[Extent], start: int, stop: int) -> bytes:
         data = bytearray(stop - start)

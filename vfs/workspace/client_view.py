@@ -3,13 +3,13 @@
 It must agree with `access_at` in `10_views.sql`.
 """
 
-import os
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from backends.postgres.requests import Glob
+from vfs.workspace.paths import name_text
 from vfs.workspace.views import ANY_FOLDERS, Level, compile_glob
 
 _CLASSES = {
@@ -73,7 +73,7 @@ class View:
         globs = [
             (
                 Level(level),
-                _NO_PATH if level == Level.GIT else compile_glob(os.fsdecode(glob), with_backups=not level),
+                _NO_PATH if level == Level.GIT else compile_glob(name_text(glob), with_backups=not level),
             )
             for level, glob in rules
         ]

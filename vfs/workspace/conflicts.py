@@ -37,6 +37,7 @@ class Conflicts:
     def __init__(self, core: Core, line: CommitLine, files: Files) -> None:
         self._core, self._line, self._files = core, line, files
         self._calls, self._contents = core.calls, core.contents
+        self._encoding = core.replica.encoding
         # As of the last `news`: the commit, how many conflicts this client had left, and each one's latest
         # commit.
         self._checked = -2, 0
@@ -103,7 +104,7 @@ class Conflicts:
         if max(self.size(conflict, "theirs"), self.size(conflict, "ours")) > MERGE_LIMIT:
             return None
         theirs, ours = [await self.read(conflict, side, 0, MERGE_LIMIT) for side in ("theirs", "ours")]
-        return await trio.to_thread.run_sync(field_diff, conflict.path, theirs, ours)
+        return await trio.to_thread.run_sync(field_diff, conflict.path, theirs, ours, self._encoding.name)
 
     async def resolve(self, conflict_id: int, keep: Side | None) -> None:
         """Saves one side as the file, or with None leaves the file as it is."""

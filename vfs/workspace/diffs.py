@@ -1,19 +1,19 @@
 """A change's content, compared by lines or by fields, and put into words."""
 
 import errno
-import os
 import stat as modes
 from typing import Any, NamedTuple
 
 import trio
 
 from backends import CairnError
+from backends.decoding import escaped
 from backends.postgres.errors import WithheldError
 from vfs.workspace.changes import Comparison, Version
-from vfs.workspace.compare import FieldChange, field_diff, is_text, line_counts, line_diff
+from vfs.workspace.compare import FieldChange, field_diff, is_text, line_counts, line_diff, lines_as_text
 from vfs.workspace.core import Core
 from vfs.workspace.merge import MERGE_LIMIT, is_markdown
-from vfs.workspace.paths import printable, shown
+from vfs.workspace.paths import name_text, printable, shown
 
 
 class Diff(NamedTuple):
@@ -24,6 +24,8 @@ class Diff(NamedTuple):
     removed: int = 0
     fields: tuple[FieldChange, ...] = ()
     hunks: bytes = b""
+    # The workspace's, for showing lines that are not UTF-8.
+    encoding: str | None = None
 
     @property
     def counts(self) -> str:
@@ -51,7 +53,7 @@ class Diff(NamedTuple):
             "removed": self.removed,
             "notes": self.notes,
             "fields": [field._asdict() for field in self.fields],
-            "diff": self.hunks.decode(errors="replace"),
+            "diff": escaped(lines_as_text(self.hunks, self.encoding)),
         }
 
 
@@ -94,7 +96,12 @@ class Diffs:
         is_record = whole_records and is_markdown(comparison.path)
         by_fields = by_fields and (is_record or bool(before and after))
         return await trio.to_thread.run_sync(
-            _compare, Diff(comparison, notes), old, new, by_fields, counts_only
+            _compare,
+            Diff(comparison, notes, encoding=self._core.replica.encoding.name),
+            old,
+            new,
+            by_fields,
+            counts_only,
         )
 
     async def _text(self, side: Version | None) -> bytes | None:
@@ -111,7 +118,7 @@ def _compare(diff: Diff, old: bytes, new: bytes, by_fields: bool, counts_only: b
     diff = diff._replace(added=added, removed=removed)
     if counts_only:
         return diff
-    if by_fields and (found := field_diff(diff.comparison.path, old, new)):
+    if by_fields and (found := field_diff(diff.comparison.path, old, new, diff.encoding)):
         return diff._replace(fields=tuple(found.fields), hunks=found.body)
     return diff._replace(hunks=line_diff(old, new))
 
@@ -133,7 +140,7 @@ def _notes(before: Version | None, after: Version | None) -> list[str]:
     old, new = (before and before.stat.xattrs) or {}, stat.xattrs or {}
     return notes + [
         f"attribute {shown(name)} "
-        + (f"= {printable(os.fsdecode(new[name][:200]))}" if name in new else "removed")
+        + (f"= {printable(name_text(new[name][:200]))}" if name in new else "removed")
         for name in old | new
         if after and old.get(name) != new.get(name)
     ]

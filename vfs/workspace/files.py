@@ -168,6 +168,19 @@ class Files:
             reading = reading._replace(note_seen=seen)
         yield reading
 
+    async def peek(self, found: Found, start: int, stop: int) -> bytes:
+        """Part of a stored file or a bucket's object, which counts as no read. Anything else has none."""
+        if not found.stat.is_file or start >= (stop := min(stop, found.stat.size)):
+            return b""
+        if found.is_stored:
+            return bytes(await self._core.contents.read(found.stat, start, stop))
+        return await found.node.peek_part(start, stop)
+
+    @property
+    def encoding(self) -> str | None:
+        """The workspace's, for text that is not UTF-8."""
+        return self._core.replica.encoding.name
+
     async def base(self, version: str) -> Stat | None:
         """None for a source's, whose own files know what was read."""
         if version[:1] in ("h", "s"):

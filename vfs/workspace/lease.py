@@ -13,6 +13,7 @@ from backends.postgres.calls import Calls
 from backends.postgres.errors import EndedError
 from backends.postgres.records import Identity
 from backends.postgres.requests import InUse
+from vfs.workspace.encodings import WorkspaceEncoding
 from vfs.workspace.tasks import Mutex, Signal
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ class Lease:
 
     def __init__(self, calls: Calls, seconds: float, mount: str | None) -> None:
         self.calls = calls
+        self.encoding = WorkspaceEncoding()
         self._seconds = seconds
         self._mount = mount
         self._renewing = Mutex()
@@ -53,6 +55,7 @@ class Lease:
                 self._seconds, socket.gethostname(), os.getpid(), self._mount, in_use
             )
             self._reported = in_use
+            self.encoding.learn(self.identity.view, self.identity.encoding)
             for callback in self.on_renewal:
                 callback(self.identity)
             self._announce(self.identity.head)

@@ -167,6 +167,10 @@ class Node:
         """All of a source's row or object, with no trace: it moves no base, and is in no audit trail."""
         return None
 
+    async def peek_part(self, start: int, stop: int) -> bytes:
+        """As `peek`, for part of a file that holds the bytes that it was given, as a bucket's object does."""
+        return b""
+
     async def set_attributes(self, attributes: Attributes, caller: Caller) -> None:
         raise self.read_only()
 

@@ -101,6 +101,8 @@ class Outside:
     ) -> None:
         self.agent = agent
         self.bases, self.kept = bases, kept
+        self.bases = bases
+        self.encoding = replica.encoding
         self.tree, self.keyring = replica.calls.tree, replica.calls.secrets.keyring
         self.versions = SourceVersions(self.tree, reporter)
         self._providing = providing

@@ -45,4 +45,14 @@ def shown(path: bytes) -> str:
 
 def path_text(path: bytes) -> str:
     """For JSON, from which the same bytes can be had again."""
-    return os.fsdecode(path) or "/"
+    return name_text(path) or "/"
+
+
+def name_text(name: bytes) -> str:
+    """As `os.fsdecode` in a UTF-8 locale. A program that imports this package may be in any."""
+    return name.decode(errors="surrogateescape")
+
+
+def name_bytes(name: str | bytes | os.PathLike[str]) -> bytes:
+    given = os.fspath(name)
+    return given if isinstance(given, bytes) else given.encode(errors="surrogateescape")

@@ -13,6 +13,7 @@ from backends.postgres.calls import Calls, Cursor
 from backends.postgres.errors import EndedError, WithheldError
 from backends.postgres.records import Listed, News, Stat
 from vfs.workspace.descent import Descent
+from vfs.workspace.encodings import WorkspaceEncoding
 from vfs.workspace.nodes import Page
 from vfs.workspace.paths import LONGEST_PATH
 from vfs.workspace.prefetching import Prefetch
@@ -48,8 +49,11 @@ def missing() -> CairnError:
 class Replica:
     """Everything cached here is true as of `cursor`."""
 
-    def __init__(self, calls: Calls, cursor: Cursor, lag: float, prefetch: Prefetch) -> None:
+    def __init__(
+        self, calls: Calls, cursor: Cursor, lag: float, prefetch: Prefetch, encoding: WorkspaceEncoding
+    ) -> None:
         self.calls = calls
+        self.encoding = encoding
         self.prefetch = prefetch
         self._descent = Descent()
         self._lag = lag
@@ -285,6 +289,8 @@ class Replica:
             self.prefetch.contents.forget()
         self.cursor = Cursor(news.head, news.view)
         self._overtaking.append(news)
+        if news.encoding:
+            self.encoding.learn(news.view, news.encoding)
         if news.reset:
             self.reset()
             return

@@ -1,6 +1,7 @@
 """What a save's content tells of where it came from. Pure functions of bytes."""
 
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -8,7 +9,6 @@ from itertools import pairwise
 
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 _TOKEN = re.compile(rb"[\w\x80-\xff]+|\S")
-_BOM = b"\xef\xbb\xbf"
 # A file is of some length with this many lines, or this many words.
 _MIN_LINES, _MIN_WORDS = 5, 50
 
@@ -100,7 +100,7 @@ def _fate_of_layout(before: bytes, after: bytes, current: bytes, saved: bytes) -
 
 def _lines(text: bytes) -> Counter[bytes]:
     """Without spacing and case, so that a formatter's output still has its input's lines."""
-    return Counter(filter(None, text.removeprefix(_BOM).lower().translate(None, b" \t").splitlines()))
+    return Counter(filter(None, text.removeprefix(BOM_UTF8).lower().translate(None, b" \t").splitlines()))
 
 
 def _tokens(text: bytes) -> Counter[bytes]:

@@ -62,7 +62,11 @@ class OpenTree:
     def __init__(self, shared: Shared, tree: Tree, lag: float) -> None:
         lease, calls = shared.lease, shared.lease.calls.on(tree)
         replica = Replica(
-            calls, Cursor(lease.identity.head, lease.identity.view), lag, Prefetch(shared.contents)
+            calls,
+            Cursor(lease.identity.head, lease.identity.view),
+            lag,
+            Prefetch(shared.contents),
+            lease.encoding,
         )
         locks = Locks(lease, replica, shared.nursery)
         suffix = f"-branch-{tree.branch}" if tree.branch and tree.branch != shared.transaction else ""

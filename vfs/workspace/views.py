@@ -1,14 +1,13 @@
 """Rules and globs, compiled to the patterns that Postgres evaluates."""
 
 import errno
-import os
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 from backends import CairnError
 from backends.postgres.requests import Glob, Rule
-from vfs.workspace.paths import shown
+from vfs.workspace.paths import name_bytes, shown
 
 MOST_RULES = 200
 LONGEST_GLOB = 1024
@@ -70,13 +69,13 @@ def _parse_rule(text: str) -> Rule:
             "append, propose, write, local or git; or group:NAME.",
         )
     if level == Level.GROUP:
-        return Rule(level, Glob(os.fsencode(glob.strip()), b"", "", []))
+        return Rule(level, Glob(name_bytes(glob.strip()), b"", "", []))
     return Rule(level, compile_glob(glob, with_backups=level == Level.HIDE))
 
 
 def compile_glob(text: str, *, with_backups: bool = False) -> Glob:
     """The patterns match a path read as Latin-1, with a slash after it if it is a folder's."""
-    source = os.fsencode(text)
+    source = name_bytes(text)
     glob = source.decode("latin-1")
     try:
         names = _split(glob)

@@ -129,7 +129,7 @@ class Workspace:
         self.read_set = reporter.read_set
         self._shared = Shared(
             lease=lease,
-            line=CommitLine(Checks(blocks), self.read_set, tree),
+            line=CommitLine(Checks(blocks, lease.encoding), self.read_set, tree),
             blocks=blocks,
             contents=Contents(calls, blocks, nursery),
             reporter=reporter,
@@ -210,6 +210,15 @@ class Workspace:
     @property
     def quota(self) -> Quota:
         return self._shared.lease.identity.quota
+
+    @property
+    def encoding(self) -> str | None:
+        """For stored text that is not UTF-8."""
+        return self._shared.lease.encoding.name
+
+    async def set_encoding(self, name: str | None) -> None:
+        await self._shared.lease.calls.upkeep.set_encoding(name)
+        await self._core.replica.catch_up()
 
     def graft(self, name: bytes, tree: Tree) -> Node:
         """The root of another tree, to be shown under a name."""

@@ -1,8 +1,11 @@
 -- What a mount reads. Each reply carries the news: what changed in the caller's view since its cursor.
 
+create function encoding_json(c caller) returns json language sql stable
+    return (select json_build_array(encoding, encoding_is_inherited) from workspace where id = (c).workspace);
+
 -- Tells the mount to trust nothing that it has cached.
 create function reset(c caller) returns json language sql stable
-    return json_build_array((c).head, (c).view_number, true);
+    return json_build_array((c).head, (c).view_number, true, '[]'::json, '[]'::json, '[]'::json, '[]'::json, encoding_json(c));
 
 -- Proposals may cover what main has changed, so under them a name is looked up afresh.
 create function entry_json(c caller, _parent bigint, _path bytea, _inode bigint) returns json

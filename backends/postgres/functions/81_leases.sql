@@ -51,7 +51,7 @@ end $$;
 
 -- The heartbeat. A lease that had expired goes on without its locks.
 -- The answer is [lease, workspace id, workspace, agent id, agent, channel, epoch, head, view, locks held,
--- roll call]. `_in_use` is [horizon, open files, snapshot, the last roll call that it has answered, its own last
+-- roll call, quota, encoding]. `_in_use` is [horizon, open files, snapshot, the last roll call that it has answered, its own last
 -- commit, the inodes that it is still saving]. `_client` is its release, and `_schema` the last migration that it knows.
 create function api_renew(_secret bytea, _seconds double precision, _host text, _pid integer, _mount text,
                           _in_use jsonb, _client text default null, _schema integer default null)
@@ -76,7 +76,8 @@ begin
                 c.lease, c.workspace, w.name, c.agent, c.name, c.channel, l.epoch, w.head, c.view_number,
                 (select coalesce(json_agg(json_build_array(inode, kind, owner, branch)), '[]') from lock
                   where workspace = c.workspace and lease = c.lease and not waiting), w.roll_call,
-                (select json_build_array(most_bytes, most_files) from agent where workspace = c.workspace and id = c.agent))
+                (select json_build_array(most_bytes, most_files) from agent where workspace = c.workspace and id = c.agent),
+                encoding_json(c))
               from workspace w join lease l on l.workspace = w.id where w.id = c.workspace and l.id = c.lease);
 end $$;
 

@@ -14,6 +14,11 @@ create function label_of(f stored_file, _ignored text) returns bytea language sq
                 when (f).nlink = 1 then name_in((f).path)
                 else convert_to(coalesce(substring(subject_of((f).path, false) from '\.[^./]*$'), ''), 'LATIN1') end;
 
+-- Whether it was read under another encoding than the workspace now has.
+create function is_misread(i indexed) returns boolean language sql stable
+    return (i).encoding is not null
+       and (i).encoding <> (select coalesce(encoding, '') from workspace where id = (i).workspace);
+
 create function locked_index(c caller) returns search_index language plpgsql as $$
 declare
     x search_index;
@@ -165,7 +170,7 @@ begin
         for w in select f, is_draft, label_of(f, x.ignored_pattern) as label from wanted_files(c, queued) loop
             select * into i from indexed
              where inode = queued and content = (w.f).content and written = (w.f).written and workspace + 0 = c.workspace;
-            if not found or i.label is distinct from w.label then
+            if not found or i.label is distinct from w.label or is_misread(i) then
                 items := items || json_build_array(file_json(w.f), b64(w.label));
             elsif i.is_draft <> w.is_draft then
                 update indexed set is_draft = w.is_draft where workspace = c.workspace and id = i.id;
@@ -212,12 +217,13 @@ begin
     if found then
         update indexed set content = v.content, written = v.written, label = bytes_of(_file, 'label'),
                            is_text = (_file ->> 'is_text')::boolean, signature = bytes_of(_file, 'signature'),
-                           problem = _file ->> 'problem', links = _file -> 'links', slugs = targets
+                           problem = _file ->> 'problem', links = _file -> 'links', slugs = targets,
+                           encoding = _file ->> 'encoding'
          where workspace = c.workspace and id = taken;
     else
-        insert into indexed (workspace, inode, content, written, label, is_text, signature, problem, links, slugs)
+        insert into indexed (workspace, inode, content, written, label, is_text, signature, problem, links, slugs, encoding)
         values (c.workspace, v.inode, v.content, v.written, bytes_of(_file, 'label'), (_file ->> 'is_text')::boolean,
-                bytes_of(_file, 'signature'), _file ->> 'problem', _file -> 'links', targets)
+                bytes_of(_file, 'signature'), _file ->> 'problem', _file -> 'links', targets, _file ->> 'encoding')
         returning id into taken;
     end if;
     return taken;

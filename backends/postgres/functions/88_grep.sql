@@ -8,7 +8,8 @@ declare
     most constant integer := 2000;
     c caller := authenticate(_secret);
     x search_index := (select i from search_index i where workspace = c.workspace);
-    may_match text := format('is_text and (signature is null or %s)', (
+    may_match text := format('(encoding <> %L) is true or is_text and (signature is null or %s)', (
+        select coalesce(encoding, '') from workspace where id = c.workspace), (
         select string_agg(coalesce((
                    select string_agg(format('get_bit(signature, %s %% (8 * length(signature))) = 1', bit::integer), ' and ')
                      from jsonb_array_elements_text(alternative) bit), 'true'), ' or ')
@@ -16,7 +17,7 @@ declare
     inodes bigint[];
     files json;
 begin
-    execute format('select array(select inode from indexed where workspace = $1 and %s limit $2)', may_match)
+    execute format('select array(select inode from indexed where workspace = $1 and (%s) limit $2)', may_match)
        into inodes using c.workspace, most;
     inodes := inodes || array(select * from recent_inodes(c, x, true) limit most);
     execute format(

@@ -33,7 +33,7 @@ _KINDS: dict[str, Kind] = {
 
 @cache
 def sql_file(name: str) -> str:
-    text = (files(__package__) / "sql" / f"{name}.sql").read_text()
+    text = (files(__package__) / "sql" / f"{name}.sql").read_text("utf-8")
     return text.replace("-- types\n", sql_file("types")) if "-- types\n" in text else text
 
 

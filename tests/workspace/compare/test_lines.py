@@ -24,7 +24,7 @@ def applied(directory, command, pairs):
 
 def test_text_has_no_nul_and_is_within_the_limit():
     assert all(map(is_text, [b"", b"caf\xe9", b"x" * MERGE_LIMIT, "a\n".encode("utf-16")]))
-    assert not any(map(is_text, [b"a\0", b"x" * (MERGE_LIMIT + 1), "a".encode("utf-32"), b"\xff\xfe\0"]))
+    assert not any(map(is_text, [b"a\0", b"x" * (MERGE_LIMIT + 1), "a".encode("utf-16-le"), b"\xff\xfe\0"]))
 
 
 def test_a_change_is_shown_with_three_lines_around_it():

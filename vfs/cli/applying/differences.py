@@ -10,11 +10,13 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import asdict
 
+from backends.decoding import fallback_named
 from backends.keyring import Keyring, NoKeyError
 from vfs import sources
 from vfs.cli import source_setup
 from vfs.cli.applying.wanted import Policy, Wanted, WantedAgent, WantedSource
 from vfs.cli.settings import Settings
+from vfs.memory.rereading import change_encoding
 from vfs.workspace import (
     Agent,
     CairnError,
@@ -55,7 +57,16 @@ async def differences(settings: Settings, workspace: Workspace, wanted: Wanted) 
         found += _policies(workspace, await workspace.conflicts.policies(), wanted.on_conflict)
     if wanted.sources is not None:
         found += _sources(settings, workspace, await workspace.sources.all(), wanted.sources)
+    if wanted.encoding is not None:
+        found += _encoding(workspace, wanted.encoding)
     return found
+
+
+def _encoding(workspace: Workspace, want: str) -> Iterator[Difference]:
+    is_inherited = workspace.encoding != workspace.outside.encoding.for_loads
+    if lines := _lines([(workspace.encoding or "utf-8") + ", for stored files only" * is_inherited], [want]):
+        make = partial(change_encoding, workspace, fallback_named(want))
+        yield Difference("change", "setting", "encoding", lines, make)
 
 
 def _lines(before: Sequence[str], after: Sequence[str]) -> list[str]:

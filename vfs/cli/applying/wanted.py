@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
-from backends.decoding import decoded
+from backends.decoding import SAVE_AS_UTF8, decoded, fallback_named
 from vfs import sources
 from vfs.cli import source_setup
 from vfs.cli.secret_input import url_from
@@ -80,6 +80,7 @@ class _Sections(_Table):
     agents: dict[str, Any] | None = None
     on_conflict: dict[str, Any] | None = None
     sources: dict[str, Any] | None = None
+    encoding: str | None = None
 
 
 class WantedAgent(NamedTuple):
@@ -102,6 +103,7 @@ class Wanted(NamedTuple):
     agents: dict[str, WantedAgent] | None
     on_conflict: dict[str, Policy] | None
     sources: dict[bytes, WantedSource] | None
+    encoding: str | None
 
 
 def read_wanted(file: str) -> Wanted:
@@ -111,11 +113,9 @@ def read_wanted(file: str) -> Wanted:
         if len(raw) > _LARGEST:
             raise CairnError(errno.EFBIG, "it is over 1 MiB. Share rules through groups.")
         try:
-            if _DEEP_KEY.search(text := decoded(raw)):
+            if _DEEP_KEY.search(text := decoded(raw, fix=SAVE_AS_UTF8)):
                 raise CairnError(errno.EINVAL, "a key has over 32 parts. Put quotes around a name with dots.")
             found = _as(tomllib.loads(text), _Sections)
-        except UnicodeError:
-            raise CairnError(errno.EINVAL, "it is not UTF-8 text. Save it as that.") from None
         except (ValueError, RecursionError) as error:
             raise CairnError(errno.EINVAL, f"it is not valid TOML: {error}. Put that right.") from None
         if found == _Sections():
@@ -129,6 +129,7 @@ def read_wanted(file: str) -> Wanted:
             if found.on_conflict is None
             else {g: _policy(g, one) for g, one in found.on_conflict.items()},
             None if found.sources is None else _sources(found.sources),
+            None if found.encoding is None else fallback_named(found.encoding) or "utf-8",
         )
 
 

@@ -28,6 +28,7 @@ def apply(settings: Settings, file: str, dry_run: bool, yes: bool) -> None:
     It shows the difference first. A section that the file lacks is left alone. - is standard input.
 
     \b
+    encoding = "windows-1252"
     [groups]
     billing = ["read:/billing", "write:/billing/notes"]
     [agents.researcher]

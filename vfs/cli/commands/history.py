@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from backends.decoding import escaped
 from vfs.cli.options import RUN, with_settings
 from vfs.cli.output import print_json, print_table, say
 from vfs.cli.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.workspace import Outcome, Save, Workspace
+    from vfs.workspace.history import BlamedLine
 
 lines_option = click.option("--lines", is_flag=True, help="Compare JSON, YAML and front matter by lines too.")
 stat_option = click.option("--stat", is_flag=True, help="Count the lines added and removed in each file.")
@@ -177,9 +179,14 @@ def blame(settings: Settings, path: str) -> None:
     from vfs.cli.locating import locate
     from vfs.cli.printing import print_content
     from vfs.control import local_time
+    from vfs.workspace import lines_as_text
 
     settings, where = locate(settings, path)
-    lines = in_workspace(settings, lambda workspace: workspace.history.blame(where), patient=True)
+
+    async def work(workspace: "Workspace") -> "tuple[list[BlamedLine], str | None]":
+        return await workspace.history.blame(where), workspace.encoding
+
+    lines, encoding = in_workspace(settings, work, patient=True)
     if settings.json:
         print_json(
             [
@@ -189,7 +196,7 @@ def blame(settings: Settings, path: str) -> None:
                     "agent": agent,
                     "time": time and time.astimezone().isoformat(),
                 }
-                | {"text": text.decode(errors="replace").rstrip("\r\n")}
+                | {"text": escaped(lines_as_text(text, encoding)).rstrip("\r\n")}
                 for number, (text, commit, agent, time) in enumerate(lines, 1)
             ]
         )

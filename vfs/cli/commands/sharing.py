@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from backends import CairnError
+from backends.decoding import escaped
 from vfs.cli.options import with_settings
 from vfs.cli.output import plural, print_json, print_table, say
 from vfs.cli.settings import Settings
@@ -183,7 +184,7 @@ def show(settings: Settings, number: int, side: "Side | None", version: int | No
     from vfs.control import conflict_sentence
     from vfs.control.as_json import conflict_json
     from vfs.control.reports import overwritten_lines
-    from vfs.workspace import at_version
+    from vfs.workspace import at_version, lines_as_text
 
     async def display(workspace: "Workspace") -> None:
         conflict = await workspace.conflicts.get(number)
@@ -193,7 +194,7 @@ def show(settings: Settings, number: int, side: "Side | None", version: int | No
                 click.echo(await workspace.conflicts.read(conflict, side, offset, _CHUNK), nl=False)
         elif settings.json:
             diff = await workspace.conflicts.diff(conflict)
-            print_json(conflict_json(conflict) | {"diff": diff.decode(errors="replace")})
+            print_json(conflict_json(conflict) | {"diff": escaped(lines_as_text(diff, workspace.encoding))})
         else:
             click.echo(conflict_sentence(conflict))
             if conflict.overwritten[1:]:

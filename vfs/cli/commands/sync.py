@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from backends import CairnError
+from backends.decoding import local_text
 from vfs.cli.options import with_settings
 from vfs.cli.output import plural, say
 from vfs.cli.settings import DEFAULT_WORKSPACE, Settings
@@ -92,7 +93,7 @@ def _token(settings: Settings, file: Path | None, root: Path) -> str:
     if file:
         try:
             with file.open("rb") as opened:
-                token = opened.read(_LONGEST_TOKEN_FILE).decode("utf-8-sig", "replace").strip()
+                token = local_text(opened.read(_LONGEST_TOKEN_FILE), "The token's file").strip()
         except OSError as error:
             # The name is not quoted back, because it may be the token itself.
             raise CairnError(

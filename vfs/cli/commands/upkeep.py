@@ -1,4 +1,4 @@
-"""audit, retention, gc and purge."""
+"""audit, retention, encoding, gc and purge."""
 
 import json
 import os
@@ -134,6 +134,35 @@ def retention(settings: Settings, glob: str | None, length: str | None) -> None:
         print_table(
             ["glob", "kept"], [[shown(g), "forever" if s is None else duration_text(s)] for g, s in rules]
         )
+
+
+@click.command()
+@click.argument("name", required=False)
+@with_settings
+def encoding(settings: Settings, name: str | None) -> None:
+    """Name the encoding of text that is not UTF-8.
+
+    NAME, such as windows-1251, is for files with no byte order mark. With utf-8, the default, such text is
+    refused wherever it would be interpreted. No bytes change. With no NAME, print the setting.
+    """
+    from backends.decoding import fallback_named
+    from vfs.cli.connecting import in_workspace
+    from vfs.memory.rereading import change_encoding
+
+    wanted = None if name is None else fallback_named(name)
+
+    async def work(workspace: "Workspace") -> tuple[str | None, str | None]:
+        if name is not None and (count := await change_encoding(workspace, wanted)):
+            say(f"Read {plural(count, 'file')} again, of records and rules.")
+        return workspace.encoding, workspace.outside.encoding.for_loads
+
+    now, for_loads = in_workspace(settings, work, patient=True)
+    if settings.json:
+        print_json({"encoding": now or "utf-8", "inherited": now != for_loads})
+    elif name is None:
+        click.echo(now or "utf-8")
+        if now != for_loads:
+            say(f"The upgrade set it for stored files. For loads too, run: mountctl encoding {now}")
 
 
 def _summary(done: "Forgotten") -> str:

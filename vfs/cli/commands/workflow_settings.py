@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from backends import CairnError
+from backends.decoding import local_text
 from vfs.cli.options import global_options, with_settings
 from vfs.cli.output import print_json, say
 from vfs.cli.settings import Settings
@@ -108,8 +109,8 @@ def set_secret(settings: Settings, name: str) -> None:
     if sys.stdin.isatty():
         value: str = click.prompt(name, hide_input=True, err=True)
     else:
-        value = sys.stdin.buffer.read(_LONGEST_SECRET + 3).decode("utf-8-sig", "replace").rstrip("\r\n")
-    if not SHORTEST_SECRET <= len(value) <= _LONGEST_SECRET or "\0" in value or "\ufffd" in value:
+        value = local_text(sys.stdin.buffer.read(4 * _LONGEST_SECRET + 12), "Standard input").rstrip("\r\n")
+    if not SHORTEST_SECRET <= len(value) <= len(value.encode(errors="replace")) <= _LONGEST_SECRET:
         raise CairnError(
             errno.EINVAL, "A secret is text of 4 characters to 32 KiB. Give it on standard input."
         )

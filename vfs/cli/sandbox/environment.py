@@ -10,7 +10,7 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 
 from backends import CairnError
-from backends.decoding import decoded
+from backends.decoding import local_text
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _LARGEST_FILE = 128 << 10
@@ -44,11 +44,7 @@ def _in_file(file: str) -> Iterator[tuple[str, str, str | None]]:
         raise CairnError(
             errno.E2BIG, f"{file} is over {_LARGEST_FILE >> 10} KiB. Bring it in with --ro-bind."
         )
-    try:
-        text = decoded(raw)
-    except UnicodeError:
-        raise CairnError(errno.EINVAL, f"{file} is not UTF-8 text. Save it as that.") from None
-    for binding in parse_stream(io.StringIO(text, newline=None)):
+    for binding in parse_stream(io.StringIO(local_text(raw, file), newline=None)):
         blank = binding.original.string.removesuffix(binding.original.string.lstrip()).count("\n")
         where = f"{file}, line {binding.original.line + blank}"
         if binding.error:

@@ -1,10 +1,9 @@
 """Secrets as files in CREDENTIALS_DIRECTORY, where LoadCredential or a container's secrets put them."""
 
-import errno
 import os
 from pathlib import Path
 
-from backends import CairnError
+from backends.decoding import local_text
 
 # mountctl may run inside another service, whose own `token` is none of ours.
 PREFIX = "cairnfs."
@@ -31,11 +30,6 @@ def take_credentials() -> dict[str, str]:
 def read_credential(file: Path) -> str:
     """Empty if it is missing or blank."""
     try:
-        text = file.read_bytes().decode("utf-8-sig").strip()
+        return local_text(file.read_bytes(), f"The credential {file}").strip()
     except FileNotFoundError:
         return ""
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise CairnError(errno.EINVAL, f"The credential {file} is not UTF-8 text. Write it again.")
-    return text

@@ -1,7 +1,6 @@
 """The ontology as one caller has it now, and what in it does not fit the tree."""
 
 import errno
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -14,7 +13,7 @@ from vfs.memory.objects.rows import RowObjects
 from vfs.rules.ontology import ONTOLOGY_PATH, Kind, Ontology, Way, parse_ontology
 from vfs.sources.tables.browsing import rows_in
 from vfs.tabular.names import did_you_mean
-from vfs.workspace import BulkReader, CairnError, Node, shown
+from vfs.workspace import BulkReader, CairnError, Node, name_text, shown
 
 _parsed = lru_cache(8)(parse_ontology)
 
@@ -103,8 +102,8 @@ class Catalog:
         names = (await self.reader.namespace.names(folder)).names if folder and is_folder else []
         if name + b".jsonl" in names and name not in names:
             return " A view, or a table with no key, has no rows to trace back to. Name a table with a key."
-        others = (os.fsdecode(other) for other in names if other != name and b"." not in other)
-        hint = did_you_mean(os.fsdecode(name.partition(b".")[0]), others)
+        others = (name_text(other) for other in names if other != name and b"." not in other)
+        hint = did_you_mean(name_text(name.partition(b".")[0]), others)
         return hint or " Name a folder that has a BASE.yaml, or a table's folder such as /db/deal."
 
     async def _node(self, path: bytes) -> Node | None:
@@ -120,7 +119,7 @@ async def open_catalog(reader: BulkReader) -> Catalog:
     """With no ontology in sight, it has no kinds."""
     found = await reader.text(ONTOLOGY_PATH)
     try:
-        return Catalog(reader, _parsed(found[1]) if found else Ontology())
+        return Catalog(reader, _parsed(found[1], reader.encoding) if found else Ontology())
     except CairnError as error:
         raise CairnError(errno.EINVAL, f"{shown(ONTOLOGY_PATH)}: {error.message}", ONTOLOGY_PATH) from None
 

@@ -1,6 +1,5 @@
 """One object with its fields and links, as Markdown and as JSON."""
 
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ from backends.tables.values import Row, Value, compact
 from vfs.memory.objects.catalog import Catalog
 from vfs.memory.objects.kinds import FaultError, Objects, title_from
 from vfs.rules.ontology import Way
-from vfs.workspace import CairnError, path_text, printable, shown
+from vfs.workspace import CairnError, name_text, path_text, printable, shown
 
 FOLDER = b"/.vfs/objects"
 LINKED_SHOWN = 20
@@ -27,7 +26,7 @@ class Summary(NamedTuple):
     def as_json(self) -> Row:
         return {
             "kind": self.kind,
-            "name": os.fsdecode(self.name),
+            "name": name_text(self.name),
             "title": self.title,
             "path": path_text(self.path),
             "origin": path_text(self.origin),

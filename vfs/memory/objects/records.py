@@ -1,6 +1,5 @@
 """Objects that are a base's records."""
 
-import os
 from collections.abc import Callable, Sequence
 
 from backends.tables.model import Query
@@ -15,7 +14,7 @@ from vfs.rules.folding import folded
 from vfs.rules.ontology import Kind
 from vfs.rules.records import parse_record
 from vfs.rules.schema import FILE
-from vfs.workspace import BulkReader, CairnError, Page, is_record_name
+from vfs.workspace import BulkReader, CairnError, Page, is_record_name, name_bytes
 
 _SUFFIX = b".md"
 
@@ -31,7 +30,7 @@ def _file_name(name: bytes) -> bytes:
 
 
 def _name_in(row: Row) -> bytes:
-    return object_name(os.fsencode(str(row[FILE])))
+    return object_name(name_bytes(str(row[FILE])))
 
 
 def _texts(row: Row, field: str) -> list[str]:
@@ -59,7 +58,7 @@ class RecordObjects(Objects):
         if not found or not found[1]:
             return None
         try:
-            fields = parse_record(found[1], self.base.schema).fields
+            fields = parse_record(found[1], self.base.schema, self._reader.encoding).fields
         except CairnError:
             # A branch may hold one that does not fit yet.
             fields = {}

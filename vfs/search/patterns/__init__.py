@@ -4,7 +4,7 @@ A file's signature rules it out cheaply, and the real grep reads the files that 
 """
 
 from vfs.search.patterns.pattern import Pattern
-from vfs.search.patterns.process import check_pattern, matching
+from vfs.search.patterns.process import check_pattern, first_match, matching
 from vfs.search.patterns.trigrams import needed, signature
 
-__all__ = ["Pattern", "check_pattern", "matching", "needed", "signature"]
+__all__ = ["Pattern", "check_pattern", "first_match", "matching", "needed", "signature"]

@@ -57,6 +57,22 @@ async def matching(
             raise group.exceptions[0] from group.exceptions[0].__cause__
 
 
+async def first_match(pattern: Pattern, line: bytes, seconds: float) -> tuple[int, int]:
+    """Where it starts and stops, in a line that grep has found. An empty match counts as at the start."""
+    with os.fdopen(memory_file("grep-line"), "w+b") as file:
+        file.write(line)
+        file.seek(0)
+        async with _running(pattern, seconds, file.fileno(), "-abo") as (process, _):
+            assert process.stdout
+            received = bytearray()
+            async for part in process.stdout:
+                received += part
+                if b"\n" in part:
+                    break
+    start, _, match = received.partition(b"\n")[0].partition(b":")
+    return (int(start), int(start) + len(match)) if match else (0, 0)
+
+
 async def _found(
     process: trio.Process, feed: Feed[K], complaints: BinaryIO, seconds: float
 ) -> AsyncGenerator[tuple[K, int, bytes]]:
@@ -78,11 +94,11 @@ async def _found(
 
 @asynccontextmanager
 async def _running(
-    pattern: Pattern, seconds: float, stdin: int
+    pattern: Pattern, seconds: float, stdin: int, output: str = "-an"
 ) -> AsyncIterator[tuple[trio.Process, BinaryIO]]:
     # A file, since grep's warnings about one pattern can fill a pipe.
     with os.fdopen(memory_file("grep-complaints"), "rb") as complaints:
-        process = await _start(pattern, stdin, complaints)
+        process = await _start(pattern, stdin, complaints, output)
         try:
             _limit(process.pid, seconds)
             yield process, complaints
@@ -94,12 +110,12 @@ async def _running(
                     await pipe.aclose()
 
 
-async def _start(pattern: Pattern, stdin: int, complaints: BinaryIO) -> trio.Process:
+async def _start(pattern: Pattern, stdin: int, complaints: BinaryIO, output: str) -> trio.Process:
     arguments = _arguments(pattern)
     program = _program()
     try:
         return await trio.lowlevel.open_process(
-            ["grep", *arguments],
+            ["grep", output, *arguments],
             executable=program,
             stdin=stdin,
             stdout=subprocess.PIPE,
@@ -133,7 +149,7 @@ def _arguments(pattern: Pattern) -> list[str | bytes]:
             "Shorten it, or search for its parts one by one.",
         )
     flags = _SYNTAX_FLAGS[pattern.syntax] + "i" * pattern.ignore_case + "w" * pattern.whole_words
-    return ["-an", "--line-buffered", flags, "-e", pattern.text]
+    return ["--line-buffered", flags, "-e", pattern.text]
 
 
 def _limit(pid: int, seconds: float) -> None:

@@ -3,6 +3,7 @@
 import errno
 
 from backends import CairnError
+from backends.decoding import NotTextError
 
 from .code import code_passages
 from .conversations import conversation_passages
@@ -17,6 +18,8 @@ LARGEST_TEXT = 8 << 20
 
 _DOCUMENTS = {"pdf": pdf_passages, "docx": docx_passages}
 _HTML = {"html", "htm", "xhtml"}
+# With such a name, what looks binary is reported: it is likely to be UTF-16 with no byte order mark.
+_ALWAYS_TEXT = {"md", "markdown", "txt", "csv", "tsv", "json", "jsonl", "yaml", "yml", *_HTML}
 _TEXT = {
     extension: reader
     for reader, extensions in (
@@ -36,20 +39,24 @@ def is_document(name: bytes) -> bool:
     return _extension(name) in _DOCUMENTS
 
 
-def passages_of(name: bytes, data: bytes) -> list[Passage]:
+def passages_of(name: bytes, data: bytes, encoding: str | None = None) -> list[Passage]:
     """There are none in a binary or empty file. Raises `CairnError` for one that cannot be read."""
     extension = _extension(name)
     if data and extension in _DOCUMENTS:
         if len(data) > LARGEST:
             raise _too_large("document", LARGEST)
         return _DOCUMENTS[extension](data, LARGEST_TEXT)
-    if len(data) > LARGEST_TEXT:
-        if not text_of(data[:LARGEST_TEXT]):
+    try:
+        if len(data) > LARGEST_TEXT:
+            text_of(data[:LARGEST_TEXT], encoding, is_whole=False)
+            raise _too_large("text", LARGEST_TEXT)
+        if extension in _HTML:
+            return html_passages(data, encoding)
+        return _TEXT.get(extension, cut)(text_of(data, encoding))
+    except NotTextError as error:
+        if error.is_binary and extension not in _ALWAYS_TEXT:
             return []
-        raise _too_large("text", LARGEST_TEXT)
-    if extension in _HTML:
-        return html_passages(data)
-    return _TEXT.get(extension, cut)(text_of(data))
+        raise
 
 
 def _extension(name: bytes) -> str:

@@ -4,10 +4,12 @@ It is scanned and not parsed: `html.parser` is quadratic on unclosed markup, and
 and gives no line for a text.
 """
 
-import codecs
 import re
 from collections.abc import Iterator
 from html import unescape
+
+from backends import CairnError
+from backends.decoding import encoding_named, is_utf8
 
 from .decoding import text_of
 from .passage import Passage
@@ -34,14 +36,13 @@ _LEVELS = {f"h{level}": level for level in range(1, 7)}
 _NO_CHARACTER = re.compile(r"&#[0-9]{20,};?")
 
 _CHARSET = re.compile(rb"<(?:meta|\?xml)[^<>]*?(?:charset|encoding) ?= ?[\"']?([\w-]{1,30})", re.IGNORECASE)
-# Python also has codecs that are not character sets. Western ones need no declaration.
-_LEGACY = re.compile(r"(?!cp1252|iso8859-1$)(?:cp|iso8859|iso2022|euc|gb|big5|shift_jis|koi8|mac|tis)")
-_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
+# What a browser takes these for.
+_WESTERN = {"ascii": "windows-1252", "iso8859-1": "windows-1252"}
 
 
-def html_passages(data: bytes) -> list[Passage]:
+def html_passages(data: bytes, encoding: str | None) -> list[Passage]:
     page = _Page()
-    for line, text, markup in _tokens(text_of(data, _declared_encoding(data))):
+    for line, text, markup in _tokens(text_of(data, encoding, _declared_encoding(data))):
         page.write(line, text)
         if markup and markup["tag"]:
             page.meet(markup["tag"].lower())
@@ -111,10 +112,10 @@ def _shown(text: str) -> str:
 def _declared_encoding(data: bytes) -> str | None:
     """A page that was saved again as UTF-8 often keeps its old declaration."""
     declared = _CHARSET.search(data, 0, 4096)
-    if not declared or (not data.isascii() and data.decode(errors="ignore").encode() == data):
+    if not declared or (not data.isascii() and is_utf8(data)):
         return None
     try:
-        name = codecs.lookup(declared[1].decode()).name
-    except LookupError:
+        name = encoding_named(declared[1].decode())
+    except CairnError:
         return None
-    return _SUPERSETS.get(name, name) if _LEGACY.match(name) else None
+    return None if name.startswith("utf") else _WESTERN.get(name, name)

@@ -1,5 +1,6 @@
 """The tools on the official SDK, over standard input and output or over HTTP."""
 
+import base64
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -17,6 +18,7 @@ from starlette.types import Receive, Scope, Send
 
 from vfs.client import Client
 from vfs.control import conflict_lines
+from vfs.server.mcp.images import Image
 from vfs.server.mcp.paging import bounded
 from vfs.server.mcp.rate_limit import RateLimit
 from vfs.server.mcp.tools import TOOLS
@@ -44,12 +46,19 @@ async def _conflict_news(client: Client) -> str:
         found = await client.workspace.conflicts.news()
     except CairnError:
         return ""
-    return bounded("\n".join(conflict_lines(found, "/.vfs/conflicts/", "/.vfs/status")))
+    return "\n".join(conflict_lines(found, "/.vfs/conflicts/", "/.vfs/status"))
 
 
-def _result(*texts: str, is_error: bool) -> types.CallToolResult:
-    content: list[types.ContentBlock] = [types.TextContent(type="text", text=text) for text in texts]
-    return types.CallToolResult(content=content, is_error=is_error)
+def _block(part: str | Image) -> types.ContentBlock:
+    if isinstance(part, Image):
+        return types.ImageContent(
+            type="image", data=base64.b64encode(part.data).decode(), mime_type=part.media_type
+        )
+    return types.TextContent(type="text", text=bounded(part))
+
+
+def _result(*parts: str | Image, is_error: bool) -> types.CallToolResult:
+    return types.CallToolResult(content=[*map(_block, parts)], is_error=is_error)
 
 
 def _server(client_of: Callable[[Context], Client], tool_rate: int) -> Server[Any]:
@@ -82,10 +91,10 @@ def _server(client_of: Callable[[Context], Client], tool_rate: int) -> Server[An
             return _result(refusal.message, is_error=True)
         try:
             arguments = signature_of(tool.run).arguments(call.arguments or {})
-            text, has_failed = await tool.run(client, **arguments), False
+            answer, has_failed = await tool.run(client, **arguments), False
         except Exception as failure:  # noqa: BLE001 - the model is told, and can try something else
-            text, has_failed = explained(failure).message, True
-        return _result(bounded(text), *filter(None, [await _conflict_news(client)]), is_error=has_failed)
+            answer, has_failed = explained(failure).message, True
+        return _result(answer, *filter(None, [await _conflict_news(client)]), is_error=has_failed)
 
     return Server(
         "cairnfs",

@@ -1,16 +1,26 @@
 """Keeping a tool's answer small enough for a model, and saying how to get the rest."""
 
-import codecs
 import errno
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from typing import NamedTuple
 
+from backends.decoding import Decoder
 from vfs.workspace import CairnError, Reading
 
 LONGEST_ANSWER = 40_000
 
-_LINE_PART = 8000
-_MARKS = ((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+_FIX = (
+    "Give its `encoding`, such as windows-1252, or have the owner run mountctl encoding NAME. "
+    "For its bytes, give base64=true."
+)
+
+
+class Place(NamedTuple):
+    """Both count from 1. Only a line feed ends a line, as for grep."""
+
+    line: int = 1
+    column: int = 1
 
 
 def bounded(text: str) -> str:
@@ -31,34 +41,38 @@ def page(lines: Sequence[str], offset: int, limit: int, nothing: str) -> str:
     return "\n".join([*kept, *more]) or nothing
 
 
-async def _lines(reading: Reading) -> AsyncGenerator[str, None]:
-    """With their ends. A very long one comes in parts, which count as lines, so that all can be reached."""
-    decoder, rest = None, ""
+async def _parts(reading: Reading, decoder: Decoder) -> AsyncGenerator[str, None]:
+    """Each is a line with its end, or as much of a line as one chunk has."""
+    size = 0
     async with aclosing(reading.chunks()) as chunks:
         async for chunk in chunks:
-            if decoder is None:
-                encoding = next((name for mark, name in _MARKS if chunk.startswith(mark)), "utf-8")
-                if encoding == "utf-8" and b"\0" in chunk[:8192]:
-                    raise CairnError(errno.EINVAL, "That file is not text. Read it with base64=true.")
-                decoder = codecs.getincrementaldecoder(encoding)("replace")
-            text, at = rest + decoder.decode(chunk), 0
-            while (end := text.find("\n", at, at + _LINE_PART) + 1) or len(text) - at > _LINE_PART:
-                yield text[at : (at := end or at + _LINE_PART)]
-            rest = text[at:]
-    if rest := rest + (decoder.decode(b"", final=True) if decoder else ""):
+            size += len(chunk)
+            *lines, rest = decoder.decode(chunk, final=size == reading.size).split("\n")
+            for line in lines:
+                yield line + "\n"
+            if rest:
+                yield rest
+    if size != reading.size and (rest := decoder.decode(b"", final=True)):
         yield rest
 
 
-async def lines_of(reading: Reading, first: int, limit: int) -> tuple[str, int | None]:
-    """The text from a line on, and the line to go on from if there is more."""
-    kept, size, number = list[str](), 0, 0
-    async with aclosing(_lines(reading)) as lines:
-        async for line in lines:
-            if (number := number + 1) < first:
-                continue
-            if len(kept) == limit or (size := size + len(line)) > LONGEST_ANSWER:
-                return "".join(kept), number
-            kept.append(line)
-    if number < first and first > 1:
-        raise CairnError(errno.EINVAL, f"The file has {number:,} lines. Start at one of those.")
+async def lines_of(
+    reading: Reading, first: Place, limit: int, fallback: str | None, named: str | None
+) -> tuple[str, Place | None]:
+    """The text from a place on, and the place to go on from. Only a line too long for one answer is cut."""
+    kept, size, line, column = list[str](), 0, 1, 1
+    async with aclosing(_parts(reading, Decoder(fallback, named, fix=_FIX))) as parts:
+        async for part in parts:
+            if line >= first.line + limit:
+                return "".join(kept), Place(line)
+            if line >= first.line:
+                kept.append(part[max(first.column - column, 0) :] if line == first.line else part)
+                if (size := size + len(kept[-1])) > LONGEST_ANSWER:
+                    text = "".join(kept)[:LONGEST_ANSWER]
+                    if line == first.line:
+                        return text, Place(line, first.column + LONGEST_ANSWER)
+                    return text[: text.rindex("\n") + 1], Place(line)
+            line, column = (line + 1, 1) if part.endswith("\n") else (line, column + len(part))
+    if (count := line - (column == 1)) < first.line > 1:
+        raise CairnError(errno.EINVAL, f"The file has {count:,} lines. Start at one of those.")
     return "".join(kept), None

@@ -8,19 +8,23 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 
+from backends.decoding import escaped
 from vfs.client import Client
 from vfs.client.base import Message, Number, When, WorkspacePath, path_in
+from vfs.client.files import EncodingName, named_in
 from vfs.client.finding import GrepFlags
-from vfs.client.shapes import Changed, Diff, Entry, Run
+from vfs.client.shapes import Changed, Diff, Entry, Line, Run
 from vfs.client.together import Duration
 from vfs.control import local_time, request_text
-from vfs.server.mcp.paging import LONGEST_ANSWER, lines_of, page
-from vfs.workspace import CairnError, printable, undone_text
+from vfs.server.mcp.images import Image, image_in
+from vfs.server.mcp.paging import LONGEST_ANSWER, Place, lines_of, page
+from vfs.workspace import CairnError, about, lines_as_text, printable, undone_text
 
 Count = Annotated[int, Meta(ge=1, le=500, description="How many to give at most.")]
 Offset = Annotated[int, Meta(ge=0, le=100_000, description="How many to skip.")]
 
 _BASE64_BYTES = LONGEST_ANSWER * 3 // 4
+_GREP_WIDTH = 500
 _STALE = {
     "merged": " Another agent had saved it since you read it, and both edits were merged. Read it again.",
     "conflict": " It overwrote a change that you may not have seen, which a conflict keeps. Read it again.",
@@ -68,10 +72,13 @@ async def read(
         bool, Meta(description="Give bytes from `byte` on, for a file that is not text.")
     ] = False,
     byte: Annotated[int, Meta(ge=0, lt=1 << 40)] = 0,
-) -> str:
-    """Read a file, or a range of its lines. `at` reads it as it was. /.vfs/status has your view and what
-    became of your writes, and /.vfs/links/PATH a file's links."""
-    if (line > 1) if base64 else byte:
+    column: Annotated[int, Meta(ge=1, description="Where to start in a long first line.")] = 1,
+    encoding: EncodingName | None = None,
+) -> str | Image:
+    """Read a file, a range of its lines, or an image. `at` reads it as it was. /.vfs/status has your view and
+    what became of your writes, and /.vfs/links/PATH a file's links."""
+    first = Place(line, column)
+    if first != Place() if base64 else byte:
         raise CairnError(
             errno.EINVAL, "Text starts at a `line`, and base64 at a `byte`. Give the one that fits."
         )
@@ -80,10 +87,18 @@ async def read(
             data = await reading.part(byte, byte + _BASE64_BYTES + 1)
             more = f"\n[More with byte={byte + _BASE64_BYTES}.]" * (len(data) > _BASE64_BYTES)
             return b64.b64encode(data[:_BASE64_BYTES]).decode() + more
-        text, following = await lines_of(reading, line, limit)
-        if line == 1 and not following:
+        if image := await image_in(reading):
             reading.note_seen()
-    return text + f"\n[More with line={following}.]" if following else text
+            return image
+        with about(path_in(path)):
+            text, following = await lines_of(
+                reading, first, limit, client.workspace.encoding, named_in(encoding)
+            )
+        if first == Place() and not following:
+            reading.note_seen()
+    if following and following.column > 1:
+        return f"{text}\n[This line goes on. More with line={following.line}, column={following.column}.]"
+    return f"{text}\n[More with line={following.line}.]" if following else text
 
 
 async def write(
@@ -95,16 +110,20 @@ async def write(
     ] = "replace",
     base64: Annotated[bool, Meta(description="The content is bytes in base64.")] = False,
     message: Message = "",
+    encoding: EncodingName | None = None,
 ) -> str:
     """Save a whole file, or append to one, as a commit in your name. Folders are made as needed. If another
-    agent has saved the file since you read it, both edits are merged. Appends from many agents all land."""
+    agent has saved the file since you read it, both edits are merged. Appends from many agents all land. The
+    file keeps its encoding and line ends."""
     try:
         data = b64.b64decode("".join(content.split()), validate=True) if base64 else content
     except ValueError:
         raise CairnError(errno.EINVAL, "The content is not base64. Encode it, or leave base64 out.") from None
     if mode == "append":
-        return _said("Appended to", await client.append(path, data, message=message))
-    return _said("Saved", await client.write(path, data, if_new=mode == "new", message=message))
+        return _said("Appended to", await client.append(path, data, message=message, encoding=encoding))
+    return _said(
+        "Saved", await client.write(path, data, if_new=mode == "new", message=message, encoding=encoding)
+    )
 
 
 async def edit(
@@ -114,9 +133,11 @@ async def edit(
     new: str,
     replace_all: bool = False,
     message: Message = "",
+    encoding: EncodingName | None = None,
 ) -> str:
     """Replace exact text in a file as it is now, and keep the rest. Prefer this to `write` for a change."""
-    return _said("Edited", await client.edit(path, old, new, replace_all=replace_all, message=message))
+    done = await client.edit(path, old, new, replace_all=replace_all, message=message, encoding=encoding)
+    return _said("Edited", done)
 
 
 async def move(
@@ -158,18 +179,24 @@ async def grep(
 ) -> str:
     """Find lines by a pattern, as path:line: text. It covers stored files, and not tables or buckets."""
     flags += "E" * set(flags).isdisjoint("EFP")
-    found = await client.grep(pattern, path, flags=flags, limit=limit + 1, offset=offset)
-    return page(
-        [f"{printable(one.path)}:{one.line}: {one.text[:500]}" for one in found],
-        offset,
-        limit,
-        "No line matches.",
+    found = await client.grep(pattern, path, flags=flags, limit=limit + 1, offset=offset, width=_GREP_WIDTH)
+    return page([*map(_grep_line, found)], offset, limit, "No line matches.")
+
+
+def _grep_line(found: Line) -> str:
+    return f"{printable(found.path)}:{found.line}: {found.text}" + f" [from column={found.column}]" * (
+        found.column > 1
     )
+
+
+def _lines_in(text: str) -> list[str]:
+    """`splitlines` would also end one at a form feed or U+2028."""
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
 
 
 def _diff_lines(diff: Diff) -> list[str]:
     fields = [f"{change.field}: {change.old} -> {change.new}" for change in diff.fields]
-    return [f"{diff.kind} {printable(diff.path)}", *diff.notes, *fields, *diff.diff.splitlines()]
+    return [f"{diff.kind} {printable(diff.path)}", *diff.notes, *fields, *_lines_in(diff.diff)]
 
 
 async def history(
@@ -252,7 +279,8 @@ async def requests(
     number = id or 0
     if action == "show":
         review = await client.workspace.requests.get(str(number))
-        lines = (await request_text(client.workspace, review)).decode(errors="replace").splitlines()
+        shown = await request_text(client.workspace, review)
+        lines = _lines_in(escaped(lines_as_text(shown, client.workspace.encoding)))
         await client.workspace.requests.note_shown(review)
         return page(lines[offset:], offset, 1000, "There is no more.")
     if action == "approve":
@@ -366,7 +394,7 @@ async def agents(
 
 
 class Tool(NamedTuple):
-    run: Callable[..., Awaitable[str]]
+    run: Callable[..., Awaitable[str | Image]]
     only_reads: bool = False
     is_owners: bool = False
     reaches_out: bool = False

@@ -9,7 +9,7 @@ from starlette.responses import PlainTextResponse, Response
 from vfs.server.page.side_by_side import LONGEST_LINE, Rows, side_by_side
 from vfs.server.page.visit import Visit, nothing_here
 from vfs.server.page.wording import visible
-from vfs.workspace import Comparison, Diff
+from vfs.workspace import Comparison, Diff, lines_as_text
 
 MOST_FILES = 50
 MOST_ROWS = 1000
@@ -47,8 +47,8 @@ class Changes(NamedTuple):
         return end if self.shown and (end := self.shown[-1].place + 1) < self.total else None
 
 
-async def rows_of(hunks: bytes) -> Rows:
-    return await trio.to_thread.run_sync(side_by_side, hunks.decode(errors="surrogateescape"), MOST_ROWS)
+async def rows_of(hunks: bytes, encoding: str | None) -> Rows:
+    return await trio.to_thread.run_sync(lambda: side_by_side(lines_as_text(hunks, encoding), MOST_ROWS))
 
 
 async def page_of_changes(
@@ -65,11 +65,11 @@ async def page_of_changes(
         raise nothing_here()
     if whole is not None:
         text = (await diffs.of(comparisons[whole], by_fields=False)).as_bytes()
-        return PlainTextResponse(visible(text.decode(errors="surrogateescape")))
+        return PlainTextResponse(visible(lines_as_text(text, visit.client.workspace.encoding)))
     shown, size, rows = list[Change](), 0, 0
     for place, comparison in enumerate(comparisons[start : start + MOST_FILES], start):
         diff = await diffs.of(comparison, by_fields=visit.text("by") != "lines", whole_records=True)
-        shown.append(change := Change(place, diff, await rows_of(diff.hunks)))
+        shown.append(change := Change(place, diff, await rows_of(diff.hunks, diff.encoding)))
         size += len(diff.hunks) + sum(len(text or "") for field in diff.fields for text in field)
         rows += len(change.lines.rows) + len(diff.fields)
         if size > _PAGE_BYTES or rows > _PAGE_ROWS:

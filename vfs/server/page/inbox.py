@@ -102,7 +102,7 @@ async def _conflict(visit: Visit) -> Response:
         most_fields=MOST_FIELDS,
         longest=LONGEST_LINE,
         are_fields_cut=are_cut(fields),
-        lines=None if hunks is None else await rows_of(hunks),
+        lines=None if hunks is None else await rows_of(hunks, visit.client.workspace.encoding),
         sizes={"theirs": conflicts.size(conflict, "theirs"), "ours": conflicts.size(conflict, "ours")},
     )
 

@@ -67,12 +67,12 @@ class Renderer:
         self._folder, self._ends, self._at = path.rpartition(b"/")[0], ends, at
         self._budget, self._slugs = _LINK_BUDGET, Counter[str]()
 
-    def render(self, data: bytes) -> Document | None:
+    def render(self, text: str) -> Document | None:
         """None if it has too many parts to lay out."""
         try:
-            fields, body, _ = parse_page(data)
+            fields, body, _ = parse_page(text.encode(errors="surrogateescape"))
         except CairnError:
-            fields, body = None, data.decode(errors="replace")
+            fields, body = None, text
         tokens = _parser.parse(visible(body))
         if sum(1 + len(token.children or ()) for token in tokens) > _MOST_TOKENS:
             return None

@@ -1,13 +1,13 @@
 """Folders and files, now or as they were."""
 
 import os
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from typing import NamedTuple
 
 import trio
 from starlette.responses import Response
 from starlette.routing import Route
 
+from backends.decoding import Decoder, readable
 from vfs.client.base import path_in
 from vfs.client.files import entry_of, listing_of
 from vfs.memory.base import find_base
@@ -98,8 +98,9 @@ async def _file(visit: Visit, place: _Place) -> dict[str, object]:
     if is_table and not wants_source and (table := await source_table(visit, files, found)):
         return values | {"table": table}
     data = await _head(files, found)
-    is_whole, text = len(data) <= MOST_BYTES, _text(data[:MOST_BYTES])
-    if text is None:
+    is_whole = len(data) <= MOST_BYTES
+    text = Decoder(place.reader.encoding, strict=False).decode(data[:MOST_BYTES], final=is_whole)
+    if "\0" in text:
         return {}
     if not wants_source:
         if is_table and (table := csv_table(text, visit.number("offset") or 0, is_whole=is_whole)):
@@ -119,18 +120,14 @@ async def _head(files: Files, found: Found) -> bytes:
         return await reading.part(0, MOST_BYTES + 1)
 
 
-def _text(data: bytes) -> str | None:
-    if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and b"\0" in data:
-        return data.decode("utf-16", errors="replace")
-    return None if b"\0" in data else data.decode("utf-8-sig", errors="surrogateescape")
-
-
 async def _document(place: _Place, data: bytes) -> markdown.Document | None:
     if len(data) > markdown.LARGEST:
         return None
     edges = await Graph(place.reader).outgoing(place.found.path) if place.found.is_stored else []
     ends = {(field, e.link.target): e.end for e in edges if e.end for field in (e.link.field, None)}
-    return await trio.to_thread.run_sync(markdown.Renderer(place.found.path, ends, place.at).render, data)
+    return await trio.to_thread.run_sync(
+        markdown.Renderer(place.found.path, ends, place.at).render, readable(data, place.reader.encoding)
+    )
 
 
 async def _raw(visit: Visit, *, images_only: bool = False) -> None:

@@ -67,6 +67,18 @@ class BucketFile(SourceFile):
             [await self._objects.fetch(found, at, min(at + LARGEST_FETCH, found.size)) for at in starts]
         )
 
+    async def peek_part(self, start: int, stop: int) -> bytes:
+        found = await self._objects.head(self._key)
+        if found is None or start >= found.size:
+            return b""
+        # An append may replace it meanwhile, and what it starts with is then still worth having.
+        try:
+            return await self._objects.fetch(found, start, min(stop, found.size))
+        except CairnError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            return await self.peek_part(start, stop)
+
     async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
         if isinstance(handle, _Writing):
             await handle.draft.truncate(size)

@@ -1,20 +1,18 @@
 """Chooses how a file is compared by fields."""
 
-import re
 from typing import NamedTuple
 
+from backends.decoding import readable
 from vfs.workspace.merge.formats import Format, format_of
-from vfs.workspace.merge.framing import BOM, utf16_codec
+from vfs.workspace.merge.framing import has_stray_bytes, wide_codec
 from vfs.workspace.merge.markdown import Page, split_page
 
 from .fields import FieldChange, changed_fields
 from .json_values import read_json
-from .text import is_text, readable
+from .text import is_text
 from .unified import excerpt_diff
 from .values import Document, IncomparableError
 from .yaml_values import read_yaml
-
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 class FieldDiff(NamedTuple):
@@ -24,12 +22,12 @@ class FieldDiff(NamedTuple):
     body: bytes
 
 
-def field_diff(name: bytes, old: bytes, new: bytes) -> FieldDiff | None:
+def field_diff(name: bytes, old: bytes, new: bytes, encoding: str | None = None) -> FieldDiff | None:
     """None unless the result tells all that changed in meaning or wording."""
-    if not (is_text(old) and is_text(new)) or (old and new and utf16_codec(old) != utf16_codec(new)):
+    if not (is_text(old) and is_text(new)) or (old and new and wide_codec(old) != wide_codec(new)):
         return None
     try:
-        found = _compare(format_of(name), _decoded(old), _decoded(new))
+        found = _compare(format_of(name), readable(old, encoding), readable(new, encoding))
     except (IncomparableError, RecursionError):
         return None
     return found if found.fields or found.body or old == new else None
@@ -75,11 +73,7 @@ def _front_matter(page: Page) -> Document:
     return document
 
 
-def _decoded(data: bytes) -> str:
-    return readable(data).decode("utf-8", "surrogateescape").removeprefix(BOM)
-
-
 def _unicode(text: str) -> str:
-    if _STRAY_BYTE.search(text):
+    if has_stray_bytes(text):
         raise IncomparableError
     return text

@@ -1,26 +1,30 @@
 """What counts as text, and its lines. A line keeps its end, and holds one character for each byte."""
 
+from backends.decoding import readable
 from vfs.workspace.merge import MERGE_LIMIT
-from vfs.workspace.merge.framing import utf16_codec
+from vfs.workspace.merge.framing import wide_codec
 
 
 def is_text(data: bytes) -> bool:
-    return len(data) <= MERGE_LIMIT and (b"\0" not in data or utf16_codec(data) is not None)
-
-
-def readable(data: bytes) -> bytes:
-    """UTF-16 as UTF-8, and anything else as it is."""
-    codec = utf16_codec(data)
-    return data.decode(codec).encode() if codec else data
+    return len(data) <= MERGE_LIMIT and (b"\0" not in data or wide_codec(data) is not None)
 
 
 def readable_lines(data: bytes) -> list[str]:
-    return _split(readable(data).decode("latin-1"))
+    """UTF-16 and UTF-32 as UTF-8, and anything else as it is."""
+    codec = wide_codec(data)
+    return _split((data.decode(codec).encode() if codec else data).decode("latin-1"))
+
+
+def lines_as_text(lines: bytes, encoding: str | None) -> str:
+    """For showing a diff, whose sides may differ in encoding. A byte that is in none is a surrogate."""
+    if encoding is None or lines.isascii():
+        return lines.decode(errors="surrogateescape")
+    return "\n".join(readable(b" " + line, encoding)[1:] for line in lines.split(b"\n"))
 
 
 def stored_lines(data: bytes) -> list[str]:
     """The same lines in the file's own encoding. These are compared, so a change of encoding shows."""
-    if codec := utf16_codec(data):
+    if codec := wide_codec(data):
         return [line.encode(codec).decode("latin-1") for line in _split(data.decode(codec))]
     return _split(data.decode("latin-1"))
 

@@ -1,12 +1,13 @@
 """A file's encoding, line ends and final newline, merged apart from its text so that no edit conflicts."""
 
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+import re
 from dataclasses import dataclass
+
+from backends.decoding import BOM, WIDE, marked
 
 from .choice import UnmergeableError, prefer
 
-BOM = "\ufeff"
-_CODECS = {BOM_UTF16_LE: "utf-16-le", BOM_UTF16_BE: "utf-16-be"}
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +26,11 @@ class Frame:
         return (BOM * self.bom + text.replace("\n", self.newline)).encode(self.codec, "surrogateescape")
 
 
-def utf16_codec(data: bytes) -> str | None:
-    codec = _CODECS.get(data[:2])
+def wide_codec(data: bytes) -> str | None:
+    """For UTF-16 and UTF-32. Text in any other encoding is merged and compared by its bytes."""
+    codec = found.name if (found := marked(data)) else None
     # With no NUL it is 8-bit text that starts with these two bytes, and its diff must apply as such.
-    if codec is None or b"\0" not in data:
+    if codec is None or codec not in WIDE or b"\0" not in data:
         return None
     try:
         return None if "\0" in data.decode(codec) else codec
@@ -42,11 +44,16 @@ def unframe(base: bytes, ours: bytes, theirs: bytes, *, has_whole_lines: bool) -
     Without `has_whole_lines`, the rest of an unfinished last line may be yet to come, as in a log.
     Raises UnmergeableError for binary content.
     """
-    codecs = {utf16_codec(content) or "utf-8" for content in (base, ours, theirs) if content}
+    codecs = {wide_codec(content) or "utf-8" for content in (base, ours, theirs) if content}
     codec = codecs.pop()
     if codecs or (codec == "utf-8" and any(b"\0" in content for content in (base, ours, theirs))):
         raise UnmergeableError
     texts = [content.decode(codec, "surrogateescape") for content in (base, ours, theirs)]
+    if not any(text.isascii() for text in texts[1:]) and has_stray_bytes(texts[1]) != has_stray_bytes(
+        texts[2]
+    ):
+        # Lines from both would make a file that is text in no encoding.
+        raise UnmergeableError
     bom = prefer(*(text.startswith(BOM) for text in texts))
     texts = [text.removeprefix(BOM) for text in texts]
     # Excel on a Mac can end lines with a lone CR.
@@ -72,6 +79,11 @@ def unframe(base: bytes, ours: bytes, theirs: bytes, *, has_whole_lines: bool) -
         raise UnmergeableError
     whole = [text + ending * is_open for text, is_open in zip(texts, open_ended, strict=True)]
     return Frame(codec, bom, "\r" if is_cr else "\r\n" if crlf else "\n", prefer(*open_ended)), whole
+
+
+def has_stray_bytes(text: str) -> bool:
+    """Whether it was decoded from bytes that are not all UTF-8."""
+    return _STRAY_BYTE.search(text) is not None
 
 
 def _both_extend(base: str, ours: str, theirs: str) -> bool:

@@ -1,0 +1,45 @@
+"""The one function that turns bytes into text."""
+
+import pytest
+
+from backends import CairnError
+from backends.decoding import Decoder, NotTextError, decoded, encoding_named, fallback_named, saved_like
+
+LEGACY = {"cp1251": "Иван", "cp1250": "Łódź", "shift_jis": "山田", "gbk": "王伟", "cp1252": "café"}
+
+
+def bytewise(data, *names):
+    decoder = Decoder(*names)
+    return "".join(decoder.decode(bytes([byte])) for byte in data) + decoder.decode(b"", final=True)
+
+
+@pytest.mark.parametrize(("name", "word"), LEGACY.items())
+def test_other_text_is_refused_with_its_line_until_its_encoding_is_named(name, word):
+    text, setting = f"id\r\n{word}", fallback_named(name)
+    with pytest.raises(NotTextError, match=r"^line 2: this is not valid UTF-8.*mountctl encoding NAME"):
+        decoded(text.encode(name))
+    assert decoded(text.encode(name), setting) == bytewise(text.encode(name), None, setting) == text
+    assert saved_like(text.encode(name), word * 2, setting) == (word * 2).encode(name)
+    for mark in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"):
+        marked = f"\ufeff{text}".encode(mark)
+        assert decoded(marked, None, setting) == bytewise(marked, setting) == text
+    assert decoded(text.encode(), setting) == bytewise(text.encode(), setting) == text
+
+
+def test_a_setting_reads_neither_damaged_utf8_nor_utf16_with_no_mark():
+    for data in (
+        "Zoë\ncrêpe\n".encode() + b"caf\xe9\n",
+        "Zoë\n\n".encode() + "é".encode()[:1],
+        b"\n\na\0b\0",
+    ):
+        with pytest.raises(NotTextError, match="line 3"):
+            decoded(data, "windows-1252")
+    assert decoded(b"a\0b\0", None, encoding_named("UTF-16")) == "ab"
+
+
+def test_names_of_encodings():
+    assert {*map(encoding_named, ("CP1251", "Windows-1251", "win1251", " 1251"))} == {"windows-1251"}
+    assert fallback_named("UTF8") is None
+    for name in ("hex", "unicode_escape", "rot13", "idna", "utf-7", "ansi", "", "a\0", "utf-16", "cp037"):
+        with pytest.raises(CairnError):
+            fallback_named(name)

@@ -1,0 +1,47 @@
+"""Changing the workspace's encoding. What Postgres keeps of records and rule files is then read again."""
+
+import errno
+
+from backends.decoding import NotTextError, decoded, is_utf8, marked
+from vfs.memory.record_files import records_of
+from vfs.workspace import BulkReader, CairnError, NewText, Workspace, shown
+
+_SCHEMA = b"BASE.yaml"
+
+
+async def _in_other_encodings(reader: BulkReader) -> list[NewText]:
+    files = await reader.files(b"", names=[_SCHEMA, b"POLICY.md"], ignoring=False)
+    for base in [file.path.rpartition(b"/")[0] for file in files if file.path.endswith(b"/" + _SCHEMA)]:
+        files += await records_of(reader, base)
+    for suffix in (b".workflow.yaml", b".function.yaml"):
+        files += await reader.files(b"", suffix=suffix, ignoring=False)
+    found = []
+    async for file, data in reader.texts(files):
+        if not (marked(data) or is_utf8(data)) and (version := await reader.stat(file.path)):
+            found.append(NewText(file.path, await reader.read(version, 0, version.size), version))
+    return found
+
+
+async def change_encoding(workspace: Workspace, name: str | None) -> int:
+    """Returns how many files it saved again, with the same bytes. Refuses if one would be unreadable."""
+    reader = workspace.reader()
+    await workspace.head()
+    before = reader.encoding
+    texts = await _in_other_encodings(reader) if before not in (None, name) else []
+    for text in texts:
+        try:
+            decoded(text.data, name, fix="Save it as UTF-8 first.")
+        except NotTextError as error:
+            raise CairnError(
+                errno.EINVAL, f"Nothing was changed. {shown(text.path)}: {error.message}"
+            ) from None
+    if texts:
+        await reader.rehearse(texts)
+    await workspace.set_encoding(name)
+    try:
+        if texts:
+            await reader.save(texts, f"Read again as {name}")
+    except CairnError as error:
+        reason = f"The encoding is now {name}, but records still show as they were read in {before}."
+        raise CairnError(error.errno, f"{reason} Save each again. {error.message}") from error
+    return len(texts)
