@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from backends.supabase.rest import Rest
-from backends.tables.model import Column, Kind, Table
+from backends.tables.model import Column, Kind, Nesting, Table
 
 # Newer versions give the integer types OpenAPI's names.
 _TYPES = {"int32": "integer", "int64": "bigint"}
@@ -25,6 +25,7 @@ _KINDS: dict[Kind, tuple[str, ...]] = {
     "json": ("json", "jsonb"),
 }
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names}
+_BOUNDS = {"date": "date", "ts": "timestamp without time zone", "tstz": "timestamp with time zone"}
 _NOTES = re.compile(
     r"(?:\A|\n\n)Note:(?P<key>\n[^\n]*<pk/>)?"
     r"(?:\n[^\n]*<fk table='(?P<table>.*)' column='(?P<column>.*)'/>)?\Z"
@@ -92,7 +93,19 @@ def _column(name: str, shown: _Property, *, nullable: bool) -> Column:
     spelled = _TYPES.get(shown.format, shown.format)
     # Only for strings is every default shown. Others may have a sequence, so Postgres is left to judge.
     has_default = bool(shown.default) or (not nullable and shown.type != "string")
-    return Column(name, spelled, _KIND_OF.get(spelled, "other"), nullable, has_default)
+    return Column(
+        name, spelled, _KIND_OF.get(spelled, "other"), nullable, has_default, nesting=_nesting(spelled)
+    )
+
+
+def _nesting(spelled: str) -> Nesting | None:
+    """As far as a type's name tells."""
+    if (item := spelled.removesuffix("[]")) != spelled:
+        return Nesting("array", (_column("", _Property(item), nullable=True),))
+    if found := re.fullmatch("(date|ts|tstz)(multi)?range", spelled):
+        bound = _column("", _Property(_BOUNDS[found[1]]), nullable=True)
+        return Nesting("multirange" if found[2] else "range", (bound,))
+    return None
 
 
 def as_sql(described: Described) -> str:

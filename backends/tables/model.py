@@ -9,11 +9,19 @@ from backends.tables.values import Row
 
 # What a loader must know of a type, in order to read it as people write it.
 Kind = Literal["text", "integer", "decimal", "boolean", "date", "timestamp", "uuid", "json", "other"]
+NestedForm = Literal["array", "range", "multirange", "record"]
 Format = Literal["csv", "jsonl"]
 LoadMode = Literal["insert", "upsert", "replace"]
 
 # A row's key: the text of each key column, as it reads in the row's JSON without quotes.
 Key = tuple[str, ...]
+
+
+class Nesting(NamedTuple):
+    """What a type is made of: its items, its bounds, or each of its fields."""
+
+    form: NestedForm
+    parts: "tuple[Column, ...]"
 
 
 class Column(NamedTuple):
@@ -27,6 +35,7 @@ class Column(NamedTuple):
     generated: bool = False
     # GENERATED ALWAYS AS IDENTITY: it may be given in an insert, and never changed.
     always_identity: bool = False
+    nesting: Nesting | None = None
 
 
 class Table(NamedTuple):

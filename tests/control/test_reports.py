@@ -87,7 +87,7 @@ def test_errors_explains_my_refusals_to_me_alone(site, here, guest, guest_root, 
         ("agent=eq.planner&limit=2", "ca"),
         ("agent=neq.planner", "db"),
         ("agent=not.in.(planner,nobody)", "db"),
-        ("agent=ilike.EXEC*", "db"),
+        ("or=(agent.ilike.EX_C%25,agent.in.(%22a,b%22))", "db"),
         ("path=like.*%2Fb", "b"),
         ("commit=gt.{a}&commit=lte.{c}", "cb"),
         ("time=gt.2000-01-01", "dcba"),
@@ -112,9 +112,17 @@ def test_the_log_takes_options_after_a_question_mark(
 
 
 @pytest.mark.parametrize(
-    "option", ["limit=many", "limit=-1", "agent=planner", "colour=eq.red", "commit=gt.x", "order=colour"]
+    ("option", "reason"),
+    [
+        ("limit=many", "limit is 'many'"),
+        ("agent=planner", "no operator 'planner'"),
+        ("colour=eq.red", "'colour' is not an option of this file"),
+        ("commit=gt.x", "commit: 'x' is not a number"),
+        ("time=gt.03.04.2024", "2024-03-04 or 2024-04-03"),
+        ("order=colour", "no column 'colour'"),
+    ],
 )
-def test_a_bad_option_is_explained(planner_root, option):
+def test_a_bad_option_is_explained(planner_root, option, reason):
     with fails_with(errno.EINVAL):
         (planner_root / f".vfs/log?{option}").read_text()
-    assert f"'{option}' is not an option of this file" in (planner_root / ".vfs/errors").read_text()
+    assert reason in (planner_root / ".vfs/errors").read_text()

@@ -9,7 +9,8 @@ from unittest import mock
 from backends.tables.model import Column, Table
 from tests.fuzz.running import Target
 from vfs.cli.applying.wanted import read_wanted
-from vfs.control import query as control_query
+from vfs.control.query import report_options
+from vfs.control.reports import SAVE_FIELDS
 from vfs.rules.policies import parse_policy
 from vfs.rules.schema import parse_schema
 from vfs.rules.wikilinks import LARGEST, links_in
@@ -108,9 +109,7 @@ def _query(data: bytes) -> None:
 
 
 def _options(data: bytes) -> None:
-    control_query.parse_query(
-        data, {"time": control_query.moment, "path": os.fsencode}, ["limit"], sortable=True
-    )
+    report_options(data, SAVE_FIELDS, ["limit"], sortable=True)
 
 
 def _when(data: bytes) -> None:

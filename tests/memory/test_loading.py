@@ -164,3 +164,31 @@ def test_the_command_loads_and_counts(people, team, tmp_path):
         "updated": 0,
         "unchanged": 2,
     }
+
+
+def test_an_upsert_matches_records_by_a_unique_key(people, team, tmp_path):
+    rows = tmp_path / "rows.csv"
+    rows.write_text("name;email;met;colour\nAda King;ADA@x.org;03.04.2024;red\nAda;other@x.org;;red\n")
+    load = (
+        "base",
+        "load",
+        f"{team.here}/people",
+        rows,
+        "--dates",
+        "dmy",
+        "--ignore-extra",
+        "--upsert",
+        "email",
+    )
+    done = team.json(*load, "--dry-run")
+    assert (done["created"], done["updated"], records(people)) == (1, 1, {"ada.md": ADA})
+    name = team.owner / "people.csv?dates=dmy&ignore-extra&upsert=email"
+    for counts in ("1 record made, 1 updated, 0 unchanged", "0 records made, 0 updated, 2 unchanged"):
+        append(name, rows.read_text())
+        assert name.read_text() == f"{counts}. Ignored 'colour'.\n"
+    assert (team.owner / "people.csv?select=file,name,met").read_text() == (
+        "file,name,met\nada-2.md,Ada,\nada.md,Ada King,2024-04-03\n"
+    )
+    for key, text in [("email", "name\nBo\n"), ("name", "name\nBo\n")]:
+        with fails_with(errno.EINVAL):
+            append(team.owner / f"people.csv?upsert={key}", text)

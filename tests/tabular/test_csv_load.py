@@ -151,7 +151,7 @@ def test_a_doubtful_value_is_refused_with_its_line_and_column(kind, cells, delim
         (CLEAN + '3,"a,1\n4,"b",2\n', "line 4: a quote is not closed"),
         (CLEAN + "3,a\0,1\n", "line 4: a NUL"),
         (CLEAN.encode() + b"3,\xe9,1\n", "line 4: this is not valid UTF-8"),
-        (b"PK\x03\x04", "Save it as CSV"),
+        (b"PK\x03\x04", "no .xlsx workbook"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_line(data, reason):

@@ -4,7 +4,7 @@ from backends.tables.model import Filter, Group, Order, Query
 from tests.tabular.tables import refused, table
 from vfs.tabular import parse_query
 
-COLUMNS = table("id:integer a.b doc:json order")
+COLUMNS = table("id a.b doc:json order")
 
 
 def parsed(text):

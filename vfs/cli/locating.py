@@ -17,6 +17,12 @@ def locate(settings: Settings, path: str | None) -> tuple[Settings, bytes]:
     return found[:2] if found else (settings, normal_path(os.fsencode(path)))
 
 
+def is_local_file(path: str) -> bool:
+    """Whether it names a file or a pipe of this host's, outside its mounts."""
+    is_mounted = not our_mounts().keys().isdisjoint(real_path(path).parents)
+    return not is_mounted and os.path.exists(path) and not os.path.isdir(path)
+
+
 def working_place(settings: Settings) -> tuple[Settings, bytes]:
     """Inside a mount, its agent and the working folder's path; elsewhere, the root."""
     found = _in_mount(settings, ".")

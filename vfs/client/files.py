@@ -345,4 +345,5 @@ class FileMethods(Base):
             put.version,
             put.outcome,
             put.is_rewritten,
+            put.summary,
         )

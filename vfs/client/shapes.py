@@ -48,7 +48,8 @@ class Content(Shape, frozen=True):
 
 class Changed(Shape, frozen=True):
     """With a `request`, the change is only proposed. `stale` says what became of a save from an old base,
-    and `rewritten` that a function changed its bytes, or that a conflict kept others' changes beside them."""
+    and `rewritten` that a function changed its bytes, or that a conflict kept others' changes beside them.
+    `loaded` has the counts of a load into a table or a base."""
 
     path: str
     commit: int | None
@@ -57,6 +58,7 @@ class Changed(Shape, frozen=True):
     version: str | None = None
     stale: Literal["merged", "conflict", "overwritten"] | None = None
     rewritten: bool = False
+    loaded: str | None = None
 
 
 class Effect(Shape, frozen=True):

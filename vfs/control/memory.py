@@ -7,7 +7,8 @@ from pathlib import Path
 
 import trio
 
-from vfs.control.query import parse_query
+from backends.tables.model import Filter
+from vfs.control.query import report_options, text_field
 from vfs.control.virtual import TextFile, VirtualFolder
 from vfs.workspace import CairnError, Node, Workspace, name_bytes, normal_path
 
@@ -19,7 +20,7 @@ _LINT_SECONDS = 120
 async def links(workspace: Workspace, path: bytes, options: bytes) -> str:
     from vfs.memory.links import links_around, links_text
 
-    depth = parse_query(options, {}, ["depth"]).numbers.get("depth", 1)
+    depth = report_options(options, (), ["depth"]).counts.get("depth", 1)
     steps, note = await links_around(workspace.reader(), path, depth)
     return links_text(steps) + f"# {note}\n" * bool(note)
 
@@ -27,7 +28,7 @@ async def links(workspace: Workspace, path: bytes, options: bytes) -> str:
 async def why(workspace: Workspace, path: bytes, options: bytes) -> str:
     from vfs.memory import why
 
-    count = parse_query(options, {}, ["limit"]).numbers.get("limit", why.VERSIONS)
+    count = report_options(options, (), ["limit"]).counts.get("limit", why.VERSIONS)
     return why.why_text(await why.why(workspace.reader(), path, count))
 
 
@@ -35,10 +36,14 @@ async def lint(workspace: Workspace, downloads: Path, options: bytes) -> bytes:
     from vfs.memory.lint import lint
     from vfs.rules.ontology import ONTOLOGY_PATH
 
-    filters = parse_query(options, {"path": name_bytes}, []).filters
-    if len(filters) > 1 or any(one.comparison != "eq" or one.negated for one in filters):
-        raise CairnError(errno.EINVAL, "lint takes one folder. Write it as ?path=eq.FOLDER, with %2F for /.")
-    path = normal_path(filters[0].operand) if filters else b""
+    match report_options(options, [text_field("path")], []).query.where:
+        case ():
+            path = b""
+        case (Filter(_, "eq", str(folder), False),):
+            path = normal_path(name_bytes(folder))
+        case _:
+            reason = "lint takes one folder. Write it as ?path=eq.FOLDER, with %2F for /."
+            raise CairnError(errno.EINVAL, reason)
     if path and not await workspace.reader().exists(path):
         raise CairnError(errno.EINVAL, "There is no such path in your view. Write it from the root.")
     with trio.move_on_after(_LINT_SECONDS):

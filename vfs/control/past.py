@@ -4,7 +4,7 @@ import errno
 from contextlib import aclosing
 from functools import partial
 
-from vfs.control.query import parse_query
+from vfs.control.query import report_options
 from vfs.control.reports import SAVE_FIELDS, save_heading, save_row
 from vfs.control.virtual import TextFile, VirtualFolder
 from vfs.workspace import CairnError, Node, Selection, Tree, Workspace, is_within, name_text
@@ -13,15 +13,15 @@ _VERSIONS_SHOWN = 50
 
 
 async def _history(workspace: Workspace, path: bytes, options: bytes) -> bytes:
-    query = parse_query(options, SAVE_FIELDS, ("limit", "offset"))
-    skip, left = query.numbers.get("offset", 0), query.numbers.get("limit", _VERSIONS_SHOWN)
+    counts, _, evaluator = report_options(options, SAVE_FIELDS, ("limit", "offset"))
+    skip, left = counts.get("offset", 0), counts.get("limit", _VERSIONS_SHOWN)
     parts = []
     async with aclosing(workspace.history.log(path, with_quiet=True)) as saves:
         async for save in saves:
-            if not query.admits(save_row(save)) or (skip := skip - 1) >= 0:
+            if not evaluator.admits(save_row(save)) or (skip := skip - 1) >= 0:
                 continue
             if (left := left - 1) < 0:
-                if "limit" not in query.numbers:
+                if "limit" not in counts:
                     parts.append(
                         b"There are older versions. Add ?limit=N or ?offset=N to this file's name.\n"
                     )

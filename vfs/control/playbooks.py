@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
-from vfs.control.query import parse_query
+from vfs.control.query import report_options, text_field
 from vfs.workspace import CairnError, Workspace, name_text
 
 # An & with no option after it is one of the words, as in R&D.
@@ -22,13 +22,13 @@ async def playbooks(workspace: Workspace, downloads: Path, options: bytes) -> by
     words = [part.removeprefix(b"q=") for part in parts if part.startswith(b"q=") or b"=" not in part]
     others = [part for part in parts if not part.startswith(b"q=") and b"=" in part]
     try:
-        wanted = parse_query(b"&".join(others), {"kind": str, "path": str}, ["limit"])
+        counts, _, wanted = report_options(b"&".join(others), [*map(text_field, ("kind", "path"))], ["limit"])
     except CairnError as error:
         raise CairnError(error.errno, f"{error.message} Search with q=WORDS.") from None
     query = name_text(unquote_to_bytes(b" ".join(words))).strip()
     found, notes = await find_playbooks(workspace.reader(), query, downloads)
-    found = [one for one in found if wanted.admits({"kind": [one.kind], "path": [name_text(one.file.path)]})]
-    lines = [one.as_line() for one in found[: wanted.numbers.get("limit", LIMIT if query else None)]]
+    found = [one for one in found if wanted.admits({"kind": one.kind, "path": [name_text(one.file.path)]})]
+    lines = [one.as_line() for one in found[: counts.get("limit", LIMIT if query else None)]]
     if len(lines) < len(found):
         notes.append(f"There are {len(found) - len(lines):,} more. Add &limit=N.")
     notes.append(_HOW if found else _NO_MATCH if options else _NONE)

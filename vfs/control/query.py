@@ -1,112 +1,46 @@
-"""Options after a `?` in a name, in PostgREST's grammar: `agent=eq.planner&commit=gt.40&limit=5`."""
+"""What follows a `?` in a report's name: a table's query, and a few counts such as `depth=2`."""
 
 import errno
-import operator
-from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
-from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
-from urllib.parse import unquote_to_bytes
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from vfs.workspace import CairnError, name_text
-
-Convert = Callable[[str], Any]
+from backends.tables.model import Column, Query
+from vfs.tabular.evaluating import TIME, Evaluator
+from vfs.tabular.query import count_in, options_in, query_of
+from vfs.tabular.refusals import shown
+from vfs.workspace import CairnError
 
 
-def _like(text: object, pattern: str) -> bool:
-    """Only `*` is special."""
-    return fnmatchcase(str(text), pattern.replace("[", "[[]").replace("?", "[?]"))
+def text_field(name: str) -> Column:
+    return Column(name, "text", "text")
 
 
-_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
-    "eq": operator.eq,
-    "neq": operator.ne,
-    "gt": operator.gt,
-    "gte": operator.ge,
-    "lt": operator.lt,
-    "lte": operator.le,
-    "in": lambda value, choices: value in choices,
-    "like": _like,
-    "ilike": lambda value, pattern: _like(str(value).casefold(), pattern.casefold()),
-}
+def number_field(name: str) -> Column:
+    return Column(name, "numeric", "integer")
 
 
-def moment(text: str) -> datetime:
-    """A time with no zone is local."""
-    return datetime.fromisoformat(text).astimezone()
+def time_field(name: str) -> Column:
+    return Column(name, TIME, "timestamp")
 
 
-def count(text: str) -> int:
-    if not text.isascii() or not text.isdigit() or len(text) > 18:
-        raise ValueError(text)
-    return int(text)
+class Options(NamedTuple):
+    counts: Mapping[str, int]
+    # It has only filters and an order.
+    query: Query
+    evaluator: Evaluator
 
 
-class Filter(NamedTuple):
-    field: str
-    comparison: str
-    operand: Any
-    negated: bool
-
-
-class Query(NamedTuple):
-    filters: list[Filter]
-    # Options that take a plain number, such as `limit`.
-    numbers: dict[str, int]
-    # Each field to sort by, and whether it descends.
-    order: list[tuple[str, bool]]
-
-    def admits(self, row: Mapping[str, Sequence[Any]]) -> bool:
-        """A field may have several values, of which one must match."""
-        return all(
-            any(_COMPARISONS[f.comparison](value, f.operand) for value in row[f.field]) != f.negated
-            for f in self.filters
-        )
-
-
-def parse_query(
-    text: bytes, fields: Mapping[str, Convert], numbers: Sequence[str], *, sortable: bool = False
-) -> Query:
-    query = Query([], {}, [])
-    for option in filter(None, text.split(b"&")):
-        name, _, value = (name_text(unquote_to_bytes(part)) for part in option.partition(b"="))
-        try:
-            if name in numbers:
-                query.numbers[name] = count(value)
-            elif name == "order" and sortable:
-                query.order.extend(_parse_order(term, fields) for term in value.split(","))
-            else:
-                query.filters.append(_parse_filter(name, value, fields[name]))
-        except (KeyError, ValueError, OverflowError) as error:
-            forms = [f"{number}=N" for number in numbers] + ["order=FIELD.asc|desc"] * sortable
-            if fields:
-                forms.append(
-                    f"FIELD=OPERATOR.VALUE (fields: {', '.join(fields)}; "
-                    f"operators: {', '.join(_COMPARISONS)})"
-                )
-            raise CairnError(
-                errno.EINVAL,
-                f"{name_text(option)!r} is not an option of this file. Use {' or '.join(forms)}.",
-            ) from error
-    return query
-
-
-def _parse_order(term: str, fields: Mapping[str, Convert]) -> tuple[str, bool]:
-    field, _, direction = term.partition(".")
-    if field not in fields or direction not in ("", "asc", "desc"):
-        raise ValueError(term)
-    return field, direction == "desc"
-
-
-def _parse_filter(field: str, text: str, convert: Convert) -> Filter:
-    comparison, dot, operand = text.removeprefix("not.").partition(".")
-    if comparison not in _COMPARISONS or not dot:
-        raise ValueError(text)
-    value: Any = operand
-    if comparison == "in":
-        if not (operand.startswith("(") and operand.endswith(")")):
-            raise ValueError(text)
-        value = [convert(choice.strip().strip('"')) for choice in operand[1:-1].split(",")]
-    elif not comparison.endswith("like"):
-        value = convert(operand)
-    return Filter(field, comparison, value, text.startswith("not."))
+def report_options(
+    text: bytes, fields: Sequence[Column], counts: Sequence[str], *, sortable: bool = False
+) -> Options:
+    """A save has many paths, of which one must match."""
+    given = options_in(text)
+    rest = [(name, value) for name, value in given if name not in counts]
+    known = [*counts, *["order"] * sortable, *(field.name for field in fields)]
+    for name, _ in rest:
+        if name not in known and not (fields and name.removeprefix("not.") in ("and", "or")):
+            reason = f"{shown(name)} is not an option of this file. It takes: {', '.join(known)}."
+            raise CairnError(errno.EINVAL, reason)
+    query = query_of(rest, fields)
+    found = {name: count_in(name, value or "") for name, value in given if name in counts}
+    return Options(found, query, Evaluator(fields, query, {}, any_of=["path"]))

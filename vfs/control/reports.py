@@ -2,20 +2,18 @@
 
 from contextlib import aclosing
 from datetime import datetime
-from functools import partial
-from typing import Any
 
-from vfs.control.query import Convert, count, moment, parse_query
+from backends.tables.model import Order
+from backends.tables.values import Number, Row
+from vfs.control.query import number_field, report_options, text_field, time_field
+from vfs.tabular.evaluating import time_value
 from vfs.workspace import LAST_BYTE, Conflict, ListedLock, Save, Workspace, printable, shown, undone_text
 
-SAVE_FIELDS: dict[str, Convert] = {
-    "commit": count,
-    "agent": str,
-    "run": count,
-    "time": moment,
-    "message": str,
-    "path": str,
-}
+SAVE_FIELDS = (
+    *map(number_field, ("commit", "run")),
+    time_field("time"),
+    *map(text_field, ("agent", "message", "path")),
+)
 
 IN_MEMORY_ONLY = "Lost when this mount ends:"
 
@@ -27,10 +25,15 @@ def local_time(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
-def save_row(save: Save) -> dict[str, list[Any]]:
+def save_row(save: Save) -> Row:
     data = save.as_json()
-    return {"path": data["paths"], "time": [save.time]} | {
-        key: [data[key]] for key in ("commit", "agent", "run", "message")
+    return {
+        "commit": Number(str(data["commit"])),
+        "run": Number(str(data["run"])),
+        "time": time_value(save.time),
+        "agent": data["agent"],
+        "message": data["message"] or "",
+        "path": data["paths"],
     }
 
 
@@ -119,23 +122,17 @@ async def errors(workspace: Workspace) -> bytes:
 
 
 async def log(workspace: Workspace, options: bytes) -> bytes:
-    query = parse_query(options, SAVE_FIELDS, ("limit", "offset"), sortable=True)
-    skip = query.numbers.get("offset", 0)
-    wanted = skip + query.numbers.get("limit", _LOG_LENGTH)
+    counts, query, evaluator = report_options(options, SAVE_FIELDS, ("limit", "offset"), sortable=True)
+    skip = counts.get("offset", 0)
+    wanted = skip + counts.get("limit", _LOG_LENGTH)
     # In any order but the log's own, the first saves can be anywhere in it.
-    reads_all = query.order not in ([], [("commit", True)], [("time", True)])
-    found: list[Save] = []
+    reads_all = query.order not in ((), (Order("commit", True),), (Order("time", True),))
+    found: list[Row] = []
     async with aclosing(workspace.history.log()) as saves:
         while (reads_all or len(found) < wanted) and (save := await anext(saves, None)):
-            if query.admits(save_row(save)):
-                found.append(save)
-    for field, descending in reversed(query.order):
-        found.sort(key=partial(_sort_key, field), reverse=descending)
-    return table_lines([save_cells(save) for save in found[skip:wanted]])
-
-
-def _sort_key(field: str, save: Save) -> list[Any]:
-    return save_row(save)[field]
+            if evaluator.admits(row := save_row(save)):
+                found.append(row | {"line": table_lines([save_cells(save)]).decode()})
+    return "".join(str(row["line"]) for row in evaluator.in_order(found)[skip:wanted]).encode()
 
 
 async def agents(workspace: Workspace) -> bytes:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from vfs.control.query import count
 from vfs.control.virtual import TextFile, VirtualFolder
+from vfs.tabular.query import count_in, is_filter
 from vfs.workspace import BulkReader, CairnError, Node, Tree, Workspace, name_bytes, name_text, normal_path
 
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ _GREP_BYTES = 64 << 20
 _ESCAPE = re.compile(rb"%([2-9A-F][0-9A-F]|2f|3f)")
 
 _FILTERS = ("path", "branch", "agent", "time")
-_OPERATOR = re.compile(r"(not|neq|gte?|lte?|in|i?like|is)\.")
 
 
 def _unescaped(text: bytes) -> bytes:
@@ -52,15 +51,12 @@ def _split(name: bytes, known: Sequence[str]) -> tuple[bytes, Options]:
 
 
 def _number(given: Options, key: str, default: int) -> int:
-    try:
-        return count(dict(given).get(key, str(default)))
-    except ValueError:
-        raise CairnError(errno.EINVAL, f"The {key} is a number. Write it like {key}=5.") from None
+    return count_in(key, dict(given).get(key, str(default)))
 
 
 def _equal(given: Options, key: str) -> str | None:
     value = dict(given).get(key)
-    if value and _OPERATOR.match(value):
+    if value and is_filter(value) and not value.startswith("eq."):
         raise CairnError(errno.EINVAL, f"Here {key} can only be equal to something. Write {key}=eq.VALUE.")
     return value and value.removeprefix("eq.")
 

@@ -3,27 +3,30 @@
 import json
 from functools import partial
 
-from vfs.control.query import parse_query
+from backends.tables.model import Filter
+from vfs.control.query import report_options
 from vfs.control.reports import SAVE_FIELDS, save_row
 from vfs.control.virtual import Chunks, StreamFile, VirtualFolder
+from vfs.tabular.query import count_in
 from vfs.workspace import Node, Save, Workspace
 
 
 async def watch(workspace: Workspace, options: bytes) -> Chunks:
     """`commit=gt.N`, or `after=N`, resumes from a number. With `limit` the stream ends."""
-    query = parse_query(options, SAVE_FIELDS, ("after", "limit"))
-    after = query.numbers.get("after")
-    for item in query.filters:
-        if item.field == "commit" and item.comparison in ("gt", "gte") and not item.negated:
-            after = max(0, item.operand - (item.comparison == "gte"))
+    counts, query, evaluator = report_options(options, SAVE_FIELDS, ("after", "limit"))
+    after = counts.get("after")
+    for item in query.where:
+        match item:
+            case Filter("commit", "gt" | "gte", str(number), False):
+                after = max(0, count_in("commit", number) - (item.operator == "gte"))
     saves = await workspace.watch(after)
-    left = query.numbers.get("limit", 1 << 63)
+    left = counts.get("limit", 1 << 63)
 
     async def lines() -> bytes:
         nonlocal left
         admitted: list[Save] = []
         while left and not admitted:
-            admitted = [save for save in await saves.next() if query.admits(save_row(save))][:left]
+            admitted = [save for save in await saves.next() if evaluator.admits(save_row(save))][:left]
         left -= len(admitted)
         return "".join(json.dumps(save.as_json()) + "\n" for save in admitted).encode()
 
@@ -31,7 +34,7 @@ async def watch(workspace: Workspace, options: bytes) -> Chunks:
 
 
 async def _follow(workspace: Workspace, path: bytes, options: bytes) -> Chunks:
-    offset = parse_query(options, {}, ("offset",)).numbers.get("offset")
+    offset = report_options(options, (), ("offset",)).counts.get("offset")
     stat = await workspace.committed(path)
     return workspace.tail(path, (stat.size if stat else 0) if offset is None else offset).next
 

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from vfs.control.query import Convert, count, parse_query
+from backends.tables.values import Number
+from vfs.control.query import number_field, report_options, text_field
 from vfs.control.reports import table_lines
 from vfs.control.virtual import TextFile, VirtualFolder
 from vfs.workspace import Node, Workspace
@@ -25,13 +26,14 @@ async def workflows(workspace: Workspace) -> bytes:
 async def _index(workspace: Workspace, options: bytes) -> bytes:
     from vfs.workflows.showing import run_cells, run_json
 
-    fields: dict[str, Convert] = {"id": count, "workflow": str, "state": str, "event": str, "file": str}
-    query = parse_query(options, fields, ["limit"])
-    limit = min(query.numbers.get("limit", _LISTED), _MOST_SEARCHED)
-    runs = await workspace.workflow_calls.runs(None, None, _MOST_SEARCHED if query.filters else limit)
-    wanted = [
-        run for run in runs if query.admits({k: [v or ""] for k, v in run_json(run).items() if k in fields})
-    ]
+    texts = ("workflow", "state", "event", "file")
+    counts, query, evaluator = report_options(
+        options, [number_field("id"), *map(text_field, texts)], ["limit"]
+    )
+    limit = min(counts.get("limit", _LISTED), _MOST_SEARCHED)
+    runs = await workspace.workflow_calls.runs(None, None, _MOST_SEARCHED if query.where else limit)
+    rows = ({k: v or "" for k, v in run_json(run).items()} | {"id": Number(str(run.id))} for run in runs)
+    wanted = [run for run, row in zip(runs, rows, strict=True) if evaluator.admits(row)]
     return table_lines([run_cells(run) for run in wanted[:limit]])
 
 

@@ -31,7 +31,7 @@ class Base(NamedTuple):
 
     @property
     def columns(self) -> tuple[Column, ...]:
-        return (Column(FILE, "text", "text"), *map(_column, self.schema.fields))
+        return (Column(FILE, "text", "text"), *map(column_of, self.schema.fields))
 
     def evaluator(self, query: Query) -> Evaluator:
         """Choices and relations are equal however they are spelled, in a filter as in a record."""
@@ -40,7 +40,7 @@ class Base(NamedTuple):
         return Evaluator(self.columns, query, folds)
 
 
-def _column(field: Field) -> Column:
+def column_of(field: Field) -> Column:
     type_name, kind = _TYPES.get(field.item_type, ("text", "text"))
     if field.type == "list":
         type_name, kind = f"{type_name}[]", "other"

@@ -1,18 +1,19 @@
-"""Reads a CSV or JSON file as changes to a base's records. Everything here blocks."""
+"""Reads CSV, JSON or a workbook as changes to a base's records. Everything here blocks."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 from backends.tables.model import Column, Format
 from backends.tables.values import Number, Row, Value, compact, parse
-from vfs.memory.base import Base
+from vfs.memory.base import Base, column_of
 from vfs.rules.field_values import value_of
 from vfs.rules.schema import FILE, Field
-from vfs.tabular import load_csv, load_json
+from vfs.tabular import LoadOptions, load_csv, load_json
 from vfs.tabular.arrays import array_items
 from vfs.tabular.refusals import refusal, shown
+from vfs.tabular.values import read_text
 
 ROWS_LIMIT = 50_000
 # What people type around a delimiter.
@@ -20,6 +21,7 @@ PADDING = " \t"
 
 # Being `generated`, it may be left out of a file with no header.
 _BODY = Column("body", "text", "text", generated=True)
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 _SEPARATORS = [re.compile(rf"(?>\[\[[^\[\]]*+\]\]|[^{marks}])++") for marks in (r";\r\n", ",")]
 
 
@@ -32,19 +34,19 @@ class Incoming(NamedTuple):
     body: str | None
 
 
-def incoming_rows(file: BinaryIO, form: Format, base: Base) -> list[Incoming]:
+def incoming_rows(file: BinaryIO, form: Format, base: Base, options: LoadOptions) -> list[Incoming]:
     columns = base.columns if base.schema.field(_BODY.name) else (*base.columns, _BODY)
     rows: list[Incoming] = []
-    for line, row in _csv_rows(file, columns) if form == "csv" else load_json(file, columns):
+    for line, row in (_csv_rows if form == "csv" else load_json)(file, columns, options):
         if len(rows) == ROWS_LIMIT:
             raise refusal(f"a load takes at most {ROWS_LIMIT:,} rows. Split the file.", line)
         if any(value not in (None, "") for value in row.values()):
-            rows.append(_incoming(line, row, base, splits=form == "csv"))
+            rows.append(_incoming(line, row, base, options, splits=form == "csv"))
     return rows
 
 
-def _csv_rows(file: BinaryIO, columns: tuple[Column, ...]) -> Iterator[tuple[int, Row]]:
-    load = load_csv(file, columns)
+def _csv_rows(file: BinaryIO, columns: Sequence[Column], options: LoadOptions) -> Iterator[tuple[int, Row]]:
+    load = load_csv(file, columns, options)
     for line, cells in load.records():
         yield (
             line,
@@ -55,14 +57,14 @@ def _csv_rows(file: BinaryIO, columns: tuple[Column, ...]) -> Iterator[tuple[int
         )
 
 
-def _incoming(line: int, row: Row, base: Base, *, splits: bool) -> Incoming:
+def _incoming(line: int, row: Row, base: Base, options: LoadOptions, *, splits: bool) -> Incoming:
     values: Row = {}
     written: Row = {}
     others: dict[str, str] = {}
     for name, given in row.items():
         try:
             if field := base.schema.field(name):
-                values[name], written[name] = _field(field, given, splits)
+                values[name], written[name] = _field(field, given, options, splits)
             else:
                 others[name] = _text(given)
         except ValueError as error:
@@ -70,12 +72,16 @@ def _incoming(line: int, row: Row, base: Base, *, splits: bool) -> Incoming:
     return Incoming(line, others.get(FILE, "").strip() or None, values, written, others.get("body") or None)
 
 
-def _field(field: Field, given: Value, splits: bool) -> tuple[Value, Value]:
+def _field(field: Field, given: Value, options: LoadOptions, splits: bool) -> tuple[Value, Value]:
     items = [given]
     if field.type == "list" and isinstance(given, list):
         items = given
     elif field.type == "list" and splits and isinstance(given, str):
-        items = _items(field, given.strip())
+        items = _items(field, given.strip(), options)
+    if field.type == "list" and field.item_type in ("date", "number"):
+        # A single value has been read with its column.
+        column = column_of(Field(field.name, field.item_type))
+        items = [read_text(column, item, options) if isinstance(item, str) else item for item in items]
     texts = [text for text in map(_text, items) if text.strip()]
     values = [value_of(field, text) for text in texts]
     # These two have more to them than a table shows: a time, a label.
@@ -94,7 +100,7 @@ def _text(value: Value) -> str:
     return text
 
 
-def _items(field: Field, cell: str) -> list[Value]:
+def _items(field: Field, cell: str, options: LoadOptions) -> list[Value]:
     """A list as an export has it, as JSON, or as people type one."""
     if cell.startswith("{"):
         try:
@@ -111,5 +117,9 @@ def _items(field: Field, cell: str) -> list[Value]:
         with suppress(ValueError):
             value_of(field, cell)
             return [cell]
+    if field.item_type == "number" and options.decimal == "comma":
+        return [*re.split(r"[;\r\n]|, ", cell)]
+    if field.item_type == "number" and _GROUPED.fullmatch(cell):
+        raise ValueError(f"{shown(cell)} could be one number or several. Put semicolons between them.")
     parts = next((found for each in _SEPARATORS if (found := each.findall(cell)) != [cell]), [cell])
     return [part.strip() for part in parts]

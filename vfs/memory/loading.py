@@ -3,10 +3,11 @@
 import errno
 import os
 import re
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from functools import partial
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import trio
 
@@ -16,11 +17,13 @@ from vfs.memory.base import Base
 from vfs.memory.exports import require_fresh, site_of
 from vfs.memory.incoming import PADDING, Incoming, incoming_rows
 from vfs.memory.naming import given_name, names_for, slug_of
+from vfs.memory.rows import rows_of
+from vfs.memory.upserts import keyed_by, with_files
 from vfs.rules.records import SIZE_LIMIT as RECORD_LIMIT
 from vfs.rules.records import Key, keys_of, parse_record, with_body, with_fields
 from vfs.rules.schema import FILE
 from vfs.sources.tables.stale_loads import StaleCheck
-from vfs.tabular.encoding import Text
+from vfs.tabular import LoadOptions
 from vfs.tabular.refusals import refusal
 from vfs.workspace import BulkReader, CairnError, ChangedError, NewText, Process, Stat, name_text, shown
 
@@ -38,15 +41,14 @@ class Loaded(NamedTuple):
     updated: int
     unchanged: int
 
+    @property
+    def counts(self) -> str:
+        made = f"{self.created:,} record{'s' * (self.created != 1)} made"
+        return f"{made}, {self.updated:,} updated, {self.unchanged:,} unchanged"
+
 
 def too_large() -> CairnError:
     return CairnError(errno.EFBIG, f"a load takes at most {SIZE_LIMIT >> 20} MiB. Split the file.")
-
-
-def form_of(file: BinaryIO) -> Format:
-    """For a file whose name does not say."""
-    start = next(Text(file).blocks(), b"")
-    return "jsonl" if re.match(rb'\s*(?:\[\s*)?(?:\{\s*["}]|\])', start) else "csv"
 
 
 class RecordLoad:
@@ -58,17 +60,21 @@ class RecordLoad:
         base: Base,
         path: bytes | None,
         saver: Process,
+        options: LoadOptions,
         report: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._reader, self._base, self._report = reader, base, report
         self._check = partial(StaleCheck, site_of(reader, base.path), base.path, path, saver)
+        self._options = options
+        self._keyed = keyed_by(base, options.upsert) if options.upsert else None
+        self._incoming: list[Incoming] = []
+        # By their records' paths, as of the last plan.
         self._rows: dict[bytes, Incoming] = {}
 
     async def read(self, file: BinaryIO, form: Format) -> None:
         if file.seek(0, os.SEEK_END) > SIZE_LIMIT:
             raise too_large()
-        base = self._base
-        self._rows = await trio.to_thread.run_sync(lambda: _by_path(incoming_rows(file, form, base), base))
+        self._incoming = await trio.to_thread.run_sync(incoming_rows, file, form, self._base, self._options)
 
     @property
     def refers_to_own_base(self) -> bool:
@@ -77,7 +83,7 @@ class RecordLoad:
         names = [
             one.name for one in fields if one.to and os.path.normpath(os.path.join(home, one.to)) == home
         ]
-        return any(row.values.get(name) for row in self._rows.values() for name in names)
+        return any(row.values.get(name) for row in self._incoming for name in names)
 
     async def rehearse(self, *, with_rules: bool) -> None:
         """Raises what `save` would, and saves nothing."""
@@ -91,17 +97,26 @@ class RecordLoad:
             texts, check = await self._plan()
             self._report(f"Checking and saving {len(texts):,} records")
             with suppress(ChangedError), self._naming_lines():
-                if texts:
+                if texts and self._options.dry_run:
+                    await self._reader.rehearse(texts)
+                elif texts:
                     await self._reader.save(texts, f"load {shown(self._base.path)}")
-                check.note_saved()
+                if not self._options.dry_run:
+                    check.note_saved()
                 created = sum(text.over is None for text in texts)
                 return Loaded(created, len(texts) - created, len(self._rows) - len(texts))
         raise CairnError(errno.ESTALE, "others keep changing these records. Load the file again.")
 
     async def _plan(self) -> tuple[list[NewText], StaleCheck]:
-        reader, base, rows, check = self._reader, self._base, self._rows, self._check()
-        self._report(f"Comparing {len(rows):,} rows with the records")
-        texts = await trio.to_thread.run_sync(_new_texts, rows, await _stored(reader, base, rows), base)
+        reader, base, incoming, check = self._reader, self._base, self._incoming, self._check()
+        self._report(f"Comparing {len(incoming):,} rows with the records")
+        records = await rows_of(reader, base) if self._keyed else []
+        if self._keyed:
+            incoming = await trio.to_thread.run_sync(with_files, incoming, records, self._keyed)
+        taken = {str(record[FILE]).encode() for record in records}
+        self._rows = rows = await trio.to_thread.run_sync(_by_path, incoming, base, taken)
+        stored = await _stored(reader, base, rows)
+        texts = await trio.to_thread.run_sync(_new_texts, rows, stored, base, self._options)
         if any(rows[text.path].file for text in texts):
             await require_fresh(reader, base, {path: row.values for path, row in rows.items()}, check)
         return texts, check
@@ -116,7 +131,8 @@ class RecordLoad:
             raise _with_lines(error, self._rows) from error
 
 
-def _by_path(rows: list[Incoming], base: Base) -> dict[bytes, Incoming]:
+def _by_path(rows: list[Incoming], base: Base, taken: set[bytes]) -> dict[bytes, Incoming]:
+    """A new record gets none of the names that are `taken`."""
     named: dict[bytes, Incoming] = {}
     for row in rows:
         if row.file:
@@ -127,13 +143,14 @@ def _by_path(rows: list[Incoming], base: Base) -> dict[bytes, Incoming]:
             if (first := named.setdefault(name, row)) is not row:
                 raise refusal(f"{shown(name)} is on line {first.line} too. Make the two rows one.", row.line)
     free: dict[bytes, Iterator[bytes]] = {}
+    used = ChainMap[bytes, Any](named, dict.fromkeys(taken))
     for row in rows:
         if not row.file:
             if not (slug := slug_of(row.values, base.schema)):
                 missing = [f"`{each.name}`" for each in base.schema.fields if each.required][:1]
                 fix = f"Fill in {' or '.join([*missing, f'`{FILE}`'])}."
                 raise refusal(f"nothing here can name the record. {fix}", row.line)
-            named[next(free.setdefault(slug, names_for(slug, named)))] = row
+            named[next(free.setdefault(slug, names_for(slug, used)))] = row
     return {
         base.path + b"/" + name: row for name, row in sorted(named.items(), key=lambda item: item[1].line)
     }
@@ -150,13 +167,17 @@ async def _stored(reader: BulkReader, base: Base, rows: dict[bytes, Incoming]) -
     return stored
 
 
-def _new_texts(rows: dict[bytes, Incoming], stored: _Stored, base: Base) -> list[NewText]:
+def _new_texts(
+    rows: dict[bytes, Incoming], stored: _Stored, base: Base, options: LoadOptions
+) -> list[NewText]:
     texts = []
     lines: dict[Key, int] = {}
     for path, row in rows.items():
         over, before = stored.get(path, (None, b""))
         if before and not row.file:
             fix = f"To update it, give its name under `{FILE}`. For a new record, give another name there."
+            if keys := [",".join(names) for names in base.schema.unique]:
+                fix += options.advice("To match rows by a key", "upsert", *keys)
             raise refusal(f"{shown(path)} already exists. {fix}", row.line)
         try:
             fields, after = _changed(before, row, base)

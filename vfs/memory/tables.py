@@ -12,11 +12,12 @@ from vfs.memory.base import Base, base_and_query, base_at, find_base
 from vfs.memory.exports import export, site_of
 from vfs.memory.loading import SIZE_LIMIT, RecordLoad, too_large
 from vfs.memory.selections import Selection
-from vfs.sources.nodes import SourceFile
 from vfs.sources.tables.load_files import LoadHandle
+from vfs.sources.tables.load_names import LoadableFile, LoadName, is_for_loading
 from vfs.sources.tables.names import FORMATS
 from vfs.sources.tables.stale_loads import ExportHandle
 from vfs.sources.tables.streams import Stream, fetched_as
+from vfs.tabular.load_options import listing
 from vfs.workspace import (
     BulkReader,
     Caller,
@@ -36,12 +37,14 @@ async def table_node(reader: BulkReader, base_path: bytes, suffix: bytes) -> Nod
     form, mark, options = suffix.partition(b"?")
     if not (form in FORMATS or (mark and not form)) or not await find_base(reader, base_path):
         return None
+    if form and is_for_loading(options):
+        return LoadName(_TableFile(reader, base_path, form, None), options)
     if form:
         return _TableFile(reader, base_path, form, options if mark else None)
     return Selection(reader, base_path, options)
 
 
-class _TableFile(SourceFile):
+class _TableFile(LoadableFile):
     """Like a file in /proc, it shows a size of 0."""
 
     def __init__(self, reader: BulkReader, base: bytes, form: bytes, options: bytes | None) -> None:
@@ -55,7 +58,9 @@ class _TableFile(SourceFile):
             await base_and_query(self._reader, self._base, self._options or b"")
             return
         if self._options is not None or self._form not in LOADABLE:
-            reason = f"this is only for reading. Load rows with >> on {shown(self._base)}.csv."
+            reason = (
+                f"this is only for reading. Load rows with >> on {shown(self._base)}.csv. {listing('name')}"
+            )
             raise self.site.refusal(self.path, reason, errno.EPERM)
         if flags & os.O_TRUNC or not flags & os.O_APPEND:
             reason = "a base is never replaced. Add or update records with >>, and delete one with rm."
@@ -91,7 +96,9 @@ class _Load(LoadHandle):
     def __init__(
         self, file: _TableFile, reader: BulkReader, base: Base, form: Format, caller: Caller, saver: Process
     ) -> None:
-        super().__init__(file.site, file.path, caller, saver, form, base.columns, appends=True)
+        super().__init__(
+            file.site, file.path, caller, saver, form, base.columns, file.load_options, appends=True
+        )
         self._reader, self._base = reader, base.path
         # The rows that were last tried, with their base and how many bytes they came from.
         self._tried: tuple[RecordLoad, Base, int] | None = None
@@ -112,7 +119,7 @@ class _Load(LoadHandle):
             self.require_finished()
             with self.content() as file:
                 load = await self._read(file, self.size)
-            await load.save()
+            self.note_counts((await load.save()).counts)
 
     async def end_save(self) -> None:
         self._tried = None
@@ -120,7 +127,7 @@ class _Load(LoadHandle):
     async def _read(self, file: BinaryIO, size: int) -> RecordLoad:
         base = await base_at(self._reader, self._base)
         if self._tried is None or self._tried[1:] != (base, size):
-            load = RecordLoad(self._reader, base, self.path, self.saver)
+            load = RecordLoad(self._reader, base, self.path, self.saver, self.options)
             await load.read(file, self._form)
             self._tried = load, base, size
         return self._tried[0]

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from backends.tables.values import Number, Value
-from vfs.tabular import dates, numbers
+from vfs.tabular import NO_OPTIONS, dates
 from vfs.tabular.cells import BOOLEANS
 from vfs.tabular.names import loose_name
 from vfs.tabular.refusals import shown
+from vfs.tabular.values import AmbiguousError, meaning, usual_marks
 from vfs.workspace import name_bytes
 
 from .folding import folded
@@ -85,13 +86,12 @@ def _number(text: str, _: Field) -> Value:
     if len(text) > _DIGITS_LIMIT or re.search(r"\d[eE][+-]?0*[1-9]\d{3}", text):
         raise too_long
     try:
-        readings = numbers.readings(text)
+        number = Decimal(meaning("decimal", text, NO_OPTIONS, lambda: usual_marks("decimal", text)))
+    except AmbiguousError:
+        raise
     except ValueError:
-        readings = {}
-    meanings = {readings["."]} if "." in readings and "," not in text else set(readings.values())
-    if len(meanings) > 1:
-        raise ValueError(f"is ambiguous. Write {' or '.join(sorted(meanings))}, and add a 0 to decimals.")
-    if not meanings or not (number := Decimal(meanings.pop())).is_finite():
+        number = Decimal("NaN")
+    if not number.is_finite():
         raise ValueError("is not a number. Write digits alone, as in -1234.5.")
     # As Postgres gives it back.
     return Number(format(number or number.copy_abs(), "f"))

@@ -10,10 +10,10 @@ from vfs.tabular.yaml_tree import Node, Pairs
 
 def settings_in(pairs: Pairs, known: Collection[str]) -> dict[str, Node]:
     """By their proper names, and without those that are empty."""
-    found = {}
+    found, proper = {}, {loose_name(name): name for name in known}
     for key, value in pairs.values():
         given = word_in(key, "a key")
-        if (name := loose_name(given)) not in known:
+        if (name := proper.get(loose_name(given))) is None:
             require_whole_texts(pairs)
             hint = did_you_mean(given, known)
             raise refusal(

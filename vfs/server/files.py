@@ -1,8 +1,9 @@
 """REST for files' bytes: `/files/PATH`, and `/documents/ID`, which outlasts a rename."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
-from urllib.parse import quote
+from typing import Any
+from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -18,6 +19,8 @@ from vfs.server.problems import HttpError, json_response
 from vfs.server.showing import show
 from vfs.server.signatures import signature_of
 from vfs.server.site import Exchange, Reply, Site, body_chunks, caller, query_of, segment, token_in
+from vfs.sources.tables.load_names import LoadName
+from vfs.tabular.load_options import OPTIONS
 from vfs.workspace import Files
 
 
@@ -89,9 +92,24 @@ def _content(site: Site, request: Request) -> AsyncIterator[bytes]:
     return body_chunks(request, site.largest_file)
 
 
+async def _path_and_arguments(
+    request: Request, files: Files, call: Callable[..., None]
+) -> tuple[str, dict[str, Any]]:
+    """The options of a load go after a `?` in the path, as in a mount."""
+    path, given = segment(request, "path"), query_of(request)
+    load = {name: given.pop(name) for name in OPTIONS if name in given}
+    arguments = signature_of(call).arguments(given)
+    if load:
+        path += "?" + urlencode(load, quote_via=quote, errors="surrogateescape")
+        found = await files.find(path_in(path))
+        if found is None or not isinstance(found.node, LoadName):
+            raise HttpError(400, f"Only a table's or a base's file takes {next(iter(load))}. Check the path.")
+    return path, arguments
+
+
 async def _put(site: Site, request: Request) -> Response:
     async with caller(site, request) as client:
-        path, options = segment(request, "path"), signature_of(putting).arguments(query_of(request))
+        path, options = await _path_and_arguments(request, client.workspace.files, putting)
         if "content-range" in request.headers:
             raise HttpError(400, "PUT takes a whole file. Send parts to /uploads, by TUS.")
         if path.endswith("/"):
@@ -115,10 +133,10 @@ async def _put(site: Site, request: Request) -> Response:
 
 async def _append(site: Site, request: Request) -> Response:
     async with caller(site, request) as client:
-        options = signature_of(appending).arguments(query_of(request))
+        path, options = await _path_and_arguments(request, client.workspace.files, appending)
         if not {"if-match", "if-none-match"}.isdisjoint(request.headers):
             raise HttpError(400, "An append takes no condition. Use PUT for that.")
-        path, chunks = segment(request, "path"), _content(site, request)
+        chunks = _content(site, request)
         changed = await client.append(path, chunks, keep_refused=_keeps_refused(request), **options)
         return _answer(request, changed)
 

@@ -4,15 +4,21 @@ import errno
 import itertools
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import BinaryIO
 
-from backends.tables.model import Table
-from vfs.sources.tables.loading import Batch
-from vfs.tabular import front_matter_row, load_csv, load_json, rows_as_csv
-from vfs.tabular.copy_format import cells_in
-from vfs.workspace import CairnError, shown
+from backends.tables.model import Format, Table
+from backends.tables.values import Row
+from vfs.sources.tables.loading import Batch, batches_in, batches_of
+from vfs.tabular import LoadOptions, form_of, front_matter_row, load_csv, load_json, read_value, rows_as_csv
+from vfs.tabular.copy_format import cells_in, quoted
+from vfs.workspace import CairnError, name_bytes, name_text, shown
+
+MARKDOWN = (b".md", b".markdown")
+_FORMS: dict[bytes, Format] = {b".csv": "csv", b".xlsx": "csv", b".jsonl": "jsonl", b".json": "jsonl"}
+SUFFIXES = (*_FORMS, *MARKDOWN)
 
 _ROWS_PER_CHUNK = 2000
 
@@ -24,8 +30,12 @@ class Gathered:
     """Where a key comes again, the later columns are laid over the earlier. Each row is then written once, so
     that loading the same files again changes nothing."""
 
-    def __init__(self, table: Table, reopen: Callable[[bytes], BinaryIO]) -> None:
-        self._table, self._reopen = table, reopen
+    def __init__(
+        self, table: Table, reopen: Callable[[bytes], BinaryIO], options: LoadOptions, *, names_keys: bool
+    ) -> None:
+        """With `names_keys`, a file that has one row and no key has its name as its key."""
+        self._names_keys = names_keys
+        self._table, self._reopen, self._options = table, reopen, options
         self._paths: list[bytes] = []
         self._layouts: dict[tuple[str, ...], int] = {}
         self._named: dict[bytes, bytes] = {}
@@ -39,15 +49,18 @@ class Gathered:
 
     def add(self, path: bytes, file: BinaryIO) -> None:
         self._paths.append(path)
-        try:
+        with _naming(path):
             rows = self._rows_in(path, file)
             first = list(itertools.islice(rows, 2))
-            if len(first) == 1 and len(self._table.key) == 1 and not first[0][1].get(self._table.key[0]):
+            if (
+                len(first) == 1
+                and len(self._table.key) == 1
+                and self._names_keys
+                and not first[0][1].get(self._table.key[0])
+            ):
                 first[0][1][self._table.key[0]] = self._key_from_name(path)
             for position, cells in itertools.chain(first, rows):
                 self._put(position, cells)
-        except CairnError as error:
-            raise CairnError(error.errno, f"{shown(path)}: {error.message}") from error
 
     def batches(self) -> Iterator[Batch]:
         """In the files' order, since a row may refer to an earlier one."""
@@ -58,24 +71,39 @@ class Gathered:
             records = (row[2] for row in itertools.chain([first], alike))
             yield Batch(list(layouts[layout]), _chunks(records), partial(self._origin, first[1]))
 
+    def in_order(self, paths: list[bytes]) -> Iterator[Batch]:
+        """The rows of those files as they come, whatever their keys. Nothing is gathered."""
+        columns = self._table.columns
+        for path in paths:
+            with self._reopen(path) as file, _naming(path):
+                if _form(path, file) == "csv":
+                    batches = batches_in(file, b".csv", columns, self._options)
+                else:
+                    rows = self._objects_in(path, file)
+                    batches = batches_of(((f"line {line}", row) for line, row in rows), columns)
+                for names, chunks, origin in batches:
+                    yield Batch(names, _named(path, chunks), partial(_origin_in, path, origin))
+
     def _rows_in(self, path: bytes, file: BinaryIO) -> Iterator[tuple[int, _Cells]]:
         """Each with its line; or in CSV, where that takes another pass, with its number."""
-        columns, suffix = self._table.columns, suffix_of(path)
-        if suffix == b".csv":
-            load, numbers = load_csv(file, columns), itertools.count(1)
+        columns, options = self._table.columns, self._options
+        if _form(path, file) == "csv":
+            load, numbers = load_csv(file, columns, options), itertools.count(1)
             width = len(load.columns)
             for chunk in load.chunks():
                 cells = cells_in(chunk)
                 for at in range(0, len(cells), width):
                     yield next(numbers), dict(zip(load.columns, cells[at : at + width], strict=True))
             return
-        is_json = suffix in (b".json", b".jsonl")
-        for line, row in (
-            load_json(file, columns) if is_json else [(1, front_matter_row(file.read(), columns))]
-        ):
+        for line, row in self._objects_in(path, file):
             given = [column for column in columns if column.name in row]
             texts = cells_in(rows_as_csv([row], given))
             yield line, {column.name: text for column, text in zip(given, texts, strict=False)}
+
+    def _objects_in(self, path: bytes, file: BinaryIO) -> Iterable[tuple[int, Row]]:
+        if _form(path, file) == "jsonl":
+            return load_json(file, self._table.columns, self._options)
+        return [(1, front_matter_row(file.read(), self._table.columns, self._options))]
 
     def _key_from_name(self, path: bytes) -> bytes:
         stem = path.rpartition(b"/")[2].rpartition(b".")[0]
@@ -84,7 +112,8 @@ class Gathered:
                 errno.EINVAL,
                 f"its name gives it the same key as {shown(other)}. Rename it, or give it a key.",
             )
-        return b'"' + stem.replace(b'"', b'""') + b'"'
+        (column,) = (one for one in self._table.columns if one.name == self._table.key[0])
+        return quoted(name_bytes(str(read_value(column, name_text(stem), self._options))))
 
     def _put(self, position: int, cells: _Cells) -> None:
         parts = [cells.get(name, b"") for name in self._table.key]
@@ -92,7 +121,9 @@ class Gathered:
             raise CairnError(
                 errno.EINVAL,
                 f"line {self._line(self._paths[-1], position)}: rows are matched by key, "
-                f"so give {', '.join(self._table.key)}.",
+                f"so give {', '.join(self._table.key)}."
+                + " To add them as new rows, use --append."
+                * (self._options.spelling == "flag"),
             )
         key = b"\0".join([part[1:-1] if part.startswith(b'"') else part for part in parts])
         place = (len(self._paths) - 1, position)
@@ -116,14 +147,37 @@ class Gathered:
         return f"{shown(self._paths[file])}: line {self._line(self._paths[file], position)}"
 
     def _line(self, path: bytes, position: int) -> int:
-        if suffix_of(path) != b".csv":
-            return position
         with self._reopen(path) as file:
-            return load_csv(file, self._table.columns).line_of(position)
+            if _form(path, file) != "csv":
+                return position
+            return load_csv(file, self._table.columns, self._options).line_of(position)
 
 
 def suffix_of(path: bytes) -> bytes:
     return os.path.splitext(path)[1].lower()
+
+
+def _form(path: bytes, file: BinaryIO) -> Format | None:
+    """None for Markdown."""
+    suffix = suffix_of(path)
+    return _FORMS[suffix] if suffix in _FORMS else None if suffix in MARKDOWN else form_of(file)
+
+
+@contextmanager
+def _naming(path: bytes) -> Iterator[None]:
+    try:
+        yield
+    except CairnError as error:
+        raise CairnError(error.errno, f"{shown(path)}: {error.message}") from error
+
+
+def _named(path: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    with _naming(path):
+        yield from chunks
+
+
+def _origin_in(path: bytes, origin: Callable[[int], str], record: int) -> str:
+    return f"{shown(path)}: {origin(record)}"
 
 
 def _chunks(records: Iterator[bytes]) -> Iterator[bytes]:

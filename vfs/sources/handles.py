@@ -40,6 +40,8 @@ class SourceHandle(Handle):
 
     def __init__(self, site: Site, path: bytes, caller: Caller) -> None:
         self.site, self.path, self.caller = site, path, caller
+        # Of the name that was opened, if that has options after the path.
+        self.inode: int | None = None
 
     async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
         await self.site.outside.lock(self.path, request, self, self.caller.pid, give_up)
@@ -62,10 +64,10 @@ class SourceHandle(Handle):
 
         Each of its handles takes a descriptor.
         """
-        own = [h for h in self.site.descriptors if (h.path, h.caller.pid) == (self.path, self.caller.pid)]
-        return count_open_for_writing(self.caller.pid, self.site.outside.inode_of(self.path)) >= max(
-            1, len(own)
-        )
+        opened = (self.path, self.inode, self.caller.pid)
+        own = [h for h in self.site.descriptors if (h.path, h.inode, h.caller.pid) == opened]
+        inode = self.inode or self.site.outside.inode_of(self.path)
+        return count_open_for_writing(self.caller.pid, inode) >= max(1, len(own))
 
     async def aclose(self) -> None:
         self.site.descriptors.discard(self)
@@ -75,6 +77,9 @@ class SourceHandle(Handle):
 
 class SavingHandle(SourceHandle):
     """A subclass says what a save does. If that fails, the content is kept as refused."""
+
+    # If so, a save changes nothing, and what it refuses is not kept.
+    is_dry_run = False
 
     def __init__(
         self, site: Site, path: bytes, caller: Caller, *, appends: bool = False, is_lasting: bool = False
@@ -242,13 +247,15 @@ class SavingHandle(SourceHandle):
                 await self.save()
             except CairnError as error:
                 self.site.note_failed_save(self.path, self.caller)
+                if self.is_dry_run:
+                    raise self._early_refusal(error) from error
                 if not self.size:
                     raise
                 raise await self.site.outside.keep_refused(
                     self.path, self.spool, error, replaceable=self.replaces
                 ) from error
             else:
-                if self.replaces and self.size:
+                if self.replaces and self.size and not self.is_dry_run:
                     self.site.outside.note_saved(self.path)
             finally:
                 await self.end_save()

@@ -1,4 +1,4 @@
-"""Upserting stored files into a table, as they were at one commit."""
+"""Loading files into a table: stored ones as they were at one commit, or one from elsewhere."""
 
 import errno
 import os
@@ -10,18 +10,18 @@ from typing import BinaryIO, NamedTuple, cast
 
 import trio
 
-from vfs.sources.gathering import Gathered, suffix_of
+from backends.tables.model import LoadMode
+from vfs.sources.gathering import MARKDOWN, SUFFIXES, Gathered, suffix_of
 from vfs.sources.settings import settings_of
 from vfs.sources.site import Site
 from vfs.sources.tables import Tables
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.loading import Loader
+from vfs.tabular import NO_OPTIONS, LoadOptions
 from vfs.workspace import CairnError, Caller, Node, Source, Tree, Workspace, is_scratch, path_text, shown
 
 LARGEST_MARKDOWN = 64 << 20
 
-_MARKDOWN = (b".md", b".markdown")
-_SUFFIXES = (b".csv", b".jsonl", b".json", *_MARKDOWN)
 _FORM = b".csv"
 _CHUNK = 4 << 20
 # In UTF-8 or UTF-16, once the NULs are dropped.
@@ -38,30 +38,54 @@ class Materialized(NamedTuple):
     updated: int
     unchanged: int
 
+    @property
+    def counts(self) -> str:
+        return f"{self.inserted:,} inserted, {self.updated:,} updated, {self.unchanged:,} unchanged"
 
-async def materialize(workspace: Workspace, path: bytes, into: bytes) -> Materialized:
-    """`into` is SOURCE.TABLE or SOURCE/TABLE, with the source's path or its last name."""
+
+async def materialize(
+    workspace: Workspace,
+    path: bytes,
+    into: bytes,
+    options: LoadOptions = NO_OPTIONS,
+    *,
+    local: BinaryIO | None = None,
+    appends: bool = False,
+) -> Materialized:
+    """`into` is SOURCE.TABLE or SOURCE/TABLE, with the source's path or its last name.
+
+    With `local`, that is the file, and `path` only names it. With `appends`, rows are inserted as by `>>`.
+    """
     await workspace.outside.refresh()
     source, name = _target(list(workspace.outside.sources.values()), into)
+    mode: LoadMode = "insert" if appends else "upsert"
     async with aclosing(Tables(Site(workspace.outside, source))) as tables:
-        access = await _table(tables, name)
-        loader = Loader(tables, access, _FORM, os.getpid())
-        await loader.permit("upsert")
+        access = await _table(tables, name, mode)
+        loader = Loader(tables, access, _FORM, os.getpid(), options)
+        if await loader.permit(mode):
+            raise CairnError(errno.EACCES, "materialize cannot wait in a request. Use >> in a mount.")
         commit = await workspace.head()
-        files = _Files(workspace.graft(b"materialize", Tree(at=commit)))
-        with closing(Gathered(access.table, lambda path: trio.from_thread.run(files.copy, path))) as rows:
+        files = _LocalFile(local) if local else _Files(workspace.graft(b"materialize", Tree(at=commit)))
+
+        def reopen(found: bytes) -> BinaryIO:
+            return trio.from_thread.run(files.copy, found)
+
+        with closing(Gathered(access.table, reopen, options, names_keys=not local)) as rows:
+            paths = []
             async for found, file in files.under(path):
+                paths.append(found)
                 with file:
-                    await trio.to_thread.run_sync(rows.add, found, file)
+                    if not appends:
+                        await trio.to_thread.run_sync(rows.add, found, file)
             try:
-                inserted, updated, *_ = await loader.load(rows.batches(), "upsert")
+                done = await loader.load(rows.in_order(paths) if appends else rows.batches(), mode)
             except CairnError as error:
-                if error.message.startswith("/"):
+                if error.message.startswith(("/", f"{shown(path)}: ")):
                     raise
                 raise CairnError(error.errno, f"{shown(path)}: {error.message}") from error
-    unchanged = rows.count - inserted - updated
+    unchanged = 0 if appends else rows.count - done.inserted - done.updated
     return Materialized(
-        path_text(access.path), commit, files.read, files.skipped, inserted, updated, unchanged
+        path_text(access.path), commit, len(paths), files.skipped, done.inserted, done.updated, unchanged
     )
 
 
@@ -83,7 +107,7 @@ def _target(sources: list[Source], into: bytes) -> tuple[Source, bytes]:
     return found[0]
 
 
-async def _table(tables: Tables, name: bytes) -> Access:
+async def _table(tables: Tables, name: bytes, mode: LoadMode) -> Access:
     access, folder = await tables.access(name), shown(tables.site.path)
     if access is None or not (access.is_visible or access.shows(_FORM)):
         raise CairnError(
@@ -91,18 +115,35 @@ async def _table(tables: Tables, name: bytes) -> Access:
             f"{folder} has no table {shown(name)}, or its login or role may not read it. List {folder} for "
             "their names.",
         )
-    if not access.table.key:
+    if mode == "upsert" and not access.table.key:
         raise CairnError(
             errno.EINVAL,
-            f"{shown(access.path)} has no key to match rows by. Give it one, or append to its .csv file.",
+            f"{shown(access.path)} has no key to match rows by. Give it one, or add the rows with --append.",
         )
     return access
+
+
+class _LocalFile:
+    """It must be a real file, which stays open."""
+
+    skipped = 0
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    async def under(self, path: bytes) -> AsyncIterator[tuple[bytes, BinaryIO]]:
+        yield path, await self.copy(path)
+
+    async def copy(self, path: bytes) -> BinaryIO:
+        file = os.fdopen(os.dup(self._file.fileno()), "rb", buffering=0)
+        file.seek(0)
+        return file
 
 
 class _Files:
     def __init__(self, root: Node) -> None:
         self._root = root
-        self.read = self.skipped = 0
+        self.skipped = 0
 
     async def under(self, path: bytes) -> AsyncIterator[tuple[bytes, BinaryIO]]:
         """Those that hold rows, in the order of their names."""
@@ -116,13 +157,12 @@ class _Files:
             if (await node.stat()).is_folder:
                 waiting += reversed(await self._children(here, node))
             elif file := await self._with_rows(here, node):
-                self.read += 1
                 yield here, file
             elif node is top:
                 raise CairnError(
                     errno.EINVAL,
-                    f"{shown(path)} holds no rows. Give a .csv, .jsonl or .json file, Markdown with front "
-                    "matter, or a folder of them.",
+                    f"{shown(path)} holds no rows. Give a .csv, .xlsx, .jsonl or .json file, Markdown with "
+                    "front matter, or a folder of them.",
                 )
             else:
                 self.skipped += 1
@@ -158,10 +198,10 @@ class _Files:
     async def _with_rows(self, path: bytes, node: Node) -> BinaryIO | None:
         """An empty file is one whose first save has not come yet."""
         stat, suffix = await node.stat(), suffix_of(path)
-        if not stat.is_file or not stat.size or suffix not in _SUFFIXES:
+        if not stat.is_file or not stat.size or suffix not in SUFFIXES:
             return None
         file = await _copy(node)
-        if suffix in _MARKDOWN:
+        if suffix in MARKDOWN:
             if not _FRONT_MATTER(file.read(4096).replace(b"\0", b"")):
                 file.close()
                 return None

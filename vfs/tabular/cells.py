@@ -7,7 +7,6 @@ from backends.tables.model import Column, Kind
 from backends.tables.values import Value, compact
 
 from . import dates, numbers
-from .refusals import refusal, shown
 
 # Each sticks to what has one meaning, and leaves ranges to the database.
 _DATE = rb"[0-9]{4}+-[0-9][0-9]-[0-9][0-9](?: BC|[ T][0-9][0-9]:[0-9][0-9]:[0-9.:+\-Z]++(?: BC|)|)|-?infinity"
@@ -24,6 +23,28 @@ BOOLEANS = dict.fromkeys(("t", "true", "y", "yes", "on", "1"), "t") | dict.fromk
 )
 _INTEGER_LIMITS = {"smallint": 1 << 15, "integer": 1 << 31, "bigint": 1 << 63}
 _UUID = re.compile(r"\{?(?:[0-9a-fA-F]{4}-?){8}\}?")
+
+
+class Typed(bytes):
+    """A workbook's number or date, which no convention applies to."""
+
+    is_number: bool
+
+    def __new__(cls, text: bytes, *, is_number: bool) -> "Typed":
+        cell = super().__new__(cls, text)
+        cell.is_number = is_number
+        return cell
+
+
+class Faulty(bytes):
+    """A workbook's cell that is refused if it is loaded. It does no harm in a title or an ignored column."""
+
+    reason: str
+
+    def __new__(cls, text: bytes, reason: str) -> "Faulty":
+        cell = super().__new__(cls, text)
+        cell.reason = reason
+        return cell
 
 
 def kind_of(column: Column) -> Kind:
@@ -75,13 +96,3 @@ def is_doubtful(column: Column, value: Value) -> bool:
         return True
     limit = _INTEGER_LIMITS.get(column.type)
     return limit is not None and abs(float(text)) >= limit
-
-
-def checked_value(column: Column, value: Value, line: int) -> Value:
-    """A value from JSON or YAML. It stands alone, so no other can settle the order of its date."""
-    if column.kind not in ("date", "timestamp") or not isinstance(value, str):
-        return value
-    try:
-        return dates.without_order(value)
-    except ValueError as error:
-        raise refusal(f"{shown(value)} {error}", line, column.name) from None

@@ -13,6 +13,7 @@ from . import copy_format
 from .cells import could_hold
 from .csv_records import Record, Scanner
 from .encoding import Text
+from .load_options import LoadOptions
 from .names import Names
 from .refusals import refusal
 
@@ -23,8 +24,9 @@ _HEAD = 30
 
 
 class Layout(NamedTuple):
+    # Empty for a workbook.
     delimiter: bytes
-    # The column of each cell, and None under an empty heading.
+    # The column of each cell, and None under a heading that is empty or ignored.
     slots: list[Column | None]
     # How many cells a record may have.
     widths: frozenset[int]
@@ -33,6 +35,7 @@ class Layout(NamedTuple):
     has_header: bool
     # Whether it begins as COPY would have written it, so that a record of empty cells is a row of NULLs.
     is_export: bool = False
+    headings: tuple[str, ...] = ()
 
 
 class _Head(NamedTuple):
@@ -42,21 +45,36 @@ class _Head(NamedTuple):
 
 def find_layout(text: Text, names: Names) -> Layout:
     start = next(text.blocks(), b"")
-    heads, skipped = _heads(text, start)
+    layout = _layout(*_heads(text, start), names)
+    header = copy_format.record(column.name.encode() for column in names.columns)
+    all_nullable = all(column.nullable for column in names.columns)
+    is_export = layout.has_header and not text.has_mark and all_nullable and start.startswith(header)
+    return layout._replace(is_export=is_export)
+
+
+def sheet_layout(records: Sequence[Record], names: Names) -> Layout:
+    """A sheet's rows end at their last value, so any of them may be short."""
+    width = max((len(record.cells) for record in records[:_HEAD]), default=0)
+    head = [Record(line, cells + [None] * (width - len(cells))) for line, cells in records[:_HEAD]]
+    return _layout([_Head(b"", head)], 0, names)
+
+
+def _layout(heads: list[_Head], skipped: int, names: Names) -> Layout:
     # Of equals `max` takes the first: commas before the others, and the header before its repeats.
     candidates = [(head, index) for head in heads for index in range(len(head.records))]
     if candidates:
         head, index = max(candidates, key=lambda each: _header_rank(each[0].records[each[1]], names))
         if _header_rank(head.records[index], names)[0] and (layout := _with_header(head, index, names)):
-            header = copy_format.record(column.name.encode() for column in names.columns)
-            all_nullable = all(column.nullable for column in names.columns)
-            return layout._replace(is_export=not text.has_mark and all_nullable and start.startswith(header))
+            return layout
+        if names.options.ignore_extra:
+            reason = f"{names.options.spelled('ignore-extra')} needs a header that names a column."
+            raise refusal(f"{reason} {names.listing()}", head.records[0].line, is_final=False)
     return _without_header(max(heads, key=lambda head: _data_rank(head, names)), skipped, names)
 
 
-def titles_in(file: BinaryIO, columns: Sequence[Column]) -> list[list[str]]:
+def titles_in(file: BinaryIO, columns: Sequence[Column], options: LoadOptions) -> list[list[str]]:
     """The cells of its records, if they could all be titles above a header that is yet to come."""
-    text, names = Text(file), Names(columns)
+    text, names = Text(file), Names(columns, options)
     heads, _ = _heads(text, next(text.blocks(), b""))
     if any(_header_rank(record, names)[0] for head in heads for record in head.records):
         return []
@@ -74,9 +92,10 @@ def _heads(text: Text, start: bytes) -> tuple[list[_Head], int]:
 
 
 def slots_of(header: Record, names: Names) -> list[Column | None]:
-    columns = iter(names.match(header.filled(), header.line))
-    slots = [next(columns) if text.strip() else None for text in header.texts()]
-    while slots[-1] is None:
+    headings = [text if text.strip() and not names.is_ignored(text) else None for text in header.texts()]
+    columns = iter(names.match(filter(None, headings), header.line))
+    slots = [next(columns) if text else None for text in headings]
+    while not header.texts()[len(slots) - 1].strip():
         slots.pop()
     return slots
 
@@ -97,6 +116,8 @@ def _header_rank(record: Record, names: Names) -> tuple[int, int]:
     """How many columns it names, if it can be taken for a header at all."""
     filled = record.filled()
     named = sum(names.find(text) is not None for text in filled)
+    if names.options.ignore_extra:
+        return (0 if named < len(filled) and _is_surely_row(record, names) else named), 0
     if named < len(filled) and (2 * named < len(filled) or _is_surely_row(record, names)):
         return 0, 0
     return named, named - len(filled)
@@ -116,7 +137,8 @@ def _with_header(head: _Head, index: int, names: Names) -> Layout | None:
                 record.line,
             )
     widths = {len(slots), len(header.cells)} | _padded_width(head.records[index + 1 :], len(slots))
-    return Layout(head.delimiter, slots, frozenset(widths), header.line, has_header=True)
+    headings = tuple(header.filled())
+    return Layout(head.delimiter, slots, frozenset(widths), header.line, has_header=True, headings=headings)
 
 
 def _is_title(record: Record, slots: Sequence[Column | None], names: Names) -> bool:

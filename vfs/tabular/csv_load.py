@@ -1,31 +1,37 @@
-"""Turns CSV as people save it into CSV as COPY reads it."""
+"""Turns CSV as people save it, or a workbook's sheet, into CSV as COPY reads it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import BinaryIO
 
 from backends import CairnError
-from backends.tables.model import Column
+from backends.tables.model import Column, Format
 
 from . import copy_format
 from .cells import CLEAN, kind_of
 from .conventions import Conventions
-from .csv_layout import find_layout, slots_of
+from .csv_layout import find_layout, sheet_layout, slots_of
 from .csv_records import Record, Scanner
 from .csv_runs import Runs
 from .encoding import BLOCK, Text
+from .load_options import NO_OPTIONS, LoadOptions
 from .names import Names
 from .refusals import refusal
+from .workbooks import is_workbook, sheet_records
 
 
 class Load:
     """The file must stay open and unchanged while this is in use."""
 
-    def __init__(self, file: BinaryIO, columns: Sequence[Column]) -> None:
-        self._text = Text(file)
-        self._names = Names(columns)
-        self._layout = find_layout(self._text, self._names)
+    def __init__(self, file: BinaryIO, columns: Sequence[Column], options: LoadOptions) -> None:
+        self._options, self._names = options, Names(columns, options)
+        self._source = sheet_records(file, options) if is_workbook(file) else Text(file)
+        if isinstance(self._source, Text):
+            self._layout = find_layout(self._source, self._names)
+        else:
+            self._layout = sheet_layout(self._source, self._names)
         self._loaded = [column for column in self._layout.slots if column]
         self.columns = [column.name for column in self._loaded]
         # In a lone column of text, its own name is a value like any other.
@@ -34,7 +40,7 @@ class Load:
         )
 
     def chunks(self) -> Iterator[bytes]:
-        conventions = Conventions(self._loaded, self._layout.delimiter, self._rows)
+        conventions = Conventions(self._loaded, self._layout.delimiter, self._rows, self._options)
         parts: list[bytes] = []
         size = 0
         for item in self._read(pass_clean=True):
@@ -48,7 +54,7 @@ class Load:
 
     def records(self) -> Iterator[Record]:
         """One by one, with a clean cell for each of `columns`."""
-        conventions = Conventions(self._loaded, self._layout.delimiter, self._rows)
+        conventions = Conventions(self._loaded, self._layout.delimiter, self._rows, self._options)
         return (Record(row.line, conventions.clean(row)) for row in self._rows())
 
     def is_clean(self, lines: bytes) -> bool:
@@ -57,7 +63,7 @@ class Load:
 
     @cached_property
     def _runs(self) -> Runs:
-        return Runs(self._loaded, self._layout.delimiter)
+        return Runs(self._loaded, self._layout.delimiter, self._options)
 
     def line_of(self, record: int) -> int:
         """For a number past the last record, the last record's line."""
@@ -72,11 +78,14 @@ class Load:
     def _read(self, *, pass_clean: bool) -> Iterator[Record | bytes]:
         """Each row with a cell for each loaded column; or, if asked, a run of them that is ready for COPY."""
         layout = self._layout
-        scanner = Scanner(self._text.blocks(), layout.delimiter)
-        runs = self._runs if pass_clean else None
+        source = (
+            Scanner(self._source.blocks(), layout.delimiter)
+            if isinstance(self._source, Text)
+            else self._source
+        )
         slots, widths = layout.slots, layout.widths
         in_order = slots == self._loaded
-        for record in scanner:
+        for record in source if isinstance(source, Scanner) else _padded(source, len(slots)):
             if record.line <= layout.header_line:
                 continue
             if self._is_blank(record):
@@ -87,9 +96,9 @@ class Load:
                 in_order = slots == self._loaded
             elif in_order and len(record.cells) == len(slots):
                 yield record
-            else:
-                yield self._arranged(record, slots, widths)
-            if runs and in_order and (run := runs.take(scanner)):
+            elif any((row := self._arranged(record, slots, widths)).cells) or not self._options.ignore_extra:
+                yield row
+            if pass_clean and in_order and isinstance(source, Scanner) and (run := self._runs.take(source)):
                 yield run
 
     def _is_blank(self, record: Record) -> bool:
@@ -110,23 +119,29 @@ class Load:
         return True
 
     def _is_header(self, record: Record) -> bool:
-        first = next(filter(None, record.cells), b"")
+        first, headings = next(filter(None, record.cells), b""), self._layout.headings
+        if self._options.ignore_extra and first.decode().lstrip("\ufeff") == headings[0]:
+            return tuple(record.filled()[1:]) == headings[1:] or self._names_all(record)
         if not self._may_repeat_header or (first.isdigit() and first.decode() not in self.columns):
             return False
-        if not self._names.find(first.decode()):
-            return False
+        return self._names.find(first.decode()) is not None and self._names_all(record)
+
+    def _names_all(self, record: Record) -> bool:
         named = [self._names.find(text) for text in record.filled()]
+        if self._options.ignore_extra and len(self._loaded) > 1:
+            named = [column for column in named if column]
         return len(named) == len(self._loaded) and set(named) == set(self._loaded)
 
     def _arranged(self, record: Record, slots: list[Column | None], widths: frozenset[int]) -> Record:
-        if len(record.cells) not in widths or len(record.cells) < len(slots):
+        if (self._layout.delimiter and len(record.cells) not in widths) or len(record.cells) < len(slots):
             raise self._wrong_width(record, len(slots))
         cells = {}
         for index, cell in enumerate(record.cells):
             if index < len(slots) and (column := slots[index]):
                 cells[column.name] = cell
-            elif cell and cell.strip():
+            elif cell and cell.strip() and not self._options.ignore_extra:
                 reason = "this cell is under no heading. Name its column in the header, or remove it."
+                reason += self._options.advice("To pass over it", "ignore-extra")
                 raise refusal(reason, record.line, index + 1)
         return Record(record.line, [cells[name] for name in self.columns])
 
@@ -142,5 +157,16 @@ class Load:
         return refusal(f"{found} {fix}", record.line)
 
 
-def load_csv(file: BinaryIO, columns: Sequence[Column]) -> Load:
-    return Load(file, columns)
+def _padded(records: list[Record], width: int) -> Iterator[Record]:
+    """Copies, since cleaning changes them."""
+    return (Record(line, cells + [None] * (width - len(cells))) for line, cells in records)
+
+
+def form_of(file: BinaryIO) -> Format:
+    """For a file whose name does not say. A workbook counts as CSV."""
+    start = b"" if is_workbook(file) else next(Text(file).blocks(), b"")
+    return "jsonl" if re.match(rb'\s*(?:\[\s*)?(?:\{\s*["}]|\])', start) else "csv"
+
+
+def load_csv(file: BinaryIO, columns: Sequence[Column], options: LoadOptions = NO_OPTIONS) -> Load:
+    return Load(file, columns, options)

@@ -7,14 +7,20 @@ from backends.tables.model import Column
 
 from .cells import CLEAN, kind_of
 from .csv_records import Scanner
+from .load_options import LoadOptions
+from .values import is_read
 
 # Either mark, unless exactly three digits follow, when it may be a thousands separator.
 _EITHER_MARK = rb"-?+[0-9]++(?:[.,](?:[0-9]{4,}+|[0-9][0-9]?+)|)"
+_COMMA = rb"-?+[0-9]++(?:,[0-9]++|)"
+# An array or a range as COPY writes it, with nothing but ISO dates in it; or money in dollars.
+_ISO = rb"[0-9]{4}-[0-9]{2}-[0-9]{2}(?: [0-9]{2}:[0-9:.+]++|)"
+_PLAIN_NESTED = rb'(?:"[{\[(](?:%s|""|[,{}\[\]()])*+"|\{(?:%s|)\}|\$[0-9.]++|)' % (_ISO, _ISO)
 
 
 class Runs:
-    def __init__(self, columns: Sequence[Column], delimiter: bytes) -> None:
-        self._pattern = _pattern(columns, re.escape(delimiter))
+    def __init__(self, columns: Sequence[Column], delimiter: bytes, options: LoadOptions) -> None:
+        self._pattern = _pattern(columns, re.escape(delimiter), options.decimal)
         # Text with a comma outside quotes is never in a run, so any such comma is a decimal one.
         self._to_commas = None if delimiter == b"," else bytes.maketrans(b"," + delimiter, b".,")
 
@@ -32,12 +38,20 @@ class Runs:
         return b'"'.join(pieces)
 
 
-def _pattern(columns: Sequence[Column], between: bytes) -> re.Pattern[bytes]:
+def _pattern(columns: Sequence[Column], between: bytes, mark: str | None) -> re.Pattern[bytes]:
     typed = CLEAN if between == b"," else CLEAN | {"decimal": _EITHER_MARK}
+    if mark == "comma":
+        typed = CLEAN | {"decimal": CLEAN["integer"] if between == b"," else _COMMA}
+    elif mark:
+        typed = CLEAN
     kinds = [kind_of(column) for column in columns]
     cells = [
-        b"(?:%s|)" % typed[kind] if kind in typed else _any_text(between, may_be_empty=kind != "json")
-        for kind in kinds
+        b"(?:%s|)" % typed[kind]
+        if kind in typed
+        else _PLAIN_NESTED
+        if is_read(column)
+        else _any_text(between, may_be_empty=kind != "json")
+        for column, kind in zip(columns, kinds, strict=True)
     ]
     guards = rb'(?![ \t"%s]*+[\r\n]|\\\.[\r\n])' % between
     if not any(kind in typed for kind in kinds):

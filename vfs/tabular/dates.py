@@ -19,7 +19,12 @@ _DATE = re.compile(
     r" ?(z|utc|gmt|[+-]\d\d?(?::?\d\d){0,2}| [a-z]+/[a-z_/]+)?)?",
     re.ASCII | re.IGNORECASE,
 )
-_NEEDS_ORDER = re.compile(r"\s*\d\d?[-/. ]+\d")
+# A word, a time after a date in ISO form, or what the `date` command prints.
+_FOR_POSTGRES = re.compile(
+    r"now|epoch|[+-]?infinity|(?:today|tomorrow|yesterday)(?: \d\d?:.*)?|\d{4}-\d\d-\d\d(?:[ t]+\d|[z+]).*"
+    r"|(?:[a-z]{3} )?[a-z]{3} +\d\d? \d\d:[\d:.]+ (?:[ap]m )?(?:[a-z]+ )?\d{4}(?: [a-z]+)?",
+    re.ASCII | re.IGNORECASE,
+)
 _FIX = "Write it as YYYY-MM-DD."
 
 
@@ -47,14 +52,9 @@ def readings(text: str) -> dict[str, str]:
     return dates
 
 
-def without_order(text: str) -> str:
-    """Leaves alone whatever does not depend on an order."""
-    if not _NEEDS_ORDER.match(text):
-        return text
-    meanings = sorted(set(readings(text.strip()).values()))
-    if len(meanings) > 1:
-        raise ValueError(f"is ambiguous: it could be {' or '.join(meanings)}. {_FIX}")
-    return meanings[0]
+def is_left_to_postgres(text: str) -> bool:
+    """Whether it has one meaning there, whatever the server's settings, though `readings` may not know it."""
+    return _FOR_POSTGRES.fullmatch(text) is not None
 
 
 def day(text: str) -> str:

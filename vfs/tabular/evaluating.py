@@ -1,11 +1,12 @@
 """Runs a query over rows in memory, with the meaning that Postgres gives it in the C.UTF-8 locale.
 
-The columns hold text, decimals, dates or booleans, or arrays of one of those with no NULL in them.
+The columns hold text, decimals, dates, times or booleans, or arrays of one of those with no NULL in them.
 """
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -21,6 +22,8 @@ from .refusals import refusal, shown
 # None is SQL's unknown.
 _Test = Callable[[Any], bool | None]
 Fold = Callable[[str], str]
+
+TIME = "timestamp with time zone"
 
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "eq": operator.eq,
@@ -61,11 +64,24 @@ def _boolean(text: str) -> bool:
     return BOOLEANS[word] == "t"
 
 
+def time_value(time: datetime) -> str:
+    """As a row holds it, so that times compare as text. One with no zone is local."""
+    return time.astimezone(UTC).isoformat(" ", "microseconds")
+
+
+def _time(text: str) -> str:
+    try:
+        return time_value(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        raise ValueError("is not a time. Write it as YYYY-MM-DD, or YYYY-MM-DDTHH:MM.") from None
+
+
 # From an operand's text to what it is compared as. Each raises `ValueError` with the fix.
 OPERANDS: dict[str, Callable[[str], Any]] = {
     "text": str,
     "numeric": _number,
     "date": dates.day,
+    TIME: _time,
     "boolean": _boolean,
 }
 
@@ -73,22 +89,31 @@ OPERANDS: dict[str, Callable[[str], Any]] = {
 class Evaluator:
     """A query that Postgres would refuse is refused when this is made."""
 
-    def __init__(self, columns: Sequence[Column], query: Query, folds: Mapping[str, Fold]) -> None:
-        """`folds` has the columns of text in which two spellings may be equal."""
+    def __init__(
+        self, columns: Sequence[Column], query: Query, folds: Mapping[str, Fold], any_of: Collection[str] = ()
+    ) -> None:
+        """`folds` has the columns of text in which two spellings may be equal.
+
+        A column in `any_of` holds a list of values, and meets a filter if one of them does.
+        """
+        self._any_of = any_of
         self._types = {column.name: column.type for column in columns}
         self._query, self._folds = query, folds
         self._selected = query.select or tuple((name, name) for name in self._types)
         self.names = [name for name, _ in self._selected]
-        self._admits = self._condition(Group("and", query.where))
+        self.admits = self._condition(Group("and", query.where))
 
     def run(self, rows: Iterable[Row]) -> list[Row]:
         """Rows that the order does not tell apart stay as they came. A row may leave out its NULLs."""
         query = self._query
-        found = list(filter(self._admits, rows) if query.where else rows)
-        for order in reversed(query.order):
-            found = self._sorted(found, order)
+        found = self.in_order(list(filter(self.admits, rows) if query.where else rows))
         shown_rows = found[query.offset :][: query.limit]
         return [{name: row.get(column) for name, column in self._selected} for row in shown_rows]
+
+    def in_order(self, rows: list[Row]) -> list[Row]:
+        for order in reversed(self._query.order):
+            rows = self._sorted(rows, order)
+        return rows
 
     def _sorted(self, rows: list[Row], order: Order) -> list[Row]:
         name, key = order.column, _comparable(self._types[order.column], None)
@@ -119,6 +144,8 @@ class Evaluator:
         test = _joined(tests, given.modifier != "all")
         if given.json_path:
             return lambda row: test(_inside(row.get(name), given))
+        if name in self._any_of:
+            return lambda row: any(map(test, row[name] or [None]))
         return lambda row: test(row.get(name))
 
     def _test(self, given: Filter, type_name: str, operand: str) -> _Test:

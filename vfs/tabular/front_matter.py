@@ -10,9 +10,10 @@ from backends.decoding import decoded
 from backends.tables.model import Column
 from backends.tables.values import Number, Row, Value
 
-from .cells import checked_value
+from .load_options import NO_OPTIONS, LoadOptions
 from .names import Names
 from .refusals import refusal
+from .values import read_value
 from .yaml_tree import Node, mapping_node, pairs_of
 
 _OPENING = re.compile(r"\s*+---[^\S\r\n]*+(?:\r\n?|\n)")
@@ -62,15 +63,17 @@ def find_front_matter(text: str) -> FrontMatter | None:
     return FrontMatter(node, opening.end() - len(blanks), closing.start(1), closing.end())
 
 
-def front_matter_row(data: bytes, columns: Sequence[Column]) -> Row:
-    text, names = decoded(data), Names(columns)
+def front_matter_row(data: bytes, columns: Sequence[Column], options: LoadOptions = NO_OPTIONS) -> Row:
+    text, names = decoded(data), Names(columns, options)
     body = names.find("body") or names.find("content")
     row: Row = {}
     if found := find_front_matter(text):
         for name, (key, node) in pairs_of(found.node).items():
+            if names.is_ignored(name):
+                continue
             column = names.match([*row, name], key.line)[-1]
             as_text = column.kind == "text" or bool(_TEXT_ARRAY.fullmatch(column.type))
-            row[column.name] = checked_value(column, typed_value(node, as_text), key.line)
+            row[column.name] = read_value(column, typed_value(node, as_text), options, key.line)
         text = text[found.body :]
     elif not body:
         raise refusal("there is no front matter. Begin with the fields, between lines of three dashes.", 1)

@@ -11,10 +11,11 @@ from backends import CairnError
 from backends.tables.model import Column
 from backends.tables.values import Number, Row, Value, compact
 
-from .cells import checked_value
 from .encoding import RECORD_LIMIT, Text
+from .load_options import NO_OPTIONS, LoadOptions
 from .names import Names
 from .refusals import refusal, shown
+from .values import is_read, read_value
 
 # Values are compared and printed by recursion.
 DEPTH_LIMIT = 128
@@ -48,8 +49,10 @@ _decode = json.JSONDecoder(
 ).raw_decode
 
 
-def load_json(file: BinaryIO, columns: Sequence[Column]) -> Iterator[tuple[int, Row]]:
-    reader = _Reader(file, columns)
+def load_json(
+    file: BinaryIO, columns: Sequence[Column], options: LoadOptions = NO_OPTIONS
+) -> Iterator[tuple[int, Row]]:
+    reader = _Reader(file, columns, options)
     while token := reader.peek():
         if token != "[":
             yield reader.row()
@@ -64,7 +67,7 @@ def load_json(file: BinaryIO, columns: Sequence[Column]) -> Iterator[tuple[int, 
 
 
 def parse_row(data: bytes, columns: Sequence[Column]) -> Row:
-    reader = _Reader(io.BytesIO(data), columns)
+    reader = _Reader(io.BytesIO(data), columns, NO_OPTIONS)
     _, row = reader.row()
     if reader.peek():
         raise reader.refusal("more follows the row. A row's file holds one JSON object.")
@@ -94,11 +97,11 @@ def parse_row_so_far(data: bytes, columns: Sequence[Column]) -> Row | None:
 
 
 class _Reader:
-    def __init__(self, file: BinaryIO, columns: Sequence[Column]) -> None:
+    def __init__(self, file: BinaryIO, columns: Sequence[Column], options: LoadOptions) -> None:
         self._blocks = Text(file).blocks()
-        self._names = Names(columns)
+        self._options, self._names = options, Names(columns, options)
         self._exact = {column.name for column in columns}
-        self._dated = [column for column in columns if column.kind in ("date", "timestamp")]
+        self._typed = list(filter(is_read, columns))
         self._text = ""
         self._at = 0
         self._line = 1
@@ -136,9 +139,9 @@ class _Reader:
         if not row.keys() <= self._exact:
             row = self._renamed(row, source)
         line = self._line
-        for column in self._dated:
+        for column in self._typed:
             if column.name in row:
-                row[column.name] = checked_value(column, row[column.name], line)
+                row[column.name] = read_value(column, row[column.name], self._options, line)
         self._advance(end)
         return line, row
 
@@ -167,6 +170,9 @@ class _Reader:
                 raise self.refusal(_TOO_DEEP) from None
 
     def _renamed(self, row: Row, source: str) -> Row:
+        row = {key: value for key, value in row.items() if not self._names.is_ignored(key)}
+        if not row:
+            raise self.refusal(f"this row names no column. {self._names.listing()}")
         unknown = next((key for key in row if not self._names.find(key)), None)
         offset = 0 if unknown is None else max(source.find(compact(unknown)), 0)
         columns = self._names.match(row, self._line + source.count("\n", 0, offset))

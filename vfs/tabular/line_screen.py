@@ -8,6 +8,7 @@ from backends.tables.model import Column, Format
 
 from .csv_load import Load, load_csv
 from .json_rows import load_json
+from .load_options import LoadOptions
 
 _MAX_PENDING = 8 << 10
 
@@ -15,8 +16,8 @@ _MAX_PENDING = 8 << 10
 class LineScreen:
     """It keeps only the file's first lines, so what it suspects must be checked against the whole."""
 
-    def __init__(self, form: Format, columns: Sequence[Column]) -> None:
-        self._form, self._columns = form, columns
+    def __init__(self, form: Format, columns: Sequence[Column], options: LoadOptions) -> None:
+        self._form, self._columns, self._options = form, columns, options
         self._head, self._pending = b"", b""
         self._load: Load | None = None
         self._is_off = False
@@ -45,9 +46,9 @@ class LineScreen:
 
     def _read(self, lines: bytes) -> None:
         if self._form == "jsonl":
-            list(load_json(io.BytesIO(lines), self._columns))
+            list(load_json(io.BytesIO(lines), self._columns, self._options))
         elif not (self._load and self._load.is_clean(lines)):
-            load = load_csv(io.BytesIO(self._head + lines), self._columns)
+            load = load_csv(io.BytesIO(self._head + lines), self._columns, self._options)
             list(load.records())
             if self._load is None and lines.strip():
                 self._head, self._load = lines, load

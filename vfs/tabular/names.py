@@ -7,11 +7,14 @@ from collections.abc import Iterable, Sequence
 
 from backends.tables.model import Column
 
+from .load_options import NO_OPTIONS, LoadOptions
 from .refusals import refusal, shown
 
 _SEPARATORS = re.compile(r"[\s_\-\ufeff\u200b]+")
 # Low enough for two swapped letters in a name of four.
 _CLOSE = 0.75
+# So many are named in a load's summary.
+_MAX_IGNORED = 50
 
 
 def loose_name(name: str) -> str:
@@ -26,8 +29,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 class Names:
-    def __init__(self, columns: Sequence[Column]) -> None:
-        self.columns = columns
+    def __init__(self, columns: Sequence[Column], options: LoadOptions = NO_OPTIONS) -> None:
+        self.columns, self.options = columns, options
         self._exact = {column.name: column for column in columns}
         self._loose: dict[str, list[Column]] = {}
         for column in columns:
@@ -48,12 +51,21 @@ class Names:
             return folded in self._loose
         return bool(difflib.get_close_matches(folded, self._loose, 1, _CLOSE))
 
+    def is_ignored(self, name: str) -> bool:
+        """Whether it is no column's, and the load may pass over such names."""
+        if not self.options.ignore_extra or self.find(name) or loose_name(name) in self._loose:
+            return False
+        if len(self.options.ignored) < _MAX_IGNORED:
+            self.options.ignored[name] = None
+        return True
+
     def match(self, names: Iterable[str], line: int | None) -> list[Column]:
         found: dict[str, Column] = {}
         for name in names:
             column = self.find(name)
             if column is None:
-                raise refusal(f"there is no column {shown(name)}. {self.listing()}", line)
+                advice = self.options.advice("To pass over other columns", "ignore-extra")
+                raise refusal(f"there is no column {shown(name)}. {self.listing()}{advice}", line)
             if column.name in found:
                 raise refusal(f"the column {shown(column.name)} is given twice. Remove one.", line)
             found[column.name] = column

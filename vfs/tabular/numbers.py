@@ -4,6 +4,7 @@ import re
 
 # A spreadsheet, like a double, keeps no more than this.
 EXACT_DIGITS = 15
+LOST_DIGITS = "may have lost digits in a spreadsheet. Format the column as text, and enter every digit again."
 
 _TIDY = str.maketrans(dict.fromkeys("\u2212\u2013", "-") | dict.fromkeys("\u00a0\u202f\u2009\u2019'", " "))
 _SPECIAL = re.compile(r"nan|[+-]?inf(?:inity)?", re.IGNORECASE)
@@ -41,9 +42,7 @@ def readings(text: str) -> dict[str, str]:
 def whole(number: str) -> str:
     digits, point, fraction = number.partition(".")
     if "e" in number.lower() or (point and len(digits.lstrip("-")) > EXACT_DIGITS):
-        raise ValueError(
-            "may have lost digits in a spreadsheet. Format the column as text, and enter every digit again."
-        )
+        raise ValueError(LOST_DIGITS)
     if fraction.strip("0") or not digits.lstrip("-").isdigit():
         raise ValueError("is not a whole number, which this column needs.")
     return digits

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TypeVar
 from urllib.parse import unquote_to_bytes
 
@@ -11,11 +12,13 @@ from backends.tables.model import Column, Filter, Group, Order, Query
 
 from .names import Names
 from .refusals import refusal, shown
+from .values import read_text
 
 _QUANTIFIABLE = ("eq", "neq", "gt", "gte", "lt", "lte", "like", "ilike", "match", "imatch")
 _FULL_TEXT = ("fts", "plfts", "phfts", "wfts")
 _RANGES = ("cs", "cd", "ov", "sl", "sr", "nxr", "nxl", "adj")
 _OPERATORS = (*_QUANTIFIABLE, "in", "is", "isdistinct", *_FULL_TEXT, *_RANGES)
+_OF_VALUES = ("eq", "neq", "gt", "gte", "lt", "lte", "in", "isdistinct", *_RANGES)
 _IS = ("null", "not_null", "true", "false", "unknown")
 _QUOTED = r'"((?:[^"\\]|\\.)*)"'
 _BARE_NAME = r'(?:(?!->)[^.,:()"])+'
@@ -25,13 +28,27 @@ _LARGEST = 2**63 - 1
 _Item = TypeVar("_Item")
 
 
+def options_in(text: bytes) -> list[tuple[str, str | None]]:
+    """Each name, with its value if it has an `=`."""
+    parts = (part.partition(b"=") for part in text.split(b"&") if part)
+    return [(_decoded(name), _decoded(value) if equals else None) for name, equals, value in parts]
+
+
+def is_filter(value: str | None) -> bool:
+    """Whether an option's value begins with an operator."""
+    found = re.match(r"(?:not\.)?(\w+)(?:\([\w.]+\))?\.", value or "")
+    return found is not None and found[1] in _OPERATORS
+
+
 def parse_query(text: bytes, columns: Sequence[Column]) -> Query:
+    return query_of(options_in(text), columns)
+
+
+def query_of(options: Iterable[tuple[str, str | None]], columns: Sequence[Column]) -> Query:
     query = Query()
     given = set()
-    for part in filter(None, text.split(b"&")):
-        raw_key, equals, raw_value = part.partition(b"=")
-        key, value = _decoded(raw_key), _decoded(raw_value)
-        if not equals:
+    for key, value in options:
+        if value is None:
             raise refusal(
                 f"{shown(key)} has no value. Write COLUMN=OPERATOR.VALUE, and %26 for & in a value."
             )
@@ -45,9 +62,9 @@ def parse_query(text: bytes, columns: Sequence[Column]) -> Query:
         elif key == "order":
             query = query._replace(order=parser.several(parser.order))
         elif key == "limit":
-            query = query._replace(limit=_count(key, value))
+            query = query._replace(limit=count_in(key, value))
         elif key == "offset":
-            query = query._replace(offset=_count(key, value))
+            query = query._replace(offset=count_in(key, value))
         elif key in ("and", "or", "not.and", "not.or"):
             query = query._replace(where=(*query.where, parser.group(key, 1)))
         else:
@@ -69,9 +86,9 @@ def _decoded(raw: bytes) -> str:
     return text
 
 
-def _count(key: str, value: str) -> int:
+def count_in(key: str, value: str) -> int:
     if not re.fullmatch("[0-9]{1,19}", value) or int(value) > _LARGEST:
-        raise refusal(f"{key} is {shown(value)}. Give a whole number of rows, as in {key}=10.")
+        raise refusal(f"{key} is {shown(value)}. Give a whole number, as in {key}=10.")
     return int(value)
 
 
@@ -154,6 +171,9 @@ class _Parser:
             operand = self._list("{", "}")
         else:
             operand = self._operand(operator, nested)
+        if operator in _OF_VALUES and not target.json_path:
+            read = partial(_read, self._column(target.column))
+            operand = read(operand) if isinstance(operand, str) else tuple(map(read, operand))
         return target._replace(operator=operator, operand=operand, negated=negated, modifier=modifier)
 
     def _condition(self, depth: int) -> Filter | Group:
@@ -258,6 +278,13 @@ class _Parser:
             f"{shown(self._text)} cannot be read at {shown(rest) if rest else 'its end'}: expected {wanted}. "
             "Put double quotes around a name or a listed value that holds , . : ( or )."
         )
+
+
+def _read(column: Column, operand: str) -> str:
+    try:
+        return read_text(column, operand)
+    except ValueError as error:
+        raise refusal(f"{column.name}: {error}") from None
 
 
 def _unescaped(text: str) -> str:

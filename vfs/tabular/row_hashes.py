@@ -56,6 +56,13 @@ class RowHashes(msgspec.Struct, frozen=True, array_like=True, dict=True):
         packed = array("I", [cell for row in parts for cell in row]).tobytes()
         return RowHashes(self.form, tuple(self.columns[at] for at in kept), self.is_whole, self.keys, packed)
 
+    def of_rows(self, keys: Iterable[int]) -> "RowHashes":
+        """Without its other rows."""
+        kept = array("Q", (key for key in keys if key in self.rows))
+        return RowHashes(
+            self.form, self.columns, False, kept.tobytes(), b"".join(self.rows[key] for key in kept)
+        )
+
     def packed(self) -> bytes:
         return msgspec.msgpack.encode(self)
 

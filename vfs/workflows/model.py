@@ -66,6 +66,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
     memory: int = 0
     retries: int = 0
     may_fail: bool = False
+    # The options of a `materialize`.
+    load: dict[str, str] = {}
 
 
 class Workflow(Struct, frozen=True, omit_defaults=True):

@@ -13,6 +13,7 @@ from backends.meters import measuring
 from backends.postgres.jobs import Order, Result
 from backends.tables.values import compact, parse
 from vfs import sources
+from vfs.tabular import load_options
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.conditions import holds
 from vfs.workflows.disclosure import asking_first, record_reads
@@ -92,8 +93,9 @@ async def _materialize(workspace: Workspace, attempt: Attempt) -> Result:
     if (cleared := await _clear(workspace, attempt)).state != "done":
         return cleared
     workspace.set_message(attempt.title)
-    done = await sources.materialize(workspace, path, attempt.step.to.encode())
-    attempt.say(f"{done.inserted:,} inserted, {done.updated:,} updated, {done.unchanged:,} unchanged")
+    options = load_options(attempt.step.load.items(), "key")
+    done = await sources.materialize(workspace, path, attempt.step.to.encode(), options)
+    attempt.say(options.summary(done.counts))
     return attempt.done(str(done.inserted + done.updated))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from backends.tables.values import Number, Value, compact
 from vfs.rules.settings import items_in, word_in
 from vfs.tabular.front_matter import typed_value
+from vfs.tabular.load_options import OPTIONS, load_options
 from vfs.tabular.refusals import refusal, shown
 from vfs.tabular.yaml_tree import Node, pairs_of
 from vfs.workflows.conditions import parse_condition
@@ -31,7 +32,7 @@ _KINDS: dict[StepKind, tuple[str, ...]] = {
     "wait": (),
     "webhook": ("method", "headers", "body", "timeout", "secrets"),
     "refresh": (),
-    "materialize": ("into",),
+    "materialize": ("into", *OPTIONS),
     "approve": ("message", "timeout"),
 }
 _COMMON = ("needs", "if", "retries", "optional")
@@ -111,6 +112,11 @@ def _own_settings(kind: StepKind, given: dict[str, Node]) -> dict[str, Any]:
         found["seconds"] = seconds_in(given["wait"], 0, 365 * _DAY)
     elif kind == "webhook":
         found |= _webhook(given)
+    elif kind == "materialize":
+        found["load"] = {name: word_in(node, name) for name, node in given.items() if name in OPTIONS}
+        for name, value in found["load"].items():
+            with at_line(given[name]):
+                load_options([(name, value)], "key")
     elif kind == "refresh":
         with at_line(given[kind]):
             found["subject"] = normal_path(word_in(given[kind], "a path").encode()).decode()

@@ -216,8 +216,8 @@ class Files:
             size += len(chunk)
         await self._require(walk, how.condition)
         with trio.CancelScope(shield=True):
-            await self._write_through(walk, spool, size, how)
-        return Put(bool(walk.missing), None)
+            summary = await self._write_through(walk, spool, size, how)
+        return Put(bool(walk.missing), None, summary=summary)
 
     async def make_folder(self, path: bytes) -> bool:
         """With those above it. False if it was there."""
@@ -340,7 +340,7 @@ class Files:
                 version = reading.version or ""
         condition.require(walk.path, version)
 
-    async def _write_through(self, walk: _Walk, spool: PrivateFile, size: int, how: Putting) -> None:
+    async def _write_through(self, walk: _Walk, spool: PrivateFile, size: int, how: Putting) -> str | None:
         flags = os.O_WRONLY | (os.O_APPEND if how.append else os.O_TRUNC)
         if walk.missing:
             folder = await self._made(walk.reached, walk.missing[:-1])
@@ -353,6 +353,7 @@ class Files:
             for offset in range(0, size, BLOCK_SIZE):
                 await handle.write(offset, os.pread(spool.descriptor, BLOCK_SIZE, offset))
             await handle.sync()
+        return handle.summary
 
 
 def _require_folder(found: Found) -> None:

@@ -77,6 +77,8 @@ class Handle:
     commands = False
     # Whether `flush` may have more to do than to free range locks.
     flushes = True
+    # What its last save has to tell its writer, such as the counts of a load.
+    summary: str | None = None
 
     def at_hand(self) -> bytes | None:
         """All the bytes that `stamp` stands for, if they are few and in memory."""

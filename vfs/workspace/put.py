@@ -76,6 +76,7 @@ class Put(NamedTuple):
     # What became of it, if it was stale.
     outcome: Outcome | None = None
     is_rewritten: bool = False
+    summary: str | None = None
 
 
 def version_of(stat: Stat) -> str:

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import msgspec
 
-from backends.tables.model import Column, Kind, Table
+from backends.tables.model import Column, Kind, Nesting, Table
 from backends.tables.postgres.connection import Result, cell, statement
 from backends.tables.postgres.errors import changed
 from backends.tables.postgres.shape import Field, Shape, Signature, array_literal, quoted
@@ -45,7 +45,9 @@ class _Type(msgspec.Struct):
     base_modifier: int
     base_spelled: str
     element: int
-    fields: list[int]
+    fields: list[tuple[str, int]]
+    bound: int | None
+    is_multirange: bool
     required: bool
     has_default: bool
     own_json: bool
@@ -72,6 +74,10 @@ class _Relation(msgspec.Struct):
     key: tuple[str, ...]
 
 
+def _kind(entry: _Type) -> Kind:
+    return _KINDS.get(entry.name, "text" if entry.category == "S" else "other")
+
+
 class _Types:
     def __init__(self, listing: str) -> None:
         self._all = {entry.oid: entry for entry in msgspec.json.decode(listing, type=list[_Type])}
@@ -91,7 +97,7 @@ class _Types:
     def field(self, attribute: _Attribute, sql: str) -> Field:
         plain = self.without_domains(attribute)
         base = self._all[plain.type]
-        kind = _KINDS.get(base.name, "text" if base.category == "S" else "other")
+        kind = _kind(base)
         column = Column(
             attribute.name,
             attribute.spelled,
@@ -100,15 +106,28 @@ class _Types:
             has_default=plain.has_default,
             generated=plain.generated,
             always_identity=plain.always_identity,
+            nesting=self._nesting(base),
         )
         array = bool(base.element)
         cast = ("::text[]" if array else "::text") if self._has_own_json(base.oid) else ""
         structured = array or (not cast and (kind == "json" or base.category == "C"))
         return Field(column, sql, plain.spelled, base.name, array, structured, cast)
 
+    def _nesting(self, entry: _Type) -> Nesting | None:
+        if entry.element:
+            return Nesting("array", (self._part("", entry.element),))
+        if entry.bound:
+            return Nesting("multirange" if entry.is_multirange else "range", (self._part("", entry.bound),))
+        return Nesting("record", tuple(self._part(*one) for one in entry.fields)) if entry.fields else None
+
+    def _part(self, name: str, oid: int) -> Column:
+        while (entry := self._all[oid]).base:
+            oid = entry.base
+        return Column(name, entry.name, _kind(entry), nesting=self._nesting(entry))
+
     def _has_own_json(self, oid: int) -> bool:
         entry = self._all[oid]
-        parts = (entry.base, entry.element, *entry.fields)
+        parts = (entry.base, entry.element, *(oid for _, oid in entry.fields))
         return entry.own_json or any(self._has_own_json(part) for part in parts if part)
 
 

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from vfs.cli.load_flags import load_flags, load_json
 from vfs.cli.options import global_options, with_settings
-from vfs.cli.output import plural, print_json, print_table, say, say_now_and_then
+from vfs.cli.output import print_json, print_table, say, say_now_and_then
 from vfs.cli.settings import Settings
 
 if TYPE_CHECKING:
+    from vfs.tabular import LoadOptions
     from vfs.workspace import Workspace
 
 
@@ -104,18 +106,20 @@ def show(settings: Settings, path: str, csv: bool) -> None:
 @click.argument("path")
 @click.argument("file", type=click.File("rb"))
 @click.option("--force", is_flag=True, help="Even if it takes back changes that were made after your export.")
+@load_flags
 @with_settings
-def load(settings: Settings, path: str, file: BinaryIO, force: bool) -> None:
+def load(settings: Settings, path: str, file: BinaryIO, force: bool, options: "LoadOptions") -> None:
     """Make or update a record for each row of FILE, all or none.
 
-    FILE is CSV, JSON or JSON lines, or - for standard input. A row whose `file` names a record updates it.
-    No record is deleted.
+    FILE is CSV, .xlsx, JSON or JSON lines, or - for standard input. A row whose `file` names a record updates
+    it, and so does one with a record's `unique` key under --upsert. No record is deleted.
     """
     from backends import CairnError
     from vfs.cli.connecting import in_workspace
     from vfs.cli.locating import searched_place
     from vfs.memory.base import base_at
-    from vfs.memory.loading import SIZE_LIMIT, Loaded, RecordLoad, form_of
+    from vfs.memory.loading import SIZE_LIMIT, Loaded, RecordLoad
+    from vfs.tabular import form_of
     from vfs.workspace import Process, shown
 
     settings, where = searched_place(settings, path, None)
@@ -128,7 +132,7 @@ def load(settings: Settings, path: str, file: BinaryIO, force: bool) -> None:
         if force:
             workspace.outside.versions.force(where)
         try:
-            records = RecordLoad(reader, found, None, Process(), say_now_and_then())
+            records = RecordLoad(reader, found, None, Process(), options, say_now_and_then())
             await records.read(rows, form_of(rows))
             return await records.save()
         except CairnError as error:
@@ -136,6 +140,6 @@ def load(settings: Settings, path: str, file: BinaryIO, force: bool) -> None:
 
     done = in_workspace(settings, work, patient=True)
     if settings.json:
-        print_json(done._asdict())
+        print_json(load_json(done._asdict(), options))
     else:
-        say(f"{plural(done.created, 'record')} made, {done.updated:,} updated, {done.unchanged:,} unchanged.")
+        say(options.summary(done.counts))

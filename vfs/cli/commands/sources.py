@@ -2,16 +2,22 @@
 
 import errno
 import os
+import shutil
+import tempfile
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from backends import CairnError
+from vfs.cli.load_flags import load_flags, load_json
 from vfs.cli.options import global_options, with_settings
 from vfs.cli.output import plural, print_json, print_table, say
 from vfs.cli.settings import Settings
 
 if TYPE_CHECKING:
+    from vfs.sources.materializing import Materialized
+    from vfs.tabular import LoadOptions
     from vfs.workspace import Source, Workspace
 
 _REFRESHED_AT_ONCE = 8
@@ -293,27 +299,53 @@ def refresh(settings: Settings, path: str | None) -> None:
 @click.command()
 @click.argument("path")
 @click.option("--into", metavar="SOURCE.TABLE", required=True, help="Such as db.customer or /db/customer.")
+@click.option("--append", is_flag=True, help="Insert every row, as >> does. The rows then need no key.")
+@load_flags
 @with_settings
-def materialize(settings: Settings, path: str, into: str) -> None:
+def materialize(settings: Settings, path: str, into: str, append: bool, options: "LoadOptions") -> None:
     """Upsert the rows in a file or folder into a table, all or none.
 
-    It reads .csv, .jsonl and .json files and Markdown with front matter, as they are at the latest commit.
-    A file with one row and no key has its name as its key.
+    It reads .csv, .xlsx, .jsonl and .json files and Markdown with front matter, as they are at the latest
+    commit. A stored file with one row and no key has its name as its key. PATH may also be a file on this
+    host's disk, or - for standard input.
     """
     from vfs import sources
     from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
+    from vfs.cli.locating import is_local_file, locate
 
-    settings, where = locate(settings, path)
+    is_local = path == "-" or is_local_file(path)
+    settings, where = (settings, os.fsencode(path)) if is_local else locate(settings, path)
     settings, table = locate(settings, into) if into.startswith("/") else (settings, os.fsencode(into))
     if settings.branch:
         raise CairnError(errno.EINVAL, "materialize works on the live tree. Merge the branch first.")
-    done = in_workspace(settings, lambda workspace: sources.materialize(workspace, where, table))
+
+    async def work(workspace: "Workspace") -> "Materialized":
+        load = partial(sources.materialize, workspace, into=table, options=options, appends=append)
+        if not is_local:
+            return await load(where)
+        if path != "-" and (stored := await _also_stored(workspace, path)):
+            return await load(stored)
+        # A load makes several passes, which a pipe does not allow.
+        with click.open_file(path, "rb") as given, tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(given, copy)
+            copy.flush()
+            return await load(where, local=copy)
+
+    done = in_workspace(settings, work)
     if settings.json:
-        print_json(done._asdict())
+        print_json(load_json(done._asdict(), options))
     else:
         skipped = f" Skipped {plural(done.skipped, 'other file')}." if done.skipped else ""
-        say(
-            f"{done.table}: {done.inserted:,} inserted, {done.updated:,} updated, "
-            f"{done.unchanged:,} unchanged, from {plural(done.files, 'file')}.{skipped}"
-        )
+        say(options.summary(f"{done.table}: {done.counts}, from {plural(done.files, 'file')}") + skipped)
+
+
+async def _also_stored(workspace: "Workspace", path: str) -> bytes | None:
+    """For the path of a local file. From the root, it means the workspace's file if there is one."""
+    from vfs.workspace import normal_path
+
+    if ".." in path.split("/") or not await workspace.files.find(where := normal_path(os.fsencode(path))):
+        return None
+    if not path.startswith("/"):
+        fix = f"Write {os.fsdecode(where)} for the stored one, or the whole path of the other."
+        raise CairnError(errno.EINVAL, f"{path} is both in the workspace and on this host's disk. {fix}")
+    return where

@@ -37,7 +37,8 @@ def _said(done: str, changed: Changed) -> str:
         state = f"only proposed, in request {changed.request}. You see it; others will once a person approves"
     else:
         state = f"commit {changed.commit}" if changed.commit else "done"
-    return f"{done} {printable(changed.path)} ({state}).{_STALE.get(changed.stale or '', '')}"
+    note = f" {changed.loaded}" if changed.loaded else _STALE.get(changed.stale or "", "")
+    return f"{done} {printable(changed.path)} ({state}).{note}"
 
 
 def _need(value: object, name: str, action: str) -> None:

@@ -2,7 +2,6 @@
 
 import errno
 import re
-from contextlib import suppress
 
 from backends.tables.model import Column, Table
 from backends.tables.values import Row, Value, indented, parse
@@ -11,6 +10,7 @@ from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import Found, find_row
 from vfs.sources.tables.rows import RowDraft, RowFile
 from vfs.sources.tables.state import Tables
+from vfs.tabular import NO_OPTIONS, read_value
 from vfs.workspace import (
     CairnError,
     Caller,
@@ -46,8 +46,11 @@ class ColumnFile(RowFile):
     def values_so_far(self, start: bytes, table: Table, row: Row | None) -> Row:
         """A whole line may be all, unless the column begins with it."""
         if row is not None and start.endswith(b"\n") and not self.render(row).startswith(start):
-            with suppress(CairnError):
-                return {self._column.name: self._value(start, row.get(self._column.name))}
+            try:
+                value = self._value(start, row.get(self._column.name))
+            except CairnError:
+                return {}
+            return {self._column.name: read_value(self._column, value, NO_OPTIONS)}
         return {}
 
     async def save(self, text: bytes, draft: RowDraft) -> None:
@@ -59,7 +62,8 @@ class ColumnFile(RowFile):
         found = await find_row(self._tables, access, self._stem)
         if found.row is None:
             raise self.site.refusal(self.path, "the row has been deleted.", errno.ESTALE)
-        saved = {self._column.name: self._value(text, found.row.get(self._column.name))}
+        value = self._value(text, found.row.get(self._column.name))
+        saved = {self._column.name: read_value(self._column, value, NO_OPTIONS)}
         await self._writer(access, draft.caller).update(found, saved, draft.saver)
 
     def _value(self, data: bytes, now: Value) -> Value:

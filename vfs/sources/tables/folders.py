@@ -10,6 +10,7 @@ from vfs.sources.nodes import SourceFolder
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import Found, RowWriter, find_row
 from vfs.sources.tables.columns import RowFolder
+from vfs.sources.tables.load_names import LoadName, is_for_loading
 from vfs.sources.tables.names import ROW, split_name
 from vfs.sources.tables.queries import SchemaFolder, SqlFolder
 from vfs.sources.tables.rows import RowFile, is_for_inserts
@@ -82,6 +83,8 @@ class DatabaseFolder(SourceFolder):
         if name.startswith(b".") or self.site.has_made_way(self.path + b"/" + name):
             return self._special(name)
         access = await self._tables.access(table, 1 if listed else CATALOG_SECONDS)
+        if access and form and options and is_for_loading(options) and access.shows(form):
+            return LoadName(TableFile(self._tables, table, form, None), options)
         if access and form:
             return TableFile(self._tables, table, form, options) if access.shows(form) else None
         return (

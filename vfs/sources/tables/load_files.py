@@ -14,8 +14,9 @@ from backends import ProvisionalError
 from backends.tables.model import Column, Format
 from vfs.sources.handles import BUFFER, SavingHandle
 from vfs.sources.site import Site
+from vfs.sources.tables.load_names import note_summary
 from vfs.sources.writers import is_shell_pid, is_writing_shell
-from vfs.tabular import LineScreen, titles_in
+from vfs.tabular import LineScreen, LoadOptions, titles_in
 from vfs.workspace import CairnError, Caller, Process, UnfinishedError, opens_for_children
 
 # So many tries are made while the file is small. After that it must have doubled, which keeps loads linear.
@@ -41,7 +42,7 @@ class _Start(io.RawIOBase):
         return self._at
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        count = os.preadv(self._descriptor, [buffer[: max(self._size - self._at, 0)]], self._at)
+        count = os.preadv(self._descriptor, [memoryview(buffer)[: max(self._size - self._at, 0)]], self._at)
         self._at += count
         return count
 
@@ -57,17 +58,20 @@ class LoadHandle(SavingHandle):
         saver: Process,
         form: Format,
         columns: Sequence[Column],
+        options: LoadOptions,
         *,
         appends: bool,
     ) -> None:
-        super().__init__(site, path, caller, appends=appends, is_lasting=True)
+        super().__init__(site, path, caller, appends=appends, is_lasting=not options.dry_run)
+        self.options, self.is_dry_run = options, options.dry_run
+        note_summary(site, path, None)
         self.saver, self._form, self._columns = saver, form, columns
         self._closer = 0
         self._start_over()
         site.descriptors.add(self)
 
     def _start_over(self) -> None:
-        self._screen = LineScreen(self._form, self._columns)
+        self._screen = LineScreen(self._form, self._columns, self.options)
         self._tries = self._tried_size = self._small_writes = 0
 
     async def try_rows(self, file: BinaryIO, size: int, *, is_whole: bool) -> None:
@@ -80,6 +84,10 @@ class LoadHandle(SavingHandle):
     async def save(self) -> None:
         self._start_over()
         await self.save_rows()
+
+    def note_counts(self, counts: str) -> None:
+        self.summary = self.options.summary(counts)
+        note_summary(self.site, self.path, self.summary)
 
     async def truncate(self, size: int) -> None:
         await super().truncate(size)
@@ -142,7 +150,7 @@ class LoadHandle(SavingHandle):
                 suppress(CairnError),
                 io.BufferedReader(_Start(self.spool.descriptor, self._tried_size)) as file,
             ):
-                return titles_in(file, self._columns)
+                return titles_in(file, self._columns, self.options)
         return []
 
     def _end_of_lines(self) -> int:

@@ -18,7 +18,8 @@ from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import differing, find_row, given, settable, texts_of
 from vfs.sources.tables.names import ALL_ROWS, CASCADE, NO_ROW, key_of
 from vfs.sources.tables.state import Tables, row_text
-from vfs.tabular import load_csv, load_json, rows_as_csv
+from vfs.tabular import NO_OPTIONS, LoadOptions, load_csv, load_json, rows_as_csv
+from vfs.tabular.names import loose_name
 from vfs.workspace import CairnError, Level, Logged, OutsideChange
 
 # A load that changes more rows than this is one entry in the log, which cannot be undone.
@@ -37,12 +38,15 @@ class Batch(NamedTuple):
     origin: Callable[[int], str]
 
 
-def batches_in(file: BinaryIO, form: bytes, columns: tuple[Column, ...]) -> Iterator[Batch]:
+def batches_in(
+    file: BinaryIO, form: bytes, columns: tuple[Column, ...], options: LoadOptions
+) -> Iterator[Batch]:
     if form == b".csv":
-        load = load_csv(file, columns)
+        load = load_csv(file, columns, options)
         yield Batch(load.columns, load.chunks(), lambda record: f"line {load.line_of(record)}")
     else:
-        yield from batches_of(((f"line {line}", row) for line, row in load_json(file, columns)), columns)
+        rows = load_json(file, columns, options)
+        yield from batches_of(((f"line {line}", row) for line, row in rows), columns)
 
 
 def read_through(batches: Iterator[Batch]) -> None:
@@ -121,7 +125,10 @@ class Loading:
 
 
 class Loader:
-    def __init__(self, tables: Tables, access: Access, form: bytes, pid: int) -> None:
+    def __init__(
+        self, tables: Tables, access: Access, form: bytes, pid: int, options: LoadOptions = NO_OPTIONS
+    ) -> None:
+        self._options = options
         self._tables, self._site, self._access, self._form, self._pid = tables, tables.site, access, form, pid
         self._path = access.path + form
         self._all_rows = access.path + ALL_ROWS
@@ -136,6 +143,7 @@ class Loader:
         needed = Level.APPEND if mode == "insert" else Level.WRITE
         site.require_writable(self._path)
         site.require_level(self._path, level, needed)
+        await self._require_fitting_options(mode)
         if mode == "replace" and not site.settings.allow_delete:
             raise site.refusal(
                 self._path,
@@ -159,10 +167,23 @@ class Loader:
         await site.outside.check(site.id, self._through(self._all_rows, needed), needed)
         return False
 
+    async def _require_fitting_options(self, mode: LoadMode) -> None:
+        options, key, reason = self._options, self._access.table.key, None
+        if options.upsert and mode != "upsert":
+            reason = "an upsert updates and adds rows, so it goes with neither > nor --append."
+        elif options.upsert and set(map(loose_name, options.upsert.split(","))) != set(map(loose_name, key)):
+            fix = f"Load with {options.spelled('upsert', ','.join(key))}." if key else "This one has none."
+            reason = f"a table's rows are matched by its key. {fix}"
+        elif options.dry_run and not (await self._tables.database()).atomic:
+            reason = "a dry run needs a transaction, which REST lacks. Add the source by its Postgres URL."
+        if reason:
+            raise self._site.refusal(self._path, reason, errno.EINVAL)
+
     async def load(self, batches: Iterator[Batch], mode: LoadMode) -> Loaded:
         if await self.permit(mode):
             changes = await self.changes_to_stage(batches)
-            await self._site.outside.stage(changes, self._pid)
+            if not self._options.dry_run:
+                await self._site.outside.stage(changes, self._pid)
             return Loaded(len(changes))
         async with self.loading(mode) as loading:
             await loading.add(batches)
@@ -172,7 +193,7 @@ class Loader:
     async def loading(self, mode: LoadMode) -> AsyncIterator[Loading]:
         """For a load that `permit` lets through at once. It commits if it is left without an error."""
         is_atomic = (await self._tables.database()).atomic
-        async with self._tables.writing(self._pid) as (transaction, log):
+        async with self._tables.writing(self._pid, is_dry_run=self._options.dry_run) as (transaction, log):
             loading = Loading(
                 transaction, self._access.table, mode, self._entries,
                 cascade=self._site.settings.allow_cascade, takes_many=is_atomic and mode != "replace",

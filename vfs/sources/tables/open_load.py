@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, suppress
 import trio
 import xxhash
 
+from backends.tables.model import Loaded
 from vfs.sources.tables.loading import Batch, Loader, Loading
 from vfs.workspace import CairnError, Mutex
 
@@ -87,11 +88,12 @@ class OpenLoad:
             await self._extend(loader, read, size, is_whole=is_whole)
             self._idle.deadline = trio.current_time() + _IDLE_SECONDS
 
-    async def commit(self, loader: Loader, read: Callable[[], Iterator[Batch]], size: int) -> None:
+    async def commit(self, loader: Loader, read: Callable[[], Iterator[Batch]], size: int) -> Loaded:
         async with self._turn:
-            stack = await self._extend(loader, read, size, is_whole=False)
+            stack, loading = await self._extend(loader, read, size, is_whole=False)
             self._forget()
             await stack.aclose()
+            return loading.total
 
     async def aclose(self) -> None:
         """Rolls back what has not been committed."""
@@ -100,7 +102,7 @@ class OpenLoad:
 
     async def _extend(
         self, loader: Loader, read: Callable[[], Iterator[Batch]], size: int, *, is_whole: bool
-    ) -> AsyncExitStack:
+    ) -> tuple[AsyncExitStack, Loading]:
         if self._open is None:
             stack = AsyncExitStack()
             self._open = stack, await stack.enter_async_context(loader.loading("insert"))
@@ -119,7 +121,7 @@ class OpenLoad:
         except BaseException as error:
             await self._roll_back(error)
             raise
-        return stack
+        return stack, loading
 
     async def _roll_back(self, cause: BaseException | None = None) -> None:
         if self._open:

@@ -16,7 +16,7 @@ from vfs.sources.tables.changing import Found, RowWriter, find_row, settable, st
 from vfs.sources.tables.names import key_of
 from vfs.sources.tables.row_versions import fingerprints, row_version
 from vfs.sources.tables.state import Tables, row_text
-from vfs.tabular import changed_columns, is_doubtful, parse_row, parse_row_so_far
+from vfs.tabular import NO_OPTIONS, changed_columns, is_doubtful, parse_row, parse_row_so_far, read_value
 from vfs.workspace import (
     Attention,
     CairnError,
@@ -340,7 +340,9 @@ class RowFile(SourceFile):
         """Empty if the name is no value of the key's type."""
         key = self._tables.key_in(name, access.table)
         try:
-            values: Row = dict(zip(access.table.key, key, strict=True)) if key else {}
+            parts = dict(zip(access.table.key, key, strict=True)) if key else {}
+            columns = (column for column in access.table.columns if column.name in parts)
+            values = {column.name: read_value(column, parts[column.name], NO_OPTIONS) for column in columns}
             return await (await self._tables.database()).typed(access.table, values) if values else {}
         except CairnError as error:
             if error.errno != errno.EINVAL:

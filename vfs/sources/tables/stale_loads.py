@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from backends.tables.model import Column, Format, Query
 from vfs.sources.site import Site
@@ -161,6 +162,18 @@ class StaleCheck:
         if self._written:
             versions.note(self._site.id, self._path, self._written, self._saver)
         versions.end_force(self._file)
+
+    def note_changes_saved(self) -> None:
+        """For an upsert, whose writer has had only the rows that it changed."""
+        if (written := self._written) and written.hashes and written.changes:
+            keys = {key for key, _ in msgspec.msgpack.decode(written.changes, type=set[Cell])}
+            hashes = unpacked_hashes(written.hashes).of_rows(keys).packed()
+            self._written = replace(
+                written, tag=f"{written.tag}+", hashes=hashes, is_partial=True, settles=()
+            )
+        else:
+            self._written = None
+        self.note_saved()
 
     def refusal(self, cause: str, code: int = errno.ESTALE) -> CairnError:
         if self._file == self._path:

@@ -45,6 +45,10 @@ def row_file(record: bytes) -> bytes:
     return row_text(row_in(record) or {})
 
 
+class _DryRunError(Exception):
+    """Rolls a transaction back."""
+
+
 class Tables:
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -132,7 +136,9 @@ class Tables:
         return self._long_keys.get(stem) if is_shortened(stem) else key_in(stem, table)
 
     @asynccontextmanager
-    async def writing(self, pid: int) -> AsyncIterator[tuple[Transaction, list[Logged]]]:
+    async def writing(
+        self, pid: int, *, is_dry_run: bool = False
+    ) -> AsyncIterator[tuple[Transaction, list[Logged]]]:
         """What is added to the list goes in the log first, so that a refusal there undoes the write."""
         database, outside = await self.database(), self.site.outside
         logged: list[Logged] = []
@@ -141,8 +147,12 @@ class Tables:
             async with database.transaction() as transaction:
                 yield transaction, logged
                 await transaction.check()
+                if is_dry_run:
+                    raise _DryRunError
                 await outside.record(logged, pid)
                 is_on_record = True
+        except _DryRunError:
+            pass
         except CairnError as error:
             # After an outage it may have landed. Otherwise the log must say that it did not.
             if is_on_record and not isinstance(error, OutageError):

@@ -4,29 +4,33 @@ import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
 import trio
 
-from backends.tables.model import Format, LoadMode, Query, Staged, Table
-from vfs.sources.nodes import SourceFile
+from backends.tables.model import Format, Loaded, LoadMode, Query, Staged, Table
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import overlaid
 from vfs.sources.tables.load_files import LoadHandle
+from vfs.sources.tables.load_names import LoadableFile
 from vfs.sources.tables.loading import Batch, Loader, Loading, batches_in, read_through
 from vfs.sources.tables.names import ROW, key_of
 from vfs.sources.tables.open_load import OpenLoad
 from vfs.sources.tables.stale_loads import ExportHandle, StaleCheck, hasher_for
 from vfs.sources.tables.state import CATALOG_SECONDS, Tables, row_in
 from vfs.sources.tables.streams import Stream, fetched_as
-from vfs.tabular import parse_query
+from vfs.tabular import LoadOptions, parse_query
+from vfs.tabular.load_options import listing
 from vfs.tabular.row_hashes import RowHasher
 from vfs.workspace import CairnError, Caller, Handle, Process, is_writing
 
 _LOADABLE = (b".csv", b".jsonl", b".json")
 # Unless it is forced, a replacement may shrink a table by this many rows, or by one in so many.
 _FEW_ROWS, _SMALL_SHARE = 5, 5
+# Up to this size, an upsert meets the table before it is whole.
+_TRIED_UPSERT = 64 << 10
 
 
 async def _staged(tables: Tables, access: Access) -> Staged | None:
@@ -56,6 +60,10 @@ async def export(tables: Tables, access: Access, form: bytes, query: Query) -> S
     return Stream(records, form, table.columns, query, admits, hasher)
 
 
+def _counts(done: Loaded) -> str:
+    return f"{done.inserted:,} inserted, {done.updated:,} updated, {done.deleted:,} deleted"
+
+
 class _Rows(LoadHandle):
     """What `>` and `>>` share."""
 
@@ -63,15 +71,20 @@ class _Rows(LoadHandle):
         self, file: "TableFile", access: Access, caller: Caller, saver: Process, *, appends: bool
     ) -> None:
         form, columns = fetched_as(file.form), access.table.columns
-        super().__init__(file.site, file.path, caller, saver, form, columns, appends=appends)
+        super().__init__(
+            file.site, file.path, caller, saver, form, columns, file.load_options, appends=appends
+        )
         self._file = file
         self.is_dirty = not appends
 
     async def prepare(self, content: BinaryIO) -> tuple[Access, Loader, Callable[[], Iterator[Batch]]]:
         """For the table as it is now. The last reads the content from its start."""
         file, access = self._file, await self._file.access()
-        loader = Loader(file.tables, access, file.form, self.caller.pid)
-        return access, loader, partial(batches_in, content, file.form, access.table.columns)
+        loader = Loader(file.tables, access, file.form, self.caller.pid, self.options)
+        return access, loader, partial(batches_in, content, file.form, access.table.columns, self.options)
+
+    def note_loaded(self, done: Loaded) -> None:
+        self.note_counts(_counts(done))
 
 
 class _Insert(_Rows):
@@ -95,9 +108,9 @@ class _Insert(_Rows):
         with self.content() as content:
             _, loader, read = await self.prepare(content)
             if self._load.is_open and not await loader.permit("insert"):
-                await self._load.commit(loader, read, self.size)
+                self.note_loaded(await self._load.commit(loader, read, self.size))
             else:
-                await loader.load(read(), "insert")
+                self.note_loaded(await loader.load(read(), "insert"))
 
     async def end_save(self) -> None:
         await self._load.aclose()
@@ -119,7 +132,7 @@ class _Replacement(_Rows):
                 await check.look_before(partial(_export_in, loading, access.table))
                 try:
                     if check.is_outdated:
-                        await _replace(loading, access.table, read(), check)
+                        await _replace(loading, access.table, read(), check, self.options)
                 except CairnError as error:
                     # If many rows are missing, more may follow.
                     few = max((check.rows_before or 0) / _SMALL_SHARE, 1)
@@ -138,8 +151,49 @@ class _Replacement(_Rows):
             check = StaleCheck(self.site, access.path, self.path, self.saver)
             async with loader.loading("replace") as loading:
                 await check.look_before(partial(_export_in, loading, access.table))
-                await _replace(loading, access.table, read(), check)
-        check.note_saved()
+                await _replace(loading, access.table, read(), check, self.options)
+        if not self.is_dry_run:
+            check.note_saved()
+        self.note_loaded(loading.total)
+
+
+class _Upsert(_Rows):
+    """Its rows are tried by dry runs."""
+
+    def __init__(self, file: "TableFile", access: Access, caller: Caller, saver: Process) -> None:
+        super().__init__(file, access, caller, saver, appends=True)
+
+    async def try_rows(self, file: BinaryIO, size: int, *, is_whole: bool) -> None:
+        if (is_whole or size <= _TRIED_UPSERT) and (await self._file.tables.database()).atomic:
+            await self._upsert(file, replace(self.options, dry_run=True))
+        else:
+            await trio.to_thread.run_sync(read_through, (await self.prepare(file))[2]())
+
+    async def save_rows(self) -> None:
+        if self.size:
+            self.require_finished()
+            with self.content() as content:
+                self.note_loaded(await self._upsert(content, self.options))
+
+    async def _upsert(self, content: BinaryIO, options: LoadOptions) -> Loaded:
+        access, _, read = await self.prepare(content)
+        loader = Loader(self._file.tables, access, self._file.form, self.caller.pid, options)
+        await loader.permit("upsert")
+        if access.filters(self._file.form):
+            # Its counts would tell whether a guess at a hidden value is right.
+            reason = "your view hides some of its rows or columns. Edit each row's file."
+            raise self.site.refusal(self.path, reason)
+        if not (await self._file.tables.database()).atomic:
+            return await loader.load(read(), "upsert")
+        check = StaleCheck(self.site, access.path, self.path, self.saver)
+        async with loader.loading("upsert") as loading:
+            await check.look_before(partial(_export_in, loading, access.table))
+            await loading.add(read())
+            if check.rows_before is not None:
+                await check.look_after(partial(_export_in, loading, access.table), loading.columns)
+        if not options.dry_run:
+            check.note_changes_saved()
+        return loading.total
 
 
 async def _export_in(loading: Loading, table: Table, form: Format) -> RowHasher:
@@ -148,7 +202,9 @@ async def _export_in(loading: Loading, table: Table, form: Format) -> RowHasher:
     return hasher
 
 
-async def _replace(loading: Loading, table: Table, batches: Iterator[Batch], check: StaleCheck) -> None:
+async def _replace(
+    loading: Loading, table: Table, batches: Iterator[Batch], check: StaleCheck, options: LoadOptions
+) -> None:
     """`check` has had its look before."""
     await loading.add(batches)
     left = await check.look_after(partial(_export_in, loading, table), loading.columns)
@@ -161,10 +217,11 @@ async def _replace(loading: Loading, table: Table, batches: Iterator[Batch], che
     if is_raced or (check.rows_changed is not None and done.updated > check.rows_changed):
         raise check.refusal("the table changed while it was being saved. Read it again, and redo your edit.")
     if had - left > max(_FEW_ROWS, had / _SMALL_SHARE):
-        raise check.refusal(f"it would leave only {left:,} of the table's {had:,} rows.", errno.EPERM)
+        counts = f" That is {_counts(done)}." * options.dry_run
+        raise check.refusal(f"it would leave only {left:,} of the table's {had:,} rows.{counts}", errno.EPERM)
 
 
-class TableFile(SourceFile):
+class TableFile(LoadableFile):
     """Like a file in /proc, it shows a size of 0."""
 
     def __init__(self, tables: Tables, table: bytes, form: bytes, options: bytes | None) -> None:
@@ -189,7 +246,9 @@ class TableFile(SourceFile):
     def _mode(self, flags: int) -> LoadMode:
         if self._options is not None or self.form not in _LOADABLE:
             raise self.site.refusal(
-                self.path, "this is only for reading. Write to the table's .csv or .jsonl.", errno.EPERM
+                self.path,
+                f"this is only for reading. Write to the table's .csv or .jsonl. {listing('name')}",
+                errno.EPERM,
             )
         if not flags & (os.O_APPEND | os.O_TRUNC):
             raise self.site.refusal(
@@ -197,11 +256,12 @@ class TableFile(SourceFile):
                 "a table cannot be changed in place. Add rows with >>, or edit each row's file.",
                 errno.EPERM,
             )
-        return "replace" if flags & os.O_TRUNC else "insert"
+        return "replace" if flags & os.O_TRUNC else "upsert" if self.load_options.upsert else "insert"
 
     async def prepare_open(self, flags: int) -> None:
         if is_writing(flags):
-            await Loader(self.tables, await self.access(), self.form, os.getpid()).permit(self._mode(flags))
+            loader = Loader(self.tables, await self.access(), self.form, os.getpid(), self.load_options)
+            await loader.permit(self._mode(flags))
         elif self._options:
             parse_query(self._options, (await self.access()).table.columns)
 
@@ -211,6 +271,6 @@ class TableFile(SourceFile):
             table = self.site.path + b"/" + self._table
             return ExportHandle(self.site, self.path, caller, self._export, table, process)
         access = await self.tables.existing(self._table, CATALOG_SECONDS)
-        if self._mode(flags) == "insert":
-            return _Insert(self, access, caller, process)
+        if (mode := self._mode(flags)) != "replace":
+            return (_Insert if mode == "insert" else _Upsert)(self, access, caller, process)
         return _Replacement(self, access, caller, process, appends=False)

@@ -8,6 +8,8 @@
     cross join lateral (
         select t.typbasetype
         union all select t.typelem
+        union all select rngsubtype from pg_range r
+            where t.typcategory = 'R' and t.oid::text in (rngtypid::text, to_json(r) ->> 'rngmultitypid')
         union all select atttypid from pg_attribute where attrelid = t.typrelid and attnum > 0
     ) part (oid)
     where part.oid <> 0
@@ -22,9 +24,15 @@
         'base_spelled', format_type(t.typbasetype, t.typtypmod),
         'element', case when t.typcategory = 'A' then t.typelem::bigint else 0 end,
         'fields', array(
-            select atttypid::bigint from pg_attribute
-            where attrelid = t.typrelid and attnum > 0 and not attisdropped
+            select json_build_array(attname, atttypid::bigint) from pg_attribute
+            where attrelid = t.typrelid and attnum > 0 and not attisdropped order by attnum
         ),
+        -- Postgres 13 has no `rngmultitypid`.
+        'bound', (
+            select rngsubtype::bigint from pg_range r
+            where t.typcategory = 'R' and t.oid::text in (rngtypid::text, to_json(r) ->> 'rngmultitypid')
+        ),
+        'is_multirange', t.typtype = 'm',
         'required', t.typnotnull,
         'has_default', t.typdefaultbin is not null,
         'own_json', t.oid >= 16384
