@@ -101,7 +101,6 @@ class Outside:
     ) -> None:
         self.agent = agent
         self.bases, self.kept = bases, kept
-        self.bases = bases
         self.encoding = replica.encoding
         self.tree, self.keyring = replica.calls.tree, replica.calls.secrets.keyring
         self.versions = SourceVersions(self.tree, reporter)
