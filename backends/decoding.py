@@ -20,6 +20,9 @@ WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _MARKS = {BOM.encode(name): name for name in ("utf-8", *WIDE)}
 # Tabs, line ends, form feeds and a terminal's codes are text, and so is the ^Z that ends a DOS file.
 _BINARY = re.compile(rb"\A%PDF-|[\x00-\x06\x0e-\x19\x1c-\x1f]|\x1a(?!\Z)")
+_VALID_LINE = re.compile("^[^\n\udc80-\udcff]*+$", re.MULTILINE)
+# What other text does not spell by chance: a Latin letter or a sign, or three letters in a row.
+_LETTERS = re.compile("[\xa0-\u017f\u2000-\u20cf]|[^\0-\x7f]{3}")
 # Python also has codecs that are not character sets.
 _CHARACTER_SET = re.compile(r"utf-(8|16|32)|ascii|cp|iso|euc|gb|big5|shift_jis|johab|koi8|kz|mac|tis|hp|ptcp")
 # What Windows calls by these names is the larger set.
@@ -134,6 +137,10 @@ class Decoder:
         self._line += _line_ends(text)
         return text
 
+    @property
+    def is_within_a_character(self) -> bool:
+        return bool(self._held or self._decoder.getstate()[0])
+
     def _settle(self, data: bytes, final: bool) -> bytes:
         """Returns what can be decoded now. The rest is held until more bytes tell what it is."""
         self._held = b""
@@ -151,7 +158,8 @@ class Decoder:
         if text.isascii():
             self._held = data[used:]
             return data[:used]
-        self._use(Encoding(self._fallback if self._fallback and _is_other(text) else "utf-8"))
+        is_other = self._fallback and not _is_partly_utf8(text, self._fallback)
+        self._use(Encoding(self._fallback) if self._fallback and is_other else Encoding())
         return data
 
     def _use(self, encoding: Encoding) -> None:
@@ -163,10 +171,14 @@ class Decoder:
         return NotTextError(self._line + _line_ends(before), f"{reason} {self._fix}", is_binary=is_binary)
 
 
-def _is_other(text: str) -> bool:
-    """Whether most of what is not ASCII is not UTF-8 either. Damaged UTF-8 is so refused, and not garbled."""
+def _is_partly_utf8(text: str, fallback: str) -> bool:
+    """A file that is damaged, or joined from files in two encodings, is so refused and not garbled."""
     stray = len(text) - len(text.encode(errors="ignore").decode())
-    return 2 * stray > len(text) - len(text.encode("ascii", "ignore"))
+    if 2 * stray <= len(text) - len(text.encode("ascii", "ignore")):
+        return True
+    # In an encoding with two bytes to a letter, a short line is often valid UTF-8 by chance.
+    has_one_byte_each = len(bytes(range(0x80, 0x100)).decode(fallback, "replace")) == 0x80
+    return has_one_byte_each and any(map(_LETTERS.search, _VALID_LINE.findall(text)))
 
 
 def _line_ends(text: str) -> int:

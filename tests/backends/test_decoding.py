@@ -34,6 +34,9 @@ def test_a_setting_reads_neither_damaged_utf8_nor_utf16_with_no_mark():
     ):
         with pytest.raises(NotTextError, match="line 3"):
             decoded(data, "windows-1252")
+    with pytest.raises(NotTextError, match="line 2"):
+        decoded("Zoë\n".encode() + "pâté\ncrêpe\n".encode("cp1252"), "windows-1252")
+    assert decoded(b"\xcd\xb3\n\xd2\xe0\xea", "windows-1251") == "\u041d\u0456\n" + "Так"
     assert decoded(b"a\0b\0", None, encoding_named("UTF-16")) == "ab"
 
 

@@ -46,6 +46,8 @@ def test_a_file_keeps_its_encoding_its_mark_and_its_line_ends(
         == client.read(path).text
         == f"crêpe=4{end}tea=2{end}"
     )
+    (mounted / "menu.txt").write_bytes(file.read_bytes())
+    assert http.get(f"/files{path}.txt").text.removeprefix("\ufeff") == client.read_text(path)
     assert tools("grep", pattern="^crêpe", path=path).startswith(f"{path}:1: crêpe=4")
     tools("edit", path=path, old="crêpe=4", new="crêpe=5\npâté=6")
     http.patch(f"/files{path}", json={"old": "6\ntea", "new": "7\nthé"}).raise_for_status()

@@ -119,3 +119,37 @@ def test_an_upsert_cannot_test_a_guess_at_a_hidden_row(site, here, app, guest_ro
     for pin in (1234, 1):
         with fails_with(errno.EACCES):
             append(guest_root / here[1:] / "db/t.csv?upsert=id&dry-run", f"1,{pin}\n")
+
+
+def test_text_that_is_not_utf8_loads_only_as_its_encoding_is_named(site, app, planner, here, tmp_path):
+    app.show("create table t (id int primary key, name text)", "--writable")
+    rows = tmp_path / "rows.csv"
+    rows.write_bytes("id,name\n1,山田\n".encode("shift_jis"))
+    by_lines = f"{{ head -n1 {rows}; echo 9,x; tail -n1 {rows}; }} >> t.csv"
+    assert dash(by_lines, planner / "db").returncode
+    assert (
+        "line 3: this is not valid UTF-8. Save it as UTF-8, load with ?encoding=NAME"
+        in (planner.parent / ".vfs/errors").read_text()
+    )
+    with fails_with(errno.EINVAL):
+        (planner / "db/t/2.json").write_bytes('{"name": "Zoë"}'.encode("cp1252"))
+    for rejected in [*(planner / "db").glob("*.rejected"), *(planner / "db/t").glob("*.rejected")]:
+        rejected.unlink()
+    assert not dash(f"cat {rows} >> 't.csv?encoding=Shift-JIS'", planner / "db").returncode
+    rows.write_bytes("id,name\n2,模\n".encode("gbk"))
+    site.call("materialize", rows, "--into", f"{here}/db/t", "--encoding", "gbk")
+    site.call("encoding", "windows-1250")
+    try:
+        assert not dash(r"printf 'id,name\n3,\243\363d\237\n' >> t.csv", planner / "db").returncode
+        (planner / "db/t/4.json").write_bytes('{"name": "Żywiec"}'.encode("cp1250"))
+        (planner / "db/t/5.json").write_text("{}")
+        (planner / "db/t/5/name").write_bytes("Toruń\n".encode("cp1250"))
+    finally:
+        site.call("encoding", "utf-8")
+    assert app.sql("select name from t order by id") == [
+        ("山田",),
+        ("模",),
+        ("Łódź",),
+        ("Żywiec",),
+        ("Toruń",),
+    ]

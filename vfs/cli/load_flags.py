@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 _FLAGS = {
     "dates": ("dmy|mdy", "Whether 03/04/2024 has its day or its month first."),
     "decimal": ("point|comma", "The decimal mark, which says what 1,234 is."),
+    "encoding": ("NAME", "The encoding of a file that is not UTF-8, such as windows-1251."),
     "sheet": ("NAME", "The sheet to load, of a workbook that has several."),
     "ignore-extra": (None, "Pass over columns that the table does not have."),
     "upsert": ("KEY", "Update the row that has the same KEY. Put commas between the parts of one."),

@@ -19,7 +19,7 @@ def url_from(given: str) -> str:
     """`env:NAME`, `file:PATH` and `-` stand for the URL that is there."""
     if given == "-":
         place = "Standard input"
-        url = _ask("URL") if sys.stdin.isatty() else _first_line(sys.stdin.buffer, place)
+        url = _ask("URL") if sys.stdin.isatty() else first_line(sys.stdin.buffer, place)
     elif given.startswith("env:"):
         if not (url := os.environ.get(given[4:], "")):
             raise CairnError(errno.EINVAL, f"The variable {given[4:]} is not set. Put the URL in it.")
@@ -31,7 +31,7 @@ def url_from(given: str) -> str:
         except (ValueError, RuntimeError):
             raise CairnError(errno.EINVAL, f"{place!r} leads to no file. Give its whole path.") from None
         with file:
-            url = _first_line(file, place)
+            url = first_line(file, place)
     else:
         return given
     if not url.strip():
@@ -39,7 +39,7 @@ def url_from(given: str) -> str:
     return url.strip()
 
 
-def _first_line(file: BinaryIO, place: str) -> str:
+def first_line(file: BinaryIO, place: str) -> str:
     """It reads no further than it must, since the writer of a pipe may keep that open."""
     line = file.readline(_LONGEST)
     if (encoding := marked(line)) and encoding.name in WIDE:

@@ -6,6 +6,7 @@ import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -23,7 +24,7 @@ from vfs.rules.records import SIZE_LIMIT as RECORD_LIMIT
 from vfs.rules.records import Key, keys_of, parse_record, with_body, with_fields
 from vfs.rules.schema import FILE
 from vfs.sources.tables.stale_loads import StaleCheck
-from vfs.tabular import LoadOptions
+from vfs.tabular import LoadOptions, form_of
 from vfs.tabular.refusals import refusal
 from vfs.workspace import BulkReader, CairnError, ChangedError, NewText, Process, Stat, name_text, shown
 
@@ -65,15 +66,17 @@ class RecordLoad:
     ) -> None:
         self._reader, self._base, self._report = reader, base, report
         self._check = partial(StaleCheck, site_of(reader, base.path), base.path, path, saver)
-        self._options = options
+        self._options = replace(options, fallback=reader.outside.encoding.for_loads)
         self._keyed = keyed_by(base, options.upsert) if options.upsert else None
         self._incoming: list[Incoming] = []
         # By their records' paths, as of the last plan.
         self._rows: dict[bytes, Incoming] = {}
 
-    async def read(self, file: BinaryIO, form: Format) -> None:
+    async def read(self, file: BinaryIO, form: Format | None = None) -> None:
+        """With no `form`, its first bytes tell."""
         if file.seek(0, os.SEEK_END) > SIZE_LIMIT:
             raise too_large()
+        form = form or form_of(file, self._options)
         self._incoming = await trio.to_thread.run_sync(incoming_rows, file, form, self._base, self._options)
 
     @property

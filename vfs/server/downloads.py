@@ -10,6 +10,7 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from backends.decoding import Decoder, NotTextError
 from vfs.server.problems import HttpError
 from vfs.server.site import Reply
 from vfs.workspace import Condition, Reading
@@ -19,6 +20,8 @@ _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})", re.IGNORECASE)
 _INERT = re.compile(
     r"text/(plain|markdown|csv)|application/json|image/(png|jpeg|gif|webp|avif)|(audio|video)/[\w.-]+"
 )
+_WEB_NAMES = {"cp932": "shift_jis", "cp949": "euc-kr", "euc_jp": "euc-jp"}
+_HEAD = 64 << 10
 _TYPES = mimetypes.MimeTypes()
 for _suffix, _type in (
     (".md", "text/markdown"), (".jsonl", "application/jsonl"), (".yaml", "application/yaml"),
@@ -59,7 +62,10 @@ def _span(request: Request, reading: Reading) -> tuple[int, int] | None:
     return start, size if first is None or last is None else min(last + 1, size)
 
 
-async def send_file(request: Request, reply: Reply, path: bytes, reading: Reading) -> None:
+async def send_file(
+    request: Request, reply: Reply, path: bytes, reading: Reading, encoding: str | None
+) -> None:
+    """`encoding` is the workspace's."""
     kind, name = media_type_of(path), path.rpartition(b"/")[2].partition(b"?")[0]
     Condition(versions_in(request, "if-match")).require(path, reading.version or "")
     headers = {"Cache-Control": "private, no-cache"} | (
@@ -81,7 +87,22 @@ async def send_file(request: Request, reply: Reply, path: bytes, reading: Readin
     async with aclosing(reading.chunks(start, start if request.method == "HEAD" else stop)) as chunks:
         # A store that is down is so still a status.
         head = await anext(chunks, b"")
+        if kind.startswith("text/"):
+            is_part = reading.size is not None and (span or request.method == "HEAD")
+            first = await reading.part(0, _HEAD) if is_part else head
+            headers["Content-Type"] = kind + _charset(first, encoding, is_whole=len(first) == reading.size)
         await reply(StreamingResponse(_joined(head, chunks), 206 if span else 200, headers, kind))
+
+
+def _charset(head: bytes, fallback: str | None, *, is_whole: bool) -> str:
+    """Text in no known encoding is not said to be in any."""
+    decoder = Decoder(fallback)
+    try:
+        decoder.decode(head, final=is_whole)
+    except NotTextError:
+        return ""
+    name = decoder.encoding.name
+    return f"; charset={_WEB_NAMES.get(name, name.removesuffix('-le').removesuffix('-be'))}"
 
 
 async def _joined(head: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:

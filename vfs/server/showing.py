@@ -43,4 +43,4 @@ async def show(
     async with files.reading(found, as_base=as_base, is_glance=not as_base) as reading:
         if "range" not in request.headers:
             reading.note_seen()
-        await send_file(request, reply, found.path, reading)
+        await send_file(request, reply, found.path, reading, files.encoding)

@@ -76,7 +76,7 @@ class Gathered:
         columns = self._table.columns
         for path in paths:
             with self._reopen(path) as file, _naming(path):
-                if _form(path, file) == "csv":
+                if _form(path, file, self._options) == "csv":
                     batches = batches_in(file, b".csv", columns, self._options)
                 else:
                     rows = self._objects_in(path, file)
@@ -87,7 +87,7 @@ class Gathered:
     def _rows_in(self, path: bytes, file: BinaryIO) -> Iterator[tuple[int, _Cells]]:
         """Each with its line; or in CSV, where that takes another pass, with its number."""
         columns, options = self._table.columns, self._options
-        if _form(path, file) == "csv":
+        if _form(path, file, self._options) == "csv":
             load, numbers = load_csv(file, columns, options), itertools.count(1)
             width = len(load.columns)
             for chunk in load.chunks():
@@ -101,7 +101,7 @@ class Gathered:
             yield line, {column.name: text for column, text in zip(given, texts, strict=False)}
 
     def _objects_in(self, path: bytes, file: BinaryIO) -> Iterable[tuple[int, Row]]:
-        if _form(path, file) == "jsonl":
+        if _form(path, file, self._options) == "jsonl":
             return load_json(file, self._table.columns, self._options)
         return [(1, front_matter_row(file.read(), self._table.columns, self._options))]
 
@@ -148,7 +148,7 @@ class Gathered:
 
     def _line(self, path: bytes, position: int) -> int:
         with self._reopen(path) as file:
-            if _form(path, file) != "csv":
+            if _form(path, file, self._options) != "csv":
                 return position
             return load_csv(file, self._table.columns, self._options).line_of(position)
 
@@ -157,10 +157,10 @@ def suffix_of(path: bytes) -> bytes:
     return os.path.splitext(path)[1].lower()
 
 
-def _form(path: bytes, file: BinaryIO) -> Format | None:
+def _form(path: bytes, file: BinaryIO, options: LoadOptions) -> Format | None:
     """None for Markdown."""
     suffix = suffix_of(path)
-    return _FORMS[suffix] if suffix in _FORMS else None if suffix in MARKDOWN else form_of(file)
+    return _FORMS[suffix] if suffix in _FORMS else None if suffix in MARKDOWN else form_of(file, options)
 
 
 @contextmanager

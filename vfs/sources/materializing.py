@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import aclosing, closing
+from dataclasses import replace
 from typing import BinaryIO, NamedTuple, cast
 
 import trio
@@ -57,6 +58,7 @@ async def materialize(
     With `local`, that is the file, and `path` only names it. With `appends`, rows are inserted as by `>>`.
     """
     await workspace.outside.refresh()
+    options = replace(options, fallback=workspace.outside.encoding.for_loads)
     source, name = _target(list(workspace.outside.sources.values()), into)
     mode: LoadMode = "insert" if appends else "upsert"
     async with aclosing(Tables(Site(workspace.outside, source))) as tables:

@@ -74,7 +74,7 @@ def _layout(heads: list[_Head], skipped: int, names: Names) -> Layout:
 
 def titles_in(file: BinaryIO, columns: Sequence[Column], options: LoadOptions) -> list[list[str]]:
     """The cells of its records, if they could all be titles above a header that is yet to come."""
-    text, names = Text(file), Names(columns, options)
+    text, names = Text(file, options), Names(columns, options)
     heads, _ = _heads(text, next(text.blocks(), b""))
     if any(_header_rank(record, names)[0] for head in heads for record in head.records):
         return []

@@ -27,7 +27,7 @@ class Load:
 
     def __init__(self, file: BinaryIO, columns: Sequence[Column], options: LoadOptions) -> None:
         self._options, self._names = options, Names(columns, options)
-        self._source = sheet_records(file, options) if is_workbook(file) else Text(file)
+        self._source = sheet_records(file, options) if is_workbook(file) else Text(file, options)
         if isinstance(self._source, Text):
             self._layout = find_layout(self._source, self._names)
         else:
@@ -162,9 +162,9 @@ def _padded(records: list[Record], width: int) -> Iterator[Record]:
     return (Record(line, cells + [None] * (width - len(cells))) for line, cells in records)
 
 
-def form_of(file: BinaryIO) -> Format:
+def form_of(file: BinaryIO, options: LoadOptions) -> Format:
     """For a file whose name does not say. A workbook counts as CSV."""
-    start = b"" if is_workbook(file) else next(Text(file).blocks(), b"")
+    start = b"" if is_workbook(file) else next(Text(file, options).blocks(), b"")
     return "jsonl" if re.match(rb'\s*(?:\[\s*)?(?:\{\s*["}]|\])', start) else "csv"
 
 

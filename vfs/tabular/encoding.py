@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from backends.decoding import SET_ENCODING, Decoder, marked
+from backends.decoding import marked
 
+from .load_options import LoadOptions
 from .refusals import refusal
 
 BLOCK = 1 << 20
@@ -17,10 +18,8 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 class Text:
     """Each pass over it keeps its own place in the file, so passes may be interleaved."""
 
-    def __init__(
-        self, file: BinaryIO, fallback: str | None = None, named: str | None = None, fix: str = SET_ENCODING
-    ) -> None:
-        self._file, self._fallback, self._named, self._fix = file, fallback, named, fix
+    def __init__(self, file: BinaryIO, options: LoadOptions) -> None:
+        self._file, self._options = file, options
         head = self._read(0, 4)
         if head.startswith(_WORKBOOKS):
             raise refusal("this is a workbook or an archive, not text. Save it as CSV.")
@@ -28,7 +27,7 @@ class Text:
 
     def blocks(self) -> Iterator[bytes]:
         """Valid UTF-8 without NUL, in whole characters."""
-        decoder, offset = Decoder(self._fallback, self._named, fix=self._fix), 0
+        decoder, offset = self._options.decoder(), 0
         while True:
             raw = self._read(offset, BLOCK)
             offset += len(raw)

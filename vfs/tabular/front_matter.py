@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from backends import UnfinishedError
-from backends.decoding import decoded
 from backends.tables.model import Column
 from backends.tables.values import Number, Row, Value
 
@@ -64,7 +63,7 @@ def find_front_matter(text: str) -> FrontMatter | None:
 
 
 def front_matter_row(data: bytes, columns: Sequence[Column], options: LoadOptions = NO_OPTIONS) -> Row:
-    text, names = decoded(data), Names(columns, options)
+    text, names = options.decoder().decode(data, final=True), Names(columns, options)
     body = names.find("body") or names.find("content")
     row: Row = {}
     if found := find_front_matter(text):

@@ -1,6 +1,5 @@
 """Rows from JSON: one object, an array of them, or one after another."""
 
-import codecs
 import io
 import json
 import re
@@ -8,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 from backends import CairnError
+from backends.decoding import Decoder, NotTextError
 from backends.tables.model import Column
 from backends.tables.values import Number, Row, Value, compact
 
@@ -66,22 +66,25 @@ def load_json(
         reader.expect("]")
 
 
-def parse_row(data: bytes, columns: Sequence[Column]) -> Row:
-    reader = _Reader(io.BytesIO(data), columns, NO_OPTIONS)
+def parse_row(data: bytes, columns: Sequence[Column], fallback: str | None = None) -> Row:
+    reader = _Reader(io.BytesIO(data), columns, LoadOptions(fallback=fallback))
     _, row = reader.row()
     if reader.peek():
         raise reader.refusal("more follows the row. A row's file holds one JSON object.")
     return row
 
 
-def parse_row_so_far(data: bytes, columns: Sequence[Column]) -> Row | None:
+def parse_row_so_far(data: bytes, columns: Sequence[Column], fallback: str | None = None) -> Row | None:
     """As `parse_row`, for a file that may go on. None if what follows could still decide."""
-    if not data.strip() or b"\0" in data or data[0] >= 0xFE:
-        # It may be UTF-16 or UTF-32, cut anywhere.
-        return None
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    text = decoder.decode(data)
-    if decoder.getstate()[0] or not (first := _next_token(text)):
+    decoder = Decoder(fallback)
+    try:
+        text = decoder.decode(data)
+    except NotTextError:
+        if fallback:
+            # The whole file decides between UTF-8 and that.
+            return None
+        raise
+    if decoder.is_within_a_character or not (first := _next_token(text)):
         return None
     try:
         if first[0] == "{":
@@ -90,15 +93,13 @@ def parse_row_so_far(data: bytes, columns: Sequence[Column]) -> Row | None:
         if error.msg.startswith("Unterminated") or _is_cut_token(text, error.pos):
             return None
     except (ValueError, RecursionError):
-        # Two keys may only look alike, with their Windows-1252 letters replaced.
-        if "\ufffd" in text:
-            return None
-    return parse_row(data, columns)
+        pass
+    return parse_row(data, columns, fallback)
 
 
 class _Reader:
     def __init__(self, file: BinaryIO, columns: Sequence[Column], options: LoadOptions) -> None:
-        self._blocks = Text(file).blocks()
+        self._blocks = Text(file, options).blocks()
         self._options, self._names = options, Names(columns, options)
         self._exact = {column.name for column in columns}
         self._typed = list(filter(is_read, columns))

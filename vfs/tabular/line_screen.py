@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 
 from backends import CairnError, UnfinishedError
+from backends.decoding import is_utf8
 from backends.tables.model import Column, Format
 
 from .csv_load import Load, load_csv
@@ -47,7 +48,7 @@ class LineScreen:
     def _read(self, lines: bytes) -> None:
         if self._form == "jsonl":
             list(load_json(io.BytesIO(lines), self._columns, self._options))
-        elif not (self._load and self._load.is_clean(lines)):
+        elif not (self._load and is_utf8(lines) and self._load.is_clean(lines)):
             load = load_csv(io.BytesIO(self._head + lines), self._columns, self._options)
             list(load.records())
             if self._load is None and lines.strip():

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from backends.decoding import Decoder, encoding_named
+
 from .refusals import refusal, shown
 
 Spelling = Literal["name", "flag", "key"]
@@ -12,6 +14,7 @@ Spelling = Literal["name", "flag", "key"]
 OPTIONS: dict[str, tuple[str, ...] | str] = {
     "dates": ("dmy", "mdy"),
     "decimal": ("point", "comma"),
+    "encoding": "NAME",
     "sheet": "NAME",
     "ignore-extra": (),
     "upsert": "KEY",
@@ -24,6 +27,9 @@ _SWITCHED = {"": True, "true": True, "false": False}
 class LoadOptions:
     dates: str | None = None
     decimal: str | None = None
+    encoding: str | None = None
+    # The workspace's, for text that is not UTF-8. No user gives it.
+    fallback: str | None = None
     # Of a workbook.
     sheet: str | None = None
     ignore_extra: bool = False
@@ -45,6 +51,12 @@ class LoadOptions:
         ways = " or ".join(self.spelled(name, value) for value in values or [""])
         return f" {purpose}, load with {ways}." if self.spelling else ""
 
+    def decoder(self) -> Decoder:
+        """For one pass over the file."""
+        option = f"load with {self.spelled('encoding', 'NAME')}, " if self.spelling else ""
+        fix = f"Save it as UTF-8, {option}or name the workspace's encoding with mountctl encoding NAME."
+        return Decoder(self.fallback, self.encoding, fix=fix)
+
     def summary(self, counts: str) -> str:
         """What a load tells its user."""
         ignored = f" Ignored {', '.join(map(shown, self.ignored))}." if self.ignored else ""
@@ -64,7 +76,7 @@ def load_options(given: Iterable[tuple[str, str]], spelling: Spelling) -> LoadOp
         if attribute in found:
             raise refusal(f"{name} is given twice. Give it once.")
         if isinstance(values, str) and value:
-            found[attribute] = value
+            found[attribute] = encoding_named(value) if name == "encoding" else value
         elif isinstance(values, tuple) and value.lower() in (values or _SWITCHED):
             found[attribute] = value.lower() if values else _SWITCHED[value.lower()]
         else:

@@ -7,6 +7,7 @@ from datetime import datetime
 import msgspec
 
 from backends import OutageError
+from backends.decoding import NotTextError, decoded, marked
 from backends.postgres.jobs import Order, Result
 from backends.postgres.records import Branch
 from vfs.workflows.masking import Masker
@@ -56,12 +57,25 @@ class Attempt:
         """While it runs, a line that is not whole may end in half of a secret."""
         return self.mask(bytes(self._log[: self._log.rfind(b"\n") + 1] if so_far else self._log))
 
+    @property
+    def _is_output_used(self) -> bool:
+        return f"OUTPUT_{variable_name(self.step.name)}".encode() in msgspec.json.encode(self.workflow.steps)
+
+    def text_of(self, printed: bytes, encoding: str | None) -> bytes | str:
+        """What is in no known encoding is only shown, and is refused if a later step would read it."""
+        try:
+            return decoded(printed.replace(b"\0", b"") if not marked(printed) else printed, encoding)
+        except NotTextError as error:
+            if self._is_output_used:
+                raise CairnError(error.errno, f"its output, {error.message}") from None
+            return printed
+
     def output(self, printed: bytes | str) -> str:
         """One that is too long is cut short, unless a later step would read it."""
         text = self.mask(printed).rstrip("\r\n")
         if len(text.encode()) <= LONGEST_OUTPUT:
             return text
-        if f"OUTPUT_{variable_name(self.step.name)}".encode() in msgspec.json.encode(self.workflow.steps):
+        if self._is_output_used:
             raise CairnError(
                 errno.E2BIG, f"its output is over {LONGEST_OUTPUT >> 10} KiB. Pass it on in a file."
             )

@@ -64,4 +64,4 @@ async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mou
         output = attempt.mask(end.stdout).rstrip("\r\n")[:1000]
         await record_result(workspace, attempt, output)
         return attempt.failed(f"the command {end.failure}{f': {said}' if said else '.'}", output)
-    return await land(workspace, attempt, attempt.output(end.stdout))
+    return await land(workspace, attempt, attempt.output(attempt.text_of(end.stdout, workspace.encoding)))

@@ -119,7 +119,6 @@ def load(settings: Settings, path: str, file: BinaryIO, force: bool, options: "L
     from vfs.cli.locating import searched_place
     from vfs.memory.base import base_at
     from vfs.memory.loading import SIZE_LIMIT, Loaded, RecordLoad
-    from vfs.tabular import form_of
     from vfs.workspace import Process, shown
 
     settings, where = searched_place(settings, path, None)
@@ -133,7 +132,7 @@ def load(settings: Settings, path: str, file: BinaryIO, force: bool, options: "L
             workspace.outside.versions.force(where)
         try:
             records = RecordLoad(reader, found, None, Process(), options, say_now_and_then())
-            await records.read(rows, form_of(rows))
+            await records.read(rows)
             return await records.save()
         except CairnError as error:
             raise CairnError(error.errno, f"{shown(where)}: not loaded: {error.message}") from error

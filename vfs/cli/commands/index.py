@@ -12,6 +12,7 @@ import click
 from backends import CairnError
 from vfs.cli.options import with_settings
 from vfs.cli.output import plural, print_json, say, say_now_and_then
+from vfs.cli.secret_input import first_line
 from vfs.cli.settings import Settings
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def index(settings: Settings, wait: bool) -> None:
 def _key(given: str | None, api: str, url: str | None) -> str | None:
     """A provider's own key is never sent to another address unless it is named."""
     if given == "-":
-        return sys.stdin.readline().strip()
+        return first_line(sys.stdin.buffer, "Standard input").strip()
     if given is None:
         return None if url or api == "local" else _key(f"env:{api.upper()}_API_KEY", api, url)
     if not given.startswith("env:"):

@@ -24,4 +24,4 @@ async def send_inert(visit: Visit, path: bytes, reading: Reading) -> None:
             response.headers["Content-Type"] = "application/octet-stream"
         await visit.reply(response)
 
-    await send_file(visit.request, reply, path, reading)
+    await send_file(visit.request, reply, path, reading, visit.client.workspace.encoding)

@@ -3,6 +3,7 @@
 import errno
 import re
 
+from backends.decoding import NotTextError, decoded, marked
 from backends.tables.model import Column, Table
 from backends.tables.values import Row, Value, indented, parse
 from vfs.sources.nodes import SourceFolder
@@ -48,7 +49,9 @@ class ColumnFile(RowFile):
         if row is not None and start.endswith(b"\n") and not self.render(row).startswith(start):
             try:
                 value = self._value(start, row.get(self._column.name))
-            except CairnError:
+            except CairnError as error:
+                if isinstance(error, NotTextError) and not marked(start):
+                    raise
                 return {}
             return {self._column.name: read_value(self._column, value, NO_OPTIONS)}
         return {}
@@ -68,7 +71,7 @@ class ColumnFile(RowFile):
 
     def _value(self, data: bytes, now: Value) -> Value:
         try:
-            text = re.sub(r"\r?\n\Z", "", data.decode("utf-8-sig"))
+            text = re.sub(r"\r?\n\Z", "", decoded(data, self.site.outside.encoding.for_loads))
             is_json = (
                 self._column.kind == "json"
                 or isinstance(now, dict)

@@ -8,6 +8,7 @@ import io
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import BinaryIO
 
 from backends import ProvisionalError
@@ -63,7 +64,8 @@ class LoadHandle(SavingHandle):
         appends: bool,
     ) -> None:
         super().__init__(site, path, caller, appends=appends, is_lasting=not options.dry_run)
-        self.options, self.is_dry_run = options, options.dry_run
+        self.options = replace(options, fallback=site.outside.encoding.for_loads)
+        self.is_dry_run = options.dry_run
         note_summary(site, path, None)
         self.saver, self._form, self._columns = saver, form, columns
         self._closer = 0

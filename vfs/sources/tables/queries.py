@@ -5,6 +5,7 @@ import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from backends.decoding import decoded
 from backends.tables.model import Key, Query
 from vfs.sources.nodes import SourceFile, SourceFolder
 from vfs.sources.tables.access import Access
@@ -164,4 +165,6 @@ class SqlFolder(SourceFolder):
         text = os.pread(file.descriptor, _LONGEST_SQL + 1, 0)
         if len(text) > _LONGEST_SQL:
             raise CairnError(errno.EINVAL, "A query has at most 1 MiB. Shorten it.")
-        return await run_query(self._tables, text.decode("utf-8-sig", errors="replace"), form, options)
+        return await run_query(
+            self._tables, decoded(text, self.site.outside.encoding.for_loads), form, options
+        )
