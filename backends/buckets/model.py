@@ -10,9 +10,11 @@ class Object(NamedTuple):
     # Opaque: equal tags mean equal bytes.
     etag: str
     modified_ns: int
-    # A listing may leave these two out.
+    # A listing may leave these out.
     content_type: str | None = None
     metadata: dict[str, str] | None = None
+    # Whatever else a write would replace, such as its cache control, in the backend's own terms.
+    headers: dict[str, str] | None = None
 
 
 class Listing(NamedTuple):
@@ -27,7 +29,7 @@ class Bucket(Protocol):
     """A call that gets no answer within the source's timeout fails with EIO, and delays no other source.
 
     `expect` is the tag that the key must still have, or empty if it must not exist. Otherwise the call fails
-    with ESTALE. With None, anything goes.
+    with ESTALE. With None, anything goes. A write without `headers` takes over those of what it replaces.
     """
 
     async def list(self, prefix: str, token: str | None, *, limit: int = 1000, deep: bool = False) -> Listing:
@@ -45,11 +47,18 @@ class Bucket(Protocol):
         content_type: str,
         metadata: dict[str, str],
         expect: str | None,
+        headers: dict[str, str] | None = None,
     ) -> Object:
         """In bounded memory. A large one goes in parts, and leaves none behind if it fails."""
 
     async def copy(
-        self, source: Object, key: str, content_type: str, metadata: dict[str, str], expect: str | None
+        self,
+        source: Object,
+        key: str,
+        content_type: str,
+        metadata: dict[str, str],
+        expect: str | None,
+        headers: dict[str, str] | None = None,
     ) -> Object: ...
 
     async def delete(self, key: str, expect: str | None) -> None: ...

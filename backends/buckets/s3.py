@@ -33,6 +33,7 @@ _ABORT_SECONDS = 5.0
 # An upload replaces these too, so they are sent again.
 _KEPT_HEADERS = ("CacheControl", "ContentDisposition", "ContentLanguage", "WebsiteRedirectLocation")
 _KMS_HEADERS = ("ServerSideEncryption", "SSEKMSKeyId")
+_ENCODING = ("ContentEncoding",)
 _CONFLICTS = {"PreconditionFailed", "ConditionalRequestConflict"}
 _BAD_KEYS = {"XMinioInvalidObjectName", "XMinioInvalidResourceName", "InvalidKey", "KeyTooLongError"}
 _FILE_AND_FOLDER = {"XMinioParentIsObject", "XMinioObjectExistsAsDirectory"}
@@ -79,6 +80,7 @@ class S3Bucket:
             _modified(reply),
             reply.get("ContentType"),
             reply.get("Metadata", {}),
+            _inherited(reply) | _kept(reply, _ENCODING),
         )
 
     async def read(self, key: str, start: int, stop: int, expect: str) -> bytes:
@@ -99,9 +101,9 @@ class S3Bucket:
         content_type: str,
         metadata: dict[str, str],
         expect: str | None,
+        headers: dict[str, str] | None = None,
     ) -> Object:
-        old = await self._require(key, expect) if expect else {}
-        headers = _inherited(old) | {"ContentType": content_type, "Metadata": metadata}
+        old = await self._require(key, expect)
         reading = trio.Lock()
 
         def load(start: int, stop: int) -> bytes:
@@ -116,21 +118,31 @@ class S3Bucket:
             body = await trio.to_thread.run_sync(_checked, await piece(start, stop))
             return _tag(await self._ask("upload_part", key, {**part, **body}))
 
-        if old.get("ContentEncoding") == "gzip" and await piece(0, 2) == b"\x1f\x8b":
-            headers["ContentEncoding"] = "gzip"
+        if headers is None:
+            is_packed = old.get("ContentEncoding") == "gzip" and await piece(0, 2) == b"\x1f\x8b"
+            headers = _inherited(old) | _kept(old, _ENCODING if is_packed else ())
+        fields = _fields(content_type, metadata, headers)
         if size <= _PART_SIZE:
-            etag = await self._put_whole(key, await piece(0, size), headers, expect)
+            etag = await self._put_whole(key, await piece(0, size), fields, expect)
         else:
-            etag = await self._put_parts(key, size, headers, expect, send_part)
-        return Object(key, size, etag, _now(), content_type, metadata)
+            etag = await self._put_parts(key, size, fields, expect, send_part)
+        return Object(key, size, etag, _now(), content_type, metadata, headers)
 
     async def copy(
-        self, source: Object, key: str, content_type: str, metadata: dict[str, str], expect: str | None
+        self,
+        source: Object,
+        key: str,
+        content_type: str,
+        metadata: dict[str, str],
+        expect: str | None,
+        headers: dict[str, str] | None = None,
     ) -> Object:
         """Never by CopyObject, where servers that honour conditions on uploads may still ignore them."""
         original = await self._require(source.key, source.etag)
-        headers = _inherited(await self._require(key, expect) if expect else original)
-        headers |= _kept(original, ("ContentEncoding",)) | {"ContentType": content_type, "Metadata": metadata}
+        old = await self._require(key, expect)
+        if headers is None:
+            headers = _inherited(old or original) | _kept(original, _ENCODING)
+        fields = _fields(content_type, metadata, headers)
 
         async def copy_part(part: Fields, start: int, stop: int) -> str:
             origin = {
@@ -142,10 +154,10 @@ class S3Bucket:
 
         if source.size <= _PART_SIZE:
             data = await self.read(source.key, 0, source.size, source.etag)
-            etag = await self._put_whole(key, data, headers, expect)
+            etag = await self._put_whole(key, data, fields, expect)
         else:
-            etag = await self._put_parts(key, source.size, headers, expect, copy_part)
-        return Object(key, source.size, etag, _now(), content_type, metadata)
+            etag = await self._put_parts(key, source.size, fields, expect, copy_part)
+        return Object(key, source.size, etag, _now(), content_type, metadata, headers)
 
     async def delete(self, key: str, expect: str | None) -> None:
         # Many servers ignore a condition on a delete.
@@ -172,7 +184,7 @@ class S3Bucket:
             raise
 
     async def _require(self, key: str, expect: str | None) -> Fields:
-        """The condition on the write is not enough: MinIO lets If-Match pass on a missing key."""
+        """The condition on the write is not enough. Some servers ignore it, and MinIO on a missing key."""
         if expect is None:
             return {}
         found = await self._headers(key)
@@ -354,6 +366,12 @@ def _kept(reply: Fields, names: tuple[str, ...]) -> dict[str, Any]:
 def _inherited(old: Fields) -> dict[str, Any]:
     """With the bucket's default key in place of its own, an object might be open to more readers."""
     return _kept(old, _KEPT_HEADERS) | (_kept(old, _KMS_HEADERS) if "SSEKMSKeyId" in old else {})
+
+
+def _fields(content_type: str, metadata: dict[str, str], headers: Fields) -> Fields:
+    return (
+        _inherited(headers) | _kept(headers, _ENCODING) | {"ContentType": content_type, "Metadata": metadata}
+    )
 
 
 def _checked(data: bytes) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from msgspec import Raw, Struct
 
-LockKind = Literal["flock", "range", "open"]
+LockKind = Literal["flock", "range", "open", "turn"]
 Policy = Literal["merge", "reject", "overwrite"]
 Outcome = Literal["merged", "conflict", "overwritten"]
 Verb = Literal["create", "write", "append", "set", "remove", "rename"]

@@ -80,6 +80,7 @@ class Setup(Record, frozen=True):
     problem: str | None
     # Whether commits are coming in a stream.
     is_busy: bool
+    unread_sources: list[bytes]
 
 
 class Progress(Record, frozen=True):

@@ -1,7 +1,7 @@
 """One Storage bucket.
 
 Storage has no write that depends on a tag, and refuses to create a key that exists only as an upload begins.
-So a tag is checked just before the write, and a change that lands between that and the write's end is lost.
+So a tag is checked just before the write. Writers that do not take turns can still lose each other's changes.
 """
 
 import base64
@@ -21,6 +21,7 @@ from backends.supabase.errors import RefusedError
 _PLACEHOLDER = ".emptyFolderPlaceholder"
 _OBJECTS = "/storage/v1/object"
 _JSON = {"Content-Type": "application/json"}
+_CACHE_CONTROL = "Cache-Control"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -84,6 +85,7 @@ class StorageBucket:
             _nanoseconds(info.last_modified),
             info.content_type,
             metadata,
+            _kept_headers(info),
         )
 
     async def read(self, key: str, start: int, stop: int, expect: str) -> bytes:
@@ -112,32 +114,37 @@ class StorageBucket:
         content_type: str,
         metadata: dict[str, str],
         expect: str | None,
+        headers: dict[str, str] | None = None,
     ) -> Object:
         """One streamed request. The object appears only once all of it has arrived."""
         target = f"{_OBJECTS}/{self._path(key)}"
         old = await self._check(key, expect)
-        headers = _write_headers(metadata, expect)
-        # An upload replaces this too, with no-cache.
-        headers |= {"Cache-Control": old.cache_control} if old and old.cache_control else {}
-        headers |= {"Content-Type": content_type or "application/octet-stream", "Content-Length": str(size)}
-        await self._client.request("POST", target, headers, Upload(file, size))
+        sent = _write_headers(metadata, expect) | _cache_control(headers, old, _CACHE_CONTROL)
+        sent |= {"Content-Type": content_type or "application/octet-stream", "Content-Length": str(size)}
+        await self._client.request("POST", target, sent, Upload(file, size))
         return await self._written(key, size)
 
     async def copy(
-        self, source: Object, key: str, content_type: str, metadata: dict[str, str], expect: str | None
+        self,
+        source: Object,
+        key: str,
+        content_type: str,
+        metadata: dict[str, str],
+        expect: str | None,
+        headers: dict[str, str] | None = None,
     ) -> Object:
         names = {"sourceKey": _stored(source.key), "destinationKey": _stored(key)}
         original = await self._check(source.key, source.etag)
         old = await self._check(key, expect) or original
-        kept = {"cacheControl": old.cache_control} if old and old.cache_control else {}
+        kept = _cache_control(headers, old, "cacheControl")
         asked = {
             "bucketId": self._name,
             **names,
             "copyMetadata": False,
             "metadata": {"mimetype": content_type, **kept},
         }
-        headers = _write_headers(metadata, expect) | _JSON
-        await self._client.request("POST", f"{_OBJECTS}/copy", headers, msgspec.json.encode(asked))
+        sent = _write_headers(metadata, expect) | _JSON
+        await self._client.request("POST", f"{_OBJECTS}/copy", sent, msgspec.json.encode(asked))
         return await self._written(key, source.size)
 
     async def delete(self, key: str, expect: str | None) -> None:
@@ -203,6 +210,16 @@ def _listed(entry: _Entry) -> Object:
     facts = entry.metadata or _Facts()
     key = entry.name.removesuffix(_PLACEHOLDER) if entry.name.endswith(f"/{_PLACEHOLDER}") else entry.name
     return Object(key, facts.size or 0, _tag(facts.etag), _nanoseconds(entry.updated_at), facts.mimetype)
+
+
+def _kept_headers(info: _Info | None) -> dict[str, str]:
+    return {_CACHE_CONTROL: info.cache_control} if info and info.cache_control else {}
+
+
+def _cache_control(headers: dict[str, str] | None, old: _Info | None, name: str) -> dict[str, str]:
+    """A write would replace it with no-cache."""
+    value = (_kept_headers(old) if headers is None else headers).get(_CACHE_CONTROL)
+    return {name: value} if value else {}
 
 
 def _write_headers(metadata: dict[str, str], expect: str | None) -> dict[str, str]:

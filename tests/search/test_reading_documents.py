@@ -86,5 +86,13 @@ def test_a_document_with_too_much_text_is_refused(monkeypatch):
 
 
 def test_a_reader_that_runs_out_of_time_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(documents, "SECONDS", 0)
+    monkeypatch.setattr(documents, "SECONDS", 0.001)
     assert refusal_of(b"a.pdf", pdf_with(["text"])).errno == errno.ETIMEDOUT
+
+
+def test_a_reader_that_is_killed_or_starved_is_no_fault_of_the_file(monkeypatch, tmp_path):
+    (program := tmp_path / "killed.py").write_text("import os; os.kill(os.getpid(), 9)")
+    monkeypatch.setattr(documents, "_PROGRAM", str(program))
+    assert refusal_of(b"a.pdf", pdf_with(["text"])).errno == errno.EAGAIN
+    monkeypatch.setattr(documents, "_CLOCK_SECONDS", 0)
+    assert refusal_of(b"a.pdf", pdf_with(["text"])).errno == errno.EAGAIN

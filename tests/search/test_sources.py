@@ -3,12 +3,15 @@
 import errno
 import json
 import secrets
+from contextlib import closing
 
 import pytest
 
 from backends.postgres.connection import connect
 from tests.observing import fails_with, give_view
 from tests.search.documents import pdf_with
+from tests.services.memory_s3 import MemoryS3
+from tests.site import WORKER_SECONDS, soon
 from tests.sources.conftest import App
 
 SCHEMA = """
@@ -114,6 +117,33 @@ def test_a_bucket_can_opt_in(finder, s3):
     (finder.own / "media/b.txt").unlink()
     assert finder.paths("macaw") == ["media/a.pdf"]
     finder.site.call("source", "remove", path)
+
+
+def test_what_an_error_kept_from_the_index_is_named_and_read_again(finder):
+    site, path = finder.site, f"{finder.here}/media"
+    give_view(site, finder.here, "read:/", "hide:/media/b.txt")
+    failures = {"a.txt": (500, "InternalError"), "b.txt": (403, "AccessDenied"), "c.txt": (404, "NoSuchKey")}
+    with closing(MemoryS3()) as server:
+        server.objects |= {f"{name}.txt": b"macaw" for name in "abcd"}
+        server.intercept = lambda _, key: failures.get(key)
+        site.call(
+            "source", "add", path, f"s3://b?endpoint={server.endpoint}", "--index", "*", "--timeout", "2s"
+        )
+        # A later reading leaves the object that the server fails on for last.
+        soon(lambda: "b.txt could not be read, nor could 1 more" in str(finder.wait()), WORKER_SECONDS)
+        assert "1 path could not be read yet" in site.call("index")
+        told = site.call("--as", "guest", "index")
+        assert ("up to date" in told, "b.txt" in told) == (False, False)
+        hit, note = finder.through(finder.root, "macaw")
+        assert (hit, f"{path} was searched only in part" in note) == ("media/d.txt:1: macaw", True)
+        failures.clear()
+        soon(lambda: finder.wait()["current"], WORKER_SECONDS)
+        failures[""] = 403, "AccessDenied"
+        assert not finder.wait()["current"]
+        assert f"{path} was not searched: " in finder.through(finder.root, "macaw")[0]
+        failures.clear()
+        assert len(finder.paths("macaw")) == 4
+        site.call("source", "remove", path)
 
 
 def test_a_search_moves_no_base_and_audits_only_what_it_shows(finder, app):

@@ -5,6 +5,7 @@ import hashlib
 import re
 import threading
 from collections import Counter
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, quote, unquote
 
@@ -21,19 +22,25 @@ class MemoryS3(ThreadingHTTPServer):
         self.requests: Counter[str] = Counter()
         self.page_size = 1000
         self.takes_conditions = True
+        self.ignores_conditions = False
+        # Called with each request's method and key. It may block, or return a status and a code to fail with.
+        self.intercept: Callable[[str, str], tuple[int, str] | None] = lambda *_: None
+        # As under KMS, where the same bytes get another tag each time.
+        self.salts_tags = False
+        self.uploads: Counter[str] = Counter()
         self.token_has_expired = False
         self.has_object_lock = False
         # What each object was uploaded with, of the headers that S3 gives back.
         self.headers: dict[str, dict[str, str]] = {}
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
+    def tag(self, key: str, data: bytes) -> str:
+        salt = b"%d" % self.uploads[key] if self.salts_tags else b""
+        return f'"{hashlib.md5(data + salt).hexdigest()}"'
+
     def close(self) -> None:
         self.shutdown()
         self.server_close()
-
-
-def _tag(data: bytes) -> str:
-    return f'"{hashlib.md5(data).hexdigest()}"'
 
 
 def _digest(data: bytes) -> str:
@@ -53,7 +60,12 @@ class _Request(BaseHTTPRequestHandler):
         key, objects = unquote(path[1:].partition("/")[2]), self.server.objects
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests[self.command if key else "LIST"] += 1
+        if failure := self.server.intercept(self.command, key):
+            self._fail(*failure)
+            return
         old, wanted, only_new = objects.get(key), self.headers["If-Match"], self.headers["If-None-Match"]
+        if self.server.ignores_conditions and self.command != "GET":
+            wanted = only_new = None
         needs_digest = self.command == "POST" or (self.command == "PUT" and self.server.has_object_lock)
         if self.server.token_has_expired:
             self._fail(400, "ExpiredToken")
@@ -69,23 +81,24 @@ class _Request(BaseHTTPRequestHandler):
             self._fail(501, "NotImplemented")
         elif old is None and (wanted or self.command != "PUT"):
             self._fail(404, "NoSuchKey")
-        elif old is not None and (only_new or wanted not in (None, _tag(old))):
+        elif old is not None and (only_new or wanted not in (None, self.server.tag(key, old))):
             self._fail(412, "PreconditionFailed")
         elif self.command == "PUT":
             objects[key] = body
+            self.server.uploads[key] += 1
             self.server.headers[key] = {
                 name: value for name, value in self.headers.items() if name.startswith(_STORED_HEADERS)
             }
-            self._answer(200, b"", {"ETag": _tag(body)})
+            self._answer(200, b"", {"ETag": self.server.tag(key, body)})
         elif self.command == "DELETE":
             del objects[key]
             self._answer(204, b"")
         elif span := self.headers["Range"]:
             start, last = map(int, span.removeprefix("bytes=").split("-"))
-            headers = {"ETag": _tag(old), "Content-Range": f"bytes {start}-{last}/{len(old)}"}
+            headers = {"ETag": self.server.tag(key, old), "Content-Range": f"bytes {start}-{last}/{len(old)}"}
             self._answer(206, old[start : last + 1], headers)
         else:
-            self._answer(200, old, {"ETag": _tag(old), **self.server.headers.get(key, {})})
+            self._answer(200, old, {"ETag": self.server.tag(key, old), **self.server.headers.get(key, {})})
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _serve  # noqa: N815
 
@@ -107,7 +120,7 @@ class _Request(BaseHTTPRequestHandler):
                 text += f"<CommonPrefixes><Prefix>{quote(key)}</Prefix></CommonPrefixes>"
             else:
                 text += f"<Contents><Key>{quote(key)}</Key><Size>{len(data)}</Size>"
-                text += f"<ETag>{_tag(data)}</ETag></Contents>"
+                text += f"<ETag>{self.server.tag(key, data)}</ETag></Contents>"
         return f"<ListBucketResult>{text}</ListBucketResult>".encode()
 
     def _fail(self, status: int, code: str) -> None:

@@ -1,9 +1,14 @@
-"""An application's database, shown as a source in each test's folder."""
+"""An application's database or a bucket, shown as a source in each test's folder."""
 
+from contextlib import closing
+
+import boto3
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from backends.postgres.connection import connect
+from tests.services.memory_s3 import MemoryS3
+from tests.sources.buckets import Remote
 
 
 class App:
@@ -46,3 +51,38 @@ def app(site, here, app_url):
     # Every mount keeps connections to a source for as long as it is there.
     if made.is_shown:
         site.call("source", "remove", made.path)
+
+
+@pytest.fixture(scope="session")
+def keys(s3):
+    return s3.environment()["AWS_ACCESS_KEY_ID"], s3.environment()["AWS_SECRET_ACCESS_KEY"]
+
+
+@pytest.fixture(scope="session")
+def client(s3, keys):
+    s3.make_bucket("media")
+    with closing(
+        boto3.Session(*keys, region_name="us-east-1").client("s3", endpoint_url=s3.endpoint)
+    ) as made:
+        yield made
+
+
+@pytest.fixture
+def remote(client, s3):
+    return Remote(client, "media", s3.endpoint)
+
+
+@pytest.fixture
+def add(site, here, planner, remote):
+    def add(*options, url=remote.url):
+        site.call("source", "add", f"{here}/media", url, *options)
+        return planner / "media"
+
+    return add
+
+
+@pytest.fixture
+def memory():
+    with closing(MemoryS3()) as server:
+        server.url = f"s3://memory?endpoint={server.endpoint}"
+        yield server

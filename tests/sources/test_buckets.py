@@ -6,86 +6,28 @@ import io
 import json
 import os
 import random
-import secrets
+import signal
+import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing, contextmanager
 
-import boto3
 import pytest
 import trio
 
 from backends import CairnError
 from backends.buckets.s3 import S3Bucket
+from backends.postgres.connection import connect
 from tests.fuse.claims import JOBS, one_winner
 from tests.observing import give_view, texts
-from tests.services.memory_s3 import MemoryS3
 from tests.services.proxy import S3Proxy
 from tests.site import shell, soon
-from vfs.sources.buckets import survey
+from tests.sources.buckets import ALL, run
+from vfs.sources.buckets import BucketSurvey
 
 MIB = 1 << 20
 VIM = "vim --not-a-term -u NONE -i NONE -c 'set nocompatible writebackup backupskip='"
-ALL = ("--writable", "--allow-delete")
-
-
-class Remote:
-    """A prefix, as another client of the bucket sees it."""
-
-    def __init__(self, client, bucket, endpoint):
-        self.client, self.bucket, self.prefix = client, bucket, f"{secrets.token_hex(4)}/"
-        self.url = f"s3://{bucket}/{self.prefix}?endpoint={endpoint}&region=us-east-1"
-
-    def at(self, key):
-        return {"Bucket": self.bucket, "Key": self.prefix + key}
-
-    def put(self, key, data=b"", **headers):
-        self.client.put_object(**self.at(key), Body=data, **headers)
-
-    def head(self, key):
-        return self.client.head_object(**self.at(key))
-
-    def get(self, key):
-        return self.client.get_object(**self.at(key))["Body"].read()
-
-    def everything(self):
-        listed = self.client.list_objects_v2(Bucket=self.bucket, Prefix=self.prefix).get("Contents", [])
-        return {key: self.get(key) for key in (item["Key"].removeprefix(self.prefix) for item in listed)}
-
-
-@pytest.fixture(scope="module")
-def keys(s3):
-    return s3.environment()["AWS_ACCESS_KEY_ID"], s3.environment()["AWS_SECRET_ACCESS_KEY"]
-
-
-@pytest.fixture(scope="module")
-def client(s3, keys):
-    s3.make_bucket("media")
-    with closing(
-        boto3.Session(*keys, region_name="us-east-1").client("s3", endpoint_url=s3.endpoint)
-    ) as made:
-        yield made
-
-
-@pytest.fixture
-def remote(client, s3):
-    return Remote(client, "media", s3.endpoint)
-
-
-@pytest.fixture
-def add(site, here, planner, remote):
-    def add(*options, url=remote.url):
-        site.call("source", "add", f"{here}/media", url, *options)
-        return planner / "media"
-
-    return add
-
-
-@pytest.fixture
-def memory():
-    with closing(MemoryS3()) as server:
-        server.url = f"s3://memory?endpoint={server.endpoint}"
-        yield server
 
 
 @pytest.fixture
@@ -99,10 +41,6 @@ def refused(code):
     with pytest.raises(OSError) as caught:  # noqa: PT011
         yield
     assert caught.value.errno == code
-
-
-def run(script, folder, **options):
-    return shell('timeout 20 bash -ec "$SCRIPT"', SCRIPT=script, M=folder, **options)
 
 
 def names(folder):
@@ -314,16 +252,55 @@ def test_appends_partial_writes_and_truncation_keep_the_rest(add, remote):
     assert remote.get("f") == b"again\n"
 
 
-def test_appends_from_two_mounts_all_land(add, remote, executor):
-    def append(folder):
-        run("for n in 1 2 3 4 5; do echo $M $n >> $M/log; done", folder)
+def test_writers_take_turns_on_a_server_that_ignores_conditions(add, memory, executor):
+    def work(folder):
+        """Returns which of the races it won."""
+        script = """
+            for n in 1 2 3 4; do echo $M $n >> $M/log; done
+            mkdir $M/folder && echo mkdir
+            echo $M | dd of=$M/claim conv=excl && echo create
+            mv $M/job $M/job-$$ && echo rename
+            flock $M/log sh -c 'echo $M locked >> $M/log'
+        """
+        return run(script, folder).stdout.split()
 
-    folders = [add("--writable"), executor / "media"]
+    memory.objects["job"], memory.ignores_conditions = b"job", True
+    # Time for another writer to pass the check that comes before a write.
+    memory.intercept = lambda method, _: time.sleep(0.03) if method == "PUT" else None
+    folders = [add(*ALL, url=memory.url), executor / "media"]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(append, folders))
-    assert sorted(remote.get("log").decode().splitlines()) == sorted(
-        f"{folder} {number}" for folder in folders for number in range(1, 6)
+        won = [race for races in pool.map(work, folders) for race in races]
+    assert sorted(memory.objects["log"].decode().splitlines()) == sorted(
+        f"{folder} {line}" for folder in folders for line in (1, 2, 3, 4, "locked")
     )
+    assert sorted(won) == ["create", "mkdir", "rename"]
+
+
+def test_a_turn_binds_the_same_agents_other_mount_and_ends_with_its_holder(site, here, add, memory):
+    memory.objects["log"], memory.ignores_conditions = b"first\n", True
+    media, doomed = add("--writable", url=memory.url), site.mount("planner", "--lease", 1, name="doomed")
+    arrived, killed = threading.Event(), threading.Event()
+
+    def hold_up(method, _):
+        if method == "PUT" and not arrived.is_set():
+            arrived.set()
+            killed.wait(30)
+            return 400, "IncompleteBody"
+        return None
+
+    memory.intercept = hold_up
+    with ThreadPoolExecutor() as pool:
+        pool.submit(run, "echo never >> $M/log", doomed / here[1:] / "media", check=False)
+        assert arrived.wait(30)
+        waiting = pool.submit(run, "echo second >> $M/log", media)
+        with connect(site.embedded.url) as admin:
+            soon(lambda: admin.execute("select from cairnfs.lock where kind = 'turn' and waiting").rowcount)
+        assert (memory.objects["log"], site.json("locks")) == (b"first\n", [])
+        os.kill(site.pid(doomed), signal.SIGKILL)
+        killed.set()
+        waiting.result()
+    site.call("unmount", "--force", doomed)
+    assert memory.objects["log"] == b"first\nsecond\n"
 
 
 def test_a_file_that_is_being_written_shows_on_its_own_mount_and_follows_its_name(add, remote):
@@ -533,10 +510,14 @@ def failure(*arguments):
 def test_a_survey_describes_each_file_up_to_a_limit(memory, keys):
     memory.objects |= {"a": b"1", "a/b": b"22", "a//c": b"333", "empty/": b""}
     memory.page_size = 2
-    found = using(memory.url, keys, lambda bucket: survey(bucket, b"/m", 4))
+
+    async def survey(bucket, limit):
+        return dict(*[batch async for batch in BucketSurvey(bucket, b"/m", limit).read()])
+
+    found = using(memory.url, keys, lambda bucket: survey(bucket, 4))
     sizes = {path: json.loads(text)["size"] for path, text in found.items()}
     assert sizes == {b"/m/a": 1, b"/m/a/b": 2, b"/m/a/%dir/c": 3}
-    assert failure(memory.url, keys, lambda bucket: survey(bucket, b"/m", 3)).errno == errno.EFBIG
+    assert failure(memory.url, keys, lambda bucket: survey(bucket, 3)).errno == errno.EFBIG
 
 
 def test_a_refused_upload_leaves_no_parts(remote, keys):

@@ -337,6 +337,8 @@ def test_a_supabase_project_shows_its_tables_past_the_row_cap_and_its_buckets(
         assert [names(app).get(key) for key in (1, 3, 50)] == ["Ada", "Cy", None]
         shell("mkdir $D/a; echo one > $D/a/b.txt; sed -i s/one/two/ $D/a/b.txt", D=db / ".storage/avatars")
         assert shell("grep -r . $D", D=db / ".storage").stdout == f"{db}/.storage/avatars/a/b.txt:two\n"
+        site.call("undo", "--commit", head(planner.parent))
+        assert (db / ".storage/avatars/a/b.txt").read_text() == "one\n"
         give_view(site, here, "propose:/")
         with fails_with(errno.EACCES):
             edit(guest / "db/customer/1.json", name="Cannot wait")

@@ -334,10 +334,3 @@ def test_purge_and_gc_remove_bases(site, here, app, planner):
     app.is_shown = False
     site.call("gc")
     assert bases(site, here) == [0, 0]
-
-
-def test_undo_of_an_overwrite_does_not_advise_restore(site, here, bucket, planner):
-    bash("echo two | tee $F", planner / "media/1.md")
-    said = site.run("undo", f"{here}/media", "--agent", "planner", "--since", "1h", check=False).stderr
-    assert "the bucket's versions" in said
-    assert "restore" not in said

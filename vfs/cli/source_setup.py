@@ -9,7 +9,7 @@ from vfs.cli.options import parse_claims
 from vfs.cli.output import say
 from vfs.cli.settings import Settings
 from vfs.sources import refresh_source, settings_of, source_at
-from vfs.workspace import CairnError, Source, Workspace, parse_duration
+from vfs.workspace import CairnError, Source, Workspace, parse_duration, parse_size
 
 # The settings that decide what a refresh finds.
 _DECIDING = ("url", "query", "snapshot", "schemas", "watched", "role", "claims")
@@ -23,6 +23,8 @@ def given_settings(options: dict[str, Any]) -> dict[str, Any]:
         given["indexed"] = ()
     if "timeout" in given:
         given["timeout"] = parse_duration(given["timeout"])
+    if "keep" in given:
+        given["keep"] = parse_size(given["keep"])
     if "claims" in given:
         given["claims"] = {key: value for key, value in parse_claims(given["claims"]).items() if value}
     if (

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import suppress
 from pathlib import Path
 from uuid import UUID
 
@@ -64,5 +65,10 @@ def _vectors(embedder: Embedder, texts: dict[UUID, str]) -> dict[UUID, list[floa
     except RefusedInputError:
         # This raises if the service refuses everything, which is no fault of a passage.
         embedder.passages(["ready"])
-    items, half = [*texts.items()], len(texts) // 2
-    return _vectors(embedder, dict(items[:half])) | _vectors(embedder, dict(items[half:])) if half else {}
+    items = [*texts.items()]
+    if half := len(items) // 2:
+        return _vectors(embedder, dict(items[:half])) | _vectors(embedder, dict(items[half:]))
+    # The service may have been refusing everything a moment ago.
+    with suppress(RefusedInputError):
+        return {items[0][0]: embedder.passages([items[0][1]])[0]}
+    return {}

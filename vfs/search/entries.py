@@ -47,6 +47,8 @@ def passages_or_name(read: Callable[[], list[Passage]], label: bytes) -> tuple[l
         if error.errno in _PASSING:
             raise
         problem = error.message
+    except MemoryError:
+        raise CairnError(errno.EAGAIN, "There was too little memory to read it.") from None
     except Exception:
         log.exception("%s could not be read for search", shown(label))
         problem = "Reading it met an unexpected error. See the worker's log."

@@ -40,22 +40,15 @@ def item_passages(path: bytes, data: bytes, encoding: str | None, *, row: bool) 
     return row_passages(data) if row else passages_of(item_label(path, row=False), data, encoding)
 
 
-async def read_item(reader: BulkReader, path: bytes) -> bytes | None:
-    """None if the agent has no such file."""
-    node = await reader.namespace.resolve(path)
-    if node is None or not (stat := await node.stat()).is_file:
-        return None
-    if stat.size > LARGEST:
-        raise CairnError(errno.EFBIG, f"It is larger than {LARGEST >> 20} MiB. Split it.")
-    return await node.peek()
-
-
 async def current_item(reader: BulkReader, path: bytes) -> bytes | None:
-    """None too if it has just gone, or is not for the agent to read."""
+    """None if the agent has no such file, or it is too large or has just gone."""
     try:
-        return await read_item(reader, path)
+        node = await reader.namespace.resolve(path)
+        if node is None or not (stat := await node.stat()).is_file or stat.size > LARGEST:
+            return None
+        return await node.peek()
     except CairnError as error:
-        if error.errno not in (errno.ENOENT, errno.ESTALE, errno.EACCES, errno.EFBIG):
+        if error.errno not in (errno.ENOENT, errno.ESTALE, errno.EFBIG):
             raise
         return None
 
@@ -73,6 +66,7 @@ class Reach:
     """What an agent may search of the indexed sources under a path."""
 
     def __init__(self) -> None:
+        self.sources: list[bytes] = []
         # The tables and buckets in which the view alone decides, and the rows that row security shows.
         self.parts: list[bytes] = []
         self.rows: dict[bytes, bool] | None = None
@@ -100,6 +94,7 @@ async def reach_of(reader: BulkReader, path: bytes) -> Reach:
     await reader.outside.refresh()
     for source in list(reader.outside.sources.values()) if reader.tree.at is None else ():
         if settings_of(source).indexed and (is_within(path, source.path) or is_within(source.path, path)):
+            reach.sources.append(source.path)
             with reach.asking(source):
                 await _add(reader, reach, source, path)
     return reach

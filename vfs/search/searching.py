@@ -27,7 +27,7 @@ from vfs.search.query import Query, parse_query
 from vfs.search.ranking import FOREIGN_MEANING, MEANING, Collection, Match, ranked, with_bonuses, with_gains
 from vfs.search.results import Found, Hit
 from vfs.search.words import term_hash
-from vfs.workspace import BulkReader, CairnError, Selection, is_within
+from vfs.workspace import BulkReader, CairnError, Selection, is_within, shown
 
 MOST_HITS = 500
 
@@ -130,6 +130,11 @@ class _Search:
         with trio.move_on_after(_READING_SECONDS) as reading:
             await matches.read_files(files)
         self._notes += matches.notes + [_BEHIND] * (are_more or reading.cancelled_caught)
+        self._notes += [
+            f"{shown(path)} was searched only in part: the index could not read it all. See mountctl index."
+            for path in setup.unread_sources
+            if path not in reach.failed and path in reach.sources
+        ]
         await trio.to_thread.run_sync(matches.add_indexed, offered.found, [*terms.values()])
         return collection, matches.all()
 

@@ -7,6 +7,7 @@ from vfs.sources.addresses import split_address
 from vfs.sources.managing import add_source, change_source, require_owner, source_at
 from vfs.sources.materializing import materialize
 from vfs.sources.parts import Part, parts_of
+from vfs.sources.probing import probe_source
 from vfs.sources.provider import provide
 from vfs.sources.refreshing import refresh_source
 from vfs.sources.schedules import keep_schedules
@@ -24,6 +25,7 @@ __all__ = [
     "keep_schedules",
     "materialize",
     "parts_of",
+    "probe_source",
     "provide",
     "refresh_source",
     "require_owner",

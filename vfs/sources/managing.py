@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from backends.tables.model import Database, Table
 from vfs.sources.connections import login_for, open_bucket, open_database
-from vfs.sources.settings import Secret, Settings, secret_of, settings_of
+from vfs.sources.settings import DEFAULT_KEEP, Secret, Settings, secret_of, settings_of
 from vfs.sources.tables import FORMATS
 from vfs.sources.tables.names import table_name
 from vfs.workspace import CairnError, Source, Workspace, is_within, shown
@@ -97,6 +97,7 @@ def _require_consistent(path: bytes, settings: Settings) -> None:
         and settings.role,
         "A bucket has no roles, schemas or tables.": settings.kind == "bucket"
         and (settings.role or settings.schemas or settings.watched),
+        "--keep is for the objects of a bucket.": is_postgres and settings.keep != DEFAULT_KEEP,
         "--watch is for a folder of tables, and needs --every.": settings.watched
         and (settings.is_file or not settings.every),
         "--index is for tables and buckets. Search finds a query that has --every.": settings.indexed

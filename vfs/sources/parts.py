@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from backends.buckets.model import Bucket
 from backends.tables.model import Database, Query, Table
+from vfs.sources.buckets import BucketSurvey
 from vfs.sources.connections import login_for, open_bucket, open_database, open_storage
 from vfs.sources.settings import secret_of, settings_of
 from vfs.sources.tables.names import ROW, row_stem, table_name
@@ -26,8 +27,9 @@ Found = AsyncGenerator[list[tuple[bytes, bytes]], None]
 class Part(NamedTuple):
     path: bytes
     read: Callable[[], Found]
-    # None for a bucket.
+    # It has one of these two.
     table: Table | None = None
+    objects: BucketSurvey | None = None
 
     @property
     def summary_path(self) -> bytes:
@@ -46,7 +48,7 @@ async def parts_of(
     async with AsyncExitStack() as stack:
         if settings.kind == "bucket":
             bucket = await stack.enter_async_context(aclosing(open_bucket(settings, secret)))
-            parts.append(Part(source.path, partial(_objects, bucket, source.path)))
+            parts.append(_objects(bucket, source.path))
         else:
             database = await stack.enter_async_context(aclosing(open_database(settings, secret, login)))
             for table in await database.tables():
@@ -57,7 +59,7 @@ async def parts_of(
             storage = await stack.enter_async_context(aclosing(open_storage(settings, secret, login)))
             for name in await storage.buckets():
                 path = source.path + b"/.storage/" + column_name(name)
-                parts.append(Part(path, partial(_objects, storage.bucket(name), path)))
+                parts.append(_objects(storage.bucket(name), path))
         named = {part.path[len(source.path) + 1 :].decode(): part for part in parts}
         yield (
             [part for name, part in named.items() if name in names or not names],
@@ -84,7 +86,6 @@ async def _rows(database: Database, table: Table, path: bytes) -> Found:
             ]
 
 
-async def _objects(bucket: Bucket, path: bytes) -> Found:
-    from vfs.sources.buckets import survey
-
-    yield list((await survey(bucket, path, MOST_ROWS)).items())
+def _objects(bucket: Bucket, path: bytes) -> Part:
+    survey = BucketSurvey(bucket, path, MOST_ROWS)
+    return Part(path, survey.read, objects=survey)

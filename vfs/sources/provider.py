@@ -1,13 +1,15 @@
 """Showing each source by its kind, and landing the changes that wait for one."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from backends.buckets.model import Bucket
 from backends.keyring import NoKeyError
-from vfs.sources.buckets import BucketState
+from vfs.sources.buckets import BucketState, ObjectChange
 from vfs.sources.connections import open_bucket
 from vfs.sources.nodes import SourceFolder
+from vfs.sources.object_changes import assess_object_changes, bucket_path, changing_objects
 from vfs.sources.settings import settings_of
 from vfs.sources.site import Site
 from vfs.sources.tables import (
@@ -82,10 +84,21 @@ class Sources:
             source = outside.sources.get(number)
             if source is None:
                 found.refused.update((change.path, "its source has been removed") for change in own)
-            else:
-                await assess_changes(
-                    tables_of(outside, source), own, found, strict=strict, for_anyone=for_anyone
-                )
+                continue
+            opened = _opened(outside, source)
+            if rows := [change for change in own if not bucket_path(opened.site, change.path)]:
+                await assess_changes(opened.tables, rows, found, strict=strict, for_anyone=for_anyone)
+            objects = [change for change in own if bucket_path(opened.site, change.path)]
+            await assess_object_changes(opened.site, objects, found, overwrites=False)
+        return found
+
+    async def assess_restore(
+        self, outside: Outside, source: Source, path: bytes, changes: Sequence[OutsideChange]
+    ) -> Assessment | None:
+        site, found = _opened(outside, source).site, Assessment([], {})
+        if not bucket_path(site, path):
+            return None
+        await assess_object_changes(site, changes, found, overwrites=True)
         return found
 
     async def readable(self, outside: Outside, changes: Sequence[OutsideChange]) -> set[OutsideChange]:
@@ -100,17 +113,23 @@ class Sources:
         self, outside: Outside, changes: Sequence[OutsideChange]
     ) -> AsyncIterator[list[list[Logged]]]:
         async with AsyncExitStack() as stack:
-            transactions, done = {}, []
+            transactions, done = {}, {}
+            objects: dict[Site, list[ObjectChange]] = defaultdict(list)
             for change in changes:
+                if isinstance(change, ObjectChange):
+                    objects[_opened(outside, outside.sources[change.source]).site].append(change)
+                    continue
                 tables = tables_of(outside, outside.sources[change.source])
                 database = await tables.database(change.agent)
                 if database not in transactions:
                     stack.enter_context(tables.redacting_errors())
                     transactions[database] = await stack.enter_async_context(database.transaction())
-                done.append(await apply_change(tables, database, transactions[database], change))
+                done[id(change)] = await apply_change(tables, database, transactions[database], change)
             for transaction in transactions.values():
                 await transaction.check()
-            yield done
+            # These cannot be rolled back, so they come once the rows have been accepted.
+            async with changing_objects(outside, objects) as entries:
+                yield [[entries[c.path]] if isinstance(c, ObjectChange) else done[id(c)] for c in changes]
 
 
 def _opened(outside: Outside, source: Source) -> _Opened:

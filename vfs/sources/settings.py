@@ -9,6 +9,8 @@ from vfs.workspace import Source, Workspace, shown
 
 Kind = Literal["postgres", "bucket", "supabase"]
 
+DEFAULT_KEEP = 64 << 20
+
 
 class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Kind
@@ -31,6 +33,8 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     # The tables that search reads. A * stands for all, or for a bucket.
     indexed: tuple[str, ...] = ()
     timeout: float = 30.0
+    # The most bytes of an object that a change keeps for undo. With 0 none are, and no change is refused.
+    keep: int = DEFAULT_KEEP
 
     @property
     def is_file(self) -> bool:

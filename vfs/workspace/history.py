@@ -171,8 +171,7 @@ class History:
             dry_run,
             skip_clashes,
             stored_advice="A stored file can go back to an earlier version with restore.",
-            source_advice="In a source, write the earlier content again: a row's is in log -p, and an "
-            "object's only in your own copy or the bucket's versions.",
+            source_advice="In a source, undo the later changes first. A row's earlier values are in log -p.",
         )
         outcome = await land_changes(self._core, partial(plan_undo, selection=selection, path=path), how)
         if outcome.changes or outcome.clashes:

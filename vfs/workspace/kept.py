@@ -31,9 +31,16 @@ class KeptContent:
 
     async def read(self, change: OutsideChange) -> AsyncIterator[bytes]:
         """What is kept with a change on record, a block at a time. The view's masks have not been applied."""
+        async for chunk in self.chunks(await self.of(change)):
+            yield chunk
+
+    async def of(self, change: OutsideChange) -> Kept:
         kept = await self._calls.kept(change.kept)
         if kept is None:
             raise CairnError(errno.ENODATA, "What the change replaced has been removed by gc or purge.")
+        return kept
+
+    async def chunks(self, kept: Kept) -> AsyncIterator[bytes]:
         for block in kept.blocks:
             yield await self._blocks.get(block)
         if kept.tail:

@@ -71,7 +71,7 @@ class Locks:
         try:
             with self._change(key):
                 holder = await (self._try(request) if give_up is None else self._wait(request, give_up))
-        except OutageError:
+        except (OutageError, trio.Cancelled):
             self._clear_later(request)
             raise
         if holder:
@@ -86,7 +86,7 @@ class Locks:
         try:
             with self._change(key):
                 still_held = await self._calls.unlock(request)
-        except CairnError:
+        except (CairnError, trio.Cancelled):
             self._held.pop(key, None)
             self._clear_later(request)
             raise
@@ -104,7 +104,7 @@ class Locks:
 
     def covers(self, pid: int, inode: int) -> bool:
         """Whether a process writes a file under a lock: one on that file, or one that its family holds."""
-        return self._concerns(pid, inode, {k: h for k, h in self._held.items() if k[1] != "open"})
+        return self._concerns(pid, inode, {k: h for k, h in self._held.items() if k[1] in ("flock", "range")})
 
     def require_none_lost(self, pid: int, inode: int | None) -> None:
         if self._held and self._concerns(pid, inode, {k: h for k, h in self._held.items() if h.lost}):

@@ -60,6 +60,11 @@ class Provider(Protocol):
         With `for_anyone`, it gives only the refusals that would hold whoever applied the changes.
         """
 
+    async def assess_restore(
+        self, outside: "Outside", source: Source, path: bytes, changes: Sequence[OutsideChange]
+    ) -> Assessment | None:
+        """Like `assess`, but whatever has happened since gives way. None if the path cannot be restored."""
+
     async def readable(self, outside: "Outside", changes: Sequence[OutsideChange]) -> set[OutsideChange]:
         """Those of other agents' staged changes that row security lets this agent read."""
 

@@ -40,7 +40,7 @@ _MAX_FORCED = 1000
 def how_to_force(path: bytes) -> str:
     """For a refusal's message."""
     name = shlex.quote(shown(path))
-    return f'To save it anyway, write "force {name}" to .vfs/ctl, and save again in the same run.'
+    return f'To do it anyway, write "force {name}" to .vfs/ctl, and repeat it in the same run.'
 
 
 class Versions(NamedTuple):

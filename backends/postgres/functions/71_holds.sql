@@ -38,7 +38,7 @@ begin
               join agent a on a.workspace = l.workspace and a.id = l.agent
               left join newest_version(c, k.inode) v on true
              where k.workspace = c.workspace and k.branch = lock_branch(c) and l.ended is null
-               and l.expires > clock_timestamp()
+               and l.expires > clock_timestamp() and k.kind <> 'turn'
                and case when k.path is null then can_see(c, v)
                         else access_at(c, k.path, false) > 0 and not exists (
                             select from source s

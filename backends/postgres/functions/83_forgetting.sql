@@ -173,7 +173,8 @@ declare
     doomed version[];
     spared bytea[];
     kept bigint[] := array(select id from outside_change o
-                            where workspace = c.workspace and kept_tail is not null and keeps_part_of(o, _path));
+                            where workspace = c.workspace and kept_tail is not null and keeps_part_of(o, _path)
+                           union select changes_leading_to(c, _path));
     versions integer;
 begin
     contents := array(select distinct content from version

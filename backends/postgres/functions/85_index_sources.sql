@@ -26,7 +26,8 @@ begin
     return json_build_array(clock_timestamp(), c.head, array(
         select id from source o
          where workspace = c.workspace and removed is null and settings ? 'indexed' and (is_source_behind(c, x, o)
-            or indexed + make_interval(secs => coalesce((settings ->> 'every')::float, 60)) < clock_timestamp())));
+            or indexed + make_interval(secs => least(coalesce((settings ->> 'every')::float, 60),
+                                                     case when index_problem is not null then 60 end)) < clock_timestamp())));
 end $$;
 
 -- What the index has of a source, as [path, digest].

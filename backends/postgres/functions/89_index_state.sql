@@ -1,8 +1,14 @@
 -- How search is set up, and how far the index has come.
 
+-- The sources in the caller's view that the index could not read whole.
+create function unread_sources(c caller) returns setof source language sql stable as $$
+    select * from source where workspace = c.workspace and removed is null and settings ? 'indexed'
+                           and index_problem is not null and access_at(c, path, true) > 0
+$$;
+
 -- [settings, the ignore list, the seed of words' hashes, whether there is pgvector, the vectors in use as
 -- [id, model, dimensions], whether any passage awaits a model, why that has failed, whether
--- over 20 commits a second are coming]
+-- over 20 commits a second are coming, the paths of sources that it could not read whole]
 create function api_search_setup(_secret bytea) returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
@@ -12,7 +18,8 @@ begin
                        (select json_build_array(id, model, dimensions) from vector_set where workspace = c.workspace order by id limit 1),
                        awaits_embedding(x), case when awaits_embedding(x) then problem end,
                        exists (select from commit where workspace = c.workspace and number = c.head - 10
-                                                    and time > now() - interval '500 ms'))
+                                                    and time > now() - interval '500 ms'),
+                       array(select b64(path) from unread_sources(c)))
               from search_index x where workspace = c.workspace);
 end $$;
 
@@ -77,8 +84,8 @@ end $$;
 -- Why files or sources that the caller can see are not indexed, as [path, reason, whether it is tried again].
 create function index_problems(c caller) returns json language sql stable
     return (select coalesce(json_agg(json_build_array(b64(path), problem, is_retried) order by path), '[]') from (
-        select path, index_problem as problem, true as is_retried from source
-         where workspace = (c).workspace and removed is null and index_problem is not null and (c).is_owner
+        select path, case when (c).is_owner then index_problem else 'The owner''s mountctl index says why.' end as problem,
+               true as is_retried from unread_sources(c)
         union all
         select f.path, u.problem, true from unindexed u, file_of(c, u.inode, '', null) f
          where u.workspace = (c).workspace and u.retry is not null

@@ -28,7 +28,7 @@ def test_an_object_keeps_its_bytes_type_and_metadata(project, bucket):
     content = bytes(range(256)) * 3000
     made = put(bucket, "a b/c+d?&.html", content)
     assert (made.size, made.content_type, made.metadata) == (len(content), "text/html", {"owner": "téam"})
-    assert bucket.list("a b/", None).objects == [made._replace(metadata=None)]
+    assert bucket.list("a b/", None).objects == [made._replace(metadata=None, headers=None)]
     assert bucket.read(made.key, 300_000, 900_000, made.etag) == content[300_000:]
     assert bucket.read(made.key, 900_000, 900_001, made.etag) == b""
     copied = bucket.copy(made, "style.css", "text/css", {"k": "v"}, "")

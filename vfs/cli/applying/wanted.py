@@ -73,6 +73,7 @@ class _Source(_Table):
     watched: tuple[str, ...] = field(default=(), name="watch")
     indexed: tuple[str, ...] = field(default=(), name="index")
     timeout: str | None = None
+    keep: str | None = None
 
 
 class _Sections(_Table):

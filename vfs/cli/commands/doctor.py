@@ -31,7 +31,8 @@ def doctor(settings: Settings) -> None:
     """Check this host and its servers, and say what to fix.
 
     It tries a mount and a sandbox, and checks the database, its extensions, the round trip, the versions,
-    the key and the store. It sets nothing up. A failure makes the exit status 1, and a warning does not.
+    the key, the store and each source of the workspace. It sets nothing up. A failure makes the exit status
+    1, and a warning does not.
     """
     from vfs.workspace import printable
 

@@ -63,6 +63,9 @@ _OPTIONS = [
     click.option("--no-index", flag_value=True, default=None, help="Take it out of search."),
     click.option("--timeout", metavar="TIME", help="How long a request may take. The default is 30s."),
     click.option(
+        "--keep", metavar="SIZE", help="How much of a replaced object is kept for undo. The default is 64M."
+    ),
+    click.option(
         "--host-keys", is_flag=True, help="Store no keys for a bucket, and let each host use its own."
     ),
 ]

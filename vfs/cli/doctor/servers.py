@@ -18,6 +18,7 @@ from backends.version import VERSION
 from vfs.cli.connecting import database_url, in_workspace
 from vfs.cli.doctor.findings import Finding, failure
 from vfs.cli.doctor.key import check_key
+from vfs.cli.doctor.sources import check_sources
 from vfs.cli.leases import live_leases
 from vfs.cli.settings import Settings
 from vfs.cli.stores import is_marked, mark, wrong_store
@@ -65,11 +66,14 @@ def _check_in_order(settings: Settings) -> Iterator[Finding]:
     yield _extensions(server)
     if installation:
         yield (versions := _versions(settings, installation))
+        has_access = False
         if versions.state != "failed":
             yield (access := _access(settings))
-            if access.state == "ok":
+            if has_access := access.state == "ok":
                 yield check_key(settings)
         yield _store(settings, installation)
+        if has_access:
+            yield from check_sources(settings)
 
 
 def _database(url: str, server: Server, installation: Installation | None, outsiders: list[str]) -> Finding:

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -13,7 +14,11 @@ from .decoding import storable
 from .passage import Passage, cut
 from .rendering import Rendering
 
+# Of the processor's time. The clock's says nothing of the file, since the indexer has a low priority.
 SECONDS = 20
+_CLOCK_SECONDS = 60
+# What ends a process from outside, as a shutdown or a lack of memory does.
+_ENDINGS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 _PROGRAM = os.path.join(os.path.dirname(os.path.abspath(__file__)), "extraction.py")
 _REFUSALS = {
@@ -52,13 +57,15 @@ def _blocks(kind: str, data: bytes, most_text: int) -> list[tuple[int, int, str]
             # The caller's folder may be inside a mount. Ctrl-C there must not pass for a damaged file.
             cwd="/",
             start_new_session=True,
-            timeout=SECONDS,
+            timeout=_CLOCK_SECONDS,
             check=True,
         )
     except subprocess.TimeoutExpired:
-        raise _refusal("slow", kind) from None
+        raise CairnError(errno.EAGAIN, f"This host was too busy to read the {kind} in time.") from None
     except subprocess.CalledProcessError as error:
-        raise _refusal("broken", kind) from error
+        if -error.returncode in _ENDINGS:
+            raise CairnError(errno.EAGAIN, f"The {kind} reader was killed.") from error
+        raise _refusal("slow" if -error.returncode == signal.SIGPROF else "broken", kind) from error
     except OSError as error:
         raise CairnError(errno.EAGAIN, f"The {kind} reader could not start: {error.strerror}.") from error
     answer = json.loads(child.stdout)

@@ -115,8 +115,7 @@ def _limit(which: int, most: int) -> None:
 def _main(kind: str, seconds: str, most_text: str) -> None:
     _limit(resource.RLIMIT_AS, _MEMORY)
     _limit(resource.RLIMIT_CORE, 0)
-    # The caller keeps the time. This is for when the caller has died.
-    signal.alarm(int(seconds) + 5)
+    signal.setitimer(signal.ITIMER_PROF, float(seconds))
     json.dump(_answer(kind, int(most_text)), sys.stdout)
 
 

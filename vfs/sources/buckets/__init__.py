@@ -1,6 +1,9 @@
 """A bucket as a folder: one object for each file, as other clients of the bucket see it."""
 
 from vfs.sources.buckets.folders import BucketState
-from vfs.sources.buckets.surveying import survey
+from vfs.sources.buckets.objects import Objects
+from vfs.sources.buckets.surveying import BucketSurvey
+from vfs.sources.buckets.undo_plan import ObjectChange, assess_objects
+from vfs.sources.buckets.undoing import Undoing
 
-__all__ = ["BucketState", "survey"]
+__all__ = ["BucketState", "BucketSurvey", "ObjectChange", "Objects", "Undoing", "assess_objects"]

@@ -70,6 +70,7 @@ class Draft(SavingHandle):
             return await super().read(offset, size)
 
     async def take(self, offset: int, data: bytes) -> None:
+        self._require_changeable(offset)
         await self._load()
         self._note_change(offset)
         self.fill(offset, data)
@@ -84,18 +85,18 @@ class Draft(SavingHandle):
             raise refusal
         if found is None:
             return
-        if refusal := objects.staleness(found, self.saver):
+        if refusal := objects.saves.staleness(found, self.saver):
             if self.size != found.size or not await self._is_start_of(found):
                 raise refusal
-        elif older := objects.doubted(found, self.saver, self.caller.pid):
+        elif older := objects.saves.doubted(found, self.saver, self.caller.pid):
             is_older = is_one_of(words_of(self._start()), older) and not await self._is_start_of(found)
-            if is_older and (refusal := objects.taking_back(found, self._start(), older, self.saver)):
+            if is_older and (refusal := objects.saves.taking_back(found, self._start(), older, self.saver)):
                 raise refusal
 
     def _bringing_back(self) -> CairnError | None:
         if not self.deleted or self._only_appends:
             return None
-        return self._objects.bringing_back(self.key, self._start(), self.deleted)
+        return self._objects.saves.bringing_back(self.key, self._start(), self.deleted)
 
     def _start(self) -> bytes:
         """All of it, if it is small enough to be hashed."""
@@ -109,6 +110,7 @@ class Draft(SavingHandle):
             self.is_dirty = self.is_unsaved = self.is_written = True
 
     async def resize(self, size: int) -> None:
+        self._require_changeable(size)
         await self._load(size)
         self._note_change(size)
         await super().resize(size)
@@ -117,9 +119,13 @@ class Draft(SavingHandle):
         """A new file exists even if nothing is written to it."""
         self.is_dirty = self.is_unsaved = True
 
-    def _note_change(self, offset: int) -> None:
+    def _require_changeable(self, offset: int) -> None:
         if self.found and offset < self.found.size:
             self.site.require_level(self.path, self._objects.level(self.key), Level.WRITE)
+            self._objects.require_keepable(self.found)
+
+    def _note_change(self, offset: int) -> None:
+        if self.found and offset < self.found.size:
             self._only_adds = False
         self._only_appends = False
         self.is_dirty = self.is_unsaved = True
@@ -144,11 +150,11 @@ class Draft(SavingHandle):
             self.deleted = None
             self.site.forget(self.path)
         if (found := self.found) and not self._only_appends:
-            refusal = objects.staleness(found, self.saver)
+            refusal = objects.saves.staleness(found, self.saver)
             if not (refusal or self._only_adds) and (
-                older := objects.doubted(found, self.saver, self.caller.pid)
+                older := objects.saves.doubted(found, self.saver, self.caller.pid)
             ):
-                refusal = objects.taking_back(found, self._start(), older, self.saver)
+                refusal = objects.saves.taking_back(found, self._start(), older, self.saver)
         try:
             if refusal:
                 raise refusal
@@ -161,13 +167,20 @@ class Draft(SavingHandle):
             elif not await self._is_there_already():
                 if refusal:
                     raise
-                raise self._objects.stale(self.key) from error
+                raise self._objects.saves.stale(self.key) from error
 
     async def _put(self) -> None:
         appends = self._only_adds and (self._only_appends or self._objects.level(self.key) == Level.APPEND)
         with self.content() as file:
             saved = await self._objects.put(
-                self.key, file, self.size, self.found, self.caller.pid, self.saver, appends=appends
+                self.key,
+                file,
+                self.size,
+                self.found,
+                self.caller.pid,
+                self.saver,
+                extends=self._only_adds,
+                appends=appends,
             )
         self._start_from(saved)
         self._is_loaded = True
@@ -190,7 +203,7 @@ class Draft(SavingHandle):
         return True
 
     async def _patiently(self, attempt: Callable[[], Awaitable[None]]) -> None:
-        """Repeats an attempt that other appenders keep overtaking."""
+        """Repeats an attempt that other writers keep overtaking."""
         deadline = trio.current_time() + self.site.settings.timeout
         pause = 0.01
         while True:
@@ -214,10 +227,11 @@ class Draft(SavingHandle):
         self._is_loaded = True
 
     async def _append_to_latest(self) -> None:
-        await self._load_latest()
-        if self.found and self.found.size == self.size:
-            return
-        await self._put()
+        async with self._objects.turn(self.key):
+            await self._load_latest()
+            if self.found and self.found.size == self.size:
+                return
+            await self._put()
 
     async def discard(self) -> None:
         """Its name is gone. Those who have it open may go on, and nothing is saved."""

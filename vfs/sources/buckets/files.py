@@ -140,7 +140,7 @@ class _Reading(SourceHandle):
                     content = self._held = (
                         await self._objects.fetch(found, 0, found.size) if found.size else b""
                     )
-                await self._objects.note_read(found, self.caller, content)
+                await self._objects.saves.note_read(found, self.caller, content)
                 self._is_read = True
             stop, end = min(offset + size, self._found.size), self._start + len(self._held)
             if offset >= stop:
@@ -184,7 +184,7 @@ class _Writing(SourceHandle):
         found = self.draft.found
         if self._reads and found and found != self._read and not self.draft.is_unsaved:
             self._read = found
-            await self._objects.note_read(found, self.caller, await self.draft.read(0, MAX_HASHED + 1))
+            await self._objects.saves.note_read(found, self.caller, await self.draft.read(0, MAX_HASHED + 1))
         return await self.draft.read(offset, size)
 
     async def write(self, offset: int, data: bytes) -> None:

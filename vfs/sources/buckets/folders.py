@@ -184,7 +184,7 @@ class BucketFolder(SourceFolder):
             objects.expect_scratch(key)
         if self.site.take_way(path):
             flags = flags & ~os.O_EXCL | os.O_TRUNC
-        had = objects.deleted_versions(key, await self.site.bases.process_of(caller))
+        had = objects.saves.deleted_versions(key, await self.site.bases.process_of(caller))
         if is_claimed := bool(flags & os.O_EXCL):
             found: Object | None = await self._claim(key, caller)
             flags &= ~os.O_TRUNC

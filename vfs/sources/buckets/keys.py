@@ -54,3 +54,11 @@ def folder_path(root: bytes, prefix: str) -> bytes:
 def file_path(root: bytes, key: str) -> bytes:
     """As views, locks and the log know it, which does not change when a folder takes its name."""
     return folder_path(root, parent_of(key)) + b"/" + name_of(last_part(key))
+
+
+def key_of(root: bytes, path: bytes, *, folder: bool = False) -> str | None:
+    """The reverse of `file_path`, or of `folder_path`. None if a name in it was shortened."""
+    names = path[len(root) + 1 :].split(b"/")
+    key = "/".join(start_of(name) if is_escaped(name) else name.decode(errors="replace") for name in names)
+    key += "/" * folder
+    return key if (folder_path if folder else file_path)(root, key) == path else None

@@ -1,59 +1,49 @@
-"""One mount's dealings with a bucket: what it may do, what it has read, and each change with its record."""
+"""One mount's dealings with a bucket: what it may do, and each change with its record."""
 
 import errno
 import io
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from backends.buckets.model import Bucket, Object
 from backends.together import together
-from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, tag_in, type_after_rename, type_for
+from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, type_after_rename, type_for
+from vfs.sources.buckets.kept import NOTHING, Note, keep, properties_of, require_keepable
 from vfs.sources.buckets.keys import file_path, folder_path, last_part, parent_of
 from vfs.sources.buckets.stale_content import (
     MAX_HASHED,
     Words,
-    doubted,
-    is_copy,
-    is_made_from,
-    is_one_of,
-    packed_words,
-    takes_back,
-    unpacked_words,
     words_of,
 )
-from vfs.sources.handles import is_value
+from vfs.sources.buckets.stale_saves import StaleSaves
+from vfs.sources.buckets.turns import Turns
 from vfs.sources.site import Site
 from vfs.workspace import (
-    MAX_COUNTER,
-    Attention,
     CairnError,
-    Caller,
+    Kept,
     Level,
     Logged,
     PrivateFile,
     Process,
     Recent,
-    SourceVersion,
-    Versions,
-    how_to_force,
     is_scratch,
+    scratch_for,
     shown,
-    unsettled,
 )
 
 LARGEST_FETCH = 16 << 20
 _PIECE = 4 << 20
-# An object's one fingerprint.
-_TAG = "etag"
-# A walk or a glance hashes the words of no larger object.
-_HASHED_IN_PASSING = 4 << 10
 
 
 class Objects:
     def __init__(self, site: Site, bucket: Bucket, path: bytes) -> None:
         self.site, self.bucket, self.path = site, bucket, path
+        self.saves = StaleSaves(site, self.path_of)
+        self._turns = Turns(site)
         # What listings showed, by the path shown: an object, or a folder's prefix.
         self.listed: Recent[bytes, Object | str] = Recent(20_000)
         # The latest that is known of each key, for `stat`.
@@ -68,6 +58,10 @@ class Objects:
 
     def path_of(self, key: str) -> bytes:
         return file_path(self.path, key)
+
+    def turn(self, *keys: str) -> AbstractAsyncContextManager[None]:
+        """Each change here takes it. A caller takes it first to keep what it has looked at from changing."""
+        return self._turns.on(*(self.path_of(key.removesuffix("/")) for key in keys))
 
     async def refresh(self) -> None:
         await self.site.refresh()
@@ -102,93 +96,13 @@ class Objects:
         made = self._last_made.get(process.id)
         return made is not None and made.key != beside.key and made.key in self._own_scratch
 
-    async def note_read(self, found: Object, caller: Caller, content: bytes | None) -> None:
-        """`content` is all of it, if that is at hand."""
-        site, path, read = self.site, self.path_of(found.key), {_TAG: found.etag}
-        if caller.is_glance:
-            return
-        process = await site.bases.process_of(caller)
-        attention = site.bases.note_read(
-            site.id, path, read, process, lasting=read, is_value=is_value(content or b"")
-        )
-        latest = site.outside.versions.latest(site.id, path)
-        is_hashed = latest and latest.tag == found.etag and latest.hashes
-        is_worth_it = attention >= Attention.READ or found.size <= _HASHED_IN_PASSING
-        hashes = packed_words(words_of(content)) if is_worth_it and not is_hashed else None
-        version = SourceVersion(
-            found.etag,
-            hashes,
-            is_read=attention >= Attention.READ,
-            is_seen=attention == Attention.SEEN,
-        )
-        site.outside.versions.note_read(site.id, path, version, process, attention)
-
-    def staleness(self, found: Object, saver: Process) -> CairnError | None:
-        """The refusal of a save over this version, if that would lose what its agent has not seen."""
-        site, path = self.site, self.path_of(found.key)
-        if site.outside.versions.is_forced(path):
-            return None
-        base, stored = site.bases.for_save(site.id, path, saver), site.bases.stored(site.id, path)
-        if not base.known and stored.is_foreign and found.size:
-            return self.stale(found.key, "another agent wrote it, and you have not read it")
-        expected = base.known.get(_TAG) or tag_in(stored.own_write) or base.met.get(_TAG, found.etag)
-        return None if expected == found.etag else self.stale(found.key)
-
-    def doubted(self, found: Object, saver: Process, pid: int) -> list[SourceVersion]:
-        """The older versions that a save over this one may be made from, though its agent has read this."""
-        outside, path = self.site.outside, self.path_of(found.key)
-        versions = self.site.versions_of(path, saver)
-        older = doubted(versions.agent, found.etag)
-        if not older or outside.versions.is_forced(path):
-            return []
-        if found.size <= MAX_COUNTER and outside.is_locked_by(path, pid):
-            return []
-        return doubted(versions.saver, found.etag) if versions.saver else older
-
-    def taking_back(
-        self, found: Object, saved: bytes | None, older: list[SourceVersion], saver: Process
-    ) -> CairnError | None:
-        """The refusal of a save that is more like one of those versions than like this one."""
-        site, path, words = self.site, self.path_of(found.key), words_of(saved)
-        if not takes_back(words, self._words(found), older):
-            return None
-        versions = site.versions_of(path, saver)
-        read = versions.own_read or (versions.script_read if is_value(saved or b"") else None)
-        if read and read.tag == found.etag and is_one_of(words, older):
-            # It does nothing but take back what it has just read.
-            return None
-        site.outside.versions.note_refusal(site.id, path, saver)
-        return self.stale(found.key, "it may take back a change that someone else has made since your copy")
-
-    def deleted_versions(self, key: str, saver: Process) -> Versions | None:
-        """What the agent has had of an object that is absent. Its own delete forgets them."""
-        versions = self.site.versions_of(self.path_of(key), saver)
-        return versions if versions.agent else None
-
-    def bringing_back(self, key: str, saved: bytes | None, deleted: Versions) -> CairnError | None:
-        """The refusal of a save that is a copy of one of those."""
-        path = self.path_of(key)
-        if self.site.outside.versions.is_forced(path) or not is_copy(words_of(saved), deleted):
-            return None
-        reason = f"it has been deleted since you read it. {how_to_force(path)}"
-        return self.site.refusal(path, reason, errno.ESTALE)
-
     async def release_claim(self, claim: Object, pid: int) -> None:
         """Deletes the empty object that an exclusive create made, unless someone has written it since."""
         with suppress(CairnError):
-            await self.bucket.delete(claim.key, claim.etag)
-            self.listed.pop(self.path_of(claim.key), None)
-            await self._record([self._change(claim.key, claim, None)], pid)
-
-    def _words(self, found: Object) -> Words | None:
-        """If the agent has had that version."""
-        versions = unsettled(self.site.versions_of(self.path_of(found.key), Process()).agent)
-        return next((unpacked_words(one) for one in versions if one.tag == found.etag), None)
-
-    def stale(self, key: str, cause: str = "someone else has changed it meanwhile") -> CairnError:
-        path = self.path_of(key)
-        advice = f"Read all of it, as with cat, then repeat your change. {how_to_force(path)}"
-        return CairnError(errno.ESTALE, f"{shown(path)}: not saved: {cause}. {advice}", path)
+            async with self.turn(claim.key):
+                await self.bucket.delete(claim.key, claim.etag)
+                self.listed.pop(self.path_of(claim.key), None)
+                await self._record([self.entry(claim, None, Note(key=claim.key), NOTHING)], pid)
 
     async def head(self, key: str) -> Object | None:
         if found := await self.bucket.head(key):
@@ -237,51 +151,67 @@ class Objects:
         pid: int,
         saver: Process,
         *,
+        extends: bool = False,
         appends: bool = False,
     ) -> Object:
-        """Over `old` and nothing else."""
+        """Over `old` and nothing else. With `extends` it starts with all of that."""
+        note = Note(key=key, shared=old.size if old and extends else 0)
         content_type = (old and old.content_type) or type_for(key)
         metadata = (old and old.metadata) or {}
-        new = await self.bucket.put(key, file, size, content_type, metadata, old.etag if old else "")
-        file.seek(0)
-        self._note_write(old, new, saver, None if appends and old else words_of(file.read(MAX_HASHED + 1)))
-        change = self._change(key, old, new)
-        change.kind = "append" if appends and old else None
-        await self._record([change], pid)
+        async with self.turn(key):
+            kept = await self.keep(old, note)
+            new = await self.bucket.put(key, file, size, content_type, metadata, old.etag if old else "")
+            file.seek(0)
+            self._note_write(
+                old, new, saver, None if appends and old else words_of(file.read(MAX_HASHED + 1))
+            )
+            change = self.entry(old, new, note, kept)
+            change.kind = "append" if appends and old else None
+            await self._record([change], pid)
         return new
 
     async def move(self, source: Object, key: str, old: Object | None, pid: int, saver: Process) -> Object:
         """The source goes only once the copy is there, and only if it is still what was copied."""
         content_type = (old and old.content_type) or type_after_rename(source, key)
         metadata = (old or source).metadata or {}
-        new = await self.bucket.copy(source, key, content_type, metadata, old.etag if old else "")
-        self._note_write(old, new, saver, self._words(source))
-        changes = [self._change(key, old, new)]
-        try:
-            await self._delete(source)
-            changes.append(self._change(source.key, source, None))
-        finally:
-            await self._record(changes, pid)
+        ends_save = self.is_own_scratch(source)
+        arrival = Note(key=key, moved_from=source.key, ends_save=ends_save)
+        departure = Note(key=source.key, moved_to=key, shared=source.size, ends_save=ends_save)
+        async with self.turn(source.key, key):
+            kept = await self.keep(old, arrival)
+            new = await self.bucket.copy(source, key, content_type, metadata, old.etag if old else "")
+            self._note_write(old, new, saver, self.saves.words(source))
+            changes = [self.entry(old, new, arrival, kept)]
+            try:
+                await self._delete(source)
+                changes.append(self.entry(source, None, departure, None))
+            finally:
+                await self._record(changes, pid)
         if parent_of(key) != parent_of(source.key):
             await self.keep_folder(parent_of(source.key))
         return new
 
     async def remove(self, found: Object, pid: int) -> None:
-        await self._delete(found)
-        await self._record([self._change(found.key, found, None)], pid)
+        note = Note(key=found.key)
+        async with self.turn(found.key):
+            kept = await self.keep(found, note)
+            await self._delete(found)
+            await self._record([self.entry(found, None, note, kept)], pid)
+        self.site.outside.versions.end_force(self.path_of(found.key))
         await self.keep_folder(parent_of(found.key))
 
     async def make_folder(self, prefix: str, pid: int) -> None:
-        marker = await self._put_marker(prefix)
-        await self._record(
-            [Logged(self.site.id, folder_path(self.path, prefix), None, describe(marker))], pid
-        )
+        path = folder_path(self.path, prefix)
+        async with self.turn(prefix):
+            marker = await self._put_marker(prefix)
+            await self._record([Logged(self.site.id, path, None, describe(marker))], pid)
 
     async def remove_folder(self, marker: Object, pid: int) -> None:
         path = folder_path(self.path, marker.key)
-        await self.bucket.delete(marker.key, marker.etag)
-        self.listed.pop(path, None)
-        await self._record([Logged(self.site.id, path, describe(marker), None)], pid)
+        async with self.turn(marker.key):
+            await self.bucket.delete(marker.key, marker.etag)
+            self.listed.pop(path, None)
+            await self._record([Logged(self.site.id, path, describe(marker), None)], pid)
         await self.keep_folder(parent_of(marker.key[:-1]))
 
     async def keep_folder(self, prefix: str) -> None:
@@ -304,45 +234,43 @@ class Objects:
         key = new.key
         self.known[key] = new
         self.listed.pop(self.path_of(key), None)
-        self._move_base(old, new, saver)
-        self._note_version(old, new, saver, words)
+        self.saves.note_write(old, new, saver, words)
         if old is None and saver.id:
             self._last_made[saver.id] = new
         is_temporary = self._expected_scratch.pop(key, False) or is_scratch(last_part(key).encode())
         if self.is_own_scratch(old) if old else is_temporary:
             self._own_scratch[key] = new.etag
 
-    def _move_base(self, old: Object | None, new: Object, saver: Process) -> None:
-        """After a write on top of a version that was not read, a save of what was read is still stale.
+    def require_keepable(self, found: Object) -> None:
+        """Refuses early what `keep` would."""
+        if not self._may_lose(found):
+            require_keepable(self.site, self.path_of(found.key), found.size)
 
-        What the agent wrote without ever reading needs no base, as the log has it.
-        """
-        bases, source, path, written = self.site.bases, self.site.id, self.path_of(new.key), {_TAG: new.etag}
+    def _may_lose(self, found: Object) -> bool:
+        """A program must be able to clear away its own temporary file, however large."""
+        return self.is_own_scratch(found) and found.size > self.site.settings.keep
+
+    async def keep(self, old: Object | None, note: Note) -> Kept | None:
+        """Before a change: stores what that would lose, and completes its note. None if nothing is stored."""
         if old is None:
-            bases.forget(source, path)
-        elif bases.for_save(source, path, Process()).known.get(_TAG) == old.etag:
-            bases.note_write(source, path, written, saver, lasting=written)
-        elif bases.for_save(source, path, saver).known.get(_TAG) == old.etag:
-            bases.note_own_write(source, path, written, saver)
+            return None
+        path = self.path_of(old.key)
+        if self.is_own_scratch(old):
+            folder, _, name = path.rpartition(b"/")
+            note.heir = folder + b"/" + (scratch_for(name) or b"")
+        if self._may_lose(old):
+            return None
+        return await keep(self.site, path, range(note.shared, old.size), partial(self.fetch, old))
 
-    def _note_version(self, old: Object | None, new: Object, saver: Process, words: Words | None) -> None:
-        """A write that carries on changes which its agent may not have seen leaves them in doubt."""
-        path, versions = self.path_of(new.key), self.site.outside.versions
-        had, left = self.site.versions_of(path, saver).agent, []
-        if old and not versions.is_forced(path):
-            before = self._words(old)
-            if words is None or before is None or is_made_from(words, before):
-                left = doubted(had, old.etag)
-        settles = tuple(one.tag for one in unsettled(had) if one.tag not in {each.tag for each in left})
-        version = SourceVersion(new.etag, packed_words(words), is_written=True, settles=settles)
-        versions.note(self.site.id, path, version, saver)
-        # An exclusive create is only the start of the save.
-        if old or new.size:
-            versions.end_force(path)
-
-    def _change(self, key: str, old: Object | None, new: Object | None) -> Logged:
+    def entry(self, old: Object | None, new: Object | None, note: Note, kept: Kept | None) -> Logged:
+        if note.moved_to:
+            note = replace(note, heir=self.path_of(note.moved_to))
+        if old:
+            note = replace(note, is_kept=bool(kept), before=properties_of(old), after=properties_of(new))
         before, after = (describe(side) if side else None for side in (old, new))
-        return Logged(self.site.id, self.path_of(key), before, after)
+        return Logged(
+            self.site.id, self.path_of(note.key), before, after, kept=note.ahead_of(kept or NOTHING)
+        )
 
     async def _record(self, changes: list[Logged], pid: int) -> None:
         try:

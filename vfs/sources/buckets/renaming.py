@@ -12,55 +12,60 @@ from vfs.workspace import CairnError, Caller, Level, Process, is_backup, scratch
 async def rename_file(objects: Objects, source: Object, key: str, caller: Caller, *, replaces: bool) -> None:
     if key == source.key:
         return
-    if objects.is_own_scratch(source):
-        await _move(objects, source, key, caller, replaces=replaces)
-        return
     old_path = objects.path_of(source.key)
-    objects.site.require_deletable(old_path)
-    # It is a copy and a delete, so without turns two that rename one object could both succeed.
-    async with objects.site.outside.exclusively(old_path + b"/.rename", caller.pid):
-        if (current := await objects.head(source.key)) is None:
-            raise CairnError(errno.ENOENT, f"There is no {shown(old_path)}.")
-        await _move(objects, current, key, caller, replaces=replaces)
-
-
-async def _move(objects: Objects, source: Object, key: str, caller: Caller, *, replaces: bool) -> None:
-    site, path = objects.site, objects.path_of(key)
-    saver = await site.bases.process_of(caller)
+    if not (is_scratch := objects.is_own_scratch(source)):
+        objects.site.require_deletable(old_path)
+    await objects.require(key, Level.APPEND)
+    # A draft that is saving waits for the turn, so nothing may wait for a draft during the turn.
     if replaced := draft_at(objects, key):
         await replaced.sync()
+    async with objects.turn(source.key, key):
+        if (current := source if is_scratch else await objects.head(source.key)) is None:
+            raise CairnError(errno.ENOENT, f"There is no {shown(old_path)}.")
+        moved = await _move(objects, current, key, caller, replaces=replaces)
+        if draft := draft_at(objects, source.key):
+            draft.follow(moved)
+    if replaced:
+        await replaced.discard()
+
+
+async def _move(objects: Objects, source: Object, key: str, caller: Caller, *, replaces: bool) -> Object:
+    site, path = objects.site, objects.path_of(key)
+    saver = await site.bases.process_of(caller)
     old = await objects.head(key)
     await objects.require(key, Level.APPEND, to_replace=True)
     if old and not (site.take_way(path) or replaces):
         raise CairnError(errno.EEXIST, f"{shown(path)} exists already.")
     if old:
         site.require_level(path, objects.level(key), Level.WRITE)
+        try:
+            objects.require_keepable(old)
+        except CairnError as error:
+            raise await _refuse(objects, source, key, caller, error) from None
     if old and old.etag != source.etag and (stale := await _staleness(objects, source, old, saver, caller)):
         raise await _refuse(objects, source, key, caller, stale)
-    if old is None and (deleted := objects.deleted_versions(key, saver)):
+    if old is None and (deleted := objects.saves.deleted_versions(key, saver)):
         # Only a temporary file is a save. Another object may take the name.
         is_save = objects.is_own_scratch(source)
-        if is_save and (stale := objects.bringing_back(key, await _hashable(objects, source), deleted)):
+        if is_save and (stale := objects.saves.bringing_back(key, await _hashable(objects, source), deleted)):
             raise await _refuse(objects, source, key, caller, stale)
         site.forget(path)
     old_path = objects.path_of(source.key)
     # A save needs no rule, and a backup is hidden with its file.
     if not (objects.is_own_scratch(source) or (is_backup(path) and scratch_for(path) == old_path)):
         await site.outside.announce_move(old_path, site.outside.address_of(path), is_folder=False)
-    # If another writer gets in between, the kernel answers this ESTALE by asking once more.
-    moved = await objects.move(source, key, old, caller.pid, saver)
-    if replaced:
-        await replaced.discard()
-    if draft := draft_at(objects, source.key):
-        draft.follow(moved)
+    # If a writer from outside gets in between, the kernel answers this ESTALE by asking once more.
+    return await objects.move(source, key, old, caller.pid, saver)
 
 
 async def _staleness(
     objects: Objects, source: Object, old: Object, saver: Process, caller: Caller
 ) -> CairnError | None:
-    if (stale := objects.staleness(old, saver)) or not (older := objects.doubted(old, saver, caller.pid)):
+    if (stale := objects.saves.staleness(old, saver)) or not (
+        older := objects.saves.doubted(old, saver, caller.pid)
+    ):
         return stale
-    return objects.taking_back(old, await _hashable(objects, source), older, saver)
+    return objects.saves.taking_back(old, await _hashable(objects, source), older, saver)
 
 
 async def _hashable(objects: Objects, found: Object) -> bytes | None:

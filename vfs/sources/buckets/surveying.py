@@ -1,26 +1,47 @@
-"""All that a bucket holds, to compare with what it held before."""
+"""All that a bucket holds, for the worker that watches or indexes it."""
 
 import errno
+from collections.abc import AsyncGenerator
 
-from backends.buckets.model import Bucket
+from backends.buckets.model import Bucket, Object
 from vfs.sources.buckets.descriptions import describe, is_marker
 from vfs.sources.buckets.keys import file_path
 from vfs.workspace import CairnError, shown
 
 
-async def survey(bucket: Bucket, path: bytes, limit: int) -> dict[bytes, bytes]:
-    """Each file's path and description. S3 lists no content types, so compare a survey only with another."""
-    files: dict[bytes, bytes] = {}
-    count, token = 0, None
-    while True:
-        objects, _, token = await bucket.list("", token, deep=True)
-        count += len(objects)
-        if count > limit:
-            raise CairnError(
-                errno.EFBIG,
-                f"{shown(path)} has over {limit:,} objects, too many to watch. Add a narrower prefix.",
-                path,
-            )
-        files |= {file_path(path, found.key): describe(found) for found in objects if not is_marker(found)}
-        if token is None:
-            return files
+class BucketSurvey:
+    def __init__(self, bucket: Bucket, path: bytes, limit: int) -> None:
+        self._bucket, self._path, self._limit = bucket, path, limit
+        self._found: dict[bytes, Object] = {}
+
+    async def read(self) -> AsyncGenerator[list[tuple[bytes, bytes]], None]:
+        """Each file's path and description. S3 lists no content types, so compare it only with another."""
+        self._found, count, token = {}, 0, None
+        while True:
+            objects, _, token = await self._bucket.list("", token, deep=True)
+            count += len(objects)
+            if count > self._limit:
+                raise CairnError(
+                    errno.EFBIG,
+                    f"{shown(self._path)} has over {self._limit:,} objects, too many to watch or index. "
+                    "Add a narrower prefix.",
+                    self._path,
+                )
+            self._found |= {file_path(self._path, one.key): one for one in objects if not is_marker(one)}
+            if token is None:
+                break
+        yield [(path, describe(found)) for path, found in self._found.items()]
+
+    async def content(self, path: bytes, most: int) -> tuple[bytes, bytes | None]:
+        """One version's description, as `read` gives it, and its bytes unless they are over `most`."""
+        found = self._found[path]
+        try:
+            return await self._version(found, most)
+        except CairnError as error:
+            if error.errno != errno.ESTALE or (newer := await self._bucket.head(found.key)) is None:
+                raise
+        return await self._version(newer._replace(content_type=found.content_type), most)
+
+    async def _version(self, found: Object, most: int) -> tuple[bytes, bytes | None]:
+        data = None if found.size > most else await self._bucket.read(found.key, 0, found.size, found.etag)
+        return describe(found), data

@@ -18,8 +18,6 @@ class _CannotError(Exception):
 
 async def _row_of(tables: Tables, path: bytes) -> tuple[Access, bytes]:
     name, _, file = path.removeprefix(tables.site.path + b"/").partition(b"/")
-    if tables.site.settings.kind == "bucket" or name.startswith(b"."):
-        raise _CannotError("an object's earlier content is not kept")
     if path.endswith(CASCADE):
         raise _CannotError("a delete cascaded to other rows, which the log does not hold")
     if not file.endswith(ROW):

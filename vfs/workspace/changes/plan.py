@@ -7,6 +7,7 @@ from typing import NamedTuple
 from backends.postgres.records import OutsideChange, Stat, State
 from backends.postgres.requests import Reversal
 from vfs.workspace.core import Core
+from vfs.workspace.outside import Assessment
 from vfs.workspace.paths import shown
 
 ROOT_DOCUMENT = 1
@@ -86,11 +87,12 @@ class Plan:
     ) -> None:
         if changes:
             outside = self.core.outside
-            self.outside, refused = await outside.provider.assess(
-                outside, changes, strict=strict, for_anyone=for_anyone
-            )
-            # No document has a number this low.
-            self.clashes |= {-(1 << 62) - n: Clash(*item) for n, item in enumerate(refused.items())}
+            self.take(await outside.provider.assess(outside, changes, strict=strict, for_anyone=for_anyone))
+
+    def take(self, assessment: Assessment) -> None:
+        self.outside, refused = assessment
+        # No document has a number this low.
+        self.clashes |= {-(1 << 62) - n: Clash(*item) for n, item in enumerate(refused.items())}
 
     def start_over(self) -> None:
         self.targets.clear()

@@ -4,11 +4,12 @@ import errno
 from collections import defaultdict
 
 from backends import CairnError
-from backends.postgres.records import Difference, Spot, Stat, State
-from backends.postgres.requests import Reversal
+from backends.postgres.records import Difference, Source, Spot, Stat, State
+from backends.postgres.requests import Reversal, Selection
 from vfs.workspace.changes.comparisons import differ
 from vfs.workspace.changes.merging import plan_merge
 from vfs.workspace.changes.plan import BATCH, ROOT_DOCUMENT, Plan
+from vfs.workspace.changes.undoing import reversed_changes, row_reversals
 from vfs.workspace.changes.units import parts_of, unit_of
 from vfs.workspace.paths import is_within, shown
 from vfs.workspace.replica import Replica
@@ -21,12 +22,9 @@ async def plan_restore(plan: Plan, past: Replica, path: bytes) -> Plan:
     present = plan.core.replica
     await past.catch_up()
     await plan.core.outside.refresh()
-    if any(is_within(path, source.path) for source in plan.core.outside.sources.values()):
-        raise CairnError(
-            errno.EINVAL,
-            f"{shown(path)} is in a source, which restore does not reach. Use undo for rows. An object's "
-            "earlier content is not kept.",
-        )
+    for source in plan.core.outside.sources.values():
+        if is_within(path, source.path):
+            return await _plan_in_source(plan, source, past.calls.tree.at or 0, path)
     unit = unit_of(path, await past.at(path) or await present.at(path))
     former = await _former_path(plan, past, unit or path)
     now: _Listing = {}
@@ -63,6 +61,23 @@ async def plan_restore(plan: Plan, past: Replica, path: bytes) -> Plan:
     ]
     await plan_merge(plan, differences)
     await _note_reversals(plan, past)
+    return plan
+
+
+async def _plan_in_source(plan: Plan, source: Source, commit: int, path: bytes) -> Plan:
+    """It takes back all that the log has there after the commit."""
+    outside = plan.core.outside
+    if outside.tree.branch:
+        raise CairnError(errno.EINVAL, f"{shown(path)} is in a source, which restore reaches only on main.")
+    later = await outside.changes(Selection(after=commit), path)
+    changes = reversed_changes(later, is_owner=outside.is_owner)
+    assessment = await outside.provider.assess_restore(outside, source, path, changes)
+    if assessment is None:
+        raise CairnError(
+            errno.EINVAL, f"{shown(path)} is in a database, which restore does not reach. Use undo for rows."
+        )
+    plan.take(assessment)
+    plan.reversals = list(row_reversals(later))
     return plan
 
 

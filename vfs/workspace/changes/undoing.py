@@ -59,15 +59,17 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
     await work_out(plan, changes, lambda change: units.get(change.origin, change.origin))
     outside = plan.core.outside
     rows = [row for row in await outside.changes(selection, path) if not row.spent]
-    plan.reversals = [*_reversals(plan, found), *_row_reversals(rows)]
-    # Row security would keep the owner from an agent's rows, so it takes them back as that agent.
-    await plan.add_outside(
-        [
-            replace(row, before=row.after, after=row.before, agent=row.agent if outside.is_owner else "")
-            for row in reversed(rows)
-        ]
-    )
+    plan.reversals = [*_reversals(plan, found), *row_reversals(rows)]
+    await plan.add_outside(reversed_changes(rows, is_owner=outside.is_owner))
     return plan
+
+
+def reversed_changes(rows: list[OutsideChange], *, is_owner: bool) -> list[OutsideChange]:
+    """Row security would keep the owner from an agent's rows, so it takes them back as that agent."""
+    return [
+        replace(row, before=row.after, after=row.before, agent=row.agent if is_owner else "")
+        for row in reversed(rows)
+    ]
 
 
 def _states(item: Revised) -> Iterator[State]:
@@ -83,7 +85,7 @@ def _reversals(plan: Plan, found: dict[int, Revised]) -> Iterator[Reversal]:
             yield Reversal(document, target.document, b"", commits)
 
 
-def _row_reversals(rows: list[OutsideChange]) -> Iterator[Reversal]:
+def row_reversals(rows: list[OutsideChange]) -> Iterator[Reversal]:
     commits: dict[tuple[int, bytes], list[CommitRange]] = defaultdict(list)
     for row in rows:
         commits[-row.source, row.path].append((row.commit, row.commit))

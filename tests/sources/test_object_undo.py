@@ -1,0 +1,147 @@
+"""Undo and restore of objects, and what is kept for them."""
+
+import errno
+import gzip
+import os
+import random
+
+import pytest
+
+from backends import CairnError
+from backends.postgres.connection import connect
+from tests.observing import ctl, fails_with, give_view, head
+from tests.sources.buckets import ALL, run
+
+
+def versions(remote):
+    names = ("ContentType", "Metadata", "CacheControl", "ContentEncoding")
+    return {
+        key: (data, *map(remote.head(key).get, names))
+        for key, data in remote.everything().items()
+        if not key.endswith("/")
+    }
+
+
+def test_each_kind_of_change_is_undone_and_so_is_the_undo(site, here, add, remote, planner_root):
+    labels = {"ContentType": "text/x-own", "Metadata": {"owner": "team"}, "CacheControl": "no-cache"}
+    for key in ("written", "edited", "log", "log.1", "left", "right", "remade", "old/inside"):
+        remote.put(key, f"{key}\n".encode(), **labels | {"Metadata": {"was": key}})
+    remote.put("packed", gzip.compress(b"packed"), ContentEncoding="gzip", **labels)
+    remote.put("removed", random.randbytes(200_000), **labels)
+    media, path = add(*ALL), f"{here}/media"
+    before, start = versions(remote), head(planner_root)
+    script = """
+        cd $M; echo one > written; echo two > written; echo plain > packed; sed -i s/edited/EDITED/ edited
+        echo more >> log; mv log.1 log.2; mv log log.1; echo fresh >> log
+        mv left middle; mv right left; mv middle right
+        rm removed remade; echo anew > remade; rm -r old; mkdir -p made/deep; echo new > made/deep/new.txt
+    """
+    run(script, media)
+    after = versions(remote)
+    site.call("undo", path, "--agent", "planner", "--since", start, "--dry-run")
+    assert versions(remote) == after
+    site.call("undo", path, "--agent", "planner", "--since", start)
+    assert (versions(remote), (media / "made").exists()) == (before, False)
+    assert not site.json("undo", path, "--agent", "planner", "--since", start)["changes"]
+    site.call("undo", "--commit", head(planner_root))
+    assert versions(remote) == after
+    site.call("restore", path, "--to", start)
+    assert versions(remote) == before
+
+
+def test_what_has_changed_since_is_named_and_only_restore_replaces_it(site, here, add, remote, planner_root):
+    for key in ("f", "g", "h"):
+        remote.put(key, b"first\n")
+    media, path, start = add(*ALL), f"{here}/media", head(planner_root)
+    run("cd $M; echo mine | tee f g new; mv h moved", media)
+    for key in ("f", "new", "moved"):
+        remote.put(key, b"theirs\n")
+    undo, changed = ("undo", path, "--agent", "planner", "--since", start), remote.everything()
+    with pytest.raises(CairnError) as caught:
+        site.call(*undo)
+    assert [clash.path.decode() for clash in caught.value.clashes] == [
+        f"{path}/{name}" for name in ("f", "h", "moved", "new")
+    ]
+    assert remote.everything() == changed
+    site.call(*undo, "--skip-conflicts")
+    assert remote.everything() == changed | {"g": b"first\n"}
+    site.call("restore", f"{path}/f", "--to", start)
+    assert remote.get("f") == b"first\n"
+    site.call("undo", "--commit", head(planner_root))
+    assert remote.get("f") == b"theirs\n"
+
+
+def test_saves_are_undone_one_by_one_though_the_same_bytes_get_a_new_tag(
+    site, here, add, memory, planner_root
+):
+    memory.objects["f"], memory.salts_tags = b"0\n", True
+    media, made = add("--writable", url=memory.url), []
+    for script in ("sed -i s/0/1/ $M/f", "sed -i s/1/2/ $M/f", "echo 3 >> $M/f"):
+        run(script, media)
+        made.append(head(planner_root))
+    for commit, text in zip(reversed(made), (b"2\n", b"1\n", b"0\n"), strict=True):
+        site.call("undo", "--commit", commit)
+        assert memory.objects == {"f": text}
+
+
+def test_an_undo_that_fails_midway_is_logged_and_can_be_finished(site, here, add, memory, planner_root):
+    memory.objects |= {"a": b"old", "b": b"old"}
+    media, start = add("--writable", url=memory.url), head(planner_root)
+    run("echo new | tee $M/a; echo new | tee $M/b", media)
+    memory.intercept = lambda *request: (403, "AccessDenied") if request == ("PUT", "b") else None
+    undo = ("undo", here, "--agent", "planner", "--since", start)
+    with fails_with(errno.EACCES, "Only 1 of 2 objects were changed"):
+        site.call(*undo)
+    partial, memory.intercept = head(planner_root), lambda *_: None
+    site.call(*undo)
+    site.call("undo", "--commit", partial)
+    assert memory.objects == {"a": b"new\n", "b": b"old"}
+
+
+def test_what_is_too_large_to_keep_is_lost_only_when_forced(site, here, add, remote, planner_root):
+    large = b"large\n" * 200
+    for key in ("f", "d/g", "small"):
+        remote.put(key, b"small" if key == "small" else large)
+    media, path, start = add(*ALL, "--keep", "1K"), f"{here}/media", head(planner_root)
+    before = remote.everything()
+    for script in ("echo x > f", "rm f", "truncate -s 1 f", "mv small f", "sed -i s/l/L/ f"):
+        assert "not permitted" in run(f"cd $M; {script}", media, check=False).stderr, script
+        assert remote.everything() == before, script
+    (media / "f.rejected").unlink()
+    assert f'"force {path}/f"' in (planner_root / ".vfs/errors").read_text()
+    run("cd $M; echo more >> f; mv f moved", media)
+    site.call("undo", path, "--agent", "planner", "--since", start)
+    assert remote.everything() == before
+    ctl(planner_root, f"force {path}/f")
+    ctl(planner_root, f"force {path}/d")
+    run("cd $M; rm -r d; cat f; echo x > f", media)
+    with fails_with(errno.ESTALE, "was not kept"):
+        site.call("undo", "--commit", head(planner_root))
+
+
+@pytest.mark.usefixtures("guest_root")
+def test_views_purge_and_gc_reach_what_is_kept(site, here, add, remote, planner_root):
+    def kept():
+        with connect(site.embedded.url) as admin:
+            query = "select path from cairnfs.outside_change where position('hunter2' in kept_tail) > 0"
+            return sorted(os.path.basename(path).decode() for (path,) in admin.execute(query))
+
+    for key in ("first", "aged", "secret"):
+        remote.put(key, b"hunter2\n")
+    media, path, start = add(*ALL), f"{here}/media", head(planner_root)
+    run(
+        "cd $M; echo x | tee first aged; mv first f; echo hunter2 > .f.swp; rm .f.swp; mv secret hidden",
+        media,
+    )
+    give_view(site, here, "write:/", "hide:/media/hidden")
+    with pytest.raises(CairnError, match="secret: it was moved out of your sight") as caught:
+        site.call("--as", "guest", "undo", "--commit", head(planner_root))
+    assert "hidden" not in caught.value.message
+    assert kept() == [".f.swp", "aged", "first"]
+    site.call("purge", f"{path}/f", "--yes")
+    assert kept() == ["aged"]
+    site.call("retention", f"{path}/aged", "0s")
+    site.call("gc")
+    assert kept() == []
+    with fails_with(errno.ESTALE, "removed by gc or purge"):
+        site.call("undo", f"{path}/aged", "--agent", "planner", "--since", start)

@@ -1,0 +1,112 @@
+"""What is kept with a change to an object, so that it can be undone: a note, and the bytes that it lost."""
+
+import errno
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import msgspec
+
+from backends.buckets.model import Object
+from vfs.sources.site import Site
+from vfs.workspace import CairnError, Caller, Kept, Outside, OutsideChange, how_to_force
+
+_PIECE = 16 << 20
+NOTHING = Kept([], b"")
+
+
+class Note(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """It is the first line of the kept content's tail, so reading it needs no store."""
+
+    # A purge of this path takes what is kept at the entry's own: the content went there, or is a copy of what
+    # is there. With a slash at its end it is any file in that folder. `82_kept_objects.sql` needs it first.
+    heir: bytes = b""
+    key: str
+    # The old version is that many of the new one's first bytes, and then the kept ones, if `is_kept`.
+    shared: int = 0
+    is_kept: bool = False
+    # The other key of a rename. With `moved_to`, the shared bytes are at that key.
+    moved_from: str | None = None
+    moved_to: str | None = None
+    # Whether that rename was the end of a save, whose temporary file nobody wants back.
+    ends_save: bool = False
+    # As `properties_of` gives them.
+    before: dict[str, str] = {}
+    after: dict[str, str] = {}
+    # The tag that an undone version had. The same bytes need not get the same tag again.
+    restores: str | None = None
+
+    def ahead_of(self, content: Kept) -> Kept:
+        return Kept(content.blocks, msgspec.json.encode(self) + b"\n" + content.tail)
+
+
+def properties_of(found: Object | None) -> dict[str, str]:
+    """All that a version has besides its bytes."""
+    if found is None:
+        return {}
+    return (
+        ({"type": found.content_type} if found.content_type else {})
+        | {f"metadata {name}": value for name, value in (found.metadata or {}).items()}
+        | {f"header {name}": value for name, value in (found.headers or {}).items()}
+    )
+
+
+def properties_named(properties: dict[str, str], kind: str) -> dict[str, str]:
+    return {name[len(kind) + 1 :]: value for name, value in properties.items() if name.startswith(kind + " ")}
+
+
+async def note_of(outside: Outside, change: OutsideChange) -> Note | None:
+    if not change.kept:
+        return None
+    return msgspec.json.decode((await outside.kept.of(change)).tail.partition(b"\n")[0], type=Note)
+
+
+async def kept_bytes(outside: Outside, change: OutsideChange) -> AsyncIterator[bytes]:
+    kept = await outside.kept.of(change)
+    async for chunk in outside.kept.chunks(Kept(kept.blocks, kept.tail.partition(b"\n")[2])):
+        yield chunk
+
+
+def _is_forced(site: Site, path: bytes) -> bool:
+    """Forcing a folder serves `rm -r` and `mv`."""
+    ends = [at for at in range(len(site.path), len(path)) if path[at : at + 1] == b"/"]
+    return any(site.outside.versions.is_forced(path[:end]) for end in (*ends, len(path)))
+
+
+def why_not_keepable(site: Site, path: bytes, size: int) -> str | None:
+    """None if that many bytes can be kept, or may be lost."""
+    if not 0 < site.settings.keep < size or _is_forced(site, path):
+        return None
+    return (
+        f"{size:,} bytes would be lost for good, as its source keeps at most {site.settings.keep:,} for undo"
+    )
+
+
+def require_keepable(site: Site, path: bytes, size: int) -> None:
+    if reason := why_not_keepable(site, path, size):
+        advice = f"{how_to_force(path)} The owner can raise that with mountctl source set --keep."
+        raise site.refusal(path, f"{reason}. {advice}", errno.EPERM)
+
+
+async def keep(
+    site: Site, path: bytes, span: range, fetch: Callable[[int, int], Awaitable[bytes]]
+) -> Kept | None:
+    """Stores the part of an object that a change is about to lose. None if it may be lost."""
+    if not span:
+        return NOTHING
+    require_keepable(site, path, len(span))
+    if len(span) > site.settings.keep:
+        return None
+    try:
+        spool = site.outside.spool(Caller.myself())
+        for start in span[::_PIECE]:
+            spool.write(start - span.start, await fetch(start, min(start + _PIECE, span.stop)))
+        with os.fdopen(os.dup(spool.descriptor), "rb") as file:
+            file.seek(0)
+            return await site.outside.kept.store(file)
+    except CairnError as error:
+        if error.errno == errno.ESTALE:
+            raise
+        if _is_forced(site, path):
+            return None
+        reason = f"what it holds could not be kept for undo: {error.message} {how_to_force(path)}"
+        raise site.refusal(path, reason, errno.EIO) from error

@@ -1,0 +1,325 @@
+"""Working out what each object is to be, once some logged changes are taken back. Nothing is changed here."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from backends.buckets.model import Object
+from backends.together import together
+from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, tag_in
+from vfs.sources.buckets.kept import Note, note_of, properties_of, why_not_keepable
+from vfs.sources.buckets.keys import key_of
+from vfs.sources.buckets.objects import Objects
+from vfs.workspace import Assessment, Level, OutsideChange, Selection, shown
+
+_AT_ONCE = 8
+_CHANGED = "it has been changed since"
+
+
+class Piece(NamedTuple):
+    """The first `size` bytes of an object in the bucket, or of what is kept with a change."""
+
+    origin: Object | OutsideChange
+    size: int
+
+
+class Version(NamedTuple):
+    tag: str
+    pieces: tuple[Piece, ...]
+    properties: dict[str, str]
+
+    @property
+    def size(self) -> int:
+        return sum(piece.size for piece in self.pieces)
+
+    @property
+    def original(self) -> Object | None:
+        """The object in the bucket whose bytes it has, and no others."""
+        origin, size = self.pieces[0] if len(self.pieces) == 1 else (None, 0)
+        return origin if isinstance(origin, Object) and origin.size == size else None
+
+    def shared_with(self, found: Object | None) -> int:
+        """How many of its first bytes are the first of an object in the bucket."""
+        return self.pieces[0].size if self.pieces and self.pieces[0].origin == found else 0
+
+    def start(self, size: int) -> tuple[Piece, ...]:
+        pieces = []
+        for piece in self.pieces:
+            if size > 0:
+                pieces.append(piece._replace(size=min(size, piece.size)))
+            size -= piece.size
+        return tuple(pieces)
+
+
+class ObjectChange(OutsideChange, frozen=True):
+    """What an object, or a folder's marker, is and is to be."""
+
+    key: str = ""
+    is_marker: bool = False
+    now: Object | None = None
+    wanted: Version | None = None
+    # As in the `Note` that it will get.
+    shared: int = 0
+    moved_to: str | None = None
+
+
+@dataclass(slots=True)
+class _Track:
+    """One key, as its changes are taken back one by one."""
+
+    path: bytes
+    now: Object | None
+    version: Version | None
+    # The oldest change that has been taken back.
+    last: OutsideChange | None = None
+    # Whether it is left absent, since it was only a save's temporary file.
+    is_dropped: bool = False
+    refusal: str | None = None
+    # The keys that it would take its content back from.
+    takes_from: list[str] = field(default_factory=list)
+
+
+async def assess_objects(
+    objects: Objects, changes: Sequence[OutsideChange], found: Assessment, *, overwrites: bool
+) -> None:
+    """`changes` are the log's, newest first and with their sides swapped.
+
+    With `overwrites`, as for a restore, an object that has changed since is replaced all the same.
+    """
+    await _Planner(objects, changes[0], overwrites).run(changes, found)
+
+
+class _Planner:
+    def __init__(self, objects: Objects, like: OutsideChange, overwrites: bool) -> None:
+        self._objects, self._site, self._like, self._overwrites = objects, objects.site, like, overwrites
+        self._tracks: dict[str, _Track] = {}
+        self._logs: dict[bytes, list[OutsideChange]] = {}
+
+    async def run(self, changes: Sequence[OutsideChange], found: Assessment) -> None:
+        steps, folders = [], {}
+        for change in changes:
+            note = await note_of(self._site.outside, change)
+            is_folder = not note and FOLDER_TYPE.encode() in (change.before or change.after or b"")
+            key = key_of(self._objects.path, change.path, folder=is_folder)
+            if note and self._objects.path_of(note.key) == change.path:
+                key = note.key
+            if key is None:
+                found.refused[change.path] = "the log does not say which key it has"
+            elif is_folder:
+                folders[key] = change
+            else:
+                steps.append((key, change, note or Note(key=key)))
+        await together([partial(self._track, key) for key in {key for key, _, _ in steps}], width=_AT_ONCE)
+        for key, change, note in steps:
+            await self._take_back(self._tracks[key], change, note)
+        for key, _, note in steps:
+            await self._check_whole_rename(self._tracks[key], note)
+        planned = await self._plan(found)
+        found.changes.extend([*planned, *await self._plan_folders(folders, planned, found)])
+
+    async def _track(self, key: str) -> _Track:
+        if key not in self._tracks:
+            now = await self._objects.head(key)
+            version = now and Version(now.etag, (Piece(now, now.size),), properties_of(now))
+            self._tracks[key] = _Track(self._objects.path_of(key), now, version)
+        return self._tracks[key]
+
+    async def _take_back(self, track: _Track, change: OutsideChange, note: Note) -> None:
+        track.last, track.is_dropped = change, note.ends_save and note.moved_to is not None
+        if b"" in (change.before, change.after):
+            track.refusal = "what it held has been removed by gc or purge"
+            return
+        if change.after is not None and tag_in(change.after) is None:
+            track.refusal = "the log does not list so many changes from outside"
+            return
+        if not track.refusal and not await self._is_tagged(track, track.version, tag_in(change.before)):
+            track.refusal = _CHANGED if track.version else "it has been deleted since"
+        newer = None if track.refusal else track.version
+        if self._overwrites and (note.moved_to or not note.shared):
+            track.refusal = None
+        if track.refusal:
+            return
+        if change.after is None:
+            track.version = None
+            return
+        holder = await self._moved_version(track, note.moved_to, change.commit) if note.moved_to else newer
+        size, pieces = json.loads(change.after)["size"], holder.start(note.shared) if holder else ()
+        if size > note.shared and note.is_kept:
+            pieces += (Piece(change, size - note.shared),)
+        elif size > note.shared:
+            track.refusal = "what it held was not kept"
+        track.version = Version(tag_in(change.after) or "", pieces, _properties_before(note, newer))
+
+    async def _moved_version(self, track: _Track, key: str, commit: int) -> Version | None:
+        """A rename's other entry comes next, so that key is still as the rename left it."""
+        if not self._objects.level(key):
+            track.refusal = "it was moved out of your sight"
+            return None
+        other = await self._track(key)
+        track.takes_from.append(key)
+        entries = await self._site.outside.changes(Selection(after=commit - 1, until=commit), other.path)
+        tag = next((tag_in(one.after) for one in entries if one.path == other.path), None)
+        if other.version and not other.refusal and await self._is_tagged(other, other.version, tag):
+            return other.version
+        track.refusal = f"it was moved to {shown(other.path)}, which has been changed since"
+        return None
+
+    async def _is_tagged(self, track: _Track, version: Version | None, tag: str | None) -> bool:
+        """Whether it is the version that had that tag, or one that an undo made of it."""
+        own = version and version.tag
+        if own == tag or None in (own, tag):
+            return own == tag
+        outside, tags = self._site.outside, {own}
+        if track.path not in self._logs:
+            self._logs[track.path] = await outside.changes(Selection(), track.path)
+        for change in reversed(self._logs[track.path]):
+            is_made = change.path == track.path and tag_in(change.after) in tags
+            if is_made and (note := await note_of(outside, change)) and note.restores:
+                tags.add(note.restores)
+        return tag in tags
+
+    async def _check_whole_rename(self, track: _Track, note: Note) -> None:
+        """Taking back only the half that made the new name would leave the object with none."""
+        old = note.moved_from
+        if old is None or note.ends_save or track.version or track.refusal or self._overwrites:
+            return
+        other = await self._track(old) if self._objects.level(old) else None
+        if other is None or not (other.last or other.now):
+            track.refusal = "it was moved here from outside that path, so undo a folder that has both names"
+
+    async def _plan(self, found: Assessment) -> list[ObjectChange]:
+        waiting = {key: track for key, track in sorted(self._tracks.items()) if await self._differs(track)}
+        for key, track in waiting.items():
+            track.refusal = track.refusal or self._obstacle(key, track.now, track.version)
+        while True:
+            for track in waiting.values():
+                for other in (self._tracks[key] for key in track.takes_from if track.refusal):
+                    other.refusal = other.refusal or "the rename that made it cannot be taken back"
+            if refused := [key for key, track in waiting.items() if track.refusal]:
+                found.refused.update((one.path, str(one.refusal)) for one in map(waiting.pop, refused))
+                continue
+            planned = self._in_order(waiting)
+            for change in planned:
+                lost = change.now.size - change.shared if change.now else 0
+                if reason := why_not_keepable(self._site, change.path, lost):
+                    waiting[change.key].refusal = f"{reason}. Raise that with mountctl source set --keep"
+            if not any(track.refusal for track in waiting.values()):
+                return planned
+
+    async def _differs(self, track: _Track) -> bool:
+        """What is already as it was needs no undo, whatever has happened in between."""
+        if track.last is None:
+            return False
+        if track.is_dropped:
+            track.version, track.refusal = None, None
+            return False
+        if track.last.after is None or track.now is None:
+            return track.last.after is not None or track.now is not None
+        now = Version(track.now.etag, (), properties_of(track.now))
+        if not track.refusal and track.version and track.version.properties != now.properties:
+            return True
+        return not await self._is_tagged(track, now, tag_in(track.last.after))
+
+    def _obstacle(self, key: str, now: Object | None, wanted: Version | None) -> str | None:
+        settings, objects = self._site.settings, self._objects
+        level = objects.folder_level(key) if key.endswith("/") else objects.level(key)
+        if not settings.writable:
+            return "its source is read-only"
+        if wanted is None and not settings.allow_delete:
+            return "that would delete it, and its source deletes nothing"
+        if level == Level.PROPOSE or level < (Level.WRITE if now else Level.APPEND):
+            return f"{self._site.outside.agent} may not write it"
+        return None
+
+    def _in_order(self, tracks: dict[str, _Track]) -> list[ObjectChange]:
+        """An object is changed only after those that are made from it, unless they form a circle."""
+        readers: dict[str, list[str]] = {key: [] for key in tracks}
+        for key, track in tracks.items():
+            for origin, _ in track.version.pieces if track.version else ():
+                if isinstance(origin, Object) and origin.key != key and origin.key in readers:
+                    readers[origin.key].append(key)
+        ordered: dict[str, ObjectChange] = {}
+        for first in tracks:
+            stack = [first] if first not in ordered else []
+            while stack:
+                if later := [one for one in readers[stack[-1]] if one not in ordered and one not in stack]:
+                    stack.append(later[0])
+                else:
+                    key = stack.pop()
+                    ordered[key] = self._change(key, [ordered[one] for one in readers[key] if one in ordered])
+        return list(ordered.values())
+
+    def _change(self, key: str, readers: list[ObjectChange]) -> ObjectChange:
+        track = self._tracks[key]
+        now, wanted = track.now, track.version
+        heirs = [(None, wanted), *((one.key, one.wanted) for one in readers)]
+        shares = {heir: version.shared_with(now) for heir, version in heirs if version}
+        moved_to = max(shares, key=shares.__getitem__, default=None)
+        assert track.last
+        return ObjectChange(
+            self._site.id,
+            track.path,
+            now and describe(now),
+            track.last.after,
+            self._like.agent,
+            key=key,
+            now=now,
+            wanted=wanted,
+            shared=shares.get(moved_to, 0),
+            moved_to=moved_to,
+        )
+
+    async def _plan_folders(
+        self, folders: dict[str, OutsideChange], planned: list[ObjectChange], found: Assessment
+    ) -> list[ObjectChange]:
+        """A folder that was made goes unless something stays in it. Inner ones come first."""
+        gone, made = {one.key for one in planned if not one.wanted}, []
+        filled = [one.key for one in planned if one.wanted]
+        for key in sorted(folders, reverse=True):
+            change, now = folders[key], await self._objects.head(key)
+            wanted = None if change.after is None else Version("", (), {"type": FOLDER_TYPE})
+            if bool(now) == bool(wanted):
+                continue
+            if now and (any(one.startswith(key) for one in filled) or await self._has_more(key, gone)):
+                continue
+            if reason := self._obstacle(key, now, wanted):
+                found.refused[change.path] = reason
+                continue
+            gone |= set() if wanted else {key}
+            filled += [key] if wanted else []
+            before = now and describe(now)
+            made.append(
+                ObjectChange(
+                    change.source,
+                    change.path,
+                    before,
+                    change.after,
+                    change.agent,
+                    key=key,
+                    is_marker=True,
+                    now=now,
+                    wanted=wanted,
+                )
+            )
+        return made
+
+    async def _has_more(self, prefix: str, gone: set[str]) -> bool:
+        token = None
+        while True:
+            listed, _, token = await self._objects.bucket.list(prefix, token, deep=True)
+            if any(one.key != prefix and one.key not in gone for one in listed):
+                return True
+            if token is None:
+                return False
+
+
+def _properties_before(note: Note, newer: Version | None) -> dict[str, str]:
+    """Those that the change left alone stay as they are now, since others may have set them."""
+    if newer is None:
+        return note.before
+    changed = {name for name in note.before | note.after if note.before.get(name) != note.after.get(name)}
+    return {name: value for name, value in newer.properties.items() if name not in changed} | {
+        name: value for name, value in note.before.items() if name in changed
+    }
