@@ -20,6 +20,7 @@ from bench.s3 import running_minio
 from bench.timing import timed
 
 ROWS, ROUNDS, GLANCES, ROW_READS = 1_000_000, 3, 9, 2000
+UNDONE_ROWS = 100_000
 BESIDE_COPY = Target("under", 4, "x")
 AT_ONCE = Target("under", 200, "ms")
 BESIDE_QUERY = Target("under", 10, "x")
@@ -41,11 +42,11 @@ class Bench:
     def __init__(
         self, deployment: Deployment, mount: Mount, database: psycopg.Connection, folder: Path
     ) -> None:
-        self.mount, self.database, self.folder = mount, database, folder
+        self.deployment, self.mount, self.database, self.folder = deployment, mount, database, folder
         self.db = mount.path / "db"
         self._url = deployment.database_url.replace("/cairnfs?", "/app?")
         self._psql = find_program("psql", "install postgresql-client")
-        deployment.mountctl("source", "add", "/db", self._url, "--writable")
+        deployment.mountctl("source", "add", "/db", self._url, "--writable", "--allow-delete")
 
     def psql(self, command: str) -> None:
         subprocess.run(
@@ -88,6 +89,7 @@ def measure(options: Namespace, folder: Path) -> Report:
                 glances(report, bench)
                 one_row(report, bench, rows)
                 whole_table(report, bench, rows)
+                undoing(report, bench, min(rows, UNDONE_ROWS))
     return report
 
 
@@ -201,6 +203,36 @@ def whole_table(report: Report, bench: Bench, rows: int) -> None:
             BESIDE_COPY,
         )
     report.add("growth of the mount's peak memory over all that", bench.peak_mebibytes() - idle, "MiB")
+
+
+def undoing(report: Report, bench: Bench, rows: int) -> None:
+    """A load that small keeps its rows, which a larger one does not."""
+    file, table = bench.folder / "some.csv", bench.db / "loaded.csv"
+
+    def undo_last() -> None:
+        status = (bench.mount.path / ".vfs/status").read_text()
+        bench.deployment.mountctl("undo", "--commit", re.search(r"^commit: (\d+)", status, re.MULTILINE)[1])
+
+    def content() -> object:
+        return bench.database.execute("select count(*), sum(hashtext(t::text)) from loaded t").fetchone()
+
+    say("Undoing loads")
+    bench.psql(rf"\copy (select * from big order by id limit {rows}) to '{file}' csv header")
+    bench.database.execute("truncate loaded")
+    theirs = timed(bench.psql, rf"\copy loaded from '{file}' csv header")
+    bench.database.execute("truncate loaded")
+    ours = timed(shell, 'cat "$1" >> "$2"', file, table)
+    report.add(f"`>>` of {rows:,} rows, which are kept for undo, over psql's `\\copy`", ours / theirs, "x")
+    loaded = content()
+    report.add("its undo", timed(undo_last), "s")
+    check(content() == (0, None), "the undo left rows")
+    report.add("the undo of that undo", timed(undo_last), "s")
+    report.add(
+        "`>` that changes each of them", timed(shell, 'sed "s/,name /,was /" "$1" > "$2"', file, table), "s"
+    )
+    check(content() != loaded, "the replacement changed nothing")
+    report.add("the undo of that", timed(undo_last), "s")
+    check(content() == loaded, "the undo did not bring the rows back")
 
 
 if __name__ == "__main__":

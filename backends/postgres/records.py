@@ -566,5 +566,6 @@ class OutsideChange(Record, frozen=True):
     spent: bool = False
     # The number of the content that is kept with it, or 0.
     kept: int = 0
-    # Whether it also changes columns that the view hides, and that have been taken out.
+    # Whether it also changes columns that the view hides, and that have been taken out. For one that
+    # an undo plans: whether it leaves some of its rows as they are.
     is_partial: bool = False

@@ -20,7 +20,9 @@ from backends.supabase.grammar import (
 )
 from backends.supabase.load import insert_all, post, upsert_all
 from backends.supabase.rest import Rest, key_of
-from backends.tables.model import Format, Key, Loaded, LoadMode, Table
+from backends.tables.arrays import bounds_in, with_arrays, with_texts
+from backends.tables.journal import Journal
+from backends.tables.model import Format, Key, Loaded, LoadMode, Reverted, Table, Texts
 from backends.tables.values import Row, compact
 
 # PostgREST rolls back a write that touches more rows, as one to a view whose key repeats would.
@@ -36,22 +38,35 @@ class Writes:
     async def row(self, table: Table, key: Key) -> Row | None:
         return await self._rest.one(table, key)
 
-    async def insert(self, table: Table, values: Row) -> tuple[Key, Row]:
-        rows = await post(self._rest, table, list(values), compact(values), ["return=representation"], [])
+    async def texts(self, table: Table, key: Key) -> Texts:
+        arrays = {f"t{n}": column for n, column in enumerate(table.columns) if column.item}
+        select = ",".join(f"{label}:{as_text(column)}" for label, column in arrays.items())
+        texts = await self._present(table, key, select) if arrays else {}
+        return {arrays[label].name: str(cell(text)) for label, text in texts.items() if text}
+
+    async def insert(self, table: Table, values: Row, texts: Texts | None = None) -> tuple[Key, Row]:
+        body = compact(with_arrays(with_texts(values, table.columns, texts), table.columns))
+        rows = await post(self._rest, table, list(values), body, ["return=representation"], [])
         if not rows:
             raise CairnError(errno.EINVAL, f"A trigger or a rule on {table.name} did not let the row in.")
         return key_of(table, rows[0]), rows[0]
 
-    async def update(self, table: Table, key: Key, values: Row, expected: Row) -> Row:
+    async def update(
+        self, table: Table, key: Key, values: Row, expected: Row, texts: Texts | None = None
+    ) -> Row:
         if not values:
             return await self._present(table, key)
         guards = await self._guards(table, key, values, expected)
+        has_lists = any(column_of(table, name).item and values[name] for name in values)
+        own = await self.texts(table, key) if has_lists else {}
+        bounds = {name: bounds_in(text) for name, text in own.items()}
+        body = compact(with_arrays(with_texts(values, table.columns, texts), table.columns, bounds))
         # Where `extra_float_digits` is 0, a float's text is rounded, and does not equal the float.
         rounded = {quoted(column.name) for column in table.columns if column.type.startswith(_FLOATS)}
         exact = [guard for guard in guards if guard[0] not in rounded]
         for conditions in [guards] if exact == guards else [guards, exact]:
             parameters = by_key(table, key) + conditions
-            if rows := await self._rest.write("PATCH", table, parameters, compact(values), _ONE_ROW):
+            if rows := await self._rest.write("PATCH", table, parameters, body, _ONE_ROW):
                 return rows[0]
             if await self._guards(table, key, values, expected) != guards:
                 raise _changed(table)
@@ -80,12 +95,27 @@ class Writes:
         *,
         cascade: bool,
         details: int,
+        journal: Journal | None = None,
+        is_json: bool = False,
     ) -> Loaded:
+        if journal:
+            journal.give_up()
         if mode == "replace":
             raise needs_postgres(_REPLACING)
         return await (upsert_all if mode == "upsert" else insert_all)(
             self._rest, table, columns, csv, details
         )
+
+    async def revert(
+        self,
+        table: Table,
+        lines: AsyncIterable[bytes],
+        journal: Journal | None,
+        *,
+        may_delete: bool,
+        cascade: bool,
+    ) -> Reverted:
+        raise needs_postgres("undo a large load")
 
     async def export(self, table: Table, form: Format, take: Callable[[list[bytes]], None]) -> None:
         raise needs_postgres(_REPLACING)

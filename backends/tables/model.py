@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Literal, NamedTuple, Protocol
 
 from backends.errors import CairnError
+from backends.tables.journal import Journal
 from backends.tables.values import Row
 
 # What a loader must know of a type, in order to read it as people write it.
@@ -15,6 +16,10 @@ LoadMode = Literal["insert", "upsert", "replace"]
 
 # A row's key: the text of each key column, as it reads in the row's JSON without quotes.
 Key = tuple[str, ...]
+# The lower bound of each of an array's dimensions.
+Bounds = tuple[int, ...]
+# By column, the text of the values that JSON may not show exactly: arrays, records, and JSON's own null.
+Texts = dict[str, str]
 
 
 class Nesting(NamedTuple):
@@ -36,6 +41,11 @@ class Column(NamedTuple):
     # GENERATED ALWAYS AS IDENTITY: it may be given in an insert, and never changed.
     always_identity: bool = False
     nesting: Nesting | None = None
+
+    @property
+    def item(self) -> "Column | None":
+        """For an array, or a domain over one."""
+        return self.nesting.parts[0] if self.nesting and self.nesting.form == "array" else None
 
 
 class Table(NamedTuple):
@@ -99,6 +109,8 @@ class RowChange(NamedTuple):
     key: Key
     before: Row | None
     after: Row | None
+    # Of the row before.
+    texts: Texts | None = None
 
 
 class Loaded(NamedTuple):
@@ -109,6 +121,22 @@ class Loaded(NamedTuple):
     changes: list[RowChange] | None = None
     # Whether its deletes may have reached other rows.
     cascaded: bool = False
+
+
+class Conflict(NamedTuple):
+    """Why a row's change cannot be taken back: it was deleted, made or changed since, or columns are gone."""
+
+    key: Key
+    cause: Literal["deleted", "made", "changed", "columns"]
+    # Those that were changed.
+    columns: list[str]
+
+
+class Reverted(NamedTuple):
+    loaded: Loaded
+    # How many rows are left as they are, and the first of them. A table with no key names none.
+    refused: int
+    conflicts: list[Conflict]
 
 
 class LoadError(CairnError):
@@ -141,12 +169,20 @@ class Transaction(Protocol):
     async def row(self, table: Table, key: Key) -> Row | None:
         """Locks it."""
 
-    async def insert(self, table: Table, values: Row) -> tuple[Key, Row]:
-        """Columns that are left out get their defaults."""
+    async def texts(self, table: Table, key: Key) -> Texts:
+        """Of the row. `insert` and `update` take them in place of those columns' values."""
 
-    async def update(self, table: Table, key: Key, values: Row, expected: Row) -> Row:
+    async def insert(self, table: Table, values: Row, texts: Texts | None = None) -> tuple[Key, Row] | None:
+        """Columns that are left out get their defaults. None if it was routed out of the table."""
+
+    async def update(
+        self, table: Table, key: Key, values: Row, expected: Row, texts: Texts | None = None
+    ) -> Row:
         """Sets only these columns, of exactly one row. `expected` is the row as `row` gave it: a database
-        that cannot lock fails with ESTALE if those columns no longer have those values."""
+        that cannot lock fails with ESTALE if those columns no longer have those values.
+
+        An array that is given as a list keeps its bounds.
+        """
 
     async def delete(self, table: Table, key: Key, *, cascade: bool) -> bool:
         """Returns whether other rows may have been deleted or changed with it, which needs `cascade`."""
@@ -160,10 +196,27 @@ class Transaction(Protocol):
         *,
         cascade: bool,
         details: int,
+        journal: Journal | None = None,
+        is_json: bool = False,
     ) -> Loaded:
         """`csv` is UTF-8 as COPY reads it, with no header, in chunks of whole records. An upsert changes only
         the given columns, and only rows that differ. `replace` also deletes the rows that are not given.
-        Up to `details` changes are returned."""
+        Up to `details` changes are returned, and `journal` gets all. With `is_json`, an array keeps the
+        bounds of the one that it replaces."""
+
+    async def revert(
+        self,
+        table: Table,
+        lines: AsyncIterable[bytes],
+        journal: Journal | None,
+        *,
+        may_delete: bool,
+        cascade: bool,
+    ) -> Reverted:
+        """Takes back the changes in journals' lines, which come oldest first. Rows with a conflict stay.
+
+        Without a journal for its own changes, it only says what it would do.
+        """
 
     async def export(self, table: Table, form: Format, take: Callable[[list[bytes]], None]) -> None:
         """Gives `take` the records of `Database.export`, as this transaction has the table."""

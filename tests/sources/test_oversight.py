@@ -213,7 +213,7 @@ def test_undo_names_what_it_cannot_reverse_and_restore_leaves_sources_alone(
             "conflicts"
         ]
     ]
-    assert ["so large a load" in reasons[0], "deletes nothing" in reasons[1]] == [True, True]
+    assert ["delete 1,001 rows" in reasons[0], "deletes nothing" in reasons[1]] == [True, True]
     assert site.json("restore", here, "--to", before)["changes"] == []
     with fails_with(errno.EINVAL, "Use undo"):
         site.call("restore", f"{app.path}/customer", "--to", start)

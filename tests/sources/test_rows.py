@@ -4,12 +4,13 @@ import errno
 import fcntl
 import json
 import os
+import re
 import shutil
 from decimal import Decimal
 
 import pytest
 
-from tests.observing import fails_with, listing
+from tests.observing import append, ctl, fails_with, head, listing
 from tests.site import shell, soon
 
 SHOP = """
@@ -375,3 +376,48 @@ def test_new_json_can_be_edited_and_appended_to(app, planner):
     new = planner / "db/customer/new.json"
     shell("""echo '{"name": "One"}' >> $F; echo '{"name": "Two"}' >> $F; sed -i s/Two/Deux/ $F""", F=new)
     assert app.sql("select name from customer where id >= 10 order by id") == [("One",), ("Deux",)]
+
+
+def test_arrays_keep_their_dimensions_and_bounds(site, here, app, planner, planner_root):
+    app.show(
+        """create domain docs as jsonb[]; create domain doc as jsonb; create type leg as (hops jsonb[]);
+        create table t (id int primary key, hops jsonb[], ragged docs, grid json[], of doc[], low int[],
+                        legs leg[]);
+        insert into t values (1, '{"[1, 2]","[3, 4]"}', '{"[1]","[3, 4]"}', '{{"[1]"},{"[3]"}}',
+                              '[5:5]={"[1]"}', '[0:0][-1:0]={{1,3}}', '[0:0]={"({[1]})"}')""",
+        "--writable",
+        "--allow-delete",
+    )
+    db, start = planner / "db", head(planner_root)
+    ((original,),) = app.sql("select t::text from t")
+
+    def holds(first):
+        return app.sql("select t::text from t") == [(re.sub(r"(?<=[\[{])1(?![\d:])", first, original),)]
+
+    def edit(name, old, new):
+        (db / name).write_text(re.sub(rf"(?<=\[)\s*{old}\b", new, (db / name).read_text()))
+
+    edit("t/1.json", "1", "9")
+    assert holds("9")
+    for column in ("hops", "ragged", "grid", "of", "low", "legs"):
+        edit(f"t/1/{column}", "9", "8")
+    assert holds("8")
+    edit("t.jsonl", "8", "7")
+    assert holds("7")
+    (branch := planner_root / ".vfs/branches" / here[1:]).mkdir()
+    edit(branch / app.path[1:] / "t/1.json", "7", "6")
+    assert '"{[6],""[3, 4]""}"' in (branch / app.path[1:] / "t.csv").read_text()
+    ctl(planner_root, f"commit {here[1:]}")
+    assert holds("6")
+    (db / "t/1/grid").read_text()
+    with fails_with(errno.EINVAL):
+        (db / "t/1/grid").write_text("[[1], 2]")
+    (db / "t/1/grid.rejected").unlink()
+    (db / "t/1.json").unlink()
+    site.call("undo", here, "--agent", "planner", "--since", start)
+    assert holds("1")
+    (db / "t/2.json").write_text('{"hops": [[1], [2]], "ragged": [[1], 2]}')
+    append(db / "t.jsonl", '{"id": 3, "hops": [[1], [2]], "ragged": [[1], 2]}\n')
+    assert app.sql("select distinct array_dims(hops), ragged::text from t where id > 1") == [
+        ("[1:2]", "{[1],2}")
+    ]

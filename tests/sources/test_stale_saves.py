@@ -126,9 +126,11 @@ def test_a_replacement_that_deletes_much_must_be_forced(app, planner):
     app.show(BOATS, "--writable", "--allow-delete")
     table, cut = planner / "db/boat.csv", "(head -3 $F; exit 1) | cat > $F"
     assert bash(cut, table, check=False).returncode
-    assert "only 2 of the table's 12 rows" in (planner.parent / ".vfs/errors").read_text()
+    assert "delete 10 of the table's 12 rows" in (planner.parent / ".vfs/errors").read_text()
     (planner / "db/boat.csv.rejected").unlink()
-    bash("sed -i 's/^[0-9]/10&/' $F; sed -i 9,13d $F", table)
+    assert bash("sed -i 's/^[0-9]/10&/' $F", table, check=False).returncode
+    assert "delete 12 of the table's 12 rows" in (planner.parent / ".vfs/errors").read_text()
+    bash("rm $F.rejected; sed -i 9,13d $F", table)
     assert app.sql("select count(*) from boat") == [(7,)]
     bash(forced("sed -i '3,$d' $F", table), table)
     assert app.sql("select count(*) from boat") == [(1,)]

@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from backends.tables.model import Column
+from backends.tables.model import Column, Nesting
 from backends.tables.values import Number, parse
 from tests.tabular.tables import refused, table
 from vfs.tabular import encoding, front_matter_row, load_json, parse_row, rows_as_csv
@@ -106,7 +106,9 @@ def test_faulty_front_matter_is_refused(fields, reason):
     ],
 )
 def test_rows_become_what_copy_reads(type_, kind, value, cell):
-    assert rows_as_csv([{"v": parse(value)}], [Column("v", type_, kind)]).decode() == cell + "\n"
+    item = Column("", type_[:-2], "json" if type_ == "jsonb[]" else "text")
+    column = Column("v", type_, kind, nesting=Nesting("array", (item,)) if type_.endswith("[]") else None)
+    assert rows_as_csv([{"v": parse(value)}], [column]).decode() == cell + "\n"
 
 
 def test_a_date_in_json_or_front_matter_is_never_guessed():

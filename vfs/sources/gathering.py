@@ -65,11 +65,12 @@ class Gathered:
     def batches(self) -> Iterator[Batch]:
         """In the files' order, since a row may refer to an earlier one."""
         layouts = list(self._layouts)
+        is_json = any(_FORMS.get(suffix_of(path)) != "csv" for path in self._paths)
         rows = self._db.execute("select layout, rowid, record from row order by rowid")
         for layout, alike in itertools.groupby(rows, key=lambda row: row[0]):
             first = next(alike)
             records = (row[2] for row in itertools.chain([first], alike))
-            yield Batch(list(layouts[layout]), _chunks(records), partial(self._origin, first[1]))
+            yield Batch(list(layouts[layout]), _chunks(records), partial(self._origin, first[1]), is_json)
 
     def in_order(self, paths: list[bytes]) -> Iterator[Batch]:
         """The rows of those files as they come, whatever their keys. Nothing is gathered."""
@@ -81,8 +82,8 @@ class Gathered:
                 else:
                     rows = self._objects_in(path, file)
                     batches = batches_of(((f"line {line}", row) for line, row in rows), columns)
-                for names, chunks, origin in batches:
-                    yield Batch(names, _named(path, chunks), partial(_origin_in, path, origin))
+                for names, chunks, origin, is_json in batches:
+                    yield Batch(names, _named(path, chunks), partial(_origin_in, path, origin), is_json)
 
     def _rows_in(self, path: bytes, file: BinaryIO) -> Iterator[tuple[int, _Cells]]:
         """Each with its line; or in CSV, where that takes another pass, with its number."""

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from backends.tables.arrays import text_of
 from backends.tables.model import Column
-from backends.tables.values import Row, Value, compact
+from backends.tables.values import Row, Value
 
 from .refusals import refusal, shown
 
@@ -35,30 +36,9 @@ def rows_as_csv(rows: Iterable[Row], columns: Sequence[Column]) -> bytes:
 def _cell(value: Value, column: Column) -> Cell:
     if value is None:
         return None
-    if column.type.endswith("[]"):
-        of_json = column.type in ("json[]", "jsonb[]")
-        text = _array(value, of_json) if isinstance(value, list) else _text(value)
-    else:
-        text = compact(value) if column.kind == "json" else _text(value)
+    text = text_of(value, column)
     if "\0" in text:
         raise refusal(
             f"the column {shown(column.name)} has a NUL character, which cannot be stored. Remove it."
         )
     return text.encode()
-
-
-def _text(value: Value) -> str:
-    return value if isinstance(value, str) else compact(value)
-
-
-def _array(items: list[Value], of_json: bool) -> str:
-    return "{" + ",".join(_element(item, of_json) for item in items) + "}"
-
-
-def _element(item: Value, of_json: bool) -> str:
-    if item is None:
-        return "NULL"
-    if isinstance(item, list) and not of_json:
-        return _array(item, of_json)
-    text = compact(item) if of_json else _text(item)
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,5 +1,6 @@
 """What tables there are, and what their columns and a query's columns are made of."""
 
+import re
 from collections.abc import Awaitable, Callable
 from functools import cache
 from importlib.resources import files
@@ -34,7 +35,7 @@ _KINDS: dict[str, Kind] = {
 @cache
 def sql_file(name: str) -> str:
     text = (files(__package__) / "sql" / f"{name}.sql").read_text("utf-8")
-    return text.replace("-- types\n", sql_file("types")) if "-- types\n" in text else text
+    return re.sub(r"^-- (types|family)\n", lambda part: sql_file(part[1]), text, flags=re.MULTILINE)
 
 
 class _Type(msgspec.Struct):

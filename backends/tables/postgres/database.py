@@ -65,7 +65,7 @@ class PostgresDatabase:
         if not (fields := [shape.field(name) for name in values]):
             return {}
         sql = f"select {shape.json('v', fields)} from {record_of(fields, '$1')} v"
-        _, result = await self._pool.read(shape.unchanged, statement(sql, compact(values)))
+        _, result = await self._pool.read(shape.unchanged, statement(sql, compact(shape.given(values))))
         return parse_row(cell(result))
 
     async def defaults(self, table: Table) -> Row:

@@ -1,17 +1,22 @@
 """CSV on its way into COPY: a look at its start, and which record an error is about."""
 
 import re
+import tempfile
 from array import array
 from bisect import bisect_left
-from collections.abc import AsyncGenerator, AsyncIterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Iterator, Sequence
+from itertools import islice
 
 _QUOTED = re.compile(rb'"[^"]*"')
+_IN_MEMORY = 1 << 20
+_RECORDS_LOOKED_AT = 20_000
 
 
 class Incoming:
     def __init__(self, csv: AsyncIterable[bytes]) -> None:
         self._source = aiter(csv)
-        self._held: list[bytes] = []
+        self._held = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        self._held_sizes: list[int] = []
         # Of those that have been seen so far.
         self.records = 0
         # COPY's line numbers also count line breaks inside quotes. This is the line before each of those.
@@ -20,17 +25,25 @@ class Incoming:
     async def hold_back(self, records: int) -> None:
         """Reads until it has more than so many, or all."""
         while self.records <= records and (chunk := await self._next()):
-            self._held.append(chunk)
+            self._held_sizes.append(self._held.write(chunk))
+
+    def close(self) -> None:
+        self._held.close()
 
     def starts_with_gaps(self, positions: Sequence[int]) -> bool:
-        """Whether a record that is held back has NULL at one of these."""
-        lines = _QUOTED.sub(b"q", b"".join(self._held)).splitlines() if positions else []
-        records = (line.split(b",") for line in lines)
+        """Whether one of the first records, which are held back, has NULL at one of these."""
+        chunks = self._held_chunks() if positions else ()
+        lines = (line for chunk in chunks for line in _QUOTED.sub(b"q", chunk).splitlines())
+        records = (line.split(b",") for line in islice(lines, _RECORDS_LOOKED_AT))
         return any(n < len(cells) and not cells[n] for cells in records for n in positions)
 
+    def _held_chunks(self) -> Iterator[bytes]:
+        self._held.seek(0)
+        return map(self._held.read, self._held_sizes)
+
     async def chunks(self) -> AsyncGenerator[bytes, None]:
-        while self._held:
-            yield self._held.pop(0)
+        for chunk in self._held_chunks():
+            yield chunk
         while chunk := await self._next():
             yield chunk
 

@@ -153,7 +153,7 @@ def _with_staged(shape: Shape, staged: Staged, given: Parameters) -> str:
         same = " and ".join(f"s.{field.sql} = t.{field.sql}" for field in shape.key)
         sql += f" where not exists (select from {records(keys, shape.key)} where {same})"
     if staged.rows:
-        sql += f" union all select * from {records(list(staged.rows), shape.fields)}"
+        sql += f" union all select * from {records([shape.given(row) for row in staged.rows], shape.fields)}"
     return f"({sql})"
 
 

@@ -75,7 +75,7 @@ async def _passes(pool: Pool, shape: Shape, name: str, condition: str, rows: lis
                 from json_array_elements($1) with ordinality
                      "cairnfs rows" ("cairnfs row", "cairnfs number")"""
     try:
-        (result,) = await pool.read(statement(sql, compact(list(rows))))
+        (result,) = await pool.read(statement(sql, compact([shape.given(row) for row in rows])))
     except RefusalError:
         return [False] * len(rows)
     return msgspec.json.decode(cell(result), type=list[bool])

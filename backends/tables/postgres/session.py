@@ -1,6 +1,6 @@
 """A connection inside a transaction that writes."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import trio
@@ -8,6 +8,7 @@ import trio
 from backends.tables.postgres.connection import Connection, Result, Statement
 from backends.tables.postgres.errors import no_answer
 from backends.tables.postgres.pool import GRACE_SECONDS, local, milliseconds
+from backends.tables.postgres.reading import BATCH_BYTES
 
 T = TypeVar("T")
 
@@ -27,6 +28,16 @@ class Session:
         with trio.move_on_after(self.timeout + GRACE_SECONDS):
             return await work
         raise no_answer(self.timeout)
+
+    async def copy_out(self, sql: str, take: Callable[[list[bytes]], None]) -> None:
+        """It may take any time, as long as records keep coming."""
+        await self.run(local({"statement_timeout": "0"}))
+        await self.timed(self.connection.start_copy(sql))
+        is_over = False
+        while not is_over:
+            records, is_over = await self.connection.read_copy(BATCH_BYTES, self.timeout)
+            take(records)
+        await self.run(self.allow_for(0))
 
     def allow_for(self, rows: int) -> Statement:
         """Takes effect here at once, and on the server with the statement that it returns."""

@@ -1,12 +1,13 @@
 """A table with what SQL must know of its types, and the pieces of SQL that follow from that."""
 
 import errno
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple, cast
 
 from backends.errors import CairnError
-from backends.tables.model import Column, Key, Table
+from backends.tables.arrays import with_arrays, with_texts
+from backends.tables.model import Bounds, Column, Key, Table, Texts
 from backends.tables.postgres.connection import Result, Statement, cell, encoded
 from backends.tables.postgres.errors import changed
 from backends.tables.values import Number, Row, Value, compact, parse
@@ -19,6 +20,11 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def text_literal(text: str) -> str:
+    """For a name in a statement that takes no parameters."""
+    return "e'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
 def array_literal(items: Iterable[str]) -> str:
     return "{" + ",".join('"' + item.replace("\\", "\\\\").replace('"', '\\"') + '"' for item in items) + "}"
 
@@ -29,6 +35,11 @@ def signature_of(result: Result) -> Signature:
 
 def parse_row(text: str) -> Row:
     return cast(Row, parse(text))
+
+
+def parse_texts(text: str) -> Texts:
+    """Of what `Shape.texts` gives."""
+    return {name: value for name, value in parse_row(text or "{}").items() if isinstance(value, str)}
 
 
 def key_text(value: Value) -> str:
@@ -102,6 +113,23 @@ class Shape:
         shown = ", ".join(f"{f.shown(alias)} as {f.sql}" for f in (self.fields if fields is None else fields))
         return f"(select row_to_json(r.*) from (select {shown}) r)"
 
+    def texts(self, alias: str = "t") -> str:
+        texts = ", ".join(
+            f"{alias}.{f.sql}::text as {f.sql}"
+            if f.column.kind != "json"
+            else f"case when {alias}.{f.sql}::text = 'null' then 'null' end as {f.sql}"
+            for f in self.fields
+            if f.structured
+        )
+        return f"(select row_to_json(r.*) from (select {texts}) r)"
+
+    def given(self, row: Row, texts: Texts | None = None, bounds: Mapping[str, Bounds] | None = None) -> Row:
+        """As `record_of` needs it."""
+        return with_arrays(with_texts(row, self.table.columns, texts), self.table.columns, bounds)
+
+    def same_key(self, alias: str) -> str:
+        return " and ".join(f"t.{field.sql} = {alias}.{field.sql}" for field in self.key)
+
     @cached_property
     def key_json(self) -> str:
         return f"json_build_array({', '.join(field.shown('t') for field in self.key)})"
@@ -146,12 +174,12 @@ class Shape:
         return parse_row(cell(result)) if result.ntuples else None
 
 
-def record_of(fields: Sequence[Field], parameter: str) -> str:
+def record_of(fields: Sequence[Field], parameter: str, texts: Texts | None = None) -> str:
     """A JSON object as one row. Each value goes through its type's input, which refuses what is too long."""
     values = ", ".join(
-        # JSON has one null for two things, and such a column can hold only one of them.
+        # JSON has one null for two things, and a column that cannot be NULL holds only one of them.
         f"coalesce({f.sql}, 'null') as {f.sql}"
-        if f.column.kind == "json" and not f.column.nullable
+        if f.column.kind == "json" and (not f.column.nullable or f.column.name in (texts or ()))
         else f.sql
         for f in fields
     )

@@ -129,6 +129,6 @@ def test_an_upsert_touches_only_the_given_columns_of_rows_that_differ(project):
     text = '1,",",same\n02,"",new\n' + "".join(f"{n},x,\n" for n in range(3, 103))
     loaded = project.database.load("Line Items", ["itemId", "part", 'a"b'], text, "upsert", details=200)
     assert (loaded.inserted, loaded.updated) == (100, 1)
-    key, old, new = loaded.changes[0]
+    key, old, new, _ = loaded.changes[0]
     assert (key, old['a"b'], new['a"b'], new["kept"]) == (("2", ""), "old", "new", "k")
     assert project.rows(version) == before

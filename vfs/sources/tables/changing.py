@@ -1,12 +1,16 @@
 """Changing one row: at once, or by staging it in a branch or a request."""
 
 import errno
+from collections.abc import Collection
 from typing import NamedTuple
 
-from backends.tables.model import Key, Table, Transaction
+import msgspec
+
+from backends.tables.arrays import unusual_arrays
+from backends.tables.model import Database, Key, Loaded, Table, Texts, Transaction
 from backends.tables.values import Row
 from vfs.sources.tables.access import Access
-from vfs.sources.tables.names import CASCADE, NO_ROW, key_of
+from vfs.sources.tables.names import ALL_ROWS, CASCADE, NO_ROW, counts_text, key_of
 from vfs.sources.tables.row_versions import (
     fingerprints,
     is_copy,
@@ -21,6 +25,7 @@ from vfs.workspace import (
     MAX_COUNTER,
     CairnError,
     Fingerprints,
+    Kept,
     Level,
     Logged,
     OutsideChange,
@@ -98,6 +103,16 @@ def texts_of(
             {name: value for name, value in row.items() if name in names} for row in (before, after)
         )
     return row_text(before) if before else None, row_text(after) if after else None
+
+
+def kept_texts(texts: Texts | None, columns: Collection[str]) -> Kept | None:
+    """For the log, since an undo cannot tell them from the row's JSON."""
+    own = {name: text for name, text in (texts or {}).items() if name in columns}
+    return Kept([], msgspec.json.encode(own)) if own else None
+
+
+async def as_staged(database: Database, table: Table, values: Row) -> Row:
+    return await database.typed(table, values) | unusual_arrays(values, table.columns)
 
 
 async def find_row(tables: Tables, access: Access, stem: bytes) -> Found:
@@ -189,7 +204,7 @@ class RowWriter:
         if waits:
             self._require_unmoved(found.row, base, changes)
             start = (row_in(found.staged.after) if found.staged else None) or found.row
-            after = start | await (await self._tables.database()).typed(self._table, changes)
+            after = start | await as_staged(await self._tables.database(), self._table, changes)
             await self._stage(start, after)
             # It may land or not, so other runs cannot know what these columns hold.
             written, lasting = (
@@ -257,8 +272,9 @@ class RowWriter:
             key = self._key(row)
             current = await self._locked(transaction, key)
             self._require_unmoved(current, base, changes)
+            texts = await transaction.texts(self._table, key)
             after = await transaction.update(self._table, key, changes, current)
-            self._log(log, current, after, changes)
+            self._log(log, current, after, changes, kept_texts(texts, changes))
         return after
 
     async def insert(self, found: Found, values: Row, saver: Process) -> bytes:
@@ -269,11 +285,15 @@ class RowWriter:
             self.require_no_deleted_copy(saved, saver)
         self._site.outside.versions.end_force(self._through)
         if waits:
-            await self._stage(None, await (await self._tables.database()).typed(self._table, values))
+            await self._stage(None, await as_staged(await self._tables.database(), self._table, values))
             self._site.bases.forget(self._site.id, self._path)
             return self._stem
         async with self._tables.writing(self._pid) as (transaction, log):
-            key, row = await transaction.insert(self._table, values)
+            if (made := await transaction.insert(self._table, values)) is None:
+                path = self._access.path + ALL_ROWS
+                log.append(Logged(self._site.id, path, None, counts_text(Loaded(1)), self._through))
+                return self._stem
+            key, row = made
             stem = self._tables.stem_of(key)
             self._path = self._access.row_path(stem)
             if (level := self._inserting(stem, values)) not in (Level.APPEND, Level.WRITE):
@@ -294,12 +314,13 @@ class RowWriter:
         async with self._tables.writing(self._pid) as (transaction, log):
             key = self._key(found.row)
             current = await self._locked(transaction, key)
+            texts = await transaction.texts(self._table, key)
             try:
                 cascaded = await transaction.delete(self._table, key, cascade=site.settings.allow_cascade)
             except CairnError as error:
                 fix = " That needs a source with --allow-cascade." if error.errno == errno.EPERM else ""
                 raise site.refusal(self._through, error.message + fix, error.errno) from error
-            self._log(log, current, None)
+            self._log(log, current, None, kept=kept_texts(texts, current))
             if cascaded:
                 log.append(Logged(site.id, self._access.path + CASCADE, NO_ROW, None, self._through))
         site.forget(self._path)
@@ -332,11 +353,16 @@ class RowWriter:
         )
 
     def _log(
-        self, log: list[Logged], before: Row | None, after: Row | None, columns: Row | None = None
+        self,
+        log: list[Logged],
+        before: Row | None,
+        after: Row | None,
+        columns: Row | None = None,
+        kept: Kept | None = None,
     ) -> None:
         old, new = texts_of(self._table, before, after, columns)
         if old != new:
-            log.append(Logged(self._site.id, self._path, old, new, self._through))
+            log.append(Logged(self._site.id, self._path, old, new, self._through, kept=kept))
 
     async def _stage(self, before: Row | None, after: Row | None) -> None:
         old, new = (None if row is None else row_text(row) for row in (before, after))

@@ -23,6 +23,9 @@ from vfs.workspace import (
     column_name,
 )
 
+# How an array with other lower bounds than 1 begins.
+_BOUNDS = re.compile(r"(\[-?\d+:-?\d+\])+=")
+
 
 class ColumnFile(RowFile):
     """NULL reads as an empty file, and any other value ends with a newline."""
@@ -75,7 +78,7 @@ class ColumnFile(RowFile):
             is_json = (
                 self._column.kind == "json"
                 or isinstance(now, dict)
-                or (self._column.type.endswith("[]") and text.startswith("["))
+                or (self._column.item and text.startswith("[") and not _BOUNDS.match(text))
             )
             return (
                 parse(text)

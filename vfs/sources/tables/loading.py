@@ -1,29 +1,32 @@
 """Putting many rows into a table, all or none."""
 
 import errno
-import json
 import re
 import uuid
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from itertools import groupby, islice
 from typing import BinaryIO, NamedTuple
 
 import trio
 
+from backends.tables.journal import Journal
 from backends.tables.model import Column, Loaded, LoadError, LoadMode, Table, Transaction
 from backends.tables.values import Row, parse
 from vfs.sources.tables.access import Access
-from vfs.sources.tables.changing import differing, find_row, given, settable, texts_of
-from vfs.sources.tables.names import ALL_ROWS, CASCADE, NO_ROW, key_of
+from vfs.sources.tables.changing import as_staged, differing, find_row, given, kept_texts, settable, texts_of
+from vfs.sources.tables.names import ALL_ROWS, CASCADE, NO_ROW, counts_text, key_of
 from vfs.sources.tables.state import Tables, row_text
 from vfs.tabular import NO_OPTIONS, LoadOptions, load_csv, load_json, rows_as_csv
 from vfs.tabular.names import loose_name
 from vfs.workspace import CairnError, Level, Logged, OutsideChange
 
-# A load that changes more rows than this is one entry in the log, which cannot be undone.
+# A load that changes more rows than this is one entry in the log, which keeps a journal of them.
 DETAILED_ROWS = 1000
+# One that changes more than this cannot be undone.
+UNDOABLE_ROWS, UNDOABLE_BYTES = 250_000, 1 << 30
+UNDOABLE = f"up to {UNDOABLE_ROWS:,} changed rows and {UNDOABLE_BYTES >> 30} GiB, and none of a view"
 
 _ROWS_PER_CHUNK = 2000
 _CELL = re.compile(r'(?:"((?:[^"]|"")*)"|([^,\n"]*))(,|\r?\n)')
@@ -36,6 +39,8 @@ class Batch(NamedTuple):
     chunks: Iterator[bytes]
     # Says where a record came from, such as "line 7".
     origin: Callable[[int], str]
+    # Whether it was made from JSON, which does not show arrays' bounds.
+    is_json: bool = False
 
 
 def batches_in(
@@ -73,7 +78,7 @@ def batches_of(rows: Iterable[tuple[str, Row]], columns: tuple[Column, ...]) -> 
         def origin(record: int, origins: list[str] = origins) -> str:
             return origins[record - 1] if record <= len(origins) else f"record {record:,}"
 
-        yield Batch([column.name for column in present], chunks(), origin)
+        yield Batch([column.name for column in present], chunks(), origin, is_json=True)
 
 
 async def _in_thread(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
@@ -90,13 +95,14 @@ class Loading:
         table: Table,
         mode: LoadMode,
         entries: Callable[[Loaded, LoadMode, set[str]], object],
+        journal: Journal,
         *,
         cascade: bool,
         takes_many: bool,
     ) -> None:
         self.transaction, self._table, self._mode, self._entries = transaction, table, mode, entries
         self._cascade, self._takes_many = cascade, takes_many
-        self.total = Loaded(0, changes=[])
+        self.total, self.journal = Loaded(0, changes=[]), journal
         # Those that any row gives.
         self.columns: set[str] = set()
 
@@ -107,7 +113,7 @@ class Loading:
             try:
                 done = await self.transaction.load(
                     self._table, batch.columns, _in_thread(batch.chunks), self._mode,
-                    cascade=self._cascade, details=DETAILED_ROWS,
+                    cascade=self._cascade, details=DETAILED_ROWS, journal=self.journal, is_json=batch.is_json,
                 )  # fmt: skip
             except LoadError as error:
                 where = (
@@ -192,17 +198,22 @@ class Loader:
     @asynccontextmanager
     async def loading(self, mode: LoadMode) -> AsyncIterator[Loading]:
         """For a load that `permit` lets through at once. It commits if it is left without an error."""
-        is_atomic = (await self._tables.database()).atomic
-        async with self._tables.writing(self._pid, is_dry_run=self._options.dry_run) as (transaction, log):
-            loading = Loading(
-                transaction, self._access.table, mode, self._entries,
-                cascade=self._site.settings.allow_cascade, takes_many=is_atomic and mode != "replace",
-            )  # fmt: skip
-            yield loading
-            log.extend(self._entries(loading.total, mode, loading.columns))
-            if loading.total.cascaded:
-                path = self._access.path + CASCADE
-                log.append(Logged(self._site.id, path, NO_ROW, None, self._through(path, Level.WRITE)))
+        is_atomic, is_dry_run = (await self._tables.database()).atomic, self._options.dry_run
+        # With no key, only all of its columns tell which row was loaded. Such rows are never shown.
+        table = self._access.table if self._access.table.key else self._access.whole_table
+        with closing(Journal(table.key, UNDOABLE_ROWS, UNDOABLE_BYTES)) as journal:
+            async with self._tables.writing(self._pid, is_dry_run=is_dry_run) as (transaction, log):
+                loading = Loading(
+                    transaction, table, mode, self._entries, journal,
+                    cascade=self._site.settings.allow_cascade, takes_many=is_atomic and mode != "replace",
+                )  # fmt: skip
+                yield loading
+                log.extend(self._entries(loading.total, mode, loading.columns))
+                if log and loading.total.changes is None and journal.is_whole and not is_dry_run:
+                    log[0].kept = await self._site.outside.kept.store(journal.finish())
+                if loading.total.cascaded:
+                    path = self._access.path + CASCADE
+                    log.append(Logged(self._site.id, path, NO_ROW, None, self._through(path, Level.WRITE)))
 
     def _entries(self, loaded: Loaded, mode: LoadMode, columns: set[str]) -> list[Logged]:
         site, access = self._site, self._access
@@ -213,17 +224,14 @@ class Loader:
                     f"under a view with rules for single rows, load at most {DETAILED_ROWS:,} at once.",
                 )
             self._require(access.inserting(None, columns, access.whole(self._form)), Level.APPEND)
-            counts = json.dumps(
-                {"inserted": loaded.inserted, "updated": loaded.updated, "deleted": loaded.deleted}
-            )
             before, needed = (None, Level.APPEND) if mode == "insert" else (NO_ROW, Level.WRITE)
             entry = Logged(
-                site.id, self._all_rows, before, f"{counts}\n".encode(), self._through(self._all_rows, needed)
+                site.id, self._all_rows, before, counts_text(loaded), self._through(self._all_rows, needed)
             )
             entry.kind = "append" if mode == "insert" else None
             return [entry] if any(loaded[:3]) else []
         entries = []
-        for key, before_row, after_row in loaded.changes:
+        for key, before_row, after_row, texts in loaded.changes:
             stem, needed = self._tables.stem_of(key), Level.WRITE if before_row else Level.APPEND
             level = access.row(stem, self._form)
             after = after_row or {}
@@ -233,7 +241,11 @@ class Loader:
             path = access.row_path(stem)
             entries.append(
                 Logged(
-                    site.id, path, *texts_of(access.table, before_row, after_row), self._through(path, needed)
+                    site.id,
+                    path,
+                    *texts_of(access.table, before_row, after_row),
+                    self._through(path, needed),
+                    kept=kept_texts(texts, changed if after_row else before_row or ()),
                 )
             )
         return entries
@@ -253,7 +265,7 @@ class Loader:
             )
         changes: dict[bytes, OutsideChange] = {}
         for values in rows:
-            row = await database.typed(table, settable(values, table))
+            row = await as_staged(database, table, settable(values, table))
             stem = (
                 self._tables.stem_of(key)
                 if (key := key_of(row, table))

@@ -1,10 +1,11 @@
 """The file names of tables, rows and columns. Each thing has one name, so a view's rule cannot be dodged."""
 
 import hashlib
+import json
 import re
 from urllib.parse import unquote
 
-from backends.tables.model import Key, Table
+from backends.tables.model import Key, Loaded, Table
 from backends.tables.values import Row, compact
 from vfs.workspace import UNSAFE_IN_NAME
 
@@ -22,6 +23,12 @@ _ENDINGS = r"\.(?=(?:csv|jsonl?|md|rejected)$)"
 _IN_KEY = re.compile(f"{UNSAFE_IN_NAME}|{_ENDINGS}")
 _IN_KEY_PART = re.compile(f"{UNSAFE_IN_NAME}|{_ENDINGS}|,")
 _IN_TABLE = re.compile(rf"{UNSAFE_IN_NAME}|\.|^(?=(?:csv|jsonl?|md|excel|rejected)$).")
+
+
+def counts_text(loaded: Loaded) -> bytes:
+    """What the log shows at `ALL_ROWS`."""
+    counts = {"inserted": loaded.inserted, "updated": loaded.updated, "deleted": loaded.deleted}
+    return f"{json.dumps(counts)}\n".encode()
 
 
 def _escaped(pattern: re.Pattern[str], text: str) -> str:

@@ -43,7 +43,9 @@ class _Progress:
                 if first:
                     break
             if first:
-                yield Batch(batch.columns, self._counted(first, batch.chunks), _after(batch.origin, skipped))
+                yield batch._replace(
+                    chunks=self._counted(first, batch.chunks), origin=_after(batch.origin, skipped)
+                )
         if left:
             raise _RereadError
 

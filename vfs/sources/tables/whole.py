@@ -15,7 +15,7 @@ from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import overlaid
 from vfs.sources.tables.load_files import LoadHandle
 from vfs.sources.tables.load_names import LoadableFile
-from vfs.sources.tables.loading import Batch, Loader, Loading, batches_in, read_through
+from vfs.sources.tables.loading import UNDOABLE, Batch, Loader, Loading, batches_in, read_through
 from vfs.sources.tables.names import ROW, key_of
 from vfs.sources.tables.open_load import OpenLoad
 from vfs.sources.tables.stale_loads import ExportHandle, StaleCheck, hasher_for
@@ -27,7 +27,7 @@ from vfs.tabular.row_hashes import RowHasher
 from vfs.workspace import CairnError, Caller, Handle, Process, is_writing
 
 _LOADABLE = (b".csv", b".jsonl", b".json")
-# Unless it is forced, a replacement may shrink a table by this many rows, or by one in so many.
+# Unless it is forced, a replacement may delete this many rows, or one in so many.
 _FEW_ROWS, _SMALL_SHARE = 5, 5
 # Up to this size, an upsert meets the table before it is whole.
 _TRIED_UPSERT = 64 << 10
@@ -216,9 +216,13 @@ async def _replace(
     is_raced = check.rows_before is not None and had > check.rows_before
     if is_raced or (check.rows_changed is not None and done.updated > check.rows_changed):
         raise check.refusal("the table changed while it was being saved. Read it again, and redo your edit.")
-    if had - left > max(_FEW_ROWS, had / _SMALL_SHARE):
-        counts = f" That is {_counts(done)}." * options.dry_run
-        raise check.refusal(f"it would leave only {left:,} of the table's {had:,} rows.{counts}", errno.EPERM)
+    # With no key, a row that comes in place of another is an update.
+    deleted = done.deleted if table.key else had - left
+    counts = f" That is {_counts(done)}." * options.dry_run
+    if deleted > max(_FEW_ROWS, had / _SMALL_SHARE):
+        raise check.refusal(f"it would delete {deleted:,} of the table's {had:,} rows.{counts}", errno.EPERM)
+    if done.changes is None and not loading.journal.is_whole:
+        raise check.refusal(f"it could not be undone. A load keeps {UNDOABLE}.{counts}", errno.EPERM)
 
 
 class TableFile(LoadableFile):

@@ -59,8 +59,11 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
     await work_out(plan, changes, lambda change: units.get(change.origin, change.origin))
     outside = plan.core.outside
     rows = [row for row in await outside.changes(selection, path) if not row.spent]
-    plan.reversals = [*_reversals(plan, found), *row_reversals(rows)]
     await plan.add_outside(reversed_changes(rows, is_owner=outside.is_owner))
+    # A load whose conflicts are skipped still stands, so that the rest of it can be undone later.
+    unfinished = {change.path for change in plan.outside if change.is_partial}
+    done = [row for row in rows if row.path not in unfinished]
+    plan.reversals = [*_reversals(plan, found), *row_reversals(done)]
     return plan
 
 

@@ -1,19 +1,8 @@
 -- How many rows this session has deleted or updated so far, in the tables that hold the rows of $1 and in
 -- those that a delete there would reach. These counters know nothing of row security or of privileges.
-with recursive own (oid) as (
-    select $1::regclass::oid
-    union
-    select part.oid
-    from own
-    cross join lateral (
-        select inhrelid from pg_inherits where inhparent = own.oid
-        union all
-        select d.refobjid
-        from pg_rewrite r
-        join pg_depend d on d.classid = 'pg_rewrite'::regclass and d.objid = r.oid
-        where r.ev_class = own.oid and r.ev_type = '1' and d.refclassid = 'pg_class'::regclass
-    ) part (oid)
-), child (oid) as (
+with recursive
+-- family
+, child (oid) as (
     select conrelid from pg_constraint
     where contype = 'f' and confdeltype in ('c', 'n', 'd') and confrelid in (select oid from own)
 )

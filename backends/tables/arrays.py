@@ -1,0 +1,109 @@
+"""JSON values as Postgres's text. JSON shows no lower bounds, nor which lists of a json[] are dimensions."""
+
+import errno
+import re
+from collections.abc import Iterable, Mapping
+
+from backends.errors import CairnError
+from backends.tables.model import Bounds, Column, Texts
+from backends.tables.values import Row, Value, compact
+
+_USUAL: Bounds = (1,)
+_LOWER_BOUND = re.compile(r"\[(-?\d+):")
+
+
+def bounds_in(text: str | None) -> Bounds:
+    """Of an array's text, or of what `array_dims` gives. An empty array, or none, has the usual ones."""
+    text = text or ""
+    if text.startswith("["):
+        return tuple(map(int, _LOWER_BOUND.findall(text.partition("=")[0])))
+    return _USUAL * max(len(text) - len(text.lstrip("{")), 1)
+
+
+def holds_lists(column: Column) -> bool:
+    """Whether it is an array whose items may be lists in JSON, and so look like another dimension."""
+    return bool(column.item and (column.item.kind == "json" or column.item.item))
+
+
+def text_of(value: Value, column: Column, bounds: Bounds = _USUAL) -> str:
+    """An array gets those bounds, unless it plainly has another number of dimensions."""
+    if column.item and isinstance(value, list):
+        return _array_text(value, column, bounds) if value else "{}"
+    if column.nesting and column.nesting.form == "record" and isinstance(value, dict):
+        if unknown := value.keys() - {part.name for part in column.nesting.parts}:
+            raise CairnError(errno.EINVAL, f"{column.type} has no field {compact(min(unknown))}. Remove it.")
+        parts = ((value.get(part.name), part) for part in column.nesting.parts)
+        return f"({','.join('' if one is None else _quoted(text_of(one, part)) for one, part in parts)})"
+    return value if isinstance(value, str) and column.kind != "json" else compact(value)
+
+
+def with_arrays(row: Row, columns: Iterable[Column], bounds: Mapping[str, Bounds] | None = None) -> Row:
+    """The row with text in place of each value whose JSON Postgres would read with other bounds."""
+    bounds = bounds or {}
+    return row | {
+        column.name: text_of(value, column, own)
+        for column in columns
+        if column.nesting and isinstance(value := row.get(column.name), list | dict)
+        if set(own := bounds.get(column.name, _USUAL)) != {1} or _is_misread(column)
+    }
+
+
+def with_texts(row: Row, columns: Iterable[Column], texts: Texts | None) -> Row:
+    """A JSON column would take its text for a string, and so keeps its value."""
+    texts = texts or {}
+    return row | {
+        c.name: texts[c.name] for c in columns if c.name in texts and c.name in row and c.kind != "json"
+    }
+
+
+def unusual_arrays(row: Row, columns: Iterable[Column]) -> Row:
+    """Those that are given as text, and that as a list would be read with other bounds."""
+    return {
+        column.name: text
+        for column in columns
+        if column.item and isinstance(text := row.get(column.name), str)
+        if set(own := bounds_in(text.strip())) != {1} or (holds_lists(column) and own != _USUAL)
+    }
+
+
+def _is_misread(column: Column) -> bool:
+    return holds_lists(column) or any(map(_is_misread, column.nesting.parts if column.nesting else ()))
+
+
+def _array_text(items: list[Value], column: Column, bounds: Bounds) -> str:
+    lengths = _lengths(items)
+    if not holds_lists(column) and len(lengths) != len(bounds):
+        bounds = _USUAL * len(lengths)
+    if len(lengths) < len(bounds):
+        raise CairnError(
+            errno.EINVAL,
+            f"{column.name} is an array of {len(bounds)} dimensions, so its lists must be of equal length. "
+            'To change its dimensions, give it as a string in the form of Postgres, such as "{1,2}".',
+        )
+    spans = (f"[{lower}:{lower + length - 1}]" for lower, length in zip(bounds, lengths, strict=False))
+    return f"{''.join(spans)}=" * (set(bounds) != {1}) + _braced(items, column, len(bounds))
+
+
+def _lengths(items: list[Value]) -> list[int]:
+    """Of each dimension, as far as the lists are rectangular."""
+    lengths, level = [len(items)], items
+    while len(sizes := {len(one) if isinstance(one, list) else 0 for one in level}) == 1 and 0 not in sizes:
+        lengths += sizes
+        level = [item for one in level if isinstance(one, list) for item in one]
+    return lengths
+
+
+def _braced(items: list[Value], column: Column, dimensions: int) -> str:
+    """Ragged lists of plain items stay lists, which Postgres then refuses."""
+
+    def element(item: Value) -> str:
+        assert column.item
+        if isinstance(item, list) and (dimensions > 1 or not holds_lists(column)):
+            return _braced(item, column, dimensions - 1)
+        return "NULL" if item is None else _quoted(text_of(item, column.item))
+
+    return "{" + ",".join(map(element, items)) + "}"
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
