@@ -202,6 +202,9 @@ RUN = [
     Example("sources.md", "psql", [r"^id,agent_id,title\n\S+,Plans\n\Z"]),
     Example("objects.md", "cat", [r"total.* 25", "ada-king"]),
     Example(
+        "loading.md", "printf", [r"^1 record made, 0 updated, 0 unchanged. Ignored 'Fax'. This was a dry run"]
+    ),
+    Example(
         "workflows.md",
         "mountctl agent add",
         [r"/inbox/a.txt +sign-off asking", r"counter .*sign-off", "^a.txt is signed off"],

@@ -225,6 +225,9 @@ def test_tables_and_the_control_folder(served, http, top):
         tag = http.get(row := f"/files/{top}/db/item/1.json").headers["etag"]
         http.put(row, json={"id": 1, "n": 6}, headers={"If-Match": tag}).raise_for_status()
         assert http.put(row, json={"id": 1, "n": 7}, headers={"If-Match": tag}).status_code == 412
+        tried = http.post(f"/files/{top}/db/item.csv?upsert=id&dry-run", content="id,n\n2,8\n3,8\n")
+        assert tried.json()["loaded"].startswith("1 inserted, 1 updated, 0 deleted")
+        assert "dry-run" in problem(http.post(f"/files/{top}/plain.csv?dry-run", content="x"), 400)
         http.post(f"/files/{top}/db/item.csv", content="id,n\n3,9\n").raise_for_status()
         assert "many" in problem(http.put(row, json={"id": 1, "n": "many"}), 400)
         for name in ("x.json", "new.json", "1.tmp.json", "7.json"):

@@ -62,13 +62,19 @@ def test_no_way_in_guesses_the_order_of_a_date(site, here, app, planner):
     for text in ('{"stays": [{"since": "03.04.2024"}]}', '{"many": [["3/4/2024"]]}', '{"due": 240304}'):
         with fails_with(errno.EINVAL):
             (db / "t/1.json").write_text(text)
-    for name in ("t.csv?or=(due.in.(2024-01-01,03.04.2024))", "t.csv?total=gt.1,234"):
+    for name in (
+        "t.csv?or=(due.in.(2024-01-01,03.04.2024))",
+        "t.csv?total=gt.1,234",
+        "t.csv?dates=dmy&due=eq.03.04.2024",
+    ):
         with fails_with(errno.EINVAL):
             (db / name).read_text()
     assert dash("echo 03.04.2024 > t/1/due", db).returncode
     (db / "t/1/total").write_text("1.234,5\n")
     assert (db / "t.csv?select=total&due=lt.today").read_text() == "total\n1234.5\n"
 
+    with fails_with(errno.EINVAL):
+        (db / "diary/03.04.2024.json").write_text('{"note": "x"}')
     (planner / "03.04.2024.json").write_text('{"note": "x"}')
     load = ("materialize", f"{here}/03.04.2024.json", "--into", f"{here}/db/diary")
     with pytest.raises(CairnError, match="--dates dmy"):

@@ -224,11 +224,11 @@ def test_an_interval_fires_by_the_real_clock(flows):
 
 def test_a_source_fires_on_outside_changes_and_steps_refresh_and_fill_it(flows, table):
     flows.watch("{source: '@/db/deal'}", "outside")
-    flows.write({"rows.csv": "id,name\n3,c\n"})
+    flows.write({"rows.csv": "id,name,colour\n3,c,red\n"})
     table.execute("insert into deal values (2, 'b')")
     run = flows.run_steps("""
         look: {refresh: '@/db'}
-        fill: {needs: look, materialize: '@/rows.csv', into: '@/db/deal'}
+        fill: {needs: look, materialize: '@/rows.csv', into: '@/db/deal', ignore-extra: true}
         name: {needs: fill, update: '@/db/deal/1.json', fields: {name: run $RUN}}
     """)
     assert (run["state"], run["reason"]) == ("succeeded", None)

@@ -12,6 +12,8 @@ from vfs.rules.field_values import value_of
 from vfs.rules.schema import FILE, Field
 from vfs.tabular import LoadOptions, load_csv, load_json
 from vfs.tabular.arrays import array_items
+from vfs.tabular.cells import Typed
+from vfs.tabular.copy_format import Cell
 from vfs.tabular.refusals import refusal, shown
 from vfs.tabular.values import read_text
 
@@ -48,13 +50,13 @@ def incoming_rows(file: BinaryIO, form: Format, base: Base, options: LoadOptions
 def _csv_rows(file: BinaryIO, columns: Sequence[Column], options: LoadOptions) -> Iterator[tuple[int, Row]]:
     load = load_csv(file, columns, options)
     for line, cells in load.records():
-        yield (
-            line,
-            {
-                name: cell.decode().strip(PADDING) if cell else None
-                for name, cell in zip(load.columns, cells, strict=True)
-            },
-        )
+        yield line, dict(zip(load.columns, map(_cell_value, cells), strict=True))
+
+
+def _cell_value(cell: Cell) -> Value:
+    if isinstance(cell, Typed) and cell.is_number:
+        return Number(cell.decode())
+    return cell.decode().strip(PADDING) if cell else None
 
 
 def _incoming(line: int, row: Row, base: Base, options: LoadOptions, *, splits: bool) -> Incoming:

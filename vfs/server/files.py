@@ -29,7 +29,7 @@ def putting(_: Client, message: Message = "") -> None:
 
 
 def appending(_: Client, message: Message = "") -> None:
-    """Add to the end of a file, or make it."""
+    """Add to the end of a file, or make it. A table's file also takes a load's options, as `dates=dmy`."""
 
 
 def removing(_: Client, message: Message = "", recursive: bool = False) -> None:

@@ -1,7 +1,7 @@
 """Works out a file's delimiter and header from its first records and the table's columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import BinaryIO, NamedTuple
@@ -53,10 +53,22 @@ def find_layout(text: Text, names: Names) -> Layout:
 
 
 def sheet_layout(records: Sequence[Record], names: Names) -> Layout:
-    """A sheet's rows end at their last value, so any of them may be short."""
-    width = max((len(record.cells) for record in records[:_HEAD]), default=0)
-    head = [Record(line, cells + [None] * (width - len(cells))) for line, cells in records[:_HEAD]]
-    return _layout([_Head(b"", head)], 0, names)
+    """A sheet's rows end at their last value, so one that is short and above the header is a title."""
+    head = [Record(one.line, one.cells[: _filled_width(one)]) for one in records[:_HEAD]]
+    layout = _layout([_Head(b"", head)], 0, names)
+    if layout.has_header:
+        return layout
+    width = max((len(record.cells) for record in head), default=0)
+    return _without_header(_Head(b"", list(padded(head, width))), 0, names)
+
+
+def padded(records: Iterable[Record], width: int) -> Iterator[Record]:
+    """Copies, which may be changed."""
+    return (Record(line, cells + [None] * (width - len(cells))) for line, cells in records)
+
+
+def _filled_width(record: Record) -> int:
+    return max((place for place, cell in enumerate(record.cells, 1) if cell), default=0)
 
 
 def _layout(heads: list[_Head], skipped: int, names: Names) -> Layout:

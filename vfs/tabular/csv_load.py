@@ -12,7 +12,7 @@ from backends.tables.model import Column, Format
 from . import copy_format
 from .cells import CLEAN, kind_of
 from .conventions import Conventions
-from .csv_layout import find_layout, sheet_layout, slots_of
+from .csv_layout import find_layout, padded, sheet_layout, slots_of
 from .csv_records import Record, Scanner
 from .csv_runs import Runs
 from .encoding import BLOCK, Text
@@ -85,7 +85,7 @@ class Load:
         )
         slots, widths = layout.slots, layout.widths
         in_order = slots == self._loaded
-        for record in source if isinstance(source, Scanner) else _padded(source, len(slots)):
+        for record in source if isinstance(source, Scanner) else padded(source, len(slots)):
             if record.line <= layout.header_line:
                 continue
             if self._is_blank(record):
@@ -155,11 +155,6 @@ class Load:
         else:
             fix = "Give a cell for each heading, even if it is empty, and remove lines that are not rows."
         return refusal(f"{found} {fix}", record.line)
-
-
-def _padded(records: list[Record], width: int) -> Iterator[Record]:
-    """Copies, since cleaning changes them."""
-    return (Record(line, cells + [None] * (width - len(cells))) for line, cells in records)
 
 
 def form_of(file: BinaryIO, options: LoadOptions) -> Format:

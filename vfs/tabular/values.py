@@ -112,8 +112,8 @@ def read_value(column: Column, value: Value, options: LoadOptions, line: int | N
 def _value(column: Column, value: Value, options: LoadOptions) -> Value:
     if isinstance(value, str):
         return read_text(column, value, options)
-    if isinstance(value, Number) and column.kind in DATED:
-        return read_text(column, value.text, options)
+    if isinstance(value, Number):
+        return read_text(column, value.text, options) if column.kind in DATED else value
     match column.nesting, value:
         case Nesting("array", (item,)), list():
             return [_value(column if isinstance(one, list) else item, one, options) for one in value]

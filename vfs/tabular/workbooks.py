@@ -26,7 +26,7 @@ MAX_UNPACKED = 256 << 20
 _MAX_RATIO, _SMALL = 100, 16 << 20
 _SPLIT = "Split it, or save it as CSV."
 _RECALCULATES = re.compile(rb"""fullCalcOnLoad=["'](?:1|true)""")
-_UNCALCULATED = "has a formula with no result. Open the workbook in a spreadsheet, and save it again."
+_UNCALCULATED = "has a formula with no result. Recalculate the workbook in a spreadsheet, and save it."
 _MERGED = "is merged with another cell. Unmerge them, and give each its own value."
 
 # These are about styles and extensions, which hold no values.
@@ -45,6 +45,7 @@ def sheet_records(file: BinaryIO, options: LoadOptions) -> list[Record]:
     try:
         _require_modest(file)
         reader = ExcelReader(file, read_only=True, data_only=True, keep_links=False)
+        reader.read_strings = lambda: reader.shared_strings.extend(_shared_strings(reader))
         reader.read()
         recalculates = bool(_RECALCULATES.search(reader.archive.read(reader.parser.workbook_part_name)))
         return _chosen([_Sheet(one, recalculates) for one in reader.wb.worksheets], options).records()
@@ -64,6 +65,20 @@ def _require_modest(file: BinaryIO) -> None:
             f"this workbook unpacks to {unpacked >> 20:,} MiB. The limit is {MAX_UNPACKED >> 20} MiB, and "
             f"{_MAX_RATIO} times its own size. {_SPLIT}"
         )
+
+
+def _shared_strings(reader: Any) -> Iterator[str]:
+    """With all their escapes. The library drops the one that tells the text `_x0020_` from a space."""
+    from openpyxl.cell.text import Text
+    from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+    from openpyxl.xml.functions import iterparse
+
+    if part := reader.package.find(SHARED_STRINGS):
+        with reader.archive.open(part.PartName[1:]) as source:
+            for _, tag in iterparse(source):
+                if tag.tag == f"{{{SHEET_MAIN_NS}}}si":
+                    yield Text.from_tree(tag).content
+                    tag.clear()
 
 
 def _chosen(sheets: list["_Sheet"], options: LoadOptions) -> "_Sheet":

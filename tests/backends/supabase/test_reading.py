@@ -3,6 +3,7 @@ import errno
 from backends.tables.model import Filter, Group, Login, Order, Query, Staged
 from backends.tables.values import Number
 from tests.backends.supabase.project import Blocking, refused
+from vfs.tabular import parse_query
 
 ODD = ["", " a ", "a,b", 'q"', "(x)", "a.b", "*", "%41", "a+b&c=d;e", "\\", "null", "{é}", "x/y", "a\nb", "'"]
 
@@ -146,3 +147,11 @@ def test_what_rest_cannot_do_points_to_the_postgres_url(project):
     ):
         with refused(errno.EINVAL, "Postgres URL"):
             attempt()
+
+
+def test_the_dates_in_arrays_and_ranges_are_known_for_dates(project):
+    project.sql("create table stay (id int primary key, days date[], span tstzrange)")
+    columns = project.database.table("stay").columns
+    for query in (b"days=cs.{03.04.2024}", b"span=ov.[03.04.2024,)"):
+        with refused(errno.EINVAL, "2024-03-04 or 2024-04-03"):
+            parse_query(query, columns)

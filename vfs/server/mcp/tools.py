@@ -313,7 +313,8 @@ async def query(
     offset: Annotated[int, Meta(ge=0, lt=1 << 40)] = 0,
 ) -> str:
     """Query a database table or a base of records, and get one JSON object a line. To change a row, `edit`
-    TABLE/KEY.json; to insert one, `write` TABLE/new.json."""
+    TABLE/KEY.json; to insert one, `write` TABLE/new.json. To load many, append CSV to TABLE.csv, or to
+    TABLE.csv?dry-run to try it."""
     files, parts = client.workspace.files, [part for part in filters.removeprefix("?").split("&") if part]
     given = {
         key: value for key, _, value in (part.partition("=") for part in parts) if key in ("limit", "offset")

@@ -6,7 +6,7 @@ Shells ignore an error at close, so rows are tried as they come: at a small writ
 import errno
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO
@@ -15,7 +15,6 @@ from backends import ProvisionalError
 from backends.tables.model import Column, Format
 from vfs.sources.handles import BUFFER, SavingHandle
 from vfs.sources.site import Site
-from vfs.sources.tables.load_names import note_summary
 from vfs.sources.writers import is_shell_pid, is_writing_shell
 from vfs.tabular import LineScreen, LoadOptions, titles_in
 from vfs.workspace import CairnError, Caller, Process, UnfinishedError, opens_for_children
@@ -66,7 +65,7 @@ class LoadHandle(SavingHandle):
         super().__init__(site, path, caller, appends=appends, is_lasting=not options.dry_run)
         self.options = replace(options, fallback=site.outside.encoding.for_loads)
         self.is_dry_run = options.dry_run
-        note_summary(site, path, None)
+        self.tell: Callable[[str], None] = lambda summary: None
         self.saver, self._form, self._columns = saver, form, columns
         self._closer = 0
         self._start_over()
@@ -89,7 +88,7 @@ class LoadHandle(SavingHandle):
 
     def note_counts(self, counts: str) -> None:
         self.summary = self.options.summary(counts)
-        note_summary(self.site, self.path, self.summary)
+        self.tell(self.summary)
 
     async def truncate(self, size: int) -> None:
         await super().truncate(size)

@@ -2,17 +2,19 @@
 
 import errno
 from contextlib import suppress
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from vfs.sources.handles import SourceHandle
 from vfs.sources.nodes import SourceFile
 from vfs.sources.site import Site
+from vfs.sources.tables.load_files import LoadHandle
 from vfs.tabular import LoadOptions, load_options
 from vfs.tabular.load_options import OPTIONS
 from vfs.tabular.query import is_filter, options_in
 from vfs.workspace import CairnError, Caller, Handle, Outside, Recent, Stat, is_writing, shown
 
-# What the last load said, by the file's path. A write has no way to answer a shell.
+# What the last load through each name said. A write has no way to answer a shell.
 _summaries: WeakKeyDictionary[Outside, Recent[bytes, bytes]] = WeakKeyDictionary()
 
 
@@ -21,11 +23,6 @@ def is_for_loading(options: bytes | None) -> bool:
     with suppress(CairnError):
         return any(name in OPTIONS and not is_filter(value) for name, value in options_in(options or b""))
     return False
-
-
-def note_summary(site: Site, path: bytes, summary: str | None) -> None:
-    kept = _summaries.setdefault(site.outside, Recent(100))
-    kept[path] = f"{summary}\n".encode() if summary else b""
 
 
 class LoadableFile(SourceFile):
@@ -40,37 +37,43 @@ class LoadName(SourceFile):
         super().__init__(file.site, file.path)
         self.inode = file.site.outside.inode_of(file.path + b"?" + options)
         self._file, self._options = file, options
+        self._summaries = _summaries.setdefault(file.site.outside, Recent(100))
 
-    @property
-    def _summary(self) -> bytes:
-        return _summaries.get(self.site.outside, Recent(0)).get(self.path, b"")
-
-    def _with_options(self) -> LoadableFile:
+    def _parsed(self) -> LoadOptions:
         try:
-            given = ((name, value or "") for name, value in options_in(self._options))
-            self._file.load_options = load_options(given, "name")
+            return load_options(((name, value or "") for name, value in options_in(self._options)), "name")
         except CairnError as error:
             raise self.site.refusal(self.path, error.message, error.errno) from None
-        return self._file
+
+    @cached_property
+    def _name(self) -> bytes:
+        """Every dry run of a file answers at one name."""
+        return self.path + b"?" + (b"dry-run" if self._parsed().dry_run else self._options)
+
+    def _note(self, summary: str) -> None:
+        self._summaries[self._name] = f"{summary}\n".encode()
 
     async def stat(self) -> Stat:
-        self._size = len(self._summary)
+        with suppress(CairnError):
+            self._size = len(self._summaries.get(self._name, b""))
         return await super().stat()
 
     async def prepare_open(self, flags: int) -> None:
         if is_writing(flags):
-            note_summary(self.site, self.path, None)
-            await self._with_options().prepare_open(flags)
-        elif not self._summary:
-            reason = "the last load here has not succeeded. Write rows to this name, and then read it."
-            raise CairnError(errno.EINVAL, f"{shown(self.path)}: {reason}", self.path)
+            self._summaries.pop(self._name, None)
+            self._file.load_options = self._parsed()
+            await self._file.prepare_open(flags)
+        elif self._name not in self._summaries:
+            reason = "these are a load's options. Write rows to this name, and if that succeeds, read it."
+            raise CairnError(errno.EINVAL, f"{shown(self._name)}: {reason}", self.path)
 
     async def open(self, flags: int, caller: Caller) -> Handle:
         if not is_writing(flags):
-            return _Summary(self.site, self.path, caller, self._summary)
-        handle = await self._with_options().open(flags, caller)
-        assert isinstance(handle, SourceHandle)
-        handle.inode = self.inode
+            return _Summary(self.site, self.path, caller, self._summaries.get(self._name, b""))
+        self._file.load_options = self._parsed()
+        handle = await self._file.open(flags, caller)
+        assert isinstance(handle, LoadHandle)
+        handle.inode, handle.tell = self.inode, self._note
         return handle
 
 
