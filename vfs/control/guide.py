@@ -33,7 +33,7 @@ Write `%2F` for `/`.
 ## Tables
 
 `TABLE/KEY.json` is a row, and `TABLE/new.json` inserts one. Query with `'TABLE.csv?COLUMN=eq.VALUE'`.
-Load CSV or .xlsx with `>> TABLE.csv`. To try it first, `>> 'TABLE.csv?dry-run'`, and then read that name.
+To try a load, append to `'TABLE.csv?dry-run'`, then read it.
 
 ## When a write is refused
 
