@@ -11,6 +11,7 @@ from backends import CairnError
 from backends.postgres.connection import connect
 from tests.observing import ctl, fails_with, give_view, head
 from tests.sources.buckets import ALL, run
+from vfs.sources.buckets import undoing
 
 
 def versions(remote):
@@ -22,7 +23,8 @@ def versions(remote):
     }
 
 
-def test_each_kind_of_change_is_undone_and_so_is_the_undo(site, here, add, remote, planner_root):
+def test_each_kind_of_change_is_undone_and_so_is_the_undo(site, here, add, remote, planner_root, monkeypatch):
+    monkeypatch.setattr(undoing, "_INLINE_BYTES", 10)
     labels = {"ContentType": "text/x-own", "Metadata": {"owner": "team"}, "CacheControl": "no-cache"}
     for key in ("written", "edited", "log", "log.1", "left", "right", "remade", "old/inside"):
         remote.put(key, f"{key}\n".encode(), **labels | {"Metadata": {"was": key}})
@@ -87,9 +89,14 @@ def test_saves_are_undone_one_by_one_though_the_same_bytes_get_a_new_tag(
 def test_an_undo_that_fails_midway_is_logged_and_can_be_finished(site, here, add, memory, planner_root):
     memory.objects |= {"a": b"old", "b": b"old"}
     media, start = add("--writable", url=memory.url), head(planner_root)
-    run("echo new | tee $M/a; echo new | tee $M/b", media)
-    memory.intercept = lambda *request: (403, "AccessDenied") if request == ("PUT", "b") else None
+    run("echo new | tee $M/a; echo new | tee $M/b; echo new > $M/../stored", media)
     undo = ("undo", here, "--agent", "planner", "--since", start)
+    ctl(planner_root, f"lock {here}/stored")
+    with pytest.raises(CairnError, match="stored"):
+        site.call(*undo)
+    assert memory.objects == {"a": b"new\n", "b": b"new\n"}
+    ctl(planner_root, f"unlock {here}/stored")
+    memory.intercept = lambda *request: (403, "AccessDenied") if request == ("PUT", "b") else None
     with fails_with(errno.EACCES, "Only 1 of 2 objects were changed"):
         site.call(*undo)
     partial, memory.intercept = head(planner_root), lambda *_: None

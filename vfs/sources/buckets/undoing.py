@@ -9,6 +9,9 @@ from vfs.sources.buckets.objects import LARGEST_FETCH, Objects
 from vfs.sources.buckets.undo_plan import ObjectChange, Version
 from vfs.workspace import Caller, Level, Logged, PrivateFile
 
+# All of an undo's entries go in one commit, which carries no more kept bytes than this.
+_INLINE_BYTES = 8 << 20
+
 
 class Undoing:
     """One bucket's changes, which are applied in their planned order."""
@@ -16,6 +19,7 @@ class Undoing:
     def __init__(self, objects: Objects, changes: list[ObjectChange]) -> None:
         self._objects, self._outside, self._changes = objects, objects.site.outside, changes
         self._gathered: dict[str, PrivateFile] = {}
+        self._inline = 0
         self._moved_from = {one.moved_to: one.key for one in changes if one.moved_to}
 
     async def prepare(self) -> None:
@@ -42,6 +46,10 @@ class Undoing:
             await self._outside.announce_move(objects.path_of(key), address, is_folder=False)
         async with objects.turn(change.key):
             kept = await objects.keep(now, note)
+            if kept and kept.tail:
+                self._inline += len(kept.tail)
+                if self._inline > _INLINE_BYTES:
+                    kept = await self._outside.kept.without_tail(kept)
             new = await self._write(change, wanted) if wanted else None
             if now and not wanted:
                 await objects.bucket.delete(now.key, now.etag)

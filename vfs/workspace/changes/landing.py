@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 import trio
@@ -107,6 +107,10 @@ async def _commit(plan: Plan, how: Landing) -> int | None:
             errno.E2BIG, f"One commit makes at most {MOST_STEPS:,} changes. Take a folder at a time."
         )
     applies = plan.outside and not how.dry_run
+    if applies and plan.reversals and len(steps) > 1:
+        # A bucket cannot be rolled back, so the stored files' part of an undo is tried first.
+        with suppress(RehearsedError):
+            await plan.core.committer.commit([*steps, Rehearse()], OpenSave(os.getpid()))
     async with (
         outside.provider.applying(outside, plan.outside)
         if applies
