@@ -21,6 +21,7 @@ from vfs.workspace import (
     GIVE_ENCODING,
     Bookmark,
     CairnError,
+    Caller,
     Condition,
     Files,
     Found,
@@ -129,7 +130,12 @@ class FileMethods(Base):
 
     async def stat(self, path: WorkspacePath, *, at: When | None = None) -> Entry:
         """Describe a file or folder."""
-        return entry_of(await (await self.files_at(at)).need(path_in(path), follow=False))
+        found = await (await self.files_at(at)).need(path_in(path), follow=False)
+        if found.node.is_generated:
+            found = found._replace(
+                stat=(await self.workspace.snapshots.take(found.node, Caller.myself())).stat
+            )
+        return entry_of(found)
 
     async def exists(self, path: WorkspacePath) -> bool:
         """Whether the path is there, and in view."""

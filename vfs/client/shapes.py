@@ -14,7 +14,8 @@ class Shape(Struct, frozen=True):
 
 class Entry(Shape, frozen=True):
     """A file or folder. `id` stays with it through saves and renames, and `version` changes with its bytes.
-    What is in a source or in `.vfs` has neither."""
+    What is in a source or in `.vfs` has neither. A listing gives a table, a query or a report size 0, and
+    `stat` its true size."""
 
     path: str
     name: str

@@ -28,6 +28,9 @@ class _SideFile(VirtualNode):
     async def size(self) -> int:
         return self._folder.workspace.conflicts.size(await self._conflict(), self._side)
 
+    async def mtime(self) -> int:
+        return int((await self._conflict()).overwritten[0].time.timestamp() * 1e9)
+
     async def open(self, flags: int, caller: Caller) -> Handle:
         return _SideHandle(self._folder.workspace, await self._conflict(), self._side)
 

@@ -49,6 +49,9 @@ class CtlFile(VirtualNode):
         super().__init__()
         self._workspace = workspace
 
+    async def size(self) -> int:
+        return len(HELP)
+
     async def prepare_open(self, flags: int) -> None:
         pass
 

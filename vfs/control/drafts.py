@@ -7,7 +7,7 @@ from functools import partial
 
 from vfs.control.reports import local_time
 from vfs.control.virtual import TextFile, VirtualFolder
-from vfs.workspace import CairnError, Caller, Node, Review, Tree, Workspace, name_text, printable, shown
+from vfs.workspace import CairnError, Caller, Node, Review, Tree, Workspace, name_text, printable, shown, when_read_whole
 
 _DECIDED_LISTED = 100
 
@@ -118,5 +118,5 @@ class RequestsFolder(VirtualFolder):
     async def _text(self, reference: str) -> bytes:
         review = await self._workspace.requests.get(reference)
         text = await request_text(self._workspace, review)
-        await self._workspace.requests.note_shown(review)
+        await when_read_whole(partial(self._workspace.requests.note_shown, review))
         return text

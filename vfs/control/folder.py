@@ -14,7 +14,7 @@ from vfs.control.past import AtFolder, HistoryFolder
 from vfs.control.playbooks import playbooks
 from vfs.control.search import AnswersFolder, Searches
 from vfs.control.status import status
-from vfs.control.virtual import FixedFolder, StreamFile, TextFile
+from vfs.control.virtual import AnswerFile, FixedFolder, StreamFile, TextFile
 from vfs.workspace import Node, Workspace
 
 # These note what they show as read, or show only the client's own doings. Others may tell of the whole view.
@@ -26,14 +26,14 @@ def attach(workspace: Workspace, *, downloads: Path, guide: bool) -> None:
     searches = Searches(workspace, downloads)
     makers: dict[bytes, Callable[[bytes], Node]] = {
         b"agents": lambda _: TextFile(partial(reports.agents, workspace)),
-        b"ask": lambda _: AnswersFolder(searches.ask),
+        b"ask": lambda _: AnswersFolder(searches.ask, AnswerFile),
         b"at": lambda _: AtFolder(workspace),
         b"branches": lambda _: BranchesFolder(workspace),
         b"conflicts": lambda _: ConflictsFolder(workspace),
         b"ctl": lambda _: CtlFile(workspace),
         b"errors": lambda _: TextFile(partial(reports.errors, workspace)),
         b"follow": lambda _: streams.FollowFolder(workspace),
-        b"grep": lambda _: AnswersFolder(searches.grep),
+        b"grep": lambda _: AnswersFolder(searches.grep, TextFile),
         b"history": lambda _: HistoryFolder(workspace),
         b"links": lambda _: memory.ReportsFolder(workspace, memory.links),
         b"lint": lambda options: TextFile(partial(memory.lint, workspace, downloads, options)),
@@ -43,7 +43,7 @@ def attach(workspace: Workspace, *, downloads: Path, guide: bool) -> None:
         b"playbooks": lambda options: TextFile(partial(playbooks, workspace, downloads, options)),
         b"requests": lambda _: RequestsFolder(workspace),
         b"runs": lambda _: workflows.RunsFolder(workspace),
-        b"search": lambda _: AnswersFolder(searches.search),
+        b"search": lambda _: AnswersFolder(searches.search, AnswerFile),
         b"status": lambda _: TextFile(partial(status, workspace)),
         b"watch": lambda options: StreamFile(partial(streams.watch, workspace, options)),
         b"why": lambda _: memory.ReportsFolder(workspace, memory.why),

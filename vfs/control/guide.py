@@ -88,14 +88,13 @@ def _view_text(agent: Agent) -> str:
 
 
 class GuideFile(TextFile):
-    """It has its true size, since tar and rsync meet it."""
-
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(self._text)
         self._workspace = workspace
         self._by_view: dict[int, bytes] = {}
 
     async def size(self) -> int:
+        """For listings, which take no snapshots."""
         return len(await self._text())
 
     async def prepare_open(self, flags: int) -> None:

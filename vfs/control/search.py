@@ -132,12 +132,12 @@ class Searches:
 class AnswersFolder(VirtualFolder):
     """Lists nothing, and opens any name."""
 
-    def __init__(self, answer: Callable[[bytes], Awaitable[bytes]]) -> None:
+    def __init__(self, answer: Callable[[bytes], Awaitable[bytes]], kind: type[TextFile]) -> None:
         super().__init__()
-        self._answer = answer
+        self._answer, self._kind = answer, kind
 
     async def child(self, name: bytes) -> Node | None:
-        return TextFile(partial(self._render, name))
+        return self._kind(partial(self._render, name))
 
     async def _render(self, name: bytes) -> bytes:
         try:

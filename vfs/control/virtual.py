@@ -28,8 +28,11 @@ class VirtualNode(Node):
     async def size(self) -> int:
         return 0
 
+    async def mtime(self) -> int:
+        return self._made
+
     async def stat(self) -> Stat:
-        made, size = self._made, await self.size()
+        made, size = await self.mtime(), await self.size()
         return Stat(self.inode, self.mode, 1, os.getuid(), os.getgid(), 0, size, made, made, made)
 
     async def prepare_open(self, flags: int) -> None:
@@ -47,12 +50,36 @@ class TextHandle(Handle):
         return self._text[offset : offset + size]
 
 
+class _ReportHandle(Handle):
+    direct = True
+
+    def __init__(self, render: Chunks) -> None:
+        self._render = render
+        self._text: bytes | None = None
+
+    async def read(self, offset: int, size: int) -> bytes:
+        if self._text is None:
+            self._text = await self._render()
+        return self._text[offset : offset + size]
+
+
 class TextFile(VirtualNode):
-    """Made anew at each open. Like a file in /proc, it shows a size of 0."""
+    """Made anew for each reader."""
+
+    is_generated = True
 
     def __init__(self, render: Chunks) -> None:
         super().__init__()
         self.render = render
+
+    async def open(self, flags: int, caller: Caller) -> Handle:
+        return _ReportHandle(self.render)
+
+
+class AnswerFile(TextFile):
+    """An answer may be paid for, so only an open asks for it. Like a file in /proc, it shows a size of 0."""
+
+    is_generated = False
 
     async def open(self, flags: int, caller: Caller) -> Handle:
         return TextHandle(await self.render())

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import trio
 
+from vfs.fuse.generated import Alias
 from vfs.fuse.libfuse import expire_entry, pyfuse3
 from vfs.fuse.notifier import Notifier
 from vfs.workspace import Handle, Node
@@ -75,6 +76,11 @@ class Inodes:
             del self._displaced[node.inode]
         if len(self._known) > self._trim_at:
             self._trim()
+
+    def remember_alias(self, key: Key, alias: Alias) -> None:
+        """It has the name for one walk only, so there is never an entry to correct."""
+        self.deny(key)
+        self._known[alias.inode] = Known(alias, is_folder=False, lookups=1, parent=key[0])
 
     def name(self, folder: int, name: bytes, node: Node) -> None:
         key, known = (folder, name), self._known[node.inode]
@@ -193,7 +199,8 @@ class Inodes:
         self._note_old(self._known[inode], key, told)
 
     def attributes_changed(self, inode: int) -> None:
-        if known := self._known.get(inode):
+        # A generated file's are never cached, and a notification would void a size that is on its way.
+        if (known := self._known.get(inode)) and not known.node.is_generated:
             # The kernel may not have read the reply that first tells it of this inode, so open does it again.
             known.attributes_stale = True
             self.drop_attributes(inode)
@@ -230,8 +237,10 @@ class Inodes:
         return is_unchanged
 
     def closed(self, inode: int, handle: Handle) -> None:
-        if not handle.direct and (known := self._known.get(inode)):
-            known.cached_handles -= 1
+        if known := self._known.get(inode):
+            known.cached_handles -= not handle.direct
+            if isinstance(known.node, Alias):
+                known.node.note_closed(handle)
 
     def truncating(self, inode: int) -> None:
         known = self._known[inode]

@@ -13,6 +13,7 @@ import trio
 from backends.meters import metered
 from vfs.fuse import libfuse
 from vfs.fuse.answering import errno_for
+from vfs.fuse.generated import Alias, GeneratedFiles
 from vfs.fuse.inodes import Inodes, Key
 from vfs.fuse.libfuse import pyfuse3
 from vfs.fuse.listing import Listing
@@ -68,6 +69,7 @@ class Operations(pyfuse3.Operations):
         super().__init__()
         self.workspace = workspace
         self.handles: dict[int, Handle] = {}
+        self.generated = GeneratedFiles(workspace)
         self._open_inodes: dict[int, int] = {}
         self._namespace = workspace.namespace
         self._inodes = inodes
@@ -125,7 +127,13 @@ class Operations(pyfuse3.Operations):
         if node is None:
             self._inodes.deny(key)
             raise pyfuse3.FUSEError(errno.ENOENT)
-        return await self._entry(parent_inode, name, node)
+        if not node.is_generated:
+            return await self._entry(parent_inode, name, node)
+        alias = Alias(node, self.generated)
+        entry = self._attributes(alias, await alias.stat())
+        entry.st_ino = pyfuse3.InodeT(alias.inode)
+        self._inodes.remember_alias(key, alias)
+        return entry
 
     async def _find(self, key: Key, *, listed: bool) -> Node | None:
         """Nothing reports the rename of a node that is not observed, so its other names are checked too."""
@@ -147,6 +155,8 @@ class Operations(pyfuse3.Operations):
         known = self._inodes[inode]
         # The kernel has the inode by now, and ignores this answer if it is told of a later change.
         node, known.attributes_stale = known.node, False
+        if isinstance(node, Alias):
+            return self._attributes(node, await node.stat_for(_caller(ctx)))
         try:
             return self._attributes(node, await node.stat())
         except CairnError:
@@ -317,6 +327,7 @@ class Operations(pyfuse3.Operations):
     @request
     async def write(self, fh: int, off: int, buf: bytes) -> int:
         handle = self.handles[fh]
+        self.generated.writes += 1
         await handle.write(off, buf)
         if handle.commands:
             await self._inodes.corrected()

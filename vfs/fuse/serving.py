@@ -55,6 +55,7 @@ async def serve(
             await nursery.start(_stop_on_signal)
         _mount(operations, folder, options)
         nursery.start_soon(_stop_when_asked)
+        nursery.start_soon(operations.generated.expire_forever)
         try:
             with workspace.observed_by(inodes):
                 on_ready()

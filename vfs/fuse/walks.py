@@ -9,31 +9,19 @@ Dropping a name takes its folder's lock, which a rename holds, so a lookup that 
 """
 
 import errno
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import trio
 
 from vfs.fuse.inodes import Inodes, Key
 from vfs.fuse.libfuse import pyfuse3
+from vfs.fuse.syscalls import is_making_a_name
 
 # A second walk that ends in a stat sends no request to say so, and is taken to be over after this long.
 _WALK_SECONDS = 5.0
 # How long a lookup waits for the kernel to drop a name. It may itself hold the lock that this needs.
 _DROP_SECONDS = 0.05
-# The numbers of link, mkdir, mknod, symlink and their *at forms. None is a 32-bit program's rename.
-_MAKING_CALLS = {"x86_64": {83, 86, 88, 133, 258, 259, 265, 266}, "aarch64": {33, 34, 36, 37}}
-
-
-def _is_making_a_name(thread: int) -> bool:
-    """Whether a thread is known to be in a call that would pass ESTALE on where EEXIST is due."""
-    try:
-        number = int(Path(f"/proc/{thread}/syscall").read_text().split()[0])
-    except (OSError, ValueError):
-        return False
-    return number in _MAKING_CALLS.get(os.uname().machine, ())
 
 
 @dataclass(slots=True)
@@ -75,7 +63,7 @@ class Walks:
         """Gives the kernel time to drop the names that could get this lookup, or the next, refused. Returns
         whether it has waited."""
         events = [*self._inodes.stale_aliases(inode, key).values()]
-        if events and _is_making_a_name(thread):
+        if events and is_making_a_name(thread):
             return False
         if self._peek(thread) and (inside := self._inodes.corrections_in(inode)) is not None:
             events.append(inside)
@@ -93,7 +81,7 @@ class Walks:
             is_last = walk and (key[1] in walk.last_names or (walk.repeats and walk.found == (key, inode)))
             # A rename's second walk can find its source just before another mount moves it.
             has_source = walk and walk.found and walk.found[0] in aliases
-            if (not is_last or has_source or is_repeat) and not _is_making_a_name(thread):
+            if (not is_last or has_source or is_repeat) and not is_making_a_name(thread):
                 refusal = self._again(thread, (), key)
                 self._inodes.deny(key)
                 self._second[thread].rechecks = key if cached and not is_repeat else None

@@ -45,7 +45,7 @@ async def table_node(reader: BulkReader, base_path: bytes, suffix: bytes) -> Nod
 
 
 class _TableFile(LoadableFile):
-    """Like a file in /proc, it shows a size of 0."""
+    is_generated = True
 
     def __init__(self, reader: BulkReader, base: bytes, form: bytes, options: bytes | None) -> None:
         super().__init__(site_of(reader, base), base + form)

@@ -18,6 +18,7 @@ from vfs.workspace import (
     is_scratch,
     process_of,
     shown,
+    when_read,
 )
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ class Site:
         await self.outside.check(self.id, path, needed, base=base, with_writers=with_writers)
 
     def note_read(self, path: bytes, caller: Caller) -> None:
-        self._readers[path] = caller.pid
+        when_read(lambda: self._readers.update({path: caller.pid}))
         self.outside.note_read(path)
 
     def versions_of(self, path: bytes, saver: Process) -> Versions:

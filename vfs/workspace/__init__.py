@@ -70,14 +70,24 @@ from vfs.workspace.outside import Assessment, Outside
 from vfs.workspace.paths import is_within, name_bytes, name_text, normal_path, path_text, printable, shown
 from vfs.workspace.private import LastingFile, PrivateFile
 from vfs.workspace.processes import Process, process_of
-from vfs.workspace.programs import Attention, attention_in_source, is_shell, opens_for_children
+from vfs.workspace.programs import (
+    Attention,
+    attention_in_source,
+    compares_seconds,
+    ignores_size,
+    is_copier,
+    is_shell,
+    opens_for_children,
+)
 from vfs.workspace.put import Condition, Putting, UnmetError, as_chunks, version_of
+from vfs.workspace.read_effects import when_read, when_read_whole
 from vfs.workspace.reading import Reading
 from vfs.workspace.recent import Recent
 from vfs.workspace.refusals import RejectedFile
 from vfs.workspace.review import Review
 from vfs.workspace.row_masks import UNSAFE_IN_NAME, column_name
 from vfs.workspace.sizes import parse_size
+from vfs.workspace.snapshots import Snapshot, TooLargeError
 from vfs.workspace.source_bases import Fingerprints
 from vfs.workspace.source_versions import Versions, copies_and_drafts, how_to_force, unsettled
 from vfs.workspace.tasks import Mutex
@@ -155,9 +165,11 @@ __all__ = [
     "Save",
     "Selection",
     "Side",
+    "Snapshot",
     "Source",
     "SourceVersion",
     "Stat",
+    "TooLargeError",
     "Tree",
     "UnfinishedError",
     "UnmetError",
@@ -173,6 +185,7 @@ __all__ = [
     "check_label",
     "check_workspace",
     "column_name",
+    "compares_seconds",
     "compile_glob",
     "copies_and_drafts",
     "duration_text",
@@ -181,7 +194,9 @@ __all__ = [
     "group_rules",
     "has_file_type",
     "how_to_force",
+    "ignores_size",
     "is_backup",
+    "is_copier",
     "is_label",
     "is_mkstemp",
     "is_record_name",
@@ -216,6 +231,8 @@ __all__ = [
     "unsettled",
     "version_of",
     "virtual_inode",
+    "when_read",
+    "when_read_whole",
     "whole_file",
     "with_line_ends",
     "written_in",

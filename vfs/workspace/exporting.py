@@ -47,7 +47,8 @@ async def export_path(core: Core, path: bytes, local: bytes, progress: Progress)
         items = await core.replica.walk(
             top, local if top.is_folder else local + b"/" + path.rpartition(b"/")[2]
         )
-        files = [(target, stat) for target, stat in items if not stat.is_folder]
+        # What marks a live query is empty, and a copy of that would pass for its result.
+        files = [(at, stat) for at, stat in items if not stat.is_folder and (stat.size or not stat.source)]
         for target, stat in files:
             if stat.forgotten:
                 raise CairnError(errno.ENODATA, f"{shown(target)}: {forgotten().message}")

@@ -156,7 +156,8 @@ class _Writer:
         if refused := refused_part(path, stat):
             self.refused.add(refused)
             return None
-        if not stat.is_file and stat.target is None:
+        # What marks a live query is empty, and would pass for its result.
+        if (not stat.is_file and stat.target is None) or (stat.source and not stat.size):
             self.special.add(path)
             return None
         key = stat.stamp if stat.target is None else stat.target

@@ -48,7 +48,7 @@ class _Grafted(Node):
         self._graft = graft
         self._namespace = graft.tree.namespace
         self._node = node
-        self.inode = graft.number(node.inode)
+        self.inode, self.is_generated = graft.number(node.inode), node.is_generated
 
     def unreachable(self) -> CairnError:
         return CairnError(

@@ -122,6 +122,8 @@ class Node:
     observed = False
     # For how long its name and attributes may be cached all the same.
     steady_seconds = 0.0
+    # Whether its bytes are made as it is read. Then `stat` gives no true size or mtime, and a snapshot does.
+    is_generated = False
 
     def read_only(self) -> CairnError:
         return CairnError(errno.EACCES, "This file or folder is read-only. Write somewhere else.")

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import trio
@@ -23,6 +24,7 @@ from vfs.workspace.locks import Locks
 from vfs.workspace.nodes import FIRST_VIRTUAL_INODE, Caller, Node
 from vfs.workspace.private import LastingFile, PrivateFile, PrivateFiles
 from vfs.workspace.processes import Process
+from vfs.workspace.read_effects import when_read
 from vfs.workspace.recent import Recent
 from vfs.workspace.refusals import Refusals, scratch_reason, spool_reason
 from vfs.workspace.replica import ROOT, Replica
@@ -190,8 +192,10 @@ class Outside:
         self._stored_folders[path] = inode
 
     def note_read(self, path: bytes) -> None:
-        self._reporter.read(self.tree, None, path)
-        self._committer.readings.note_path(path, self._replica.cursor.commit)
+        # Even a size tells of what it measures, so a step's result is withheld for a stat as for a read.
+        self._reporter.read_set.note_path(self.tree, path)
+        when_read(partial(self._reporter.read, self.tree, None, path))
+        when_read(partial(self._committer.readings.note_path, path, self._replica.cursor.commit))
 
     async def check(
         self,

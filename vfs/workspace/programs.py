@@ -22,6 +22,8 @@ _SEARCHERS = {"grep", "rg", "ag", "ack", "ugrep"}
 _CARRIERS = {"git", "tar", "zip", "rsync", "flock"}
 # What they write is made from what they read, and from nothing that they held before.
 _FILTERS = {"sed", "awk", "gawk", "mawk", "grep", "jq", "yq", "sort", "uniq", "tr", "cut", "patch"}
+# They read a file that they have opened from its start, whatever size it shows.
+_STREAMERS = {"cat", "grep", "sed", "awk", "gawk", "mawk", "cut"}
 _WALKERS = {"find", "fd", "fdfind", "xargs", "parallel"}
 # Some open the file of a `<` themselves, for whatever they run, and so read nothing of it.
 _SHELLS = {"sh", "dash", "bash", "zsh", "fish", "ksh", "ash", "busybox"}
@@ -194,6 +196,21 @@ def works_for(reader: Process, saver: Process) -> bool:
     """Whether what one reads goes into the other's save: by its output, or within one `find` or `xargs`."""
     walker = _walker_of(reader)
     return reader.feeds(saver) or (walker is not None and walker == _walker_of(saver))
+
+
+def ignores_size(process: Process, *, is_open: bool) -> bool:
+    """`head` asks an open file for its size only to count from the end."""
+    return process.name in _STREAMERS or (process.name == "head" and not is_open)
+
+
+def is_copier(process: Process) -> bool:
+    """Whether it changes nothing between its stat of a file and its open."""
+    return _program(process) in ("git", "tar", "zip", "rsync", "cp")
+
+
+def compares_seconds(process: Process) -> bool:
+    """Whether it takes two files for equal if their sizes are, and their mtimes to the second."""
+    return _program(process) == "rsync"
 
 
 def is_git(process: Process) -> bool:

@@ -53,6 +53,7 @@ from vfs.workspace.replica import ROOT
 from vfs.workspace.reporting import Refusal, Reporter
 from vfs.workspace.review import Requests
 from vfs.workspace.saves import Place
+from vfs.workspace.snapshots import Snapshots
 from vfs.workspace.tasks import supervised
 from vfs.workspace.trees import Shared, Trees
 from vfs.workspace.when import commit_at
@@ -147,6 +148,7 @@ class Workspace:
         self._streams: WeakSet[Watch | Tail] = WeakSet()
         self.namespace = self._trees.first.namespace
         self.files = Files(self._trees, self._trees.first)
+        self.snapshots = Snapshots(self._private)
         self.agents = Agents(calls)
         scanner = options.run_scanner and partial(options.run_scanner, installation.id.hex, self.name)
         self.git_scans = GitScans(lease, blocks, own, nursery, scanner)

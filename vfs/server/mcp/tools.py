@@ -47,7 +47,8 @@ def _need(value: object, name: str, action: str) -> None:
 
 
 def _entry_line(entry: Entry) -> str:
-    after = {"folder": "/", "link": f" -> {entry.target}"}.get(entry.kind, f"  {entry.size:,} bytes")
+    size = f"  {entry.size:,} bytes" if entry.id or entry.size else ""
+    after = {"folder": "/", "link": f" -> {entry.target}"}.get(entry.kind, size)
     return printable(entry.name + after)
 
 

@@ -55,6 +55,8 @@ async def saved_result(tables: Tables, options: bytes = b"") -> Stream:
 
 
 class _Result(SourceFile):
+    is_generated = True
+
     def __init__(
         self, tables: Tables, path: bytes, start: Callable[[], Awaitable[Stream]], options: bytes = b""
     ) -> None:

@@ -1,6 +1,8 @@
 """A result on its way from the database to a reader, in any format and in bounded memory."""
 
+import errno
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 from backends.tables.model import Column, Format, Key, Query, Records
@@ -9,7 +11,7 @@ from vfs.sources.site import Site
 from vfs.sources.tables.names import SPREADSHEET
 from vfs.tabular import JsonArray, MarkdownTable, SpreadsheetCsv
 from vfs.tabular.row_hashes import RowHasher
-from vfs.workspace import Caller, Mutex
+from vfs.workspace import CairnError, Caller, Mutex, when_read_whole
 
 
 class _Renderer(Protocol):
@@ -87,7 +89,7 @@ class Stream:
 
 
 class StreamHandle(SourceHandle):
-    """The query runs at the first read. Reading backwards runs it again."""
+    """The query runs at the first read, and again if a later one is from the start."""
 
     def __init__(
         self, site: Site, path: bytes, caller: Caller, start: Callable[[], Awaitable[Stream]]
@@ -97,24 +99,30 @@ class StreamHandle(SourceHandle):
         self._stream: Stream | None = None
         self._turn = Mutex()
         self._buffer, self._at = b"", 0
+        self._failure: CairnError | None = None
 
     async def read(self, offset: int, size: int) -> memoryview:
         async with self._turn:
             if self._stream is None or offset < self._at:
+                if offset and (self._buffer or self._at):
+                    # The rest of a new result would not fit what has been read of the old.
+                    raise self._failure or CairnError(
+                        errno.ESPIPE, "This result streams, so it cannot be read backwards. Open it again."
+                    )
                 await self._stop()
                 self.site.note_read(self.path, self.caller)
                 self._stream, self._buffer, self._at = await self._start(), b"", 0
             try:
                 while offset >= self._at + len(self._buffer) and (chunk := await self._stream.next()):
                     self._buffer, self._at = chunk, self._at + len(self._buffer)
-            except BaseException:
-                # A reader that tries again must not be given what follows the gap.
+            except BaseException as error:
+                self._failure = error if isinstance(error, CairnError) else None
                 await self._stop()
                 raise
             data = memoryview(self._buffer)[offset - self._at :][:size]
             if not data and (hasher := self._stream.hasher):
                 self._stream.hasher = None
-                await self.note_end(hasher)
+                await when_read_whole(partial(self.note_end, hasher))
             return data
 
     async def note_end(self, export: RowHasher) -> None:

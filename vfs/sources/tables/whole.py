@@ -226,7 +226,7 @@ async def _replace(
 
 
 class TableFile(LoadableFile):
-    """Like a file in /proc, it shows a size of 0."""
+    is_generated = True
 
     def __init__(self, tables: Tables, table: bytes, form: bytes, options: bytes | None) -> None:
         super().__init__(tables.site, tables.site.path + b"/" + table + form)

@@ -1,0 +1,143 @@
+"""Tables, queries and reports have true sizes and times, so tools that trust those get every byte."""
+
+import errno
+import fcntl
+import mmap
+import os
+import sys
+import tarfile
+from unittest.mock import patch
+
+import cairnfs
+from tests.observing import append, fails_with, give_view
+from tests.site import shell
+from vfs.workspace import snapshots
+
+SHOP = """create table t (id int primary key, price int, note text);
+insert into t select n, 10, repeat('x', {width}) from generate_series(1, {rows}) n"""
+COPIERS = """set -e -o pipefail; cd $T
+tar -C $D -cf - t.csv | tar -xOf - > by-tar
+rsync $D/t.csv by-rsync
+cp $D/t.csv by-cp
+cat $D/t.csv > by-cat
+zip -qj t.zip $D/t.csv; unzip -p t.zip > by-zip
+{ head -n -1 $D/t.csv; tail -n 1 $D/t.csv; } > by-head-and-tail
+$PYTHON -S -c 'import shutil, sys; shutil.copy(sys.argv[1], "by-shutil")' $D/t.csv
+node -e 'fs.copyFileSync(process.argv[1], "by-copyFileSync")
+fs.writeFileSync("by-readFileSync", fs.readFileSync(process.argv[1]))' $D/t.csv
+git init -q repo; git --git-dir repo/.git --work-tree $D add t.csv; git -C repo show :t.csv > by-git"""
+
+
+def sent(path, target):
+    """With no stat first."""
+    source, copy = os.open(path, os.O_RDONLY), os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    while os.sendfile(copy, source, None, 1 << 30):
+        pass
+    os.close(source)
+    os.close(copy)
+    return target.read_bytes()
+
+
+def test_every_tool_copies_all_of_a_table(app, planner, tmp_path):
+    app.show(SHOP.format(width=1000, rows=1100))
+    table, whole = planner / "db/t.csv", app.copy("t")
+    shell(COPIERS, D=table.parent, T=tmp_path, PYTHON=sys.executable)
+    copies = {copy.name: copy.read_bytes() == whole for copy in tmp_path.glob("by-*")}
+    assert (len(copies), all(copies.values())) == (10, True), copies
+    assert sent(table, tmp_path / "sent") == whole
+    with table.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        app.sql("delete from t where id > 5")
+        assert table.read_bytes() == app.copy("t")
+        assert (mapped[:], os.fstat(file.fileno()).st_size) == (whole, len(whole))
+        assert os.path.samestat(os.fstat(file.fileno()), table.stat())
+
+
+def test_each_generated_file_has_the_size_of_its_readers_view(site, here, app, planner, guest, tmp_path):
+    app.show(SHOP.format(width=3, rows=9))
+    site.call("source", "add", f"{here}/dear.csv", app.path, "--query", "select * from t")
+    (planner / "people").mkdir()
+    (planner / "people/BASE.yaml").write_text("fields: {name: text}\n")
+    (planner / "people/ada.md").write_text("---\nname: Ada\n---\n")
+    give_view(site, here, "read:/", "hide:/db/t/1.json", "hide:/db/t/*/note")
+    names = [f"db/t.{form}" for form in ("csv", "jsonl", "json", "md", "excel.csv", "csv?id=gt.5")]
+    names += ["db/.schema/t.sql", "dear.csv", "dear.csv?limit=1", "people.csv", "people.json?select=name"]
+    names += [f"../.vfs/{name}" for name in ("status", "log", "agents", f"history{here}/people/ada.md")]
+    for path in (*(planner / name for name in names), guest / "db/t.csv", guest / "../WORKSPACE.md"):
+        assert 0 < path.stat().st_size == len(sent(path, tmp_path / "sent")), path
+    assert (guest / "db/t.csv").read_text() == "id,price\n" + "".join(f"{n},10\n" for n in range(2, 10))
+    for name in ("watch", "search/ada", "ask/ada"):
+        assert (planner.parent / ".vfs" / name).stat().st_size == 0
+
+    site.call("export", here, tmp_path / "exported")
+    assert sorted(os.listdir(tmp_path / "exported")) == ["db", "people"]
+    with patch.dict(os.environ, site.environment, clear=True), cairnfs.connect("planner") as client:
+        assert client.stat(f"{app.path}/t.csv").size == len(app.copy("t"))
+        with patch.object(snapshots, "MAX_SNAPSHOT", 10), fails_with(errno.EFBIG, "Pipe it from cat"):
+            client.stat(f"{app.path}/t.csv")
+        assert client.read(f"{app.path}/t.csv").data == app.copy("t")
+
+
+def test_the_mtime_moves_with_the_bytes_and_only_then(app, planner, tmp_path):
+    app.show(SHOP.format(width=1, rows=1))
+    table, seconds = planner / "db/t.csv", []
+    shell("rsync -t $F $T", F=table, T=tmp_path)
+    app.sql("update t set price = 12")
+    shell("rsync -t $F $T", F=table, T=tmp_path)
+    assert (tmp_path / "t.csv").read_text() == "id,price,note\n1,12,x\n"
+    for price in (13, 14, 13):
+        app.sql("update t set price = %s", price)
+        assert table.stat().st_mtime_ns == (mtime := table.stat().st_mtime_ns)
+        seconds.append(mtime // 10**9)
+    assert seconds == sorted(set(seconds))
+
+
+def test_an_open_is_fresh_but_for_an_archivers_own_lstat(app, planner, executor, tmp_path):
+    app.show(SHOP.format(width=1, rows=1), "--writable")
+    table = planner / "db/t.csv"
+    assert table.exists()
+    app.sql("insert into t values (2, 10, 'x')")
+    assert table.read_bytes() == app.copy("t")
+    table.lstat()
+    append(executor / "db/t.csv", "3,10,x\n")
+    assert table.read_bytes() == app.copy("t")
+    with table.open("rb") as file:
+        app.sql("insert into t values (4, 10, 'x')")
+        fcntl.flock(file, fcntl.LOCK_EX)
+        assert file.read() == app.copy("t")
+
+    # Each read of this is longer than the last.
+    app.sql("create view growing as select repeat('x', (extract(epoch from now() - %s) * 1e4)::int) || '.' x"
+            % f"'{app.sql('select now()')[0][0]}'::timestamptz")  # fmt: skip
+    shell(
+        "cd $T; git init -q; git --work-tree $D add growing.csv; git show :growing.csv > by-git",
+        D=table.parent,
+        T=tmp_path,
+    )
+    assert (tmp_path / "by-git").read_text().endswith("x.\n")
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.add(planner / "db/growing.csv", "growing.csv")
+    with tarfile.open(tmp_path / "a.tar") as archive:
+        assert archive.extractfile("growing.csv").read().endswith(b"x.\n")
+
+
+def test_a_stat_is_no_read_and_a_listing_runs_no_query(site, here, app, planner, tmp_path):
+    broken = "; create view broken as select 1 / (id - id) as n from t"
+    app.show(SHOP.format(width=1, rows=9) + broken, "--writable")
+    table = planner / "db/t.csv"
+    assert "broken.csv" in shell("ls --color=always $D", D=table.parent).stdout
+    assert shell("stat $F", F=planner / "db/broken.csv", check=False).returncode
+    shell("ls -l $F; test -s $F; : < $F", F=table)
+    assert site.json("audit", app.path, "--action", "read") == []
+    # Had the stat been a read, this would take back a change since.
+    app.sql("update t set price = 11 where id = 1")
+    (tmp_path / "new.csv").write_text("id,price\n" + "".join(f"{n},10\n" for n in range(1, 10)))
+    shell("cp $T/new.csv $F; echo 10,10,x >> $F", T=tmp_path, F=table)
+    assert app.sql("select count(*), max(price) from t") == [(10, 10)]
+
+    shell("tar -C $D -cf $T/a.tar t.csv; tar -C $T -xf $T/a.tar", D=table.parent, T=tmp_path)
+    assert [entry["path"] for entry in site.json("audit", app.path, "--action", "read")] == [
+        f"{app.path}/t.csv"
+    ]
+    app.sql("update t set price = 11 where id = 1")
+    assert "Stale" in shell("stat $F; cp $T/t.csv $F", T=tmp_path, F=table, check=False).stderr
+    table.with_name("t.csv.rejected").unlink()

@@ -1,0 +1,256 @@
+"""Tables, queries and reports for the kernel, which keeps one size and one set of pages for each inode.
+
+So each lookup of such a file gives an inode of its own, an `Alias`, as if the file had just been replaced.
+The alias takes a snapshot when its size is first needed, and all that is read through it is of that snapshot.
+Programs see only the file's own number, which `getattr` gives.
+"""
+
+import errno
+import time
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import trio
+from msgspec.structs import replace
+
+from vfs.fuse.syscalls import Purpose, is_dying, program_of, purpose_of
+from vfs.workspace import (
+    Attributes,
+    CairnError,
+    Caller,
+    Handle,
+    Holder,
+    LockRequest,
+    Mutex,
+    Node,
+    Process,
+    Snapshot,
+    Stat,
+    TooLargeError,
+    Workspace,
+    compares_seconds,
+    ignores_size,
+    is_copier,
+    is_writing,
+    virtual_inode,
+)
+
+# The size of a file that streams. sendfile stops at the size, or else at the first short read.
+OVERSTATED = 1 << 40
+
+_SECOND = 10**9
+# For how long a snapshot waits to be opened.
+_KEPT_SECONDS = 2.0
+# How soon after its lstat an archiver opens a file.
+_ARCHIVER_SECONDS = 0.25
+
+
+class _Measured(NamedTuple):
+    """A thread's latest snapshot that it has not opened."""
+
+    alias: "Alias"
+    purpose: Purpose
+    at: float
+    # As they were before it was taken.
+    view: int
+    commit: int
+    writes: int
+
+
+class GeneratedFiles:
+    """Takes the snapshots for one mount, and keeps each from a thread's `stat` to its `open`."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._measured: dict[int, _Measured] = {}
+        self._second_after_start = (time.time_ns() // _SECOND + 1) * _SECOND
+        # How many writes the mount has had, to any file.
+        self.writes = 0
+
+    async def take(self, file: Node, caller: Caller) -> Snapshot:
+        def check() -> None:
+            if is_dying(caller.pid):
+                raise CairnError(errno.EINTR, "The program has been stopped.")
+
+        # What rsync sees is dated after this mount's first second, and is not in the future. So no later
+        # mount can give other bytes the same time.
+        is_rsync = compares_seconds(Process(name=program_of(caller.pid)))
+        not_before = self._second_after_start * is_rsync
+        snapshot = await self._workspace.snapshots.take(file, caller, check=check, not_before=not_before)
+        if is_rsync:
+            await trio.sleep(min(max(snapshot.stat.mtime - time.time_ns(), 0) / _SECOND, 1))
+        return snapshot
+
+    async def measure(self, alias: "Alias", caller: Caller, purpose: Purpose) -> Snapshot:
+        """For an alias that is not open."""
+        workspace = self._workspace
+        # Every thread of another container has the number 0.
+        thread = caller.pid or -alias.inode
+        last, snapshot = self._measured.pop(thread, None), None
+        if last and await self._may_reuse(last, alias.file, caller, purpose):
+            snapshot = last.alias.snapshot
+        if last:
+            last.alias.drop_unless_open()
+        if last and snapshot:
+            self._measured[thread] = last._replace(alias=alias)
+            return snapshot
+        before = workspace.view_number, workspace.reader().commit, self.writes
+        snapshot = await self.take(alias.file, caller)
+        self._measured[thread] = _Measured(alias, purpose, trio.current_time(), *before)
+        return snapshot
+
+    async def _may_reuse(self, last: _Measured, file: Node, caller: Caller, purpose: Purpose) -> bool:
+        """git and Python's tarfile read as many bytes as their lstat gave, so they need its snapshot. Any
+        other program may have changed the table since, and needs a new one."""
+        if last.alias.is_opened or (last.alias.file.inode, last.view) != (
+            file.inode,
+            self._workspace.view_number,
+        ):
+            return False
+        if is_copier(Process(name=program_of(caller.pid))):
+            return True
+        return (
+            (last.purpose, purpose) == (Purpose.LSTAT, Purpose.OPEN_TO_READ)
+            and trio.current_time() - last.at < _ARCHIVER_SECONDS
+            and (last.writes, last.commit) == (self.writes, await self._workspace.head())
+        )
+
+    async def expire_forever(self) -> None:
+        while True:
+            await trio.sleep(_KEPT_SECONDS / 2)
+            for thread, last in list(self._measured.items()):
+                if trio.current_time() - last.at > _KEPT_SECONDS:
+                    self._measured.pop(thread).alias.drop_unless_open()
+
+
+class Alias(Node):
+    is_generated = True
+
+    def __init__(self, file: Node, files: GeneratedFiles) -> None:
+        self.inode, self.file, self._files = virtual_inode(), file, files
+        self.snapshot: Snapshot | None = None
+        self.is_opened = False
+        self._turn = Mutex()
+        self._readers = self._writers = 0
+        self._has_been_read = False
+        # Whether the kernel has been given a snapshot's size, or else `OVERSTATED`.
+        self._is_sized = self._is_streamed = False
+
+    async def stat(self) -> Stat:
+        if self.snapshot:
+            return self.snapshot.stat
+        stat = await self.file.stat()
+        if self._writers or not self._is_streamed:
+            return stat
+        now = time.time_ns()
+        return replace(stat, size=OVERSTATED, atime=now, mtime=now, ctime=now)
+
+    async def stat_for(self, caller: Caller) -> Stat:
+        """With the true size, unless the caller is known to have no use for it."""
+        async with self._turn:
+            if not self._readers:
+                await self._measure_closed(caller)
+            elif self.snapshot is None:
+                await self._measure_open(caller)
+            return await self.stat()
+
+    async def _measure_closed(self, caller: Caller) -> None:
+        if self._writers or (purpose := await purpose_of(caller.pid)) == Purpose.MODE:
+            return
+        snapshot = None
+        if not ignores_size(Process(name=program_of(caller.pid)), is_open=False):
+            with suppress(TooLargeError):
+                snapshot = await self._files.measure(self, caller, purpose)
+        self.snapshot, self._is_sized, self._is_streamed = snapshot, bool(snapshot), not snapshot
+
+    async def _measure_open(self, caller: Caller) -> None:
+        """Given `OVERSTATED`, tar would pad the file with zeros and `wc -c` would print it."""
+        if not self._is_sized and ignores_size(Process(name=program_of(caller.pid)), is_open=True):
+            return
+        if self._has_been_read:
+            raise TooLargeError
+        self.snapshot = await self._files.take(self.file, caller)
+
+    async def prepare_open(self, flags: int) -> None:
+        if is_writing(flags) or self.snapshot is None:
+            await self.file.prepare_open(flags)
+
+    async def open(self, flags: int, caller: Caller) -> Handle:
+        if is_writing(flags):
+            self.drop_unless_open()
+            handle = await self.file.open(flags, caller)
+            self._writers += 1
+            return handle
+        if self.snapshot is None and not (self._is_streamed or self._readers):
+            # The kernel has a size that nothing stands behind. This makes it ask again.
+            raise CairnError(errno.ESTALE, "The file changed while it was being opened. Open it again.")
+        snapshot = self.snapshot
+        if snapshot and not snapshot.stat.size:
+            # The kernel sends no read for an empty file.
+            await snapshot.read(0, 0)
+        own = await self.file.open(flags, caller)
+        self.snapshot, self._readers, self.is_opened = snapshot, self._readers + 1, True
+        return _Reader(self, own, caller, is_cached=self._is_sized)
+
+    async def read(self, stream: Handle, caller: Caller, offset: int, size: int) -> bytes | bytearray:
+        """The kernel takes the first short answer for the end, so reads are whole, and answered in order."""
+        async with self._turn:
+            if self.snapshot is None and self._is_sized:
+                self.snapshot = await self._files.take(self.file, caller)
+            self._has_been_read = True
+            if self.snapshot:
+                return await self.snapshot.read(offset, size)
+            data = bytearray()
+            while len(data) < size and (part := await stream.read(offset + len(data), size - len(data))):
+                data += part
+            return data
+
+    def note_lock(self) -> None:
+        """What is read under a lock must be fetched under it."""
+        if not self._has_been_read:
+            self.snapshot = None
+
+    def note_closed(self, handle: Handle) -> None:
+        if isinstance(handle, _Reader):
+            self._readers -= 1
+        else:
+            self._writers -= 1
+        self.drop_unless_open()
+
+    def drop_unless_open(self) -> None:
+        if not self._readers:
+            self.snapshot, self._has_been_read = None, False
+
+    async def set_attributes(self, attributes: Attributes, caller: Caller) -> None:
+        await self.file.set_attributes(attributes, caller)
+
+    async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
+        await self.file.truncate(size, caller, handle)
+
+
+class _Reader(Handle):
+    """A snapshot is read through the kernel's pages, which mmap needs. Locks go to the file's own handle."""
+
+    def __init__(self, alias: Alias, own: Handle, caller: Caller, *, is_cached: bool) -> None:
+        self._alias, self._own, self._read = alias, own, partial(alias.read, own, caller)
+        self.direct = not is_cached
+
+    async def read(self, offset: int, size: int) -> bytes | bytearray:
+        return await self._read(offset, size)
+
+    async def flush(self, lock_owner: int = 0) -> None:
+        await self._own.flush(lock_owner)
+
+    async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
+        await self._own.lock(request, give_up)
+        self._alias.note_lock()
+
+    async def unlock(self, request: LockRequest) -> None:
+        await self._own.unlock(request)
+
+    async def test_lock(self, request: LockRequest) -> Holder | None:
+        return await self._own.test_lock(request)
+
+    async def aclose(self) -> None:
+        await self._own.aclose()
