@@ -55,8 +55,9 @@ def test_every_tool_copies_all_of_a_table(app, planner, tmp_path):
 def test_each_generated_file_has_the_size_of_its_readers_view(site, here, app, planner, guest, tmp_path):
     app.show(SHOP.format(width=3, rows=9))
     site.call("source", "add", f"{here}/dear.csv", app.path, "--query", "select * from t")
-    (planner / "people").mkdir()
-    (planner / "people/BASE.yaml").write_text("fields: {name: text}\n")
+    (tmp_path / "people").mkdir()
+    (tmp_path / "people/BASE.yaml").write_text("fields: {name: text}\n")
+    site.call("import", tmp_path / "people", f"{here}/people")
     (planner / "people/ada.md").write_text("---\nname: Ada\n---\n")
     give_view(site, here, "read:/", "hide:/db/t/1.json", "hide:/db/t/*/note")
     names = [f"db/t.{form}" for form in ("csv", "jsonl", "json", "md", "excel.csv", "csv?id=gt.5")]
@@ -86,7 +87,8 @@ def test_the_mtime_moves_with_the_bytes_and_only_then(app, planner, tmp_path):
     assert (tmp_path / "t.csv").read_text() == "id,price,note\n1,12,x\n"
     for price in (13, 14, 13):
         app.sql("update t set price = %s", price)
-        assert table.stat().st_mtime_ns == (mtime := table.stat().st_mtime_ns)
+        mtime = table.stat().st_mtime_ns
+        assert table.stat().st_mtime_ns == mtime
         seconds.append(mtime // 10**9)
     assert seconds == sorted(set(seconds))
 
@@ -106,8 +108,8 @@ def test_an_open_is_fresh_but_for_an_archivers_own_lstat(app, planner, executor,
         assert file.read() == app.copy("t")
 
     # Each read of this is longer than the last.
-    app.sql("create view growing as select repeat('x', (extract(epoch from now() - %s) * 1e4)::int) || '.' x"
-            % f"'{app.sql('select now()')[0][0]}'::timestamptz")  # fmt: skip
+    age = f"extract(epoch from now() - '{app.sql('select now()')[0][0]}')"
+    app.sql(f"create view growing as select repeat('x', ({age} * 1e4)::int) || '.' as x")
     shell(
         "cd $T; git init -q; git --work-tree $D add growing.csv; git show :growing.csv > by-git",
         D=table.parent,
@@ -122,7 +124,7 @@ def test_an_open_is_fresh_but_for_an_archivers_own_lstat(app, planner, executor,
 
 def test_a_stat_is_no_read_and_a_listing_runs_no_query(site, here, app, planner, tmp_path):
     broken = "; create view broken as select 1 / (id - id) as n from t"
-    app.show(SHOP.format(width=1, rows=9) + broken, "--writable")
+    app.show(SHOP.format(width=1, rows=9) + broken, "--writable", "--allow-delete")
     table = planner / "db/t.csv"
     assert "broken.csv" in shell("ls --color=always $D", D=table.parent).stdout
     assert shell("stat $F", F=planner / "db/broken.csv", check=False).returncode
@@ -131,7 +133,7 @@ def test_a_stat_is_no_read_and_a_listing_runs_no_query(site, here, app, planner,
     # Had the stat been a read, this would take back a change since.
     app.sql("update t set price = 11 where id = 1")
     (tmp_path / "new.csv").write_text("id,price\n" + "".join(f"{n},10\n" for n in range(1, 10)))
-    shell("cp $T/new.csv $F; echo 10,10,x >> $F", T=tmp_path, F=table)
+    shell("cp $T/new.csv $F && echo 10,10,x >> $F", T=tmp_path, F=table)
     assert app.sql("select count(*), max(price) from t") == [(10, 10)]
 
     shell("tar -C $D -cf $T/a.tar t.csv; tar -C $T -xf $T/a.tar", D=table.parent, T=tmp_path)
