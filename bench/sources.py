@@ -144,6 +144,8 @@ def _type_of(cells: list[str]) -> str:
 def glances(report: Report, bench: Bench) -> None:
     for what, script, path in (
         ("head", 'head "$1"', "big.csv"),
+        ("cat \\| head", 'cat "$1" | head', "big.csv"),
+        ("ls", 'ls --color=always "$1"', ""),
         ("ls -f \\| head", 'ls -f "$1" | head', "big"),
     ):
         seconds = report.raw[what] = [timed(shell, script, bench.db / path) for _ in range(GLANCES)]
@@ -175,7 +177,7 @@ def one_row(report: Report, bench: Bench, rows: int) -> None:
 
 def whole_table(report: Report, bench: Bench, rows: int) -> None:
     ours, theirs, idle = bench.folder / "ours.csv", bench.folder / "theirs.csv", bench.peak_mebibytes()
-    seconds: dict[str, list[float]] = {name: [] for name in ("cat", "copy out", ">>", "copy in")}
+    seconds: dict[str, list[float]] = {name: [] for name in ("cat", "cp", "copy out", ">>", "copy in")}
     by_key = bench.folder / "by-key.csv"
     bench.psql(rf"\copy (select * from big order by id) to '{by_key}' csv header")
     for _ in range(ROUNDS):
@@ -183,6 +185,8 @@ def whole_table(report: Report, bench: Bench, rows: int) -> None:
         seconds["copy out"].append(timed(bench.psql, rf"\copy big to '{theirs}' csv header"))
         seconds["cat"].append(timed(shell, 'cat "$1" > "$2"', bench.db / "big.csv", ours))
         check(digest(ours) == digest(by_key), "the export differs from psql's")
+        seconds["cp"].append(timed(shell, 'cp "$1" "$2"', bench.db / "big.csv", ours))
+        check(digest(ours) == digest(by_key), "the snapshot differs from psql's export")
         for name, work in (
             ("copy in", lambda: bench.psql(rf"\copy loaded from '{theirs}' csv header")),
             (">>", lambda: shell('cat "$1" >> "$2"', ours, bench.db / "loaded.csv")),
@@ -194,7 +198,7 @@ def whole_table(report: Report, bench: Bench, rows: int) -> None:
                 "rows are missing",
             )
     report.raw["seconds"] = seconds
-    for name, theirs_name in (("cat", "copy out"), (">>", "copy in")):
+    for name, theirs_name in (("cat", "copy out"), ("cp", "copy out"), (">>", "copy in")):
         report.add(f"`{name}` of {rows:,} rows ({ours.stat().st_size >> 20} MiB)", median(seconds[name]), "s")
         report.add(
             "that over psql's `\\copy`",

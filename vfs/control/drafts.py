@@ -7,7 +7,18 @@ from functools import partial
 
 from vfs.control.reports import local_time
 from vfs.control.virtual import TextFile, VirtualFolder
-from vfs.workspace import CairnError, Caller, Node, Review, Tree, Workspace, name_text, printable, shown, when_read_whole
+from vfs.workspace import (
+    CairnError,
+    Caller,
+    Node,
+    Review,
+    Tree,
+    Workspace,
+    name_text,
+    printable,
+    shown,
+    when_read_whole,
+)
 
 _DECIDED_LISTED = 100
 

@@ -44,15 +44,18 @@ _SECOND = 10**9
 _KEPT_SECONDS = 2.0
 # How soon after its lstat an archiver opens a file.
 _ARCHIVER_SECONDS = 0.25
+_SLOW_SECONDS = 0.25
 
 
 class _Measured(NamedTuple):
-    """A thread's latest snapshot that it has not opened."""
+    """A thread's latest snapshot. Only the alias holds its bytes."""
 
     alias: "Alias"
+    stat: Stat
     purpose: Purpose
-    at: float
-    # As they were before it was taken.
+    began: float
+    ended: float
+    # As they were when it began.
     view: int
     commit: int
     writes: int
@@ -87,40 +90,49 @@ class GeneratedFiles:
         workspace = self._workspace
         # Every thread of another container has the number 0.
         thread = caller.pid or -alias.inode
-        last, snapshot = self._measured.pop(thread, None), None
-        if last and await self._may_reuse(last, alias.file, caller, purpose):
-            snapshot = last.alias.snapshot
-        if last:
-            last.alias.drop_unless_open()
+        last = self._last(alias.file, caller)
+        snapshot = last.alias.snapshot if last and await self._may_reuse(last, caller, purpose) else None
+        if earlier := self._measured.pop(thread, None):
+            earlier.alias.drop_unless_open()
         if last and snapshot:
             self._measured[thread] = last._replace(alias=alias)
             return snapshot
-        before = workspace.view_number, workspace.reader().commit, self.writes
+        began, before = trio.current_time(), (workspace.view_number, workspace.reader().commit, self.writes)
         snapshot = await self.take(alias.file, caller)
-        self._measured[thread] = _Measured(alias, purpose, trio.current_time(), *before)
+        self._measured[thread] = _Measured(alias, snapshot.stat, purpose, began, trio.current_time(), *before)
         return snapshot
 
-    async def _may_reuse(self, last: _Measured, file: Node, caller: Caller, purpose: Purpose) -> bool:
+    async def recent_stat(self, file: Node, caller: Caller) -> Stat | None:
+        """DuckDB stats a file six times a query. A slow snapshot's stat serves for as long as it took."""
+        if (last := self._last(file, caller)) and (took := last.ended - last.began) > _SLOW_SECONDS:
+            return last.stat if await self._is_current(last, took) else None
+        return None
+
+    def _last(self, file: Node, caller: Caller) -> _Measured | None:
+        last = self._measured.get(caller.pid)
+        is_same = last and (last.alias.file.inode, last.view) == (file.inode, self._workspace.view_number)
+        return last if is_same else None
+
+    async def _may_reuse(self, last: _Measured, caller: Caller, purpose: Purpose) -> bool:
         """git and Python's tarfile read as many bytes as their lstat gave, so they need its snapshot. Any
         other program may have changed the table since, and needs a new one."""
-        if last.alias.is_opened or (last.alias.file.inode, last.view) != (
-            file.inode,
-            self._workspace.view_number,
-        ):
+        if last.alias.is_opened:
             return False
         if is_copier(Process(name=program_of(caller.pid))):
             return True
-        return (
-            (last.purpose, purpose) == (Purpose.LSTAT, Purpose.OPEN_TO_READ)
-            and trio.current_time() - last.at < _ARCHIVER_SECONDS
-            and (last.writes, last.commit) == (self.writes, await self._workspace.head())
-        )
+        is_archiver = (last.purpose, purpose) == (Purpose.LSTAT, Purpose.OPEN_TO_READ)
+        return is_archiver and await self._is_current(last, _ARCHIVER_SECONDS)
+
+    async def _is_current(self, last: _Measured, seconds: float) -> bool:
+        """Whether it is that recent, and nothing has been written since on any mount."""
+        is_recent = trio.current_time() - last.ended < seconds
+        return is_recent and (last.writes, last.commit) == (self.writes, await self._workspace.head())
 
     async def expire_forever(self) -> None:
         while True:
             await trio.sleep(_KEPT_SECONDS / 2)
             for thread, last in list(self._measured.items()):
-                if trio.current_time() - last.at > _KEPT_SECONDS:
+                if trio.current_time() - last.ended > _KEPT_SECONDS:
                     self._measured.pop(thread).alias.drop_unless_open()
 
 
@@ -149,15 +161,17 @@ class Alias(Node):
     async def stat_for(self, caller: Caller) -> Stat:
         """With the true size, unless the caller is known to have no use for it."""
         async with self._turn:
-            if not self._readers:
-                await self._measure_closed(caller)
-            elif self.snapshot is None:
+            if self._readers and self.snapshot is None:
                 await self._measure_open(caller)
+            elif not (self._readers or self._writers):
+                purpose = await purpose_of(caller.pid)
+                if purpose == Purpose.STAT and (stat := await self._files.recent_stat(self.file, caller)):
+                    return stat
+                if purpose != Purpose.MODE:
+                    await self._measure_closed(caller, purpose)
             return await self.stat()
 
-    async def _measure_closed(self, caller: Caller) -> None:
-        if self._writers or (purpose := await purpose_of(caller.pid)) == Purpose.MODE:
-            return
+    async def _measure_closed(self, caller: Caller, purpose: Purpose) -> None:
         snapshot = None
         if not ignores_size(Process(name=program_of(caller.pid)), is_open=False):
             with suppress(TooLargeError):

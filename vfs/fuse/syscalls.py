@@ -12,7 +12,7 @@ _AT_SYMLINK_NOFOLLOW = 0x100
 _STATX_CONTENT = 0x20 | 0x40 | 0x80 | 0x200 | 0x400
 _TRIES = 5
 
-# None of these numbers is a 32-bit program's rename, open or stat.
+# None of these numbers is a 32-bit program's rename, stat or open.
 _NAMES = {
     "x86_64": {
         **dict.fromkeys((83, 86, 88, 133, 258, 259, 265, 266), "make"),
@@ -20,6 +20,7 @@ _NAMES = {
         2: "open",
         257: "openat",
         85: "creat",
+        4: "stat",
         6: "lstat",
         262: "fstatat",
         332: "statx",
@@ -40,6 +41,7 @@ class Purpose(Enum):
     # Only the mode matters: to open it for writing, for `access`, or for the colours of `ls`.
     MODE = auto()
     OPEN_TO_READ = auto()
+    STAT = auto()
     LSTAT = auto()
     # Any other call, or one that cannot be seen, as where ptrace is restricted.
     OTHER = auto()
@@ -74,7 +76,9 @@ async def purpose_of(thread: int) -> Purpose:
         case ("statx", [_, _, _, mask, *_]) if not mask & _STATX_CONTENT:
             return Purpose.MODE
         case ("statx", [_, _, flags, *_]) | ("fstatat", [_, _, _, flags, *_]):
-            return Purpose.LSTAT if flags & _AT_SYMLINK_NOFOLLOW else Purpose.OTHER
+            return Purpose.LSTAT if flags & _AT_SYMLINK_NOFOLLOW else Purpose.STAT
+        case ("stat", _):
+            return Purpose.STAT
         case ("lstat", _):
             return Purpose.LSTAT
         case ("access" | "creat", _):

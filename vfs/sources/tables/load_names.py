@@ -38,6 +38,8 @@ class LoadName(SourceFile):
         self.inode = file.site.outside.inode_of(file.path + b"?" + options)
         self._file, self._options = file, options
         self._summaries = _summaries.setdefault(file.site.outside, Recent(100))
+        with suppress(CairnError):
+            self.is_generated = self._name in self._summaries
 
     def _parsed(self) -> LoadOptions:
         try:
