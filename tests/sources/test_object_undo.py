@@ -43,7 +43,7 @@ def test_each_kind_of_change_is_undone_and_so_is_the_undo(site, here, add, remot
     site.call("undo", path, "--agent", "planner", "--since", start, "--dry-run")
     assert versions(remote) == after
     site.call("undo", path, "--agent", "planner", "--since", start)
-    assert (versions(remote), (media / "made").exists()) == (before, False)
+    assert (versions(remote), "made" in os.listdir(media)) == (before, False)
     assert not site.json("undo", path, "--agent", "planner", "--since", start)["changes"]
     site.call("undo", "--commit", head(planner_root))
     assert versions(remote) == after
