@@ -42,6 +42,7 @@ def test_a_pattern_refuses_text_that_it_cannot_read_but_no_binary_file():
         "line 2: this is not valid UTF-8"
     )
     assert refusal_of(b"\x89PNG\r\n\x1a\n\0\0\0\r\xff", "тайна") is None
+    assert "forbids" in refusal_of("cre\u0302pe".encode(), "crêpe")
     assert "forbids" in refusal_of(b"x" * ((1 << 20) - 3) + "тайна".encode(), "тайна")
 
 

@@ -34,6 +34,7 @@ def values(kind, cells, delimiter=","):
         *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", "\n\n", ",,\n")),
         *(CLEAN.replace(",", delimiter) for delimiter in ";\t|"),
+        CLEAN.replace(",", ", "),
         CLEAN.rstrip(),
         "sep=;\r\n" + CLEAN.replace(",", ";"),
         "Sales report\nExported:,2024-01-31\n\n" + CLEAN,

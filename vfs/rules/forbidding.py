@@ -2,6 +2,7 @@
 
 import codecs
 import errno
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 
@@ -134,9 +135,14 @@ def _encodings(data: bytes, mark: str | None, fallback: str | None, *, is_cut: b
     return [*found, "utf-8"]
 
 
-def _texts(parts: Sequence[bytes], encoding: str, *, is_likeliest: bool) -> list[str]:
-    decoder = codecs.getincrementaldecoder(encoding)("replace" if is_likeliest else "ignore")
-    return [decoder.decode(part).replace("\r\n", "\n").removeprefix(BOM) for part in parts]
+def _readings(parts: Sequence[bytes], encodings: list[str]) -> Iterator[list[str]]:
+    """The parts as text in each encoding, the likeliest last. A Mac may save an accent apart."""
+    for encoding in reversed(encodings):
+        decoder = codecs.getincrementaldecoder(encoding)("replace" if encoding == encodings[0] else "ignore")
+        texts = [decoder.decode(part).replace("\r\n", "\n").removeprefix(BOM) for part in parts]
+        yield texts
+        if (composed := [unicodedata.normalize("NFC", text) for text in texts]) != texts:
+            yield composed
 
 
 async def require_allowed(rules: Rules, content: Content) -> None:
@@ -150,8 +156,7 @@ async def require_allowed(rules: Rules, content: Content) -> None:
             data = await content.read(first, min(stop + _OVERLAP, content.size))
             parts = data[: start - first], data[start - first : stop - first], data[stop - first :]
             encodings = _encodings(data, mark, content.encoding, is_cut=first > 0)
-            for encoding in reversed(encodings):
-                before, own, after = _texts(parts, encoding, is_likeliest=encoding == encodings[0])
+            for before, own, after in _readings(parts, encodings):
                 is_new = partial(_touches, len(before), len(before) + len(own))
                 if found := await _search(rules, before + own + after, is_new):
                     line = lines + own.count("\n", 0, max(found[0] - len(before), 0))

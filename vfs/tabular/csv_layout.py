@@ -36,6 +36,8 @@ class Layout(NamedTuple):
     # Whether it begins as COPY would have written it, so that a record of empty cells is a row of NULLs.
     is_export: bool = False
     headings: tuple[str, ...] = ()
+    # Whether its header has a space after each delimiter, so that such spaces are no part of a value.
+    is_spaced: bool = False
 
 
 class _Head(NamedTuple):
@@ -49,7 +51,10 @@ def find_layout(text: Text, names: Names) -> Layout:
     header = copy_format.record(column.name.encode() for column in names.columns)
     all_nullable = all(column.nullable for column in names.columns)
     is_export = layout.has_header and not text.has_mark and all_nullable and start.startswith(header)
-    return layout._replace(is_export=is_export)
+    own = {column.name for column in names.columns}
+    later = [heading for heading in layout.headings[1:] if heading]
+    is_spaced = bool(later) and all(heading.startswith(" ") and heading not in own for heading in later)
+    return layout._replace(is_export=is_export, is_spaced=is_spaced)
 
 
 def sheet_layout(records: Sequence[Record], names: Names) -> Layout:

@@ -43,7 +43,7 @@ class Load:
         conventions = Conventions(self._loaded, self._layout.delimiter, self._rows, self._options)
         parts: list[bytes] = []
         size = 0
-        for item in self._read(pass_clean=True):
+        for item in self._read(pass_clean=not self._layout.is_spaced):
             parts.append(item if isinstance(item, bytes) else copy_format.record(conventions.clean(item)))
             size += len(parts[-1])
             if size >= BLOCK * 3 // 4:
@@ -79,7 +79,7 @@ class Load:
         """Each row with a cell for each loaded column; or, if asked, a run of them that is ready for COPY."""
         layout = self._layout
         source = (
-            Scanner(self._source.blocks(), layout.delimiter)
+            Scanner(self._source.blocks(), layout.delimiter, skips_spaces=layout.is_spaced)
             if isinstance(self._source, Text)
             else self._source
         )

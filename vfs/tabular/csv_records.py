@@ -25,8 +25,8 @@ class Record(NamedTuple):
 
 
 class Splitter:
-    def __init__(self, delimiter: bytes) -> None:
-        self._delimiter = delimiter
+    def __init__(self, delimiter: bytes, *, skips_spaces: bool = False) -> None:
+        self._delimiter, self._skipped = delimiter, b" " * skips_spaces
         between = re.escape(delimiter)
         bare = rb'(?! *+")[^%s\r\n]*+' % between
         cell = rb'(?> *+"%s" *+|%s)' % (_INSIDE_QUOTES, bare)
@@ -38,19 +38,23 @@ class Splitter:
     def split(self, data: bytes, start: int = 0) -> tuple[list[Cell], int] | None:
         """The record at `start`, and its end. None if there is no whole one."""
         if found := _without_quotes(data, start):
-            return [cell or None for cell in found[1].split(self._delimiter)], found.end()
+            cells = found[1].split(self._delimiter)
+            if self._skipped:
+                cells = [cell.lstrip(self._skipped) for cell in cells]
+            return [cell or None for cell in cells], found.end()
         if found := self._whole(data, start):
             cells = self._cells(found[1] + self._delimiter)
             return [
-                inside.replace(b'""', b'"') if quote else bare or None for quote, inside, bare in cells
+                inside.replace(b'""', b'"') if quote else bare.lstrip(self._skipped) or None
+                for quote, inside, bare in cells
             ], found.end()
         return None
 
 
 class Scanner:
-    def __init__(self, blocks: Iterator[bytes], delimiter: bytes) -> None:
+    def __init__(self, blocks: Iterator[bytes], delimiter: bytes, *, skips_spaces: bool = False) -> None:
         self._blocks = blocks
-        self._splitter = Splitter(delimiter)
+        self._splitter = Splitter(delimiter, skips_spaces=skips_spaces)
         self._data = b""
         self._at = 0
         self._line = 1
