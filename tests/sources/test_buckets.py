@@ -12,10 +12,12 @@ import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing, contextmanager
+from unittest.mock import patch
 
 import pytest
 import trio
 
+import cairnfs
 from backends import CairnError
 from backends.buckets.s3 import S3Bucket
 from backends.postgres.connection import connect
@@ -57,6 +59,14 @@ def test_folders_need_no_markers_and_a_marker_is_an_empty_folder(add, remote):
         ["2024"],
         [],
     )
+
+
+def test_text_that_is_appended_gets_the_objects_encoding_and_line_ends(site, add, remote, here):
+    remote.put("log.txt", "one\r\n".encode("utf-16"))
+    add("--writable")
+    with patch.dict(os.environ, site.environment, clear=True), cairnfs.connect() as workspace:
+        workspace.append(f"{here}/media/log.txt", "thé\n")
+    assert remote.get("log.txt") == "one\r\nthé\r\n".encode("utf-16")
 
 
 def test_removing_a_folder_recursively_leaves_no_key(add, remote):

@@ -18,6 +18,7 @@ from vfs.workspace import CairnError, Caller, Handle, Level, LockRequest, Mutex,
 
 _SMALLEST_FETCH = 256 << 10
 _LISTED_SECONDS = 1.0
+_PEEK_TRIES = 20
 
 
 class BucketFile(SourceFile):
@@ -68,16 +69,15 @@ class BucketFile(SourceFile):
         )
 
     async def peek_part(self, start: int, stop: int) -> bytes:
-        found = await self._objects.head(self._key)
-        if found is None or start >= found.size:
-            return b""
-        # An append may replace it meanwhile, and what it starts with is then still worth having.
-        try:
-            return await self._objects.fetch(found, start, min(stop, found.size))
-        except CairnError as error:
-            if error.errno != errno.ESTALE:
-                raise
-            return await self.peek_part(start, stop)
+        tries = _PEEK_TRIES
+        while (found := await self._objects.head(self._key)) and start < found.size:
+            try:
+                return await self._objects.fetch(found, start, min(stop, found.size))
+            except CairnError as error:
+                # Another agent's append has replaced it since the first request.
+                if error.errno != errno.ESTALE or not (tries := tries - 1):
+                    raise
+        return b""
 
     async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
         if isinstance(handle, _Writing):
