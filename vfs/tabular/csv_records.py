@@ -38,10 +38,10 @@ class Splitter:
     def split(self, data: bytes, start: int = 0) -> tuple[list[Cell], int] | None:
         """The record at `start`, and its end. None if there is no whole one."""
         if found := _without_quotes(data, start):
-            cells = found[1].split(self._delimiter)
+            plain = found[1].split(self._delimiter)
             if self._skipped:
-                cells = [cell.lstrip(self._skipped) for cell in cells]
-            return [cell or None for cell in cells], found.end()
+                plain = [cell.lstrip(self._skipped) for cell in plain]
+            return [cell or None for cell in plain], found.end()
         if found := self._whole(data, start):
             cells = self._cells(found[1] + self._delimiter)
             return [
