@@ -159,12 +159,12 @@ def test_a_blocked_reader_can_be_killed(cast, planner, number):
 def test_agents_shows_who_is_here(site, cast, planner):
     def visitors():
         lines = (control(planner) / "agents").read_text().splitlines()
-        return [line.split()[:2] for line in lines if line.startswith(("planner ", "onlooker "))]
+        return [line.split()[:2] for line in lines if line.startswith(("planner ", "tourist "))]
 
-    site.call("agent", "add", "onlooker", "--person", "read:/")
+    site.call("agent", "add", "tourist", "--person", "read:/")
     assert visitors() == [["planner", "agent"]]
-    root = site.mount("onlooker")
-    assert visitors() == [["planner", "agent"], ["onlooker", "person"]]
+    root = site.mount("tourist")
+    assert visitors() == [["planner", "agent"], ["tourist", "person"]]
     reader = cast.cat(root / ".vfs/watch")
     site.call("unmount", "--force", root)
     assert reader.process.wait(20) == 1
