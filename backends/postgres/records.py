@@ -42,6 +42,8 @@ class Stat(Record, frozen=True, gc=False):
     forgotten: bool = False
     # The id of the source that is shown here.
     source: int | None = None
+    # A record or a rule file of up to 1 MiB, from when encodings were guessed.
+    is_legacy_text: bool = False
 
     @property
     def stamp(self) -> tuple[int, int]:
@@ -79,8 +81,6 @@ class Extent(Record, frozen=True, gc=False):
 
 class EncodingSetting(Record, frozen=True):
     name: str | None = None
-    # Whether the upgrade set it, for files that an earlier version had stored.
-    is_inherited: bool = False
 
 
 class News(Record, frozen=True):

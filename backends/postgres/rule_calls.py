@@ -64,6 +64,7 @@ class Subject(Record, frozen=True):
     extents: list[Extent]
     # Where its new bytes are, if only those and their surroundings are given.
     spans: list[tuple[int, int]] | None
+    is_legacy_text: bool = False
 
 
 class Unchecked(Struct, frozen=True):

@@ -12,13 +12,14 @@ import trio
 from msgspec import Meta, convert
 from msgspec.structs import replace
 
-from backends.decoding import Decoder, encoding_named
+from backends.decoding import decoded, encoding_named
 from vfs.client.base import Base, Limit, Message, Offset, When, WorkspacePath, path_in
 from vfs.client.editing import LARGEST_EDIT, replaced
 from vfs.client.shapes import Agent, Changed, Content, Entry, Listing, WholeTree
 from vfs.control.as_json import agent_json
 from vfs.workspace import (
     GIVE_ENCODING,
+    LEGACY_ENCODING,
     Bookmark,
     CairnError,
     Caller,
@@ -190,16 +191,18 @@ class FileMethods(Base):
             data = await reading.part(offset, None if size is None else offset + size)
             if len(data) == reading.size:
                 reading.note_seen()
-            return Content(data, reading.version, self.workspace.encoding)
+            legacy = LEGACY_ENCODING if reading.is_legacy_text else None
+            return Content(data, reading.version, self.workspace.encoding or legacy)
 
     async def read_text(
         self, path: WorkspacePath, *, at: When | None = None, encoding: EncodingName | None = None
     ) -> str:
         """A file's text, without its byte order mark. One whose encoding is not known is refused."""
         async with self.reading(path, at=at) as reading:
-            decoder = Decoder(self.workspace.encoding, named_in(encoding), fix=GIVE_ENCODING)
+            setting, named = self.workspace.encoding, named_in(encoding)
+            data = await (await reading.for_text(setting, named)).part()
             with about(path_in(path)):
-                text = decoder.decode(await reading.part(), final=True)
+                text = decoded(data, setting, named, fix=GIVE_ENCODING)
             reading.note_seen()
         return text
 
@@ -268,15 +271,14 @@ class FileMethods(Base):
         encoding: EncodingName | None = None,
     ) -> Changed:
         """Replace exact text, which must be there once, in the file as it is now."""
-        files, where = self.workspace.files, path_in(path)
+        files, where, named = self.workspace.files, path_in(path), named_in(encoding)
         for _ in range(_EDIT_TRIES):
             async with files.reading(await files.need(where)) as reading:
-                data, version = await reading.part(0, LARGEST_EDIT + 1), reading.version
+                text = await reading.for_text(files.encoding, named)
+                data, version = await text.part(0, LARGEST_EDIT + 1), reading.version
             _condition(if_version).require(where, version or "")
             with about(where):
-                edited = replaced(
-                    where, data, old, new, files.encoding, named_in(encoding), replace_all=replace_all
-                )
+                edited = replaced(where, data, old, new, files.encoding, named, replace_all=replace_all)
             try:
                 return await self._put(
                     path, edited, Putting(condition=_condition(version), how="replacement"), message

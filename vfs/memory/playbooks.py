@@ -73,7 +73,7 @@ async def catalog(reader: BulkReader) -> Catalog:
                 data = b""
             if data is not None:
                 try:
-                    text = text_of(data, reader.encoding, is_whole=file.size <= len(data))
+                    text = text_of(data, reader.encoding, is_whole=file.size <= _HEAD)
                 except NotTextError as error:
                     notes.append(f"{shown(file.path)} could not be read: {error.message}")
                     text = ""

@@ -65,11 +65,11 @@ async def _index(workspace: Workspace, due: list[tuple[StoredFile, bytes | None]
     await workspace.head()
     encoding = workspace.encoding
 
-    def entries(batch: list[tuple[StoredFile, bytes | None, bytes]]) -> list[IndexedFile]:
+    def entries(batch: list[tuple[StoredFile, bytes | None, bytes, bool]]) -> list[IndexedFile]:
         made = []
-        for file, label, data in batch:
+        for file, label, data, is_legacy in batch:
             try:
-                made.append(_entry(file, label, data, seed, encoding))
+                made.append(_entry(file, label, data, is_legacy, seed, encoding))
             except CairnError as error:
                 failed[file.inode] = error.message
         return made
@@ -78,8 +78,8 @@ async def _index(workspace: Workspace, due: list[tuple[StoredFile, bytes | None]
     async with aclosing(workspace.reader().fetch([file for file, _ in due])) as versions:
         for number, (file, label) in enumerate(due, 1):
             try:
-                data = await _bytes_of(workspace, await anext(versions))
-                batch.append((file, label, data))
+                data = await _bytes_of(workspace, version := await anext(versions))
+                batch.append((file, label, data, bool(version and version.is_legacy_text)))
                 # Each document takes a process of its own, so a few of them are a batch.
                 size += len(data) + (_BYTES_AT_ONCE // 8 if label and is_document(label) else 0)
             except CairnError as error:
@@ -97,13 +97,13 @@ async def _bytes_of(workspace: Workspace, version: Stat | None) -> bytes:
     if version is None:
         raise CairnError(errno.ESTALE, "It changed while it was being read.")
     wanted = 0 if version.quiet else version.size if version.size <= LARGEST else _HEAD
-    return await workspace.read_version(version, 0, wanted)
+    return await workspace.reader().read(version, 0, wanted)
 
 
 def _entry(
-    file: StoredFile, label: bytes | None, data: bytes, seed: int, encoding: str | None
+    file: StoredFile, label: bytes | None, data: bytes, is_legacy: bool, seed: int, encoding: str | None
 ) -> IndexedFile:
-    is_whole, decoder = len(data) == file.size, Decoder(encoding, strict=False)
+    is_whole, decoder = len(data) == file.size or is_legacy, Decoder(encoding, strict=False)
     text = as_grep_reads(data, decoder, final=is_whole)
     is_text = bool(text) and b"\0" not in text
     passages: list[IndexedPassage] = []
@@ -115,5 +115,6 @@ def _entry(
             problem = f"It is larger than {LARGEST >> 20} MiB. Split it, or use grep."
     bits = signature(text) if is_text and is_whole else None
     links = links_in(data, encoding) if label and is_markdown(label) else ()
-    read_in = (encoding or "") if is_text and not (decoder.encoding.mark or is_utf8(data)) else None
+    needs_setting = is_legacy or (is_text and not (decoder.encoding.mark or is_utf8(data)))
+    read_in = (encoding or "") if needs_setting else None
     return IndexedFile(file.inode, file.version, label, is_text, bits, passages, problem, links, read_in)

@@ -1,6 +1,7 @@
 """Loading files into a table: stored ones as they were at one commit, or one from elsewhere."""
 
 import errno
+import io
 import os
 import re
 import tempfile
@@ -19,7 +20,18 @@ from vfs.sources.tables import Tables
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.loading import Loader
 from vfs.tabular import NO_OPTIONS, LoadOptions
-from vfs.workspace import CairnError, Caller, Node, Source, Tree, Workspace, is_scratch, path_text, shown
+from vfs.workspace import (
+    CairnError,
+    Caller,
+    Node,
+    Source,
+    Tree,
+    Workspace,
+    is_scratch,
+    legacy_as_utf8,
+    path_text,
+    shown,
+)
 
 LARGEST_MARKDOWN = 64 << 20
 
@@ -58,7 +70,7 @@ async def materialize(
     With `local`, that is the file, and `path` only names it. With `appends`, rows are inserted as by `>>`.
     """
     await workspace.outside.refresh()
-    options = replace(options, fallback=workspace.outside.encoding.for_loads)
+    options = replace(options, fallback=workspace.outside.encoding.name)
     source, name = _target(list(workspace.outside.sources.values()), into)
     mode: LoadMode = "insert" if appends else "upsert"
     async with aclosing(Tables(Site(workspace.outside, source))) as tables:
@@ -67,7 +79,8 @@ async def materialize(
         if await loader.permit(mode):
             raise CairnError(errno.EACCES, "materialize cannot wait in a request. Use >> in a mount.")
         commit = await workspace.head()
-        files = _LocalFile(local) if local else _Files(workspace.graft(b"materialize", Tree(at=commit)))
+        root = workspace.graft(b"materialize", Tree(at=commit))
+        files = _LocalFile(local) if local else _Files(root, options)
 
         def reopen(found: bytes) -> BinaryIO:
             return trio.from_thread.run(files.copy, found)
@@ -143,8 +156,8 @@ class _LocalFile:
 
 
 class _Files:
-    def __init__(self, root: Node) -> None:
-        self._root = root
+    def __init__(self, root: Node, options: LoadOptions) -> None:
+        self._root, self._options = root, options
         self.skipped = 0
 
     async def under(self, path: bytes) -> AsyncIterator[tuple[bytes, BinaryIO]]:
@@ -170,7 +183,7 @@ class _Files:
                 self.skipped += 1
 
     async def copy(self, path: bytes) -> BinaryIO:
-        return await _copy(await self._at(path))
+        return await _copy(await self._at(path), self._options)
 
     async def _at(self, path: bytes) -> Node:
         node = self._root
@@ -202,7 +215,7 @@ class _Files:
         stat, suffix = await node.stat(), suffix_of(path)
         if not stat.is_file or not stat.size or suffix not in SUFFIXES:
             return None
-        file = await _copy(node)
+        file = await _copy(node, self._options)
         if suffix in MARKDOWN:
             if not _FRONT_MATTER(file.read(4096).replace(b"\0", b"")):
                 file.close()
@@ -216,13 +229,16 @@ class _Files:
         return file
 
 
-async def _copy(node: Node) -> BinaryIO:
-    file, size = tempfile.SpooledTemporaryFile(_CHUNK), (await node.stat()).size  # noqa: SIM115
+async def _copy(node: Node, options: LoadOptions) -> BinaryIO:
+    file, stat = tempfile.SpooledTemporaryFile(_CHUNK), await node.stat()  # noqa: SIM115
     await node.prepare_open(os.O_RDONLY)
     async with aclosing(await node.open(os.O_RDONLY, Caller.myself())) as handle:
-        while file.tell() < size and (chunk := await handle.read(file.tell(), _CHUNK)):
+        while file.tell() < stat.size and (chunk := await handle.read(file.tell(), _CHUNK)):
             file.write(chunk)
     file.seek(0)
+    if stat.is_legacy_text and not options.encoding:
+        with file:
+            return io.BytesIO(legacy_as_utf8(file.read(), options.fallback))
     return cast(BinaryIO, file)
 
 

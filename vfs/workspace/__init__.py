@@ -43,6 +43,7 @@ from vfs.workspace.compare import lines_as_text
 from vfs.workspace.conflicts import Side, at_version
 from vfs.workspace.diffs import Diff
 from vfs.workspace.durations import duration_text, parse_duration
+from vfs.workspace.encodings import LEGACY_ENCODING, legacy_as_utf8
 from vfs.workspace.events import Watch
 from vfs.workspace.files import Bookmark, Files, Found, no_such, written_in
 from vfs.workspace.forgetting import Forgotten
@@ -100,6 +101,7 @@ __all__ = [
     "ANY_FILE",
     "GIVE_ENCODING",
     "LAST_BYTE",
+    "LEGACY_ENCODING",
     "MAIN",
     "MAX_COUNTER",
     "MERGE_LIMIT",
@@ -207,6 +209,7 @@ __all__ = [
     "is_within",
     "is_writing",
     "keeps_both_insertions",
+    "legacy_as_utf8",
     "line_end_of",
     "lines_as_text",
     "name_bytes",

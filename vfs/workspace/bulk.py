@@ -91,7 +91,8 @@ class BulkReader:
                 yield found[0] if found else None
 
     async def read(self, version: Stat, start: int, stop: int) -> bytes:
-        return bytes(await self._core.contents.read(version, start, stop))
+        """To decode, so legacy text comes as UTF-8."""
+        return await self._core.contents.read_for_text(version, start, stop, self.encoding)
 
     def note_read(self, path: bytes) -> None:
         self._core.outside.note_read(path)

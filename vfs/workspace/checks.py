@@ -15,7 +15,7 @@ from backends.postgres.rule_calls import Role, Subject, Terms, Unchecked, Verdic
 from vfs.workspace.blocks import Blocks
 from vfs.workspace.contents import lay
 from vfs.workspace.draft import edit_of
-from vfs.workspace.encodings import WorkspaceEncoding
+from vfs.workspace.encodings import WorkspaceEncoding, legacy_as_utf8
 from vfs.workspace.extents import touching
 from vfs.workspace.names import is_record_name
 from vfs.workspace.paths import shown
@@ -24,6 +24,7 @@ from vfs.workspace.saves import Place
 
 _FAULTS_NAMED = 50
 _FILES_BETWEEN_PAUSES = 100
+_PARSED_ROLES = ("record", "schema", "policy", "ontology", "workflow", "binding")
 # A policy is checked for its name alone, even where there are no rules yet.
 _POLICY_TERMS = WriteTerms("policy")
 
@@ -148,15 +149,19 @@ class Checks:
         return verdicts
 
     async def _verdict(self, subject: Subject, terms: Terms) -> Verdict:
-        verdict = await self.check(subject.role, terms, self._content(subject))
+        verdict = await self.check(subject.role, terms, await self._content(subject))
         return (
             verdict if verdict.output is None else Verdict(edit=await edit_of(self._blocks, verdict.output))
         )
 
-    def _content(self, subject: Subject) -> Content:
+    async def _content(self, subject: Subject) -> Content:
         extents = sorted(subject.extents, key=lambda extent: extent.start)
         spans = subject.spans or [(extent.start, extent.stop) for extent in extents]
         read, is_whole = partial(self._read, extents), subject.spans is None
+        if subject.is_legacy_text and subject.role in _PARSED_ROLES:
+            data = legacy_as_utf8(await read(0, subject.size), self._encoding.name)
+            read = partial(self._read, [Extent(0, len(data), data)])
+            return Content(len(data), read, [(0, len(data))], True, self._encoding.name)
         return Content(subject.size, read, _joined(spans), is_whole, self._encoding.name)
 
     async def _read(self, extents: list[Extent], start: int, stop: int) -> bytes:

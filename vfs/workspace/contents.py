@@ -12,6 +12,7 @@ from backends import CairnError
 from backends.postgres.calls import Calls
 from backends.postgres.records import Block, Extent, Stat
 from vfs.workspace.blocks import BLOCK_SIZE, Blocks
+from vfs.workspace.encodings import legacy_as_utf8
 from vfs.workspace.extents import touching
 
 # A commit with at most this many new bytes keeps them in the database.
@@ -93,6 +94,13 @@ class Contents:
 
     async def read_all(self, stat: Stat) -> bytes:
         return bytes(await self.read(stat, 0, stat.size))
+
+    async def read_for_text(self, stat: Stat, start: int, stop: int, setting: str | None) -> bytes:
+        """Bytes to decode. Legacy text comes as UTF-8, and a `stop` at its stored size means its end."""
+        if not stat.is_legacy_text:
+            return bytes(await self.read(stat, start, stop))
+        data = legacy_as_utf8(await self.read_all(stat), setting)
+        return data[start:] if stop >= stat.size else data[start:stop]
 
     async def are_same(self, one: Stat, other: Stat) -> bool:
         if one.stamp == other.stamp:

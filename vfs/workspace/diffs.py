@@ -109,7 +109,9 @@ class Diffs:
             return b""
         if side.size > MERGE_LIMIT:
             return None
-        text = await self._core.contents.read_all(side.stat) if side.text is None else side.text
+        if (text := side.text) is None:
+            setting = self._core.replica.encoding.name
+            text = await self._core.contents.read_for_text(side.stat, 0, side.size, setting)
         return text if is_text(text) else None
 
 

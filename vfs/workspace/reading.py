@@ -15,6 +15,7 @@ from backends.postgres.records import Stat
 from vfs.workspace.blocks import BLOCK_SIZE
 from vfs.workspace.contents import Contents, forgotten
 from vfs.workspace.draft import LARGEST_FILE
+from vfs.workspace.encodings import legacy_as_utf8
 from vfs.workspace.nodes import Caller, Handle, Node
 from vfs.workspace.put import version_of
 
@@ -28,6 +29,7 @@ class Reading(NamedTuple):
     version: str | None
     # To be called once the agent has been given all of it, and so means whatever its next save leaves out.
     note_seen: Callable[[], None] = lambda: None
+    is_legacy_text: bool = False
 
     async def chunks(self, start: int = 0, stop: int | None = None) -> AsyncGenerator[bytes, None]:
         at, stop = 0 if self.size is None else start, LARGEST_FILE if stop is None else stop
@@ -39,11 +41,23 @@ class Reading(NamedTuple):
     async def part(self, start: int = 0, stop: int | None = None) -> bytes:
         return b"".join([chunk async for chunk in self.chunks(start, stop)])
 
+    async def for_text(self, setting: str | None, named: str | None = None) -> "Reading":
+        """To decode. Legacy text comes as UTF-8, unless the caller has `named` its encoding."""
+        if named or not self.is_legacy_text:
+            return self
+        data = legacy_as_utf8(await self.part(), setting)
+
+        async def read(offset: int, size: int) -> bytes:
+            return data[offset : offset + size]
+
+        return self._replace(read=read, size=len(data), is_legacy_text=False)
+
 
 def stored_reading(contents: Contents, stat: Stat) -> Reading:
     if stat.forgotten:
         raise forgotten()
-    return Reading(partial(_read_stored, contents, stat), stat.size, version_of(stat))
+    read = partial(_read_stored, contents, stat)
+    return Reading(read, stat.size, version_of(stat), is_legacy_text=stat.is_legacy_text)
 
 
 async def _read_stored(

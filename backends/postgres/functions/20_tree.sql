@@ -18,7 +18,7 @@ create function version_at(c caller, _inode bigint, _commit bigint) returns seto
 language sql stable as $$
     select workspace, branch, inode, born, case when died <= seen_at(c, branch, died) then died end, document,
            save, mode, nlink, uid, gid, rdev, size, atime, mtime, ctime, content, written, quiet, target, xattrs,
-           borrowed, forgotten, source
+           borrowed, forgotten, source, legacy_text
       from version
      where workspace = c.workspace and branch = layer_of(c, _inode) and inode = _inode
        and born <= seen_at(c, layer_of(c, _inode), _commit)
@@ -285,7 +285,7 @@ create function stat_json(v version) returns json language sql stable
     return json_build_array(
         (v).inode, (v).mode, case when (v).died is null then (v).nlink else 0 end, (v).uid, (v).gid, (v).rdev,
         (v).size, (v).atime, (v).mtime, (v).ctime, (v).born, (v).content, (v).written, (v).quiet,
-        b64((v).target), (v).xattrs, (v).document, (v).forgotten, (v).source);
+        b64((v).target), (v).xattrs, (v).document, (v).forgotten, (v).source, (v).legacy_text);
 
 create function is_editor_file(_path bytea) returns boolean language sql stable
     return convert_from(_path, 'LATIN1') ~ '(~|/\.[^/]+\.sw[a-px]x?|/4913|/#[^/]+#|/\.#[^/]+)$';

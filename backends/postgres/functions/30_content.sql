@@ -131,6 +131,7 @@ begin
     v.written := _source.written;
     v.size := _source.size;
     v.quiet := _source.quiet;
+    v.legacy_text := _source.legacy_text;
     v.borrowed := true;
     v.forgotten := false;
     return v;
@@ -210,6 +211,7 @@ begin
     end loop;
     v.size := greatest(v.size, shift + size);
     v.written := c.head;
+    v.legacy_text := false;
     v.borrowed := false;
     v.forgotten := false;
     v.quiet := coalesce((_edit ->> 'database')::boolean, v.quiet);

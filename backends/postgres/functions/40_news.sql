@@ -1,7 +1,7 @@
 -- What a mount reads. Each reply carries the news: what changed in the caller's view since its cursor.
 
 create function encoding_json(c caller) returns json language sql stable
-    return (select json_build_array(encoding, encoding_is_inherited) from workspace where id = (c).workspace);
+    return (select json_build_array(encoding) from workspace where id = (c).workspace);
 
 -- Tells the mount to trust nothing that it has cached.
 create function reset(c caller) returns json language sql stable

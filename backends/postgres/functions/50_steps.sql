@@ -278,7 +278,7 @@ begin
     v := row(c.workspace, c.branch, c.id, c.head, null, c.id, c.save, mode, 1, 0, 0,
              coalesce((_step ->> 'rdev')::bigint & 4294967295, 0), coalesce(length(target), 0),
              c.time, c.time, c.time, c.id, c.head, is_file(mode) and is_journal(c, _parent, name), target, null,
-             false, false, null);
+             false, false, null, false);
     if c.branch <> 0 then
         perform require_free(c, _parent, name, path);
     end if;

@@ -19,7 +19,7 @@ begin
            array_agg(row(c.workspace, 0, c.id + n, c.head, null, c.id + n, c.save, mode & 65535, 1, coalesce(uid & 4294967295, 0),
                          case folder.mode & 1024 when 0 then coalesce(gid & 4294967295, 0) else folder.gid end, 0, size,
                          coalesce(atime, c.time), coalesce(mtime, c.time), c.time, c.id + n, c.head, false, null, null,
-                         false, false, null)::version),
+                         false, false, null, false)::version),
            count(distinct name) = _count and bool_and(coalesce(
                step ->> 'do' = 'make' and step -> 'parent' = _steps -> _first -> 'parent' and is_file(mode)
                and not step ?| '{rdev,target,xattrs,succeeds,like,scratch}'

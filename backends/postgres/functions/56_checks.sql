@@ -46,15 +46,15 @@ begin
                 else format('step %s on %s', number, (select written from version_at(c, v.inode, c.head - 1))) end;
 end $$;
 
--- [key, path, role, terms, size, extents, the spans to look at or null for all]. Of a file that is too large for its
--- role, the client needs only the size.
+-- [key, path, role, terms, size, extents, the spans to look at or null for all, whether it is legacy text]. Of a file
+-- that is too large for its role, the client needs only the size.
 create function subject(c caller, _key text, _path bytea, _role text, _terms text, v version, _spans int8multirange)
 returns finding language sql stable
     return row('subject', json_build_array(
         _key, b64(_path), _role, _terms, (v).size,
         case when _spans is null then extents_json(c, v, 0, case when _role = 'file' or (v).size <= 1 << 26 then (v).size else 0 end)
              else extents_json(c, v, greatest(lower(_spans) - 1024, 0), least(upper(_spans) + 1024, (v).size)) end,
-        (select json_agg(array[lower(span), upper(span)]) from unnest(_spans) span)))::finding;
+        (select json_agg(array[lower(span), upper(span)]) from unnest(_spans) span), (v).legacy_text))::finding;
 
 create function policies_over(c caller, _folder bytea) returns bigint[] language sql stable
     return array(select folder from rules_over(c, 'POLICY.md', reaches_over(_folder)) where spec ? 'forbid');

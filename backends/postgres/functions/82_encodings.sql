@@ -5,7 +5,7 @@ create function api_set_encoding(_secret bytea, _name text) returns json languag
 declare
     c caller := authenticate_owner(_secret, 'set the encoding');
 begin
-    update workspace set encoding = _name, encoding_is_inherited = false where id = c.workspace;
+    update workspace set encoding = _name where id = c.workspace;
     update agent set view_number = view_number + 1, view_since = c.head where workspace = c.workspace;
     perform locked_index(c);
     perform enqueue(c, array(select inode from indexed where workspace = c.workspace and encoding <> coalesce(_name, '')), 0);

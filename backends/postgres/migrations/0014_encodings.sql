@@ -1,34 +1,40 @@
 -- oldest client: 14
 
 -- What text is read in if it has no byte order mark and is not UTF-8. With null, such text is refused.
--- An inherited one was set here and by no person, so it serves stored files and never a load.
-alter table workspace add encoding text, add encoding_is_inherited boolean not null default false;
+alter table workspace add encoding text;
 
 -- The workspace's encoding when the bytes were read, or '' for none. Null if they read the same under any.
 alter table indexed add encoding text;
 
--- Earlier versions took records and rule files that were not UTF-8 for Windows-1252.
-create function pg_temp.is_other_text(_data bytea) returns boolean language plpgsql as $$
+-- These bytes are a record's or a rule file's, from when encodings were guessed, and may not be UTF-8. They are read as
+-- they were then. The flag goes with the bytes, so no later write has it.
+alter table version add legacy_text boolean not null default false;
+
+-- It also refuses a NUL, and so UTF-16.
+create function pg_temp.is_utf8(_data bytea) returns boolean language plpgsql as $$
 begin
-    perform convert_from(_data, 'UTF8');
-    return false;
+    return convert_from(_data, 'UTF8') is not null;
 exception when character_not_in_repertoire then
-    return position('\x00'::bytea in _data) = 0 and substring(_data for 2) not in ('\xfffe', '\xfeff');
+    return false;
 end $$;
 
-update workspace w set encoding = 'windows-1252', encoding_is_inherited = true
- where exists (
-    select from entry e
-      join version v on v.workspace = e.workspace and v.inode = e.inode and v.died is null,
-           lateral (select string_agg(data, '' order by start) as data, bool_and(data is not null) as is_whole from extent x
-                     where x.workspace = v.workspace and x.content = v.content and x.died is null) own
-     where e.workspace = w.id and e.died is null
-       and (convert_from(e.name, 'LATIN1') ~ '^(BASE\.yaml|POLICY\.md|SKILL\.md|ONTOLOGY\.yaml)$|\.(workflow|function)\.yaml$'
-            or convert_from(e.name, 'LATIN1') ~* '\.md$' and exists (
-                select from rule_file r where r.workspace = e.workspace and r.folder = e.parent and r.name = 'BASE.yaml'))
-       and case when own.is_whole then pg_temp.is_other_text(own.data) else false end);
+-- Past versions too, which undo can bring back. Bytes that are in the store cannot be looked at here.
+with named as (select workspace, inode, parent, convert_from(name, 'LATIN1') as name from entry),
+     bases as (select distinct workspace, parent from named where name = 'BASE.yaml')
+update version v set legacy_text = true
+ where (workspace, inode) in (
+        select workspace, inode from named
+         where name ~ '^(BASE\.yaml|POLICY\.md|SKILL\.md|ONTOLOGY\.yaml)$|\.(workflow|function)\.yaml$'
+            or name ~* '\.md$' and (workspace, parent) in (select * from bases))
+   and size between 1 and 1 << 20
+   and (select bool_or(data is null) or not pg_temp.is_utf8(string_agg(data, '' order by start))
+          from (select start, data from extent x
+                 where x.workspace = v.workspace and x.content = v.content and x.born <= v.written and x.died is null
+                 union all
+                select start, data from extent x
+                 where x.workspace = v.workspace and x.content = v.content and x.born <= v.written and x.died > v.written) own);
 
-drop function pg_temp.is_other_text;
+drop function pg_temp.is_utf8;
 
 -- They guessed for search too, and kept UTF-16 from grep. What may have been read so is read again.
 update indexed i set encoding = 'unknown'

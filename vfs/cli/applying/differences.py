@@ -63,8 +63,7 @@ async def differences(settings: Settings, workspace: Workspace, wanted: Wanted) 
 
 
 def _encoding(workspace: Workspace, want: str) -> Iterator[Difference]:
-    is_inherited = workspace.encoding != workspace.outside.encoding.for_loads
-    if lines := _lines([(workspace.encoding or "utf-8") + ", for stored files only" * is_inherited], [want]):
+    if lines := _lines([workspace.encoding or "utf-8"], [want]):
         make = partial(change_encoding, workspace, fallback_named(want))
         yield Difference("change", "setting", "encoding", lines, make)
 

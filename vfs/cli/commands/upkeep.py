@@ -151,18 +151,16 @@ def encoding(settings: Settings, name: str | None) -> None:
 
     wanted = None if name is None else fallback_named(name)
 
-    async def work(workspace: "Workspace") -> tuple[str | None, str | None]:
+    async def work(workspace: "Workspace") -> str:
         if name is not None and (count := await change_encoding(workspace, wanted)):
             say(f"Read {plural(count, 'file')} again, of records and rules.")
-        return workspace.encoding, workspace.outside.encoding.for_loads
+        return workspace.encoding or "utf-8"
 
-    now, for_loads = in_workspace(settings, work, patient=True)
+    now = in_workspace(settings, work, patient=True)
     if settings.json:
-        print_json({"encoding": now or "utf-8", "inherited": now != for_loads})
+        print_json({"encoding": now})
     elif name is None:
-        click.echo(now or "utf-8")
-        if now != for_loads:
-            say(f"The upgrade set it for stored files. For loads too, run: mountctl encoding {now}")
+        click.echo(now)
 
 
 def _summary(done: "Forgotten") -> str:

@@ -61,6 +61,7 @@ async def lines_of(
 ) -> tuple[str, Place | None]:
     """The text from a place on, and the place to go on from. Only a line too long for one answer is cut."""
     kept, size, line, column = list[str](), 0, 1, 1
+    reading = await reading.for_text(fallback, named)
     async with aclosing(_parts(reading, Decoder(fallback, named, fix=_FIX))) as parts:
         async for part in parts:
             if line >= first.line + limit:

@@ -117,7 +117,7 @@ async def _file(visit: Visit, place: _Place) -> dict[str, object]:
 
 async def _head(files: Files, found: Found) -> bytes:
     async with files.reading(found) as reading:
-        return await reading.part(0, MOST_BYTES + 1)
+        return await (await reading.for_text(files.encoding)).part(0, MOST_BYTES + 1)
 
 
 async def _document(place: _Place, data: bytes) -> markdown.Document | None:

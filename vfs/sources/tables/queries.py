@@ -167,6 +167,4 @@ class SqlFolder(SourceFolder):
         text = os.pread(file.descriptor, _LONGEST_SQL + 1, 0)
         if len(text) > _LONGEST_SQL:
             raise CairnError(errno.EINVAL, "A query has at most 1 MiB. Shorten it.")
-        return await run_query(
-            self._tables, decoded(text, self.site.outside.encoding.for_loads), form, options
-        )
+        return await run_query(self._tables, decoded(text, self.site.outside.encoding.name), form, options)
