@@ -121,6 +121,27 @@ def test_an_agent_materializes_only_what_it_sees_into_what_it_may_write(site, ap
     assert site.json("log")[0]["agent"] == "materializer"
 
 
+def test_an_agent_cannot_test_a_guess_at_a_hidden_value(site, app, here, materialize):
+    app.sql("create table sales.pins (a int, b text, pin int, primary key (a, b))")
+    app.sql("insert into sales.pins values (1, 'x', 1234), (1, 'y', 5), (2, 'x', 6)")
+    app.sql("insert into sales.orders values (1, 'right'), (2, 'right'), (3, 'open')")
+    hidden = ["sales.orders/1.json", "sales.orders/2/note", "sales.pins/1,x.json"]
+    site.call("agent", "add", "guesser", f"write:{here}", *(f"hide:{here}/crm/{path}" for path in hidden))
+
+    def upsert(table, rows, *options):
+        return counts(materialize({"r.csv": rows}, "--as", "guesser", *options, into=f"crm.sales.{table}"))
+
+    guesses = [("orders", f"id,note\n{key},{note}\n") for key in ("01", "2") for note in ("right", "wrong")]
+    refusals = set()
+    for table, rows in [*guesses, ("pins", "a,b,pin\n1,x,1234\n"), ("pins", "a,b,pin\n1,x,1\n")]:
+        with pytest.raises(CairnError, match="may not write") as refused:
+            upsert(table, rows, "--dry-run")
+        refusals.add(refused.value.message)
+    assert len(refusals) == 2
+    assert upsert("orders", "id,note\n3,open\n4,new\n") == (1, 0, 1)
+    assert upsert("pins", "a,b,pin\n1,y,5\n2,x,7\n") == (0, 1, 1)
+
+
 def test_a_file_that_is_being_written_is_read_as_it_was_committed(app, planner, materialize):
     materialize({"p.csv": "slug,name\nada,Ada\n"})
     with (planner / "in/p.csv").open("wb", buffering=0) as file:

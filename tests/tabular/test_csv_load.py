@@ -85,6 +85,11 @@ def test_an_empty_line_is_a_null_row_only_as_copy_writes_it():
     assert loaded("v\r\na\r\n\r\n", table("v")) == "a\n"
     assert loaded("v\na\n\n", table("v!")) == "a\n"
     assert loaded("a,b\n,\n\n", table("a b")) == ",\n"
+    assert loaded("a,b\n,\n1,2\n", table("a b")) == ",\n1,2\n"
+    assert loaded("a,b\r\n1,2\r\n,\r\n", table("a b")) == "1,2\n"
+    assert loaded("a,b\nt,2\n,\n", table("a:boolean b")) == "t,2\n,\n"
+    with refused("line 3: this empty row could be NULLs or left by a spreadsheet"):
+        loaded("a,b\nTRUE,2\n,\n,\n", table("a:boolean b"))
 
 
 def test_an_empty_file_has_no_rows():
@@ -103,6 +108,7 @@ def test_an_empty_file_has_no_rows():
         ("date", ["03.04.2024", "31.12.2024"], ["2024-04-03", "2024-12-31"]),
         ("date", ["3/4/2024", "12/31/2024"], ["2024-03-04", "2024-12-31"]),
         ("date", ["1/1/2024", "2024/3/4", "Mar 4, 2024"], ["2024-01-01", "2024-03-04", "2024-03-04"]),
+        ("timestamp", ["2024-03-04 10:00 Europe/Istanbul"], ["2024-03-04 10:00:00 Europe/Istanbul"]),
         ("timestamp", ["31/12/2024 12:05 AM"], ["2024-12-31 00:05:00"]),
         ("timestamp", ["2024-03-10 02:30:00.5+05:45"], ["2024-03-10 02:30:00.5+05:45"]),
     ],
@@ -122,6 +128,9 @@ def test_decimal_commas_in_one_column_settle_another():
         ("date", ["03/04/2024", "31/12/2024", "12/31/2024"], ",", "ambiguous"),
         ("date", ["31/12/24"], ",", "four digits"),
         ("date", ["45292"], ",", "not a date"),
+        ("timestamp", ["2024-03-04 10:00 UTC+2"], ",", "ambiguous time zone"),
+        ("timestamp", ["2024-03-04T10:00:00GMT-03:00"], ",", "ambiguous time zone"),
+        ("timestamp", ["Mon Mar  4 10:00:00 IST 2024"], ",", "ambiguous time zone"),
         ("decimal", ["1,234"], ",", "1.234 or 1234"),
         ("decimal", ["1.234"], ";", "ambiguous"),
         ("decimal", ["1.234", "0,5"], ",", "ambiguous"),

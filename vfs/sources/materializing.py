@@ -93,6 +93,8 @@ async def materialize(
                     if not appends:
                         await trio.to_thread.run_sync(rows.add, found, file)
             try:
+                if not appends:
+                    await loader.require_shown(rows.batches())
                 done = await loader.load(rows.in_order(paths) if appends else rows.batches(), mode)
             except CairnError as error:
                 if error.message.startswith(("/", f"{shown(path)}: ")):

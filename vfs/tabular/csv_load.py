@@ -1,7 +1,7 @@
 """Turns CSV as people save it, or a workbook's sheet, into CSV as COPY reads it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import BinaryIO
@@ -12,6 +12,7 @@ from backends.tables.model import Column, Format
 from . import copy_format
 from .cells import CLEAN, kind_of
 from .conventions import Conventions
+from .copy_format import Cell
 from .csv_layout import find_layout, padded, sheet_layout, slots_of
 from .csv_records import Record, Scanner
 from .csv_runs import Runs
@@ -40,11 +41,11 @@ class Load:
         )
 
     def chunks(self) -> Iterator[bytes]:
-        conventions = Conventions(self._loaded, self._layout.delimiter, self._rows, self._options)
+        clean = self._cleaner()
         parts: list[bytes] = []
         size = 0
         for item in self._read(pass_clean=not self._layout.is_spaced):
-            parts.append(item if isinstance(item, bytes) else copy_format.record(conventions.clean(item)))
+            parts.append(item if isinstance(item, bytes) else copy_format.record(clean(item)))
             size += len(parts[-1])
             if size >= BLOCK * 3 // 4:
                 yield b"".join(parts)
@@ -54,8 +55,26 @@ class Load:
 
     def records(self) -> Iterator[Record]:
         """One by one, with a clean cell for each of `columns`."""
+        clean = self._cleaner()
+        return (Record(row.line, clean(row)) for row in self._rows())
+
+    def _cleaner(self) -> Callable[[Record], list[Cell]]:
+        """For one pass. An empty row is NULLs only in an export, and no export has a value to clean."""
         conventions = Conventions(self._loaded, self._layout.delimiter, self._rows, self._options)
-        return (Record(row.line, conventions.clean(row)) for row in self._rows())
+        empty_line, is_respelled = 0, False
+
+        def clean(record: Record) -> list[Cell]:
+            nonlocal empty_line, is_respelled
+            given = [*record.cells]
+            is_respelled |= conventions.clean(record) != given
+            empty_line = empty_line or (record.line if set(given) == {None} else 0)
+            if empty_line and is_respelled:
+                raise refusal(
+                    "this empty row could be NULLs or left by a spreadsheet. Remove it.", empty_line
+                )
+            return record.cells
+
+        return clean if self._layout.is_export else conventions.clean
 
     def is_clean(self, lines: bytes) -> bool:
         """Whether these, if they followed, would be rows that leave nothing in doubt."""

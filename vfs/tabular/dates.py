@@ -25,6 +25,10 @@ _FOR_POSTGRES = re.compile(
     r"|(?:[a-z]{3} )?[a-z]{3} +\d\d? \d\d:[\d:.]+ (?:[ap]m )?(?:[a-z]+ )?\d{4}(?: [a-z]+)?",
     re.ASCII | re.IGNORECASE,
 )
+# Postgres takes UTC+2 for two hours behind, India's IST for Israel's, and China's CST for Chicago's.
+_DOUBTFUL_ZONE = re.compile(
+    r"\d:\d\d.*?(?<![a-z/])(?:ist\b|cst\b|[a-z]{3,} ?[+-]\d)", re.ASCII | re.IGNORECASE
+)
 _FIX = "Write it as YYYY-MM-DD."
 
 
@@ -32,6 +36,8 @@ def readings(text: str) -> dict[str, str]:
     """The date in ISO form, by each order in which it can be read. Raises `ValueError` with the fix."""
     if _ISO.fullmatch(text):
         return dict.fromkeys((DAY_FIRST, MONTH_FIRST), text)
+    if _DOUBTFUL_ZONE.search(text):
+        raise ValueError("has an ambiguous time zone. Write its offset alone, as in 10:00+02:00.")
     found = _DATE.fullmatch(" ".join(text.split()))
     if not found:
         raise ValueError(f"is not a date. {_FIX}")
@@ -54,7 +60,7 @@ def readings(text: str) -> dict[str, str]:
 
 def is_left_to_postgres(text: str) -> bool:
     """Whether it has one meaning there, whatever the server's settings, though `readings` may not know it."""
-    return _FOR_POSTGRES.fullmatch(text) is not None
+    return _FOR_POSTGRES.fullmatch(text) is not None and not _DOUBTFUL_ZONE.search(text)
 
 
 def day(text: str) -> str:

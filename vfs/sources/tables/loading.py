@@ -12,7 +12,18 @@ from typing import BinaryIO, NamedTuple
 import trio
 
 from backends.tables.journal import Journal
-from backends.tables.model import Column, Loaded, LoadError, LoadMode, Table, Transaction
+from backends.tables.model import (
+    Column,
+    Filter,
+    Group,
+    Key,
+    Loaded,
+    LoadError,
+    LoadMode,
+    Query,
+    Table,
+    Transaction,
+)
 from backends.tables.values import Row, parse
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import as_staged, differing, find_row, given, kept_texts, settable, texts_of
@@ -29,6 +40,8 @@ UNDOABLE_ROWS, UNDOABLE_BYTES = 250_000, 1 << 30
 UNDOABLE = f"up to {UNDOABLE_ROWS:,} changed rows and {UNDOABLE_BYTES >> 30} GiB, and none of a view"
 
 _ROWS_PER_CHUNK = 2000
+# Over REST they must fit in a URL.
+_KEYS_PER_QUERY = 100
 _CELL = re.compile(r'(?:"((?:[^"]|"")*)"|([^,\n"]*))(,|\r?\n)')
 
 
@@ -185,6 +198,21 @@ class Loader:
         if reason:
             raise self._site.refusal(self._path, reason, errno.EINVAL)
 
+    async def require_shown(self, batches: Iterator[Batch]) -> None:
+        """Refuses rows that match a hidden row or cell, even if they would leave it as it is. Otherwise an
+        upsert's success would confirm a guess at its value."""
+        access, table = self._access, self._access.table
+        if Level.HIDE not in access.exceptions:
+            return
+        database = await self._tables.database()
+        while batch := await trio.to_thread.run_sync(next, batches, None):
+            keys = filter(None, (key_of(row, table) for row in _rows_in(iter([batch]), table.columns)))
+            while some := await trio.to_thread.run_sync(list, islice(keys, _KEYS_PER_QUERY)):
+                for key in await database.keys(table, _with_keys(table, some), None):
+                    stem = self._tables.stem_of(key)
+                    if Level.HIDE in access.levels(stem, batch.columns, access.row(stem, self._form)):
+                        self._require(Level.HIDE, Level.WRITE)
+
     async def load(self, batches: Iterator[Batch], mode: LoadMode) -> Loaded:
         if await self.permit(mode):
             changes = await self.changes_to_stage(batches)
@@ -278,6 +306,16 @@ class Loader:
                 raise CairnError(errno.EINVAL, f"there is already a row with the key {', '.join(key or ())}.")
             changes[path] = OutsideChange(self._site.id, path, None, row_text(row))
         return list(changes.values())
+
+
+def _with_keys(table: Table, keys: list[Key]) -> Query:
+    if len(table.key) == 1:
+        return Query((Filter(table.key[0], "in", tuple(key[0] for key in keys)),))
+    equal = (
+        Group("and", tuple(Filter(name, "eq", part) for name, part in zip(table.key, key, strict=True)))
+        for key in keys
+    )
+    return Query((Group("or", tuple(equal)),))
 
 
 def _together(one: Loaded, other: Loaded) -> Loaded:
