@@ -121,6 +121,10 @@ def test_a_workbook_that_cannot_be_read_rightly_is_refused(monkeypatch):
     formula, two = workbook(HEADER, [1, None, None, "=1+1"]), workbook(HEADER, change=with_second)
     merged = workbook(HEADER, [1, "a", None, 5], [2], change=lambda sheet: sheet.merge_cells("D2:D3"))
     assert loaded(two, "sheet=may") == "7,x,,1\n"
+    early = workbook(HEADER, [1, None, datetime.date(1900, 1, 1)])
+    assert loaded(early) == "1,,1900-01-01,\n"
+    with refused("line 2, column due: this cell has a date in early 1900"):
+        loaded(edited(early, (b"<workbookPr", b'<fileVersion appName="Calc"/><workbookPr')))
     assert (
         loaded(workbook(["People"], ["name", "town"], ["_x005F_x0041_"]), "", table("name town"))
         == "_x0041_,\n"

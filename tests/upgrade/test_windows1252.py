@@ -29,11 +29,14 @@ def test_they_read_as_before_and_nothing_else_is_guessed(new_site, tmp_path, mon
 
     monkeypatch.setenv("MOUNTCTL_HOME", str(site.home))
     with cairnfs.connect() as workspace:
-        stored = {name: workspace.read(f"/people/{name}").data for name in NAMES}
         assert all(f"name: {name}" in workspace.read_text(f"/people/{file}") for file, name in NAMES.items())
         for path in ("/people/pyotr.md", "/people/zoe.md"):
             with pytest.raises(CairnError, match=r"line 2: this is not valid UTF-8.*mountctl encoding"):
                 workspace.write(path, RUSSIAN, keep_refused=False)
+        workspace.append("/people/long.md", b"More.\n")
+        with pytest.raises(CairnError, match="not valid UTF-8"):
+            workspace.append("/people/long.md", "Ещё.\n".encode("cp1251"), keep_refused=False)
+        stored = {name: workspace.read(f"/people/{name}").data for name in NAMES}
         # A new schema has every record checked again.
         workspace.edit("/people/BASE.yaml", "town: text", "town: text, age: number")
         assert workspace.read("/people/BASE.yaml").data.startswith("description: Invités".encode())

@@ -27,6 +27,7 @@ _MAX_RATIO, _SMALL = 100, 16 << 20
 _SPLIT = "Split it, or save it as CSV."
 _RECALCULATES = re.compile(rb"""fullCalcOnLoad=["'](?:1|true)""")
 _UNCALCULATED = "has a formula with no result. Recalculate the workbook in a spreadsheet, and save it."
+_EARLY_1900 = "has a date in early 1900, on which spreadsheets differ by a day. Enter it as text."
 _MERGED = "is merged with another cell. Unmerge them, and give each its own value."
 
 # These are about styles and extensions, which hold no values.
@@ -47,8 +48,8 @@ def sheet_records(file: BinaryIO, options: LoadOptions) -> list[Record]:
         reader = ExcelReader(file, read_only=True, data_only=True, keep_links=False)
         reader.read_strings = lambda: reader.shared_strings.extend(_shared_strings(reader))
         reader.read()
-        recalculates = bool(_RECALCULATES.search(reader.archive.read(reader.parser.workbook_part_name)))
-        return _chosen([_Sheet(one, recalculates) for one in reader.wb.worksheets], options).records()
+        settings = reader.archive.read(reader.parser.workbook_part_name)
+        return _chosen([_Sheet(one, settings) for one in reader.wb.worksheets], options).records()
     except CairnError:
         raise
     except Exception as error:
@@ -101,12 +102,14 @@ def _chosen(sheets: list["_Sheet"], options: LoadOptions) -> "_Sheet":
 class _Sheet:
     """It drives the library's parser, whose public rows tell neither of formulas nor of merged cells."""
 
-    def __init__(self, sheet: Any, recalculates: bool) -> None:
+    def __init__(self, sheet: Any, settings: bytes) -> None:
         self.name: str = sheet.title
         self.is_visible = sheet.sheet_state == "visible"
         self._sheet = sheet
         # If so, a program has written it, and may have put 0 for each formula's result.
-        self._recalculates = recalculates
+        self._recalculates = bool(_RECALCULATES.search(settings))
+        # Excel takes 1900 for a leap year, so before its March they count days differently.
+        self._is_libreoffice = b'appName="Calc"' in settings
         self._merged: list[Any] = []
         self._cells = self._bytes = 0
 
@@ -171,6 +174,8 @@ class _Sheet:
             return b"true" if value else b"false"
         if isinstance(value, int | float):
             return Typed(self._number(value, parsed["style_id"], is_formula).encode(), is_number=True)
+        if self._is_libreoffice and str(value).startswith(("1900-01", "1900-02")):
+            return Faulty(str(value).encode(), _EARLY_1900)
         return Typed(_moment(value).encode(), is_number=False)
 
     def _number(self, value: float, style: int, is_formula: bool) -> str:

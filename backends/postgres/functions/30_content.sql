@@ -208,10 +208,14 @@ begin
         end if;
         insert into extent values (x.*);
         reached := x.start + x.length - shift;
+        if v.legacy_text then
+            v.legacy_text := coalesce(encode(x.data, 'hex') ~ '^([0-7].)*$', false);
+        end if;
     end loop;
     v.size := greatest(v.size, shift + size);
     v.written := c.head;
-    v.legacy_text := false;
+    -- Appending ASCII, as checked above, does not change a file's encoding.
+    v.legacy_text := v.legacy_text and shift > 0 and v.size <= 1 << 20;
     v.borrowed := false;
     v.forgotten := false;
     v.quiet := coalesce((_edit ->> 'database')::boolean, v.quiet);

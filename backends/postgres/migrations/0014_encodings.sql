@@ -7,7 +7,7 @@ alter table workspace add encoding text;
 alter table indexed add encoding text;
 
 -- These bytes are a record's or a rule file's, from when encodings were guessed, and may not be UTF-8. They are read as
--- they were then. The flag goes with the bytes, so no later write has it.
+-- they were then. The flag goes with the bytes: only an append of ASCII keeps it.
 alter table version add legacy_text boolean not null default false;
 
 -- It also refuses a NUL, and so UTF-16.
