@@ -2,6 +2,9 @@
 
 from typing import BinaryIO, NamedTuple, Protocol
 
+# The one header that belongs to the bytes, and so is not handed on to others.
+ENCODING = "ContentEncoding"
+
 
 class Object(NamedTuple):
     # From the source's prefix.
@@ -15,6 +18,8 @@ class Object(NamedTuple):
     metadata: dict[str, str] | None = None
     # Whatever else a write would replace, such as its cache control, in the backend's own terms.
     headers: dict[str, str] | None = None
+    # What it has that a write drops, such as tags. Their values may be missing until `in_full`.
+    labels: dict[str, str] | None = None
 
 
 class Listing(NamedTuple):
@@ -36,6 +41,9 @@ class Bucket(Protocol):
         """One level; or with `deep` every key under the prefix, and no prefixes."""
 
     async def head(self, key: str) -> Object | None: ...
+
+    async def in_full(self, found: Object) -> Object:
+        """With its labels among its headers, so that a write with those brings them back."""
 
     async def read(self, key: str, start: int, stop: int, expect: str) -> bytes: ...
 

@@ -10,10 +10,11 @@ from contextlib import closing, suppress
 from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+from urllib.parse import quote, urlencode
 
 import trio
 
-from backends.buckets.model import Listing, Object
+from backends.buckets.model import ENCODING, Listing, Object
 from backends.errors import CairnError, OutageError
 from backends.patience import patiently
 from backends.s3_location import S3Location
@@ -33,7 +34,8 @@ _ABORT_SECONDS = 5.0
 # An upload replaces these too, so they are sent again.
 _KEPT_HEADERS = ("CacheControl", "ContentDisposition", "ContentLanguage", "WebsiteRedirectLocation")
 _KMS_HEADERS = ("ServerSideEncryption", "SSEKMSKeyId")
-_ENCODING = ("ContentEncoding",)
+_ENCODING = (ENCODING,)
+_LABELS = ("StorageClass", "Tagging")
 _CONFLICTS = {"PreconditionFailed", "ConditionalRequestConflict"}
 _BAD_KEYS = {"XMinioInvalidObjectName", "XMinioInvalidResourceName", "InvalidKey", "KeyTooLongError"}
 _FILE_AND_FOLDER = {"XMinioParentIsObject", "XMinioObjectExistsAsDirectory"}
@@ -81,7 +83,16 @@ class S3Bucket:
             reply.get("ContentType"),
             reply.get("Metadata", {}),
             _inherited(reply) | _kept(reply, _ENCODING),
+            _kept(reply, _LABELS) | ({"Tagging": ""} if reply.get("TagCount") else {}),
         )
+
+    async def in_full(self, found: Object) -> Object:
+        """S3 counts an object's tags only for those who may read them."""
+        labels = dict(found.labels or {})
+        if "Tagging" in labels:
+            tags = (await self._ask("get_object_tagging", found.key, {}))["TagSet"]
+            labels["Tagging"] = urlencode(sorted((tag["Key"], tag["Value"]) for tag in tags), quote_via=quote)
+        return found._replace(headers=(found.headers or {}) | labels, labels=None) if labels else found
 
     async def read(self, key: str, start: int, stop: int, expect: str) -> bytes:
         if start >= stop:
@@ -119,7 +130,7 @@ class S3Bucket:
             return _tag(await self._ask("upload_part", key, {**part, **body}))
 
         if headers is None:
-            is_packed = old.get("ContentEncoding") == "gzip" and await piece(0, 2) == b"\x1f\x8b"
+            is_packed = old.get(ENCODING) == "gzip" and await piece(0, 2) == b"\x1f\x8b"
             headers = _inherited(old) | _kept(old, _ENCODING if is_packed else ())
         fields = _fields(content_type, metadata, headers)
         if size <= _PART_SIZE:
@@ -138,7 +149,9 @@ class S3Bucket:
         headers: dict[str, str] | None = None,
     ) -> Object:
         """Never by CopyObject, where servers that honour conditions on uploads may still ignore them."""
-        original = await self._require(source.key, source.etag)
+        # A read checks the tag itself.
+        is_read = 0 < source.size <= _PART_SIZE and source.headers is not None
+        original = (source.headers or {}) if is_read else await self._require(source.key, source.etag)
         old = await self._require(key, expect)
         if headers is None:
             headers = _inherited(old or original) | _kept(original, _ENCODING)
@@ -369,9 +382,8 @@ def _inherited(old: Fields) -> dict[str, Any]:
 
 
 def _fields(content_type: str, metadata: dict[str, str], headers: Fields) -> Fields:
-    return (
-        _inherited(headers) | _kept(headers, _ENCODING) | {"ContentType": content_type, "Metadata": metadata}
-    )
+    given = _inherited(headers) | _kept(headers, _ENCODING + _LABELS)
+    return given | {"ContentType": content_type, "Metadata": metadata}
 
 
 def _checked(data: bytes) -> dict[str, Any]:

@@ -198,6 +198,10 @@ class Logged(Struct, omit_defaults=True, tag_field="do", tag="record"):
     kind: Literal["append"] | None = None
     # What an undo needs beyond `before`.
     kept: Kept | None = None
+    # The number of the pending change that it completes, which has what is kept.
+    pending: int = 0
+    # The owner of a turn at its path, which ends with it.
+    turn: int = 0
 
 
 class Stage(Struct, tag_field="do", tag="stage"):

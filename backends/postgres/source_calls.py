@@ -1,13 +1,30 @@
 """The functions for sources' settings, and for the changes to them that are on record or wait."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from backends.postgres.leased import NOTHING, Leased, as_json
-from backends.postgres.records import Kept, OutsideChange, Source, SourceVersion, StoredSourceBase
-from backends.postgres.requests import Selection
+from backends.postgres.records import Kept, OutsideChange, Record, Source, SourceVersion, StoredSourceBase
+from backends.postgres.requests import Logged, Selection
+
+# The agent in whose name a survey logs what it finds.
+OUTSIDE = "outside"
 
 _BASE_OR_NONE: Any = StoredSourceBase | None
 _KEPT_OR_NONE: Any = Kept | None
+
+
+class PendingChange(Record, frozen=True):
+    """A change to an object that was stored before the bucket was written, and is not yet in the log."""
+
+    # Its `kept` is also its own number, and its `after` has no tag.
+    change: OutsideChange
+    run: int
+    # Whether its writer still has the turn.
+    is_under_way: bool
+    is_writer_gone: bool
+    # Whether a request that was sent for it can no longer reach the bucket.
+    is_old: bool
 
 
 class SourceCalls(Leased):
@@ -46,3 +63,15 @@ class SourceCalls(Leased):
     async def kept(self, number: int) -> Kept | None:
         found: Kept | None = await self._call(_KEPT_OR_NONE, "api_kept", number)
         return found
+
+    async def pending(self, path: bytes) -> list[PendingChange]:
+        return await self._call(list[PendingChange], "api_pending_changes", path)
+
+    async def prepare(self, bucket: bytes, steps: Sequence[Logged]) -> tuple[list[int], list[PendingChange]]:
+        """Their numbers; or none, and the earlier changes that must be settled first."""
+        return await self._call(
+            tuple[list[int], list[PendingChange]], "api_prepare_changes", bucket, as_json(steps)
+        )
+
+    async def settle(self, run: int, dropped: list[int], landed: list[tuple[int, bytes | None]]) -> None:
+        await self._call(NOTHING, "api_settle_changes", run, as_json(dropped), as_json(landed))

@@ -88,6 +88,9 @@ class StorageBucket:
             _kept_headers(info),
         )
 
+    async def in_full(self, found: Object) -> Object:
+        return found
+
     async def read(self, key: str, start: int, stop: int, expect: str) -> bytes:
         if stop <= start:
             return b""
@@ -187,9 +190,7 @@ class StorageBucket:
         """An upload's answer has no tag."""
         found = await self.head(key)
         if found is None:
-            raise CairnError(
-                errno.EACCES, f"{key} was stored, but is now gone or hidden from you by a policy."
-            )
+            raise CairnError(errno.EIO, f"{key} was stored, but is now gone or hidden from you by a policy.")
         if found.size != size:
             raise _changed(key)
         return found

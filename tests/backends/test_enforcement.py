@@ -185,6 +185,7 @@ class Scene:
             assert isinstance(owner.commit(*steps, tree=tree), list)
         self.kept = owner.call("api_outside_changes", owner.secret, encoded({}), b"")[0][7]
         assert owner.call("api_kept", owner.secret, self.kept)
+        [self.pending], _ = owner.call("api_prepare_changes", owner.secret, b"", encoded([row]))
 
     def _index(self, owner):
         """Each file gets a passage that holds its path. One that is hidden is left for searches to read."""
@@ -304,7 +305,8 @@ READS = {
     "api_retention": lambda scene: [()],
     "api_revisions": lambda scene: each(EVERYTHING, [DOCUMENTS], [True]),
     "api_outside_changes": lambda scene: each(EVERYTHING, PATHS),
-    "api_kept": lambda scene: [(scene.kept,)],
+    "api_kept": lambda scene: [(scene.kept,), (scene.pending,)],
+    "api_pending_changes": lambda scene: each(PATHS),
     "api_sources": lambda scene: [()],
     "api_source_versions": lambda scene: each([0, 1], PATHS),
     "api_staged": lambda scene: each(PATHS),
@@ -406,6 +408,11 @@ OTHERS = {
     "api_call_roll": lambda scene: [()],
     "api_check_outside": lambda scene: [
         (1, path, needed, staged, path, True) for path, needed, staged in each(PATHS, [1, 4], [True, False])
+    ],
+    "api_prepare_changes": lambda scene: [(b"", encoded([Logged(1, path, None, b"{}")])) for path in PATHS],
+    "api_settle_changes": lambda scene: [
+        (run, encoded(dropped), encoded(landed))
+        for run, (dropped, landed) in each(range(60), [([scene.pending], []), ([], [(scene.pending, b"{}")])])
     ],
     "api_claims": lambda scene: each(AGENTS),
     "api_note_refresh": lambda scene: [(1, "problem", False)],

@@ -23,6 +23,9 @@ class Remote:
     def head(self, key):
         return self.client.head_object(**self.at(key))
 
+    def tags(self, key):
+        return {tag["Key"]: tag["Value"] for tag in self.client.get_object_tagging(**self.at(key))["TagSet"]}
+
     def get(self, key):
         return self.client.get_object(**self.at(key))["Body"].read()
 

@@ -286,6 +286,17 @@ def test_writers_take_turns_on_a_server_that_ignores_conditions(add, memory, exe
     assert sorted(won) == ["create", "mkdir", "rename"]
 
 
+def test_writers_take_turns_through_two_sources_of_one_bucket(site, here, add, memory, executor):
+    memory.ignores_conditions = True
+    memory.intercept = lambda method, _: time.sleep(0.03) if method == "PUT" else None
+    site.call("source", "add", f"{here}/inner", memory.url.replace("?", "/logs?"), "--writable")
+    memory.objects["logs/f"] = b""
+    folders = [add("--writable", url=memory.url) / "logs", executor / "inner"]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda folder: run("for n in 1 2 3 4; do echo $M $n >> $M/f; done", folder), folders))
+    assert len(set(memory.objects["logs/f"].splitlines())) == 8
+
+
 def test_a_turn_binds_the_same_agents_other_mount_and_ends_with_its_holder(site, here, add, memory):
     memory.objects["log"], memory.ignores_conditions = b"first\n", True
     media, doomed = add("--writable", url=memory.url), site.mount("planner", "--lease", 1, name="doomed")

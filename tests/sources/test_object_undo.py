@@ -4,28 +4,31 @@ import errno
 import gzip
 import os
 import random
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from backends import CairnError
 from backends.postgres.connection import connect
-from tests.observing import ctl, fails_with, give_view, head
+from tests.observing import ctl, fails_with, give_view, head, saves
+from tests.site import soon
 from tests.sources.buckets import ALL, run
-from vfs.sources.buckets import undoing
 
 
 def versions(remote):
-    names = ("ContentType", "Metadata", "CacheControl", "ContentEncoding")
+    names = ("ContentType", "Metadata", "CacheControl", "ContentEncoding", "StorageClass")
     return {
-        key: (data, *map(remote.head(key).get, names))
+        key: (data, remote.tags(key), *map(remote.head(key).get, names))
         for key, data in remote.everything().items()
         if not key.endswith("/")
     }
 
 
-def test_each_kind_of_change_is_undone_and_so_is_the_undo(site, here, add, remote, planner_root, monkeypatch):
-    monkeypatch.setattr(undoing, "_INLINE_BYTES", 10)
+def test_each_kind_of_change_is_undone_and_so_is_the_undo(site, here, add, remote, planner_root):
     labels = {"ContentType": "text/x-own", "Metadata": {"owner": "team"}, "CacheControl": "no-cache"}
+    labels |= {"Tagging": "keep=7%20years&team=a%2Bb", "StorageClass": "REDUCED_REDUNDANCY"}
     for key in ("written", "edited", "log", "log.1", "left", "right", "remade", "old/inside"):
         remote.put(key, f"{key}\n".encode(), **labels | {"Metadata": {"was": key}})
     remote.put("packed", gzip.compress(b"packed"), ContentEncoding="gzip", **labels)
@@ -103,6 +106,72 @@ def test_an_undo_that_fails_midway_is_logged_and_can_be_finished(site, here, add
     site.call(*undo)
     site.call("undo", "--commit", partial)
     assert memory.objects == {"a": b"new\n", "b": b"old"}
+
+
+def test_what_a_killed_writer_replaced_comes_back(site, here, add, memory, planner_root, executor):
+    written = ("written", "followed", "overtaken", "spared")
+    memory.objects |= {key: key.encode() for key in (*written, "b/moved", "b/target")}
+    memory.objects |= {"a/": b"", "a/removed": random.randbytes(200_000)}
+    add(*ALL, url=memory.url)
+    doomed, path = site.mount("planner", "--lease", 1, name="doomed"), f"{here}/media"
+    before, start = memory.objects.copy(), head(planner_root)
+    scripts = {("PUT", name): f"echo new > $M/{name}" for name in written}
+    # The kernel lets one removal or rename at a time into a folder.
+    scripts |= {
+        ("DELETE", "a/removed"): "rm $M/a/removed",
+        ("DELETE", "b/moved"): "mv $M/b/moved $M/b/target",
+    }
+    arrived, killed = threading.Semaphore(0), threading.Event()
+
+    def hold_up(*request):
+        if request in scripts and not killed.is_set():
+            arrived.release()
+            killed.wait(30)
+            return (400, "IncompleteBody") if request[1] == "spared" else None
+        return None
+
+    memory.intercept = hold_up
+    with ThreadPoolExecutor(len(scripts)) as pool:
+        for script in scripts.values():
+            pool.submit(run, script, doomed / path[1:], check=False)
+            assert arrived.acquire(timeout=30)
+        os.kill(site.pid(doomed), signal.SIGKILL)
+        killed.set()
+    site.call("unmount", "--force", doomed)
+    soon(lambda: memory.objects["overtaken"] == b"new\n")
+    memory.objects["overtaken"] = b"from outside"
+    site.call("gc")
+    run("echo more >> $M/followed", executor / "media")
+    site.call("undo", path, "--agent", "executor", "--since", start)
+    site.call("undo", path, "--agent", "planner", "--since", start, "--skip-conflicts")
+    assert memory.objects == before | {"overtaken": b"from outside"}
+    assert saves(site, here, "media/spared") == []
+    site.call("restore", here, "--to", start)
+    assert memory.objects == before
+
+
+def test_a_write_whose_answer_was_lost_can_be_undone(site, here, add, memory, planner_root):
+    memory.objects["f"], memory.salts_tags = b"old", True
+    media, start = add("--writable", url=memory.url), head(planner_root)
+
+    def land_and_fail(method, key):
+        if method == "PUT":
+            memory.objects[key], memory.intercept = b"new\n", lambda *_: None
+            return 400, "IncompleteBody"
+        return None
+
+    memory.intercept = land_and_fail
+    assert run("echo new | tee $M/f", media, check=False).returncode
+    site.call("undo", here, "--agent", "planner", "--since", start)
+    assert memory.objects == {"f": b"old"}
+    (media / "f.rejected").unlink()
+
+
+def test_another_clients_empty_folder_comes_back_as_a_folder(site, add, remote, planner_root):
+    remote.put("vacant/", ContentType="binary/octet-stream")
+    (add(*ALL) / "vacant").rmdir()
+    site.call("undo", "--commit", head(planner_root))
+    assert remote.everything() == {"vacant/": b""}
 
 
 def test_what_is_too_large_to_keep_is_lost_only_when_forced(site, here, add, remote, planner_root):

@@ -1,5 +1,6 @@
-"""Undoing changes to objects, in a bucket source or a Supabase project's Storage."""
+"""Undoing and settling changes to objects, in a bucket source or a Supabase project's Storage."""
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
@@ -9,21 +10,25 @@ from urllib.parse import unquote
 
 import trio
 
-from vfs.sources.buckets import ObjectChange, Objects, Undoing, assess_objects
+from backends.postgres.source_calls import PendingChange
+from vfs.sources.buckets import ObjectChange, Objects, Turns, Undoing, assess_objects
 from vfs.sources.connections import login_for, open_bucket, open_storage
+from vfs.sources.settings import objects_in
 from vfs.sources.site import Site
-from vfs.workspace import Assessment, CairnError, Logged, Outside, OutsideChange, shown
+from vfs.workspace import Assessment, CairnError, Logged, Outside, OutsideChange, Selection, shown
+
+log = logging.getLogger(__name__)
 
 Change = TypeVar("Change", bound=OutsideChange)
 
-_STORAGE = b"/.storage/"
+_SETTLE_SECONDS = 10.0
 
 
 def bucket_path(site: Site, path: bytes) -> bytes | None:
     """The folder of the bucket that holds a path. None for a table's."""
     if site.settings.kind == "bucket":
         return site.path
-    if site.settings.kind != "supabase" or not (path + b"/").startswith(start := site.path + _STORAGE):
+    if not (folder := objects_in(site.source)) or not (path + b"/").startswith(start := folder + b"/"):
         return None
     return start + path[len(start) :].partition(b"/")[0]
 
@@ -83,7 +88,49 @@ async def changing_objects(
                     raise CairnError(error.errno, message, change.path) from error
             yield done
         except BaseException:
-            # They hold the only copy of what was replaced.
             with trio.CancelScope(shield=True), suppress(CairnError):
                 await outside.record(list(done.values()), os.getpid())
             raise
+
+
+async def settle_selected(outside: Outside, path: bytes, selection: Selection) -> None:
+    """A writer that has just been killed still looks busy, so this waits for the turns of those that do."""
+
+    async def selected() -> list[PendingChange]:
+        return [
+            one
+            for one in await outside.pending(path)
+            if selection.agent in (None, one.change.agent) and selection.run in (None, one.run)
+        ]
+
+    if not (found := await selected()):
+        return
+    await outside.refresh()
+    for one in found:
+        if one.is_under_way and (source := outside.sources.get(one.change.source)):
+            async with Turns(Site(outside, source)).on(one.change.path):
+                pass
+    await _settle(outside, [one for one in await selected() if not one.is_under_way])
+
+
+async def keep_settling(outside: Outside) -> None:
+    """A worker's job. A living writer gets time first, since an undo logs all its changes at its end."""
+    while True:
+        await trio.sleep(_SETTLE_SECONDS)
+        for source in list(outside.sources.values()):
+            try:
+                found = await outside.pending(source.path) if objects_in(source) else []
+                left = [one for one in found if one.is_writer_gone or (one.is_old and not one.is_under_way)]
+                await _settle(outside, left)
+            except CairnError as error:
+                log.info("%s has changes that are not in the log yet: %s", shown(source.path), error.message)
+
+
+async def _settle(outside: Outside, found: list[PendingChange]) -> None:
+    pending = {one.change: one for one in found}
+    for number, source in list(outside.sources.items()):
+        if own := [change for change in pending if change.source == number]:
+            site = Site(outside, source)
+            for (path, agent), changes in _by_bucket(site, own).items():
+                async with _opened(site, path, agent if outside.is_owner else outside.agent) as objects:
+                    await objects.recorder.settle([pending[change] for change in changes])

@@ -9,8 +9,8 @@ from backends.keyring import NoKeyError
 from vfs.sources.buckets import BucketState, ObjectChange
 from vfs.sources.connections import open_bucket
 from vfs.sources.nodes import SourceFolder
-from vfs.sources.object_changes import assess_object_changes, bucket_path, changing_objects
-from vfs.sources.settings import settings_of
+from vfs.sources.object_changes import assess_object_changes, bucket_path, changing_objects, settle_selected
+from vfs.sources.settings import objects_in, settings_of
 from vfs.sources.site import Site
 from vfs.sources.tables import (
     DatabaseFolder,
@@ -20,7 +20,7 @@ from vfs.sources.tables import (
     assess_changes,
     readable_changes,
 )
-from vfs.workspace import Assessment, Logged, Node, Outside, OutsideChange, Page, Source, Workspace
+from vfs.workspace import Assessment, Logged, Node, Outside, OutsideChange, Page, Selection, Source, Workspace
 
 
 class _Opened:
@@ -92,14 +92,18 @@ class Sources:
             await assess_object_changes(opened.site, objects, found, overwrites=False)
         return found
 
-    async def assess_restore(
-        self, outside: Outside, source: Source, path: bytes, changes: Sequence[OutsideChange]
-    ) -> Assessment | None:
-        site, found = _opened(outside, source).site, Assessment([], {})
-        if not bucket_path(site, path):
-            return None
-        await assess_object_changes(site, changes, found, overwrites=True)
+    async def assess_restore(self, outside: Outside, changes: Sequence[OutsideChange]) -> Assessment:
+        found = Assessment([], {})
+        for number, source in list(outside.sources.items()):
+            if own := [change for change in changes if change.source == number]:
+                await assess_object_changes(_opened(outside, source).site, own, found, overwrites=True)
         return found
+
+    def objects_in(self, source: Source) -> bytes | None:
+        return objects_in(source)
+
+    async def settle(self, outside: Outside, path: bytes, selection: Selection) -> None:
+        await settle_selected(outside, path, selection)
 
     async def readable(self, outside: Outside, changes: Sequence[OutsideChange]) -> set[OutsideChange]:
         found: set[OutsideChange] = set()

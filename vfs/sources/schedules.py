@@ -1,4 +1,4 @@
-"""A worker's job in one workspace: refreshing each source at its interval."""
+"""A worker's job in one workspace: refreshing each source at its interval, and settling what is pending."""
 
 import logging
 from pathlib import Path
@@ -7,6 +7,7 @@ import trio
 from msgspec.structs import replace
 
 from vfs.sources.managing import require_owner
+from vfs.sources.object_changes import keep_settling
 from vfs.sources.refreshing import refresh_source
 from vfs.sources.settings import settings_of
 from vfs.sources.surveys import Surveys
@@ -25,6 +26,7 @@ async def keep_schedules(workspace: Workspace, state: Path) -> None:
     running: dict[int, tuple[Source, trio.CancelScope]] = {}
     known = None
     async with trio.open_nursery() as nursery:
+        nursery.start_soon(keep_settling, workspace.outside)
         while True:
             await workspace.outside.refresh()
             if known is not workspace.outside.sources:

@@ -69,6 +69,14 @@ def settings_of(source: Source) -> Settings:
     return msgspec.convert(source.settings, Settings)
 
 
+def objects_in(source: Source) -> bytes | None:
+    """The folder of a source under which its objects are. None if it has only rows."""
+    settings = settings_of(source)
+    if settings.kind == "supabase" and not settings.is_file:
+        return source.path + b"/.storage"
+    return source.path if settings.kind == "bucket" else None
+
+
 def secret_of(source: Source, keyring: Keyring) -> Secret:
     text = keyring.decrypt(source.secret or "{}", f"the secret of the source {shown(source.path)}")
     return msgspec.json.decode(text, type=Secret)

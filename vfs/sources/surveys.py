@@ -8,13 +8,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from backends.postgres.source_calls import OUTSIDE
 from backends.tables.values import Row, compact
 from vfs.sources.tables.changing import differing
 from vfs.sources.tables.state import row_in
 from vfs.workspace import CairnError, OutsideChange, Source, Workspace
 
 # The agent that the log names for a change that was not made through cairnfs.
-OUTSIDE = "outside"
 
 # A survey that is under way holds its file's lock.
 _PURGE_WAIT_SECONDS = 60

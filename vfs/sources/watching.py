@@ -11,15 +11,16 @@ import trio
 from trio.to_thread import run_sync
 
 from backends import OutageError
+from backends.postgres.source_calls import OUTSIDE
 from vfs.sources.parts import Part, parts_of
 from vfs.sources.settings import settings_of
-from vfs.sources.surveys import OUTSIDE, Difference, Mark, Survey
+from vfs.sources.surveys import Difference, Mark, Survey
 from vfs.sources.tables.changing import texts_of
 from vfs.sources.tables.loading import DETAILED_ROWS
 from vfs.sources.tables.state import row_text
 from vfs.workspace import CairnError, OutsideChange, Selection, Source, Workspace, shown
 
-# A row is written just after its entry in the log, and an object just before. This long is allowed between.
+# A row is written just after its entry in the log. This long is allowed between.
 SETTLE_SECONDS = 0.3
 
 _COMMITS_PER_PAGE = 500
@@ -77,6 +78,8 @@ class _Look:
         count, changes = await run_sync(self._changes) if is_comparable else (0, [])
         if count:
             await trio.sleep(SETTLE_SECONDS)
+            pending = [] if part.table else await workspace.outside.pending(part.path)
+            await run_sync(survey.leave_for_later, [one.change.path for one in pending])
             async for late in self._logged(start, await workspace.head()):
                 if any(map(self._is_summary, late)):
                     return 0

@@ -29,12 +29,6 @@ class KeptContent:
             await upload.wait()
         return Kept([upload.block for upload in uploads], data)
 
-    async def without_tail(self, kept: Kept) -> Kept:
-        """The same content, all in blocks, for a commit that has too many entries to carry their tails."""
-        upload = await self._blocks.upload(kept.tail)
-        await upload.wait()
-        return Kept([*kept.blocks, upload.block], b"")
-
     async def read(self, change: OutsideChange) -> AsyncIterator[bytes]:
         """What is kept with a change on record, a block at a time. The view's masks have not been applied."""
         async for chunk in self.chunks(await self.of(change)):

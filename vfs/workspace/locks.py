@@ -93,6 +93,13 @@ class Locks:
         if not still_held:
             self._held.pop(key, None)
 
+    @contextmanager
+    def ending(self, request: LockRequest) -> Iterator[None]:
+        """Around a commit that releases the lock."""
+        with self._change(_key(request)):
+            yield
+            self._held.pop(_key(request), None)
+
     async def test(self, request: LockRequest) -> Holder | None:
         return None if self._is_past else await self._calls.test_lock(request)
 

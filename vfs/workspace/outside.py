@@ -4,7 +4,7 @@ import errno
 import hashlib
 import itertools
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -16,6 +16,7 @@ from backends import CairnError, OutageError
 from backends.postgres.calls import Calls
 from backends.postgres.records import Difference, Holder, OutsideChange, Source
 from backends.postgres.requests import LockRequest, Logged, Selection, Stage
+from backends.postgres.source_calls import PendingChange
 from vfs.workspace.client_view import View
 from vfs.workspace.commits import Committer
 from vfs.workspace.derived import Deriver
@@ -62,10 +63,14 @@ class Provider(Protocol):
         With `for_anyone`, it gives only the refusals that would hold whoever applied the changes.
         """
 
-    async def assess_restore(
-        self, outside: "Outside", source: Source, path: bytes, changes: Sequence[OutsideChange]
-    ) -> Assessment | None:
-        """Like `assess`, but whatever has happened since gives way. None if the path cannot be restored."""
+    async def assess_restore(self, outside: "Outside", changes: Sequence[OutsideChange]) -> Assessment:
+        """Like `assess`, for objects, but whatever has happened since gives way."""
+
+    def objects_in(self, source: Source) -> bytes | None:
+        """The folder of a source under which its objects are. None if it has only rows."""
+
+    async def settle(self, outside: "Outside", path: bytes, selection: Selection) -> None:
+        """Logs what the selected agent or run changed under a path, and was kept from logging itself."""
 
     async def readable(self, outside: "Outside", changes: Sequence[OutsideChange]) -> set[OutsideChange]:
         """Those of other agents' staged changes that row security lets this agent read."""
@@ -168,6 +173,9 @@ class Outside:
             self.view, self.is_owner, self._claims = View(me.rules), me.owner, {me.name: me.claims}
             self.sources, self._known_for = {source.id: source for source in sources}, number
 
+    def objects_in(self, source: Source) -> bytes | None:
+        return self.provider.objects_in(source) if self._providing.provider else None
+
     async def claims_of(self, agent: str) -> dict[str, str]:
         return self._claims[agent] if agent in self._claims else await self._calls.sources.claims(agent)
 
@@ -226,10 +234,33 @@ class Outside:
         """Makes hide rules follow what is about to leave a path in a source."""
         await self._calls.announce_move(self.address_of(path), target, is_folder)
 
-    async def record(self, changes: Sequence[Logged], pid: int) -> None:
-        """As one commit, which fails as `check` does."""
-        if changes:
+    async def record(self, changes: Sequence[Logged], pid: int, ending: LockRequest | None = None) -> None:
+        """As one commit, which fails as `check` does. It releases `ending`, the first one's turn."""
+        if not changes:
+            return
+        if ending:
+            changes = [replace(changes[0], turn=ending.owner), *changes[1:]]
+        with self._locks.ending(ending) if ending else nullcontext():
             await self._committer.commit(changes, OpenSave(pid))
+
+    async def prepare(self, bucket: bytes, changes: Sequence[Logged]) -> list[PendingChange]:
+        """Makes changes pending, and fails as `check` does. Returns earlier ones to settle first, if any."""
+        numbers, earlier = await self._calls.sources.prepare(bucket, changes)
+        for change, number in zip(changes, numbers, strict=False):
+            change.pending, change.kept = number, None
+        return earlier
+
+    async def pending(self, path: bytes) -> list[PendingChange]:
+        """Those under a path that this agent may settle, oldest first."""
+        return await self._calls.sources.pending(path)
+
+    async def settle(self, run: int, dropped: list[int], landed: list[tuple[int, bytes | None]]) -> None:
+        """Drops some of a run's pending changes, and logs others in its name, each with its `after`."""
+        await self._calls.sources.settle(run, dropped, landed)
+
+    async def withdraw(self, changes: Sequence[Logged]) -> None:
+        """Drops this client's pending changes, unless they are in the log."""
+        await self.settle(self._committer.run, [change.pending for change in changes], [])
 
     async def stage(self, changes: Sequence[OutsideChange], pid: int) -> None:
         if changes:
@@ -249,6 +280,12 @@ class Outside:
         if found:
             await self.refresh()
         return [shown for change in found if (shown := masked(self.view, change))]
+
+    async def changes_to_reverse(self, selection: Selection, path: bytes) -> list[OutsideChange]:
+        """Like `changes`, once what interrupted writers have left is on record too."""
+        if self._providing.provider:
+            await self.provider.settle(self, path, selection)
+        return await self.changes(selection, path)
 
     async def visible(
         self, differences: Sequence[Difference], *, ask_sources: bool = True
@@ -310,8 +347,12 @@ class Outside:
     def note_refusal(self, error: CairnError) -> None:
         self._refusals.note(error)
 
+    def turn_at(self, path: bytes, address: bytes) -> LockRequest:
+        """A request for the turn at an object. `address` is its bucket and key, as `turn_inode` has it."""
+        return LockRequest(-_digest(address), "turn", next(_lock_owners), path=path)
+
     def _on(self, path: bytes, request: LockRequest) -> LockRequest:
-        return replace(request, inode=-_digest(path), path=path)
+        return request if request.path else replace(request, inode=-_digest(path), path=path)
 
     async def lock(
         self, path: bytes, request: LockRequest, handle: object, pid: int, give_up: trio.Event | None

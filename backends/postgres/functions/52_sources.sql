@@ -77,6 +77,7 @@ begin
     select * into s from source where workspace = c.workspace and id = v.source;
     update source set secret = s.secret, parent = null where workspace = c.workspace and parent = s.id and removed is null;
     update source set removed = now(), secret = null where workspace = c.workspace and id = s.id;
+    delete from outside_change where workspace = c.workspace and branch < 0 and source = s.id;
     perform announce_sources(c, 'removed', s.path);
 end $$;
 
@@ -142,31 +143,31 @@ end $$;
 create function outside_change_in(c caller, _step jsonb) returns outside_change language plpgsql as $$
 declare
     o outside_change := row(c.workspace, c.branch, null, (_step ->> 'source')::integer, c.head, null, c.agent,
-                            bytes_of(_step, 'path'), bytes_of(_step, 'before'), bytes_of(_step, 'after'), null, null);
-    kind text := case when o.before is null then 'create' when o.after is null then 'remove' else 'write' end;
+                            bytes_of(_step, 'path'), bytes_of(_step, 'before'), bytes_of(_step, 'after'), null, null,
+                            null, _step ? 'kind');
 begin
-    if o.before is not distinct from o.after and c.branch <> 0 then
+    if _step ->> 'kind' <> 'append' then
+        perform fail('EINVAL', 'That is no kind of change.');
+    elsif o.before is not distinct from o.after and c.branch <> 0 then
         perform require_outside_change(c, o.source, o.path, o.path, 1);
-        return o;
+    else
+        perform require_outside_change(c, o.source, o.path, coalesce(bytes_of(_step, 'through'), o.path),
+                                       case when o.before is null or o.after is not null and o.is_append then 2 else 4 end);
     end if;
-    perform require_outside_change(c, o.source, o.path, coalesce(bytes_of(_step, 'through'), o.path),
-                                   case when kind = 'create' or kind = 'write' and _step ->> 'kind' = 'append' then 2 else 4 end);
-    insert into change (workspace, commit, step, part, kind, path, parent, inode, document, is_folder, quiet, branch)
-    values (c.workspace, c.head, c.step, 0, coalesce(_step ->> 'kind', kind), o.path, 0, 0, -o.source, false, false, c.branch);
     return o;
 end $$;
 
-create function step_record(c caller, _step jsonb) returns void language plpgsql as $$
+create function log_outside_change(c caller, o outside_change) returns void language sql as $$
+    insert into change (workspace, commit, step, part, kind, path, parent, inode, document, is_folder, quiet, branch)
+    values (c.workspace, c.head, c.step, 0,
+            case when o.is_append then 'append' when o.before is null then 'create' when o.after is null then 'remove' else 'write' end,
+            o.path, 0, 0, -o.source, false, false, c.branch)
+$$;
+
+create function with_kept(c caller, o outside_change, _step jsonb) returns outside_change language plpgsql as $$
 declare
-    o outside_change;
     named integer;
 begin
-    if c.frozen then
-        perform fail('EINVAL', 'In a branch, a change to a source can only wait for the merge.');
-    elsif _step ->> 'kind' <> 'append' then
-        perform fail('EINVAL', 'That is no kind of change.');
-    end if;
-    o := outside_change_in(on_main(c), _step);
     if _step ? 'kept' then
         o.kept_blocks := array(select (item ->> 0)::uuid from jsonb_array_elements(_step -> 'kept' -> 0) item);
         o.kept_tail := decode(_step -> 'kept' ->> 1, 'base64');
@@ -178,8 +179,38 @@ begin
                                    'since. Write the file again.');
         end if;
     end if;
-    insert into outside_change (workspace, branch, source, commit, agent, path, before, after, kept_blocks, kept_tail)
-    values (o.workspace, 0, o.source, o.commit, o.agent, o.path, o.before, o.after, o.kept_blocks, o.kept_tail);
+    return o;
+end $$;
+
+create function step_record(c caller, _step jsonb) returns void language plpgsql as $$
+declare
+    o outside_change;
+    pending outside_change;
+begin
+    if c.frozen then
+        perform fail('EINVAL', 'In a branch, a change to a source can only wait for the merge.');
+    end if;
+    o := with_kept(c, outside_change_in(on_main(c), _step), _step);
+    if _step ? 'turn' then
+        perform end_turn(c, o.path, (_step ->> 'turn')::bigint);
+    end if;
+    if _step ? 'pending' then
+        select * into pending from outside_change
+         where workspace = c.workspace and branch in (0, -c.lease) and id = (_step ->> 'pending')::bigint
+           and path = o.path and agent = c.agent;
+        -- Another client has settled it meanwhile.
+        if pending.branch = 0 then
+            return;
+        end if;
+    end if;
+    perform log_outside_change(on_main(c), o);
+    if pending.id is null then
+        insert into outside_change (workspace, branch, source, commit, agent, path, before, after, kept_blocks, kept_tail)
+        values (o.workspace, 0, o.source, o.commit, o.agent, o.path, o.before, o.after, o.kept_blocks, o.kept_tail);
+    else
+        pending.after := o.after;
+        perform move_to_log(c, pending);
+    end if;
 end $$;
 
 -- The first `before` stays, since that is what the landing checks; and a read does not replace a change.
@@ -192,6 +223,9 @@ begin
         perform fail('EINVAL', 'A change to a source can wait only in a branch or a request.');
     end if;
     o := outside_change_in(c, _step);
+    if o.before is distinct from o.after then
+        perform log_outside_change(c, o);
+    end if;
     select * into earlier from outside_change
      where workspace = c.workspace and branch = c.branch and sha256(path) = sha256(o.path) and branch <> 0;
     if not c.frozen then
@@ -279,7 +313,7 @@ begin
     return to_json(items);
 end $$;
 
--- What is kept with a change on record, as [blocks, tail]. Null if that is nothing, or if the change is out of sight.
+-- What is kept with a change that is on record or pending, as [blocks, tail]. Null if that is nothing, or if the change is out of sight.
 create function api_kept(_secret bytea, _id bigint) returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
@@ -290,7 +324,7 @@ begin
                                         join block b on b.workspace = c.workspace and b.id = k.id order by place),
                                 b64(o.kept_tail))
           from outside_change o
-         where workspace = c.workspace and branch = 0 and id = _id and kept_tail is not null and access_at(c, path, false) > 0
+         where workspace = c.workspace and branch <= 0 and id = _id and kept_tail is not null and access_at(c, path, false) > 0
            and may_see_rows_of(c, source, agent)), 'null');
 end $$;
 

@@ -99,7 +99,8 @@ begin
     if wanted.path is null then
         perform visible_version(c, wanted.inode, c.head);
     elsif access_at(c, wanted.path, false) = 0
-          or wanted.inode <> -('x00' || encode(substring(sha256(wanted.path) for 7), 'hex'))::bit(64)::bigint then
+          or wanted.inode is distinct from (case when wanted.kind = 'turn' then turn_inode(c, wanted.path)
+                                                 else path_inode(wanted.path) end) then
         perform missing();
     end if;
 end $$;

@@ -194,7 +194,7 @@ begin
     versions := coalesce(cardinality(doomed), 0) + cardinality(kept);
     if not _dry_run then
         update outside_change set kept_blocks = null, kept_tail = null
-         where workspace = c.workspace and branch = 0 and id = any(kept);
+         where workspace = c.workspace and kept_tail is not null and id = any(kept);
         update outside_change set before = substring(before for 0), after = substring(after for 0)
          where workspace = c.workspace and is_within(path, _path);
         update request_change x set before_text = substring(before_text for 0), after_text = substring(after_text for 0)

@@ -52,6 +52,12 @@ def tag_in(description: bytes | None) -> str | None:
     return json.loads(description).get("etag") if description else None
 
 
+def size_in(description: bytes) -> int:
+    return int(json.loads(description)["size"])
+
+
 def describe(found: Object) -> bytes:
-    typed = {"content_type": found.content_type} if found.content_type else {}
+    """A marker's type is what tells it from a file in the log, whatever other clients have given it."""
+    content_type = FOLDER_TYPE if is_marker(found) else found.content_type
+    typed = {"content_type": content_type} if content_type else {}
     return json.dumps({"size": found.size, "etag": found.etag} | typed, indent=2).encode() + b"\n"

@@ -104,7 +104,11 @@ class Draft(SavingHandle):
 
     async def append(self, data: bytes) -> None:
         async with self._turn:
-            if not self._is_loaded:
+            try:
+                await self._load()
+            except CairnError as error:
+                if error.errno != errno.ESTALE:
+                    raise
                 await self._patiently(self._load_latest)
             self.fill(self.size, data)
             self.is_dirty = self.is_unsaved = self.is_written = True

@@ -50,8 +50,13 @@ def properties_of(found: Object | None) -> dict[str, str]:
     )
 
 
-def properties_named(properties: dict[str, str], kind: str) -> dict[str, str]:
-    return {name[len(kind) + 1 :]: value for name, value in properties.items() if name.startswith(kind + " ")}
+def object_with(key: str, size: int, properties: dict[str, str]) -> Object:
+    """The reverse of `properties_of`, for a version that is yet to be written."""
+    metadata, headers = (
+        {name.removeprefix(kind): value for name, value in properties.items() if name.startswith(kind)}
+        for kind in ("metadata ", "header ")
+    )
+    return Object(key, size, "", 0, properties.get("type"), metadata, headers)
 
 
 async def note_of(outside: Outside, change: OutsideChange) -> Note | None:

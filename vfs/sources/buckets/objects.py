@@ -14,11 +14,8 @@ from backends.together import together
 from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, type_after_rename, type_for
 from vfs.sources.buckets.kept import NOTHING, Note, keep, properties_of, require_keepable
 from vfs.sources.buckets.keys import file_path, folder_path, last_part, parent_of
-from vfs.sources.buckets.stale_content import (
-    MAX_HASHED,
-    Words,
-    words_of,
-)
+from vfs.sources.buckets.recording import Recorder
+from vfs.sources.buckets.stale_content import MAX_HASHED, Words, words_of
 from vfs.sources.buckets.stale_saves import StaleSaves
 from vfs.sources.buckets.turns import Turns
 from vfs.sources.site import Site
@@ -26,6 +23,7 @@ from vfs.workspace import (
     CairnError,
     Kept,
     Level,
+    LockRequest,
     Logged,
     PrivateFile,
     Process,
@@ -43,6 +41,7 @@ class Objects:
     def __init__(self, site: Site, bucket: Bucket, path: bytes) -> None:
         self.site, self.bucket, self.path = site, bucket, path
         self.saves = StaleSaves(site, self.path_of)
+        self.recorder = Recorder(site.outside, bucket, path)
         self._turns = Turns(site)
         # What listings showed, by the path shown: an object, or a folder's prefix.
         self.listed: Recent[bytes, Object | str] = Recent(20_000)
@@ -59,7 +58,7 @@ class Objects:
     def path_of(self, key: str) -> bytes:
         return file_path(self.path, key)
 
-    def turn(self, *keys: str) -> AbstractAsyncContextManager[None]:
+    def turn(self, *keys: str) -> AbstractAsyncContextManager[LockRequest | None]:
         """Each change here takes it. A caller takes it first to keep what it has looked at from changing."""
         return self._turns.on(*(self.path_of(key.removesuffix("/")) for key in keys))
 
@@ -99,10 +98,7 @@ class Objects:
     async def release_claim(self, claim: Object, pid: int) -> None:
         """Deletes the empty object that an exclusive create made, unless someone has written it since."""
         with suppress(CairnError):
-            async with self.turn(claim.key):
-                await self.bucket.delete(claim.key, claim.etag)
-                self.listed.pop(self.path_of(claim.key), None)
-                await self._record([self.entry(claim, None, Note(key=claim.key), NOTHING)], pid)
+            await self._remove(claim, Note(key=claim.key), NOTHING, pid)
 
     async def head(self, key: str) -> Object | None:
         if found := await self.bucket.head(key):
@@ -158,16 +154,17 @@ class Objects:
         note = Note(key=key, shared=old.size if old and extends else 0)
         content_type = (old and old.content_type) or type_for(key)
         metadata = (old and old.metadata) or {}
-        async with self.turn(key):
-            kept = await self.keep(old, note)
-            new = await self.bucket.put(key, file, size, content_type, metadata, old.etag if old else "")
+        planned = Object(key, size, "", 0, content_type, metadata, old and old.headers)
+        change = await self.entry(old, planned, note, await self.keep(old, note))
+        change.kind = "append" if appends and old else None
+        async with self.turn(key) as turn:
+            async with self.recorder.prepared(change):
+                new = await self.bucket.put(key, file, size, content_type, metadata, old.etag if old else "")
             file.seek(0)
             self._note_write(
                 old, new, saver, None if appends and old else words_of(file.read(MAX_HASHED + 1))
             )
-            change = self.entry(old, new, note, kept)
-            change.kind = "append" if appends and old else None
-            await self._record([change], pid)
+            await self.recorder.record([replace(change, after=describe(new))], pid, turn)
         return new
 
     async def move(self, source: Object, key: str, old: Object | None, pid: int, saver: Process) -> Object:
@@ -177,41 +174,49 @@ class Objects:
         ends_save = self.is_own_scratch(source)
         arrival = Note(key=key, moved_from=source.key, ends_save=ends_save)
         departure = Note(key=source.key, moved_to=key, shared=source.size, ends_save=ends_save)
-        async with self.turn(source.key, key):
-            kept = await self.keep(old, arrival)
+        planned = Object(key, source.size, "", 0, content_type, metadata, old and old.headers)
+        arriving = await self.entry(old, planned, arrival, await self.keep(old, arrival))
+        leaving = await self.entry(source, None, departure, None)
+        async with self.turn(source.key, key), self.recorder.prepared(arriving, leaving):
             new = await self.bucket.copy(source, key, content_type, metadata, old.etag if old else "")
             self._note_write(old, new, saver, self.saves.words(source))
-            changes = [self.entry(old, new, arrival, kept)]
+            changes = [replace(arriving, after=describe(new))]
             try:
                 await self._delete(source)
-                changes.append(self.entry(source, None, departure, None))
+                self.site.forget(leaving.path)
+                changes.append(leaving)
             finally:
-                await self._record(changes, pid)
+                await self.recorder.record(changes, pid)
         if parent_of(key) != parent_of(source.key):
             await self.keep_folder(parent_of(source.key))
         return new
 
     async def remove(self, found: Object, pid: int) -> None:
         note = Note(key=found.key)
-        async with self.turn(found.key):
-            kept = await self.keep(found, note)
-            await self._delete(found)
-            await self._record([self.entry(found, None, note, kept)], pid)
+        await self._remove(found, note, await self.keep(found, note), pid)
+        self.site.forget(self.path_of(found.key))
         self.site.outside.versions.end_force(self.path_of(found.key))
         await self.keep_folder(parent_of(found.key))
+
+    async def _remove(self, found: Object, note: Note, kept: Kept | None, pid: int) -> None:
+        change = await self.entry(found, None, note, kept)
+        async with self.turn(found.key) as turn:
+            async with self.recorder.prepared(change):
+                await self._delete(found)
+            await self.recorder.record([change], pid, turn)
 
     async def make_folder(self, prefix: str, pid: int) -> None:
         path = folder_path(self.path, prefix)
         async with self.turn(prefix):
             marker = await self._put_marker(prefix)
-            await self._record([Logged(self.site.id, path, None, describe(marker))], pid)
+            await self.recorder.record([Logged(self.site.id, path, None, describe(marker))], pid)
 
     async def remove_folder(self, marker: Object, pid: int) -> None:
         path = folder_path(self.path, marker.key)
         async with self.turn(marker.key):
             await self.bucket.delete(marker.key, marker.etag)
             self.listed.pop(path, None)
-            await self._record([Logged(self.site.id, path, describe(marker), None)], pid)
+            await self.recorder.record([Logged(self.site.id, path, describe(marker), None)], pid)
         await self.keep_folder(parent_of(marker.key[:-1]))
 
     async def keep_folder(self, prefix: str) -> None:
@@ -227,7 +232,6 @@ class Objects:
     async def _delete(self, found: Object) -> None:
         await self.bucket.delete(found.key, found.etag)
         self.listed.pop(self.path_of(found.key), None)
-        self.site.forget(self.path_of(found.key))
         self._own_scratch.pop(found.key, None)
 
     def _note_write(self, old: Object | None, new: Object, saver: Process, words: Words | None) -> None:
@@ -262,21 +266,14 @@ class Objects:
             return None
         return await keep(self.site, path, range(note.shared, old.size), partial(self.fetch, old))
 
-    def entry(self, old: Object | None, new: Object | None, note: Note, kept: Kept | None) -> Logged:
+    async def entry(self, old: Object | None, new: Object | None, note: Note, kept: Kept | None) -> Logged:
+        """A change as it is planned, so `new` has no tag yet."""
         if note.moved_to:
             note = replace(note, heir=self.path_of(note.moved_to))
         if old:
-            note = replace(note, is_kept=bool(kept), before=properties_of(old), after=properties_of(new))
+            had = properties_of(await self.bucket.in_full(old))
+            note = replace(note, is_kept=bool(kept), before=had, after=properties_of(new))
         before, after = (describe(side) if side else None for side in (old, new))
         return Logged(
             self.site.id, self.path_of(note.key), before, after, kept=note.ahead_of(kept or NOTHING)
         )
-
-    async def _record(self, changes: list[Logged], pid: int) -> None:
-        try:
-            await self.site.outside.record(changes, pid)
-        except CairnError as error:
-            path = changes[0].path
-            raise CairnError(
-                errno.EIO, f"{shown(path)}: changed in the bucket, but not in the log: {error.message}", path
-            ) from error

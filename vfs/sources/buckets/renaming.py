@@ -15,7 +15,7 @@ async def rename_file(objects: Objects, source: Object, key: str, caller: Caller
     old_path = objects.path_of(source.key)
     if not (is_scratch := objects.is_own_scratch(source)):
         objects.site.require_deletable(old_path)
-    await objects.require(key, Level.APPEND)
+    objects.site.require_level(objects.path_of(key), objects.level(key), Level.APPEND)
     # A draft that is saving waits for the turn, so nothing may wait for a draft during the turn.
     if replaced := draft_at(objects, key):
         await replaced.sync()

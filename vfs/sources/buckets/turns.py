@@ -5,17 +5,16 @@ the turn keeps the workspace's other writers out from that check until the chang
 """
 
 import errno
-import itertools
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import trio
 
+from vfs.sources.settings import objects_in
 from vfs.sources.site import Site
 from vfs.workspace import CairnError, LockRequest
 
 _UNLOCK_SECONDS = 3
-_owners = itertools.count(1)
 
 
 class Turns:
@@ -26,17 +25,29 @@ class Turns:
         self._holders: dict[bytes, trio.lowlevel.Task] = {}
 
     @asynccontextmanager
-    async def on(self, *paths: bytes) -> AsyncIterator[None]:
-        """A task may ask again for those it has. It names all that it needs at once, or it could deadlock."""
+    async def on(self, *paths: bytes) -> AsyncIterator[LockRequest | None]:
+        """A task may ask again for those it has. It names all that it needs at once, or it could deadlock.
+
+        Gives the first path's turn, unless the task had it already. The change's commit may end that one.
+        """
+        taken = {}
         async with AsyncExitStack() as stack:
             for path in sorted(set(paths)):
                 if self._holders.get(path) is not trio.lowlevel.current_task():
-                    await stack.enter_async_context(self._turn(path))
-            yield
+                    taken[path] = await stack.enter_async_context(self._turn(path))
+            yield taken.get(paths[0])
+
+    def _address(self, path: bytes) -> bytes:
+        """The bucket and the key, which are the same through every source that shows the object."""
+        site = self._site
+        bucket = site.settings.url.partition("?")[0].removeprefix("s3://").rstrip("/").encode()
+        rest = path.removeprefix(objects_in(site.source) or b"")
+        return bucket + rest if site.settings.kind == "bucket" else rest[1:]
 
     @asynccontextmanager
-    async def _turn(self, path: bytes) -> AsyncIterator[None]:
-        outside, request = self._site.outside, LockRequest(0, "turn", next(_owners))
+    async def _turn(self, path: bytes) -> AsyncIterator[LockRequest]:
+        outside = self._site.outside
+        request, task = outside.turn_at(path, self._address(path)), trio.lowlevel.current_task()
         with trio.move_on_after(seconds := self._site.settings.timeout) as waiting:
             await outside.lock(path, request, request, 0, trio.Event())
         if waiting.cancelled_caught:
@@ -44,10 +55,11 @@ class Turns:
                 f"other writers kept it busy for {seconds:g} s. Try again, or raise the source's --timeout."
             )
             raise self._site.refusal(path, reason, errno.EIO)
-        self._holders[path] = trio.lowlevel.current_task()
+        self._holders[path] = task
         try:
-            yield
+            yield request
         finally:
-            self._holders.pop(path, None)
+            if self._holders.get(path) is task:
+                del self._holders[path]
             with trio.move_on_after(_UNLOCK_SECONDS, shield=True), suppress(CairnError):
                 await outside.unlock(path, request)

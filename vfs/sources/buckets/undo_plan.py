@@ -1,14 +1,13 @@
 """Working out what each object is to be, once some logged changes are taken back. Nothing is changed here."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from backends.buckets.model import Object
+from backends.buckets.model import ENCODING, Object
 from backends.together import together
-from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, tag_in
+from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, size_in, tag_in
 from vfs.sources.buckets.kept import Note, note_of, properties_of, why_not_keepable
 from vfs.sources.buckets.keys import key_of
 from vfs.sources.buckets.objects import Objects
@@ -122,6 +121,7 @@ class _Planner:
     async def _track(self, key: str) -> _Track:
         if key not in self._tracks:
             now = await self._objects.head(key)
+            now = now and await self._objects.bucket.in_full(now)
             version = now and Version(now.etag, (Piece(now, now.size),), properties_of(now))
             self._tracks[key] = _Track(self._objects.path_of(key), now, version)
         return self._tracks[key]
@@ -139,13 +139,15 @@ class _Planner:
         newer = None if track.refusal else track.version
         if self._overwrites and (note.moved_to or not note.shared):
             track.refusal = None
+        elif self._overwrites and track.refusal == _CHANGED:
+            track.refusal = "it has been replaced from outside since an append, which keeps no copy"
         if track.refusal:
             return
         if change.after is None:
             track.version = None
             return
         holder = await self._moved_version(track, note.moved_to, change.commit) if note.moved_to else newer
-        size, pieces = json.loads(change.after)["size"], holder.start(note.shared) if holder else ()
+        size, pieces = size_in(change.after), holder.start(note.shared) if holder else ()
         if size > note.shared and note.is_kept:
             pieces += (Piece(change, size - note.shared),)
         elif size > note.shared:
@@ -159,12 +161,26 @@ class _Planner:
             return None
         other = await self._track(key)
         track.takes_from.append(key)
-        entries = await self._site.outside.changes(Selection(after=commit - 1, until=commit), other.path)
-        tag = next((tag_in(one.after) for one in entries if one.path == other.path), None)
+        tag = await self._tag_on_arrival(other, track, commit)
         if other.version and not other.refusal and await self._is_tagged(other, other.version, tag):
             return other.version
         track.refusal = f"it was moved to {shown(other.path)}, which has been changed since"
         return None
+
+    async def _tag_on_arrival(self, track: _Track, origin: _Track, commit: int) -> str | None:
+        """The halves of a rename share a commit, unless they were logged after an interruption."""
+        earlier = [one for one in await self._log(track) if one.commit <= commit]
+        if not earlier or earlier[-1].commit == commit:
+            return tag_in(earlier[-1].after) if earlier else None
+        note = await note_of(self._site.outside, earlier[-1])
+        is_arrival = note and note.moved_from and self._objects.path_of(note.moved_from) == origin.path
+        return tag_in(earlier[-1].after) if is_arrival else None
+
+    async def _log(self, track: _Track) -> list[OutsideChange]:
+        if track.path not in self._logs:
+            found = await self._site.outside.changes(Selection(), track.path)
+            self._logs[track.path] = [change for change in found if change.path == track.path]
+        return self._logs[track.path]
 
     async def _is_tagged(self, track: _Track, version: Version | None, tag: str | None) -> bool:
         """Whether it is the version that had that tag, or one that an undo made of it."""
@@ -172,10 +188,8 @@ class _Planner:
         if own == tag or None in (own, tag):
             return own == tag
         outside, tags = self._site.outside, {own}
-        if track.path not in self._logs:
-            self._logs[track.path] = await outside.changes(Selection(), track.path)
-        for change in reversed(self._logs[track.path]):
-            is_made = change.path == track.path and tag_in(change.after) in tags
+        for change in reversed(await self._log(track)):
+            is_made = tag_in(change.after) in tags
             if is_made and (note := await note_of(outside, change)) and note.restores:
                 tags.add(note.restores)
         return tag in tags
@@ -320,6 +334,7 @@ def _properties_before(note: Note, newer: Version | None) -> dict[str, str]:
     if newer is None:
         return note.before
     changed = {name for name in note.before | note.after if note.before.get(name) != note.after.get(name)}
+    changed.add(f"header {ENCODING}")
     return {name: value for name, value in newer.properties.items() if name not in changed} | {
         name: value for name, value in note.before.items() if name in changed
     }

@@ -1,16 +1,14 @@
 """Making objects what an undo or a restore has planned. A bucket has no transactions, so one by one."""
 
 import os
+from contextlib import nullcontext
 
 from backends.buckets.model import Object
-from vfs.sources.buckets.descriptions import type_for
-from vfs.sources.buckets.kept import Note, kept_bytes, properties_named
+from vfs.sources.buckets.descriptions import describe, type_for
+from vfs.sources.buckets.kept import Note, kept_bytes, object_with
 from vfs.sources.buckets.objects import LARGEST_FETCH, Objects
 from vfs.sources.buckets.undo_plan import ObjectChange, Version
 from vfs.workspace import Caller, Level, Logged, PrivateFile
-
-# All of an undo's entries go in one commit, which carries no more kept bytes than this.
-_INLINE_BYTES = 8 << 20
 
 
 class Undoing:
@@ -19,7 +17,6 @@ class Undoing:
     def __init__(self, objects: Objects, changes: list[ObjectChange]) -> None:
         self._objects, self._outside, self._changes = objects, objects.site.outside, changes
         self._gathered: dict[str, PrivateFile] = {}
-        self._inline = 0
         self._moved_from = {one.moved_to: one.key for one in changes if one.moved_to}
 
     async def prepare(self) -> None:
@@ -44,23 +41,23 @@ class Undoing:
         for key in _keys_in(wanted) - {change.key} if wanted else ():
             address = self._outside.address_of(change.path)
             await self._outside.announce_move(objects.path_of(key), address, is_folder=False)
-        async with objects.turn(change.key):
-            kept = await objects.keep(now, note)
-            if kept and kept.tail:
-                self._inline += len(kept.tail)
-                if self._inline > _INLINE_BYTES:
-                    kept = await self._outside.kept.without_tail(kept)
-            new = await self._write(change, wanted) if wanted else None
-            if now and not wanted:
-                await objects.bucket.delete(now.key, now.etag)
+        planned = wanted and object_with(change.key, wanted.size, wanted.properties)
+        entry = await objects.entry(now, planned, note, await objects.keep(now, note))
         if change.is_marker:
-            return Logged(change.source, change.path, change.before, change.after)
-        return objects.entry(now, new, note, kept)
+            entry = Logged(change.source, change.path, change.before, change.after)
+        async with (
+            objects.turn(change.key),
+            nullcontext() if change.is_marker else objects.recorder.prepared(entry),
+        ):
+            if wanted and planned:
+                entry.after = describe(await self._write(planned, wanted, now.etag if now else ""))
+            elif now:
+                await objects.bucket.delete(now.key, now.etag)
+        return entry
 
-    async def _write(self, change: ObjectChange, wanted: Version) -> Object:
-        bucket, key, expect = self._objects.bucket, change.key, change.now.etag if change.now else ""
-        content_type = wanted.properties.get("type") or type_for(key)
-        metadata, headers = (properties_named(wanted.properties, kind) for kind in ("metadata", "header"))
+    async def _write(self, planned: Object, wanted: Version, expect: str) -> Object:
+        bucket, key, headers = self._objects.bucket, planned.key, planned.headers
+        content_type, metadata = planned.content_type or type_for(key), planned.metadata or {}
         spool = self._gathered.pop(key, None)
         if not spool and (original := wanted.original):
             return await bucket.copy(original, key, content_type, metadata, expect, headers)

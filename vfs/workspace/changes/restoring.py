@@ -4,8 +4,9 @@ import errno
 from collections import defaultdict
 
 from backends import CairnError
-from backends.postgres.records import Difference, Source, Spot, Stat, State
+from backends.postgres.records import Difference, OutsideChange, Source, Spot, Stat, State
 from backends.postgres.requests import Reversal, Selection
+from backends.postgres.source_calls import OUTSIDE
 from vfs.workspace.changes.comparisons import differ
 from vfs.workspace.changes.merging import plan_merge
 from vfs.workspace.changes.plan import BATCH, ROOT_DOCUMENT, Plan
@@ -61,6 +62,7 @@ async def plan_restore(plan: Plan, past: Replica, path: bytes) -> Plan:
     ]
     await plan_merge(plan, differences)
     await _note_reversals(plan, past)
+    await _plan_buckets_under(plan, past.calls.tree.at or 0, path)
     return plan
 
 
@@ -69,16 +71,35 @@ async def _plan_in_source(plan: Plan, source: Source, commit: int, path: bytes) 
     outside = plan.core.outside
     if outside.tree.branch:
         raise CairnError(errno.EINVAL, f"{shown(path)} is in a source, which restore reaches only on main.")
-    later = await outside.changes(Selection(after=commit), path)
-    changes = reversed_changes(later, is_owner=outside.is_owner)
-    assessment = await outside.provider.assess_restore(outside, source, path, changes)
-    if assessment is None:
+    if not (folder := outside.objects_in(source)) or not is_within(path, folder):
         raise CairnError(
             errno.EINVAL, f"{shown(path)} is in a database, which restore does not reach. Use undo for rows."
         )
-    plan.take(assessment)
-    plan.reversals = list(row_reversals(later))
+    await _take_back(plan, await outside.changes_to_reverse(Selection(after=commit), path))
     return plan
+
+
+async def _plan_buckets_under(plan: Plan, commit: int, path: bytes) -> None:
+    """Objects that only an application has changed are its own, and stay."""
+    outside = plan.core.outside
+    later = [
+        change
+        for source in list(outside.sources.values())
+        if not outside.tree.branch and is_within(source.path, path)
+        if (folder := outside.objects_in(source))
+        for change in await outside.changes_to_reverse(Selection(after=commit), folder)
+        if change.source == source.id
+    ]
+    written = {change.path for change in later if change.agent != OUTSIDE}
+    await _take_back(plan, [change for change in later if change.path in written])
+
+
+async def _take_back(plan: Plan, later: list[OutsideChange]) -> None:
+    if later:
+        outside = plan.core.outside
+        changes = reversed_changes(later, is_owner=outside.is_owner)
+        plan.take(await outside.provider.assess_restore(outside, changes))
+        plan.reversals += row_reversals(later)
 
 
 async def _note_reversals(plan: Plan, past: Replica) -> None:

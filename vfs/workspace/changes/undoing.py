@@ -58,7 +58,7 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
             plan.clashes.update((document, clash) for document, own in units.items() if own == unit)
     await work_out(plan, changes, lambda change: units.get(change.origin, change.origin))
     outside = plan.core.outside
-    rows = [row for row in await outside.changes(selection, path) if not row.spent]
+    rows = [row for row in await outside.changes_to_reverse(selection, path) if not row.spent]
     await plan.add_outside(reversed_changes(rows, is_owner=outside.is_owner))
     # A load whose conflicts are skipped still stands, so that the rest of it can be undone later.
     unfinished = {change.path for change in plan.outside if change.is_partial}

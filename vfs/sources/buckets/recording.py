@@ -1,0 +1,76 @@
+"""Getting each change to an object into the log, also when its writer is interrupted.
+
+A change is stored as pending, with what it replaces, before the bucket is written. Its writer then logs it.
+One that is left pending is settled by a look at the object: it is logged if it landed, and else dropped.
+"""
+
+import errno
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from backends.buckets.model import Bucket
+from backends.postgres.source_calls import PendingChange
+from vfs.sources.buckets.descriptions import describe, size_in, tag_in
+from vfs.sources.buckets.kept import note_of
+from vfs.workspace import CairnError, LockRequest, Logged, Outside, shown
+
+
+class Recorder:
+    def __init__(self, outside: Outside, bucket: Bucket, path: bytes) -> None:
+        self._outside, self._bucket, self._path = outside, bucket, path
+
+    @asynccontextmanager
+    async def prepared(self, *changes: Logged) -> AsyncIterator[None]:
+        """Around the requests that make the changes, by the holder of their turns."""
+        while earlier := await self._outside.prepare(self._path, changes):
+            await self.settle(earlier, is_superseded=True)
+        try:
+            yield
+        except CairnError as error:
+            # After EIO, nobody knows whether the request was carried out.
+            if error.errno != errno.EIO:
+                with suppress(CairnError):
+                    await self._outside.withdraw(changes)
+            raise
+
+    async def record(self, changes: Sequence[Logged], pid: int, turn: LockRequest | None = None) -> None:
+        try:
+            await self._outside.record(changes, pid, turn)
+        except CairnError as error:
+            path = changes[0].path
+            message = f"{shown(path)}: changed in the bucket, but not yet in the log: {error.message}"
+            raise CairnError(errno.EIO, message, path) from error
+
+    async def settle(self, pending: Sequence[PendingChange], *, is_superseded: bool = False) -> None:
+        """One that has not landed is left while its request may still be on its way, unless superseded."""
+        for run in dict.fromkeys(one.run for one in pending):
+            own = [one for one in pending if one.run == run]
+            landed = await self._landed(own)
+            due = [one.change.kept for one in own if is_superseded or one.is_old]
+            dropped = [number for number in due if number not in landed]
+            if dropped or landed:
+                await self._outside.settle(run, dropped, sorted(landed.items()))
+
+    async def _landed(self, pending: Sequence[PendingChange]) -> dict[int, bytes | None]:
+        """Each one's `after`, by its number. Newest first, as a rename's end shows that its copy was made."""
+        landed: dict[int, bytes | None] = {}
+        moved_to: set[str | None] = set()
+        for change in (one.change for one in reversed(pending)):
+            try:
+                note = await note_of(self._outside, change)
+            except CairnError as error:
+                # It has been purged, or another client has dropped it.
+                if error.errno == errno.ENODATA:
+                    continue
+                raise
+            assert note
+            now = await self._bucket.head(note.key)
+            if (now and now.etag) == tag_in(change.before) and note.key not in moved_to:
+                continue
+            if (now and now.size) == (change.after and size_in(change.after)):
+                landed[change.kept] = now and describe(now)
+                moved_to.add(note.moved_to)
+            elif note.is_kept:
+                # It has been changed from outside too. With no tag, only a restore replaces that.
+                landed[change.kept] = change.after
+        return landed
