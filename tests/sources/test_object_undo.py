@@ -167,6 +167,16 @@ def test_a_write_whose_answer_was_lost_can_be_undone(site, here, add, memory, pl
     (media / "f.rejected").unlink()
 
 
+def test_a_kept_copy_is_an_old_version_which_no_quota_counts(site, here, add, memory, planner_root):
+    memory.objects["f"] = b"old"
+    run("head -c 200000 /dev/zero > $M/f", add("--writable", url=memory.url))
+    site.call("agent", "add", "rationed-restorer", f"write:{here}")
+    site.call("agent", "quota", "rationed-restorer", "--bytes", "10")
+    site.call("--as", "rationed-restorer", "undo", "--commit", head(planner_root))
+    assert memory.objects == {"f": b"old"}
+    assert "0 of 10 bytes" in site.call("agent", "quota", "rationed-restorer")
+
+
 def test_another_clients_empty_folder_comes_back_as_a_folder(site, add, remote, planner_root):
     remote.put("vacant/", ContentType="binary/octet-stream")
     (add(*ALL) / "vacant").rmdir()
