@@ -100,6 +100,9 @@ class SupabaseDatabase:
     async def columns_of(self, sql: str) -> tuple[Column, ...]:
         raise needs_postgres("run SQL")
 
+    async def mark(self) -> str | None:
+        return None
+
     async def bypasses_views(self) -> bool:
         return "cairnfs" in self._schemas
 

@@ -268,6 +268,9 @@ class Database(Protocol):
     async def columns_of(self, sql: str) -> tuple[Column, ...]:
         """Without running it."""
 
+    async def mark(self) -> str | None:
+        """It differs after any write has been committed. None if nothing tells."""
+
     async def bypasses_views(self) -> bool:
         """Whether its login could read cairnfs's own tables or the server's files."""
 

@@ -4,14 +4,18 @@ import errno
 import fcntl
 import mmap
 import os
+import shlex
 import sys
 import tarfile
+import time
 from unittest.mock import patch
+
+import pytest
 
 import cairnfs
 from tests.observing import append, fails_with, give_view
 from tests.site import shell
-from vfs.workspace import snapshots
+from vfs.workspace import CairnError, snapshots
 
 SHOP = """create table t (id int primary key, price int, note text);
 insert into t select n, 10, repeat('x', {width}) from generate_series(1, {rows}) n"""
@@ -69,8 +73,16 @@ def test_each_generated_file_has_the_size_of_its_readers_view(site, here, app, p
     for name in ("watch", "search/ada", "ask/ada"):
         assert (planner.parent / ".vfs" / name).stat().st_size == 0
 
+    unlisted = ["people.csv", "db/t.json", "db/t.csv?id=gt.5"]
+    git = "git --git-dir $T/.git --work-tree $D"
+    added = shell(f"git init -q $T; {git} add {shlex.join(unlisted)}; {git} ls-files", D=planner, T=tmp_path)
+    assert sorted(added.stdout.split()) == sorted(unlisted)
+
     site.call("export", here, tmp_path / "exported")
     assert sorted(os.listdir(tmp_path / "exported")) == ["db", "people"]
+    for name in ("db", "db/t.csv", "dear.csv", "people.csv"):
+        with pytest.raises(CairnError, match="from a mount"):
+            site.call("export", f"{here}/{name}", tmp_path / "none")
     with patch.dict(os.environ, site.environment, clear=True), cairnfs.connect("planner") as client:
         assert client.stat(f"{app.path}/t.csv").size == len(app.copy("t"))
         with patch.object(snapshots, "MAX_SNAPSHOT", 10), fails_with(errno.EFBIG, "Pipe it from cat"):
@@ -78,19 +90,29 @@ def test_each_generated_file_has_the_size_of_its_readers_view(site, here, app, p
         assert client.read(f"{app.path}/t.csv").data == app.copy("t")
 
 
-def test_the_mtime_moves_with_the_bytes_and_only_then(app, planner, tmp_path):
+def test_the_mtime_moves_with_the_bytes_and_only_then(app, planner, executor, tmp_path):
     app.show(SHOP.format(width=1, rows=1))
-    table, seconds = planner / "db/t.csv", []
-    shell("rsync -t $F $T", F=table, T=tmp_path)
-    app.sql("update t set price = 12")
-    shell("rsync -t $F $T", F=table, T=tmp_path)
-    assert (tmp_path / "t.csv").read_text() == "id,price,note\n1,12,x\n"
-    for price in (13, 14, 13):
+    table, mtimes = planner / "db/t.csv", []
+    for price in range(11, 20):
         app.sql("update t set price = %s", price)
-        mtime = table.stat().st_mtime_ns
-        assert table.stat().st_mtime_ns == mtime
-        seconds.append(mtime // 10**9)
-    assert seconds == sorted(set(seconds))
+        mtimes.append(table.stat().st_mtime_ns)
+        assert table.stat().st_mtime_ns == mtimes[-1] <= time.time_ns()
+    assert mtimes == sorted(set(mtimes))
+
+    second = shell("stat -c %Y $F", F=table).stdout
+    app.sql("update t set price = 20")
+    assert shell("stat -c %Y $F", F=table).stdout != second
+    for price, mount in ((21, executor), (22, planner)):
+        app.sql("update t set price = %s", price)
+        shell("rsync -t $F $T", F=mount / "db/t.csv", T=tmp_path)
+        assert (tmp_path / "t.csv").read_text() == f"id,price,note\n1,{price},x\n"
+
+
+def test_a_slow_stat_is_repeated_until_the_table_changes(app, planner):
+    app.show(SHOP.format(width=1, rows=1) + "; create view slow as select t.* from t, pg_sleep(0.26)")
+    size = (planner / "db/slow.csv").stat().st_size
+    app.sql("update t set price = 100")
+    assert (planner / "db/slow.csv").stat().st_size == size + 1
 
 
 def test_an_open_is_fresh_but_for_an_archivers_own_lstat(app, planner, executor, tmp_path):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from vfs.control.virtual import TextFile, VirtualFolder
-from vfs.tabular.query import count_in, is_filter
+from vfs.tabular.query import count_in, is_filter, options_in
 from vfs.workspace import BulkReader, CairnError, Node, Tree, Workspace, name_bytes, name_text, normal_path
 
 if TYPE_CHECKING:
@@ -40,7 +40,12 @@ def _split(name: bytes, known: Sequence[str]) -> tuple[bytes, Options]:
     subject, mark, rest = name.rpartition(b"?")
     if not mark or not re.match(rb"[a-z]+=", rest):
         return _unescaped(name), []
-    options = [name_text(_unescaped(option)).partition("=")[::2] for option in rest.split(b"&") if option]
+    options = [(key, value or "") for key, value in options_in(rest)]
+    keys = [key + value[:2] * (key == "time") for key, value in options]
+    if len(set(keys)) < len(keys):
+        raise CairnError(
+            errno.EINVAL, "An option is given twice. Give each once, or a time once for each end."
+        )
     for key, _ in options:
         if key not in known:
             raise CairnError(

@@ -39,7 +39,6 @@ from vfs.workspace import (
 # The size of a file that streams. sendfile stops at the size, or else at the first short read.
 OVERSTATED = 1 << 40
 
-_SECOND = 10**9
 # For how long a snapshot waits to be opened.
 _KEPT_SECONDS = 2.0
 # How soon after its lstat an archiver opens a file.
@@ -48,10 +47,10 @@ _SLOW_SECONDS = 0.25
 
 
 class _Measured(NamedTuple):
-    """A thread's latest snapshot. Only the alias holds its bytes."""
+    """A thread's latest snapshot."""
 
     alias: "Alias"
-    stat: Stat
+    snapshot: Snapshot
     purpose: Purpose
     began: float
     ended: float
@@ -59,6 +58,11 @@ class _Measured(NamedTuple):
     view: int
     commit: int
     writes: int
+    mark: str | None
+
+
+def _program(caller: Caller) -> Process:
+    return Process(name=program_of(caller.pid))
 
 
 class GeneratedFiles:
@@ -67,23 +71,21 @@ class GeneratedFiles:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._measured: dict[int, _Measured] = {}
-        self._second_after_start = (time.time_ns() // _SECOND + 1) * _SECOND
         # How many writes the mount has had, to any file.
         self.writes = 0
 
-    async def take(self, file: Node, caller: Caller) -> Snapshot:
+    async def take(self, file: Node, caller: Caller, *, is_compared: bool = False) -> Snapshot:
         def check() -> None:
             if is_dying(caller.pid):
                 raise CairnError(errno.EINTR, "The program has been stopped.")
 
-        # What rsync sees is dated after this mount's first second, and is not in the future. So no later
-        # mount can give other bytes the same time.
-        is_rsync = compares_seconds(Process(name=program_of(caller.pid)))
-        not_before = self._second_after_start * is_rsync
-        snapshot = await self._workspace.snapshots.take(file, caller, check=check, not_before=not_before)
-        if is_rsync:
-            await trio.sleep(min(max(snapshot.stat.mtime - time.time_ns(), 0) / _SECOND, 1))
-        return snapshot
+        is_synced = is_compared and compares_seconds(_program(caller))
+        snapshots = self._workspace.snapshots
+        return await snapshots.take(file, caller, check=check, is_compared=is_compared, is_synced=is_synced)
+
+    async def before_open(self, caller: Caller) -> None:
+        if compares_seconds(_program(caller)):
+            await self._workspace.snapshots.hold_synced_second()
 
     async def measure(self, alias: "Alias", caller: Caller, purpose: Purpose) -> Snapshot:
         """For an alias that is not open."""
@@ -91,22 +93,27 @@ class GeneratedFiles:
         # Every thread of another container has the number 0.
         thread = caller.pid or -alias.inode
         last = self._last(alias.file, caller)
-        snapshot = last.alias.snapshot if last and await self._may_reuse(last, caller, purpose) else None
+        may_reuse = last is not None and await self._may_reuse(last, caller, purpose)
         if earlier := self._measured.pop(thread, None):
             earlier.alias.drop_unless_open()
-        if last and snapshot:
+        if last and may_reuse:
             self._measured[thread] = last._replace(alias=alias)
-            return snapshot
+            return last.snapshot
         began, before = trio.current_time(), (workspace.view_number, workspace.reader().commit, self.writes)
-        snapshot = await self.take(alias.file, caller)
-        self._measured[thread] = _Measured(alias, snapshot.stat, purpose, began, trio.current_time(), *before)
+        mark = await alias.file.outside_mark() if purpose == Purpose.STAT else None
+        snapshot = await self.take(alias.file, caller, is_compared=purpose in (Purpose.LSTAT, Purpose.OTHER))
+        self._measured[thread] = _Measured(
+            alias, snapshot, purpose, began, trio.current_time(), *before, mark
+        )
         return snapshot
 
     async def recent_stat(self, file: Node, caller: Caller) -> Stat | None:
-        """DuckDB stats a file six times a query. A slow snapshot's stat serves for as long as it took."""
-        if (last := self._last(file, caller)) and (took := last.ended - last.began) > _SLOW_SECONDS:
-            return last.stat if await self._is_current(last, took) else None
-        return None
+        """DuckDB stats a file six times a query. A slow snapshot's stat serves until anything is written."""
+        last = self._last(file, caller)
+        if last is None or last.mark is None or last.ended - last.began < _SLOW_SECONDS:
+            return None
+        is_current = await self._is_unwritten(last) and await file.outside_mark() == last.mark
+        return last.snapshot.stat if is_current else None
 
     def _last(self, file: Node, caller: Caller) -> _Measured | None:
         last = self._measured.get(caller.pid)
@@ -114,19 +121,20 @@ class GeneratedFiles:
         return last if is_same else None
 
     async def _may_reuse(self, last: _Measured, caller: Caller, purpose: Purpose) -> bool:
-        """git and Python's tarfile read as many bytes as their lstat gave, so they need its snapshot. Any
-        other program may have changed the table since, and needs a new one."""
-        if last.alias.is_opened:
+        """An archiver reads as many bytes as its lstat gave, so it needs that snapshot, though it may first
+        open the file for its xattrs. Any other program may have changed the table, and needs a new one."""
+        if last.snapshot.effects.has_begun:
             return False
-        if is_copier(Process(name=program_of(caller.pid))):
+        if is_copier(_program(caller)):
             return True
         is_archiver = (last.purpose, purpose) == (Purpose.LSTAT, Purpose.OPEN_TO_READ)
-        return is_archiver and await self._is_current(last, _ARCHIVER_SECONDS)
+        is_recent = trio.current_time() - last.ended < _ARCHIVER_SECONDS
+        return is_archiver and is_recent and await self._is_unwritten(last)
 
-    async def _is_current(self, last: _Measured, seconds: float) -> bool:
-        """Whether it is that recent, and nothing has been written since on any mount."""
-        is_recent = trio.current_time() - last.ended < seconds
-        return is_recent and (last.writes, last.commit) == (self.writes, await self._workspace.head())
+    async def _is_unwritten(self, last: _Measured) -> bool:
+        """Whether no mount has changed the file since the snapshot began."""
+        is_quiet = (last.writes, last.commit) == (self.writes, await self._workspace.head())
+        return is_quiet or await last.alias.file.is_unwritten_since(last.commit)
 
     async def expire_forever(self) -> None:
         while True:
@@ -142,7 +150,6 @@ class Alias(Node):
     def __init__(self, file: Node, files: GeneratedFiles) -> None:
         self.inode, self.file, self._files = virtual_inode(), file, files
         self.snapshot: Snapshot | None = None
-        self.is_opened = False
         self._turn = Mutex()
         self._readers = self._writers = 0
         self._has_been_read = False
@@ -173,14 +180,14 @@ class Alias(Node):
 
     async def _measure_closed(self, caller: Caller, purpose: Purpose) -> None:
         snapshot = None
-        if not ignores_size(Process(name=program_of(caller.pid)), is_open=False):
+        if not ignores_size(_program(caller), is_open=False):
             with suppress(TooLargeError):
                 snapshot = await self._files.measure(self, caller, purpose)
         self.snapshot, self._is_sized, self._is_streamed = snapshot, bool(snapshot), not snapshot
 
     async def _measure_open(self, caller: Caller) -> None:
         """Given `OVERSTATED`, tar would pad the file with zeros and `wc -c` would print it."""
-        if not self._is_sized and ignores_size(Process(name=program_of(caller.pid)), is_open=True):
+        if not self._is_sized and ignores_size(_program(caller), is_open=True):
             return
         if self._has_been_read:
             raise TooLargeError
@@ -203,8 +210,9 @@ class Alias(Node):
         if snapshot and not snapshot.stat.size:
             # The kernel sends no read for an empty file.
             await snapshot.read(0, 0)
+        await self._files.before_open(caller)
         own = await self.file.open(flags, caller)
-        self.snapshot, self._readers, self.is_opened = snapshot, self._readers + 1, True
+        self.snapshot, self._readers = snapshot, self._readers + 1
         return _Reader(self, own, caller, is_cached=self._is_sized)
 
     async def read(self, stream: Handle, caller: Caller, offset: int, size: int) -> bytes | bytearray:

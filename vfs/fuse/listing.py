@@ -1,19 +1,36 @@
 """An open folder. An offset is an index into the names fetched so far, so none is repeated or skipped."""
 
-from vfs.workspace import Node, Workspace
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from vfs.fuse.syscalls import arguments_of, program_of
+from vfs.workspace import CairnError, Node, Process, Workspace, is_git
+
+
+def _stem(name: bytes) -> bytes:
+    return re.split(rb"[.?]", name, maxsplit=1)[0]
+
+
+def _sought_by(thread: int) -> set[bytes]:
+    """`git add NAME` looks for NAME in a listing. If it exists and is not there, git succeeds without it."""
+    arguments = arguments_of(thread) if is_git(Process(name=program_of(thread))) else ()
+    is_adding = b"add" in arguments or b"stage" in arguments
+    return {re.sub(rb"^:\(.*?\)", b"", path).rpartition(b"/")[2] for path in arguments if is_adding}
 
 
 class Listing:
-    def __init__(self, workspace: Workspace, folder: Node) -> None:
+    def __init__(self, workspace: Workspace, folder: Node, thread: int) -> None:
         self._namespace = workspace.namespace
         self.folder = folder
+        self._sought = _sought_by(thread)
         self._names: list[bytes] = []
         self._after: bytes | None = None
         self._is_read = False
 
     async def start(self) -> None:
-        names, self._after = await self._namespace.names(self.folder)
-        self._names, self._is_read = [b".", b"..", *names], False
+        self._names, self._is_read = [b".", b".."], False
+        await self._add(*await self._namespace.names(self.folder))
 
     async def seek(self, offset: int) -> None:
         """Going back to the start lists the folder anew, as `rewinddir` must."""
@@ -23,6 +40,16 @@ class Listing:
 
     async def name_at(self, offset: int) -> bytes | None:
         while offset >= len(self._names) and self._after is not None:
-            names, self._after = await self._namespace.names(self.folder, self._after)
-            self._names += names
+            await self._add(*await self._namespace.names(self.folder, self._after))
         return self._names[offset] if offset < len(self._names) else None
+
+    async def _add(self, names: Sequence[bytes], after: bytes | None) -> None:
+        """The last page also has the sought files that open only by name, such as a base's table."""
+        self._names += names
+        self._after = after
+        if after is None and (unlisted := self._sought and self._sought - set(self._names)):
+            stems = set(map(_stem, self._names))
+            for name in sorted(name for name in unlisted if _stem(name) in stems):
+                with suppress(CairnError):
+                    if (node := await self._namespace.lookup(self.folder, name)) and node.is_generated:
+                        self._names.append(name)

@@ -351,7 +351,7 @@ class Operations(pyfuse3.Operations):
 
     @request
     async def opendir(self, inode: int, ctx: pyfuse3.RequestContext) -> pyfuse3.FileHandleT:
-        listing = Listing(self.workspace, self._inodes.node(inode))
+        listing = Listing(self.workspace, self._inodes.node(inode), ctx.pid)
         await listing.start()
         self._walks.check_end(ctx.pid, inode)
         self._namespace.note_listing(inode, ctx.pid)

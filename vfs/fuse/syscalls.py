@@ -90,6 +90,13 @@ def program_of(thread: int) -> str:
     return _read(thread, "comm").strip()
 
 
+def arguments_of(thread: int) -> tuple[bytes, ...]:
+    try:
+        return tuple(Path(f"/proc/{thread}/cmdline").read_bytes().split(b"\0")[:-1])
+    except OSError:
+        return ()
+
+
 def is_dying(thread: int) -> bool:
     """Any fatal signal shows as a pending SIGKILL."""
     pending = _read(thread, "status").partition("\nSigPnd:")[2].split(maxsplit=1)

@@ -77,6 +77,7 @@ from vfs.workspace.programs import (
     compares_seconds,
     ignores_size,
     is_copier,
+    is_git,
     is_shell,
     opens_for_children,
 )
@@ -199,6 +200,7 @@ __all__ = [
     "ignores_size",
     "is_backup",
     "is_copier",
+    "is_git",
     "is_label",
     "is_mkstemp",
     "is_record_name",

@@ -32,12 +32,28 @@ class Exported(NamedTuple):
     withheld: list[str]
 
 
+def marks_source(stat: Stat) -> bool:
+    """Whether it only stands for a source's data. A scheduled query's result is stored."""
+    return bool(stat.source and not stat.size)
+
+
+async def stored_at(core: Core, path: bytes) -> Stat:
+    """What an export starts from."""
+    top = await core.replica.at(path)
+    only_stored = "An export has only stored files, so copy a table, a query or an object from a mount."
+    if top is None:
+        raise CairnError(
+            errno.ENOENT, f"There is no {shown(path)} stored in the workspace. Check the path. {only_stored}"
+        )
+    if marks_source(top):
+        raise CairnError(errno.EINVAL, f"{shown(path)} shows a source. {only_stored}")
+    return top
+
+
 async def export_path(core: Core, path: bytes, local: bytes, progress: Progress) -> Exported:
     """A folder's content, or a single file, goes into `local`, where nothing is ever overwritten."""
     await core.replica.catch_up()
-    top = await core.replica.at(path)
-    if top is None:
-        raise CairnError(errno.ENOENT, f"There is no {shown(path)} in the workspace. Check the path.")
+    top = await stored_at(core, path)
     with local_files():
         os.makedirs(local, exist_ok=True)
         if top.is_folder and os.listdir(local):
@@ -47,8 +63,7 @@ async def export_path(core: Core, path: bytes, local: bytes, progress: Progress)
         items = await core.replica.walk(
             top, local if top.is_folder else local + b"/" + path.rpartition(b"/")[2]
         )
-        # What marks a live query is empty, and a copy of that would pass for its result.
-        files = [(at, stat) for at, stat in items if not stat.is_folder and (stat.size or not stat.source)]
+        files = [(at, stat) for at, stat in items if not stat.is_folder and not marks_source(stat)]
         for target, stat in files:
             if stat.forgotten:
                 raise CairnError(errno.ENODATA, f"{shown(target)}: {forgotten().message}")
@@ -79,7 +94,7 @@ async def export_path(core: Core, path: bytes, local: bytes, progress: Progress)
         for target, stat in reversed(items):
             if stat.is_folder:
                 _set_attributes(stat, target)
-    sources = [target for target, stat in items if stat.source and not stat.size]
+    sources = [target for target, stat in items if marks_source(stat)]
     copied, size = len(files) - len(skipped) - len(withheld), total - sum(size for _, size in withheld)
     return Exported(copied, size, skipped, sources, sorted({reason for reason, _ in withheld}))
 

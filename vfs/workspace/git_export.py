@@ -15,6 +15,7 @@ from backends.postgres.records import Stat, Tag
 from backends.postgres.requests import Tree
 from vfs.workspace.blocks import BLOCK_SIZE
 from vfs.workspace.contents import Contents
+from vfs.workspace.exporting import marks_source, stored_at
 from vfs.workspace.git_names import is_tag_name, refused_part
 from vfs.workspace.importing import Progress, local_files
 from vfs.workspace.paths import shown
@@ -51,8 +52,7 @@ async def export_history(
         )
     await core.replica.catch_up()
     last = core.replica.cursor.commit if core.calls.tree.at is None else core.calls.tree.at
-    if await trees.open(Tree(at=last)).core.replica.at(path) is None:
-        raise CairnError(errno.ENOENT, f"There is no {shown(path)} in the workspace. Check the path.")
+    await stored_at(trees.open(Tree(at=last)).core, path)
     with local_files():
         _require_empty(local)
         async with repository.building():
@@ -156,8 +156,7 @@ class _Writer:
         if refused := refused_part(path, stat):
             self.refused.add(refused)
             return None
-        # What marks a live query is empty, and would pass for its result.
-        if (not stat.is_file and stat.target is None) or (stat.source and not stat.size):
+        if (not stat.is_file and stat.target is None) or marks_source(stat):
             self.special.add(path)
             return None
         key = stat.stamp if stat.target is None else stat.target

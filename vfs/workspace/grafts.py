@@ -72,6 +72,12 @@ class _Grafted(Node):
     async def stat(self) -> Stat:
         return replace(await self._node.stat(), inode=self.inode)
 
+    async def is_unwritten_since(self, commit: int) -> bool:
+        return await self._node.is_unwritten_since(commit)
+
+    async def outside_mark(self) -> str | None:
+        return await self._node.outside_mark()
+
     async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
         node = await self._namespace.lookup(self._node, name, listed=listed)
         return node and _Grafted(self._graft, node)

@@ -125,6 +125,14 @@ class Node:
     # Whether its bytes are made as it is read. Then `stat` gives no true size or mtime, and a snapshot does.
     is_generated = False
 
+    async def is_unwritten_since(self, commit: int) -> bool:
+        """Whether no later commit can have changed a generated file, as far as is known."""
+        return False
+
+    async def outside_mark(self) -> str | None:
+        """For a generated file: what changes whenever its source's data does. None if nothing tells."""
+        return None
+
     def read_only(self) -> CairnError:
         return CairnError(errno.EACCES, "This file or folder is read-only. Write somewhere else.")
 

@@ -12,6 +12,7 @@ class ReadEffects:
     def __init__(self) -> None:
         self.at_start: list[Callable[[], object]] = []
         self.at_end: list[Callable[[], Awaitable[None]]] = []
+        self.has_begun = False
 
     @contextmanager
     def deferring(self) -> Iterator[None]:
@@ -23,6 +24,7 @@ class ReadEffects:
 
     async def apply(self, *, has_ended: bool) -> None:
         """Each happens once."""
+        self.has_begun = True
         while self.at_start:
             self.at_start.pop(0)()
         while has_ended and self.at_end:

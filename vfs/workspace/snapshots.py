@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import trio
 import xxhash
 from msgspec.structs import replace
 
@@ -53,21 +54,33 @@ class Snapshot(NamedTuple):
 class _Version(NamedTuple):
     digest: int
     mtime: int
-    # Of every version whose mtime is in the same second.
-    sizes: frozenset[int]
+    # Whether it was dated for a program that syncs, which then holds that second.
+    is_synced: bool
 
 
 class Snapshots:
     def __init__(self, private: PrivateFiles) -> None:
         self._private = private
         self._versions: Recent[int, _Version] = Recent(_REMEMBERED)
+        # By inode and size, the second and the digest that were last compared.
+        self._compared: Recent[tuple[int, int], tuple[int, int]] = Recent(_REMEMBERED)
+        self._synced_mtime = 0
         self._too_large_until: Recent[int, float] = Recent(_REMEMBERED)
 
     async def take(
-        self, node: Node, caller: Caller, *, check: Callable[[], None] = lambda: None, not_before: int = 0
+        self,
+        node: Node,
+        caller: Caller,
+        *,
+        check: Callable[[], None] = lambda: None,
+        is_compared: bool = False,
+        is_synced: bool = False,
     ) -> Snapshot:
         """It counts as a read only once the snapshot is read. `check` may raise, to end a long one.
-        Its mtime is at least `not_before`."""
+
+        Many programs compare only sizes and whole seconds. No two versions that are `is_compared` here share
+        both, nor do two that are `is_synced` by any clients, one after the other.
+        """
         await node.prepare_open(os.O_RDONLY)
         if self._too_large_until.get(node.inode, -math.inf) > time.monotonic():
             raise TooLargeError
@@ -86,23 +99,36 @@ class Snapshots:
                         spool = spool or self._private.new_file(0o600, caller)
                         spool.write(size - len(buffer), buffer)
                         buffer = bytearray()
-        mtime = self._mtime(node.inode, digest.intdigest(), size, not_before)
+        mtime = self._mtime(node.inode, digest.intdigest(), is_synced=is_synced)
+        while is_compared and self._is_ambiguous(node.inode, size, digest.intdigest(), mtime):
+            await _end_of_second(mtime)
+            mtime = self._mtime(node.inode, digest.intdigest(), is_synced=is_synced, after=mtime)
         stat = replace(await node.stat(), size=size, atime=mtime, mtime=mtime, ctime=mtime)
         return Snapshot(stat, spool or bytes(buffer), effects)
 
-    def _mtime(self, inode: int, digest: int, size: int, not_before: int) -> int:
+    async def hold_synced_second(self) -> None:
+        """A sync that copies a file outlasts its mtime's second, so the next sync is given a later one."""
+        await _end_of_second(self._synced_mtime)
+
+    def _mtime(self, inode: int, digest: int, *, is_synced: bool, after: int = 0) -> int:
+        """It is never ahead of the clock, since a later client would then date newer bytes earlier."""
         last = self._versions.get(inode)
-        if last is None or last.digest != digest or last.mtime < not_before:
-            last = _next_version(last, digest, size, max(time.time_ns(), not_before))
+        if last is None or last.digest != digest or is_synced > last.is_synced or last.mtime <= after:
+            last = _Version(digest, time.time_ns(), is_synced)
         self._versions[inode] = last
+        if is_synced:
+            self._synced_mtime = max(self._synced_mtime, last.mtime)
         return last.mtime
 
+    def _is_ambiguous(self, inode: int, size: int, digest: int, mtime: int) -> bool:
+        """If not, these bytes now have that size and second."""
+        second, other = self._compared.get((inode, size), (0, digest))
+        if second == mtime // _SECOND and other != digest:
+            return True
+        self._compared[inode, size] = mtime // _SECOND, digest
+        return False
 
-def _next_version(last: _Version | None, digest: int, size: int, now: int) -> _Version:
-    """rsync and git compare sizes and whole seconds, so no two versions may share both."""
-    if last is None or now // _SECOND > last.mtime // _SECOND:
-        return _Version(digest, now, frozenset([size]))
-    mtime = max(now, last.mtime + 1000)
-    if size in last.sizes or mtime // _SECOND > last.mtime // _SECOND:
-        return _Version(digest, (last.mtime // _SECOND + 1) * _SECOND, frozenset([size]))
-    return _Version(digest, mtime, last.sizes | {size})
+
+async def _end_of_second(mtime: int) -> None:
+    if (left := (mtime // _SECOND + 1) * _SECOND - time.time_ns()) > 0:
+        await trio.sleep(min(left / _SECOND, 1))

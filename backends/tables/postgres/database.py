@@ -104,6 +104,10 @@ class PostgresDatabase:
     async def columns_of(self, sql: str) -> tuple[Column, ...]:
         return (await checked(sql, self._pool.read)).table.columns
 
+    async def mark(self) -> str | None:
+        (result,) = await self._pool.read(statement("select pg_catalog.txid_current_snapshot()::text"))
+        return cell(result)
+
     async def bypasses_views(self) -> bool:
         (result,) = await self._pool.read(statement(sql_file("bypasses_views")))
         return cell(result) == "t"

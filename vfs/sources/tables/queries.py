@@ -9,6 +9,7 @@ from backends.decoding import decoded
 from backends.tables.model import Key, Query
 from vfs.sources.nodes import SourceFile, SourceFolder
 from vfs.sources.tables.access import Access
+from vfs.sources.tables.freshness import FromTables
 from vfs.sources.tables.names import split_name
 from vfs.sources.tables.state import Tables
 from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as
@@ -76,13 +77,13 @@ class _Result(SourceFile):
         return await self._start()
 
 
-class QueryFile(_Result):
+class QueryFile(_Result, FromTables):
     def __init__(self, tables: Tables, options: bytes = b"") -> None:
         super().__init__(tables, tables.site.path, partial(saved_result, tables, options), options)
-        self._tables = tables
+        self.tables = tables
 
     def with_options(self, options: bytes) -> Node | None:
-        return QueryFile(self._tables, options) if self.site.settings.query is not None else None
+        return QueryFile(self.tables, options) if self.site.settings.query is not None else None
 
 
 class SchemaFolder(SourceFolder):
