@@ -528,6 +528,8 @@ class SourceVersion(Struct, frozen=True, omit_defaults=True):
     changes: bytes | None = None
     # For a base: a commit from no later than when it was had.
     commit: int = 0
+    # Whether it was read into a file, and so is kept for longer.
+    is_copied: bool = False
 
 
 class StoredSourceBase(Record, frozen=True):

@@ -20,7 +20,7 @@ from backends.supabase.grammar import (
 )
 from backends.supabase.load import insert_all, post, upsert_all
 from backends.supabase.rest import Rest, key_of
-from backends.tables.arrays import bounds_in, with_arrays, with_texts
+from backends.tables.arrays import with_arrays, with_texts
 from backends.tables.journal import Journal
 from backends.tables.model import Format, Key, Loaded, LoadMode, Reverted, Table, Texts
 from backends.tables.values import Row, compact
@@ -59,8 +59,7 @@ class Writes:
         guards = await self._guards(table, key, values, expected)
         has_lists = any(column_of(table, name).item and values[name] for name in values)
         own = await self.texts(table, key) if has_lists else {}
-        bounds = {name: bounds_in(text) for name, text in own.items()}
-        body = compact(with_arrays(with_texts(values, table.columns, texts), table.columns, bounds))
+        body = compact(with_arrays(with_texts(values, table.columns, texts), table.columns, own))
         # Where `extra_float_digits` is 0, a float's text is rounded, and does not equal the float.
         rounded = {quoted(column.name) for column in table.columns if column.type.startswith(_FLOATS)}
         exact = [guard for guard in guards if guard[0] not in rounded]

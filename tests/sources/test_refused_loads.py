@@ -2,7 +2,10 @@
 
 import os
 import signal
+import subprocess
 from contextlib import suppress
+
+import pytest
 
 from tests.site import shell, soon
 
@@ -56,9 +59,9 @@ def test_how_a_valid_file_is_cut_into_writes_does_not_matter(app, planner, tmp_p
     (tmp_path / "rows").write_bytes(text)
     for script in (
         "printf 'Staff list\\nid,boss\\n1,2\\n2,\\n' >> $F",
-        "set -e; { echo Staff; echo id,boss; echo 1,2; echo 2,; } >> $F",
+        "set -e; { echo staff,May; echo id,boss; echo 1,2; echo 2,; } >> $F",
         "sed -u '' $R >> $F",
-        "{ head -5 $R; tail -1 $R; } >> $F",
+        "set -e; { head -5 $R; tail -1 $R; } >> $F",
     ):
         for program in ("bash", "dash"):
             shell(f'timeout 20 {program} -c "$SCRIPT"', SCRIPT=script, F=table, R=tmp_path / "rows")
@@ -68,6 +71,60 @@ def test_how_a_valid_file_is_cut_into_writes_does_not_matter(app, planner, tmp_p
         assert done.returncode, script
         soon((planner / "db/staff.csv.rejected").exists)
         (planner / "db/staff.csv.rejected").unlink()
+
+
+@pytest.mark.parametrize("program", ["dash -c", "bash -c", "dash"])
+def test_a_script_shows_which_write_or_close_is_the_last(app, planner, tmp_path, program):
+    rows = "insert into pet (name) select n from generate_series(1, 10) n"
+    app.show(f"{PETS}; {rows}", "--writable", "--allow-delete")
+    table, kept, before = planner / "db/pet.csv", planner / "db/pet.csv.rejected", app.copy("pet")
+    (tmp_path / "all").write_text(table.read_text())
+
+    def lands(script):
+        (planner / "load.sh").write_text(script)
+        given = script if "-c" in program else planner / "load.sh"
+        done = shell(f'cd $T; timeout 20 {program} "$GIVEN"', GIVEN=given, F=table, T=tmp_path, check=False)
+        if done.returncode:
+            soon(kept.exists)
+            kept.unlink()
+            assert app.copy("pet") == before, script
+        return not done.returncode
+
+    for script in (
+        "LOG=run.log; { date; } > $LOG; timeout 9 head -3 all > $F",
+        "{ head -1 all; tail -2 all; } > $F",
+        "{ cat all; echo 1,Other,,; } > $F",
+        'day=03; echo "11,A,$day.04.2024," >> $F',
+        'eval "echo 11,A,03.04.2024, >> $F"',
+        "printf '%s\\n' id,born 11,03.04.2024 >> $F",
+        "printf 1,A,, >> $F",
+    ):
+        assert not lands(script), script
+    for script in (
+        "set -e; { head -3 all; tail -n +4 all; } > $F",
+        "set -e; both() { head -3 all; tail -n +4 all; }; both > $F",
+        'rows=$(cat all); echo "$rows" > $F',
+    ):
+        assert lands(script), script
+    for script in (
+        "printf '11,A,03.12.2024,\\n12,B,31.12.2024,\\n' >> $F",
+        'set -e; for day in 03 31; do echo "1$day,$day,$day.12.2024,"; done >> $F',
+        "set -e; { /bin/echo 11,A,03.12.2024,; echo 12,B,31.12.2024,; } >> $F",
+    ):
+        assert lands(script), script
+        born = soon(lambda: app.sql("delete from pet where id > 10 returning born::text"))
+        assert sorted(born) == [("2024-12-03",), ("2024-12-31",)], script
+
+
+def test_an_empty_replacement_fails_its_command(app, planner):
+    app.show(f"{PETS}; insert into pet (name) values ('Rex')", "--writable", "--allow-delete")
+    table = planner / "db/pet.csv"
+    for script in ("false | cat > $F", "cp /dev/null $F", "dash -c 'cat /dev/null > $F'"):
+        assert "Invalid argument" in shell(script, F=table, check=False).stderr, script
+    with table.open("w") as file:
+        child = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file)
+    child.communicate(b"id,name\n1,Tom\n")
+    soon(lambda: app.sql("select name from pet") == [("Tom",)])
 
 
 def test_what_a_killed_mount_was_given_is_kept(site, here, app, planner):

@@ -382,9 +382,10 @@ def test_arrays_keep_their_dimensions_and_bounds(site, here, app, planner, plann
     app.show(
         """create domain docs as jsonb[]; create domain doc as jsonb; create type leg as (hops jsonb[]);
         create table t (id int primary key, hops jsonb[], ragged docs, grid json[], of doc[], low int[],
-                        legs leg[]);
+                        legs leg[], gaps jsonb[]);
         insert into t values (1, '{"[1, 2]","[3, 4]"}', '{"[1]","[3, 4]"}', '{{"[1]"},{"[3]"}}',
-                              '[5:5]={"[1]"}', '[0:0][-1:0]={{1,3}}', '[0:0]={"({[1]})"}')""",
+                              '[5:5]={"[1]"}', '[0:0][-1:0]={{1,3}}', '[0:0]={"({[1]})"}',
+                              '{[1],"null",NULL}')""",
         "--writable",
         "--allow-delete",
     )
@@ -399,7 +400,7 @@ def test_arrays_keep_their_dimensions_and_bounds(site, here, app, planner, plann
 
     edit("t/1.json", "1", "9")
     assert holds("9")
-    for column in ("hops", "ragged", "grid", "of", "low", "legs"):
+    for column in ("hops", "ragged", "grid", "of", "low", "legs", "gaps"):
         edit(f"t/1/{column}", "9", "8")
     assert holds("8")
     edit("t.jsonl", "8", "7")

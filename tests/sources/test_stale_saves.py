@@ -3,6 +3,7 @@
 import json
 import shlex
 from contextlib import closing
+from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 import pytest
@@ -120,6 +121,41 @@ def test_no_read_lets_an_older_copy_take_back_a_change_to_a_table(app, planner, 
     (planner / "db/boat.csv.rejected").unlink()
     bash(forced(f"cp {copy}.3 $F", table), table)
     assert app.sql("select max(id) from boat") == [(13,)]
+
+
+def test_no_number_of_reads_pushes_out_a_copy(site, here, app, planner, tmp_path):
+    app.show(BOATS, "--writable", "--allow-delete")
+    table, row = planner / "db/boat.csv", planner / "db/boat/1.json"
+    bash(f"cp $F {tmp_path}/table; jq '.name = \"Skua\"' $D/boat/1.json > {tmp_path}/row", table)
+    for crew in range(10, 20):
+        app.sql(f"update boat set crew = {crew} where id = 1")
+        assert f"1,Tern,{crew}" in table.read_text()
+        row.read_text()
+    assert is_refused(f"cp {tmp_path}/table $F", table)
+    assert is_refused(f"cat $F; cp {tmp_path}/row $F", row)
+    mount = site.mount("planner", name="copier")
+    assert is_refused(f"cp {tmp_path}/table $F", Path(f"{mount}{here}/db/boat.csv"))
+    site.call("unmount", mount)
+    assert app.sql("select name, crew from boat where id = 1") == [("Tern", 19)]
+
+
+@pytest.mark.parametrize("export", ["trip.csv", "trip.jsonl?id=eq.a,b"])
+def test_a_row_that_was_read_in_its_table_takes_nothing_back(app, planner, export):
+    old = {"at": "2024-03-14T10:00:00+00:00", "done": False, "note": "a, b", "tags": ["x", "y"], "cost": None}
+    new = {"at": "now()", "done": "true", "note": "''", "tags": "'{}'", "cost": "5"}
+    app.show(
+        """create table trip (id text primary key, at timestamptz, done bool, note text, tags text[],
+                              cost int);
+        insert into trip values ('a,b', '2024-03-14 10:00Z', false, 'a, b', '{x,y}', null)""",
+        "--writable",
+    )
+    (row,), text = (planner / "db/trip").iterdir(), shlex.quote(json.dumps({"id": "a,b"} | old))
+    (planner / "db" / export).read_text()
+    app.sql(f"update trip set {', '.join(f'{name} = {value}' for name, value in new.items())}")
+    assert is_refused(f"grep -r nothing $D; echo {text} > $F", row)
+    assert "older value of at, done, note, tags, cost" in (planner.parent / ".vfs/errors").read_text()
+    assert not is_refused(f"cat $F; echo {text} > $F", row)
+    assert app.sql("select note, cost from trip") == [("a, b", None)]
 
 
 def test_a_replacement_that_deletes_much_must_be_forced(app, planner):

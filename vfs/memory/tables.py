@@ -12,7 +12,7 @@ from vfs.memory.base import Base, base_and_query, base_at, find_base
 from vfs.memory.exports import export, site_of
 from vfs.memory.loading import SIZE_LIMIT, RecordLoad, too_large
 from vfs.memory.selections import Selection
-from vfs.sources.tables.load_files import LoadHandle
+from vfs.sources.tables.load_files import Extent, LoadHandle
 from vfs.sources.tables.load_names import LoadableFile, LoadName, is_for_loading
 from vfs.sources.tables.names import FORMATS
 from vfs.sources.tables.stale_loads import ExportHandle
@@ -109,10 +109,10 @@ class _Load(LoadHandle):
             raise self.site.refusal(self.path, too_large().message, errno.EFBIG)
         await super().write(offset, data)
 
-    async def try_rows(self, file: BinaryIO, size: int, *, is_whole: bool) -> None:
+    async def try_rows(self, file: BinaryIO, size: int, extent: Extent) -> None:
         load = await self._read(file, size)
         # A relation may be to a record of a later line.
-        await load.rehearse(with_rules=is_whole or not load.refers_to_own_base)
+        await load.rehearse(with_rules=extent is not Extent.LINES or not load.refers_to_own_base)
 
     async def save_rows(self) -> None:
         if self.size:

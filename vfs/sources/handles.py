@@ -10,7 +10,7 @@ import trio
 
 from backends import ProvisionalError
 from vfs.sources.site import Site
-from vfs.sources.writers import count_open_for_writing, exit_code
+from vfs.sources.writers import count_open_for_writing, exit_code, may_have_children
 from vfs.workspace import (
     MAX_COUNTER,
     CairnError,
@@ -59,6 +59,10 @@ class SourceHandle(Handle):
     async def flush(self, lock_owner: int = 0) -> None:
         await self.site.outside.unlock(self.path, LockRequest(0, "range", lock_owner))
 
+    @property
+    def opened_inode(self) -> int:
+        return self.inode or self.site.outside.inode_of(self.path)
+
     def is_still_open(self) -> bool:
         """Whether the process that opened it for writing still has it.
 
@@ -66,8 +70,7 @@ class SourceHandle(Handle):
         """
         opened = (self.path, self.inode, self.caller.pid)
         own = [h for h in self.site.descriptors if (h.path, h.inode, h.caller.pid) == opened]
-        inode = self.inode or self.site.outside.inode_of(self.path)
-        return count_open_for_writing(self.caller.pid, inode) >= max(1, len(own))
+        return count_open_for_writing(self.caller.pid, self.opened_inode) >= max(1, len(own))
 
     async def aclose(self) -> None:
         self.site.descriptors.discard(self)
@@ -80,6 +83,8 @@ class SavingHandle(SourceHandle):
 
     # If so, a save changes nothing, and what it refuses is not kept.
     is_dry_run = False
+    # If so, a file that was only emptied is saved at its last close, which can then say that it is refused.
+    refuses_empty = False
 
     def __init__(
         self, site: Site, path: bytes, caller: Caller, *, appends: bool = False, is_lasting: bool = False
@@ -220,8 +225,12 @@ class SavingHandle(SourceHandle):
     async def flush(self, lock_owner: int = 0) -> None:
         """Half a file is no row and no table, so a child's close waits for that of the opener."""
         try:
-            if self.is_dirty and self.is_written:
-                await (self._check_close() if self.is_still_open() else self.sync())
+            if self.is_dirty and (self.is_written or self.refuses_empty):
+                if self.is_still_open():
+                    await self._check_close()
+                # A program may close a file that it has opened for a child, which has yet to write.
+                elif self.is_written or not may_have_children(self.caller.pid):
+                    await self.sync()
         finally:
             await super().flush(lock_owner)
 

@@ -1,24 +1,30 @@
 """An export as a hash of each key and each cell, and what a save would take back of others' changes."""
 
+import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple, cast
 
 import msgspec
 import xxhash
 
-from backends.tables.model import Format
-from backends.tables.values import Row, compact, parse
+from backends.tables.model import Column, Format
+from backends.tables.values import Row, Value, compact, parse
 
-from .copy_format import cells_in
+from .copy_format import cells_in, quoted
 
 # A larger export has only its digest.
 MAX_CELLS = 500_000
 _MAX_BYTES = 32 << 20
 _WIDTH = 4
 _NULL = b"\0"
+# In CSV it has a space for the T, and its offset has no minutes.
+_TIMESTAMP = re.compile(r"^(\d{4}-\d\d-\d\d)T([\d:.]+(?:\+00)?)(?::00)?$")
+# A string of JSON, or a mark outside strings that jsonb's text has a space after.
+_SEPARATOR = re.compile(r'("(?:\\.|[^"\\])*")|[,:]')
 
 # A key's hash and a column. With no column, it is whether the row exists.
 Cell = tuple[int, str | None]
@@ -45,6 +51,16 @@ class RowHashes(msgspec.Struct, frozen=True, array_like=True, dict=True):
         start = _WIDTH * self.columns.index(column)
         return self.rows[key][start : start + _WIDTH]
 
+    def row_with(self, key: Sequence[Value], columns: Sequence[Column]) -> dict[str, bytes]:
+        """The cells of one row, if it has that. `columns` are the key's."""
+        width = _WIDTH * len(self.columns)
+        for parts in product(*map(spellings, key, columns)):
+            at, rest = divmod(self.keys.find(array("Q", [key_hash(parts)]).tobytes()), 8)
+            if not rest:
+                row = self.cells[at * width : (at + 1) * width]
+                return {name: row[n * _WIDTH : (n + 1) * _WIDTH] for n, name in enumerate(self.columns)}
+        return {}
+
     def only(self, columns: Iterable[str]) -> "RowHashes":
         """Without its other columns."""
         wanted = set(columns)
@@ -69,6 +85,26 @@ class RowHashes(msgspec.Struct, frozen=True, array_like=True, dict=True):
 
 def key_hash(parts: Iterable[bytes]) -> int:
     return xxhash.xxh3_64_intdigest(b"\0".join(parts))
+
+
+def spellings(value: Value, column: Column) -> set[bytes]:
+    """How an export in either format may have a value of a row's JSON."""
+    if value is None:
+        return {_NULL, b""}
+    texts = {value if isinstance(value, str) else compact(value)}
+    if isinstance(value, bool):
+        texts.add("t" if value else "f")
+    elif isinstance(value, str):
+        texts.add(_TIMESTAMP.sub(r"\1 \2", value))
+    elif column.item and isinstance(value, list):
+        texts.add(re.sub(r'"([\w.-]+)"', r"\1", compact(value)).replace("[", "{").replace("]", "}"))
+    elif isinstance(value, dict | list):
+        texts.add(_SEPARATOR.sub(lambda found: found[1] or f"{found[0]} ", compact(value)))
+    return {spelled for text in texts for spelled in (text.encode(), quoted(text.encode())) if spelled}
+
+
+def cell_hashes(value: Value, column: Column) -> set[bytes]:
+    return {array("I", [xxhash.xxh32_intdigest(one)]).tobytes() for one in spellings(value, column)}
 
 
 def unpacked_hashes(data: bytes) -> RowHashes:

@@ -127,6 +127,13 @@ def attention_in_source(process: Process, name: bytes, *, is_value: bool = False
     return Attention.WALK if is_recursive or is_given_many else attention
 
 
+def keeps_copy(process: Process) -> bool:
+    """Whether what it reads goes into a file, which may be saved back long after."""
+    if _program(process) in _MEASURERS:
+        return False
+    return is_copier(process) or any(_is_copied(process, output) for output in process.outputs[-1:])
+
+
 def is_source_base(reader: Process, saver: Process) -> bool:
     """Whether a save of a row or an object is made from a process's read. zip updates its own archive."""
     is_update = _program(reader) == "zip" and reader.id == saver.id

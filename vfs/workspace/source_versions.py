@@ -21,13 +21,13 @@ from backends.postgres.records import SourceVersion
 from backends.postgres.requests import Report, Tree
 from vfs.workspace.paths import shown
 from vfs.workspace.processes import Process
-from vfs.workspace.programs import Attention, is_in_script, is_shell, is_source_base, prepares_for
+from vfs.workspace.programs import Attention, is_in_script, is_shell, is_source_base, keeps_copy, prepares_for
 from vfs.workspace.recent import Recent
 from vfs.workspace.reporting import Reporter
 from vfs.workspace.source_bases import CLIENT
 
-# `keep_source_version` has the same limit.
-_MAX_VERSIONS = 8
+# `keep_source_version` has the same limits.
+_MAX_VERSIONS, _KEPT_COPIES = 8, 4
 _FORCE_SECONDS = 600
 _REPORT_SECONDS = 5
 _MAX_READERS = 16
@@ -92,6 +92,8 @@ class SourceVersions:
         if self._tree.at is not None:
             return
         kept = self._use(source, path)
+        # A process that keeps reading is polling, and its output is a log.
+        version = replace(version, is_copied=keeps_copy(process) and process.id not in kept.readers)
         for one in kept.refused:
             is_own = process.id == one.saver.id and attention != Attention.GLANCE
             is_again = is_own or (is_in_script(process, one.saver) and attention >= Attention.READ)
@@ -225,8 +227,15 @@ def _add(versions: list[SourceVersion], version: SourceVersion) -> None:
     if alike and versions[alike[-1]].tag == version.tag:
         version = _joined(versions.pop(alike[-1]), version)
     elif len(alike) == _MAX_VERSIONS:
-        del versions[alike[0]]
+        del versions[alike[_first_to_drop([versions[at] for at in alike])]]
     versions.append(version)
+
+
+def _first_to_drop(versions: list[SourceVersion]) -> int:
+    """The oldest, but for the last few that were copied to a file and that nothing has settled since."""
+    start = max((at for at, one in enumerate(versions) if one.settles), default=0)
+    copies = [at for at, one in enumerate(versions) if one.is_copied and at >= start][-_KEPT_COPIES:]
+    return next(at for at in range(len(versions)) if at not in copies)
 
 
 def _joined(earlier: SourceVersion, later: SourceVersion) -> SourceVersion:
@@ -236,6 +245,7 @@ def _joined(earlier: SourceVersion, later: SourceVersion) -> SourceVersion:
         hashes=later.hashes or earlier.hashes,
         is_read=earlier.is_read or later.is_read,
         is_seen=earlier.is_seen or later.is_seen,
+        is_copied=earlier.is_copied or later.is_copied,
         is_written=earlier.is_written or later.is_written,
         settles=tuple(dict.fromkeys(earlier.settles + later.settles)),
         commit=earlier.commit,

@@ -35,8 +35,14 @@ begin
         return;
     end if;
     delete from source_version where id = alike[1] and version -> 'tag' = new -> 'tag' returning version into earlier;
-    if not found then
-        delete from source_version where id = any (alike[8:]);
+    if not found and cardinality(alike) >= 8 then
+        -- The oldest goes, but for the last four that were copied to a file and that nothing has settled since.
+        delete from source_version where id = (
+            select min(one) from unnest(alike) one where one not in (
+                select id from source_version
+                 where id = any (alike) and version ? 'is_copied'
+                   and id >= all (select id from source_version where id = any (alike) and version ? 'settles')
+                 order by id desc limit 4));
     end if;
     insert into source_version (workspace, agent, source, path, version)
     values (c.workspace, c.agent, number, place, coalesce(earlier || new, new));

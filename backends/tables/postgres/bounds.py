@@ -1,7 +1,7 @@
 """Giving the arrays of a load from JSON the bounds of those that they replace, which JSON does not show."""
 
 from backends.errors import CairnError
-from backends.tables.arrays import bounds_in, holds_lists, text_of
+from backends.tables.arrays import holds_lists, text_of
 from backends.tables.model import LoadError
 from backends.tables.postgres.connection import cell, statement
 from backends.tables.postgres.merging import STAGE, Merge
@@ -44,19 +44,20 @@ async def _keep_unchanged(session: Session, merge: Merge, field: Field) -> None:
 async def _reshape(session: Session, merge: Merge, field: Field) -> None:
     given, stored = f"s.{merge.cells[field]}", f"t.{field.sql}"
     is_json = field.column.item and field.column.item.kind == "json"
+    has_null = f"""strpos({stored}::text, '"null"') > 0""" if is_json else "false"
     items = f"to_json({given}{'' if is_json else '::text[]'})"
     await session.run(
         statement(
-            f"declare cairnfs_arrays cursor for select s.ctid, s.n, {items}, array_dims({stored}) "
+            f"declare cairnfs_arrays cursor for select s.ctid, s.n, {items}, {stored}::text "
             f"from {STAGE} s, {merge.shape.relation} t where {merge.same_key} "
-            f"and {_is_unusual(field, stored)} and not {_is_unusual(field, given)}"
+            f"and ({_is_unusual(field, stored)} or {has_null}) and not {_is_unusual(field, given)}"
         )
     )
     while (found := (await session.run(statement(f"fetch {_ROWS_AT_ONCE} from cairnfs_arrays")))[0]).ntuples:
         places, texts = [cell(found, 0, n) for n in range(found.ntuples)], []
         for n in range(found.ntuples):
             try:
-                texts.append(text_of(parse(cell(found, 2, n)), field.column, bounds_in(cell(found, 3, n))))
+                texts.append(text_of(parse(cell(found, 2, n)), field.column, cell(found, 3, n)))
             except CairnError as error:
                 raise LoadError(
                     error.errno, error.message, int(cell(found, 1, n)), field.column.name

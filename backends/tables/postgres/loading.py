@@ -116,7 +116,13 @@ class Load:
         return count
 
     async def _prepare(self, merge: Merge, *, is_json: bool) -> None:
-        await self._session.run(statement(f"analyze {STAGE}"), statement(merge.drop_repeats()))
+        await self._session.run(statement(f"analyze {STAGE}"))
+        if self._mode == "replace":
+            (result,) = await self._session.run(statement(merge.first_clash()))
+            if record := cell(result):
+                reason = "an earlier row has the same key and other values. Remove one, or change its key."
+                raise LoadError(errno.EINVAL, reason, int(record))
+        await self._session.run(statement(merge.drop_repeats()))
         if is_json:
             await keep_bounds(self._session, merge)
         for field, sql in merge.changed_identities():

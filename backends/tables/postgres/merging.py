@@ -68,6 +68,15 @@ class Merge:
             f"where ({key}) is not null) numbered where later is not null)"
         )
 
+    def first_clash(self) -> str:
+        """A query for the first record that has the key of an earlier one, and other values."""
+        key = ", ".join(self.cells[field] for field in self.shape.key)
+        values = f"row({', '.join(self.cells[field] for field in self._others)})::text"
+        return (
+            f"select min(n) from (select n, {values} <> lag({values}) over (partition by {key} order by n) "
+            f"as differs from {STAGE} where ({key}) is not null) numbered where differs"
+        )
+
     def changed_identities(self) -> list[tuple[Field, str]]:
         """For each column that can never be updated, a query for the first record that would."""
         pairs = f"{self.shape.relation} t, {STAGE} s where {self.same_key}"

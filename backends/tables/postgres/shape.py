@@ -1,13 +1,13 @@
 """A table with what SQL must know of its types, and the pieces of SQL that follow from that."""
 
 import errno
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, cast
 
 from backends.errors import CairnError
 from backends.tables.arrays import with_arrays, with_texts
-from backends.tables.model import Bounds, Column, Key, Table, Texts
+from backends.tables.model import Column, Key, Table, Texts
 from backends.tables.postgres.connection import Result, Statement, cell, encoded
 from backends.tables.postgres.errors import changed
 from backends.tables.values import Number, Row, Value, compact, parse
@@ -123,9 +123,9 @@ class Shape:
         )
         return f"(select row_to_json(r.*) from (select {texts}) r)"
 
-    def given(self, row: Row, texts: Texts | None = None, bounds: Mapping[str, Bounds] | None = None) -> Row:
+    def given(self, row: Row, texts: Texts | None = None, replaced: Texts | None = None) -> Row:
         """As `record_of` needs it."""
-        return with_arrays(with_texts(row, self.table.columns, texts), self.table.columns, bounds)
+        return with_arrays(with_texts(row, self.table.columns, texts), self.table.columns, replaced)
 
     def same_key(self, alias: str) -> str:
         return " and ".join(f"t.{field.sql} = {alias}.{field.sql}" for field in self.key)

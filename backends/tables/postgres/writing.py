@@ -5,7 +5,6 @@ from collections.abc import AsyncIterable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from backends.errors import CairnError, OutageError
-from backends.tables.arrays import bounds_in
 from backends.tables.journal import Journal
 from backends.tables.model import Format, Key, Loaded, LoadMode, Query, Reverted, Table, Texts
 from backends.tables.postgres.cascades import check_cascade, count_changes
@@ -97,14 +96,11 @@ class PostgresTransaction:
             update = find
             if fields:
                 own = await self._texts(shape, key) if any(field.array for field in fields) else {}
-                bounds = {name: bounds_in(text) for name, text in own.items()}
                 sql = (
                     f"update {shape.relation} t set {', '.join(f'{f.sql} = v.{f.sql}' for f in fields)} "
                     f"from {record_of(fields, f'${len(given) + 1}', texts)} v where {shape.has_key}"
                 )
-                update = Statement(
-                    encoded(sql), [*given, encoded(compact(shape.given(values, texts, bounds)))]
-                )
+                update = Statement(encoded(sql), [*given, encoded(compact(shape.given(values, texts, own)))])
             _, result, after = await self._session.run(shape.unchanged, update, find)
             row = shape.only_row(after)
             # A trigger that does the work itself, as by moving the row to another child, reports none.

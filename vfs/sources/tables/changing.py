@@ -15,12 +15,14 @@ from vfs.sources.tables.row_versions import (
     fingerprints,
     is_copy,
     keeps_a_change,
+    older_cells,
     older_values,
     row_version,
     shows,
 )
 from vfs.sources.tables.state import Tables, row_in, row_text
 from vfs.tabular import changed_columns, fingerprint, same_value
+from vfs.tabular.row_hashes import cell_hashes
 from vfs.workspace import (
     MAX_COUNTER,
     CairnError,
@@ -233,16 +235,23 @@ class RowWriter:
             return
         columns = changes.keys() - staged_columns(found).keys()
         older = {name: values for name in columns if (values := older_values(versions, name, found.row))}
-        if not older or outside.versions.is_forced(self._through):
+        exports = [] if self._is_partial(saved) else self._site.versions_of(self._access.path, saver).agent
+        exported = older_cells(versions, exports, self._table, found.row)
+        doubted = sorted(columns & {*older, *exported})
+        if not doubted or outside.versions.is_forced(self._through):
             return
         is_counter = len(changes) == 1 and len(row_text(changes)) <= MAX_COUNTER + len(*changes)
         if is_counter and any(outside.is_locked_by(path, self._pid) for path in (self._path, self._through)):
             return
         typed = await (await self._tables.database()).typed(
-            self._table, {name: changes[name] for name in older}
+            self._table, {name: changes[name] for name in doubted}
         )
         back = {
-            name: typed[name] for name in sorted(typed) if fingerprint(typed[name]) in older.get(name, ())
+            column.name: typed[column.name]
+            for column in self._table.columns
+            if column.name in doubted and column.name in typed
+            if fingerprint(typed[column.name]) in older.get(column.name, ())
+            or cell_hashes(typed[column.name], column) & exported.get(column.name, set())
         }
         if back and not self._is_deliberate(versions, found.row, saved, changes, back):
             outside.versions.note_refusal(self._site.id, self._path, saver)

@@ -9,20 +9,36 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
 from typing import BinaryIO
+
+import trio
 
 from backends import ProvisionalError
 from backends.tables.model import Column, Format
 from vfs.sources.handles import BUFFER, SavingHandle
+from vfs.sources.redirections import Place, Script
 from vfs.sources.site import Site
-from vfs.sources.writers import is_shell_pid, is_writing_shell
+from vfs.sources.writers import command_of, count_open_for_writing, is_shell_pid, is_writing_shell, script_of
 from vfs.tabular import LineScreen, LoadOptions, titles_in
-from vfs.workspace import CairnError, Caller, Process, UnfinishedError, opens_for_children
+from vfs.workspace import CairnError, Caller, Process, UnfinishedError, is_shell, opens_for_children
 
 # So many tries are made while the file is small. After that it must have doubled, which keeps loads linear.
 _FREE_TRIES = 16
 _SMALL_AT_WRITE, _SMALL_AT_CLOSE = 64 << 10, 1 << 20
 _MAX_LINE = 1 << 20
+
+
+class Extent(Enum):
+    """How much of a load is being tried."""
+
+    # Its complete lines so far.
+    LINES = auto()
+    # All that has come. Loads mostly end in this way, but nothing shows that this one does.
+    LIKELY_WHOLE = auto()
+    # All of it, by its shell's script.
+    WHOLE = auto()
 
 
 class _Start(io.RawIOBase):
@@ -68,6 +84,7 @@ class LoadHandle(SavingHandle):
         self.tell: Callable[[str], None] = lambda summary: None
         self.saver, self._form, self._columns = saver, form, columns
         self._closer = 0
+        self._opener_script: Script | None = None
         self._start_over()
         site.descriptors.add(self)
 
@@ -75,7 +92,7 @@ class LoadHandle(SavingHandle):
         self._screen = LineScreen(self._form, self._columns, self.options)
         self._tries = self._tried_size = self._small_writes = 0
 
-    async def try_rows(self, file: BinaryIO, size: int, *, is_whole: bool) -> None:
+    async def try_rows(self, file: BinaryIO, size: int, extent: Extent) -> None:
         """Raises what would refuse the first `size` bytes, and saves nothing."""
         raise NotImplementedError
 
@@ -99,50 +116,95 @@ class LoadHandle(SavingHandle):
         if len(data) >= BUFFER:
             self._screen.skip()
         is_suspect = len(data) < BUFFER and self._screen.suspects(data)
-        is_free = self._tries < _FREE_TRIES and self.size <= _SMALL_AT_WRITE
-        if is_suspect or (is_free and self.may_be_last(data)):
-            try:
-                await self._try(is_whole=False)
-            except ProvisionalError as error:
-                # A failed write ends a load. Other programs can be told at their close, but a shell cannot.
-                if self._titles() and is_writing_shell(self.caller.pid):
-                    raise CairnError(error.errno, error.message) from error
-                self._tried_size = 0
+        is_own = self.may_be_last(data) and is_shell(self.saver) and is_writing_shell(self.caller.pid)
+        place = (await self._script()).place_of_line(self._last_line()) if is_own else Place.EARLIER
+        if place is Place.LAST:
+            await self._try(Extent.WHOLE)
+            return
+        if place is Place.UNKNOWN and self._is_one_record(data):
+            extent = Extent.LIKELY_WHOLE
+        elif is_suspect or (self._is_free(_SMALL_AT_WRITE) and self.may_be_last(data)):
+            extent = Extent.LINES
+        else:
+            return
+        try:
+            await self._try(extent)
+        except ProvisionalError as error:
+            # A failed write ends a load. Other programs can be told at their close, but a shell cannot.
+            if place is not Place.EARLIER and self._titles():
+                raise CairnError(error.errno, error.message) from error
+            self._tried_size = 0
 
     def note_closer(self, pid: int) -> None:
         super().note_closer(pid)
         self._closer = pid
 
     async def check_close(self) -> None:
-        """dash opens the file of a `>` or `>>` itself, so only its child's close can fail the command."""
-        is_whole = (
-            opens_for_children(self.saver)
+        """Where a shell has opened the file, only its child's close can fail the command."""
+        place = await self._place_of_close()
+        if place is Place.LAST:
+            await self._try(Extent.WHOLE)
+        elif (
+            place is Place.UNKNOWN
+            and opens_for_children(self.saver)
             and self._small_writes <= 1
             and self.size > len(b"[\r\n")
             and not is_shell_pid(self._closer)
-        )
-        is_free = self._tries < _FREE_TRIES and self.size <= _SMALL_AT_CLOSE
-        if is_whole or (self.appends and (is_free or self.size >= 2 * self._tried_size)):
-            self._small_writes += is_whole
-            await self._try(is_whole=is_whole)
+        ):
+            self._small_writes += 1
+            await self._try(Extent.LIKELY_WHOLE)
+        elif self.appends and (self._is_free(_SMALL_AT_CLOSE) or self.size >= 2 * self._tried_size):
+            try:
+                await self._try(Extent.LINES)
+            except ProvisionalError:
+                self._tried_size = 0
+                if place is not Place.EARLIER:
+                    raise
 
-    async def _try(self, *, is_whole: bool) -> None:
-        size = self.size if is_whole else self._end_of_lines()
-        if not size or (size == self._tried_size and not is_whole):
+    async def _place_of_close(self) -> Place:
+        if self._closer == self.caller.pid or count_open_for_writing(self._closer, self.opened_inode):
+            return Place.EARLIER
+        program = command_of(self.caller.pid, self._closer) if is_shell(self.saver) else None
+        return (await self._script()).place_of_close(program) if program else Place.UNKNOWN
+
+    async def _script(self) -> Script:
+        if self._opener_script is None:
+            read = partial(script_of, self.caller.pid, self.path.rpartition(b"/")[2], appends=self.appends)
+            self._opener_script = await trio.to_thread.run_sync(read)
+        return self._opener_script
+
+    def _is_one_record(self, data: bytes) -> bool:
+        """Whether a write is the first, and a whole record of CSV, as that of `echo ROW >> t.csv` is."""
+        is_line = data.find(b"\n") == self.size - 1 == len(data) - 1
+        return self.appends and self._form == "csv" and is_line and data.count(b'"') % 2 == 0
+
+    def _is_free(self, small: int) -> bool:
+        return self._tries < _FREE_TRIES and self.size <= small
+
+    async def _try(self, extent: Extent) -> None:
+        size = self._end_of_lines() if extent is Extent.LINES else self.size
+        if extent is Extent.LINES and size in (0, self._tried_size):
             return
         self._tries, self._tried_size = self._tries + 1, size
         try:
             with io.BufferedReader(_Start(self.spool.descriptor, size)) as file:
-                await self.try_rows(file, size, is_whole=is_whole)
+                await self.try_rows(file, size, extent)
         except CairnError as error:
+            if extent is Extent.WHOLE:
+                raise CairnError(error.errno, error.message) from error
             # If the source does not answer, the last close will say so.
-            if not is_whole and (isinstance(error, UnfinishedError) or error.errno == errno.EIO):
+            if extent is Extent.LINES and (isinstance(error, UnfinishedError) or error.errno == errno.EIO):
                 return
             if not (titles := self._titles()):
                 raise
             if not all(len(cells) == 1 and not cells[0][:1].islower() for cells in titles):
                 # These are more likely bad rows, though a header would make them titles.
                 raise ProvisionalError(error.errno, error.message) from error
+
+    def _last_line(self) -> str:
+        start = max(self.size - BUFFER, 0)
+        tail = os.pread(self.spool.descriptor, BUFFER, start)
+        return os.fsdecode(tail[tail.rfind(b"\n", 0, -1) + 1 :])
 
     def _titles(self) -> list[list[str]]:
         """The cells of the lines that were last tried, if they may all be titles."""

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 import msgspec
 import xxhash
 
+from backends.tables.model import Table
 from backends.tables.values import Row
 from vfs.tabular import fingerprint
+from vfs.tabular.row_hashes import cell_hashes, unpacked_hashes
 from vfs.workspace import Fingerprints, SourceVersion, Versions, copies_and_drafts
 
 
@@ -34,8 +36,29 @@ def row_version(
 
 def older_values(versions: Versions, column: str, current: Row) -> set[str]:
     """The fingerprints of what a column held before a change that the agent may not have seen."""
-    had, own = _values_had(versions.agent, column), _values_had(versions.saver, column)
+    # Seeing a change does not bring it into a copy that was made before.
+    had = _values_had(versions.agent, column, until_seen=not versions.is_fed)
+    own = _values_had(versions.saver, column, until_seen=True)
     return (had & own if own else had) - {fingerprint(current.get(column))}
+
+
+def older_cells(
+    versions: Versions, exports: list[SourceVersion], table: Table, current: Row
+) -> dict[str, set[bytes]]:
+    """As `older_values`, but by column, and the hashes of what the table's exports had for the row."""
+    columns = {column.name: column for column in table.columns}
+    if not exports or not columns.keys() & current.keys() >= set(table.key):
+        return {}
+    start = max((at for at, one in enumerate(exports) if one.is_written), default=0)
+    key = [current[name] for name in table.key], [columns[name] for name in table.key]
+    rows = [unpacked_hashes(one.hashes).row_with(*key) for one in exports[start:] if one.hashes]
+    known = [one for one in versions.agent if one.is_seen or one.is_written]
+    return {
+        name: cells
+        for name in columns.keys() & current.keys()
+        if (cells := {row[name] for row in rows if name in row} - cell_hashes(current[name], columns[name]))
+        and not any(shows(one, [name], current) for one in known)
+    }
 
 
 def shows(read: SourceVersion | None, columns: Iterable[str], current: Row) -> bool:
@@ -69,12 +92,12 @@ def _known(version: SourceVersion) -> Fingerprints:
     return msgspec.json.decode(version.hashes or b"{}", type=Fingerprints)
 
 
-def _values_had(versions: list[SourceVersion], column: str) -> set[str]:
-    """Since the last one that it surely saw, or wrote."""
+def _values_had(versions: list[SourceVersion], column: str, *, until_seen: bool) -> set[str]:
+    """Since the last one that it wrote, or with `until_seen` surely saw."""
     values = set()
     for version in reversed(versions):
         if value := _known(version).get(column):
             values.add(value)
-            if version.is_seen or column in version.settles:
+            if (until_seen and version.is_seen) or column in version.settles:
                 break
     return values

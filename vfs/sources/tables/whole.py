@@ -13,7 +13,7 @@ import trio
 from backends.tables.model import Format, Loaded, LoadMode, Query, Staged, Table
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import overlaid
-from vfs.sources.tables.load_files import LoadHandle
+from vfs.sources.tables.load_files import Extent, LoadHandle
 from vfs.sources.tables.load_names import LoadableFile
 from vfs.sources.tables.loading import UNDOABLE, Batch, Loader, Loading, batches_in, read_through
 from vfs.sources.tables.names import ROW, key_of
@@ -77,10 +77,12 @@ class _Rows(LoadHandle):
         self._file = file
         self.is_dirty = not appends
 
-    async def prepare(self, content: BinaryIO) -> tuple[Access, Loader, Callable[[], Iterator[Batch]]]:
+    async def prepare(
+        self, content: BinaryIO, options: LoadOptions | None = None
+    ) -> tuple[Access, Loader, Callable[[], Iterator[Batch]]]:
         """For the table as it is now. The last reads the content from its start."""
         file, access = self._file, await self._file.access()
-        loader = Loader(file.tables, access, file.form, self.caller.pid, self.options)
+        loader = Loader(file.tables, access, file.form, self.caller.pid, options or self.options)
         return access, loader, partial(batches_in, content, file.form, access.table.columns, self.options)
 
     def note_loaded(self, done: Loaded) -> None:
@@ -92,8 +94,9 @@ class _Insert(_Rows):
         super().__init__(file, access, caller, saver, appends=True)
         self._load = OpenLoad()
 
-    async def try_rows(self, file: BinaryIO, size: int, *, is_whole: bool) -> None:
+    async def try_rows(self, file: BinaryIO, size: int, extent: Extent) -> None:
         _, loader, read = await self.prepare(file)
+        is_whole = extent is not Extent.LINES
         if await loader.permit("insert"):
             await loader.changes_to_stage(read())
         elif (await self._file.tables.database()).atomic and (is_whole or not self._load.has_expired):
@@ -121,9 +124,16 @@ class _RollBackError(Exception):
 
 
 class _Replacement(_Rows):
-    async def try_rows(self, file: BinaryIO, size: int, *, is_whole: bool) -> None:
+    """Its rows are tried by dry runs."""
+
+    refuses_empty = True
+
+    async def try_rows(self, file: BinaryIO, size: int, extent: Extent) -> None:
+        if extent is Extent.WHOLE:
+            await self._replace(file, replace(self.options, dry_run=True))
+            return
         access, loader, read = await self.prepare(file)
-        if not is_whole:
+        if extent is Extent.LINES:
             await trio.to_thread.run_sync(read_through, read())
             return
         check = StaleCheck(self.site, access.path, self.path, self.saver)
@@ -141,20 +151,24 @@ class _Replacement(_Rows):
                 raise _RollBackError
 
     async def save_rows(self) -> None:
+        if self.size:
+            self.require_finished(successfully=True)
+        with self.content() as content:
+            self.note_loaded(await self._replace(content, self.options))
+
+    async def _replace(self, content: BinaryIO, options: LoadOptions) -> Loaded:
         if not self.size:
             reason = "an empty file replaces nothing. To delete every row, write just the header."
             raise self.site.refusal(self.path, reason, errno.EINVAL)
-        self.require_finished(successfully=True)
-        with self.content() as content:
-            access, loader, read = await self.prepare(content)
-            await loader.permit("replace")
-            check = StaleCheck(self.site, access.path, self.path, self.saver)
-            async with loader.loading("replace") as loading:
-                await check.look_before(partial(_export_in, loading, access.table))
-                await _replace(loading, access.table, read(), check, self.options)
-        if not self.is_dry_run:
+        access, loader, read = await self.prepare(content, options)
+        await loader.permit("replace")
+        check = StaleCheck(self.site, access.path, self.path, self.saver)
+        async with loader.loading("replace") as loading:
+            await check.look_before(partial(_export_in, loading, access.table))
+            await _replace(loading, access.table, read(), check, self.options)
+        if not options.dry_run:
             check.note_saved()
-        self.note_loaded(loading.total)
+        return loading.total
 
 
 class _Upsert(_Rows):
@@ -163,8 +177,10 @@ class _Upsert(_Rows):
     def __init__(self, file: "TableFile", access: Access, caller: Caller, saver: Process) -> None:
         super().__init__(file, access, caller, saver, appends=True)
 
-    async def try_rows(self, file: BinaryIO, size: int, *, is_whole: bool) -> None:
-        if (is_whole or size <= _TRIED_UPSERT) and (await self._file.tables.database()).atomic:
+    async def try_rows(self, file: BinaryIO, size: int, extent: Extent) -> None:
+        if (extent is not Extent.LINES or size <= _TRIED_UPSERT) and (
+            await self._file.tables.database()
+        ).atomic:
             await self._upsert(file, replace(self.options, dry_run=True))
         else:
             await trio.to_thread.run_sync(read_through, (await self.prepare(file))[2]())
@@ -176,8 +192,7 @@ class _Upsert(_Rows):
                 self.note_loaded(await self._upsert(content, self.options))
 
     async def _upsert(self, content: BinaryIO, options: LoadOptions) -> Loaded:
-        access, _, read = await self.prepare(content)
-        loader = Loader(self._file.tables, access, self._file.form, self.caller.pid, options)
+        access, loader, read = await self.prepare(content, options)
         await loader.permit("upsert")
         if access.filters(self._file.form):
             # Its counts would tell whether a guess at a hidden value is right.
