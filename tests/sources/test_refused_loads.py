@@ -103,6 +103,7 @@ def test_a_script_shows_which_write_or_close_is_the_last(app, planner, tmp_path,
     for script in (
         "set -e; { head -3 all; tail -n +4 all; } > $F",
         "set -e; both() { head -3 all; tail -n +4 all; }; both > $F",
+        """sh -ec 'head -1 all > "$(echo top)"; head -3 all; tail -n +4 all' > $F""",
         'rows=$(cat all); echo "$rows" > $F',
     ):
         assert lands(script), script

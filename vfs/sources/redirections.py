@@ -11,16 +11,18 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 _SUBSTITUTION = r"\$\((?:[^()]|\([^()]*\))*+\)|`[^`]*`"
-_PART = rf"""\\.|'[^']*'|"(?:\\.|{_SUBSTITUTION}|[^"\\])*+"|{_SUBSTITUTION}|\$\{{[^}}]*\}}"""
+_PART = rf"""\\.|'[^']*'|"(?:\\.|{_SUBSTITUTION}|[^"\\])*+"|{_SUBSTITUTION}|\$\{{[^{{}}]*\}}"""
 _TOKEN = re.compile(
     r"\\\n|#[^\n]*|(?P<redirection>(?:\d?|&)(?:>[>|&]?|<<<|<<-?|<[&>]?))|(?P<end>[;&|()\n])"
     rf"""|(?P<word>(?:{_PART}|[^\s;&|<>()'"\\`])++)""",
     re.DOTALL,
 )
 _PIECE = re.compile(rf"""{_PART}|[^'"\\]+""", re.DOTALL)
-_EXPANSION = re.compile(rf"{_SUBSTITUTION}|\$\{{[^}}]*\}}|\$(?:\w+|[@*#?$!])")
-_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? *['"\\]?(\w+)['"]?(.*\n)(?:.*\n)*?\t*\1$""", re.MULTILINE)
-_FUNCTION = re.compile(r"([\w.:-]++)\s*\(\s*\)|\bfunction\s+([\w.:-]+)")
+_EXPANSION = re.compile(rf"{_SUBSTITUTION}|\$\{{[^{{}}]*\}}|\$(?:\w+|[@*#?$!])")
+_HERE_DOCUMENT = re.compile(
+    r"""(?<!<)<<-? *['"\\]?([A-Za-z_]\w*+)['"]?(.*+\n?)(?:.*+\n)*?(?:\t*\1$|.*+\Z)""", re.MULTILINE
+)
+_FUNCTION = re.compile(r"(?<![\w.:-])([\w.:-]++)\s*\(\s*\)|\bfunction\s+([\w.:-]+)")
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
 _VARIABLE = re.compile(r'"?\$\{?(\w+)\}?"?')
 _CONVERSION = re.compile(r"%[-+ #0-9.]*[a-zA-Z]")

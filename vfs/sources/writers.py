@@ -70,12 +70,16 @@ def _parent(pid: int) -> int:
     return 0
 
 
-def script_of(shell: int, name: bytes, *, appends: bool) -> Script:
-    """What a shell was given with `-c`, and the scripts that it has open. It blocks."""
+def script_of(shell: int, opener: Process, name: bytes, *, appends: bool) -> Script:
+    """What the shell that opened a file was given with `-c`, and the scripts that it has open. It blocks."""
     texts: list[bytes] = []
     environment: dict[str, str] = {}
     with suppress(OSError, subprocess.TimeoutExpired):
-        words = Path(f"/proc/{shell}/cmdline").read_bytes().split(b"\0")
+        words = _arguments(shell)
+        # After an exec, it runs a script that knows nothing of the redirection.
+        began = _arguments(_parent(shell)) if opener.is_forked else opener.arguments
+        if words[: len(began)] != began:
+            return Script("", {}, "", appends=appends)
         texts += [text for flag, text in pairwise(words) if re.fullmatch(rb"-[a-z]*c[a-z]*", flag)][:1]
         variables = os.fsdecode(Path(f"/proc/{shell}/environ").read_bytes()).split("\0")
         environment = dict(one.partition("=")[::2] for one in variables)
@@ -89,6 +93,10 @@ def script_of(shell: int, name: bytes, *, appends: bool) -> Script:
     return Script(
         os.fsdecode(text) * (len(text) < _MAX_SCRIPT), environment, os.fsdecode(name), appends=appends
     )
+
+
+def _arguments(pid: int) -> tuple[bytes, ...]:
+    return tuple(Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[1:-1])
 
 
 def _may_be_script(descriptor: Path) -> bool:

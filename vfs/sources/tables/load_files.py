@@ -169,7 +169,8 @@ class LoadHandle(SavingHandle):
 
     async def _script(self) -> Script:
         if self._opener_script is None:
-            read = partial(script_of, self.caller.pid, self.path.rpartition(b"/")[2], appends=self.appends)
+            name = self.path.rpartition(b"/")[2]
+            read = partial(script_of, self.caller.pid, self.saver, name, appends=self.appends)
             self._opener_script = await trio.to_thread.run_sync(read)
         return self._opener_script
 
