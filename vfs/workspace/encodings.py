@@ -20,10 +20,6 @@ class WorkspaceEncoding:
         if view >= self._view:
             self.name, self._view = setting.name, view
 
-    @property
-    def for_loads(self) -> str | None:
-        return self.name
-
 
 def legacy_as_utf8(data: bytes, setting: str | None) -> bytes:
     """A whole version that `is_legacy_text`, as the first release read it. Every reader can take the result.

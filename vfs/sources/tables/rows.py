@@ -229,7 +229,7 @@ class RowFile(SourceFile):
 
     def values_so_far(self, start: bytes, table: Table, row: Row | None) -> Row:
         """Empty until the bytes decide them."""
-        return parse_row_so_far(start, table.columns, self.site.outside.encoding.for_loads) or {}
+        return parse_row_so_far(start, table.columns, self.site.outside.encoding.name) or {}
 
     async def _refusal_by(
         self, access: Access, found: Found, start: bytes, draft: RowDraft
@@ -275,7 +275,7 @@ class RowFile(SourceFile):
                 raise self.site.refusal(self.path, "an empty file is no row. Write its JSON.", errno.EINVAL)
             return
         try:
-            saved = parse_row(text, access.table_for(own_stem).columns, self.site.outside.encoding.for_loads)
+            saved = parse_row(text, access.table_for(own_stem).columns, self.site.outside.encoding.name)
         except CairnError as error:
             if found.row is None and _is_temporary(own_stem) and draft.caller.is_on_mount:
                 await self._keep_as_scratch(draft, error.message)
