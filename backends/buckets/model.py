@@ -18,7 +18,7 @@ class Object(NamedTuple):
     metadata: dict[str, str] | None = None
     # Whatever else a write would replace, such as its cache control, in the backend's own terms.
     headers: dict[str, str] | None = None
-    # What it has that a write drops, such as tags. Their values may be missing until `in_full`.
+    # Its tags and storage class. The tags' values take a request, so they are missing until `in_full`.
     labels: dict[str, str] | None = None
 
 

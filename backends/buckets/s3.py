@@ -87,12 +87,15 @@ class S3Bucket:
         )
 
     async def in_full(self, found: Object) -> Object:
-        """S3 counts an object's tags only for those who may read them."""
         labels = dict(found.labels or {})
         if "Tagging" in labels:
-            tags = (await self._ask("get_object_tagging", found.key, {}))["TagSet"]
-            labels["Tagging"] = urlencode(sorted((tag["Key"], tag["Value"]) for tag in tags), quote_via=quote)
+            labels |= await self._tagging(found.key)
         return found._replace(headers=(found.headers or {}) | labels, labels=None) if labels else found
+
+    async def _tagging(self, key: str) -> dict[str, str]:
+        """For an object whose tags S3 has counted, which it does only for those who may read them."""
+        tags = (await self._ask("get_object_tagging", key, {}))["TagSet"]
+        return {"Tagging": urlencode(sorted((tag["Key"], tag["Value"]) for tag in tags), quote_via=quote)}
 
     async def read(self, key: str, start: int, stop: int, expect: str) -> bytes:
         if start >= stop:
@@ -132,6 +135,7 @@ class S3Bucket:
         if headers is None:
             is_packed = old.get(ENCODING) == "gzip" and await piece(0, 2) == b"\x1f\x8b"
             headers = _inherited(old) | _kept(old, _ENCODING if is_packed else ())
+            headers |= await self._tagging(key) if old.get("TagCount") else {}
         fields = _fields(content_type, metadata, headers)
         if size <= _PART_SIZE:
             etag = await self._put_whole(key, await piece(0, size), fields, expect)
@@ -155,6 +159,10 @@ class S3Bucket:
         old = await self._require(key, expect)
         if headers is None:
             headers = _inherited(old or original) | _kept(original, _ENCODING)
+            if old.get("TagCount"):
+                headers |= await self._tagging(key)
+            elif not old and (original.get("TagCount") or "Tagging" in (source.labels or {})):
+                headers |= await self._tagging(source.key)
         fields = _fields(content_type, metadata, headers)
 
         async def copy_part(part: Fields, start: int, stop: int) -> str:

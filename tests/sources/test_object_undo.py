@@ -43,6 +43,8 @@ def test_each_kind_of_change_is_undone_and_so_is_the_undo(site, here, add, remot
     """
     run(script, media)
     after = versions(remote)
+    kept_tags = [after[key][1] for key in ("written", "edited", "log.1", "log.2", "left")]
+    assert kept_tags == [before["written"][1]] * 5 != [after["log"][1]] * 5
     site.call("undo", path, "--agent", "planner", "--since", start, "--dry-run")
     assert versions(remote) == after
     site.call("undo", path, "--agent", "planner", "--since", start)
