@@ -8,13 +8,15 @@ import shlex
 import sys
 import tarfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
+import psycopg
 import pytest
 
 import cairnfs
 from tests.observing import append, fails_with, give_view
-from tests.site import shell
+from tests.site import shell, soon
 from vfs.workspace import CairnError, snapshots
 
 SHOP = """create table t (id int primary key, price int, note text);
@@ -142,6 +144,27 @@ def test_an_open_is_fresh_but_for_an_archivers_own_lstat(app, planner, executor,
         archive.add(planner / "db/growing.csv", "growing.csv")
     with tarfile.open(tmp_path / "a.tar") as archive:
         assert archive.extractfile("growing.csv").read().endswith(b"x.\n")
+
+
+def test_an_archiver_keeps_its_snapshot_while_other_files_are_written(app, planner, executor):
+    app.show(SHOP.format(width=1, rows=1))
+    app.sql("create view waiting as select t.* from t, pg_advisory_xact_lock_shared(1)")
+    table = planner / "db/waiting.csv"
+
+    def archive():
+        """As bsdtar does, which first opens a file for its xattrs."""
+        size = table.lstat().st_size
+        table.open("rb").close()
+        return size, len(table.read_bytes())
+
+    with ThreadPoolExecutor() as pool, psycopg.connect(app.url) as blocker:
+        blocker.execute("select pg_advisory_xact_lock(1)")
+        archived = pool.submit(archive)
+        soon(lambda: app.sql("select 1 from pg_locks where locktype = 'advisory' and not granted"))
+        (executor / "other").write_text("x")
+        app.sql("update t set price = 100")
+        blocker.commit()
+        assert archived.result() == (len("id,price,note\n1,10,x\n"),) * 2
 
 
 def test_a_stat_is_no_read_and_a_listing_runs_no_query(site, here, app, planner, tmp_path):

@@ -24,7 +24,6 @@ from vfs.workspace import (
     LockRequest,
     Mutex,
     Node,
-    Process,
     Snapshot,
     Stat,
     TooLargeError,
@@ -33,6 +32,7 @@ from vfs.workspace import (
     ignores_size,
     is_copier,
     is_writing,
+    lists_only_names,
     virtual_inode,
 )
 
@@ -61,10 +61,6 @@ class _Measured(NamedTuple):
     mark: str | None
 
 
-def _program(caller: Caller) -> Process:
-    return Process(name=program_of(caller.pid))
-
-
 class GeneratedFiles:
     """Takes the snapshots for one mount, and keeps each from a thread's `stat` to its `open`."""
 
@@ -79,12 +75,12 @@ class GeneratedFiles:
             if is_dying(caller.pid):
                 raise CairnError(errno.EINTR, "The program has been stopped.")
 
-        is_synced = is_compared and compares_seconds(_program(caller))
+        is_synced = is_compared and compares_seconds(program_of(caller.pid))
         snapshots = self._workspace.snapshots
         return await snapshots.take(file, caller, check=check, is_compared=is_compared, is_synced=is_synced)
 
     async def before_open(self, caller: Caller) -> None:
-        if compares_seconds(_program(caller)):
+        if compares_seconds(program_of(caller.pid)):
             await self._workspace.snapshots.hold_synced_second()
 
     async def measure(self, alias: "Alias", caller: Caller, purpose: Purpose) -> Snapshot:
@@ -125,7 +121,7 @@ class GeneratedFiles:
         open the file for its xattrs. Any other program may have changed the table, and needs a new one."""
         if last.snapshot.effects.has_begun:
             return False
-        if is_copier(_program(caller)):
+        if is_copier(program_of(caller.pid)):
             return True
         is_archiver = (last.purpose, purpose) == (Purpose.LSTAT, Purpose.OPEN_TO_READ)
         is_recent = trio.current_time() - last.ended < _ARCHIVER_SECONDS
@@ -174,20 +170,20 @@ class Alias(Node):
                 purpose = await purpose_of(caller.pid)
                 if purpose == Purpose.STAT and (stat := await self._files.recent_stat(self.file, caller)):
                     return stat
-                if purpose != Purpose.MODE:
+                if purpose != Purpose.MODE and not lists_only_names(program_of(caller.pid)):
                     await self._measure_closed(caller, purpose)
             return await self.stat()
 
     async def _measure_closed(self, caller: Caller, purpose: Purpose) -> None:
         snapshot = None
-        if not ignores_size(_program(caller), is_open=False):
+        if not ignores_size(program_of(caller.pid), is_open=False):
             with suppress(TooLargeError):
                 snapshot = await self._files.measure(self, caller, purpose)
         self.snapshot, self._is_sized, self._is_streamed = snapshot, bool(snapshot), not snapshot
 
     async def _measure_open(self, caller: Caller) -> None:
         """Given `OVERSTATED`, tar would pad the file with zeros and `wc -c` would print it."""
-        if not self._is_sized and ignores_size(_program(caller), is_open=True):
+        if not self._is_sized and ignores_size(program_of(caller.pid), is_open=True):
             return
         if self._has_been_read:
             raise TooLargeError

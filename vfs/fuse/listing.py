@@ -4,26 +4,18 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from vfs.fuse.syscalls import arguments_of, program_of
-from vfs.workspace import CairnError, Node, Process, Workspace, is_git
+from vfs.workspace import CairnError, Node, Workspace
 
 
 def _stem(name: bytes) -> bytes:
     return re.split(rb"[.?]", name, maxsplit=1)[0]
 
 
-def _sought_by(thread: int) -> set[bytes]:
-    """`git add NAME` looks for NAME in a listing. If it exists and is not there, git succeeds without it."""
-    arguments = arguments_of(thread) if is_git(Process(name=program_of(thread))) else ()
-    is_adding = b"add" in arguments or b"stage" in arguments
-    return {re.sub(rb"^:\(.*?\)", b"", path).rpartition(b"/")[2] for path in arguments if is_adding}
-
-
 class Listing:
-    def __init__(self, workspace: Workspace, folder: Node, thread: int) -> None:
+    def __init__(self, workspace: Workspace, folder: Node, sought: set[bytes]) -> None:
         self._namespace = workspace.namespace
         self.folder = folder
-        self._sought = _sought_by(thread)
+        self._sought = sought
         self._names: list[bytes] = []
         self._after: bytes | None = None
         self._is_read = False

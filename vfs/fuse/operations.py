@@ -17,8 +17,20 @@ from vfs.fuse.generated import Alias, GeneratedFiles
 from vfs.fuse.inodes import Inodes, Key
 from vfs.fuse.libfuse import pyfuse3
 from vfs.fuse.listing import Listing
+from vfs.fuse.syscalls import program_of
 from vfs.fuse.walks import Walks
-from vfs.workspace import Attributes, CairnError, Caller, Handle, Node, Quota, RenameMode, Stat, Workspace
+from vfs.workspace import (
+    Attributes,
+    CairnError,
+    Caller,
+    Handle,
+    Node,
+    Quota,
+    RenameMode,
+    Stat,
+    Workspace,
+    names_to_add,
+)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -351,7 +363,7 @@ class Operations(pyfuse3.Operations):
 
     @request
     async def opendir(self, inode: int, ctx: pyfuse3.RequestContext) -> pyfuse3.FileHandleT:
-        listing = Listing(self.workspace, self._inodes.node(inode), ctx.pid)
+        listing = Listing(self.workspace, self._inodes.node(inode), names_to_add(program_of(ctx.pid)))
         await listing.start()
         self._walks.check_end(ctx.pid, inode)
         self._namespace.note_listing(inode, ctx.pid)

@@ -2,10 +2,13 @@
 
 import os
 import signal
+from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 
 import trio
+
+from vfs.workspace import Process
 
 _AT_SYMLINK_NOFOLLOW = 0x100
 # STATX_ATIME, STATX_MTIME, STATX_CTIME, STATX_SIZE and STATX_BLOCKS.
@@ -86,15 +89,14 @@ async def purpose_of(thread: int) -> Purpose:
     return Purpose.OTHER
 
 
-def program_of(thread: int) -> str:
-    return _read(thread, "comm").strip()
-
-
-def arguments_of(thread: int) -> tuple[bytes, ...]:
-    try:
-        return tuple(Path(f"/proc/{thread}/cmdline").read_bytes().split(b"\0")[:-1])
-    except OSError:
-        return ()
+def program_of(thread: int) -> Process:
+    """Only its name and, for `git` and `ls`, its arguments."""
+    process = Process(name=_read(thread, "comm").strip())
+    if process.name in ("git", "ls"):
+        with suppress(OSError):
+            arguments = Path(f"/proc/{thread}/cmdline").read_bytes().split(b"\0")[:-1]
+            return Process(name=process.name, arguments=tuple(arguments))
+    return process
 
 
 def is_dying(thread: int) -> bool:

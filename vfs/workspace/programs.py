@@ -24,6 +24,7 @@ _CARRIERS = {"git", "tar", "zip", "rsync", "flock"}
 _FILTERS = {"sed", "awk", "gawk", "mawk", "grep", "jq", "yq", "sort", "uniq", "tr", "cut", "patch"}
 # They read a file that they have opened from its start, whatever size it shows.
 _STREAMERS = {"cat", "grep", "sed", "awk", "gawk", "mawk", "cut"}
+_PLAIN_LS = re.compile(rb"-[1aAbCdFimNpQrRx]+|--|--(color|classify|hyperlink|group-directories-first)(=.*)?")
 _WALKERS = {"find", "fd", "fdfind", "xargs", "parallel"}
 # Some open the file of a `<` themselves, for whatever they run, and so read nothing of it.
 _SHELLS = {"sh", "dash", "bash", "zsh", "fish", "ksh", "ash", "busybox"}
@@ -210,14 +211,27 @@ def ignores_size(process: Process, *, is_open: bool) -> bool:
     return process.name in _STREAMERS or (process.name == "head" and not is_open)
 
 
+def lists_only_names(process: Process) -> bool:
+    """Whether it is `ls`, with no option that shows a size or a time, or sorts by one."""
+    options = [argument for argument in process.arguments if argument.startswith(b"-")]
+    return process.name == "ls" and bool(process.arguments) and all(map(_PLAIN_LS.fullmatch, options))
+
+
 def is_copier(process: Process) -> bool:
     """Whether it changes nothing between its stat of a file and its open."""
-    return _program(process) in ("git", "tar", "zip", "rsync", "cp")
+    return _program(process) in ("git", "tar", "bsdtar", "cpio", "pax", "zip", "rsync", "cp")
 
 
 def compares_seconds(process: Process) -> bool:
     """Whether it takes two files for equal if their sizes are, and their mtimes to the second."""
     return _program(process) == "rsync"
+
+
+def names_to_add(process: Process) -> set[bytes]:
+    """`git add NAME` looks for NAME in a listing. If it exists and is not there, git succeeds without it."""
+    if not is_git(process) or not {b"add", b"stage"} & set(process.arguments):
+        return set()
+    return {re.sub(rb"^:\(.*?\)", b"", path).rpartition(b"/")[2] for path in process.arguments}
 
 
 def is_git(process: Process) -> bool:

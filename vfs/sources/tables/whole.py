@@ -13,6 +13,7 @@ import trio
 from backends.tables.model import Format, Loaded, LoadMode, Query, Staged, Table
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.changing import overlaid
+from vfs.sources.tables.freshness import FromTables
 from vfs.sources.tables.load_files import Extent, LoadHandle
 from vfs.sources.tables.load_names import LoadableFile
 from vfs.sources.tables.loading import UNDOABLE, Batch, Loader, Loading, batches_in, read_through
@@ -240,7 +241,7 @@ async def _replace(
         raise check.refusal(f"it could not be undone. A load keeps {UNDOABLE}.{counts}", errno.EPERM)
 
 
-class TableFile(LoadableFile):
+class TableFile(LoadableFile, FromTables):
     is_generated = True
 
     def __init__(self, tables: Tables, table: bytes, form: bytes, options: bytes | None) -> None:
