@@ -212,6 +212,7 @@ def test_a_refused_search_is_explained_in_the_mount(finder):
     for name, words in (
         ("%20", "is empty"),
         ("a?colour=red", "not an option"),
+        ("a?agent=eq.owner&agent=eq.other", "given twice"),
         ("a?limit=0", "1 to 500"),
         ("a?agent=neq.owner", "can only be equal"),
         ("a?path=eq.nope", "no /nope in your view"),
