@@ -14,9 +14,9 @@ from urllib3.util import Url, parse_url
 
 from backends.errors import CairnError, OutageError
 
-LONGEST_ANSWER = 64 << 10
+MAX_ANSWER_LENGTH = 64 << 10
 
-_MOST_REDIRECTS = 5
+_MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
 _PORTS = {"http": 80, "https": 443}
 
@@ -78,7 +78,7 @@ def send(call: Call, hosts: Collection[str], signing_key: bytes, seconds: float)
     """Raises `OutageError` if there was no answer. The caller's headers do not follow it to another host."""
     deadline, first = time.monotonic() + seconds, require_listed(call.url, hosts)
     with urllib3.PoolManager(retries=False) as pool:
-        for _ in range(_MOST_REDIRECTS + 1):
+        for _ in range(_MAX_REDIRECTS + 1):
             url = require_listed(call.url, hosts)
             if (url.scheme, url.netloc) != (first.scheme, first.netloc):
                 kept = {name: text for name, text in call.headers.items() if name.lower() == "content-type"}
@@ -93,7 +93,7 @@ def send(call: Call, hosts: Collection[str], signing_key: bytes, seconds: float)
             call = call._replace(url=urljoin(call.url, location))
             if answer.status == 303:
                 call = call._replace(method="GET", body=b"")
-    raise CairnError(errno.ELOOP, f"it was redirected over {_MOST_REDIRECTS} times. Give the final URL.")
+    raise CairnError(errno.ELOOP, f"it was redirected over {_MAX_REDIRECTS} times. Give the final URL.")
 
 
 def _exchange(
@@ -124,7 +124,7 @@ def _exchange(
         timeout=timeout,
     ) as response:
         body = b""
-        while len(body) < LONGEST_ANSWER and (chunk := response.read1(LONGEST_ANSWER - len(body))):
+        while len(body) < MAX_ANSWER_LENGTH and (chunk := response.read1(MAX_ANSWER_LENGTH - len(body))):
             body += chunk
             if time.monotonic() > deadline:
                 raise TimeoutError

@@ -18,8 +18,8 @@ from tests.fuzz.running import Target, as_bytes, run
 from tests.fuzz.targets import TARGETS
 
 _BATCH = 100
-_MOST_SECONDS = 4
-_MOST_MEMORY = 2 << 30
+_MAX_SECONDS = 4
+_MAX_MEMORY = 2 << 30
 # Pumps are tried at this size, and the slowest few of them at the parser's limit.
 _TRIAL_BYTES = 4096
 _FINALISTS = 3
@@ -64,7 +64,7 @@ def _pumps(target: Target, chance: random.Random) -> Iterator[_Pump]:
 
 def _seconds(target: Target, pump: _Pump, size: int) -> float:
     data, start = pump.filled(size), time.thread_time()
-    signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, _MAX_SECONDS)
     try:
         target.feed(data)
     except (Exception, _TooSlow) as error:
@@ -119,7 +119,7 @@ def _fuzz(name: str, seed: int, seconds: float) -> str:
 def main(seed: int | None, seconds: float, only: tuple[str, ...]) -> None:
     seed = secrets.randbelow(1_000_000) if seed is None else seed
     print(f"--seed {seed}", flush=True)
-    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
+    resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
     signal.signal(signal.SIGPROF, _give_up)
     failed = []
     for name in only or PROPERTIES:

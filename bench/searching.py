@@ -7,10 +7,10 @@ from unittest.mock import patch
 
 from bench.checks import check
 from bench.deployment import Deployment
-from vfs.cli.connecting import in_workspace
-from vfs.cli.settings import load_settings
+from vfs.host.connect import in_workspace
+from vfs.host.settings import load_settings
 from vfs.search.results import Hit
-from vfs.search.searching import Searcher
+from vfs.search.searcher import Searcher
 from vfs.workspace import Workspace
 
 

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from cairnfs.arguments import check_arguments
-from vfs.cli.connecting import open_client
-from vfs.cli.settings import load_settings
 from vfs.client import Client
+from vfs.host.connect import open_client
+from vfs.host.settings import load_settings
 
 
 @asynccontextmanager

@@ -11,13 +11,13 @@ from unittest.mock import patch
 
 from click.testing import CliRunner
 
-from backends.keyring import Keyring
-from backends.postgres.embedded import EmbeddedPostgres
-from backends.postgres.spares import keeping_spares
+from backends.postgres.admin.embedded import EmbeddedPostgres
+from backends.postgres.driver.spares import keeping_spares
+from backends.system.keyring import Keyring
 from tests.services.host import downloads
-from vfs.cli import workers
 from vfs.cli.main import mountctl
-from vfs.cli.settings import Home, read_config
+from vfs.host.settings import Home, read_config
+from vfs.host.worker import workers
 
 MOUNTCTL = [sys.executable, str(Path(__file__).parent.parent / "mountctl.py")]
 # On a busy machine a worker is slow even to start, and its indexer more so.

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import click
 from markdown_it import MarkdownIt
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.services.host import free_port
 from tests.site import MOUNTCTL
 from vfs.cli.main import mountctl
@@ -83,11 +83,10 @@ def test_the_readme_links_to_every_page():
 
 def test_the_architecture_names_each_source_file_by_its_path():
     names = re.findall(r"`([\w/]+\.(?:py|sql|c))`", (ROOT / "docs/architecture.md").read_text())
-    folders = (ROOT, ROOT / "backends/postgres/functions")
+    folders = (ROOT, ROOT / "backends/postgres/schema/functions")
     assert {name for name in names if not any((folder / name).exists() for folder in folders)} == {
-        "NN_name.sql",
         "__init__.py",
-        "backends/postgres/migrations/NNNN_name.sql",
+        "backends/postgres/schema/migrations/NNNN_name.sql",
     }
 
 

@@ -1,4 +1,4 @@
 """cairnfs: one shared workspace for agents.
 
-The core is `vfs.workspace`, and the other packages stand on it.
+`vfs.core` is the filesystem, and `vfs.workspace` wires it together. The other packages stand on those.
 """

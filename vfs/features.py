@@ -2,17 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from backends.postgres.rule_calls import Role, Terms, Verdict, WriteTerms
+from backends.postgres.api.rules import Constraints, Role, ValidationResult, WriteConstraints
+from backends.postgres.arguments import Tree
 from vfs import sources
-from vfs.workspace import Content, Node, Tree, Workspace
+from vfs.core.commit.validation import Content
+from vfs.core.nodes import Node
+from vfs.workspace import Workspace
 
 if TYPE_CHECKING:
     from vfs.rules.screening import RuleScreen
 
 
-async def _check(role: Role, terms: Terms, content: Content) -> Verdict:
+async def _check(role: Role, terms: Constraints, content: Content) -> ValidationResult:
     if role in ("workflow", "binding", "function"):
-        from vfs.workflows import checking as workflows
+        from vfs.workflows import validation as workflows
 
         return await workflows.check(role, terms, content)
     from vfs.rules.checking import check
@@ -20,7 +23,7 @@ async def _check(role: Role, terms: Terms, content: Content) -> Verdict:
     return await check(role, terms, content)
 
 
-def _screen(terms: WriteTerms, start: int, before: bytes, encoding: str | None) -> "RuleScreen":
+def _screen(terms: WriteConstraints, start: int, before: bytes, encoding: str | None) -> "RuleScreen":
     from vfs.rules.screening import RuleScreen
 
     return RuleScreen(terms, start, before, encoding)

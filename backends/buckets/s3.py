@@ -14,22 +14,22 @@ from urllib.parse import quote, urlencode
 
 import trio
 
+from backends.blobs.s3_location import S3Location
 from backends.buckets.model import ENCODING, Listing, Object
 from backends.errors import CairnError, OutageError
-from backends.patience import patiently
-from backends.s3_location import S3Location
-from backends.together import together
+from backends.gather import together
+from backends.retry import patiently
 
 if TYPE_CHECKING:
-    from backends.s3_client import S3Client
+    from backends.blobs.s3_client import S3Client
 
 T = TypeVar("T")
 Fields = Mapping[str, Any]
 
 _THREADS = 16
 _PART_SIZE = 8 << 20
-_MOST_PARTS = 10_000
-_LONGEST_KEY = 1024
+_MAX_PARTS = 10_000
+_MAX_KEY_LENGTH = 1024
 _ABORT_SECONDS = 5.0
 # An upload replaces these too, so they are sent again.
 _KEPT_HEADERS = ("CacheControl", "ContentDisposition", "ContentLanguage", "WebsiteRedirectLocation")
@@ -232,7 +232,7 @@ class S3Bucket:
         expect: str | None,
         send: Callable[[Fields, int, int], Awaitable[str]],
     ) -> str:
-        step = max(_PART_SIZE, -(-size // _MOST_PARTS))
+        step = max(_PART_SIZE, -(-size // _MAX_PARTS))
         upload = {"UploadId": (await self._ask("create_multipart_upload", key, headers))["UploadId"]}
         try:
             tags = await together(
@@ -308,7 +308,7 @@ class S3Bucket:
     def _connected(self) -> "S3Client":
         with self._connecting:
             if self._client is None:
-                from backends.s3_client import S3Client  # boto3 takes 200 ms to import.
+                from backends.blobs.s3_client import S3Client  # boto3 takes 200 ms to import.
 
                 self._client = S3Client(self._location, "source", self._timeout, *self._keys)
             return self._client
@@ -339,7 +339,7 @@ class S3Bucket:
         return {"Bucket": self._location.bucket, "Key": self._location.prefix + key}
 
     def _fits(self, key: str) -> bool:
-        return len((self._location.prefix + key).encode()) <= _LONGEST_KEY
+        return len((self._location.prefix + key).encode()) <= _MAX_KEY_LENGTH
 
     def _changed(self, key: str) -> CairnError:
         return CairnError(

@@ -1,10 +1,14 @@
 """JSON over HTTP to one model's endpoint, with retries until a deadline."""
 
 import errno
+import math
 import random
+import re
 import ssl
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -14,10 +18,10 @@ from urllib3.exceptions import HTTPError, LocationValueError, NewConnectionError
 from backends.addresses import is_plain, parse_address
 from backends.errors import CairnError, OutageError
 from backends.models.model import Model
-from backends.models.rate_limits import asked_wait
 from backends.models.refusals import LimitedError, translate
 from backends.models.texts import clipped
 
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 T = TypeVar("T")
 
 _URL_ADVICE = (
@@ -26,15 +30,35 @@ _URL_ADVICE = (
 )
 _CONNECTIONS = 8
 _CHUNK = 256 * 1024
-_LARGEST_REPLY = 64 * 1024 * 1024
+_MAX_REPLY_SIZE = 64 * 1024 * 1024
 _FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 8.0
+_MAX_PAUSE = 8.0
 # An attempt with less time than this would only hide the last real failure behind a timeout.
 _SHORTEST_ATTEMPT = 0.25
 # A wrong header must not silence the endpoint until a restart.
-_LONGEST_SILENCE = 600.0
+_MAX_SILENCE = 600.0
 # For a batch or an answer: how long a working server may take, and a little over a rate limit's minute.
 _LONG_WORK = 70.0
+
+
+def asked_wait(headers: Mapping[str, str]) -> float:
+    """In seconds. `headers` ignores case."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(ValueError):
+            if 0 <= (seconds := float(headers.get(name, "")) * unit) < math.inf:
+                return seconds
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(headers.get("retry-after", "")):
+            return max(0, mktime_tz(date) - time.time())
+    return max(_until_reset(headers, "requests"), _until_reset(headers, "tokens"))
+
+
+def _until_reset(headers: Mapping[str, str], allowance: str) -> float:
+    if headers.get(f"x-ratelimit-remaining-{allowance}") != "0":
+        return 0
+    # Such as 20ms or 6m0s.
+    parts = re.findall(r"(\d+(?:\.\d+)?)(ms|s|m|h)", headers.get(f"x-ratelimit-reset-{allowance}", ""))
+    return sum(float(number) * _UNITS[unit] for number, unit in parts)
 
 
 class Deadline(NamedTuple):
@@ -97,7 +121,7 @@ class Endpoint:
                 )
             except OutageError as error:
                 failure = error
-            pause, backoff = backoff * random.uniform(0.5, 1), min(backoff * 2, _LONGEST_PAUSE)
+            pause, backoff = backoff * random.uniform(0.5, 1), min(backoff * 2, _MAX_PAUSE)
 
     def _attempt(self, path: str, request: bytes, deadline: float) -> bytes:
         timeout = urllib3.Timeout(total=deadline - time.monotonic())
@@ -115,7 +139,7 @@ class Endpoint:
         except (HTTPError, OSError) as error:
             # Not chained, because urllib3 quotes what the server sent.
             raise self._unreachable(error) from None
-        if wait := min(asked_wait(reply.headers), _LONGEST_SILENCE):
+        if wait := min(asked_wait(reply.headers), _MAX_SILENCE):
             self._silent_until = time.monotonic() + wait
         if reply.status >= 300:
             raise translate(self._who, reply.status, body, self._key)
@@ -133,8 +157,8 @@ class Endpoint:
                 if not (chunk := reply.read1(_CHUNK, decode_content=True)):
                     return bytes(body)
                 body += chunk
-                if len(body) > _LARGEST_REPLY:
-                    raise self.unexpected(f"more than {_LARGEST_REPLY >> 20} MiB")
+                if len(body) > _MAX_REPLY_SIZE:
+                    raise self.unexpected(f"more than {_MAX_REPLY_SIZE >> 20} MiB")
         finally:
             # A reply that was read to its end has already given its connection back.
             reply.close()

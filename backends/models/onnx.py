@@ -18,7 +18,7 @@ from backends.models.folder import Folder
 T = TypeVar("T")
 Floats = NDArray[np.float32]
 
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 _FATAL_ONLY = 4
 
 
@@ -60,7 +60,7 @@ class Onnx:
 
 
 def side_by_side(work: Callable[[str], T], texts: Sequence[str]) -> list[T]:
-    threads = min(len(texts), len(os.sched_getaffinity(0)), _MOST_THREADS)
+    threads = min(len(texts), len(os.sched_getaffinity(0)), _MAX_THREADS)
     if threads < 2:
         return [work(text) for text in texts]
     with ThreadPoolExecutor(threads) as pool:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from backends.errors import CairnError, OutageError
 
-_LONGEST_REASON = 1000
+_MAX_REASON_LENGTH = 1000
 # After these, nothing has been changed: no database connection, no schema cache, or a rollback.
 _NOT_APPLIED = (
     *("PGRST000", "PGRST002", "PGRST003", "40001", "40P01", "53300", "55P03"),
@@ -64,7 +64,7 @@ def translate(status: int, body: bytes, scrubbed: Callable[[str], str]) -> Cairn
         status, name = int(fields["statusCode"]), fields.get("error", "")
         code = code or _OLDER_CODES.get(name, name if name.isalpha() else "")
     words = (fields.get("message") or fields.get("error") or f"HTTP {status}", details, fields.get("hint"))
-    reason = scrubbed(". ".join(part.rstrip(".") for part in words if part))[:_LONGEST_REASON]
+    reason = scrubbed(". ".join(part.rstrip(".") for part in words if part))[:_MAX_REASON_LENGTH]
 
     if code in _NOT_APPLIED or status in (423, 429):
         return NotAppliedError(f"Supabase is unavailable ({reason}). Try again once it is back.")

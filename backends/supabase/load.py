@@ -15,9 +15,9 @@ from backends.supabase.rest import Rest, key_of
 from backends.tables.model import Column, Filter, Group, Key, Loaded, Query, RowChange, Table
 from backends.tables.values import Row, Value, compact, parse
 
-LARGEST_LOAD = 8 * 1024 * 1024
+MAX_LOAD_SIZE = 8 * 1024 * 1024
 # An upsert first reads the rows that it may change, a URL's worth of keys at a time.
-MOST_UPSERTED = 10_000
+MAX_UPSERTED = 10_000
 
 _GENERATED = re.compile(r'Column "(.*)" is a generated column\.', re.DOTALL)
 
@@ -61,8 +61,8 @@ async def upsert_all(
             errno.EINVAL, f"An upsert needs a key of {table.name}, with a value for each of its columns."
         )
     given = await _gathered(csv, len(columns))
-    if len(given) > MOST_UPSERTED:
-        raise needs_postgres(f"upsert more than {MOST_UPSERTED:,} rows at once")
+    if len(given) > MAX_UPSERTED:
+        raise needs_postgres(f"upsert more than {MAX_UPSERTED:,} rows at once")
     keys = [tuple(cells[columns.index(name)] or "" for name in table.key) for cells in given]
     if len(set(keys)) < len(keys):
         raise CairnError(errno.EINVAL, "Two of the rows have the same key. Keep one of them.")
@@ -86,8 +86,8 @@ async def _gathered(csv: AsyncIterable[bytes], width: int) -> list[Cells]:
     data = bytearray()
     async for chunk in csv:
         data += chunk
-        if len(data) > LARGEST_LOAD:
-            raise needs_postgres(f"load more than {LARGEST_LOAD >> 20} MiB at once")
+        if len(data) > MAX_LOAD_SIZE:
+            raise needs_postgres(f"load more than {MAX_LOAD_SIZE >> 20} MiB at once")
     try:
         given = await trio.to_thread.run_sync(lambda: list(records(data.decode())))
     except UnicodeDecodeError as error:

@@ -11,7 +11,7 @@ import boto3
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from backends.postgres.embedded import EmbeddedPostgres
+from backends.postgres.admin.embedded import EmbeddedPostgres
 from bench.checks import check
 from bench.command import say
 from bench.deployment import durable_postgres_version

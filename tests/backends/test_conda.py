@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from backends.conda import CondaEnvironment
 from backends.errors import CairnError
+from backends.system.conda import CondaEnvironment
 
-LOCK = Path(__file__).parents[2] / "backends" / "postgres" / "postgres18.lock"
+LOCK = Path(__file__).parents[2] / "backends" / "postgres" / "admin" / "postgres18.lock"
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import psycopg
 import pytest
 
 from backends.errors import CairnError
-from backends.postgres.embedded import EmbeddedPostgres
+from backends.postgres.admin.embedded import EmbeddedPostgres
 from tests.services.host import downloads
 from tests.services.postgres15 import Postgres15
 

@@ -13,11 +13,10 @@ import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
-from backends.postgres.admin import administer
-from backends.postgres.connection import connect
-from backends.postgres.index_calls import IndexedFile, IndexedPassage
-from backends.postgres.records import Block, Extent, Kept
-from backends.postgres.requests import (
+from backends.postgres.admin.owner import administer
+from backends.postgres.api.index import IndexedFile, IndexedPassage
+from backends.postgres.api.search import Scope
+from backends.postgres.arguments import (
     Approve,
     Attach,
     Detach,
@@ -36,11 +35,12 @@ from backends.postgres.requests import (
     Update,
     made_by,
 )
-from backends.postgres.search_calls import Scope
+from backends.postgres.driver.connection import connect
+from backends.postgres.replies import Block, Extent, Kept
 from tests.observing import fill
+from vfs.core.access.globs import compile_glob, parse_rules
+from vfs.core.content.reader import INLINE_LIMIT
 from vfs.rules.wikilinks import slug_of
-from vfs.workspace.contents import INLINE_LIMIT
-from vfs.workspace.views import compile_glob, parse_rules
 
 # It is in every name, content and message that the agent must not learn.
 MARK = "CLASSIFIED"

@@ -10,10 +10,10 @@ from unittest.mock import patch
 import psycopg
 import pytest
 
-from backends.postgres import migrate
-from backends.postgres.admin import administer
-from backends.postgres.connection import connect
-from backends.postgres.embedded import DATABASE
+from backends.postgres.admin.embedded import DATABASE
+from backends.postgres.admin.owner import administer
+from backends.postgres.driver.connection import connect
+from backends.postgres.schema import migrate
 from tests.observing import fails_with, fill
 from tests.site import Site
 
@@ -160,3 +160,9 @@ def test_a_database_that_was_never_set_up_is_left_alone(url, tmp_path):
             Site(tmp_path).call(command, MOUNTCTL_DATABASE=url)
     with connect(url) as connection:
         assert not migrate.is_installed(connection)
+
+
+def test_the_load_order_names_every_file_of_functions_once():
+    folder = migrate.SQL_FOLDER / "functions"
+    listed = [line for line in (folder / "load_order.txt").read_text().splitlines() if line[0] != "#"]
+    assert sorted(listed) == sorted(str(file.relative_to(folder)) for file in folder.rglob("*.sql"))

@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from backends.blobs.store import open_store
 from backends.errors import CairnError, OutageError
-from backends.store import open_store
 from tests.services.memory_s3 import MemoryS3
 from tests.services.minio import Minio
 
@@ -136,7 +136,9 @@ def test_a_file_is_no_store(tmp_path):
 
 
 def test_a_folder_store_does_not_import_boto3(tmp_path):
-    script = "import sys, backends.store as s; s.open_store(sys.argv[1]); assert 'boto3' not in sys.modules"
+    script = (
+        "import sys, backends.blobs.store as s; s.open_store(sys.argv[1]); assert 'boto3' not in sys.modules"
+    )
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
 
 

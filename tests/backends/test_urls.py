@@ -3,7 +3,7 @@
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from backends.postgres.urls import with_login, without_password
+from backends.postgres.driver.urls import with_login, without_password
 
 
 @pytest.mark.parametrize(

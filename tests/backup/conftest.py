@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.services.postgres15 import Postgres15
 from tests.site import MOUNTCTL, Site
 

@@ -10,10 +10,10 @@ from unittest.mock import patch
 import pytest
 
 from backends import CairnError
-from backends.postgres.upkeep_calls import UpkeepCalls
+from backends.postgres.api.upkeep import UpkeepCalls
 from tests.backup.conftest import LARGE, rows
 from tests.site import soon
-from vfs.workspace import BlockStore
+from vfs.core.content.blocks import BlockStore
 
 LEFT_OUT = {
     "installation",
@@ -117,8 +117,8 @@ def test_purge_waits_for_a_backup_that_needs_its_blocks(origin, target):
         return get(store, block)
 
     def purge():
-        from vfs.cli.connecting import in_workspace
-        from vfs.cli.settings import load_settings
+        from vfs.host.connect import in_workspace
+        from vfs.host.settings import load_settings
 
         return in_workspace(load_settings(), lambda opened: opened.forgetting.purge(b"/doomed", print))
 

@@ -11,8 +11,8 @@ from unittest.mock import patch
 import pytest
 
 from backends import CairnError
-from backends.postgres.migrate import SQL_FOLDER
-from backends.store import open_store
+from backends.blobs.store import open_store
+from backends.postgres.schema.migrate import SQL_FOLDER
 from tests.backup.conftest import LARGE, exported, kill, rows
 from vfs.backup import opened_input, restore
 from vfs.backup.archive import MANIFEST, Writer
@@ -104,7 +104,7 @@ def test_a_killed_backup_leaves_no_file_of_its_name(origin, tmp_path):
 
 
 def test_a_killed_restore_leaves_no_workspace_and_can_be_run_again(backup, target):
-    kill(target, "backends.postgres.migrate.migrate", "backup", "restore", backup)
+    kill(target, "backends.postgres.schema.migrate.migrate", "backup", "restore", backup)
     left = keys_in(target)
     with pytest.raises(CairnError, match=r"mountctl (init|migrate)"):
         target.call("log")

@@ -14,9 +14,9 @@ from functools import partial
 import psycopg
 import pytest
 
-from backends.keyring import Key, Keyring, NoKeyError, parse_keys
-from backends.postgres.admin import administer
-from backends.postgres.connection import connect
+from backends.postgres.admin.owner import administer
+from backends.postgres.driver.connection import connect
+from backends.system.keyring import Key, Keyring, NoKeyError, parse_keys
 from tests.actors import error_of
 from tests.backup.conftest import kill, rows
 from tests.observing import fails_with
@@ -119,7 +119,7 @@ def test_a_host_without_the_key_is_told_the_fix_and_does_all_else(keeper, tmp_pa
 
 def test_a_rotation_is_all_or_nothing_and_ends_the_need_for_the_old_key(keeper, tmp_path):
     (before,) = key_ids(keeper)
-    kill(keeper, "backends.postgres.admin.Admin.mount_url", "key", "rotate")
+    kill(keeper, "backends.postgres.admin.owner.Admin.mount_url", "key", "rotate")
     assert key_ids(keeper) == {before}
     stale = keeper.keyring.keys()[before].encrypt("late")
 

@@ -12,9 +12,9 @@ import pyrage
 import pytest
 
 from backends import CairnError
-from backends.keyring import parse_keys
-from backends.patience import patiently_blocking
-from backends.s3_streams import PART_BYTES, S3Object
+from backends.blobs.s3_streams import PART_BYTES, S3Object
+from backends.retry import patiently_blocking
+from backends.system.keyring import parse_keys
 from tests.backup.conftest import LARGE, exported, rows
 from tests.observing import fails_with
 from tests.site import MOUNTCTL, shell

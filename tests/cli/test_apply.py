@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from backends import CairnError
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.site import soon
 
 _numbers = itertools.count()

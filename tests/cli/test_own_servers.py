@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.services.postgres15 import Postgres15
 from tests.site import Site
 

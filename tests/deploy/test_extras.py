@@ -19,7 +19,7 @@ import importlib, pkgutil, sys
 sys.modules.update(dict.fromkeys(sys.argv[1:]))
 import cairnfs, vfs.cli
 for found in pkgutil.walk_packages(vfs.cli.__path__, "vfs.cli."):
-    if found.name != "vfs.cli.server_process":
+    if found.name != "vfs.host.server.process":
         importlib.import_module(found.name)
 """
 

@@ -7,7 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.site import MOUNTCTL, shell, soon
 
 MANUAL = (Path(__file__).parents[2] / "docs/operating.md").read_text().partition("## A nightly job")[2]

@@ -74,7 +74,7 @@ def test_a_mount_counts_requests_commits_and_blocks_on_loopback(site, served, wa
 
 
 def test_a_mount_that_did_not_ask_loads_no_metrics():
-    probe = "import sys, vfs.cli.mount_process; sys.exit('prometheus_client' in sys.modules)"
+    probe = "import sys, vfs.host.mounts.process; sys.exit('prometheus_client' in sys.modules)"
     subprocess.run([MOUNTCTL[0], "-c", probe], check=True, cwd=Path(MOUNTCTL[1]).parent)
 
 
@@ -91,7 +91,7 @@ def test_a_refusal_is_one_line_of_json_whatever_its_name(site, watched):
 
 
 def test_a_crash_is_one_line_of_json_too():
-    crash = "from vfs.cli.logs import start_logging; start_logging('worker'); 1 / 0"
+    crash = "from vfs.host.logs import start_logging; start_logging('worker'); 1 / 0"
     done = subprocess.run(
         [MOUNTCTL[0], "-c", crash], env=JSON_LOGS, cwd=Path(MOUNTCTL[1]).parent, capture_output=True,
         check=False,

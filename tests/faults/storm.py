@@ -25,7 +25,7 @@ HOSTS = 3
 WRITERS_PER_HOST = 2
 TIMEOUT = 2
 LEASE = 1
-_LONGEST_WAIT = 60
+_MAX_WAIT = 60
 
 
 class Attempt(NamedTuple):
@@ -104,7 +104,7 @@ def hang_database(rig: Rig, host: Host, dice: random.Random) -> None:
 def _once_hit(proxy: Proxy, fault: str, begin: Callable[[], None], seconds: float) -> None:
     before = proxy.hits[fault]
     begin()
-    soon(lambda: proxy.hits[fault] > before, _LONGEST_WAIT)
+    soon(lambda: proxy.hits[fault] > before, _MAX_WAIT)
     time.sleep(seconds)
 
 
@@ -147,7 +147,7 @@ def _deal(dice: random.Random) -> Iterator[str]:
 
 def _await_progress(writers: list[Writer]) -> None:
     for writer, before in [(writer, writer.acknowledged()) for writer in writers]:
-        soon(lambda writer=writer, before=before: writer.acknowledged() > before, _LONGEST_WAIT)
+        soon(lambda writer=writer, before=before: writer.acknowledged() > before, _MAX_WAIT)
 
 
 def storm(rig: Rig, faults: int, seed: int, progress: Callable[[str], None] = lambda _: None) -> Report:
@@ -174,7 +174,7 @@ def storm(rig: Rig, faults: int, seed: int, progress: Callable[[str], None] = la
         for writer in writers:
             writer.process.stdin.close()
         for writer in writers:
-            writer.process.wait(_LONGEST_WAIT)
+            writer.process.wait(_MAX_WAIT)
     # Nothing that a mount would still do on its way out may count.
     for host in hosts:
         host.kill()

@@ -16,13 +16,15 @@ from hypothesis import strategies as st
 from backends.tables.model import Column, Filter, Group, Table
 from tests.fuzz.running import Property
 from tests.fuzz.targets import COLUMNS, TARGETS
+from vfs.core.access.globs import compile_glob
+from vfs.core.access.view import glob_matches
+from vfs.formats.merge import merge
+from vfs.formats.quantities import duration_text, parse_duration, parse_size
+from vfs.formats.tables import front_matter_row, load_csv, parse_query
+from vfs.history.when import time_at
 from vfs.rules.wikilinks import links_in
 from vfs.search.patterns import Pattern, needed, signature
 from vfs.sources.tables.names import ROW, is_shortened, key_in, row_stem, split_name
-from vfs.tabular import front_matter_row, load_csv, parse_query
-from vfs.workspace import compile_glob, duration_text, glob_matches, parse_duration, parse_size
-from vfs.workspace.merge import merge
-from vfs.workspace.when import time_at
 
 
 def _joined(*pieces: str, most: int) -> st.SearchStrategy[str]:

@@ -8,24 +8,25 @@ from unittest import mock
 
 from backends.tables.model import Column, Table
 from tests.fuzz.running import Target
-from vfs.cli.applying.wanted import read_wanted
 from vfs.control.query import report_options
 from vfs.control.reports import SAVE_FIELDS
+from vfs.core.access.globs import MAX_GLOB_LENGTH, Level
+from vfs.core.access.view import View
+from vfs.formats.file_names import scratch_for
+from vfs.formats.merge import MERGE_LIMIT, merge
+from vfs.formats.paths import MAX_NAME_LENGTH, MAX_PATH_LENGTH
+from vfs.formats.quantities import parse_duration, parse_size
+from vfs.formats.tables import front_matter_row, load_csv, parse_query
+from vfs.formats.tables.evaluator import OPERANDS, Evaluator
+from vfs.formats.tables.yaml_tree import SIZE_LIMIT
+from vfs.history.when import is_when, time_at
+from vfs.host.apply.wanted import read_wanted
 from vfs.rules.policies import parse_policy
 from vfs.rules.schema import parse_schema
 from vfs.rules.wikilinks import LARGEST, links_in
 from vfs.search.patterns import Pattern, needed
 from vfs.sources.tables.names import key_in, split_name
-from vfs.tabular import front_matter_row, load_csv, parse_query
-from vfs.tabular.evaluating import OPERANDS, Evaluator
-from vfs.tabular.yaml_tree import SIZE_LIMIT
 from vfs.workflows.parsing import parse_function, parse_workflow
-from vfs.workspace import View, parse_duration, parse_size
-from vfs.workspace.merge import MERGE_LIMIT, merge
-from vfs.workspace.names import scratch_for
-from vfs.workspace.paths import LONGEST_NAME, LONGEST_PATH
-from vfs.workspace.views import LONGEST_GLOB, Level
-from vfs.workspace.when import is_when, time_at
 
 COLUMNS = (
     Column("id", "numeric", "integer", nullable=False),
@@ -37,14 +38,14 @@ COLUMNS = (
     Column("tags", "text[]", "other"),
 )
 # A line of .vfs/ctl is the longest way to give a time or a size.
-LONGEST_COMMAND = 32 << 10
+MAX_COMMAND_LENGTH = 32 << 10
 # A CSV file has no limit, but its layout is guessed from its start.
 _CSV_BYTES = 1 << 18
 
 # A wildcard can stop at any place in these.
 _PATHS = [
-    b"/" + b"a" * LONGEST_NAME,
-    b"/a" * (LONGEST_PATH // 2 - 1) + b"/",
+    b"/" + b"a" * MAX_NAME_LENGTH,
+    b"/a" * (MAX_PATH_LENGTH // 2 - 1) + b"/",
     b"/b/ab.md",
     b"/b/" + b"a" * 200,
 ]
@@ -187,7 +188,7 @@ TARGETS = {
         _glob,
         ["/b/*.md", "**/[a-c]?/", "/**/a/**/[!b][[:alpha:]]\\*", "*a*a*[b]", "**/a/**/a/[b]"],
         [*"*?[]/!^-{},.", "**/", "*a", "**/a/", "a/", "[a]", "[:alpha:]", "[[:"],
-        LONGEST_GLOB,
+        MAX_GLOB_LENGTH,
     ),
     "query": Target(
         _query,
@@ -198,34 +199,37 @@ TARGETS = {
             "name=match.^(a|b)+$&name=ilike.*a_",
         ],
         [*'&=,:"%', "or(", "->", "not.", "%00", "%ff", "id.eq.1,", "id=eq.1&", "tags.cs.{,", *_REGEX],
-        LONGEST_PATH,
+        MAX_PATH_LENGTH,
     ),
     "control query": Target(
         _options,
         ["time=gt.0001-01-03T00:00&limit=5", "path=not.in.(/a,/b)&order=time.desc"],
         [*"&=,.%()", "%00", "%ff", "like."],
-        LONGEST_NAME,
+        MAX_NAME_LENGTH,
     ),
     "when": Target(
         _when,
         ["42", "yesterday", "2h ago", "9:30", "2026-03-01 14:30:00+01:00", "0001-01-01", "9999-12-31T23:59Z"],
         [*"-:+.,TZW1", "ago", "1d", "24", "now"],
-        LONGEST_COMMAND,
+        MAX_COMMAND_LENGTH,
     ),
     "duration": Target(
         lambda data: parse_duration(os.fsdecode(data)),
         ["1h30m", "1.5 days"],
         [*"1.-esmw", "1s", "seconds"],
-        LONGEST_COMMAND,
+        MAX_COMMAND_LENGTH,
     ),
     "size": Target(
-        lambda data: parse_size(os.fsdecode(data)), ["512M", "1.5 GiB"], [*"1.-ektib"], LONGEST_COMMAND
+        lambda data: parse_size(os.fsdecode(data)), ["512M", "1.5 GiB"], [*"1.-ektib"], MAX_COMMAND_LENGTH
     ),
     "row name": Target(
-        _row_name, ["42.json", "a%2Fb,c.json?x"], [*"%,.?~", "%2", "%00", "%ff", ".csv"], LONGEST_NAME
+        _row_name, ["42.json", "a%2Fb,c.json?x"], [*"%,.?~", "%2", "%00", "%ff", ".csv"], MAX_NAME_LENGTH
     ),
     "scratch name": Target(
-        scratch_for, [".a.md.swp", "a.md.tmp.12", "a.~1~"], [*".#~_-1", ".tmp", ".~1", ".swp"], LONGEST_NAME
+        scratch_for,
+        [".a.md.swp", "a.md.tmp.12", "a.~1~"],
+        [*".#~_-1", ".tmp", ".~1", ".swp"],
+        MAX_NAME_LENGTH,
     ),
     "csv": Target(
         _csv,

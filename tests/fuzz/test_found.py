@@ -4,10 +4,12 @@ import pytest
 
 from backends import CairnError
 from tests.fuzz.targets import TARGETS
+from vfs.core.access.globs import compile_glob
+from vfs.core.access.view import glob_matches
+from vfs.formats.quantities import parse_size
 from vfs.rules.policies import parse_policy
 from vfs.rules.wikilinks import links_in
 from vfs.workflows.parsing import parse_workflow
-from vfs.workspace import compile_glob, glob_matches, parse_size
 
 NESTED = "(" * 30 + "a" + ")+" * 30
 ALIASES = f"[&a {'a/' * 500}{', *a' * 1000}]"

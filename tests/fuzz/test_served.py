@@ -6,11 +6,12 @@ import os
 import pytest
 from hypothesis import strategies as st
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.fuzz.properties import GLOBS, PATHS
 from tests.fuzz.running import Property, Target, run
-from tests.fuzz.targets import LONGEST_COMMAND
-from vfs.workspace import compile_glob, glob_matches
+from tests.fuzz.targets import MAX_COMMAND_LENGTH
+from vfs.core.access.globs import compile_glob
+from vfs.core.access.view import glob_matches
 
 COMMANDS = [
     "message hello", "lock /a --for 10m", "unlock '/a'", "resolve 1 ours", "restore /a --to 2h",
@@ -55,5 +56,5 @@ def test_no_line_of_ctl_is_an_internal_error(own_ctl):
         finally:
             os.close(descriptor)
 
-    target = Target(send, COMMANDS, [*"'\"/@#=-", "..", "--for", "--to=", "9" * 300], LONGEST_COMMAND)
+    target = Target(send, COMMANDS, [*"'\"/@#=-", "..", "--for", "--to=", "9" * 300], MAX_COMMAND_LENGTH)
     run(Property(send, target.inputs()), examples=150)

@@ -17,8 +17,8 @@ import click
 from click.testing import CliRunner
 
 from backends import CairnError
-from backends.postgres.admin import administer
-from backends.postgres.spares import keeping_spares
+from backends.postgres.admin.owner import administer
+from backends.postgres.driver.spares import keeping_spares
 from tests.hidden import questions
 from tests.hidden.marker import MARKER
 from tests.hidden.world import World

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from backends import CairnError
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.hidden.marker import BESIDE, COLUMN, FILE, NAME, ROW
 from tests.observing import ctl, head, listing
 from tests.rules.team import record

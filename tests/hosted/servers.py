@@ -11,11 +11,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from backends.conda import CondaEnvironment
-from backends.postgres import migrate
-from backends.postgres.cluster import SUPERUSER, Cluster
-from backends.postgres.connection import connect
-from backends.postgres.server_account import make_passable, reachable_cache, system_account
+from backends.postgres.admin import embedded
+from backends.postgres.admin.cluster import SUPERUSER, Cluster
+from backends.postgres.admin.server_account import make_passable, reachable_cache, system_account
+from backends.postgres.driver.connection import connect
+from backends.system.conda import CondaEnvironment
 from tests.services.host import downloads, free_port
 from tests.services.proxy import PostgresProxy
 from tests.site import soon
@@ -124,7 +124,9 @@ class Provider:
             self._pooler.wait()
 
     def _start_postgres(self) -> None:
-        packages = CondaEnvironment(migrate.SQL_FOLDER / "postgres18.lock", reachable_cache(downloads()))
+        packages = CondaEnvironment(
+            Path(embedded.__file__).with_name("postgres18.lock"), reachable_cache(downloads())
+        )
         packages.install(print)
         programs = packages.prefix / "bin"
         options = ["--no-sync", "--auth-local=reject", "--auth-host=reject"]

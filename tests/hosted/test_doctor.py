@@ -8,13 +8,13 @@ from unittest.mock import patch
 
 import pytest
 
-from backends.postgres import migrate
-from backends.postgres.migrate import client_version
+from backends.postgres.schema import migrate
+from backends.postgres.schema.migrate import client_version
 from tests.hosted.servers import PASSWORD
 from tests.site import Site
-from vfs.cli.doctor import machine, servers
-from vfs.cli.sandbox.network import namespace
-from vfs.cli.settings import load_settings
+from vfs.host.doctor import machine, servers
+from vfs.host.sandbox.network import namespace
+from vfs.host.settings import load_settings
 
 
 def by_check(findings):

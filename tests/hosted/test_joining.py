@@ -15,15 +15,15 @@ import psycopg
 import pytest
 from msgspec.structs import replace
 
-from backends.postgres.connection import connect
-from backends.postgres.migrate import client_version
+from backends.postgres.driver.connection import connect
+from backends.postgres.schema.migrate import client_version
 from backends.version import VERSION
 from tests.actors import Cast, error_of
 from tests.hosted.servers import PASSWORD, connections_of
 from tests.observing import fails_with, fill
 from tests.site import MOUNTCTL, soon
-from vfs.cli import mounting
-from vfs.cli.invitations import parse_invitation, reachable_login
+from vfs.host.invitations import parse_invitation, reachable_login
+from vfs.host.mounts import mounting
 from vfs.workspace import Options
 
 

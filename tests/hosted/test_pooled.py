@@ -14,10 +14,10 @@ import psycopg
 import pytest
 import trio
 
-from backends.postgres import database
-from backends.postgres.calls import hello
-from backends.postgres.connection import connect
-from backends.postgres.pooling import can_listen
+from backends.postgres.api.calls import hello
+from backends.postgres.driver import pool as database
+from backends.postgres.driver.connection import connect
+from backends.postgres.driver.notify_probe import can_listen
 from tests.actors import Cast, append, error_of
 from tests.hosted.servers import API_ROLES, CUSTOMER, PASSWORD, TenantProxy, connections_of, make_certificate
 from tests.observing import fails_with, fill
@@ -58,7 +58,7 @@ def test_watchers_hear_of_a_save(near, second, drowsy):
 
 
 def test_a_waiting_lock_is_granted_without_asking_again(second, near):
-    program = "import vfs.cli, vfs.workspace.locks as locks; locks._ASK_AGAIN += 600; vfs.cli.main()"
+    program = "import vfs.cli, vfs.core.session.locks as locks; locks._ASK_AGAIN += 600; vfs.cli.main()"
     folder = second.folder / "waiter"
     with Cast() as cast:
         command = sys.executable, "-c", program, "mount", "remote", folder, "--foreground"

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.observing import fails_with, head, replace_in
 from tests.rules.team import PEOPLE, record
 from vfs.rules.wikilinks import slug_of

@@ -7,7 +7,7 @@ import secrets
 
 import pytest
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.observing import fails_with
 from tests.rules.team import Team, record
 from tests.site import MOUNTCTL, shell

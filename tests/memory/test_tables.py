@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.observing import fails_with, head
 
 SCHEMA = """\

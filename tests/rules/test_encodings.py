@@ -4,10 +4,10 @@ import pytest
 import trio
 
 from backends import CairnError
-from backends.postgres.rule_calls import Terms
+from backends.postgres.api.rules import Constraints
 from tests.rules.team import record
+from vfs.core.commit.validation import Content
 from vfs.rules.checking import check
-from vfs.workspace import Content
 
 KEY = "AKIA" + "IOSFODNN7EXAMPLE"
 SECRET = "тайна"
@@ -19,7 +19,7 @@ def refusal_of(data, pattern, encoding=None, start=0):
 
     content = Content(len(data), read, [(start, len(data))], not start, encoding)
     try:
-        trio.run(check, "file", Terms(forbidden=[(None, [{"pattern": pattern}])]), content)
+        trio.run(check, "file", Constraints(forbidden=[(None, [{"pattern": pattern}])]), content)
     except CairnError as error:
         return error.message
     return None

@@ -9,15 +9,15 @@ import pytest
 import trio
 
 from backends import CairnError
-from backends.postgres.rule_calls import Terms, WriteTerms
+from backends.postgres.api.rules import Constraints, WriteConstraints
 from tests.actors import error_of
 from tests.observing import fails_with, listing, texts
 from tests.rules.team import record
 from tests.rules.test_enforcing_policies import KEY, NO_SECRETS
 from tests.site import soon
+from vfs.core.commit.validation import Content
 from vfs.rules.checking import check
 from vfs.rules.screening import RuleScreen
-from vfs.workspace import Content
 
 TOKEN = "ghp" + "_" + "a1" * 18
 PRIVATE_KEY = "-----BEGIN " + "PRIVATE KEY-----\nMIIEvQIBADANBg\n-----END PRIVATE KEY-----\n"
@@ -165,7 +165,7 @@ LINES = ["---\n", "---\r\n", "---", "-", "...\n", "\n", " ", "name: Zoë\n", "na
 
 
 async def first_refused(role, terms, pieces) -> int | None:
-    screen = RuleScreen(WriteTerms(role, terms=terms), 0, b"")
+    screen = RuleScreen(WriteConstraints(role, terms=terms), 0, b"")
     for number, piece in enumerate(pieces):
         try:
             await screen.feed(piece)
@@ -189,8 +189,8 @@ async def passes(role, terms, data) -> bool:
 def test_no_way_of_cutting_up_a_valid_file_is_refused(role):
     chance, early, valid = random.Random(0), 0, 0
     name = {"name": "name", "type": "choice", "choices": ["Zoë"], "required": True}
-    schema = Terms(b"/b", {"fields": [name, {"name": "crew", "type": "number"}]})
-    rules = [Terms(forbidden=[(None, [{"pattern": pattern}])]) for pattern in (None, *PATTERNS)]
+    schema = Constraints(b"/b", {"fields": [name, {"name": "crew", "type": "number"}]})
+    rules = [Constraints(forbidden=[(None, [{"pattern": pattern}])]) for pattern in (None, *PATTERNS)]
     for _ in range(1000):
         if role == "file":
             terms, text = chance.choice(rules), "".join(chance.choices(WORDS, k=8))

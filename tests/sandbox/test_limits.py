@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from backends.cgroups import usable_memory
+from backends.system.cgroups import usable_memory
 from tests.sandbox.world import USER
 
 HOLD = "python3 -c 'import sys, time; held = b\"x\" * (int(sys.argv[1]) << 20); time.sleep(int(sys.argv[2]))'"

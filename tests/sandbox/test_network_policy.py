@@ -5,8 +5,8 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from backends import CairnError
-from vfs.cli.sandbox.network.policy import Policy, Target, is_private_name, is_public, parse_target
-from vfs.cli.sandbox.network.proxies import Proxies
+from vfs.host.sandbox.network.policy import Policy, Target, is_private_name, is_public, parse_target
+from vfs.host.sandbox.network.proxies import Proxies
 
 OWN = [ip_network("11.0.0.1/32"), ip_network("2a00::1/128")]
 

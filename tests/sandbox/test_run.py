@@ -21,10 +21,10 @@ import trio
 from trio._core._thread_cache import IDLE_TIMEOUT
 
 from backends import CairnError
-from backends.sandbox import Limits, run_sandboxed
+from backends.system.sandbox import Limits, run_sandboxed
 from tests.site import MOUNTCTL, soon
-from vfs.cli.mount_points import our_mounts
-from vfs.cli.sandbox.environment import chosen_variables
+from vfs.host.mounts.mount_points import our_mounts
+from vfs.host.sandbox.environment import chosen_variables
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 

@@ -6,7 +6,7 @@ import select
 import signal
 from functools import partial
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.observing import append, fails_with, replace_in
 from tests.search.documents import pdf_with
 from tests.services.endpoints import KEY

@@ -7,7 +7,7 @@ import pytest
 
 from backends import CairnError
 from tests.search.documents import docx_with, pdf_with
-from vfs.search.reading import LARGEST, Passage, documents, formats, is_document, passages_of
+from vfs.search.chunking import LARGEST, Passage, documents, formats, is_document, passages_of
 
 
 def refusal_of(name, data):
@@ -81,7 +81,7 @@ def test_a_docx_that_would_unpack_to_gigabytes_is_refused():
 
 
 def test_a_document_with_too_much_text_is_refused(monkeypatch):
-    monkeypatch.setattr(formats, "LARGEST_TEXT", 10)
+    monkeypatch.setattr(formats, "MAX_TEXT_SIZE", 10)
     assert refusal_of(b"a.pdf", pdf_with(["one page", "and another"])).errno == errno.EFBIG
 
 

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from backends import CairnError
-from vfs.search.reading import LARGEST_TEXT, Passage, passages_of, row_passages
+from vfs.search.chunking import MAX_TEXT_SIZE, Passage, passages_of, row_passages
 from vfs.sources.tables.state import row_text
 
 BLOB = base64.b64encode(random.Random(0).randbytes(900)).decode()
@@ -184,7 +184,7 @@ def test_text_in_no_known_encoding_is_reported(data):
 
 
 def test_too_much_text_is_refused_but_a_large_binary_is_only_skipped():
-    assert passages_of(b"a.bin", bytes(LARGEST_TEXT + 1)) == []
+    assert passages_of(b"a.bin", bytes(MAX_TEXT_SIZE + 1)) == []
     with pytest.raises(CairnError, match="8 MiB") as raised:
-        passages_of(b"a.txt", b"a" * (LARGEST_TEXT + 1))
+        passages_of(b"a.txt", b"a" * (MAX_TEXT_SIZE + 1))
     assert raised.value.errno == errno.EFBIG

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.observing import fails_with, give_view
 from tests.search.documents import pdf_with
 from tests.services.memory_s3 import MemoryS3

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.observing import ctl, give_view, head
 
 

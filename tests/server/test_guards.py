@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.server.served import problem
-from vfs.server.sign_ins import MOST_FAILURES
+from vfs.server.sessions import MAX_FAILURES
 
 
 def test_it_listens_on_loopback_alone(served):
@@ -42,7 +42,7 @@ def test_guessing_is_limited_by_address(served, http):
     http.get("/me").raise_for_status()
     with httpx.Client(base_url=served.api, transport=transport) as guesser:
         answers = [guesser.get("/me", headers={"Authorization": f"Bearer cairn_{n}"}) for n in range(12)]
-        assert [one.status_code for one in answers] == [401] * MOST_FAILURES + [429] * 2
+        assert [one.status_code for one in answers] == [401] * MAX_FAILURES + [429] * 2
         assert 0 < int(answers[-1].headers["retry-after"]) <= 60
         assert guesser.get("/me", headers=http.headers).status_code == 200
     assert served.http().get("/me").status_code == 200

@@ -10,7 +10,7 @@ from mcp_types import INVALID_PARAMS
 from tests.observing import fill
 from tests.rules.team import COMPANIES, record
 from tests.server.doors import RefusedError, Tools
-from vfs.server.mcp.paging import LONGEST_ANSWER
+from vfs.server.mcp.paging import MAX_ANSWER_LENGTH
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_all_of_a_long_file_is_reached_in_bounded_pages(tools, top, mounted):
     parts, line, column = [], 1, None
     while line:
         answer = tools("read", path=f"/{top}/long", line=int(line), column=int(column or 1))
-        assert len(answer) < LONGEST_ANSWER + 100
+        assert len(answer) < MAX_ANSWER_LENGTH + 100
         more = r"\n\[(?:This line goes on. )?More with line=(\d+)(?:, column=(\d+))?\.\]"
         part, line, column = re.fullmatch(rf"(?s)(.*?)(?:{more})?", answer).groups()
         parts.append(part)

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from vfs.server.page.tables import PAGE_ROWS
-from vfs.server.page.tree import MOST_LINES, PAGE_ENTRIES
+from vfs.server.page.tree import MAX_LINES, PAGE_ENTRIES
 
 NAMES = [
     "a?b=c",
@@ -132,7 +132,7 @@ def test_huge_and_odd_files_are_bounded_and_say_so(reviewer, top, mounted):
         shown = reviewer.file(f"{top}/{name}")
         assert (shown.status, said in shown.text) == (200, True), name
         assert len(shown.response.content) < 2 << 20, name
-    assert len(reviewer.file(f"{top}/lines.txt").texts(".source li")) == MOST_LINES
+    assert len(reviewer.file(f"{top}/lines.txt").texts(".source li")) == MAX_LINES
     (mounted / "utf16.txt").write_text("grüß\r\n", "utf-16")
     assert reviewer.file(f"{top}/utf16.txt").texts(".source li") == ["grüß"]
     os.mkfifo(mounted / "pipe")

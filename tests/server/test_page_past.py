@@ -1,6 +1,6 @@
 """History, restore, undo, search, and who has which access."""
 
-from vfs.server.page.past import PAGE_SAVES
+from vfs.server.page.history import PAGE_SAVES
 
 
 def test_a_past_version_is_shown_and_restored(served, reviewer, top, mounted):

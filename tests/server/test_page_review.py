@@ -3,7 +3,7 @@
 import pytest
 
 from tests.server.page_visitor import propose
-from vfs.server.page.changes import MOST_FILES, MOST_ROWS
+from vfs.server.page.changes import MAX_FILES, MAX_ROWS
 from vfs.server.page.side_by_side import Row, Side, side_by_side
 
 
@@ -89,13 +89,13 @@ def test_a_request_that_no_longer_merges_says_so(served, reviewer, proposer, top
 
 
 def test_a_large_request_comes_in_pages_and_says_what_is_cut(served, reviewer, proposer, top):
-    files = {f"{top}/f{number:02}": "x\n" for number in range(MOST_FILES)}
+    files = {f"{top}/f{number:02}": "x\n" for number in range(MAX_FILES)}
     files |= {f"{top}/long": "line\n" * 20_000 + "the end\n", f"{top}/wide": "w" * 500_000 + " the end\n"}
     first = reviewer.open(propose(served, proposer, files))
-    assert len(first.texts(".change")) == MOST_FILES
+    assert len(first.texts(".change")) == MAX_FILES
     assert "2 more changes did not fit" in first.text
     rest = first.follow("Show the next")
-    assert len(rest.rows(".lines")) == MOST_ROWS + 1
+    assert len(rest.rows(".lines")) == MAX_ROWS + 1
     assert "the end" not in rest.text
     wholes = [reviewer.http.get(link["href"]) for link in rest.main.select(".remark.warn a")]
     assert [whole.text.endswith("the end\n") for whole in wholes] == [True, True]

@@ -7,8 +7,8 @@ import pytest
 
 from tests.server.page_visitor import Shown
 from tests.server.served import Served
-from vfs.server.page.visitors import LINK_SECONDS, MOST_BROWSERS, SIGN_IN_SECONDS, Visitors
-from vfs.server.sign_ins import MOST_FAILURES
+from vfs.server.page.visitors import LINK_SECONDS, MAX_BROWSERS, SIGN_IN_SECONDS, Visitors
+from vfs.server.sessions import MAX_FAILURES
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +49,8 @@ def test_links_and_sign_ins_expire():
 def test_one_token_cannot_push_out_the_others():
     visitors = Visitors()
     other = visitors.admit("other")
-    cookies = [visitors.admit("busy") for _ in range(MOST_BROWSERS + 5)]
-    assert [bool(visitors.find(cookie)) for cookie in cookies] == [False] * 5 + [True] * MOST_BROWSERS
+    cookies = [visitors.admit("busy") for _ in range(MAX_BROWSERS + 5)]
+    assert [bool(visitors.find(cookie)) for cookie in cookies] == [False] * 5 + [True] * MAX_BROWSERS
     assert visitors.find(other)
 
 
@@ -134,7 +134,7 @@ def test_a_revoked_token_is_signed_out_at_once(served, visit):
 
 def test_guessing_is_limited(second, visit):
     guesser = visit(None, second, transport=httpx.HTTPTransport(local_address="127.0.0.2"))
-    guesses = [f"{'#' * (number % 2)}guess-{number}" for number in range(MOST_FAILURES)]
+    guesses = [f"{'#' * (number % 2)}guess-{number}" for number in range(MAX_FAILURES)]
     assert {guesser.sign_in(guess).status for guess in guesses} == {401}
     for guess in ("#another", "another"):
         refused = guesser.sign_in(guess)

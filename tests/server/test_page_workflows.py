@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from tests.site import MOUNTCTL, soon
-from vfs.server.page.approvals import question_in
 from vfs.server.page.graphs import HEIGHT, WIDTH, lay_out
+from vfs.server.page.inbox import question_in
 
 FLOW = """
 as: {agent}

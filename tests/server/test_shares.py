@@ -3,7 +3,7 @@
 import pytest
 
 from backends import CairnError
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.observing import fill
 from tests.server.served import problem
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from backends.postgres.cluster import Cluster
+from backends.postgres.admin.cluster import Cluster
 
 
 @contextmanager

@@ -12,7 +12,7 @@ KEY = "sk-made-up-0123456789abcdef"
 # These mean the same to it, so a test can tell meaning from words.
 SYNONYMS = {"automobile": "car", "physician": "doctor", "canine": "dog"}
 
-_MOST_TEXTS = {"/v1/embeddings": 2048, "/v2/embed": 96}
+_MAX_TEXTS = {"/v1/embeddings": 2048, "/v2/embed": 96}
 
 
 def _words(text):
@@ -57,7 +57,7 @@ class Endpoints:
             return self.script.pop(0)
         if status := self.failing.get(request["model"]):
             return status, {}, {"error": {"message": "out of order"}}
-        if path in _MOST_TEXTS:
+        if path in _MAX_TEXTS:
             return self._embed(path, request)
         if path.endswith("/rerank"):
             # The shorter the better, which no other ranking here would say.
@@ -77,7 +77,7 @@ class Endpoints:
 
     def _embed(self, path, request):
         texts = request["texts" if path == "/v2/embed" else "input"]
-        if len(texts) > _MOST_TEXTS[path] or any(not t or self.refused_word in _words(t) for t in texts):
+        if len(texts) > _MAX_TEXTS[path] or any(not t or self.refused_word in _words(t) for t in texts):
             return 400, {}, {"message": "invalid input"}
         self.embedded += texts
         vectors = [vector(text, 256 if "small" in request["model"] else 1024) for text in texts]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import boto3
 
-from backends.conda import CondaEnvironment
+from backends.system.conda import CondaEnvironment
 from tests.services.host import downloads, free_port
 
 REGION = "us-east-1"

@@ -6,9 +6,9 @@ import tempfile
 import weakref
 from pathlib import Path
 
-from backends.conda import CondaEnvironment
-from backends.postgres.cluster import SUPERUSER, Cluster
-from backends.postgres.server_account import make_passable, reachable, reachable_cache
+from backends.postgres.admin.cluster import SUPERUSER, Cluster
+from backends.postgres.admin.server_account import make_passable, reachable, reachable_cache
+from backends.system.conda import CondaEnvironment
 from tests.services.host import downloads, free_port
 
 

@@ -13,7 +13,7 @@ from tests.services.supabase_http import Answer, RefusalError, Request
 from tests.services.supabase_rest import Rest
 from tests.services.supabase_storage import Storage, StoredBucket
 
-_LONGEST_URL = 8192
+_MAX_URL_LENGTH = 8192
 
 
 def _encoded(data):
@@ -75,7 +75,7 @@ class SupabaseMock:
         self.requests.append(request)
         if self.intercept and (answer := self.intercept(request)):
             return answer
-        if len(request.target) > _LONGEST_URL:
+        if len(request.target) > _MAX_URL_LENGTH:
             raise RefusalError(414, message="URI too long")
         roles = dict.fromkeys((self.key, self.secret_key), "service_role")
         roles |= dict.fromkeys((self.anon_key, self.publishable_key), "anon")

@@ -6,7 +6,7 @@ import boto3
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.services.memory_s3 import MemoryS3
 from tests.sources.buckets import Remote
 

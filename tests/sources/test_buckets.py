@@ -20,7 +20,7 @@ import trio
 import cairnfs
 from backends import CairnError
 from backends.buckets.s3 import S3Bucket
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.fuse.claims import JOBS, one_winner
 from tests.observing import give_view, texts
 from tests.services.proxy import S3Proxy

@@ -8,8 +8,8 @@ from unittest.mock import patch
 from tests.services.memory_s3 import MemoryS3
 from tests.services.proxy import S3Proxy
 from tests.services.supabase import SupabaseMock
-from vfs.cli.doctor.servers import check_servers
-from vfs.cli.settings import load_settings
+from vfs.host.doctor.servers import check_servers
+from vfs.host.settings import load_settings
 
 
 def examined(site, workspace):

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from backends import CairnError
+from tests.formats.tables.test_load_options import workbook
 from tests.observing import append, fails_with
-from tests.tabular.test_load_options import workbook
 
 DATED = """
 create domain day as date;

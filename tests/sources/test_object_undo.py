@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from backends import CairnError
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.observing import ctl, fails_with, give_view, head, saves
 from tests.site import soon
 from tests.sources.buckets import ALL, run

@@ -8,13 +8,13 @@ import boto3
 import pytest
 import trio
 
+from backends.postgres.arguments import Selection
 from tests.services.supabase import SupabaseMock
 from tests.site import WORKER_SECONDS, shell, soon
 from tests.sources.application import Application, listed, remove_sources
-from vfs.cli.connecting import in_workspace
-from vfs.cli.settings import Home, Settings
+from vfs.host.connect import in_workspace
+from vfs.host.settings import Home, Settings
 from vfs.sources import parts, refresh_source, source_at
-from vfs.workspace import Selection
 
 TABLES = """
 drop table if exists item, other;
@@ -134,7 +134,7 @@ def test_a_burst_is_one_entry_and_what_follows_it_is_not_lost(site, app, db):
 
 
 def test_a_table_that_cannot_be_watched_is_the_sources_problem_and_the_rest_go_on(site, app, db, monkeypatch):
-    monkeypatch.setattr(parts, "MOST_ROWS", 1)
+    monkeypatch.setattr(parts, "MAX_ROWS", 1)
     watched = ("--watch", "item", "--watch", "other", "--watch", "nope")
     site.call("source", "add", db, app.url, "--every", "1h", *watched)
     assert "item has over 1 rows" in listed(site, db)["problem"]

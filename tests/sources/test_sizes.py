@@ -15,9 +15,10 @@ import psycopg
 import pytest
 
 import cairnfs
+from backends import CairnError
 from tests.observing import append, fails_with, give_view
 from tests.site import shell, soon
-from vfs.workspace import CairnError, snapshots
+from vfs.core.fs import generated_files
 
 SHOP = """create table t (id int primary key, price int, note text);
 insert into t select n, 10, repeat('x', {width}) from generate_series(1, {rows}) n"""
@@ -87,7 +88,7 @@ def test_each_generated_file_has_the_size_of_its_readers_view(site, here, app, p
             site.call("export", f"{here}/{name}", tmp_path / "none")
     with patch.dict(os.environ, site.environment, clear=True), cairnfs.connect("planner") as client:
         assert client.stat(f"{app.path}/t.csv").size == len(app.copy("t"))
-        with patch.object(snapshots, "MAX_SNAPSHOT", 10), fails_with(errno.EFBIG, "Pipe it from cat"):
+        with patch.object(generated_files, "MAX_SNAPSHOT", 10), fails_with(errno.EFBIG, "Pipe it from cat"):
             client.stat(f"{app.path}/t.csv")
         assert client.read(f"{app.path}/t.csv").data == app.copy("t")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.observing import append, fails_with, fill, give_view
 from tests.services.proxy import PostgresProxy
 from tests.site import shell, soon

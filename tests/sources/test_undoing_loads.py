@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.observing import append, ctl, fails_with, give_view, head
-from vfs.sources.tables import loading
+from vfs.sources.tables import loader
 
 STOCK = r"""
 create table stock (id int generated always as identity (start 5001) primary key, price int, note text,
@@ -128,5 +128,5 @@ def test_what_is_kept_has_a_limit_outlasts_gc_and_goes_with_a_purge(
     site.call("purge", f"{app.path}/t/7.json")
     assert not kept & blocks()
     assert "purge" in undo(undone, "--skip-conflicts")["t/+rows"]
-    monkeypatch.setattr(loading, "UNDOABLE_ROWS", 2499)
+    monkeypatch.setattr(loader, "UNDOABLE_ROWS", 2499)
     assert "not kept" in undo(load(), "--skip-conflicts")["t/+rows"]

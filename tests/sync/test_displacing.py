@@ -10,7 +10,8 @@ from unittest.mock import Mock, patch
 
 import pytest
 
-from backends import CairnError, renames
+from backends import CairnError
+from backends.system import renames
 from tests.sync.conftest import put, texts
 from vfs.sync import displaced, writers
 from vfs.sync.folder import Folder

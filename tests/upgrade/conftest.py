@@ -12,12 +12,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from backends.postgres.connection import connect
-from backends.postgres.embedded import DATABASE
+from backends.postgres.admin.embedded import DATABASE
+from backends.postgres.driver.connection import connect
 from tests.site import Site
 from tests.upgrade.survey import survey
-from vfs.cli.mount_records import MountRecord, MountRecords
-from vfs.cli.settings import Home
+from vfs.host.mounts.records import MountRecord, MountRecords
+from vfs.host.settings import Home
 
 FIXTURE = Path(__file__).with_name("format1.tar.xz")
 # The folder and the database's socket that the release used.

@@ -6,11 +6,11 @@ import os
 import re
 import subprocess
 
-from backends.keyring import key_id_of
-from backends.postgres import migrate
-from backends.postgres.admin import administer
-from backends.postgres.connection import connect
-from backends.postgres.share_calls import digest_of
+from backends.postgres.admin.owner import administer
+from backends.postgres.api.shares import digest_of
+from backends.postgres.driver.connection import connect
+from backends.postgres.schema import migrate
+from backends.system.keyring import key_id_of
 from tests.actors import error_of
 from tests.observing import fails_with
 from tests.site import WORKER_SECONDS, soon

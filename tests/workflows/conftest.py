@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.services.receiver import Receiver
 from tests.site import Site
 from tests.workflows.flows import Flows

@@ -4,7 +4,7 @@ import itertools
 import textwrap
 
 from backends import CairnError
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.rules.team import Team
 from tests.site import soon
 

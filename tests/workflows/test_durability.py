@@ -9,8 +9,8 @@ import msgspec
 import pytest
 import trio
 
-from backends.postgres.connection import connect
-from backends.postgres.jobs import Order
+from backends.postgres.api.jobs import Order
+from backends.postgres.driver.connection import connect
 from tests.site import MOUNTCTL, Site, soon
 from tests.workflows.flows import Flows
 from vfs.workflows.attempts import Attempt

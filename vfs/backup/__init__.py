@@ -4,10 +4,10 @@
 """
 
 from vfs.backup.archive import Manifest, Totals
-from vfs.backup.creating import create
+from vfs.backup.create import create
 from vfs.backup.encryption import identities_in, recipients_in
 from vfs.backup.places import Input, opened_input
-from vfs.backup.restoring import restore, verify
+from vfs.backup.restore import restore, verify
 
 __all__ = [
     "Input",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from backends import CairnError
-from backends.postgres.dumping import Table
+from backends.postgres.admin.dump import Table
 
 if TYPE_CHECKING:
     from _typeshed import SupportsRead, SupportsWrite
@@ -22,7 +22,7 @@ TOTALS = "totals.json"
 _CHECKSUM = "SHA256"
 _END = bytes(2 * tarfile.BLOCKSIZE)
 # No row is larger.
-_LARGEST_MEMBER = 1 << 30
+_MAX_MEMBER_SIZE = 1 << 30
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -94,7 +94,7 @@ class Reader:
             header = tarfile.TarInfo.frombuf(self._read(tarfile.BLOCKSIZE), "ascii", "replace")
         except tarfile.HeaderError:
             header = None
-        if header and 0 <= header.size <= _LARGEST_MEMBER:
+        if header and 0 <= header.size <= _MAX_MEMBER_SIZE:
             data, padding = self._read(header.size), _padding(header.size)
             if self._read(len(padding)) == padding:
                 return header.name, data

@@ -14,7 +14,14 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import pyrage
 
 from backends import CairnError
-from backends.keyring import PUBLIC_KEYS, SECRET_KEY, SSH_SECRET_KEY, key_lines, parse_keys, read_key_file
+from backends.system.keyring import (
+    PUBLIC_KEYS,
+    SECRET_KEY,
+    SSH_SECRET_KEY,
+    key_lines,
+    parse_keys,
+    read_key_file,
+)
 
 if TYPE_CHECKING:
     from _typeshed import SupportsRead, SupportsWrite

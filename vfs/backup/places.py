@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from backends import CairnError
-from backends.durable import writing
+from backends.system.durable import writing
 from vfs.backup.archive import Reader
 from vfs.backup.encryption import MAGIC, Decrypted, Identity
 
@@ -82,7 +82,7 @@ def scratch_file() -> IO[bytes]:
 def new_output(place: str) -> Iterator["SupportsWrite[bytes]"]:
     """A file or an object is there only once the block has ended well."""
     if _is_object(place):
-        from backends.s3_streams import S3Object
+        from backends.blobs.s3_streams import S3Object
 
         with S3Object(place, "backup").writing() as upload:
             yield upload
@@ -128,7 +128,7 @@ def opened_input(place: str, identities: list[Identity], *, rereadable: bool) ->
 
 def _open(place: str) -> IO[bytes]:
     if _is_object(place):
-        from backends.s3_streams import S3Object
+        from backends.blobs.s3_streams import S3Object
 
         return S3Object(place, "backup").reading()
     if place == "-":

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from backends.patience import patiently_blocking
+from backends.retry import patiently_blocking
 
 T = TypeVar("T")
 

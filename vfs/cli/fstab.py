@@ -10,10 +10,10 @@ import click
 
 from backends import CairnError
 from vfs.cli import main as mountctl
-from vfs.cli import mount_points
-from vfs.cli.options import LARGEST_ID
-from vfs.cli.systemd.credentials import read_credential
-from vfs.cli.utf8 import use_utf8
+from vfs.cli.options import MAX_ID
+from vfs.host.credentials import read_credential
+from vfs.host.mounts import mount_points
+from vfs.host.utf8 import use_utf8
 
 _EXIT_USAGE, _EXIT_FAILURE = 1, 32
 
@@ -110,7 +110,7 @@ def _owner(user: str | None, group: str | None) -> list[str]:
 
 
 def _is_id(text: str) -> bool:
-    return text.isdecimal() and len(text) <= len(str(LARGEST_ID)) and int(text) <= LARGEST_ID
+    return text.isdecimal() and len(text) <= len(str(MAX_ID)) and int(text) <= MAX_ID
 
 
 def _is_mounted(folder: str, agent: str, workspace: str, branch: str | None) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from vfs.tabular import LoadOptions
+    from vfs.formats.tables import LoadOptions
 
 # The metavar of each, or None for a switch, and its help.
 _FLAGS = {
@@ -26,7 +26,7 @@ def load_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        from vfs.tabular import load_options
+        from vfs.formats.tables import load_options
 
         given = ((name, arguments.pop(name.replace("-", "_"))) for name in _FLAGS)
         pairs = [

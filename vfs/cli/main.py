@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from backends import CairnError
-from vfs.cli.collector import collect_rarely
 from vfs.cli.options import global_options
-from vfs.cli.utf8 import use_utf8
+from vfs.host.gc_tuning import collect_rarely
+from vfs.host.utf8 import use_utf8
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -163,7 +163,7 @@ class _Root(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command = super().get_command(ctx, cmd_name)
         if command and ctx.resilient_parsing:
-            from vfs.cli.completing import teach
+            from vfs.cli.completion import teach
 
             teach(command)
         return command

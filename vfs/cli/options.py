@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import click
 
-from vfs.cli.settings import Settings, load_settings
+from vfs.host.settings import Settings, load_settings
 
 # Of a user or a group. The next one stands for none.
-LARGEST_ID = (1 << 32) - 2
+MAX_ID = (1 << 32) - 2
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,7 +32,7 @@ def _remember(ctx: click.Context, option: click.Parameter, value: str | bool | N
 
 
 def _agent_names(ctx: click.Context, option: click.Parameter, typed: str) -> list[str]:
-    from vfs.cli.completing import agent_names
+    from vfs.cli.completion import agent_names
 
     return [item.value for item in agent_names(ctx, typed)]
 
@@ -86,10 +86,3 @@ metrics_option = click.option(
     callback=_address,
     help="Serve Prometheus metrics there. HOST is 127.0.0.1 by default.",
 )
-
-
-def parse_claims(texts: tuple[str, ...]) -> dict[str, str | None]:
-    """A key with no value is to be removed."""
-    if not all("=" in text[1:] and text.isprintable() for text in texts):
-        raise click.UsageError("Write a claim as KEY=VALUE, or KEY= to remove it.")
-    return {key: value or None for key, _, value in (text.partition("=") for text in texts)}

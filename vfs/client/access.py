@@ -10,13 +10,18 @@ from urllib.parse import quote
 
 from msgspec import Meta, convert
 
-from backends.keyring import NoKeyError
-from backends.postgres import share_calls
+from backends import CairnError
+from backends.postgres.api import shares as share_calls
+from backends.postgres.arguments import MAIN
+from backends.system.keyring import NoKeyError
 from vfs.client.base import Base, WorkspacePath, path_in
+from vfs.client.review import Duration
 from vfs.client.shapes import Agent, Share
-from vfs.client.together import Duration
 from vfs.control.as_json import agent_json
-from vfs.workspace import MAIN, CairnError, Level, View, name_bytes, parse_duration, path_text, shown
+from vfs.core.access.globs import Level
+from vfs.core.access.view import View
+from vfs.formats.paths import display_path, name_bytes, path_text
+from vfs.formats.quantities import parse_duration
 
 SHARE_ID = re.compile(r"[0-9a-f]{12}")
 
@@ -74,7 +79,7 @@ class AccessMethods(Base):
         if public and not found.stat.is_folder:
             raise CairnError(
                 errno.ENOTDIR,
-                f"Only a folder can be public, and {shown(found.path)} is a file. Share a link.",
+                f"Only a folder can be public, and {display_path(found.path)} is a file. Share a link.",
             )
         seconds = None if public and duration is None else parse_duration(duration or "1h")
         document = found.stat.document if found.is_stored else None

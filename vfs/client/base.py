@@ -8,15 +8,18 @@ from typing import Annotated, TypeVar
 
 from msgspec import Meta
 
-from vfs.workspace import CairnError, Errand, Workspace, errand, name_bytes, normal_path
+from backends import CairnError
+from vfs.core.commit.committer import CommitContext, commit_context
+from vfs.formats.paths import name_bytes, normal_path
+from vfs.workspace import Workspace
 
 T = TypeVar("T")
 
-MOST_ITEMS = 1000
+MAX_ITEMS = 1000
 
 WorkspacePath = Annotated[str, Meta(description="A path from the workspace's root, like /specs/a.md.")]
 When = Annotated[str | int, Meta(description="A commit's number, a tag, a local time, or an age like 2h.")]
-Limit = Annotated[int, Meta(ge=1, le=MOST_ITEMS, description="How many to give at most.")]
+Limit = Annotated[int, Meta(ge=1, le=MAX_ITEMS, description="How many to give at most.")]
 Number = Annotated[int, Meta(ge=1, lt=1 << 31)]
 Offset = Annotated[int, Meta(ge=0)]
 Message = Annotated[str, Meta(description="Why, for the history and for whoever reviews it.")]
@@ -52,10 +55,10 @@ class Base:
         self.workspace, self._downloads, self._merges_writes = workspace, downloads, merges_writes
 
     @contextmanager
-    def _changing(self, message: str = "") -> Iterator[Errand]:
+    def _changing(self, message: str = "") -> Iterator[CommitContext]:
         """A refusal goes to `.vfs/errors` and the audit trail."""
         try:
-            with errand(message) as own:
+            with commit_context(message) as own:
                 yield own
         except CairnError as error:
             self.workspace.note_refusal(error)

@@ -3,10 +3,12 @@
 import errno
 import re
 
+from backends import CairnError
 from backends.decoding import Decoder
-from vfs.workspace import GIVE_ENCODING, CairnError, line_end_of, shown, whole_file, with_line_ends
+from vfs.core.fs.text_files import GIVE_ENCODING, line_end_of, whole_file, with_line_ends
+from vfs.formats.paths import display_path
 
-LARGEST_EDIT = 16 << 20
+MAX_EDIT_SIZE = 16 << 20
 
 _LINE_END = re.compile(r"\r?\n")
 
@@ -34,11 +36,12 @@ def replaced(
     _require_small(len(text) + count * (len(new) - len(old)))
     if not count:
         raise CairnError(
-            errno.EINVAL, f"That text is not in {shown(path)}. Read the file, and copy it exactly."
+            errno.EINVAL, f"That text is not in {display_path(path)}. Read the file, and copy it exactly."
         )
     if count > 1 and not replace_all:
         raise CairnError(
-            errno.EINVAL, f"That text is in {shown(path)} {count:,} times. Give more of it, or replace all."
+            errno.EINVAL,
+            f"That text is in {display_path(path)} {count:,} times. Give more of it, or replace all.",
         )
 
     def replacement(found: re.Match[str]) -> str:
@@ -52,7 +55,7 @@ def replaced(
 
 
 def _require_small(size: int) -> None:
-    if size > LARGEST_EDIT:
+    if size > MAX_EDIT_SIZE:
         raise CairnError(
-            errno.EFBIG, f"An edit is for a file of up to {LARGEST_EDIT >> 20} MiB. Write it whole."
+            errno.EFBIG, f"An edit is for a file of up to {MAX_EDIT_SIZE >> 20} MiB. Write it whole."
         )

@@ -12,35 +12,21 @@ import trio
 from msgspec import Meta, convert
 from msgspec.structs import replace
 
+from backends import CairnError
 from backends.decoding import decoded, encoding_named
+from backends.postgres.arguments import Tree
+from backends.postgres.replies import Stat
 from vfs.client.base import Base, Limit, Message, Offset, When, WorkspacePath, path_in
-from vfs.client.editing import LARGEST_EDIT, replaced
+from vfs.client.editing import MAX_EDIT_SIZE, replaced
 from vfs.client.shapes import Agent, Changed, Content, Entry, Listing, WholeTree
 from vfs.control.as_json import agent_json
-from vfs.workspace import (
-    GIVE_ENCODING,
-    LEGACY_ENCODING,
-    Bookmark,
-    CairnError,
-    Caller,
-    Condition,
-    Files,
-    Found,
-    Putting,
-    Reading,
-    Stat,
-    Tree,
-    UnmetError,
-    about,
-    as_chunks,
-    bytes_for,
-    name_bytes,
-    name_text,
-    path_text,
-    shown,
-    version_of,
-    written_in,
-)
+from vfs.core.content.encoding import LEGACY_ENCODING
+from vfs.core.fs.path_ops import Bookmark, Files, Found, written_in
+from vfs.core.fs.path_reader import PathReader
+from vfs.core.fs.text_files import GIVE_ENCODING, about, bytes_for
+from vfs.core.nodes import Caller
+from vfs.core.write.put import Condition, PutRequest, UnmetError, as_chunks, version_of
+from vfs.formats.paths import display_path, name_bytes, name_text, path_text
 
 _EDIT_TRIES = 20
 _PIECE = 1 << 20
@@ -177,7 +163,7 @@ class FileMethods(Base):
         return WholeTree(workspace.identity, stamp, agent, entries)
 
     @asynccontextmanager
-    async def reading(self, path: WorkspacePath, *, at: When | None = None) -> AsyncIterator[Reading]:
+    async def reading(self, path: WorkspacePath, *, at: When | None = None) -> AsyncIterator[PathReader]:
         """One version of a file, to read in parts."""
         files = await self.files_at(at)
         async with files.reading(await files.need(path_in(path)), as_base=True) as reading:
@@ -236,7 +222,7 @@ class FileMethods(Base):
         an edit of theirs leaves a conflict. Without `keep_refused`, a refusal leaves no NAME.rejected.
         """
         condition = _condition(if_version, is_new=if_new)
-        how = Putting(condition=condition, merges=self._merges_writes, keeps_refused=keep_refused)
+        how = PutRequest(condition=condition, merges=self._merges_writes, keeps_refused=keep_refused)
         if base is None and fetched:
             since = written_in(fetched[0]) if fetched[1:] else None
             base, how = fetched[-1], how._replace(how="fetched", fetched_since=since)
@@ -256,7 +242,7 @@ class FileMethods(Base):
     ) -> Changed:
         """Add to the end of a file, or make it. Appends from many agents all land."""
         return await self._put(
-            path, data, Putting(append=True, keeps_refused=keep_refused), message, encoding
+            path, data, PutRequest(append=True, keeps_refused=keep_refused), message, encoding
         )
 
     async def edit(
@@ -275,17 +261,17 @@ class FileMethods(Base):
         for _ in range(_EDIT_TRIES):
             async with files.reading(await files.need(where)) as reading:
                 text = await reading.for_text(files.encoding, named)
-                data, version = await text.part(0, LARGEST_EDIT + 1), reading.version
+                data, version = await text.part(0, MAX_EDIT_SIZE + 1), reading.version
             _condition(if_version).require(where, version or "")
             with about(where):
                 edited = replaced(where, data, old, new, files.encoding, named, replace_all=replace_all)
             try:
                 return await self._put(
-                    path, edited, Putting(condition=_condition(version), how="replacement"), message
+                    path, edited, PutRequest(condition=_condition(version), how="replacement"), message
                 )
             except UnmetError:
                 continue
-        raise CairnError(errno.ESTALE, f"Other agents kept changing {shown(where)}. Lock it first.")
+        raise CairnError(errno.ESTALE, f"Other agents kept changing {display_path(where)}. Lock it first.")
 
     async def mkdir(self, path: WorkspacePath, *, message: Message = "") -> Changed:
         """Make a folder, and those above it."""
@@ -338,7 +324,7 @@ class FileMethods(Base):
         return Changed(path_text(where), done.commit, done.request)
 
     async def _put(
-        self, path: str, data: Data, how: Putting, message: str, encoding: str | None = None
+        self, path: str, data: Data, how: PutRequest, message: str, encoding: str | None = None
     ) -> Changed:
         with self._changing(message) as done:
             files, where = self.workspace.files, path_in(path)

@@ -3,7 +3,7 @@
 They let an agent that has only a shell do all that it may, with plain files.
 """
 
-from vfs.control.drafts import paths_summary, request_text
+from vfs.control.branches import paths_summary, request_text
 from vfs.control.folder import attach
 from vfs.control.guide import guide_text
 from vfs.control.reports import (

@@ -6,18 +6,12 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
-from vfs.workspace import (
-    Agent,
-    Comparison,
-    Conflict,
-    ListedLock,
-    Outcome,
-    Quota,
-    Review,
-    Workspace,
-    path_text,
-    rule_text,
-)
+from backends.postgres.replies import Agent, Conflict, ListedLock, Quota
+from vfs.core.access.globs import rule_text
+from vfs.formats.paths import path_text
+from vfs.history.change_requests import Review
+from vfs.history.plans import Comparison, Outcome
+from vfs.workspace import Workspace
 
 Json = dict[str, Any]
 

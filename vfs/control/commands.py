@@ -3,16 +3,13 @@
 import errno
 import shlex
 
-from vfs.workspace import (
-    Branch,
-    CairnError,
-    Caller,
-    Selection,
-    Workspace,
-    name_bytes,
-    normal_path,
-    parse_duration,
-)
+from backends import CairnError
+from backends.postgres.arguments import Selection
+from backends.postgres.replies import Branch
+from vfs.core.nodes import Caller
+from vfs.formats.paths import name_bytes, normal_path
+from vfs.formats.quantities import parse_duration
+from vfs.workspace import Workspace
 
 DEFAULT_LOCK_TIME = "10m"
 

@@ -3,9 +3,13 @@
 import errno
 from functools import partial
 
+from backends import CairnError
+from backends.postgres.replies import Conflict
 from vfs.control.reports import conflict_sentence, overwritten_lines
 from vfs.control.virtual import TextFile, VirtualFolder, VirtualNode
-from vfs.workspace import CairnError, Caller, Conflict, Handle, Node, Side, Workspace, at_version
+from vfs.core.nodes import Caller, Handle, Node
+from vfs.history.conflicts import Side, at_version
+from vfs.workspace import Workspace
 
 
 class _SideHandle(Handle):

@@ -4,11 +4,14 @@ import codecs
 import errno
 import stat as modes
 
+from backends import CairnError
 from vfs.control.commands import HELP, run_command
 from vfs.control.virtual import TextHandle, VirtualNode
-from vfs.workspace import CairnError, Caller, Handle, Workspace, name_text
+from vfs.core.nodes import Caller, Handle
+from vfs.formats.paths import name_text
+from vfs.workspace import Workspace
 
-_LONGEST_LINE = 32 << 10
+_MAX_LINE_LENGTH = 32 << 10
 # An errno that is routine for a file would go unexplained in .vfs/errors.
 _UNEXPLAINED = (errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.EISDIR)
 
@@ -25,7 +28,7 @@ class _CtlHandle(TextHandle):
     async def write(self, offset: int, data: bytes) -> None:
         *lines, unfinished = (self._unfinished + data).replace(b"\r", b"\n").split(b"\n")
         self._unfinished = b""
-        if any(len(line) > _LONGEST_LINE for line in (*lines, unfinished)):
+        if any(len(line) > _MAX_LINE_LENGTH for line in (*lines, unfinished)):
             raise CairnError(errno.EINVAL, "A command for .vfs/ctl has at most 32 KiB. Shorten it.")
         for line in lines:
             if text := name_text(line.removeprefix(codecs.BOM_UTF8)).strip():

@@ -5,17 +5,18 @@ from functools import partial
 from pathlib import Path
 
 from vfs.control import memory, reports, streams, workflows
+from vfs.control.branches import BranchesFolder, RequestsFolder
 from vfs.control.conflicts import ConflictsFolder
 from vfs.control.ctl import CtlFile
-from vfs.control.drafts import BranchesFolder, RequestsFolder
 from vfs.control.guide import GuideFile
+from vfs.control.history import AtFolder, HistoryFolder
 from vfs.control.objects import ObjectsFolder
-from vfs.control.past import AtFolder, HistoryFolder
 from vfs.control.playbooks import playbooks
 from vfs.control.search import AnswersFolder, Searches
 from vfs.control.status import status
 from vfs.control.virtual import AnswerFile, FixedFolder, StreamFile, TextFile
-from vfs.workspace import Node, Workspace
+from vfs.core.nodes import Node
+from vfs.workspace import Workspace
 
 # These note what they show as read, or show only the client's own doings. Others may tell of the whole view.
 _NO_REPORTS = {b"ask", b"at", b"branches", b"ctl", b"errors", b"grep", b"lint", b"search"}

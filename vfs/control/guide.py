@@ -1,9 +1,11 @@
 """WORKSPACE.md: how to work here, for one agent's view, in under 500 words."""
 
+from backends.postgres.replies import Agent
 from vfs.control.virtual import TextFile
-from vfs.workspace import Agent, Workspace, rule_text
+from vfs.core.access.globs import rule_text
+from vfs.workspace import Workspace
 
-_MOST_RULE_WORDS = 50
+_MAX_RULE_WORDS = 50
 
 _GUIDE = """\
 # Workspace {workspace}
@@ -80,7 +82,7 @@ def _view_text(agent: Agent) -> str:
     lines: list[str] = []
     for rule in agent.rules:
         line = f"- `{rule_text(*rule)}`"
-        if len(" ".join([*lines, line]).split()) > _MOST_RULE_WORDS:
+        if len(" ".join([*lines, line]).split()) > _MAX_RULE_WORDS:
             lines.append(f"- and {len(agent.rules) - len(lines)} more, in `.vfs/status`")
             break
         lines.append(line)

@@ -7,10 +7,13 @@ from pathlib import Path
 
 import trio
 
+from backends import CairnError
 from backends.tables.model import Filter
 from vfs.control.query import report_options, text_field
 from vfs.control.virtual import TextFile, VirtualFolder
-from vfs.workspace import CairnError, Node, Workspace, name_bytes, normal_path
+from vfs.core.nodes import Node
+from vfs.formats.paths import name_bytes, normal_path
+from vfs.workspace import Workspace
 
 Report = Callable[[Workspace, bytes, bytes], Awaitable[str]]
 

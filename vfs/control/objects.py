@@ -10,9 +10,12 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from backends import CairnError
 from backends.tables.values import Row, indented
 from vfs.control.virtual import TextFile, VirtualFolder, VirtualNode
-from vfs.workspace import CairnError, Node, Page, Workspace, name_text
+from vfs.core.nodes import Node, Page
+from vfs.formats.paths import name_text
+from vfs.workspace import Workspace
 
 if TYPE_CHECKING:
     from vfs.memory.objects import Catalog, Join, Objects

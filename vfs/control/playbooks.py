@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
+from backends import CairnError
 from vfs.control.query import report_options, text_field
-from vfs.workspace import CairnError, Workspace, name_text
+from vfs.formats.paths import name_text
+from vfs.workspace import Workspace
 
 # An & with no option after it is one of the words, as in R&D.
 _NEXT_OPTION = re.compile(rb"&(?=[a-z]+=)")

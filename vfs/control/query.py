@@ -4,11 +4,11 @@ import errno
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from backends import CairnError
 from backends.tables.model import Column, Query
-from vfs.tabular.evaluating import TIME, Evaluator
-from vfs.tabular.query import count_in, options_in, query_of
-from vfs.tabular.refusals import shown
-from vfs.workspace import CairnError
+from vfs.formats.tables.evaluator import TIME, Evaluator
+from vfs.formats.tables.query import count_in, options_in, query_of
+from vfs.formats.tables.refusals import shown
 
 
 def text_field(name: str) -> Column:

@@ -3,11 +3,15 @@
 from contextlib import aclosing
 from datetime import datetime
 
+from backends.postgres.arguments import LAST_BYTE
+from backends.postgres.replies import Conflict, ListedLock
 from backends.tables.model import Order
 from backends.tables.values import Number, Row
 from vfs.control.query import number_field, report_options, text_field, time_field
-from vfs.tabular.evaluating import time_value
-from vfs.workspace import LAST_BYTE, Conflict, ListedLock, Save, Workspace, printable, shown, undone_text
+from vfs.core.commit.log import Save, undone_text
+from vfs.formats.paths import display_path, printable
+from vfs.formats.tables.evaluator import time_value
+from vfs.workspace import Workspace
 
 SAVE_FIELDS = (
     *map(number_field, ("commit", "run")),
@@ -64,7 +68,7 @@ def lock_cells(lock: ListedLock) -> list[str]:
     state = "waiting" if lock.waiting else "held"
     when = f"until {local_time(lock.until)}" if lock.until else f"since {local_time(lock.since)}"
     where = f"pid {lock.pid} on {printable(lock.host)}" if lock.host else ""
-    return [shown(lock.path), lock.agent, what, f"{state} {when}", where]
+    return [display_path(lock.path), lock.agent, what, f"{state} {when}", where]
 
 
 def conflict_lines(conflicts: list[Conflict], one_at: str, all_at: str) -> list[str]:
@@ -89,7 +93,7 @@ def conflict_sentence(conflict: Conflict) -> str:
     )
     more = f", after {earlier:,} other overwritten version{'s' * (earlier > 1)}" if earlier else ""
     return (
-        f"{shown(conflict.path)}: {conflict.agent}'s save {how} {others} at "
+        f"{display_path(conflict.path)}: {conflict.agent}'s save {how} {others} at "
         f"{local_time(conflict.time)} ({printable(conflict.reason)}){more}"
     )
 
@@ -116,7 +120,7 @@ async def errors(workspace: Workspace) -> bytes:
     told, kept = {message.rpartition("\n")[0] for _, message in entries}, workspace.rejected_files()
     entries += [(file.time, file.message) for file in kept if not (file.is_own and file.reason in told)]
     rows = [[local_time(time), message] for time, message in sorted(entries, key=lambda entry: entry[0])]
-    if in_memory := [shown(file.path) for file in kept if file.is_in_memory]:
+    if in_memory := [display_path(file.path) for file in kept if file.is_in_memory]:
         rows.append([IN_MEMORY_ONLY, *in_memory])
     return table_lines(rows)
 

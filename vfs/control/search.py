@@ -12,12 +12,17 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from backends import CairnError
+from backends.postgres.arguments import Tree
 from vfs.control.virtual import TextFile, VirtualFolder
-from vfs.tabular.query import count_in, is_filter, options_in
-from vfs.workspace import BulkReader, CairnError, Node, Tree, Workspace, name_bytes, name_text, normal_path
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.core.nodes import Node
+from vfs.formats.paths import name_bytes, name_text, normal_path
+from vfs.formats.tables.query import count_in, is_filter, options_in
+from vfs.workspace import Workspace
 
 if TYPE_CHECKING:
-    from vfs.search.searching import Filters, Searcher
+    from vfs.search.searcher import Filters, Searcher
 
 Options = list[tuple[str, str]]
 
@@ -78,14 +83,14 @@ class Searches:
     def __init__(self, workspace: Workspace, downloads: Path) -> None:
         self._workspace, self._downloads = workspace, downloads
 
-    async def _reader(self, given: Options) -> BulkReader:
+    async def _reader(self, given: Options) -> TreeReader:
         branch = _equal(given, "branch")
         return self._workspace.reader(
             Tree((await self._workspace.branches.named(branch)).id) if branch else None
         )
 
     async def _searcher(self, given: Options) -> "tuple[Searcher, Filters]":
-        from vfs.search.searching import Filters, Searcher
+        from vfs.search.searcher import Filters, Searcher
 
         bounds = {}
         for comparison, _, when in (value.partition(".") for key, value in given if key == "time"):

@@ -2,10 +2,15 @@
 
 from contextlib import aclosing
 
-from vfs.control.drafts import paths_summary
+from backends.postgres.replies import Quota
+from vfs.control.branches import paths_summary
 from vfs.control.reports import conflict_sentence
+from vfs.core.access.agents import quota_text
+from vfs.core.access.globs import rule_text
+from vfs.formats.paths import display_path, printable
+from vfs.history.change_requests import Review
 from vfs.sources import settings_of
-from vfs.workspace import Quota, Review, Workspace, printable, quota_text, rule_text, shown
+from vfs.workspace import Workspace
 
 _DECIDED_SHOWN = 10
 _REMOVED_SHOWN = 10
@@ -40,10 +45,10 @@ async def status(workspace: Workspace) -> bytes:
             f"{branch.reference}: write undrop {branch.reference} to .vfs/ctl"
             for branch in await workspace.branches.removed(own=True, limit=_REMOVED_SHOWN)
         ],
-        "refused (reasons in .vfs/errors)": [shown(path) for path, rejected in private if rejected],
+        "refused (reasons in .vfs/errors)": [display_path(path) for path, rejected in private if rejected],
         "in conflict": [f"{conflict_sentence(c)}; see .vfs/conflicts/{c.id}" for c in mine],
         "merged": [conflict_sentence(c) for c in await workspace.conflicts.own_merges()],
-        "scratch (never saved)": [shown(path) for path, rejected in private if not rejected],
+        "scratch (never saved)": [display_path(path) for path, rejected in private if not rejected],
     }
     for title, items in sections.items():
         if items:
@@ -60,7 +65,7 @@ async def _sources(workspace: Workspace) -> list[str]:
         )
         access = "writable" if settings.writable else "read-only"
         lines.append(
-            f"{shown(source.path)} ({access}): {what}"
+            f"{display_path(source.path)} ({access}): {what}"
             + (f"; not refreshed: {printable(source.problem)}" if source.problem else "")
         )
     return lines
@@ -77,7 +82,8 @@ async def _proposed(workspace: Workspace) -> list[str]:
         # If none of its paths can be told to be the one, the whole request is in conflict.
         state = review.request.state if clashing & set(review.paths) else review.state
         lines += [
-            _line(shown(path), "in conflict" if path in clashing else state, review) for path in review.paths
+            _line(display_path(path), "in conflict" if path in clashing else state, review)
+            for path in review.paths
         ]
     return lines
 

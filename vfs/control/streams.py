@@ -7,8 +7,10 @@ from backends.tables.model import Filter
 from vfs.control.query import report_options
 from vfs.control.reports import SAVE_FIELDS, save_row
 from vfs.control.virtual import Chunks, StreamFile, VirtualFolder
-from vfs.tabular.query import count_in
-from vfs.workspace import Node, Save, Workspace
+from vfs.core.commit.log import Save
+from vfs.core.nodes import Node
+from vfs.formats.tables.query import count_in
+from vfs.workspace import Workspace
 
 
 async def watch(workspace: Workspace, options: bytes) -> Chunks:

@@ -7,7 +7,9 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Set
 from weakref import WeakValueDictionary
 
-from vfs.workspace import CairnError, Caller, Handle, Node, Page, Stat, is_writing, virtual_inode
+from backends import CairnError
+from backends.postgres.replies import Stat
+from vfs.core.nodes import Caller, Handle, Node, Page, is_writing, virtual_inode
 
 Chunks = Callable[[], Awaitable[bytes]]
 

@@ -6,14 +6,15 @@ from backends.tables.values import Number
 from vfs.control.query import number_field, report_options, text_field
 from vfs.control.reports import table_lines
 from vfs.control.virtual import TextFile, VirtualFolder
-from vfs.workspace import Node, Workspace
+from vfs.core.nodes import Node
+from vfs.workspace import Workspace
 
-_LISTED, _MOST_SEARCHED = 100, 10_000
+_LISTED, _MAX_SEARCHED = 100, 10_000
 _STATUS, _INDEX = b"status", b"index"
 
 
 async def workflows(workspace: Workspace) -> bytes:
-    from vfs.workflows.showing import workflow_cells
+    from vfs.workflows.reports import workflow_cells
 
     if not (found := await workspace.workflow_calls.listed()):
         return b"# There are no workflows in your view. Each is a file named NAME.workflow.yaml.\n"
@@ -24,14 +25,14 @@ async def workflows(workspace: Workspace) -> bytes:
 
 
 async def _index(workspace: Workspace, options: bytes) -> bytes:
-    from vfs.workflows.showing import run_cells, run_json
+    from vfs.workflows.reports import run_cells, run_json
 
     texts = ("workflow", "state", "event", "file")
     counts, query, evaluator = report_options(
         options, [number_field("id"), *map(text_field, texts)], ["limit"]
     )
-    limit = min(counts.get("limit", _LISTED), _MOST_SEARCHED)
-    runs = await workspace.workflow_calls.runs(None, None, _MOST_SEARCHED if query.where else limit)
+    limit = min(counts.get("limit", _LISTED), _MAX_SEARCHED)
+    runs = await workspace.workflow_calls.runs(None, None, _MAX_SEARCHED if query.where else limit)
     rows = ({k: v or "" for k, v in run_json(run).items()} | {"id": Number(str(run.id))} for run in runs)
     wanted = [run for run, row in zip(runs, rows, strict=True) if evaluator.admits(row)]
     return table_lines([run_cells(run) for run in wanted[:limit]])
@@ -61,7 +62,7 @@ class _RunFolder(VirtualFolder):
         self._workspace, self._number = workspace, number
 
     async def _texts(self) -> dict[bytes, str]:
-        from vfs.workflows.showing import run_text
+        from vfs.workflows.reports import run_text
 
         if not (run := await self._workspace.workflow_calls.run(self._number)):
             return {}

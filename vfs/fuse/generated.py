@@ -14,27 +14,15 @@ from typing import NamedTuple
 import trio
 from msgspec.structs import replace
 
+from backends import CairnError
+from backends.postgres.arguments import Attributes, LockRequest
+from backends.postgres.replies import Holder, Stat
+from vfs.core.fs.generated_files import Snapshot, TooLargeError
+from vfs.core.nodes import Caller, Handle, Node, is_writing, virtual_inode
+from vfs.core.programs import compares_seconds, ignores_size, is_copier, lists_only_names
+from vfs.core.tasks import Mutex
 from vfs.fuse.syscalls import Purpose, is_dying, program_of, purpose_of
-from vfs.workspace import (
-    Attributes,
-    CairnError,
-    Caller,
-    Handle,
-    Holder,
-    LockRequest,
-    Mutex,
-    Node,
-    Snapshot,
-    Stat,
-    TooLargeError,
-    Workspace,
-    compares_seconds,
-    ignores_size,
-    is_copier,
-    is_writing,
-    lists_only_names,
-    virtual_inode,
-)
+from vfs.workspace import Workspace
 
 # The size of a file that streams. sendfile stops at the size, or else at the first short read.
 OVERSTATED = 1 << 40

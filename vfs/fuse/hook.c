@@ -170,7 +170,7 @@ static int64_t nanoseconds(void) {
     return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
-/* It does not sleep, for the reason that backends/waiting.py gives. */
+/* It does not sleep, for the reason that backends/fast_poll.py gives. */
 static bool is_soon_ready(int descriptor) {
     struct pollfd queue = {.fd = descriptor, .events = POLLIN};
     for (int64_t until = nanoseconds() + GAP_NANOSECONDS; nanoseconds() < until; sched_yield())

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import trio
 
+from vfs.core.nodes import Handle, Node
 from vfs.fuse.generated import Alias
 from vfs.fuse.libfuse import expire_entry, pyfuse3
 from vfs.fuse.notifier import Notifier
-from vfs.workspace import Handle, Node
 
 # Past this many inodes, the kernel is asked to forget the oldest files.
-MOST_INODES = 100_000
+MAX_INODES = 100_000
 # How long after passing a name a walk may take to send its request.
 _WALK_IN_FLIGHT = 0.05
 
@@ -58,7 +58,7 @@ class Inodes:
         self._displaced: dict[int, _Displacement] = {}
         # Names that the kernel is being told to drop, with the inode that each had.
         self._dropping: dict[Key, int] = {}
-        self._trim_at = MOST_INODES
+        self._trim_at = MAX_INODES
 
     def __getitem__(self, inode: int) -> Known:
         return self._known[inode]
@@ -116,7 +116,7 @@ class Inodes:
                 del self._names[key]
             del self._known[inode]
             self._displaced.pop(inode, None)
-            self._trim_at = max(MOST_INODES, min(self._trim_at, len(self._known) + MOST_INODES // 10))
+            self._trim_at = max(MAX_INODES, min(self._trim_at, len(self._known) + MAX_INODES // 10))
 
     @contextmanager
     def changing(self, *keys: Key) -> Iterator[None]:
@@ -258,8 +258,8 @@ class Inodes:
 
     def _trim(self) -> None:
         """The names stay on record until the kernel forgets them, since it may look them up again first."""
-        self._trim_at = max(MOST_INODES, len(self._known) + MOST_INODES // 10)
+        self._trim_at = max(MAX_INODES, len(self._known) + MAX_INODES // 10)
         files = (known for known in self._known.values() if not known.is_folder)
-        for known in islice(files, MOST_INODES // 5):
+        for known in islice(files, MAX_INODES // 5):
             for folder, name in known.keys:
                 self._notifier.send(folder, partial(pyfuse3.invalidate_entry, pyfuse3.InodeT(folder), name))

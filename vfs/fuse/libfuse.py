@@ -9,7 +9,7 @@ from ctypes import c_char_p, c_int, c_int64, c_uint64, c_void_p
 from enum import IntEnum
 from typing import NamedTuple
 
-from vfs.workspace import CairnError
+from backends import CairnError
 
 _spec = importlib.util.find_spec("vfs.fuse._hook")
 if _spec is None or _spec.origin is None:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from vfs.workspace import CairnError, Node, Workspace
+from backends import CairnError
+from vfs.core.nodes import Node
+from vfs.workspace import Workspace
 
 
 def _stem(name: bytes) -> bytes:

@@ -10,27 +10,21 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import trio
 
+from backends import CairnError
 from backends.meters import metered
+from backends.postgres.arguments import Attributes, RenameMode
+from backends.postgres.replies import Quota, Stat
+from vfs.core.nodes import Caller, Handle, Node
+from vfs.core.programs import names_to_add
 from vfs.fuse import libfuse
-from vfs.fuse.answering import errno_for
+from vfs.fuse.errors import errno_for
 from vfs.fuse.generated import Alias, GeneratedFiles
 from vfs.fuse.inodes import Inodes, Key
 from vfs.fuse.libfuse import pyfuse3
 from vfs.fuse.listing import Listing
+from vfs.fuse.stale_paths import StalePaths
 from vfs.fuse.syscalls import program_of
-from vfs.fuse.walks import Walks
-from vfs.workspace import (
-    Attributes,
-    CairnError,
-    Caller,
-    Handle,
-    Node,
-    Quota,
-    RenameMode,
-    Stat,
-    Workspace,
-    names_to_add,
-)
+from vfs.workspace import Workspace
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -85,7 +79,7 @@ class Operations(pyfuse3.Operations):
         self._open_inodes: dict[int, int] = {}
         self._namespace = workspace.namespace
         self._inodes = inodes
-        self._walks = Walks(inodes)
+        self._walks = StalePaths(inodes)
         self._root = root
         self._owner = owner
         self._listings: dict[int, Listing] = {}

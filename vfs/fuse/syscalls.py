@@ -8,7 +8,7 @@ from pathlib import Path
 
 import trio
 
-from vfs.workspace import Process
+from vfs.core.processes import Process
 
 _AT_SYMLINK_NOFOLLOW = 0x100
 # STATX_ATIME, STATX_MTIME, STATX_CTIME, STATX_SIZE and STATX_BLOCKS.

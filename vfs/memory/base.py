@@ -4,13 +4,15 @@ import errno
 from functools import lru_cache
 from typing import NamedTuple
 
+from backends import CairnError
 from backends.tables.model import Column, Kind, Query
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import display_path
+from vfs.formats.tables import parse_query
+from vfs.formats.tables.evaluator import Evaluator, Fold
 from vfs.rules.field_values import relation_key
 from vfs.rules.folding import folded
 from vfs.rules.schema import FILE, Field, Schema, parse_schema
-from vfs.tabular import parse_query
-from vfs.tabular.evaluating import Evaluator, Fold
-from vfs.workspace import BulkReader, CairnError, shown
 
 SCHEMA_FILE = b"/BASE.yaml"
 
@@ -47,23 +49,23 @@ def column_of(field: Field) -> Column:
     return Column(field.name, type_name, kind, nullable=not field.required)
 
 
-async def find_base(reader: BulkReader, path: bytes) -> Base | None:
+async def find_base(reader: TreeReader, path: bytes) -> Base | None:
     """As the caller's tree has it now. None if no schema is in sight there."""
     found = await reader.text(path + SCHEMA_FILE)
     try:
         return Base(path, _parsed(found[1], reader.encoding), reader.encoding) if found and found[1] else None
     except CairnError as error:
-        raise CairnError(errno.EINVAL, f"{shown(path + SCHEMA_FILE)}: {error.message}", path) from None
+        raise CairnError(errno.EINVAL, f"{display_path(path + SCHEMA_FILE)}: {error.message}", path) from None
 
 
-async def base_at(reader: BulkReader, path: bytes) -> Base:
+async def base_at(reader: TreeReader, path: bytes) -> Base:
     if base := await find_base(reader, path):
         return base
-    reason = f"{shown(path)} is not a base, as it has no BASE.yaml. See mountctl base list."
+    reason = f"{display_path(path)} is not a base, as it has no BASE.yaml. See mountctl base list."
     raise CairnError(errno.ENOENT, reason, path)
 
 
-async def base_and_query(reader: BulkReader, path: bytes, options: bytes) -> tuple[Base, Query]:
+async def base_and_query(reader: TreeReader, path: bytes, options: bytes) -> tuple[Base, Query]:
     """`options` is what follows a `?`. A query that could not be run is refused here."""
     base = await base_at(reader, path)
     query = parse_query(options, base.columns)
@@ -71,7 +73,7 @@ async def base_and_query(reader: BulkReader, path: bytes, options: bytes) -> tup
     return base, query
 
 
-async def bases_under(reader: BulkReader, path: bytes) -> list[Base]:
+async def bases_under(reader: TreeReader, path: bytes) -> list[Base]:
     files = await reader.files(path, names=[SCHEMA_FILE[1:]], ignoring=False)
     folders = sorted(file.path.removesuffix(SCHEMA_FILE) for file in files)
     return [base for folder in folders if (base := await find_base(reader, folder))]

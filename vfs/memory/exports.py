@@ -7,8 +7,13 @@ from weakref import WeakValueDictionary
 
 import trio
 
+from backends.postgres.replies import Source
 from backends.tables.model import Format, Key, Query
 from backends.tables.values import Row, Value
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.tables.copy_format import record
+from vfs.formats.tables.export import exported
+from vfs.formats.tables.row_hashes import RowHasher, key_hash
 from vfs.memory.base import Base
 from vfs.memory.rows import rows_of
 from vfs.rules.schema import FILE
@@ -16,24 +21,20 @@ from vfs.sources import Settings
 from vfs.sources.site import Site
 from vfs.sources.tables.stale_loads import BaseLog, StaleCheck, hasher_for
 from vfs.sources.tables.streams import Stream, fetched_as
-from vfs.tabular.copy_format import record
-from vfs.tabular.exporting import exported
-from vfs.tabular.row_hashes import RowHasher, key_hash
-from vfs.workspace import BulkReader, Source
 
 _RECORDS_AT_ONCE = 1000
 # What a base's open files share, for as long as one of them is in use.
 _sites: WeakValueDictionary[tuple[int, bytes], Site] = WeakValueDictionary()
 
 
-async def export(reader: BulkReader, base: Base, form: bytes, query: Query) -> Stream:
+async def export(reader: TreeReader, base: Base, form: bytes, query: Query) -> Stream:
     names = [name for name, _ in query.select] or [column.name for column in base.columns]
     records = exported(await rows_of(reader, base, query), names, fetched_as(form))
     hasher = hasher_for(fetched_as(form), base.columns, [FILE], query)
     return Stream(_Records(records), form, base.columns, query, hasher=hasher)
 
 
-async def require_fresh(reader: BulkReader, base: Base, given: dict[bytes, Row], check: StaleCheck) -> None:
+async def require_fresh(reader: TreeReader, base: Base, given: dict[bytes, Row], check: StaleCheck) -> None:
     """Raises if a load takes back a change since an export. `given` has its fields, by the record's path."""
     names = [column.name for column in base.columns]
     current: dict[Value, Row] = {}
@@ -72,7 +73,7 @@ def _file_of(path: bytes) -> str:
     return path.rpartition(b"/")[2].decode(errors="replace")
 
 
-def site_of(reader: BulkReader, path: bytes) -> Site:
+def site_of(reader: TreeReader, path: bytes) -> Site:
     """No source stands behind it, and nothing here reads these settings."""
     source = Source(0, path, Settings("postgres", "", writable=True).stored(), None, None, None)
     return _sites.setdefault((id(reader.outside), path), Site(reader.outside, source))

@@ -7,15 +7,15 @@ from typing import BinaryIO, NamedTuple
 
 from backends.tables.model import Column, Format
 from backends.tables.values import Number, Row, Value, compact, parse
+from vfs.formats.tables import LoadOptions, load_csv, load_json
+from vfs.formats.tables.arrays import array_items
+from vfs.formats.tables.cells import Typed
+from vfs.formats.tables.copy_format import Cell
+from vfs.formats.tables.refusals import refusal, shown
+from vfs.formats.tables.values import read_text
 from vfs.memory.base import Base, column_of
 from vfs.rules.field_values import value_of
 from vfs.rules.schema import FILE, Field
-from vfs.tabular import LoadOptions, load_csv, load_json
-from vfs.tabular.arrays import array_items
-from vfs.tabular.cells import Typed
-from vfs.tabular.copy_format import Cell
-from vfs.tabular.refusals import refusal, shown
-from vfs.tabular.values import read_text
 
 ROWS_LIMIT = 50_000
 # What people type around a delimiter.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from backends.decoding import decoded, saved_like
-from vfs.tabular.front_matter import find_front_matter
-from vfs.workspace import shown
+from vfs.formats.paths import display_path
+from vfs.formats.tables.front_matter import find_front_matter
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(.*?)[ \t#:]*")
@@ -46,7 +46,7 @@ def with_rules(skill: bytes, rules: dict[bytes, str], encoding: str | None = Non
 
 def _link(path: bytes) -> str:
     """A wikilink cannot spell every name."""
-    return f"(`{shown(path)}`)" if re.search(rb"[\[\]|#`]", path) else f"([[{shown(path)}]])"
+    return f"(`{display_path(path)}`)" if re.search(rb"[\[\]|#`]", path) else f"([[{display_path(path)}]])"
 
 
 def _section(lines: list[str], body: int) -> tuple[int, int] | None:

@@ -9,29 +9,25 @@ from typing import NamedTuple
 
 import trio
 
+from backends import CairnError
+from backends.postgres.arguments import Tree
+from backends.postgres.replies import Stat
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.core.write.bulk_save import NewText
+from vfs.formats.paths import display_path, name_bytes, normal_path
+from vfs.formats.tables.names import did_you_mean, loose_name
+from vfs.history.change_requests import Review
 from vfs.memory.lesson_list import with_rules
 from vfs.memory.playbooks import Playbook, catalog
 from vfs.memory.record_files import records_of
 from vfs.memory.skills import folder_name, plain_keys
 from vfs.rules.records import with_fields
 from vfs.rules.yaml_text import parse_page
-from vfs.tabular.names import did_you_mean, loose_name
-from vfs.workspace import (
-    BulkReader,
-    CairnError,
-    NewText,
-    Review,
-    Stat,
-    Tree,
-    Workspace,
-    name_bytes,
-    normal_path,
-    shown,
-)
+from vfs.workspace import Workspace
 
 HOUSE_RULES = b"/skills/house-rules/SKILL.md"
 
-_LONGEST_RULE = 1000
+_MAX_RULE_LENGTH = 1000
 _MESSAGE = "Promote "
 _CLEANING_SECONDS = 10
 
@@ -83,7 +79,7 @@ def _about(path: bytes) -> Iterator[None]:
     try:
         yield
     except CairnError as error:
-        raise CairnError(error.errno, f"{shown(path)}: {error.message}") from None
+        raise CairnError(error.errno, f"{display_path(path)}: {error.message}") from None
 
 
 def _lesson(path: bytes, data: bytes, encoding: str | None) -> Lesson:
@@ -97,11 +93,11 @@ def _lesson(path: bytes, data: bytes, encoding: str | None) -> Lesson:
     return Lesson(path, status.lower(), rule, skill)
 
 
-async def _adopted(reader: BulkReader, base: bytes, notes: list[str]) -> list[Lesson]:
+async def _adopted(reader: TreeReader, base: bytes, notes: list[str]) -> list[Lesson]:
     if not await reader.exists(base):
         raise CairnError(
             errno.ENOENT,
-            f"There is no {shown(base)} in your view. Run mountctl starter, or give --base PATH.",
+            f"There is no {display_path(base)} in your view. Run mountctl starter, or give --base PATH.",
         )
     lessons = []
     async for file, data in reader.texts(await records_of(reader, base)):
@@ -112,21 +108,25 @@ async def _adopted(reader: BulkReader, base: bytes, notes: list[str]) -> list[Le
     return [lesson for lesson in lessons if lesson.status == "adopted"]
 
 
-async def _named(reader: BulkReader, base: bytes, names: Sequence[bytes], notes: list[str]) -> list[Lesson]:
+async def _named(reader: TreeReader, base: bytes, names: Sequence[bytes], notes: list[str]) -> list[Lesson]:
     lessons = {}
     for name in names:
         path, data = await _find(reader, base, name)
         lesson = _lesson(path, data, reader.encoding)
         if lesson.status == "rejected":
-            raise CairnError(errno.EINVAL, f"{shown(path)} was rejected. Set its status to adopted first.")
+            raise CairnError(
+                errno.EINVAL, f"{display_path(path)} was rejected. Set its status to adopted first."
+            )
         if lesson.status == "promoted":
-            notes.append(f"{shown(path)} is already promoted. To do it again, set its status to adopted.")
+            notes.append(
+                f"{display_path(path)} is already promoted. To do it again, set its status to adopted."
+            )
         else:
             lessons[path] = lesson
     return [*lessons.values()]
 
 
-async def _find(reader: BulkReader, base: bytes, name: bytes) -> tuple[bytes, bytes]:
+async def _find(reader: TreeReader, base: bytes, name: bytes) -> tuple[bytes, bytes]:
     path = normal_path(name if b"/" in name else base + b"/" + name)
     folder = path.rpartition(b"/")[0]
     known = [file.path for file in await records_of(reader, folder)]
@@ -135,10 +135,13 @@ async def _find(reader: BulkReader, base: bytes, name: bytes) -> tuple[bytes, by
     ]
     if len(matches) == 1 and (found := await reader.text(matches[0])):
         return matches[0], found[1]
-    hint = did_you_mean(shown(path[len(folder) + 1 :]), [shown(one[len(folder) + 1 : -3]) for one in known])
+    hint = did_you_mean(
+        display_path(path[len(folder) + 1 :]), [display_path(one[len(folder) + 1 : -3]) for one in known]
+    )
     raise CairnError(
         errno.ENOENT,
-        f"There is no lesson {shown(path)}.{hint or f' Give the name of a file in {shown(base)}.'}",
+        "There is no lesson "
+        f"{display_path(path)}.{hint or f' Give the name of a file in {display_path(base)}.'}",
     )
 
 
@@ -166,16 +169,18 @@ async def _any_changed(workspace: Workspace, versions: dict[bytes, Stat]) -> boo
     return False
 
 
-async def _by_skill(reader: BulkReader, lessons: list[Lesson], notes: list[str]) -> dict[bytes, list[Lesson]]:
+async def _by_skill(reader: TreeReader, lessons: list[Lesson], notes: list[str]) -> dict[bytes, list[Lesson]]:
     """One that cannot be promoted does not hold up the others."""
     skills = [one for one in (await catalog(reader)).playbooks if one.kind == "skill"] if lessons else []
     by_skill, faults = defaultdict(list), []
     for lesson in lessons:
         try:
             with _about(lesson.path):
-                if not 0 < len(lesson.rule) <= _LONGEST_RULE:
+                if not 0 < len(lesson.rule) <= _MAX_RULE_LENGTH:
                     reason = (
-                        f"its rule is over {_LONGEST_RULE:,} characters" if lesson.rule else "it has no rule"
+                        f"its rule is over {_MAX_RULE_LENGTH:,} characters"
+                        if lesson.rule
+                        else "it has no rule"
                     )
                     raise CairnError(
                         errno.EINVAL, f"{reason}. Write rule: and one sentence in its front matter."
@@ -197,7 +202,7 @@ async def _written_by_others(workspace: Workspace, by_skill: dict[bytes, list[Le
         async with aclosing(workspace.history.log(lesson.path)) as saves:
             if (last := await anext(saves, None)) and last.agent != workspace.agent:
                 notes.append(
-                    f"{shown(lesson.path)} was last saved by {last.agent}. Read it before you approve."
+                    f"{display_path(lesson.path)} was last saved by {last.agent}. Read it before you approve."
                 )
     return notes
 
@@ -216,7 +221,7 @@ def _skill_for(given: str, skills: list[Playbook]) -> bytes:
     if len(found) == 1 or HOUSE_RULES in found:
         return HOUSE_RULES if HOUSE_RULES in found else found[0]
     if found:
-        paths = " and ".join(map(shown, found))
+        paths = " and ".join(map(display_path, found))
         raise CairnError(errno.EINVAL, f"{paths} are each named {name!r}. Set its skill: to one's path.")
     hint = did_you_mean(name, [one.name for one in skills])
     raise CairnError(
@@ -228,11 +233,11 @@ def _skill_for(given: str, skills: list[Playbook]) -> bytes:
 
 def _message(by_skill: dict[bytes, list[Lesson]]) -> str:
     count = sum(map(len, by_skill.values()))
-    skills = shown(next(iter(by_skill)))[-200:] if len(by_skill) == 1 else f"{len(by_skill)} skills"
+    skills = display_path(next(iter(by_skill)))[-200:] if len(by_skill) == 1 else f"{len(by_skill)} skills"
     return f"{_MESSAGE}{count} lesson{'s' * (count != 1)} to {skills}"
 
 
-async def _changes(reader: BulkReader, by_skill: dict[bytes, list[Lesson]]) -> list[NewText]:
+async def _changes(reader: TreeReader, by_skill: dict[bytes, list[Lesson]]) -> list[NewText]:
     changes = []
     for skill, lessons in by_skill.items():
         for path in (skill, *(lesson.path for lesson in lessons)):

@@ -4,12 +4,14 @@ import errno
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
+from backends import CairnError
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import display_path, path_text, printable
 from vfs.rules.graph import Edge, Graph
-from vfs.workspace import BulkReader, CairnError, path_text, printable, shown
 
 DEEPEST = 10
 # Each file that a walk goes on from takes a few trips.
-MOST_WALKED = 2000
+MAX_WALKED = 2000
 
 
 class Step(NamedTuple):
@@ -38,24 +40,24 @@ class Step(NamedTuple):
 
     def as_line(self) -> str:
         start, link, end = self.edge
-        target = shown(end) if end else f"[[{printable(link.target)}]] (broken)"
+        target = display_path(end) if end else f"[[{printable(link.target)}]] (broken)"
         field = f" ({printable(link.field)})" if link.field else ""
-        return f"{shown(start)}:{link.line} -> {target}{field}"
+        return f"{display_path(start)}:{link.line} -> {target}{field}"
 
 
-async def links_around(reader: BulkReader, path: bytes, depth: int) -> tuple[list[Step], str | None]:
+async def links_around(reader: TreeReader, path: bytes, depth: int) -> tuple[list[Step], str | None]:
     """And a note, if the walk was cut short."""
     if not 1 <= depth <= DEEPEST:
         raise CairnError(errno.EINVAL, f"A walk goes 1 to {DEEPEST} links deep. Ask for such a depth.")
     if not (node := await reader.namespace.resolve(path) if await reader.exists(path) else None):
-        raise CairnError(errno.ENOENT, f"There is no {shown(path)} in your view. Check the path.")
+        raise CairnError(errno.ENOENT, f"There is no {display_path(path)} in your view. Check the path.")
     if (await node.stat()).is_folder:
-        raise CairnError(errno.EISDIR, f"{shown(path)} is a folder. Name a file in it.")
+        raise CairnError(errno.EISDIR, f"{display_path(path)} is a folder. Name a file in it.")
     steps, reached = list[Step](), {path}
     async with aclosing(Graph(reader).walk(path, depth)) as walk:
         async for found in walk:
             step = Step(*found)
-            if step.depth > 1 and len(reached) > MOST_WALKED:
+            if step.depth > 1 and len(reached) > MAX_WALKED:
                 return steps, f"The walk stopped at {len(reached):,} files. Start from one of them to go on."
             steps.append(step)
             reached.add(step.edge.end or path if step.is_out else step.edge.start)

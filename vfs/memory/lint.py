@@ -11,8 +11,15 @@ from typing import Any, NamedTuple
 import msgspec
 import trio
 
+from backends import CairnError
 from backends.extras import lacking
-from backends.postgres.search_calls import StoredFile
+from backends.postgres.api.search import StoredFile
+from backends.postgres.replies import Stat
+from vfs.core.access.globs import Level
+from vfs.core.commit.validation import Content
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.file_names import is_record_name
+from vfs.formats.paths import display_path, is_within, path_text, printable
 from vfs.memory.objects import ontology_faults
 from vfs.memory.skills import skill_faults
 from vfs.memory.why import citations, in_sight, with_readings
@@ -25,18 +32,6 @@ from vfs.rules.policies import Policy
 from vfs.rules.records import Key, Record, parse_record
 from vfs.rules.wikilinks import LARGEST, Link, is_markdown, links_in
 from vfs.search.places import require_place
-from vfs.workspace import (
-    BulkReader,
-    CairnError,
-    Content,
-    Level,
-    Stat,
-    is_record_name,
-    is_within,
-    path_text,
-    printable,
-    shown,
-)
 
 _FILES_AT_ONCE = 500
 # A record that cites no file is taken to stand on those among its writer's last readings.
@@ -53,7 +48,7 @@ class Finding(NamedTuple):
     other: bytes | None = None
 
     def as_line(self) -> str:
-        return f"{shown(self.path)}:{self.line}: {self.kind}: {self.text}"
+        return f"{display_path(self.path)}:{self.line}: {self.kind}: {self.text}"
 
     def as_json(self) -> dict[str, Any]:
         return self._asdict() | {"path": path_text(self.path), "other": self.other and path_text(self.other)}
@@ -67,7 +62,7 @@ class _Page(NamedTuple):
 
 
 async def lint(
-    reader: BulkReader, path: bytes, downloads: Path, report: Callable[[str], None] = lambda _: None
+    reader: TreeReader, path: bytes, downloads: Path, report: Callable[[str], None] = lambda _: None
 ) -> tuple[list[Finding], list[str]]:
     """The findings at or under a path, and in what ways the search was less than it could be."""
     await require_place(reader, path)
@@ -81,20 +76,23 @@ async def lint(
         notes.append(lacking("embeddings", "Looking for near duplicates"))
         linter.bases.clear()
     for base in sorted(linter.bases):
-        from vfs.memory.alike import near_duplicates
+        from vfs.memory.duplicates import near_duplicates
 
-        report(f"Looking for near duplicates in {shown(base)}")
+        report(f"Looking for near duplicates in {display_path(base)}")
         pairs, note = await near_duplicates(reader, base, downloads)
         notes += [note] if note else []
         for first_path, second_path, similarity in pairs:
             one, other = sorted((first_path, second_path), key=lambda own: not is_within(own, path))
             if is_within(one, path) and frozenset((one, other)) not in linter.duplicates:
-                text = f"{shown(other)} says much the same ({similarity:.2f}). Merge them, or link the two."
+                text = (
+                    f"{display_path(other)} says much the same ({similarity:.2f}). Merge them, or "
+                    "link the two."
+                )
                 linter.findings.append(Finding(one, 1, "near duplicate", text, other))
     return sorted(linter.findings, key=lambda one: one[:4]), [*dict.fromkeys(notes)]
 
 
-async def _policies(reader: BulkReader) -> dict[bytes, Policy]:
+async def _policies(reader: TreeReader) -> dict[bytes, Policy]:
     files = await reader.all_calls.rules.files()
     return {
         one.path: msgspec.convert(one.spec, Policy) for one in files if one.name == b"POLICY.md" and one.spec
@@ -102,7 +100,7 @@ async def _policies(reader: BulkReader) -> dict[bytes, Policy]:
 
 
 class _Linter:
-    def __init__(self, reader: BulkReader, policies: dict[bytes, Policy]) -> None:
+    def __init__(self, reader: TreeReader, policies: dict[bytes, Policy]) -> None:
         self._reader, self._policies, self._graph = reader, policies, Graph(reader)
         self._keys: dict[bytes, dict[Key, bytes]] = defaultdict(dict)
         sees_all = Level.HIDE not in (
@@ -142,7 +140,7 @@ class _Linter:
             self._add(path, "rule", advice)
         if path == ONTOLOGY_PATH:
             for fault in await ontology_faults(self._reader):
-                self._add(path, "rule", fault.removeprefix(f"{shown(path)}: ") + self._if_hidden)
+                self._add(path, "rule", fault.removeprefix(f"{display_path(path)}: ") + self._if_hidden)
         elif name == b"SKILL.md" and (found := await self._reader.text(path)):
             for fault in skill_faults(path, found[1], self._reader.encoding):
                 self._add(path, "rule", fault)
@@ -150,7 +148,7 @@ class _Linter:
         for given in self._policies[path].read if path in self._policies else ():
             needed = given.encode() if given.startswith("/") else folder + b"/" + given.encode()
             if not await self._reader.stat(needed):
-                text = f"it requires reading {shown(needed)}, which is not there. Correct the path."
+                text = f"it requires reading {display_path(needed)}, which is not there. Correct the path."
                 self._add(path, "rule", text, other=needed)
 
     async def _check_symbolic_links(self, skill: bytes, path: bytes) -> None:
@@ -204,7 +202,10 @@ class _Linter:
             if (first := self._keys[base].setdefault(key, path)) != path:
                 self.duplicates.add(frozenset((first, path)))
                 self._add(
-                    path, "duplicate", f"{shown(first)} has the same {key.label}. Merge them.", other=first
+                    path,
+                    "duplicate",
+                    f"{display_path(first)} has the same {key.label}. Merge them.",
+                    other=first,
                 )
                 break
         return _Page(path, stat, [placed(link, base) for link in record.links], record)
@@ -225,7 +226,10 @@ class _Linter:
                 is_news = not cited and (one.changed or 0) > page.stat.written
                 if (one.changed and one.is_cited) or (is_news and not await self._is_background(one.path)):
                     how = "which it cites" if one.is_cited else "which its writer had read"
-                    text = f"{shown(one.path)}, {how}, was {one.since}. Check the record, and save it again."
+                    text = (
+                        f"{display_path(one.path)}, {how}, was {one.since}. Check the record, and "
+                        "save it again."
+                    )
                     self._add(page.path, "changed source", text, line, one.path)
 
     async def _is_background(self, path: bytes) -> bool:

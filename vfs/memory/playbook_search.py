@@ -8,14 +8,15 @@ from pathlib import Path
 import msgspec
 import trio
 
+from backends import CairnError
 from backends.extras import lacking
 from backends.models import Model
+from vfs.core.fs.tree_reader import TreeReader
 from vfs.memory.playbooks import Catalog, Playbook, catalog
+from vfs.search.chunking import Passage
 from vfs.search.models import Models, in_thread
 from vfs.search.query import Query, parse_query
 from vfs.search.ranking import FOREIGN_MEANING, MEANING, Collection, Match, ranked
-from vfs.search.reading import Passage
-from vfs.workspace import BulkReader, CairnError
 
 # How many a query shows, unless it asks for another number.
 LIMIT = 10
@@ -25,7 +26,7 @@ _SUMMARY_WEIGHT = 3
 _MODEL_PATIENCE, _MODEL_SECONDS = 5.0, 20.0
 
 
-async def find_playbooks(reader: BulkReader, text: str, downloads: Path) -> Catalog:
+async def find_playbooks(reader: TreeReader, text: str, downloads: Path) -> Catalog:
     """Best first. With no query, all of them."""
     if not text.strip():
         return await catalog(reader)
@@ -44,7 +45,7 @@ async def find_playbooks(reader: BulkReader, text: str, downloads: Path) -> Cata
 
 
 async def _similarities(
-    reader: BulkReader, query: Query, playbooks: list[Playbook], models: Models
+    reader: TreeReader, query: Query, playbooks: list[Playbook], models: Models
 ) -> tuple[list[float | None], float] | None:
     """Of each one's file, and their share of a score."""
     if not playbooks or not (stored := (await reader.calls.setup()).vectors):

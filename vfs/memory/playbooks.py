@@ -7,13 +7,15 @@ from typing import Any, Literal, NamedTuple
 
 import trio
 
+from backends import CairnError
 from backends.decoding import NotTextError
-from backends.postgres.search_calls import StoredFile
+from backends.postgres.api.search import StoredFile
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import display_path, path_text, printable
 from vfs.memory.skills import folder_name, plain_keys
 from vfs.rules.yaml_text import Yaml, parse_page
+from vfs.search.chunking.decoding import text_of
 from vfs.search.patterns import Pattern, needed
-from vfs.search.reading.decoding import text_of
-from vfs.workspace import BulkReader, CairnError, path_text, printable, shown
 
 Kind = Literal["skill", "policy", "folder", "prompt"]
 
@@ -24,7 +26,7 @@ _KIND_OF: dict[bytes, Kind] = {b"SKILL.md": "skill", b"POLICY.md": "policy", b"A
 _PROMPTS = "prompts"
 # Of a longer file, only this much is looked at.
 _HEAD = 256 << 10
-_LONGEST_LINE = 300
+_MAX_LINE_LENGTH = 300
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _TITLE = re.compile(r"^#{1,6}[ \t]+(.*)", re.MULTILINE)
@@ -44,8 +46,8 @@ class Playbook(NamedTuple):
 
     def as_line(self) -> str:
         text = ": ".join(filter(None, (self.name, self.description)))
-        text = text if len(text) <= _LONGEST_LINE else f"{text[: _LONGEST_LINE - 1]}…"
-        return f"{self.kind:<6}  {shown(self.file.path)}  {printable(text)}".rstrip()
+        text = text if len(text) <= _MAX_LINE_LENGTH else f"{text[: _MAX_LINE_LENGTH - 1]}…"
+        return f"{self.kind:<6}  {display_path(self.file.path)}  {printable(text)}".rstrip()
 
     def as_json(self) -> dict[str, Any]:
         path = path_text(self.file.path)
@@ -58,7 +60,7 @@ class Catalog(NamedTuple):
     notes: list[str]
 
 
-async def catalog(reader: BulkReader) -> Catalog:
+async def catalog(reader: TreeReader) -> Catalog:
     """Being listed is no read of a file, so it meets no policy's demand for one."""
     (bits,) = needed(Pattern(_PROMPTS.encode(), "fixed"))
     files = await reader.all_calls.memory.playbook_files([*_KIND_OF], _PROMPTS, bits)
@@ -69,13 +71,13 @@ async def catalog(reader: BulkReader) -> Catalog:
             try:
                 data = await reader.read(version, 0, min(version.size, _HEAD)) if version else None
             except CairnError as error:
-                notes.append(f"{shown(file.path)} could not be read: {error.message}")
+                notes.append(f"{display_path(file.path)} could not be read: {error.message}")
                 data = b""
             if data is not None:
                 try:
                     text = text_of(data, reader.encoding, is_whole=file.size <= _HEAD)
                 except NotTextError as error:
-                    notes.append(f"{shown(file.path)} could not be read: {error.message}")
+                    notes.append(f"{display_path(file.path)} could not be read: {error.message}")
                     text = ""
                 playbooks += await trio.to_thread.run_sync(_playbooks_in, file, text)
     return Catalog(sorted(playbooks, key=lambda playbook: KINDS.index(playbook.kind)), notes)

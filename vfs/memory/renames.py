@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 
-from backends.postgres.record_calls import FormerName
+from backends.postgres.api.memory import FormerName
 from backends.tables.values import Row, Value
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import name_bytes, name_text
 from vfs.memory.base import Base
 from vfs.rules.checking import folder_from
 from vfs.rules.field_values import relation_key
 from vfs.rules.wikilinks import slug_of
-from vfs.workspace import BulkReader, name_bytes, name_text
 
 _Names = dict[str, list[FormerName]]
 
@@ -47,7 +48,7 @@ def _name_now(value: Value, names: _Names, written: int) -> Value:
     return holder.name_now[:-3].decode(errors="replace") if holder else value
 
 
-async def renames_for(reader: BulkReader, base: Base) -> Renames:
+async def renames_for(reader: TreeReader, base: Base) -> Renames:
     by_folder: dict[str, _Names] = {}
     by_field = {}
     for field in base.schema.fields:

@@ -4,14 +4,15 @@ from typing import cast
 
 import trio
 
+from backends import CairnError
 from backends.tables.model import Query
 from backends.tables.values import Row, parse
+from vfs.core.fs.tree_reader import TreeReader
 from vfs.memory.base import Base
+from vfs.memory.pushdown import sieve_for
 from vfs.memory.renames import renames_for
-from vfs.memory.sieves import sieve_for
 from vfs.rules.records import SIZE_LIMIT, parse_record
 from vfs.rules.schema import FILE
-from vfs.workspace import BulkReader, CairnError
 
 EVERY_ROW = Query()
 
@@ -20,7 +21,7 @@ _FILES_BETWEEN_PAUSES = 100
 _NAME = "\0"
 
 
-async def rows_of(reader: BulkReader, base: Base, query: Query = EVERY_ROW) -> list[Row]:
+async def rows_of(reader: TreeReader, base: Base, query: Query = EVERY_ROW) -> list[Row]:
     """Each has `file` (such as `ada.md`) and every field, or what the query selects. With no order, they come
     by name. Get the base from `vfs.memory.base.base_at`, and check a query against its `columns`."""
     evaluator = base.evaluator(query)
@@ -50,7 +51,7 @@ async def rows_of(reader: BulkReader, base: Base, query: Query = EVERY_ROW) -> l
     return await trio.to_thread.run_sync(evaluate)
 
 
-async def names_of(reader: BulkReader, base: Base, query: Query = EVERY_ROW) -> list[bytes]:
+async def names_of(reader: TreeReader, base: Base, query: Query = EVERY_ROW) -> list[bytes]:
     """Of the records that the query finds, in its order."""
     rows = await rows_of(reader, base, query._replace(select=((FILE, _NAME),)))
     return [str(row[FILE]).encode(errors="surrogateescape") for row in rows]

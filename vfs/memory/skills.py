@@ -3,8 +3,9 @@
 import re
 import unicodedata
 
+from backends import CairnError
+from vfs.formats.paths import printable
 from vfs.rules.yaml_text import Yaml, parse_page
-from vfs.workspace import CairnError, printable
 
 _LONGEST = {"name": 64, "description": 1024, "compatibility": 500}
 _NAME = re.compile(r"[^\W_]+(?:-[^\W_]+)*")

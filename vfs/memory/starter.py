@@ -6,7 +6,8 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import NamedTuple
 
-from vfs.workspace import BulkReader, NewText
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.core.write.bulk_save import NewText
 
 # A view in which an agent can do all that the starter's texts tell it to.
 AGENT_VIEW = ("read:/", "write:/memory", "propose:/skills")
@@ -27,7 +28,7 @@ def _texts_in(folder: Traversable, path: bytes) -> Iterator[tuple[bytes, bytes]]
             yield inner, entry.read_bytes()
 
 
-async def make_starter(reader: BulkReader) -> Started:
+async def make_starter(reader: TreeReader) -> Started:
     """Adds what is missing, in one commit."""
     texts = dict(sorted(_texts_in(files("vfs.memory") / "starter_files", b"")))
     kept = [path for path in texts if await reader.exists(path)]

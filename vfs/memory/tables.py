@@ -1,38 +1,81 @@
-"""A base as a table: `people.csv` and the other formats, and `people?QUERY` as a folder.
-
-These behave as a source's files do, and are made of the same parts.
-"""
+"""A base as a table: `people.csv` and the other formats, and `people?QUERY`, a folder of links to records."""
 
 import errno
 import os
+import stat as modes
+import time
 from typing import BinaryIO
 
+from backends import CairnError
+from backends.postgres.replies import Stat
 from backends.tables.model import Format
+from vfs.core.access.globs import Level
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.core.nodes import Caller, Handle, Node, Page, is_writing
+from vfs.core.processes import Process
+from vfs.formats.file_names import is_record_name
+from vfs.formats.paths import display_path
+from vfs.formats.tables.load_options import listing
 from vfs.memory.base import Base, base_and_query, base_at, find_base
 from vfs.memory.exports import export, site_of
-from vfs.memory.loading import SIZE_LIMIT, RecordLoad, too_large
-from vfs.memory.selections import Selection
+from vfs.memory.load import SIZE_LIMIT, RecordLoad, too_large
+from vfs.memory.rows import names_of
 from vfs.sources.tables.load_files import Extent, LoadHandle
 from vfs.sources.tables.load_names import LoadableFile, LoadName, is_for_loading
 from vfs.sources.tables.names import FORMATS
 from vfs.sources.tables.stale_loads import ExportHandle
 from vfs.sources.tables.streams import Stream, fetched_as
-from vfs.tabular.load_options import listing
-from vfs.workspace import (
-    BulkReader,
-    Caller,
-    Handle,
-    Level,
-    Node,
-    Process,
-    is_writing,
-    shown,
-)
 
+_STARTED = time.time_ns()
 LOADABLE = (b".csv", b".jsonl", b".json")
 
 
-async def table_node(reader: BulkReader, base_path: bytes, suffix: bytes) -> Node | None:
+def _stat(inode: int, mode: int, size: int) -> Stat:
+    return Stat(inode, mode, 1, os.getuid(), os.getgid(), 0, size, _STARTED, _STARTED, _STARTED)
+
+
+class Selection(Node):
+    # What is in it is checked at each lookup, so it does no harm if the folder lingers.
+    steady_seconds = 1.0
+
+    def __init__(self, reader: TreeReader, base: bytes, options: bytes) -> None:
+        self._reader, self._base, self._options = reader, base, options
+        self._path = base + b"?" + options + b"/"
+        self.inode = reader.outside.inode_of(self._path)
+
+    def read_only(self) -> CairnError:
+        return CairnError(
+            errno.EPERM, f"A query only lists records. Change them in {display_path(self._base)}."
+        )
+
+    async def stat(self) -> Stat:
+        return _stat(self.inode, modes.S_IFDIR | 0o555, 0)
+
+    async def names(self, after: bytes = b"") -> Page:
+        base, query = await base_and_query(self._reader, self._base, self._options)
+        return Page(await names_of(self._reader, base, query))
+
+    async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
+        if not listed and not (is_record_name(name) and await self._reader.exists(self._base + b"/" + name)):
+            return None
+        target = b"../" + self._base.rpartition(b"/")[2] + b"/" + name
+        return _Link(self._reader.outside.inode_of(self._path + name), target)
+
+
+class _Link(Node):
+    """A record has one path, so that the kernel's cache of names and every rule apply to it as usual."""
+
+    def __init__(self, inode: int, target: bytes) -> None:
+        self.inode, self._target = inode, target
+
+    async def stat(self) -> Stat:
+        return _stat(self.inode, modes.S_IFLNK | 0o777, len(self._target))
+
+    async def readlink(self) -> bytes:
+        return self._target
+
+
+async def table_node(reader: TreeReader, base_path: bytes, suffix: bytes) -> Node | None:
     """`suffix` is all of the name that follows the base's own."""
     form, mark, options = suffix.partition(b"?")
     if not (form in FORMATS or (mark and not form)) or not await find_base(reader, base_path):
@@ -47,7 +90,7 @@ async def table_node(reader: BulkReader, base_path: bytes, suffix: bytes) -> Nod
 class _TableFile(LoadableFile):
     is_generated = True
 
-    def __init__(self, reader: BulkReader, base: bytes, form: bytes, options: bytes | None) -> None:
+    def __init__(self, reader: TreeReader, base: bytes, form: bytes, options: bytes | None) -> None:
         super().__init__(site_of(reader, base), base + form)
         self._reader, self._base, self._form, self._options = reader, base, form, options
         if options is not None:
@@ -59,7 +102,8 @@ class _TableFile(LoadableFile):
             return
         if self._options is not None or self._form not in LOADABLE:
             reason = (
-                f"this is only for reading. Load rows with >> on {shown(self._base)}.csv. {listing('name')}"
+                f"this is only for reading. Load rows with >> on {display_path(self._base)}.csv. "
+                f"{listing('name')}"
             )
             raise self.site.refusal(self.path, reason, errno.EPERM)
         if flags & os.O_TRUNC or not flags & os.O_APPEND:
@@ -94,7 +138,7 @@ class _TableFile(LoadableFile):
 
 class _Load(LoadHandle):
     def __init__(
-        self, file: _TableFile, reader: BulkReader, base: Base, form: Format, caller: Caller, saver: Process
+        self, file: _TableFile, reader: TreeReader, base: Base, form: Format, caller: Caller, saver: Process
     ) -> None:
         super().__init__(
             file.site, file.path, caller, saver, form, base.columns, file.load_options, appends=True

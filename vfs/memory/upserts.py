@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from backends.tables.values import Row
+from vfs.formats.tables.names import loose_name
+from vfs.formats.tables.refusals import refusal, shown
 from vfs.memory.base import Base
 from vfs.memory.incoming import Incoming
 from vfs.rules.records import keys_of
 from vfs.rules.schema import FILE, Schema
-from vfs.tabular.names import loose_name
-from vfs.tabular.refusals import refusal, shown
 
 
 def keyed_by(base: Base, key: str) -> Schema:

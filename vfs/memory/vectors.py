@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.postgres.search_calls import StoredFile
-from vfs.workspace import BulkReader
+from backends.postgres.api.search import StoredFile
+from vfs.core.fs.tree_reader import TreeReader
 
 Vectors = NDArray[np.float32]
 
@@ -22,7 +22,7 @@ def unit(vectors: Vectors) -> Vectors:
 
 
 async def stored_vectors(
-    reader: BulkReader, vector_set: int, dimensions: int, files: Sequence[StoredFile]
+    reader: TreeReader, vector_set: int, dimensions: int, files: Sequence[StoredFile]
 ) -> Vectors:
     """A row for each file, which is zeros if the index has none for it yet."""
     vectors = np.zeros((len(files), dimensions), np.float32)

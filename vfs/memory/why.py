@@ -3,13 +3,15 @@
 import errno
 from typing import Any, NamedTuple
 
-from backends.postgres.link_calls import FileRead
-from backends.postgres.records import Moment, Stat
+from backends import CairnError
+from backends.postgres.api.memory import FileRead
+from backends.postgres.replies import Moment, Stat
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import display_path, path_text, printable
 from vfs.rules.graph import Graph
 from vfs.rules.wikilinks import LARGEST, Link, is_markdown
-from vfs.workspace import BulkReader, CairnError, path_text, printable, shown
 
-VERSIONS, MOST_VERSIONS = 5, 100
+VERSIONS, MAX_VERSIONS = 5, 100
 _READINGS = 50
 _MOMENTS_A_VERSION = 10
 
@@ -34,7 +36,7 @@ class Ground(NamedTuple):
 
     def as_line(self) -> str:
         read = f"read at commit {self.read}" if self.read is not None else "not read"
-        return f"{shown(self.path)}: {'cited, ' * self.is_cited}{read}, {self.since}"
+        return f"{display_path(self.path)}: {'cited, ' * self.is_cited}{read}, {self.since}"
 
 
 class Version(NamedTuple):
@@ -59,13 +61,15 @@ class Version(NamedTuple):
         ]
 
 
-async def why(reader: BulkReader, path: bytes, count: int = VERSIONS) -> list[Version]:
+async def why(reader: TreeReader, path: bytes, count: int = VERSIONS) -> list[Version]:
     """Newest first. An older version has only what the newer ones do not."""
-    if not 1 <= count <= MOST_VERSIONS:
-        raise CairnError(errno.EINVAL, f"Ask for 1 to {MOST_VERSIONS} versions.")
+    if not 1 <= count <= MAX_VERSIONS:
+        raise CairnError(errno.EINVAL, f"Ask for 1 to {MAX_VERSIONS} versions.")
     stat = await reader.stat(path)
     if not stat or not stat.is_file:
-        raise CairnError(errno.ENOENT, f"There is no stored file {shown(path)} in your view. Check the path.")
+        raise CairnError(
+            errno.ENOENT, f"There is no stored file {display_path(path)} in your view. Check the path."
+        )
     moments = await _latest_writes(reader, stat, count)
     asked = [(one.stat.inode, one.stat.version) for one in moments]
     graph, versions, seen = Graph(reader), [], set[tuple[bytes, int | None]]()
@@ -79,7 +83,7 @@ async def why(reader: BulkReader, path: bytes, count: int = VERSIONS) -> list[Ve
     return versions
 
 
-async def _latest_writes(reader: BulkReader, stat: Stat, count: int) -> list[Moment]:
+async def _latest_writes(reader: TreeReader, stat: Stat, count: int) -> list[Moment]:
     moments = await reader.all_calls.history.timeline(
         stat.document, stat.version + 1, count * _MOMENTS_A_VERSION
     )
@@ -106,7 +110,7 @@ async def citations(graph: Graph, path: bytes, written: int, links: list[Link]) 
     return grounds
 
 
-async def in_sight(reader: BulkReader, read: list[FileRead]) -> list[FileRead]:
+async def in_sight(reader: TreeReader, read: list[FileRead]) -> list[FileRead]:
     """Only its source knows whether a row is one that this agent may see."""
     kept = []
     for one in read:

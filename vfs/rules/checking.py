@@ -6,19 +6,21 @@ import hashlib
 import msgspec
 
 from backends import CairnError
-from backends.postgres.rule_calls import Role, Terms, Verdict
+from backends.postgres.api.rules import Constraints, Role, ValidationResult
+from vfs.core.commit.validation import Content
+from vfs.core.lru import LruDict
+from vfs.formats.paths import display_path, name_bytes, normal_path
 from vfs.rules.forbidding import Rules, require_allowed
 from vfs.rules.policies import Forbidden, parse_policy
 from vfs.rules.records import SIZE_LIMIT, Key, fields_json, parse_record
 from vfs.rules.schema import Schema, parse_schema
 from vfs.rules.wikilinks import Link
-from vfs.workspace import Content, Recent, name_bytes, normal_path, shown
 
 # By the terms' identity, which is quicker than their value. Each is held, so that none is reused.
-_compiled: Recent[int, tuple[Terms, Schema | None, Rules]] = Recent(100)
+_compiled: LruDict[int, tuple[Constraints, Schema | None, Rules]] = LruDict(100)
 
 
-def compiled(terms: Terms) -> tuple[Schema | None, Rules]:
+def compiled(terms: Constraints) -> tuple[Schema | None, Rules]:
     if id(terms) not in _compiled:
         rules = [(path, msgspec.convert(rule, Forbidden)) for path, own in terms.forbidden for rule in own]
         schema = None if terms.schema is None else msgspec.convert(terms.schema, Schema)
@@ -26,13 +28,13 @@ def compiled(terms: Terms) -> tuple[Schema | None, Rules]:
     return _compiled[id(terms)][1:]
 
 
-async def check(role: Role, terms: Terms, content: Content) -> Verdict:
+async def check(role: Role, terms: Constraints, content: Content) -> ValidationResult:
     rules = compiled(terms)[1]
     # First, so that no other refusal quotes a secret.
     if rules:
         await require_allowed(rules, content)
     if role == "file":
-        return Verdict()
+        return ValidationResult()
     require_small(content.size)
     return verdict_of(role, terms, await content.read(0, content.size), content.encoding)
 
@@ -44,17 +46,17 @@ def require_small(size: int) -> None:
         )
 
 
-def verdict_of(role: Role, terms: Terms, data: bytes, encoding: str | None) -> Verdict:
+def verdict_of(role: Role, terms: Constraints, data: bytes, encoding: str | None) -> ValidationResult:
     """Parses a record or a rule file."""
     if role == "schema":
-        return Verdict(spec=parse_schema(data, encoding))
+        return ValidationResult(spec=parse_schema(data, encoding))
     if role == "policy":
-        return Verdict(spec=parse_policy(data, encoding))
+        return ValidationResult(spec=parse_policy(data, encoding))
     if role == "ontology":
         from vfs.rules.ontology import parse_ontology
 
         parse_ontology(data, encoding)
-        return Verdict()
+        return ValidationResult()
     schema = compiled(terms)[0]
     assert schema
     record = parse_record(data, schema, encoding)
@@ -62,7 +64,9 @@ def verdict_of(role: Role, terms: Terms, data: bytes, encoding: str | None) -> V
     links = [placed(link, terms.base or b"") for link in record.links]
     for link in links:
         _require_in_its_base(link)
-    return Verdict(fields=msgspec.Raw(fields_json(record)), keys=keys, links=[(*link,) for link in links])
+    return ValidationResult(
+        fields=msgspec.Raw(fields_json(record)), keys=keys, links=[(*link,) for link in links]
+    )
 
 
 def _stored_key(key: Key, base: bytes) -> tuple[str, str, list[tuple[str, str]]]:
@@ -87,6 +91,6 @@ def _require_in_its_base(link: Link) -> None:
     if link.to is not None and link.target.startswith("/") and link.target.rpartition("/")[0] != link.to:
         raise CairnError(
             errno.EINVAL,
-            f"line {link.line}: {link.field}: {shown(name_bytes(link.target))} is not in "
-            f"{shown(link.to.encode())}. Name a record that is.",
+            f"line {link.line}: {link.field}: {display_path(name_bytes(link.target))} is not in "
+            f"{display_path(link.to.encode())}. Name a record that is.",
         )

@@ -6,10 +6,10 @@ import re
 from backends import CairnError
 from backends.decoding import BOM, decoded, saved_like
 from backends.tables.values import Number, Value
-from vfs.tabular.front_matter import FrontMatter, find_front_matter
-from vfs.tabular.names import loose_name
-from vfs.tabular.refusals import refusal
-from vfs.tabular.yaml_tree import Node, pairs_of
+from vfs.formats.tables.front_matter import FrontMatter, find_front_matter
+from vfs.formats.tables.names import loose_name
+from vfs.formats.tables.refusals import refusal
+from vfs.formats.tables.yaml_tree import Node, pairs_of
 
 # What every YAML reader takes for this same text, or for this date.
 # Before Python 3.11.5, a group under *+ keeps a part of its last, failed try unless it is atomic.

@@ -5,17 +5,16 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from backends.tables.values import Number, Value
-from vfs.tabular import NO_OPTIONS, dates
-from vfs.tabular.cells import BOOLEANS
-from vfs.tabular.names import loose_name
-from vfs.tabular.refusals import shown
-from vfs.tabular.values import AmbiguousError, meaning, usual_marks
-from vfs.workspace import name_bytes
-
-from .folding import folded
-from .schema import Field, FieldType
-from .wikilinks import link_target, slug_of, unquoted_link
-from .yaml_text import Yaml
+from vfs.formats.paths import name_bytes
+from vfs.formats.tables import NO_OPTIONS, dates
+from vfs.formats.tables.cells import BOOLEANS
+from vfs.formats.tables.names import loose_name
+from vfs.formats.tables.refusals import shown
+from vfs.formats.tables.values import AmbiguousError, meaning, usual_marks
+from vfs.rules.folding import folded
+from vfs.rules.schema import Field, FieldType
+from vfs.rules.wikilinks import link_target, slug_of, unquoted_link
+from vfs.rules.yaml_text import Yaml
 
 _DIGITS_LIMIT = 1000
 _CHOICES_SHOWN = 20

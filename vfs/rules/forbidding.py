@@ -11,8 +11,9 @@ import trio
 
 from backends import CairnError
 from backends.decoding import BOM, SET_ENCODING, WIDE, Decoder, looks_binary, marked
+from vfs.core.commit.validation import Content
+from vfs.formats.paths import display_path
 from vfs.rules.policies import Forbidden
-from vfs.workspace import Content, shown
 
 _CHUNK = 1 << 20
 # A longer match may be missed where it crosses the edge of a chunk, or of a write.
@@ -61,7 +62,7 @@ def _compiled(pattern: str) -> "regex.Pattern[str]":
 
 def _patterns(rules: Rules) -> Iterator[tuple["regex.Pattern[str]", str]]:
     for path, rule in rules:
-        policy = shown(path) if path else "a policy"
+        policy = display_path(path) if path else "a policy"
         if rule.pattern is None:
             for pattern, what in _CREDENTIALS.items():
                 fix = rule.reason or "Leave it out, and say where it is kept."

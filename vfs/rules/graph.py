@@ -10,12 +10,15 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
 
-from backends.postgres.link_calls import Linker, Named
+from backends import CairnError
+from backends.postgres.api.memory import Linker, Named
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.file_names import is_record_name
+from vfs.formats.paths import name_bytes, normal_path
 from vfs.rules.checking import placed
 from vfs.rules.records import parse_record
 from vfs.rules.schema import Schema, parse_schema
 from vfs.rules.wikilinks import LARGEST, Link, is_markdown, links_in, slug_of
-from vfs.workspace import BulkReader, CairnError, is_record_name, name_bytes, normal_path
 
 _SLUGS_AT_ONCE = 1000
 
@@ -81,7 +84,7 @@ def _likeliest(link: Link, start: bytes, written: int, names: list[Named]) -> Na
 class Graph:
     """It is for one request, since it keeps what it has found."""
 
-    def __init__(self, reader: BulkReader) -> None:
+    def __init__(self, reader: TreeReader) -> None:
         self._reader, self._calls = reader, reader.all_calls.links
         self._names: dict[str, list[Named]] = {}
         self._schemas: dict[bytes, Schema | None] = {}

@@ -2,7 +2,7 @@
 
 import re
 
-from vfs.workspace import shown
+from vfs.formats.paths import display_path
 
 RULE_NAMES = (b"BASE.yaml", b"POLICY.md", b"SKILL.md", b"ONTOLOGY.yaml")
 
@@ -18,4 +18,4 @@ def near_miss(name: bytes) -> str | None:
     # policy.md is a common name for a page that is only a page.
     if name in (meant, b"policy.md"):
         return None
-    return f"it has no effect under this name. Rename it {shown(meant)}."
+    return f"it has no effect under this name. Rename it {display_path(meant)}."

@@ -6,13 +6,12 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from backends import CairnError
-from vfs.tabular.names import did_you_mean, loose_name
-from vfs.tabular.refusals import refusal, shown
-from vfs.tabular.yaml_tree import Node, Pairs
-from vfs.workspace import is_within, normal_path
-
-from .settings import items_in, settings_in, word_in
-from .yaml_text import maybe_unfinished, parse_pairs
+from vfs.formats.paths import is_within, normal_path
+from vfs.formats.tables.names import did_you_mean, loose_name
+from vfs.formats.tables.refusals import refusal, shown
+from vfs.formats.tables.yaml_tree import Node, Pairs
+from vfs.rules.settings import items_in, settings_in, word_in
+from vfs.rules.yaml_text import maybe_unfinished, parse_pairs
 
 ONTOLOGY_PATH = b"/ONTOLOGY.yaml"
 # In an object's folder, beside its links: the way to its record or row.
@@ -23,7 +22,7 @@ _KIND_KEYS = ("from", "title", "description", "fields", "links")
 _LINK_KEYS = ("to", "by", "matches", "back")
 # Each becomes a file's name, and so do two of them joined by a dot.
 _NAME = re.compile(r"[^\x00-\x1f\x7f./?]+")
-_LONGEST_NAME = 120
+_MAX_NAME_LENGTH = 120
 
 
 class Link(msgspec.Struct, frozen=True):
@@ -116,8 +115,8 @@ def _entries(node: Node | None, what: str, example: str) -> Pairs:
 
 def _name(node: Node, what: str) -> str:
     name = word_in(node, f"the name of {what}")
-    if not _NAME.fullmatch(name) or not loose_name(name) or len(name.encode()) > _LONGEST_NAME:
-        rule = f"Use up to {_LONGEST_NAME} bytes, with no dot, slash or question mark."
+    if not _NAME.fullmatch(name) or not loose_name(name) or len(name.encode()) > _MAX_NAME_LENGTH:
+        rule = f"Use up to {_MAX_NAME_LENGTH} bytes, with no dot, slash or question mark."
         raise refusal(f"{shown(name)} cannot name {what}, which is shown as a folder. {rule}", node.line)
     return name
 

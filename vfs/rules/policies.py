@@ -6,9 +6,10 @@ import errno
 from msgspec import Struct
 
 from backends import CairnError
+from vfs.formats.file_names import READINGS
+from vfs.formats.paths import normal_path
+from vfs.formats.tables.regexes import compile_regex
 from vfs.rules.yaml_text import Yaml, parse_page
-from vfs.tabular.regexes import compile_regex
-from vfs.workspace import READINGS, normal_path
 
 CREDENTIALS = "credentials"
 

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from backends import CairnError, UnfinishedError
 from backends.tables.values import Value, compact
-from vfs.tabular.names import did_you_mean
-from vfs.tabular.refusals import refusal, shown
-
-from .editing import with_body, with_fields
-from .field_values import example, key_part, texts_of, value_of
-from .schema import Field, Schema
-from .wikilinks import Link, link_target, page_links
-from .yaml_text import Mapping, parse_page
+from vfs.formats.tables.names import did_you_mean
+from vfs.formats.tables.refusals import refusal, shown
+from vfs.rules.editing import with_body, with_fields
+from vfs.rules.field_values import example, key_part, texts_of, value_of
+from vfs.rules.schema import Field, Schema
+from vfs.rules.wikilinks import Link, link_target, page_links
+from vfs.rules.yaml_text import Mapping, parse_page
 
 __all__ = ["SIZE_LIMIT", "Key", "Record", "fields_json", "parse_record", "with_body", "with_fields"]
 

@@ -7,14 +7,13 @@ from typing import Literal, cast, get_args
 
 import msgspec
 
-from vfs.tabular.cells import BOOLEANS
-from vfs.tabular.names import did_you_mean, loose_name
-from vfs.tabular.refusals import refusal, shown
-from vfs.tabular.yaml_tree import Node, Pairs
-
-from .folding import folded
-from .settings import items_in, word_in
-from .yaml_text import maybe_unfinished, parse_pairs
+from vfs.formats.tables.cells import BOOLEANS
+from vfs.formats.tables.names import did_you_mean, loose_name
+from vfs.formats.tables.refusals import refusal, shown
+from vfs.formats.tables.yaml_tree import Node, Pairs
+from vfs.rules.folding import folded
+from vfs.rules.settings import items_in, word_in
+from vfs.rules.yaml_text import maybe_unfinished, parse_pairs
 
 FieldType = Literal["text", "number", "date", "boolean", "choice", "list", "url", "relation"]
 TYPES: tuple[FieldType, ...] = get_args(FieldType)

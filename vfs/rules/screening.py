@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from backends import UnfinishedError
 from backends.decoding import BOM, Decoder, NotTextError
-from backends.postgres.rule_calls import Verdict, WriteTerms
+from backends.postgres.api.rules import ValidationResult, WriteConstraints
 from vfs.rules.checking import compiled, require_small, verdict_of
 from vfs.rules.forbidding import ForbiddenScreen
 
@@ -18,14 +18,16 @@ _LINE_START = 200
 class RuleScreen:
     """Reads one run of consecutive writes, which starts at `start` and comes after the bytes `before`."""
 
-    def __init__(self, terms: WriteTerms, start: int, before: bytes, encoding: str | None = None) -> None:
+    def __init__(
+        self, terms: WriteConstraints, start: int, before: bytes, encoding: str | None = None
+    ) -> None:
         self._role, self._terms, self._end = terms.role, terms.terms, start
         self._stored_fields = terms.fields
         self._schema, rules = compiled(terms.terms)
         self._forbidden = ForbiddenScreen(rules, start, before, encoding) if rules else None
         self._head = _Head(encoding) if self._role != "file" and not start else None
 
-    async def feed(self, data: bytes) -> Verdict | None:
+    async def feed(self, data: bytes) -> ValidationResult | None:
         self._end += len(data)
         # First, so that no other refusal quotes a secret.
         if self._forbidden:
@@ -37,7 +39,7 @@ class RuleScreen:
                 return self._new_claims(verdict_of(self._role, self._terms, head.encode(), None))
         return None
 
-    def _new_claims(self, verdict: Verdict) -> Verdict | None:
+    def _new_claims(self, verdict: ValidationResult) -> ValidationResult | None:
         """A record's keys and relations, unless it has none or the stored record has the same."""
         relations = [link for link in verdict.links or () if link[3] is not None]
         if not (self._schema and verdict.fields and (verdict.keys or relations)):
@@ -48,7 +50,7 @@ class RuleScreen:
         new, stored = (json.loads(bytes(text)) or {} for text in (verdict.fields, self._stored_fields))
         if all(new.get(field.name) == stored.get(field.name) for field in fields):
             return None
-        return Verdict(keys=verdict.keys, links=relations)
+        return ValidationResult(keys=verdict.keys, links=relations)
 
 
 class _Head:

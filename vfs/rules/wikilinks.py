@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from backends import CairnError
 from backends.decoding import readable
-
-from .yaml_text import Page, Yaml, parse_page
+from vfs.rules.yaml_text import Page, Yaml, parse_page
 
 # Links past this many bytes of a file do not count.
 LARGEST = 1 << 20
@@ -39,7 +38,7 @@ class Link(NamedTuple):
 
 @lru_cache(1 << 14)
 def slug_of(path: bytes) -> str:
-    """It must agree with `slug_of` in 47_names.sql."""
+    """It must agree with `slug_of` in core/names.sql."""
     kept = _OUTSIDE_A_SLUG.sub(b"", path.rpartition(b"/")[2].lower())
     return "".join(chr(byte) if byte < 128 else f"{byte:o}" for byte in kept)
 

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import trio
 
+from backends import CairnError
 from backends.models import answer
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import display_path
 from vfs.search.models import chosen_in, with_plain_key
 from vfs.search.results import Hit
-from vfs.workspace import BulkReader, CairnError, shown
 
 BUDGET = 2000
 
@@ -51,7 +53,7 @@ def tokens_in(text: str) -> int:
 def citation(number: int, hit: Hit) -> str:
     first, last = hit.passage.line, hit.passage.last_line
     origin = f" (commit {hit.written.commit}, {hit.written.agent})" if hit.written else ""
-    return f"[{number}] {shown(hit.path)}:{first}{f'-{last}' if last > first else ''}{origin}"
+    return f"[{number}] {display_path(hit.path)}:{first}{f'-{last}' if last > first else ''}{origin}"
 
 
 def _block(number: int, hit: Hit) -> str:
@@ -78,7 +80,7 @@ def within_budget(hits: list[Hit], budget: int) -> list[Hit]:
     return taken
 
 
-async def answer_from(reader: BulkReader, question: str, hits: list[Hit]) -> Answer | CairnError | None:
+async def answer_from(reader: TreeReader, question: str, hits: list[Hit]) -> Answer | CairnError | None:
     """None with no chat model or no passages. A failure is returned, since the passages are still of use."""
     model = chosen_in(await reader.calls.setup()).chat
     if not (model and hits):

@@ -8,18 +8,19 @@ from uuid import UUID
 
 import trio
 
+from backends import CairnError
 from backends.models import Embedder, Model, RefusedInputError
 from vfs.search.entries import embedded_text
 from vfs.search.models import Models, chosen_in, stored
-from vfs.search.pacing import give_way
-from vfs.workspace import CairnError, Workspace
+from vfs.search.throttle import give_way
+from vfs.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.2
 # Short, so that a dead service is soon reported. The tries that follow are further and further apart.
 _PATIENCE = 5.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
+_FIRST_PAUSE, _MAX_PAUSE = 2.0, 60.0
 
 
 async def keep_embedded(workspace: Workspace, downloads: Path) -> None:
@@ -39,7 +40,7 @@ async def keep_embedded(workspace: Workspace, downloads: Path) -> None:
             if error.message != setup.problem:
                 log.info("workspace %s: passages are not being embedded: %s", workspace.name, error.message)
             await workspace.index_calls.embedding_failed(stored(model), error.message)
-            retry_at, pause = trio.current_time() + pause, min(pause * 2, _LONGEST_PAUSE)
+            retry_at, pause = trio.current_time() + pause, min(pause * 2, _MAX_PAUSE)
 
 
 async def _embed_some(workspace: Workspace, models: Models, model: Model) -> None:

@@ -8,12 +8,13 @@ from uuid import UUID
 
 import xxhash
 
-from backends.postgres.index_calls import IndexedPassage
-from backends.postgres.search_calls import array_text
+from backends import CairnError
+from backends.postgres.api.index import IndexedPassage
+from backends.postgres.api.search import array_text
+from vfs.formats.paths import display_path
+from vfs.search.chunking import Passage
 from vfs.search.ranking import passage_terms
-from vfs.search.reading import Passage
 from vfs.search.words import term_hash
-from vfs.workspace import CairnError, shown
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def passages_or_name(read: Callable[[], list[Passage]], label: bytes) -> tuple[l
     except MemoryError:
         raise CairnError(errno.EAGAIN, "There was too little memory to read it.") from None
     except Exception:
-        log.exception("%s could not be read for search", shown(label))
+        log.exception("%s could not be read for search", display_path(label))
         problem = "Reading it met an unexpected error. See the worker's log."
     return passages or ([Passage(1, 1, "", "")] if label else []), problem
 

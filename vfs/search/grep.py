@@ -7,12 +7,15 @@ from typing import Literal, NamedTuple
 
 import trio
 
+from backends import CairnError
 from backends.decoding import Decoder, marked
-from backends.postgres.search_calls import StoredFile
+from backends.postgres.api.search import StoredFile
+from backends.postgres.replies import Stat
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import is_within
 from vfs.search.patterns import Pattern, check_pattern, matching, needed
 from vfs.search.places import require_place
 from vfs.sources import settings_of
-from vfs.workspace import BulkReader, CairnError, Stat, is_within
 
 # Up to this size, a NUL anywhere makes a file binary. In a larger one, only this much is looked at for that.
 _PIECE = 32 << 20
@@ -40,7 +43,7 @@ def pattern_with(text: bytes, flags: str) -> Pattern:
 
 @asynccontextmanager
 async def grep(
-    reader: BulkReader, pattern: Pattern, path: bytes, seconds: float
+    reader: TreeReader, pattern: Pattern, path: bytes, seconds: float
 ) -> AsyncIterator[AsyncIterator[Line]]:
     """The matching lines of stored text files, by path.
 
@@ -58,7 +61,7 @@ async def grep(
 
 
 async def _noted(
-    reader: BulkReader, found: AsyncIterator[tuple[bytes, int, bytes]]
+    reader: TreeReader, found: AsyncIterator[tuple[bytes, int, bytes]]
 ) -> AsyncGenerator[Line, None]:
     last = None
     async for path, number, text in found:
@@ -68,7 +71,7 @@ async def _noted(
 
 
 async def _texts(
-    reader: BulkReader, files: list[StoredFile]
+    reader: TreeReader, files: list[StoredFile]
 ) -> AsyncGenerator[tuple[bytes, AsyncIterator[bytes]], None]:
     async with aclosing(reader.fetch(files)) as versions:
         for file in files:
@@ -76,7 +79,7 @@ async def _texts(
                 yield file.path, _pieces(reader, version)
 
 
-async def _pieces(reader: BulkReader, version: Stat) -> AsyncGenerator[bytes, None]:
+async def _pieces(reader: TreeReader, version: Stat) -> AsyncGenerator[bytes, None]:
     decoder = Decoder(reader.encoding, strict=False)
     for start in range(0, version.size, _PIECE):
         piece = await reader.read(version, start, start + _PIECE)
@@ -93,7 +96,7 @@ def as_grep_reads(piece: bytes, decoder: Decoder, *, final: bool) -> bytes:
     return decoder.decode(piece, final=final).encode(errors="surrogateescape")
 
 
-async def sources_under(reader: BulkReader, path: bytes) -> list[bytes]:
+async def sources_under(reader: TreeReader, path: bytes) -> list[bytes]:
     """Those whose files are not stored, and so are left out."""
     await reader.outside.refresh()
     return [

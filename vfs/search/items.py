@@ -6,9 +6,14 @@ from contextlib import contextmanager
 
 import trio
 
-from vfs.search.reading import LARGEST, Passage, passages_of, row_passages
+from backends import CairnError
+from backends.postgres.replies import Source
+from vfs.core.access.globs import Level
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.core.nodes import Node
+from vfs.formats.paths import is_within
+from vfs.search.chunking import LARGEST, Passage, passages_of, row_passages
 from vfs.sources import settings_of
-from vfs.workspace import BulkReader, CairnError, Level, Node, Source, is_within
 
 _SOURCE_SECONDS = 4
 _STORAGE = b"/.storage"
@@ -20,11 +25,11 @@ def indexed_names(source: Source) -> tuple[str, ...]:
     return () if "*" in names else names
 
 
-def source_of(reader: BulkReader, path: bytes) -> Source | None:
+def source_of(reader: TreeReader, path: bytes) -> Source | None:
     return next((source for source in reader.outside.sources.values() if is_within(path, source.path)), None)
 
 
-def is_row(reader: BulkReader, path: bytes) -> bool:
+def is_row(reader: TreeReader, path: bytes) -> bool:
     source = source_of(reader, path)
     return bool(
         source and settings_of(source).kind != "bucket" and not is_within(path, source.path + _STORAGE)
@@ -40,7 +45,7 @@ def item_passages(path: bytes, data: bytes, encoding: str | None, *, row: bool) 
     return row_passages(data) if row else passages_of(item_label(path, row=False), data, encoding)
 
 
-async def current_item(reader: BulkReader, path: bytes) -> bytes | None:
+async def current_item(reader: TreeReader, path: bytes) -> bytes | None:
     """None if the agent has no such file, or it is too large or has just gone."""
     try:
         node = await reader.namespace.resolve(path)
@@ -89,7 +94,7 @@ class Reach:
             self.failed[source.path] = "it did not answer in time. Check that it is running."
 
 
-async def reach_of(reader: BulkReader, path: bytes) -> Reach:
+async def reach_of(reader: TreeReader, path: bytes) -> Reach:
     reach = Reach()
     await reader.outside.refresh()
     for source in list(reader.outside.sources.values()) if reader.tree.at is None else ():
@@ -100,7 +105,7 @@ async def reach_of(reader: BulkReader, path: bytes) -> Reach:
     return reach
 
 
-async def _add(reader: BulkReader, reach: Reach, source: Source, path: bytes) -> None:
+async def _add(reader: TreeReader, reach: Reach, source: Source, path: bytes) -> None:
     settings, resolve = settings_of(source), reader.namespace.resolve
     if settings.kind == "bucket":
         reach.parts.append(source.path)

@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 import trio
 
-from backends.postgres.link_calls import Linker
-from backends.postgres.search_calls import Candidate, StoredFile, Written
+from backends import CairnError
+from backends.postgres.api.memory import Linker
+from backends.postgres.api.search import Candidate, StoredFile, Written
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import display_path
+from vfs.search.chunking import LARGEST, Passage, passages_of
 from vfs.search.entries import passage_digest, passages_or_name
 from vfs.search.items import Reach, current_item, is_row, item_label, item_passages, source_of
 from vfs.search.query import Query
 from vfs.search.ranking import Collection, Match
-from vfs.search.reading import LARGEST, Passage, passages_of
-from vfs.workspace import BulkReader, CairnError, shown
 
 _BATCH_BYTES = 256 << 10
 
@@ -28,7 +30,7 @@ class _Unread(NamedTuple):
 
 
 class Matches:
-    def __init__(self, reader: BulkReader, query: Query, collection: Collection) -> None:
+    def __init__(self, reader: TreeReader, query: Query, collection: Collection) -> None:
         self._reader, self._query, self._collection = reader, query, collection
         self._found: dict[tuple[bytes, int, str], Match] = {}
         self.notes: list[str] = []
@@ -66,7 +68,7 @@ class Matches:
                 try:
                     data = await self._reader.read(version, 0, file.size) if version else None
                 except CairnError as error:
-                    self.notes.append(f"{shown(file.path)} was not searched: {error.message}")
+                    self.notes.append(f"{display_path(file.path)} was not searched: {error.message}")
                     continue
                 if data:
                     batch.append(
@@ -113,7 +115,9 @@ class Matches:
                 for match in matches:
                     match.similarity = similarities.get((path, passage_digest(match.passage)))
                 self._add(matches, are_new=path in fresh)
-        self.notes += [f"{shown(path)} was not searched: {reason}" for path, reason in reach.failed.items()]
+        self.notes += [
+            f"{display_path(path)} was not searched: {reason}" for path, reason in reach.failed.items()
+        ]
 
     async def _counted(self, batch: list[_Unread]) -> list[Match]:
         def count() -> list[Match]:

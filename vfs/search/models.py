@@ -10,11 +10,11 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from backends import OutageError
-from backends.keyring import Keyring
+from backends import CairnError, OutageError
 from backends.models import DEFAULT_EMBEDDER, Embedder, Model, Reranker, answer, open_embedder, open_reranker
-from backends.postgres.search_calls import Setup
-from vfs.workspace import CairnError, Workspace
+from backends.postgres.api.search import Setup
+from backends.system.keyring import Keyring
+from vfs.workspace import Workspace
 
 T = TypeVar("T")
 Role = Literal["model", "reranker", "chat"]

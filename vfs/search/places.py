@@ -2,9 +2,11 @@
 
 import errno
 
-from vfs.workspace import BulkReader, CairnError, shown
+from backends import CairnError
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import display_path
 
 
-async def require_place(reader: BulkReader, path: bytes) -> None:
+async def require_place(reader: TreeReader, path: bytes) -> None:
     if not await reader.exists(path):
-        raise CairnError(errno.ENOENT, f"There is no {shown(path)} in your view. Check the path.")
+        raise CairnError(errno.ENOENT, f"There is no {display_path(path)} in your view. Check the path.")

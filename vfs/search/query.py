@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import regex
 
+from backends import CairnError
 from vfs.search.words import STOP_WORDS, folded, name_term, words_in
-from vfs.workspace import CairnError
 
-LONGEST_QUERY = 2000
-_MOST_TERMS = 300
+MAX_QUERY_LENGTH = 2000
+_MAX_TERMS = 300
 
 _TOKEN = regex.compile(r"[A-Za-z0-9_]+(?:[-./:@][A-Za-z0-9_]+)*")
 # With an underscore or an at sign, in camel case, with a call's or file's dot, or a code such as INV-2041.
@@ -48,9 +48,9 @@ class Query:
 
 def parse_query(given: str) -> Query:
     text = " ".join(given.encode(errors="replace").decode().replace("\0", " ").split())
-    if len(text) > LONGEST_QUERY:
+    if len(text) > MAX_QUERY_LENGTH:
         raise CairnError(
-            errno.E2BIG, f"A query has at most {LONGEST_QUERY:,} characters. Keep its key words."
+            errno.E2BIG, f"A query has at most {MAX_QUERY_LENGTH:,} characters. Keep its key words."
         )
     if not text:
         raise CairnError(errno.EINVAL, "The query is empty. Say in words what you are looking for.")
@@ -64,7 +64,7 @@ def parse_query(given: str) -> Query:
     name = name_term(path[1] if (path := _PATH.fullmatch(text)) else text)
     terms = {name: 1.0}
     for word in telling:
-        if len(terms) < _MOST_TERMS:
+        if len(terms) < _MAX_TERMS:
             terms.update({term: max(weight, terms.get(term, 0)) for term, weight in word.terms})
     identifiers = {folded(token) for token in _TOKEN.findall(text) if _IDENTIFIER.search(token)}
     foreign = sum(bool(_NOT_ENGLISH.search(word)) for word in text.split())

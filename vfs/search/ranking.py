@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from backends.postgres.search_calls import Written
+from backends.postgres.api.search import Written
+from vfs.search.chunking import Passage
 from vfs.search.query import Query
-from vfs.search.reading import Passage
 from vfs.search.words import STOP_WORDS, folded, name_terms, terms_in, whole_name_terms, words_in
 
-# `bm25_sql` in 88_search.sql has these two as well.
+# `bm25_sql` in search/search.sql has these two as well.
 _SATURATION, _LENGTH_EFFECT = 1.2, 0.75
 # What two of the query's words count for when they stand together, beside what they count for apart.
 _PAIR = 0.25

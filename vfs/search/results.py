@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from backends.postgres.search_calls import Written
-from vfs.search.reading import Passage
-from vfs.workspace import path_text, printable, shown
+from backends.postgres.api.search import Written
+from vfs.formats.paths import display_path, path_text, printable
+from vfs.search.chunking import Passage
 
 
 class Hit(NamedTuple):
@@ -20,7 +20,8 @@ class Hit(NamedTuple):
 
     def as_line(self) -> str:
         return (
-            f"{shown(self.path)}:{self.best_line}: {printable(' '.join(self.excerpt.split())) or '(no text)'}"
+            f"{display_path(self.path)}:{self.best_line}: "
+            f"{printable(' '.join(self.excerpt.split())) or '(no text)'}"
         )
 
     def as_json(self) -> dict[str, Any]:

@@ -6,10 +6,12 @@ from typing import Any
 
 import trio
 
+from backends import CairnError
 from backends.models import Model
-from backends.postgres.search_calls import Progress, Setup
+from backends.postgres.api.search import Progress, Setup
+from vfs.formats.paths import path_text
 from vfs.search.models import chosen_in, why_no_vectors
-from vfs.workspace import CairnError, Workspace, path_text
+from vfs.workspace import Workspace
 
 _LOOK_SECONDS = 0.1
 # Longer than a killed worker's lease lasts.

@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from vfs.server import calls, events, files, hooks, openapi, shares
 from vfs.server.guard import Guard
-from vfs.server.mcp.doors import over_http
+from vfs.server.mcp.transports import over_http
 from vfs.server.metering import ROUTE, metering
 from vfs.server.page import Page
 from vfs.server.problems import HttpError, json_response

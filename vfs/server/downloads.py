@@ -11,9 +11,10 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from backends.decoding import Decoder, NotTextError
+from vfs.core.fs.path_reader import PathReader
+from vfs.core.write.put import Condition
 from vfs.server.problems import HttpError
 from vfs.server.site import Reply
-from vfs.workspace import Condition, Reading
 
 _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})", re.IGNORECASE)
 # What a browser shows without running anything.
@@ -44,7 +45,7 @@ def media_type_of(path: bytes) -> str:
     return _TYPES.types_map[True].get(suffix, "application/octet-stream")
 
 
-def _span(request: Request, reading: Reading) -> tuple[int, int] | None:
+def _span(request: Request, reading: PathReader) -> tuple[int, int] | None:
     """Several ranges, like a malformed one, get the whole file."""
     match, size = _RANGE.fullmatch(request.headers.get("range", "").replace(" ", "")), reading.size
     if not match or not any(match.groups()) or size is None:
@@ -63,7 +64,7 @@ def _span(request: Request, reading: Reading) -> tuple[int, int] | None:
 
 
 async def send_file(
-    request: Request, reply: Reply, path: bytes, reading: Reading, encoding: str | None
+    request: Request, reply: Reply, path: bytes, reading: PathReader, encoding: str | None
 ) -> None:
     """`encoding` is the workspace's."""
     kind, name = media_type_of(path), path.rpartition(b"/")[2].partition(b"?")[0]

@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from vfs.client import Client
 from vfs.client.base import WorkspacePath
-from vfs.client.past import Events
+from vfs.client.history import Events
 from vfs.server.calls import ROOT
 from vfs.server.signatures import signature_of
 from vfs.server.site import Exchange, Reply, Site, caller, query_of

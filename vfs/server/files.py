@@ -12,6 +12,8 @@ from starlette.routing import Route
 from vfs.client import Client
 from vfs.client.base import Message, path_in
 from vfs.client.shapes import Changed
+from vfs.core.fs.path_ops import Files
+from vfs.formats.tables.load_options import OPTIONS
 from vfs.server import shares
 from vfs.server.calls import ROOT
 from vfs.server.downloads import versions_in
@@ -20,8 +22,6 @@ from vfs.server.showing import show
 from vfs.server.signatures import signature_of
 from vfs.server.site import Exchange, Reply, Site, body_chunks, caller, query_of, segment, token_in
 from vfs.sources.tables.load_names import LoadName
-from vfs.tabular.load_options import OPTIONS
-from vfs.workspace import Files
 
 
 def putting(_: Client, message: Message = "") -> None:

@@ -15,7 +15,7 @@ from vfs.server.calls import ROOT
 from vfs.server.problems import json_response
 from vfs.server.site import Site, caller, query_of, segment, whole_body
 
-LARGEST_BODY = 24 << 10
+MAX_BODY_SIZE = 24 << 10
 
 # Where senders put what stays the same when they try again.
 _KEYS = ("idempotency-key", "webhook-id", "x-github-delivery")
@@ -40,7 +40,7 @@ def _charset(request: Request) -> str | None:
 
 async def _start(site: Site, request: Request) -> Response:
     async with caller(site, request) as client:
-        text = decoded(await whole_body(request, LARGEST_BODY), None, _charset(request), fix=_FIX)
+        text = decoded(await whole_body(request, MAX_BODY_SIZE), None, _charset(request), fix=_FIX)
         given = _fields(text, request.headers.get("content-type", "")) | query_of(request)
         inputs = {"body": text} | {name: value for name, value in given.items() if _NAME.fullmatch(name)}
         key = next(filter(None, map(request.headers.get, _KEYS)), None)

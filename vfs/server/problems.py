@@ -9,8 +9,10 @@ from msgspec import Struct, to_builtins
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from backends import OutageError, UnfinishedError
-from vfs.workspace import BrokenRuleError, CairnError, EndedError, UnmetError
+from backends import CairnError, OutageError, UnfinishedError
+from backends.postgres.driver.errors import EndedError
+from vfs.core.commit.validation import BrokenRuleError
+from vfs.core.write.put import UnmetError
 
 log = logging.getLogger(__name__)
 

@@ -1,9 +1,11 @@
-"""The clients that a server has open: one lease for each token and door, on connections that all share."""
+"""Signing in, with a limit on guesses, and the clients that are then open: one for each token and API."""
 
 import errno
 import hashlib
 import logging
+import math
 import secrets
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -13,19 +15,23 @@ from typing import Literal
 
 import trio
 
-from backends.keyring import Keyring
-from backends.postgres import door_calls
-from backends.postgres.database import Database
-from backends.postgres.share_calls import Share
+from backends import CairnError
+from backends.postgres.api import sign_in
+from backends.postgres.api.shares import Share
+from backends.postgres.driver.errors import EndedError
+from backends.postgres.driver.pool import Database
+from backends.system.keyring import Keyring
 from vfs.client import Client
-from vfs.client.opening import client_in
+from vfs.client.client import client_in
+from vfs.core.lru import LruDict
+from vfs.core.session.shared_pool import SharedPool
 from vfs.server.problems import HttpError, explained
-from vfs.server.sign_ins import FailedSignIns
-from vfs.workspace import Access, CairnError, EndedError, Hub, Options
+from vfs.workspace import Access, Options
 
+MAX_FAILURES, WINDOW_SECONDS = 10, 60
 log = logging.getLogger(__name__)
 
-MOST_SESSIONS = 512
+MAX_SESSIONS = 512
 
 Door = Literal["rest", "mcp", "page"]
 
@@ -33,8 +39,31 @@ _LEASE_SECONDS = 120
 _REST_AFTER = 30
 # Only the run that read a file is sure to have seen it, and agents that use MCP pause for long.
 _CLOSE_AFTER = {False: 3600, True: 24 * 3600}
-_LONGEST_TOKEN = 200
+_MAX_TOKEN_LENGTH = 200
 _GOODBYE_SECONDS = 5
+
+
+class FailedSignIns:
+    """Repeats count once, so that a program with a revoked token shuts out none of its neighbours."""
+
+    def __init__(self) -> None:
+        self._by_address: LruDict[str, dict[Hashable, float]] = LruDict(10_000)
+
+    def admit(self, address: str) -> None:
+        if len(recent := self._recent(address)) >= MAX_FAILURES:
+            wait = math.ceil(min(recent.values()) + WINDOW_SECONDS - time.monotonic())
+            raise HttpError(
+                429,
+                f"Too many sign-ins have failed from this address. Wait {wait} s.",
+                {"Retry-After": str(wait)},
+            )
+
+    def note(self, address: str, guess: Hashable) -> None:
+        self._by_address[address] = {guess: time.monotonic()} | self._recent(address)
+
+    def _recent(self, address: str) -> dict[Hashable, float]:
+        since = time.monotonic() - WINDOW_SECONDS
+        return {guess: at for guess, at in self._by_address.get(address, {}).items() if at > since}
 
 
 @dataclass(frozen=True)
@@ -60,9 +89,9 @@ class _Session:
 class Sessions:
     def __init__(self, logins: Logins, options: Options, downloads: Path, nursery: trio.Nursery) -> None:
         self._logins, self._downloads, self._nursery = logins, downloads, nursery
-        self._hub = Hub(logins.mount, options.timeout, nursery)
+        self._shared_pool = SharedPool(logins.mount, options.timeout, nursery)
         self._admin = Database(logins.own, options.timeout)
-        self._options = replace(options, hub=self._hub, lease_seconds=_LEASE_SECONDS)
+        self._options = replace(options, shared_pool=self._shared_pool, lease_seconds=_LEASE_SECONDS)
         self._open: dict[Hashable, _Session] = {}
         self.failures = FailedSignIns()
 
@@ -79,7 +108,7 @@ class Sessions:
                 await session.closed.wait()
 
     def close(self) -> None:
-        self._hub.database.close()
+        self._shared_pool.database.close()
         self._admin.close()
 
     @asynccontextmanager
@@ -91,8 +120,8 @@ class Sessions:
             self.failures.admit(address)
             try:
                 text = token if token.isascii() and token.isprintable() else ""
-                await door_calls.open_lease_by_token(
-                    self._hub.database, text[:_LONGEST_TOKEN], secret := secrets.token_bytes(32)
+                await sign_in.open_lease_by_token(
+                    self._shared_pool.database, text[:_MAX_TOKEN_LENGTH], secret := secrets.token_bytes(32)
                 )
             except CairnError as error:
                 if error.errno != errno.EACCES:
@@ -116,7 +145,7 @@ class Sessions:
         """It has all of that person's view. The caller keeps to what was shared."""
 
         async def open_lease() -> bytes:
-            await door_calls.open_lease_as(
+            await sign_in.open_lease_as(
                 self._admin, workspace, share.agent, secret := secrets.token_bytes(32)
             )
             return secret
@@ -124,7 +153,7 @@ class Sessions:
         return self._client(("share", workspace, share.agent), open_lease)
 
     async def shares(self, workspace: str, share_id: str | None) -> list[Share]:
-        return await door_calls.shares_in(self._admin, workspace, share_id)
+        return await sign_in.shares_in(self._admin, workspace, share_id)
 
     @asynccontextmanager
     async def _client(
@@ -156,10 +185,10 @@ class Sessions:
                 session.left.set()
 
     def _make_room(self) -> None:
-        if len(self._open) >= MOST_SESSIONS:
+        if len(self._open) >= MAX_SESSIONS:
             idle = [(key, session) for key, session in self._open.items() if not session.users]
             if not idle:
-                raise HttpError(503, f"A server takes {MOST_SESSIONS} tokens at once. Start another server.")
+                raise HttpError(503, f"A server takes {MAX_SESSIONS} tokens at once. Start another server.")
             self._drop(*min(idle, key=lambda item: item[1].used_at))
 
     def _drop(self, key: Hashable, session: _Session) -> None:

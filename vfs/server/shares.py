@@ -7,13 +7,16 @@ from functools import partial
 from starlette.requests import Request
 from starlette.routing import Route
 
-from backends.postgres.share_calls import Share, digest_of
+from backends.postgres.api.shares import Share, digest_of
+from backends.postgres.arguments import MAIN
 from vfs.client.access import SHARE_ID
 from vfs.client.base import path_in
+from vfs.core.access.agents import is_label
+from vfs.core.fs.path_ops import Files, Found
+from vfs.formats.paths import is_within
 from vfs.server.problems import HttpError
 from vfs.server.showing import show
 from vfs.server.site import Exchange, Reply, Site, address_of, no_token, query_of, segment
-from vfs.workspace import MAIN, Files, Found, is_label, is_within
 
 
 async def _top(files: Files, share: Share) -> bytes | None:

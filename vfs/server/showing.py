@@ -5,12 +5,12 @@ from starlette.requests import Request
 from vfs.client import Client
 from vfs.client.base import Limit, When
 from vfs.client.files import listing_of
+from vfs.core.fs.path_ops import Files, Found
 from vfs.server.downloads import send_file
 from vfs.server.page.rendering import render
 from vfs.server.problems import json_response
 from vfs.server.signatures import signature_of
 from vfs.server.site import Reply, query_of
-from vfs.workspace import Files, Found
 
 
 def getting(_: Client, at: When | None = None, after: str | None = None, limit: Limit = 1000) -> None:

@@ -8,8 +8,8 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from vfs.tabular.names import did_you_mean
-from vfs.workspace import CairnError
+from backends import CairnError
+from vfs.formats.tables.names import did_you_mean
 
 
 class Signature:

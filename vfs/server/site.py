@@ -18,7 +18,7 @@ from vfs.client import Client
 from vfs.server.problems import HttpError
 from vfs.server.sessions import Door, Sessions
 
-LARGEST_JSON = 1 << 20
+MAX_JSON_SIZE = 1 << 20
 
 _SILENCE_SECONDS = 120
 
@@ -117,7 +117,7 @@ async def _counted(chunks: AsyncIterator[bytes], limit: int) -> AsyncIterator[by
         yield chunk
 
 
-async def whole_body(request: Request, limit: int = LARGEST_JSON) -> bytes:
+async def whole_body(request: Request, limit: int = MAX_JSON_SIZE) -> bytes:
     return b"".join([chunk async for chunk in body_chunks(request, limit)])
 
 

@@ -15,13 +15,15 @@ from starlette.routing import Route
 from trio.to_thread import run_sync
 
 from vfs.client import Client
+from vfs.core.commit.committer import commit_context
+from vfs.core.write.put import Condition, PutRequest, version_of
+from vfs.formats.paths import normal_path
 from vfs.server.calls import ROOT
 from vfs.server.downloads import versions_in
 from vfs.server.files import base_in, wants_new
 from vfs.server.problems import HttpError, problem_response
 from vfs.server.site import Site, body_chunks, caller, too_large
 from vfs.server.uploads import Upload, Uploads
-from vfs.workspace import Condition, Putting, errand, normal_path, version_of
 
 VERSION = "1.0.0"
 MEDIA_TYPE = "application/offset+octet-stream"
@@ -133,8 +135,8 @@ class Tus:
             base_in(request),
         )
         upload.message = metadata.get("message", b"").decode(errors="replace")
-        with errand(upload.message):
-            how = Putting(condition=Condition(upload.if_version, upload.if_new))
+        with commit_context(upload.message):
+            how = PutRequest(condition=Condition(upload.if_version, upload.if_new))
             await client.workspace.files.rehearse(upload.path, how)
         await run_sync(self._uploads.save, upload)
         if request.headers.get("content-type") == MEDIA_TYPE:

@@ -13,11 +13,11 @@ from typing import BinaryIO
 
 import msgspec
 
-from backends.durable import write_file
-from vfs.workspace import CairnError
+from backends import CairnError
+from backends.system.durable import write_file
 
 LIFETIME = 24 * 3600
-MOST_OPEN = 1000
+MAX_OPEN = 1000
 
 _ID = re.compile(r"[0-9a-f]{32}")
 
@@ -49,10 +49,8 @@ class Uploads:
         """It is not kept until `save`."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         unfinished = [upload for upload in self._all() if not upload.is_done]
-        if sum(upload.owner == owner for upload in unfinished) >= MOST_OPEN:
-            raise CairnError(
-                errno.EAGAIN, f"An agent has at most {MOST_OPEN:,} unfinished uploads. End some."
-            )
+        if sum(upload.owner == owner for upload in unfinished) >= MAX_OPEN:
+            raise CairnError(errno.EAGAIN, f"An agent has at most {MAX_OPEN:,} unfinished uploads. End some.")
         if length > shutil.disk_usage(self._folder).free:
             raise CairnError(
                 errno.EFBIG, "The server's disk has no room for an upload of that size. Use PUT."

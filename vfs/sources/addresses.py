@@ -4,9 +4,9 @@ import errno
 from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
-from backends.postgres.urls import check_url, with_password, without_password
+from backends import CairnError
+from backends.postgres.driver.urls import check_url, with_password, without_password
 from vfs.sources.settings import Kind, Secret
-from vfs.workspace import CairnError
 
 _SUPABASE_KEYS = ("SUPABASE_KEY", "SUPABASE_SERVICE_ROLE_KEY", "SUPABASE_SECRET_KEY", "SUPABASE_ANON_KEY")
 

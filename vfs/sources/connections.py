@@ -3,10 +3,10 @@
 import errno
 from typing import TYPE_CHECKING
 
+from backends import CairnError
 from backends.buckets.model import Bucket
 from backends.tables.model import Database, Login
 from vfs.sources.settings import Secret, Settings
-from vfs.workspace import CairnError
 
 if TYPE_CHECKING:
     from backends.supabase import SupabaseStorage

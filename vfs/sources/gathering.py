@@ -9,12 +9,21 @@ from contextlib import contextmanager
 from functools import partial
 from typing import BinaryIO
 
+from backends import CairnError
 from backends.tables.model import Format, Table
 from backends.tables.values import Row
-from vfs.sources.tables.loading import Batch, batches_in, batches_of
-from vfs.tabular import LoadOptions, form_of, front_matter_row, load_csv, load_json, read_value, rows_as_csv
-from vfs.tabular.copy_format import cells_in, quoted
-from vfs.workspace import CairnError, name_bytes, name_text, shown
+from vfs.formats.paths import display_path, name_bytes, name_text
+from vfs.formats.tables import (
+    LoadOptions,
+    form_of,
+    front_matter_row,
+    load_csv,
+    load_json,
+    read_value,
+    rows_as_csv,
+)
+from vfs.formats.tables.copy_format import cells_in, quoted
+from vfs.sources.tables.loader import Batch, batches_in, batches_of
 
 MARKDOWN = (b".md", b".markdown")
 _FORMS: dict[bytes, Format] = {b".csv": "csv", b".xlsx": "csv", b".jsonl": "jsonl", b".json": "jsonl"}
@@ -111,7 +120,7 @@ class Gathered:
         if (other := self._named.setdefault(stem, path)) != path:
             raise CairnError(
                 errno.EINVAL,
-                f"its name gives it the same key as {shown(other)}. Rename it, or give it a key.",
+                f"its name gives it the same key as {display_path(other)}. Rename it, or give it a key.",
             )
         (column,) = (one for one in self._table.columns if one.name == self._table.key[0])
         return quoted(name_bytes(str(read_value(column, name_text(stem), self._options))))
@@ -145,7 +154,7 @@ class Gathered:
     def _origin(self, first: int, record: int) -> str:
         query = "select file, position from row where rowid <= ? order by rowid desc limit 1"
         file, position = self._db.execute(query, [first + record - 1]).fetchone()
-        return f"{shown(self._paths[file])}: line {self._line(self._paths[file], position)}"
+        return f"{display_path(self._paths[file])}: line {self._line(self._paths[file], position)}"
 
     def _line(self, path: bytes, position: int) -> int:
         with self._reopen(path) as file:
@@ -169,7 +178,7 @@ def _naming(path: bytes) -> Iterator[None]:
     try:
         yield
     except CairnError as error:
-        raise CairnError(error.errno, f"{shown(path)}: {error.message}") from error
+        raise CairnError(error.errno, f"{display_path(path)}: {error.message}") from error
 
 
 def _named(path: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -178,7 +187,7 @@ def _named(path: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _origin_in(path: bytes, origin: Callable[[int], str], record: int) -> str:
-    return f"{shown(path)}: {origin(record)}"
+    return f"{display_path(path)}: {origin(record)}"
 
 
 def _chunks(records: Iterator[bytes]) -> Iterator[bytes]:

@@ -8,21 +8,17 @@ from typing import BinaryIO
 
 import trio
 
-from backends import ProvisionalError
+from backends import CairnError, ProvisionalError
+from backends.postgres.arguments import LockRequest
+from backends.postgres.replies import Holder
+from vfs.core.local.private_files import LastingFile
+from vfs.core.nodes import Caller, Handle
+from vfs.core.processes import Process
+from vfs.core.programs import is_shell
+from vfs.core.tasks import Mutex
+from vfs.core.write.merge_bases import MAX_COUNTER
 from vfs.sources.site import Site
 from vfs.sources.writers import count_open_for_writing, exit_code, may_have_children
-from vfs.workspace import (
-    MAX_COUNTER,
-    CairnError,
-    Caller,
-    Handle,
-    Holder,
-    LastingFile,
-    LockRequest,
-    Mutex,
-    Process,
-    is_shell,
-)
 
 # Programs gather their output in multiples of this.
 BUFFER = 4096

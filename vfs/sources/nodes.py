@@ -4,8 +4,11 @@ import errno
 import os
 import stat as modes
 
+from backends import CairnError
+from backends.postgres.arguments import Attributes
+from backends.postgres.replies import Stat
+from vfs.core.nodes import Caller, Handle, Node
 from vfs.sources.site import Site
-from vfs.workspace import Attributes, CairnError, Caller, Handle, Node, Stat
 
 
 class SourceFile(Node):

@@ -10,16 +10,20 @@ from urllib.parse import unquote
 
 import trio
 
-from backends.postgres.source_calls import PendingChange
+from backends import CairnError
+from backends.postgres.api.sources import PendingChange
+from backends.postgres.arguments import Logged, Selection
+from backends.postgres.replies import SourceChange
+from vfs.core.providers.source_log import Assessment, SourceLog
+from vfs.formats.paths import display_path
 from vfs.sources.buckets import ObjectChange, Objects, Turns, Undoing, assess_objects
 from vfs.sources.connections import login_for, open_bucket, open_storage
 from vfs.sources.settings import objects_in
 from vfs.sources.site import Site
-from vfs.workspace import Assessment, CairnError, Logged, Outside, OutsideChange, Selection, shown
 
 log = logging.getLogger(__name__)
 
-Change = TypeVar("Change", bound=OutsideChange)
+Change = TypeVar("Change", bound=SourceChange)
 
 _SETTLE_SECONDS = 10.0
 
@@ -56,7 +60,7 @@ def _by_bucket(site: Site, changes: Sequence[Change]) -> dict[tuple[bytes, str],
 
 
 async def assess_object_changes(
-    site: Site, changes: Sequence[OutsideChange], found: Assessment, *, overwrites: bool
+    site: Site, changes: Sequence[SourceChange], found: Assessment, *, overwrites: bool
 ) -> None:
     for (path, agent), own in _by_bucket(site, changes).items():
         async with _opened(site, path, agent) as objects:
@@ -65,7 +69,7 @@ async def assess_object_changes(
 
 @asynccontextmanager
 async def changing_objects(
-    outside: Outside, changes: dict[Site, list[ObjectChange]]
+    outside: SourceLog, changes: dict[Site, list[ObjectChange]]
 ) -> AsyncIterator[dict[bytes, Logged]]:
     """Gives each path's entry for the log. If the caller fails to commit them, they are logged here."""
     done: dict[bytes, Logged] = {}
@@ -83,7 +87,8 @@ async def changing_objects(
                 except CairnError as error:
                     state = f"Only {len(done):,} of {len(work):,} objects were" if done else "Nothing was"
                     message = (
-                        f"{state} changed: {shown(change.path)}: {error.message} Repeat it for the rest."
+                        f"{state} changed: {display_path(change.path)}: {error.message} Repeat it "
+                        "for the rest."
                     )
                     raise CairnError(error.errno, message, change.path) from error
             yield done
@@ -93,7 +98,7 @@ async def changing_objects(
             raise
 
 
-async def settle_selected(outside: Outside, path: bytes, selection: Selection) -> None:
+async def settle_selected(outside: SourceLog, path: bytes, selection: Selection) -> None:
     """A writer that has just been killed still looks busy, so this waits for the turns of those that do."""
 
     async def selected() -> list[PendingChange]:
@@ -113,7 +118,7 @@ async def settle_selected(outside: Outside, path: bytes, selection: Selection) -
     await _settle(outside, [one for one in await selected() if not one.is_under_way])
 
 
-async def keep_settling(outside: Outside) -> None:
+async def keep_settling(outside: SourceLog) -> None:
     """A worker's job. A living writer gets time first, since an undo logs all its changes at its end."""
     while True:
         await trio.sleep(_SETTLE_SECONDS)
@@ -123,10 +128,12 @@ async def keep_settling(outside: Outside) -> None:
                 left = [one for one in found if one.is_writer_gone or (one.is_old and not one.is_under_way)]
                 await _settle(outside, left)
             except CairnError as error:
-                log.info("%s has changes that are not in the log yet: %s", shown(source.path), error.message)
+                log.info(
+                    "%s has changes that are not in the log yet: %s", display_path(source.path), error.message
+                )
 
 
-async def _settle(outside: Outside, found: list[PendingChange]) -> None:
+async def _settle(outside: SourceLog, found: list[PendingChange]) -> None:
     pending = {one.change: one for one in found}
     for number, source in list(outside.sources.items()):
         if own := [change for change in pending if change.source == number]:

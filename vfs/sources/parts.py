@@ -8,17 +8,21 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from backends import CairnError
 from backends.buckets.model import Bucket
+from backends.postgres.replies import Source
 from backends.tables.model import Database, Query, Table
+from vfs.core.providers.row_masks import column_name
+from vfs.formats.paths import display_path
 from vfs.sources.buckets import BucketSurvey
 from vfs.sources.connections import login_for, open_bucket, open_database, open_storage
 from vfs.sources.settings import secret_of, settings_of
 from vfs.sources.tables.names import ROW, row_stem, table_name
-from vfs.workspace import CairnError, Source, Workspace, column_name, shown
+from vfs.workspace import Workspace
 
 # Of one table or bucket.
-MOST_ROWS = 100_000
-MOST_BYTES = 256 << 20
+MAX_ROWS = 100_000
+MAX_BYTES = 256 << 20
 
 # Each row's or object's path, and its JSON.
 Found = AsyncGenerator[list[tuple[bytes, bytes]], None]
@@ -69,15 +73,15 @@ async def parts_of(
 
 async def _rows(database: Database, table: Table, path: bytes) -> Found:
     count = size = 0
-    records = await database.export(table, Query(limit=MOST_ROWS + 1), "jsonl", with_keys=True)
+    records = await database.export(table, Query(limit=MAX_ROWS + 1), "jsonl", with_keys=True)
     async with aclosing(records):
         while batch := await records.next():
             count, size = count + len(batch), size + sum(map(len, batch))
-            if count > MOST_ROWS or size > MOST_BYTES:
-                limit = f"{MOST_ROWS:,} rows" if count > MOST_ROWS else f"{MOST_BYTES >> 20} MiB"
+            if count > MAX_ROWS or size > MAX_BYTES:
+                limit = f"{MAX_ROWS:,} rows" if count > MAX_ROWS else f"{MAX_BYTES >> 20} MiB"
                 raise CairnError(
                     errno.EFBIG,
-                    f"{shown(path)} has over {limit}, too much to watch or index. Name only the other "
+                    f"{display_path(path)} has over {limit}, too much to watch or index. Name only the other "
                     "tables.",
                 )
             yield [
@@ -87,5 +91,5 @@ async def _rows(database: Database, table: Table, path: bytes) -> Found:
 
 
 def _objects(bucket: Bucket, path: bytes) -> Part:
-    survey = BucketSurvey(bucket, path, MOST_ROWS)
+    survey = BucketSurvey(bucket, path, MAX_ROWS)
     return Part(path, survey.read, objects=survey)

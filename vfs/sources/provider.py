@@ -5,7 +5,11 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from backends.buckets.model import Bucket
-from backends.keyring import NoKeyError
+from backends.postgres.arguments import Logged, Selection
+from backends.postgres.replies import Source, SourceChange
+from backends.system.keyring import NoKeyError
+from vfs.core.nodes import Node, Page
+from vfs.core.providers.source_log import Assessment, SourceLog
 from vfs.sources.buckets import BucketState, ObjectChange
 from vfs.sources.connections import open_bucket
 from vfs.sources.nodes import SourceFolder
@@ -20,11 +24,11 @@ from vfs.sources.tables import (
     assess_changes,
     readable_changes,
 )
-from vfs.workspace import Assessment, Logged, Node, Outside, OutsideChange, Page, Selection, Source, Workspace
+from vfs.workspace import Workspace
 
 
 class _Opened:
-    def __init__(self, outside: Outside, source: Source) -> None:
+    def __init__(self, outside: SourceLog, source: Source) -> None:
         self.site = Site(outside, source)
         self.tables = Tables(self.site)
         self._bucket: tuple[object, Bucket, Node] | None = None
@@ -63,7 +67,7 @@ class _LockedBucket(SourceFolder):
 
 
 class Sources:
-    async def node(self, outside: Outside, source: Source, stored: Node) -> Node:
+    async def node(self, outside: SourceLog, source: Source, stored: Node) -> Node:
         settings, opened = settings_of(source), _opened(outside, source)
         if settings.is_file:
             return stored if settings.every else QueryFile(opened.tables)
@@ -75,7 +79,7 @@ class Sources:
             return _LockedBucket(opened)
 
     async def assess(
-        self, outside: Outside, changes: Sequence[OutsideChange], *, strict: bool, for_anyone: bool
+        self, outside: SourceLog, changes: Sequence[SourceChange], *, strict: bool, for_anyone: bool
     ) -> Assessment:
         await outside.refresh()
         found = Assessment([], {})
@@ -92,7 +96,7 @@ class Sources:
             await assess_object_changes(opened.site, objects, found, overwrites=False)
         return found
 
-    async def assess_restore(self, outside: Outside, changes: Sequence[OutsideChange]) -> Assessment:
+    async def assess_restore(self, outside: SourceLog, changes: Sequence[SourceChange]) -> Assessment:
         found = Assessment([], {})
         for number, source in list(outside.sources.items()):
             if own := [change for change in changes if change.source == number]:
@@ -102,11 +106,11 @@ class Sources:
     def objects_in(self, source: Source) -> bytes | None:
         return objects_in(source)
 
-    async def settle(self, outside: Outside, path: bytes, selection: Selection) -> None:
+    async def settle(self, outside: SourceLog, path: bytes, selection: Selection) -> None:
         await settle_selected(outside, path, selection)
 
-    async def readable(self, outside: Outside, changes: Sequence[OutsideChange]) -> set[OutsideChange]:
-        found: set[OutsideChange] = set()
+    async def readable(self, outside: SourceLog, changes: Sequence[SourceChange]) -> set[SourceChange]:
+        found: set[SourceChange] = set()
         for number, source in list(outside.sources.items()):
             if own := [change for change in changes if change.source == number]:
                 found |= await readable_changes(tables_of(outside, source), own)
@@ -114,7 +118,7 @@ class Sources:
 
     @asynccontextmanager
     async def applying(
-        self, outside: Outside, changes: Sequence[OutsideChange]
+        self, outside: SourceLog, changes: Sequence[SourceChange]
     ) -> AsyncIterator[list[list[Logged]]]:
         async with AsyncExitStack() as stack:
             transactions, done = {}, {}
@@ -136,14 +140,14 @@ class Sources:
                 yield [[entries[c.path]] if isinstance(c, ObjectChange) else done[id(c)] for c in changes]
 
 
-def _opened(outside: Outside, source: Source) -> _Opened:
+def _opened(outside: SourceLog, source: Source) -> _Opened:
     opened = outside.opened.get(source.id)
     if not isinstance(opened, _Opened):
         opened = outside.opened[source.id] = _Opened(outside, source)
     return opened
 
 
-def tables_of(outside: Outside, source: Source) -> Tables:
+def tables_of(outside: SourceLog, source: Source) -> Tables:
     return _opened(outside, source).tables
 
 

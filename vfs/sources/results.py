@@ -11,12 +11,14 @@ from typing import IO
 import trio
 import xxhash
 
+from backends import CairnError
+from backends.postgres.replies import Source, Stat
 from vfs.sources.site import Site
 from vfs.sources.tables import Tables
 from vfs.sources.tables.queries import saved_result
-from vfs.workspace import CairnError, Source, Stat, Workspace
+from vfs.workspace import Workspace
 
-LARGEST_RESULT = 1 << 30
+MAX_RESULT_SIZE = 1 << 30
 
 _CHUNK = 1 << 20
 _ORDERS = re.compile(r"\border\b", re.IGNORECASE).search
@@ -30,9 +32,9 @@ async def store_result(workspace: Workspace, source: Source, state: Path) -> boo
             async with aclosing(await saved_result(tables)) as stream:
                 while chunk := await stream.next():
                     spool.write(chunk)
-                    if spool.tell() > LARGEST_RESULT:
+                    if spool.tell() > MAX_RESULT_SIZE:
                         raise CairnError(
-                            errno.EFBIG, f"The result is over {LARGEST_RESULT >> 30} GiB. Narrow the query."
+                            errno.EFBIG, f"The result is over {MAX_RESULT_SIZE >> 30} GiB. Narrow the query."
                         )
         stored = await workspace.committed(source.path)
         if query and not _ORDERS(query) and stored and not stored.forgotten and stored.size == spool.tell():

@@ -1,23 +1,58 @@
-"""A worker's job in one workspace: refreshing each source at its interval, and settling what is pending."""
+"""Refreshing sources: one now, or each at its interval as a worker's job."""
 
 import logging
+import os
 from pathlib import Path
 
 import trio
 from msgspec.structs import replace
 
-from vfs.sources.managing import require_owner
+from backends import CairnError
+from backends.postgres.replies import Source
+from vfs.formats.paths import display_path
+from vfs.sources.admin import check_source, require_owner
 from vfs.sources.object_changes import keep_settling
-from vfs.sources.refreshing import refresh_source
+from vfs.sources.outside_changes import record_outside_changes
+from vfs.sources.results import store_result
 from vfs.sources.settings import settings_of
+from vfs.sources.site import Site
 from vfs.sources.surveys import Surveys
-from vfs.workspace import CairnError, Source, Workspace, shown
+from vfs.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 # How soon a new or changed source is noticed.
 _LOOK_SECONDS = 1.0
-_LONGEST_WAIT = 10.0
+_MAX_WAIT = 10.0
+
+
+async def refresh_source(workspace: Workspace, source: Source, state: Path) -> int:
+    """Returns how many files, rows or objects had changed. A source with no interval is only asked to answer.
+    `state` is the folder in which this host keeps its surveys."""
+    await require_owner(workspace)
+    # A refresh may outlast its interval. Without turns, two workers would then report the same change, or an
+    # older result would replace a newer one.
+    async with workspace.outside.exclusively(source.path + b"/.refresh", os.getpid()):
+        try:
+            count = await _refresh(workspace, source, state)
+        except (CairnError, OSError) as error:
+            await workspace.sources.note_refresh(source, str(error))
+            raise
+        await workspace.sources.note_refresh(source, None)
+    return count
+
+
+async def _refresh(workspace: Workspace, source: Source, state: Path) -> int:
+    await workspace.outside.refresh()
+    # It may have been changed during the wait for its turn.
+    source = Site(workspace.outside, source).source
+    settings = settings_of(source)
+    if not settings.every:
+        await check_source(workspace, source)
+        return 0
+    if settings.is_file:
+        return await store_result(workspace, source, state)
+    return await record_outside_changes(workspace, source, Surveys(state, workspace).file(source))
 
 
 async def keep_schedules(workspace: Workspace, state: Path) -> None:
@@ -50,12 +85,14 @@ async def _keep_schedule(workspace: Workspace, state: Path, source: Source, scop
     with scope:
         while True:
             if not await workspace.sources.claim_refresh(source):
-                await trio.sleep(min(every / 10, _LONGEST_WAIT))
+                await trio.sleep(min(every / 10, _MAX_WAIT))
                 continue
             due, earlier = trio.current_time() + every, problem
             problem = await _problem_refreshing(workspace, source, state)
             if problem != earlier:
-                log.info("%s in %s: %s", shown(source.path), workspace.name, problem or "working again")
+                log.info(
+                    "%s in %s: %s", display_path(source.path), workspace.name, problem or "working again"
+                )
             await trio.sleep_until(due)
 
 
@@ -65,7 +102,7 @@ async def _problem_refreshing(workspace: Workspace, source: Source, state: Path)
     except (CairnError, OSError) as error:
         return str(error)
     except Exception:
-        log.exception("%s in %s could not be refreshed", shown(source.path), workspace.name)
+        log.exception("%s in %s could not be refreshed", display_path(source.path), workspace.name)
         problem = "Its refresh met an unexpected error. See the worker's log."
         await workspace.sources.note_refresh(source, problem)
         return problem

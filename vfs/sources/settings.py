@@ -4,8 +4,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from backends.keyring import Keyring
-from vfs.workspace import Source, Workspace, shown
+from backends.postgres.replies import Source
+from backends.system.keyring import Keyring
+from vfs.formats.paths import display_path
+from vfs.workspace import Workspace
 
 Kind = Literal["postgres", "bucket", "supabase"]
 
@@ -78,5 +80,5 @@ def objects_in(source: Source) -> bytes | None:
 
 
 def secret_of(source: Source, keyring: Keyring) -> Secret:
-    text = keyring.decrypt(source.secret or "{}", f"the secret of the source {shown(source.path)}")
+    text = keyring.decrypt(source.secret or "{}", f"the secret of the source {display_path(source.path)}")
     return msgspec.json.decode(text, type=Secret)

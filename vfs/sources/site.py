@@ -4,22 +4,19 @@ import errno
 import time
 from typing import TYPE_CHECKING
 
+from backends import CairnError
+from backends.postgres.replies import Source
+from vfs.core.access.globs import Level
+from vfs.core.lru import LruDict
+from vfs.core.nodes import Caller
+from vfs.core.processes import Process, process_of
+from vfs.core.providers.read_effects import when_read
+from vfs.core.providers.source_log import SourceLog
+from vfs.core.providers.source_versions import Versions
+from vfs.formats.file_names import is_scratch
+from vfs.formats.paths import display_path
 from vfs.sources.settings import Secret, Settings, secret_of, settings_of
 from vfs.sources.writers import is_editor, is_mover, is_zip
-from vfs.workspace import (
-    CairnError,
-    Caller,
-    Level,
-    Outside,
-    Process,
-    Recent,
-    Source,
-    Versions,
-    is_scratch,
-    process_of,
-    shown,
-    when_read,
-)
 
 if TYPE_CHECKING:
     from vfs.sources.handles import SavingHandle, SourceHandle
@@ -29,7 +26,7 @@ _MOMENT = 5.0
 
 
 class Site:
-    def __init__(self, outside: Outside, source: Source) -> None:
+    def __init__(self, outside: SourceLog, source: Source) -> None:
         self.outside, self.bases = outside, outside.bases
         self.id, self.path = source.id, source.path
         self._source, self._settings = source, settings_of(source)
@@ -40,16 +37,16 @@ class Site:
         self.writers: set[SavingHandle] = set()
         # The handles that stand for a process's descriptor, and may write.
         self.descriptors: set[SourceHandle] = set()
-        self._failed_saves: Recent[tuple[bytes, int], float] = Recent(100)
-        self._readers: Recent[bytes, int] = Recent(100_000)
-        self._making_way: Recent[bytes, float] = Recent(1000)
+        self._failed_saves: LruDict[tuple[bytes, int], float] = LruDict(100)
+        self._readers: LruDict[bytes, int] = LruDict(100_000)
+        self._making_way: LruDict[bytes, float] = LruDict(1000)
 
     @property
     def source(self) -> Source:
         """As of the last `refresh`."""
         now = self.outside.sources.get(self.id)
         if now is None:
-            raise CairnError(errno.ENOENT, f"The source at {shown(self.path)} is gone.")
+            raise CairnError(errno.ENOENT, f"The source at {display_path(self.path)} is gone.")
         return now
 
     @property
@@ -69,7 +66,7 @@ class Site:
         await self.outside.refresh()
 
     def refusal(self, path: bytes, reason: str, code: int = errno.EACCES) -> CairnError:
-        return CairnError(code, f"{shown(path)}: not changed: {reason}", path)
+        return CairnError(code, f"{display_path(path)}: not changed: {reason}", path)
 
     def require_writable(self, path: bytes) -> None:
         if not self.settings.writable:

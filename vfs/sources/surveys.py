@@ -8,11 +8,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from backends.postgres.source_calls import OUTSIDE
+from backends import CairnError
+from backends.postgres.api.sources import OUTSIDE
+from backends.postgres.replies import Source, SourceChange
 from backends.tables.values import Row, compact
-from vfs.sources.tables.changing import differing
+from vfs.sources.tables.row_writer import differing
 from vfs.sources.tables.state import row_in
-from vfs.workspace import CairnError, OutsideChange, Source, Workspace
+from vfs.workspace import Workspace
 
 # The agent that the log names for a change that was not made through cairnfs.
 
@@ -139,7 +141,7 @@ class Survey:
         self._db.execute("update part set identity = ? where id = ?", [identity, self._part])
         return None
 
-    def follow(self, changes: Iterable[OutsideChange]) -> None:
+    def follow(self, changes: Iterable[SourceChange]) -> None:
         for change in changes:
             place = (self._part, change.path)
             if change.after is None:

@@ -8,8 +8,9 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+from vfs.core.processes import Process
+from vfs.core.programs import is_shell
 from vfs.sources.redirections import WRAPPERS, Script
-from vfs.workspace import Process, is_shell
 
 # These remove a file in order to make it anew, when they cannot rename onto it.
 _MOVERS = re.compile(r"mv|cp|install|tar|bsdtar|unzip|cpio")

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from vfs.workspace import compile_glob, glob_matches
+from vfs.core.access.globs import compile_glob
+from vfs.core.access.view import glob_matches
 
 
 class Access:

@@ -7,13 +7,15 @@ from typing import IO
 
 from msgspec.structs import replace
 
+from vfs.formats.merge import MERGE_LIMIT
+from vfs.formats.merge.formats import keeps_both_insertions
+from vfs.formats.paths import display_path
 from vfs.sync.folder import digest_of
 from vfs.sync.ledger import Record
 from vfs.sync.remote import RefusedError, Saved
 from vfs.sync.sides import Sides
-from vfs.workspace import MERGE_LIMIT, keeps_both_insertions, shown
 
-_LARGEST_APPEND = 16 << 20
+_MAX_APPEND_SIZE = 16 << 20
 
 
 def fetch(sides: Sides, path: bytes, record: Record | None) -> None:
@@ -61,7 +63,7 @@ def give_way(sides: Sides, path: bytes, why: str) -> None:
     """The record goes first, or a kill would leave what looks like a removal."""
     for known in sides.ledger.at_or_under(path):
         sides.ledger.forget(known)
-    sides.report.turn_back(path, f"{why} Yours is in {shown(sides.folder.set_aside(path))}.")
+    sides.report.turn_back(path, f"{why} Yours is in {display_path(sides.folder.set_aside(path))}.")
 
 
 def send_edit(sides: Sides, path: bytes, record: Record) -> None:
@@ -116,7 +118,7 @@ def _recognized(sides: Sides, path: bytes, record: Record, sent: Record, copy: I
         for same in (sent, record):
             if digest == same.digest:
                 return replace(same, version=version, is_behind=False, appending=0)
-        if record.size < record.appending <= min(sent.size, theirs.tell(), record.size + _LARGEST_APPEND):
+        if record.size < record.appending <= min(sent.size, theirs.tell(), record.size + _MAX_APPEND_SIZE):
             end = os.pread(copy.fileno(), record.appending - record.size, record.size)
             with mmap.mmap(theirs.fileno(), 0, access=mmap.ACCESS_READ) as text:
                 if text.find(end, record.size) >= 0:
@@ -132,7 +134,7 @@ def _is_append(
     logs, and for what is too large to merge. In any other file, an append could clash with the other side."""
     if not (is_stale or must) or sent.size <= record.size or digest_of(copy, record.size) != record.digest:
         return False
-    if must or not 0 < record.size >= sent.size - _LARGEST_APPEND:
+    if must or not 0 < record.size >= sent.size - _MAX_APPEND_SIZE:
         return must
     if not keeps_both_insertions(path) and sent.size <= MERGE_LIMIT:
         return False

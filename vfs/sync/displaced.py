@@ -17,8 +17,8 @@ from pathlib import Path
 
 import msgspec
 
-from backends.durable import write_file
-from backends.renames import try_exchange, try_rename_exclusively
+from backends.system.durable import write_file
+from backends.system.renames import try_exchange, try_rename_exclusively
 from vfs.sync.remote import RacedError
 from vfs.sync.writers import has_writer
 

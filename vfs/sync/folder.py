@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from backends import CairnError
-from backends.durable import UNFINISHED_PREFIX
+from backends.system.durable import UNFINISHED_PREFIX
 from vfs.sync.displaced import At, Displaced, link_digest, rename_to_free_name, try_claim_name
 from vfs.sync.remote import CONTROL, Kind, RacedError
 from vfs.sync.writers import has_writer
@@ -24,7 +24,7 @@ LEDGER = "sync.sqlite"
 
 _LISTING_TRIES = 3
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_LONGEST_STEM = 230
+_MAX_STEM_LENGTH = 230
 
 
 class Stamp(NamedTuple):
@@ -244,7 +244,7 @@ class Folder:
 
     def _free_rejected_path(self, path: bytes) -> bytes:
         above, _, name = path.rpartition(b"/")
-        stem = above + b"/" + name[:_LONGEST_STEM]
+        stem = above + b"/" + name[:_MAX_STEM_LENGTH]
         paths = (stem + (b".%d" % number if number > 1 else b"") + REJECTED for number in count(1))
         return next(one for one in paths if not os.path.lexists(bytes(self.root) + one))
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 
 from backends import CairnError
+from vfs.formats.paths import is_within
 from vfs.sync.folder import LEDGER, Stamp
 from vfs.sync.remote import Kind
-from vfs.workspace import is_within
 
 # In exclusive mode the log needs no shared memory, and the lock keeps a second process out.
 _OPENING = """

@@ -8,9 +8,10 @@ import errno
 from collections.abc import Iterator
 from contextlib import suppress
 
+from vfs.formats.file_names import is_scratch
+from vfs.formats.paths import display_path, is_within
 from vfs.sync.remote import RacedError, RefusedError
 from vfs.sync.sides import Sides, is_same_thing, is_under_any
-from vfs.workspace import is_scratch, is_within, shown
 
 
 def follow_moves(sides: Sides, *, may_send: bool) -> bool:
@@ -114,7 +115,7 @@ def _is_the_same(sides: Sides, old: bytes, new: bytes) -> bool:
 def _follow(sides: Sides, old: bytes, new: bytes) -> bool:
     sides.folder.move(old, new)
     sides.ledger.move(old, new)
-    sides.report.did("moved here", new, f"from {shown(old)}")
+    sides.report.did("moved here", new, f"from {display_path(old)}")
     return True
 
 
@@ -126,8 +127,10 @@ def _send(sides: Sides, old: bytes, new: bytes) -> bool:
             # Otherwise the removal might land and the copy not.
             for path in sides.ledger.at_or_under(old):
                 sides.ledger.forget(path)
-            sides.report.turn_back(old, f"not moved to {shown(new)}, and comes back here: {error.message}")
+            sides.report.turn_back(
+                old, f"not moved to {display_path(new)}, and comes back here: {error.message}"
+            )
         return error.errno != errno.EXDEV
     sides.ledger.move(old, new)
-    sides.report.sent("moved", new, saved, f"from {shown(old)}")
+    sides.report.sent("moved", new, saved, f"from {display_path(old)}")
     return True

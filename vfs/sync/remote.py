@@ -14,7 +14,7 @@ from urllib3.exceptions import HTTPError, SSLError
 
 from backends import CairnError, OutageError
 from backends.addresses import is_plain, parse_address
-from vfs.workspace import normal_path, printable
+from vfs.formats.paths import normal_path, printable
 
 T = TypeVar("T")
 

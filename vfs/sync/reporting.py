@@ -7,9 +7,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from backends.durable import write_file
+from backends.system.durable import write_file
+from vfs.formats.paths import display_path
 from vfs.sync.remote import Saved
-from vfs.workspace import shown
 
 _KEPT_LINES = 1000
 
@@ -84,6 +84,6 @@ class Reporter:
             self._unwritten.clear()
 
     def _explain(self, path: bytes, why: str) -> None:
-        text = why if not path or why.startswith(f"{shown(path)}:") else f"{shown(path)}: {why}"
+        text = why if not path or why.startswith(f"{display_path(path)}:") else f"{display_path(path)}: {why}"
         self._unwritten.append(f"{datetime.now().astimezone():%Y-%m-%d %H:%M:%S} {text}\n")
         self.warn(text)

@@ -7,11 +7,11 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from vfs.formats.file_names import is_scratch
 from vfs.sync import contents
 from vfs.sync.ledger import Record
 from vfs.sync.remote import RacedError, RefusedError
 from vfs.sync.sides import Sides, is_same_thing, is_trusted, is_under_any, record_of
-from vfs.workspace import is_scratch
 
 # What to do about files that are gone from the folder.
 Missing = Literal["remove", "restore", "hold"]

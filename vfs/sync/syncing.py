@@ -12,7 +12,8 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from backends import CairnError, OutageError
-from backends.durable import write_file
+from backends.system.durable import write_file
+from vfs.formats.paths import display_path
 from vfs.sync.access import Access
 from vfs.sync.folder import LEDGER, Folder, is_workspace
 from vfs.sync.ledger import Ledger, starting_afresh
@@ -21,13 +22,12 @@ from vfs.sync.remote import RacedError, RefusedError, Remote, Tree
 from vfs.sync.reporting import Reporter, Tell
 from vfs.sync.round import Missing, Round
 from vfs.sync.sides import Sides
-from vfs.workspace import shown
 
-_MOST_ROUNDS = 10
+_MAX_ROUNDS = 10
 _IDLE_SECONDS = 1.0
 # A change is sent when it has been left alone for this long, or has gone on for that long.
 _SETTLE_SECONDS = 0.25
-_LONGEST_SETTLING = 5.0
+_MAX_SETTLING = 5.0
 _FEW_FILES = 10
 _WHOLE_FOLDER = b""
 
@@ -101,7 +101,7 @@ class Syncing:
         """`missing` decides for all that is gone from the folder now, however much that is."""
 
         def rounds() -> Tree:
-            for _ in range(_MOST_ROUNDS):
+            for _ in range(_MAX_ROUNDS):
                 if not self._round(missing, settles=False):
                     break
             return self._tree
@@ -164,7 +164,9 @@ class Syncing:
             )
         try:
             for path, kept in self._folder.settle_displaced():
-                why = f"not saved: it was written just as a sync replaced it. Yours is in {shown(kept)}."
+                why = (
+                    f"not saved: it was written just as a sync replaced it. Yours is in {display_path(kept)}."
+                )
                 self.report.turn_back(path, why)
             return Sides(self._folder, self._remote, self._ledger, self.report, self._tree)
         finally:
@@ -217,7 +219,7 @@ class Syncing:
 
     def _has_waited_enough(self, path: bytes) -> bool:
         since = self._unsettled.get(path, time.monotonic())
-        if time.monotonic() - since < _LONGEST_SETTLING:
+        if time.monotonic() - since < _MAX_SETTLING:
             self._still_unsettled[path] = since
         return path not in self._still_unsettled
 

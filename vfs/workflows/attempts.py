@@ -6,18 +6,19 @@ from datetime import datetime
 
 import msgspec
 
-from backends import OutageError
+from backends import CairnError, OutageError
 from backends.decoding import NotTextError, decoded, marked
-from backends.postgres.jobs import Order, Result
-from backends.postgres.records import Branch
+from backends.postgres.api.jobs import Order, Result
+from backends.postgres.replies import Branch
+from vfs.formats.paths import display_path, name_bytes, normal_path
 from vfs.workflows.masking import Masker
 from vfs.workflows.model import Workflow, name_of
 from vfs.workflows.variables import filled, storable, variable_name, variables_for
-from vfs.workspace import CairnError, Workspace, name_bytes, normal_path, shown
+from vfs.workspace import Workspace
 
-LONGEST_OUTPUT = 64 << 10
-_LONGEST_PAUSE = 3600
-_MOST_REFUSED = 1 << 20
+MAX_OUTPUT_LENGTH = 64 << 10
+_MAX_PAUSE = 3600
+_MAX_REFUSED = 1 << 20
 
 
 class Attempt:
@@ -73,13 +74,13 @@ class Attempt:
     def output(self, printed: bytes | str) -> str:
         """One that is too long is cut short, unless a later step would read it."""
         text = self.mask(printed).rstrip("\r\n")
-        if len(text.encode()) <= LONGEST_OUTPUT:
+        if len(text.encode()) <= MAX_OUTPUT_LENGTH:
             return text
         if self._is_output_used:
             raise CairnError(
-                errno.E2BIG, f"its output is over {LONGEST_OUTPUT >> 10} KiB. Pass it on in a file."
+                errno.E2BIG, f"its output is over {MAX_OUTPUT_LENGTH >> 10} KiB. Pass it on in a file."
             )
-        return text.encode()[:LONGEST_OUTPUT].decode(errors="ignore")
+        return text.encode()[:MAX_OUTPUT_LENGTH].decode(errors="ignore")
 
     def done(self, output: str = "") -> Result:
         return Result("done", output, log=self.log())
@@ -87,7 +88,7 @@ class Attempt:
     def failed(self, reason: str, output: str = "", *, may_retry: bool = True, wait: float = 0) -> Result:
         self.say(reason)
         if may_retry and self.order.failures < self.step.retries:
-            pause = min(max(2.0**self.order.failures, wait), _LONGEST_PAUSE)
+            pause = min(max(2.0**self.order.failures, wait), _MAX_PAUSE)
             return Result("again", error=self.mask(reason), log=self.log(), seconds=pause)
         return Result("failed", output, self.mask(reason), self.log())
 
@@ -112,14 +113,14 @@ class Attempt:
 
     async def _keep_refused(self, workspace: Workspace, branch: Branch, refusal: CairnError) -> None:
         """A step has no mount that outlasts it, so its log takes the place of NAME.rejected."""
-        room = _MOST_REFUSED
+        room = _MAX_REFUSED
         for change in await workspace.branches.changes(branch):
             file = change.after
-            if file and file.stat.is_file and f"{shown(file.path)}: " in refusal.message:
+            if file and file.stat.is_file and f"{display_path(file.path)}: " in refusal.message:
                 data = await workspace.read_version(file.stat, 0, room)
                 room -= len(data)
                 part = f", its first {len(data):,} bytes" * (len(data) < file.size)
                 if is_binary := storable(data.decode(errors="replace")).encode() != data:
                     data = base64.encodebytes(self.mask.in_bytes(data))
-                self.say(f"refused {shown(file.path)}{part}{', in base64' * is_binary}:")
+                self.say(f"refused {display_path(file.path)}{part}{', in base64' * is_binary}:")
                 self.record(data)

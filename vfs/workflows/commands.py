@@ -6,14 +6,14 @@ from pathlib import Path
 
 import trio
 
-from backends import OutageError
-from backends.postgres.jobs import Result
-from backends.sandbox import Finished, Limits, run_sandboxed
+from backends import CairnError, OutageError
+from backends.postgres.api.jobs import Result
+from backends.system.sandbox import Finished, Limits, run_sandboxed
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.disclosure import land, record_result, require_nothing_withheld
-from vfs.workspace import CairnError, Workspace
+from vfs.workspace import Workspace
 
-LONGEST_LOG = 1 << 20
+MAX_LOG_LENGTH = 1 << 20
 _REPORT_SECONDS = 0.5
 
 # Keeps a workspace mounted for as long as some work on its folder lasts.
@@ -22,7 +22,7 @@ Mounting = Callable[[Workspace, Callable[[Path], Awaitable[None]]], Awaitable[No
 
 async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mounting) -> Result:
     step, ends = attempt.step, list[Finished | CairnError]()
-    limits = Limits(step.seconds, step.memory, LONGEST_LOG)
+    limits = Limits(step.seconds, step.memory, MAX_LOG_LENGTH)
 
     async def run(folder: Path) -> None:
         async with trio.open_nursery() as nursery:

@@ -8,10 +8,10 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Any
 
+from backends import CairnError
 from vfs.rules.folding import folded
 from vfs.workflows.model import Condition
 from vfs.workflows.variables import filled
-from vfs.workspace import CairnError
 
 _ORDERS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,

@@ -1,6 +1,6 @@
 """Telling Postgres what a step has read, and learning whether its result must wait for a person.
 
-`79_disclosure.sql` decides. This adds what takes the files' bytes or the workflow's text to know.
+`workflows/disclosure.sql` decides. This adds what takes the files' bytes or the workflow's text to know.
 """
 
 import errno
@@ -11,15 +11,18 @@ from collections.abc import Sequence, Set
 import msgspec
 import trio
 
-from backends import OutageError
-from backends.postgres.jobs import Result
-from backends.postgres.requests import MAIN
-from backends.postgres.workflow_calls import Disclosure, PastSave, StepReads
+from backends import CairnError, OutageError
+from backends.postgres.api.jobs import Result
+from backends.postgres.api.workflows import Disclosure, PastSave, StepReads
+from backends.postgres.arguments import MAIN
+from backends.postgres.replies import Stat
+from vfs.core.fs.path_ops import Files
+from vfs.formats.paths import display_path, name_bytes
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.authorship import Save, overwritten
 from vfs.workflows.repeated_names import names_in_text, repeated_names
 from vfs.workflows.variables import names_in, storable, variable_name
-from vfs.workspace import CairnError, Files, Stat, Workspace, name_bytes, shown
+from vfs.workspace import Workspace
 
 # Beyond these, every save of a file counts, and a file is taken to name every variable.
 _MAX_SAVES, _MAX_BYTES = 200, 1 << 20
@@ -164,7 +167,7 @@ async def land(workspace: Workspace, attempt: Attempt, output: str) -> Result:
         if found.reason:
             attempt.say(f"its output is withheld: {found.reason}.")
         return await attempt.commit(workspace, branch, output)
-    attempt.say(f"its change to {shown(found.disclosed)} waits for a person: {found.reason}.")
+    attempt.say(f"its change to {display_path(found.disclosed)} waits for a person: {found.reason}.")
     await workspace.workflow_calls.report_step(attempt.log(), output)
     await workspace.workflow_calls.hold_step(storable(attempt.title))
     await workspace.branches.remove(branch)

@@ -2,15 +2,20 @@
 
 import errno
 
+from backends import CairnError
 from backends.decoding import decoded, saved_like
-from backends.postgres.jobs import Result
+from backends.postgres.api.jobs import Result
 from backends.tables.values import Row, indented, parse
+from vfs.core.fs.path_ops import Files, Found
+from vfs.core.fs.text_files import about, bytes_for
+from vfs.core.write.put import PutRequest, as_chunks
+from vfs.formats.paths import display_path
 from vfs.rules.records import SIZE_LIMIT, with_body, with_fields
 from vfs.rules.wikilinks import is_markdown
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.disclosure import land
 from vfs.workflows.variables import file_variables, filled, filled_data
-from vfs.workspace import CairnError, Files, Found, Putting, Workspace, about, as_chunks, bytes_for, shown
+from vfs.workspace import Workspace
 
 
 async def change_file(workspace: Workspace, attempt: Attempt) -> Result:
@@ -26,7 +31,9 @@ async def change_file(workspace: Workspace, attempt: Attempt) -> Result:
         )
         await _existing(files, path)
         if await files.find(target, follow=False):
-            raise CairnError(errno.EEXIST, f"{shown(target)} is already there. Put $RUN in the new name.")
+            raise CairnError(
+                errno.EEXIST, f"{display_path(target)} is already there. Put $RUN in the new name."
+            )
         await files.move(path, path := target)
     elif step.kind == "remove":
         await _existing(files, path)
@@ -43,8 +50,8 @@ async def change_file(workspace: Workspace, attempt: Attempt) -> Result:
             data = (
                 await bytes_for(files, path, _line(text), append=is_append) if step.text or is_append else b""
             )
-        await files.write(path, as_chunks(data), Putting(append=step.kind == "append"))
-    attempt.say(f"{step.kind} {shown(path)}")
+        await files.write(path, as_chunks(data), PutRequest(append=step.kind == "append"))
+    attempt.say(f"{step.kind} {display_path(path)}")
     return await land(workspace, attempt, attempt.output(file_variables(path)["FILE"]))
 
 
@@ -61,7 +68,7 @@ def _with_fields(path: bytes, data: bytes, fields: Row, encoding: str | None) ->
         before = None
     if not isinstance(before, dict):
         raise CairnError(
-            errno.EINVAL, f"{shown(path)} has no fields. Name Markdown, or a JSON object or row."
+            errno.EINVAL, f"{display_path(path)} has no fields. Name Markdown, or a JSON object or row."
         )
     return saved_like(data, _line(indented(before | fields)), encoding)
 
@@ -71,7 +78,7 @@ async def _read(files: Files, path: bytes) -> bytes:
         data = await reading.part(0, SIZE_LIMIT + 1)
     if len(data) > SIZE_LIMIT:
         raise CairnError(
-            errno.EFBIG, f"{shown(path)} is over {SIZE_LIMIT >> 20} MiB. Change it with a command."
+            errno.EFBIG, f"{display_path(path)} is over {SIZE_LIMIT >> 20} MiB. Change it with a command."
         )
     return data
 
@@ -80,5 +87,5 @@ async def _existing(files: Files, path: bytes) -> Found:
     if found := await files.find(path):
         return found
     raise CairnError(
-        errno.ENOENT, f"there is no {shown(path)} in the view. It may have gone since the trigger."
+        errno.ENOENT, f"there is no {display_path(path)} in the view. It may have gone since the trigger."
     )

@@ -7,11 +7,13 @@ from uuid import NAMESPACE_URL, uuid5
 
 import msgspec
 
-from backends.postgres.workflow_calls import Listed, Run
-from vfs.tabular.names import did_you_mean
+from backends import CairnError
+from backends.postgres.api.workflows import Listed, Run
+from vfs.formats.paths import display_path, name_bytes, normal_path
+from vfs.formats.tables.names import did_you_mean
 from vfs.workflows.model import is_function, name_of
 from vfs.workflows.variables import fields_in, storable, variable_name
-from vfs.workspace import CairnError, Workspace, name_bytes, normal_path, shown
+from vfs.workspace import Workspace
 
 _INPUT = re.compile(r"([A-Za-z][\w-]*)=(.*)", re.DOTALL | re.ASCII)
 INPUT_BYTES = 64 << 10
@@ -36,7 +38,8 @@ async def find_workflow(workspace: Workspace, given: str, *, or_function: bool =
         return found[0]
     if found:
         raise CairnError(
-            errno.EINVAL, f"{' and '.join(shown(one.path) for one in found)} have that name. Give a path."
+            errno.EINVAL,
+            f"{' and '.join(display_path(one.path) for one in found)} have that name. Give a path.",
         )
     hint = did_you_mean(given, (name_of(one.path) for one in known))
     raise CairnError(
@@ -81,7 +84,9 @@ async def start_with(
     if path is not None:
         reader = workspace.reader()
         if not path or not await reader.exists(path):
-            raise CairnError(errno.ENOENT, f"There is no file {shown(path)} in your view. Check the path.")
+            raise CairnError(
+                errno.ENOENT, f"There is no file {display_path(path)} in your view. Check the path."
+            )
         if text := await reader.text(path) if path.lower().endswith(b".md") else None:
             variables |= {
                 f"FIELD_{key}": value for key, value in fields_in(path, text[1], workspace.encoding).items()

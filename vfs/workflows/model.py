@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from backends.postgres.requests import Glob
+from backends.postgres.arguments import Glob
 
 TriggerKind = Literal[
     "manual", "created", "changed", "removed", "field", "source", "opened", "decided", "every", "cron", "save"

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from vfs.core.access.agents import check_label
+from vfs.formats.tables.names import did_you_mean
+from vfs.formats.tables.refusals import refusal, shown
+from vfs.formats.tables.yaml_tree import Node, pairs_of
 from vfs.rules.settings import items_in, require_whole_texts, settings_in, word_in
 from vfs.rules.yaml_text import maybe_unfinished, parse_pairs
-from vfs.tabular.names import did_you_mean
-from vfs.tabular.refusals import refusal, shown
-from vfs.tabular.yaml_tree import Node, pairs_of
 from vfs.workflows.model import Function, Step, Trigger, Workflow
 from vfs.workflows.step_parsing import parse_step
-from vfs.workflows.trigger_parsing import MOST_TRIGGERS, parse_on
+from vfs.workflows.trigger_parsing import MAX_TRIGGERS, parse_on
 from vfs.workflows.values import at_line, count_in, glob_in, memory_in, seconds_in, truth_in
 from vfs.workflows.variables import BUILT_IN, OPEN_PREFIXES, names_in, variable_name
-from vfs.workspace import check_label
 
-MOST_STEPS, MOST_REPEATS = 100, 100
-FUNCTION_SECONDS, MOST_FUNCTION_SECONDS = 10, 60
+MAX_STEPS, MAX_REPEATS = 100, 100
+FUNCTION_SECONDS, MAX_FUNCTION_SECONDS = 10, 60
 
 _KEYS = {
     "workflow": ("description", "as", "on", "steps", "repeats", "disclose"),
@@ -44,7 +44,7 @@ def parse_workflow(data: bytes, encoding: str | None = None) -> Workflow:
             _description(given),
             on.zone,
             on.catches_up,
-            count_in(given.get("repeats"), 0, MOST_REPEATS),
+            count_in(given.get("repeats"), 0, MAX_REPEATS),
             *_disclosed(given.get("disclose")),
         )
         for step in steps:
@@ -57,8 +57,8 @@ def parse_function(data: bytes, encoding: str | None = None) -> Function:
         given = _settings(data, encoding, "function")
         if "on" not in given or not items_in(given["on"]):
             raise refusal("it needs the files that it is for. Add one like `on: /data/*.json`.", 1)
-        if len(items_in(given["on"])) > MOST_TRIGGERS:
-            raise refusal(f"a function has at most {MOST_TRIGGERS} globs. Use wider ones.", given["on"].line)
+        if len(items_in(given["on"])) > MAX_TRIGGERS:
+            raise refusal(f"a function has at most {MAX_TRIGGERS} globs. Use wider ones.", given["on"].line)
         if ("check" in given) == ("transform" in given):
             raise refusal(
                 "it needs either `check: COMMAND` or `transform: COMMAND`. Give one.", given["on"].line
@@ -70,7 +70,7 @@ def parse_function(data: bytes, encoding: str | None = None) -> Function:
             ),
             word_in(given.get("check") or given["transform"], "a command"),
             "transform" in given,
-            seconds_in(given.get("timeout"), FUNCTION_SECONDS, MOST_FUNCTION_SECONDS),
+            seconds_in(given.get("timeout"), FUNCTION_SECONDS, MAX_FUNCTION_SECONDS),
             memory_in(given.get("memory")),
             _description(given),
         )
@@ -114,8 +114,8 @@ def _steps(node: Node | None) -> tuple[tuple[Step, ...], dict[str, dict[str, Nod
     if node is None or not isinstance(node.value, dict) or not node.value:
         reason = "it needs steps, each under its name and with no dash, as in `steps: {count: {run: wc -w}}`."
         raise refusal(reason, node.line if node else 1)
-    if len(node.value) > MOST_STEPS:
-        raise refusal(f"a workflow has at most {MOST_STEPS} steps. Split it.", node.line)
+    if len(node.value) > MAX_STEPS:
+        raise refusal(f"a workflow has at most {MAX_STEPS} steps. Split it.", node.line)
     steps, settings, variables = dict[str, Step](), {}, dict[str, str]()
     for key, value in node.value.values():
         step, settings[word_in(key, "a step's name")] = parse_step(key, value)

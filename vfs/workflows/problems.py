@@ -5,13 +5,16 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from backends import webhooks
-from backends.postgres.workflow_calls import Needs
-from backends.sandbox import WORKING_FOLDER
+from backends import CairnError, webhooks
+from backends.postgres.api.workflows import Needs
+from backends.system.sandbox import WORKING_FOLDER
+from vfs.core.access.globs import Level
+from vfs.core.access.view import View
+from vfs.formats.paths import display_path, name_bytes, name_text, printable
 from vfs.rules.near_misses import near_miss
 from vfs.workflows.model import Step, Trigger, Workflow, is_function
 from vfs.workflows.parsing import parse_function, parse_workflow
-from vfs.workspace import CairnError, Level, View, Workspace, name_bytes, name_text, printable, shown
+from vfs.workspace import Workspace
 
 # Unless the workspace has a folder of that name.
 _HOST_TOPS = ("home", "Users", "root", "mnt", "tmp", "var", "etc", "opt", "usr", WORKING_FOLDER[1:])
@@ -70,7 +73,7 @@ async def cautions_of(workspace: Workspace, path: bytes, data: bytes) -> list[st
             raise
         return []
     return [
-        f"{name} can write {', '.join(map(shown, globs)) or 'files'}, which its commands may read. "
+        f"{name} can write {', '.join(map(display_path, globs)) or 'files'}, which its commands may read. "
         f"If one also reads a secret or what is hidden from {name}, what {name} could see of the result "
         f"waits for a person. To allow that, add `disclose: [{name}]`."
         for name, globs in writers

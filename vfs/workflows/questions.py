@@ -4,14 +4,16 @@ import errno
 import re
 from contextlib import suppress
 
-from backends import OutageError
-from backends.postgres.jobs import Result
+from backends import CairnError, OutageError
+from backends.postgres.api.jobs import Result
+from vfs.core.fs.path_ops import Found
+from vfs.formats.paths import name_bytes, normal_path
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.disclosure import record_reads
 from vfs.workflows.variables import filled, names_in, storable
-from vfs.workspace import CairnError, Found, Workspace, name_bytes, normal_path
+from vfs.workspace import Workspace
 
-_LONGEST_QUESTION = 4000
+_MAX_QUESTION_LENGTH = 4000
 _MAX_PATHS_NAMED = 50
 _PATH = re.compile(r"""[^\s"'`()\[\]<>,;]*[/.][^\s"'`()\[\]<>,;]*[^\s"'`()\[\]<>,;.:?!]""")
 _QUOTING = ("OUTPUT_", "FIELD_", "OLD", "NEW")
@@ -20,7 +22,7 @@ _QUOTING = ("OUTPUT_", "FIELD_", "OLD", "NEW")
 async def ask(workspace: Workspace, attempt: Attempt) -> Result:
     """Postgres adds the files that earlier steps made, and those that the question's text came from."""
     step = attempt.step
-    text = filled(step.text or "", attempt.variables).strip()[:_LONGEST_QUESTION]
+    text = filled(step.text or "", attempt.variables).strip()[:_MAX_QUESTION_LENGTH]
     in_text = [
         normal_path(name_bytes(word)) for word in _PATH.findall(text)[:_MAX_PATHS_NAMED] if ".." not in word
     ]

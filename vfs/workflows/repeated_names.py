@@ -10,9 +10,9 @@ from collections.abc import Collection
 
 import trio
 
-from backends.postgres.records import Branch
-from vfs.workspace import Stat, Workspace
-from vfs.workspace.changes import Version
+from backends.postgres.replies import Branch, Stat
+from vfs.history.plans import Version
+from vfs.workspace import Workspace
 
 _CHUNK = 1 << 20
 # A larger file is taken to repeat every name.

@@ -12,9 +12,9 @@ from cronsim import CronSim
 
 from vfs.workflows.model import Trigger, Workflow
 
-MOST_CAUGHT_UP = 1000
+MAX_CAUGHT_UP = 1000
 # Counting what a long stop has missed ends here.
-_MOST_COUNTED = 100_000
+_MAX_COUNTED = 100_000
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -43,14 +43,14 @@ def times_after(workflow: Workflow, after: datetime) -> Iterator[datetime]:
 
 
 def due_between(workflow: Workflow, since: datetime, now: datetime) -> Due:
-    latest: deque[datetime] = deque(maxlen=MOST_CAUGHT_UP if workflow.catches_up else 1)
+    latest: deque[datetime] = deque(maxlen=MAX_CAUGHT_UP if workflow.catches_up else 1)
     count = 0
-    for time in itertools.islice(times_after(workflow, since), _MOST_COUNTED):
+    for time in itertools.islice(times_after(workflow, since), _MAX_COUNTED):
         if time > now:
             return Due(list(latest), count - len(latest), time)
         latest.append(time)
         count += 1
-    if count < _MOST_COUNTED:
+    if count < _MAX_COUNTED:
         return Due(list(latest), count - len(latest), None)
     rest = due_between(workflow, max(latest[-1], now - (latest[-1] - since) / 2), now)
     return (

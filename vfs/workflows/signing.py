@@ -3,7 +3,7 @@
 import base64
 import secrets
 
-from backends.keyring import Keyring
+from backends.system.keyring import Keyring
 from vfs.workspace import Workspace
 
 

@@ -4,16 +4,16 @@ import re
 from typing import Any
 
 from backends.tables.values import Number, Value, compact
+from vfs.formats.paths import normal_path
+from vfs.formats.tables.front_matter import typed_value
+from vfs.formats.tables.load_options import OPTIONS, load_options
+from vfs.formats.tables.refusals import refusal, shown
+from vfs.formats.tables.yaml_tree import Node, pairs_of
 from vfs.rules.settings import items_in, word_in
-from vfs.tabular.front_matter import typed_value
-from vfs.tabular.load_options import OPTIONS, load_options
-from vfs.tabular.refusals import refusal, shown
-from vfs.tabular.yaml_tree import Node, pairs_of
 from vfs.workflows.conditions import parse_condition
 from vfs.workflows.model import Step, StepKind
 from vfs.workflows.values import at_line, count_in, mapping_in, memory_in, seconds_in, text_in, truth_in
 from vfs.workflows.variables import require_secret_name
-from vfs.workspace import normal_path
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,62}")
 _HEADER = re.compile(
@@ -46,7 +46,7 @@ _REQUIRED = {
 }
 # The default and the longest.
 _TIMEOUTS = {"run": (300, _DAY), "webhook": (30, 300), "approve": (7 * _DAY, 365 * _DAY)}
-_WEBHOOK_RETRIES, _MOST_RETRIES = 8, 20
+_WEBHOOK_RETRIES, _MAX_RETRIES = 8, 20
 
 
 def parse_step(key: Node, node: Node) -> tuple[Step, dict[str, Node]]:
@@ -63,7 +63,7 @@ def parse_step(key: Node, node: Node) -> tuple[Step, dict[str, Node]]:
     kind = _kind(name, given, key.line)
     settings: dict[str, Any] = {
         "needs": tuple(dict.fromkeys(word_in(one, "a step's name") for one in items_in(given.get("needs")))),
-        "retries": count_in(given.get("retries"), _WEBHOOK_RETRIES * (kind == "webhook"), _MOST_RETRIES),
+        "retries": count_in(given.get("retries"), _WEBHOOK_RETRIES * (kind == "webhook"), _MAX_RETRIES),
         "may_fail": truth_in(given.get("optional")),
         "secrets": tuple(map(_secret, items_in(given.get("secrets")))),
     }

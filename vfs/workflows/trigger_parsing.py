@@ -10,15 +10,15 @@ from zoneinfo import available_timezones
 
 from cronsim import CronSim, CronSimError
 
+from vfs.formats.quantities import duration_text
+from vfs.formats.tables.names import did_you_mean
+from vfs.formats.tables.refusals import refusal, shown
+from vfs.formats.tables.yaml_tree import Node
 from vfs.rules.settings import items_in, word_in
-from vfs.tabular.names import did_you_mean
-from vfs.tabular.refusals import refusal, shown
-from vfs.tabular.yaml_tree import Node
 from vfs.workflows.model import Trigger, TriggerKind
 from vfs.workflows.values import glob_in, mapping_in, seconds_in, truth_in
-from vfs.workspace import duration_text
 
-MOST_TRIGGERS = 50
+MAX_TRIGGERS = 50
 
 _BY_GLOB: dict[str, TriggerKind] = {
     "created": "created",
@@ -55,13 +55,13 @@ def parse_on(node: Node | None) -> On:
             else:
                 more = (trigger for one in items_in(value) for trigger in _triggers(key, one))
                 # One too many is enough to refuse it, and aliases can give thousands.
-                triggers += islice(more, max(MOST_TRIGGERS + 1 - len(triggers), 0))
+                triggers += islice(more, max(MAX_TRIGGERS + 1 - len(triggers), 0))
     if node and not triggers:
         raise refusal(
             "`on` names no trigger. Give one, such as {created: /inbox/*.txt}, or remove it.", node.line
         )
-    if node and len(triggers) > MOST_TRIGGERS:
-        raise refusal(f"a workflow has at most {MOST_TRIGGERS} triggers. Use wider globs.", node.line)
+    if node and len(triggers) > MAX_TRIGGERS:
+        raise refusal(f"a workflow has at most {MAX_TRIGGERS} triggers. Use wider globs.", node.line)
     return found._replace(triggers=tuple(triggers))
 
 

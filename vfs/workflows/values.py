@@ -4,14 +4,16 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from backends.postgres.requests import Glob
+from backends import CairnError
+from backends.postgres.arguments import Glob
+from vfs.core.access.globs import compile_glob
+from vfs.formats.quantities import duration_text, parse_duration, parse_size
+from vfs.formats.tables.cells import BOOLEANS
+from vfs.formats.tables.refusals import refusal, shown
+from vfs.formats.tables.yaml_tree import Node
 from vfs.rules.settings import settings_in, word_in
-from vfs.tabular.cells import BOOLEANS
-from vfs.tabular.refusals import refusal, shown
-from vfs.tabular.yaml_tree import Node
-from vfs.workspace import CairnError, compile_glob, duration_text, parse_duration, parse_size
 
-_LEAST_MEMORY, _MOST_MEMORY, MEMORY = 16 << 20, 64 << 30, 1 << 30
+_LEAST_MEMORY, _MAX_MEMORY, MEMORY = 16 << 20, 64 << 30, 1 << 30
 
 
 @contextmanager
@@ -66,7 +68,7 @@ def memory_in(node: Node | None) -> int:
         return MEMORY
     with at_line(node):
         size = parse_size(word_in(node, "a size"))
-    if not _LEAST_MEMORY <= size <= _MOST_MEMORY:
+    if not _LEAST_MEMORY <= size <= _MAX_MEMORY:
         raise refusal("memory is a size from 16M to 64G. Write it like 512M.", node.line)
     return size
 

@@ -8,14 +8,15 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
+from backends import CairnError
 from backends.tables.values import Value
+from vfs.formats.paths import name_text
 from vfs.rules.wikilinks import is_markdown, unquoted_link
 from vfs.rules.yaml_text import Yaml, parse_page
 from vfs.workflows.model import Step, Workflow, name_of
-from vfs.workspace import CairnError, name_text
 
 if TYPE_CHECKING:
-    from backends.postgres.jobs import Order
+    from backends.postgres.api.jobs import Order
 
 # One that its trigger does not give is empty.
 BUILT_IN = (

@@ -10,8 +10,8 @@ import trio
 from psycopg import pq
 
 from backends.errors import CairnError
+from backends.fast_poll import waiting
 from backends.tables.postgres.errors import LostError, no_answer, translate
-from backends.waiting import waiting
 
 Result = pq.abc.PGresult
 

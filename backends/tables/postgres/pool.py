@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import trio
 
 from backends.errors import CairnError, OutageError
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from backends.tables.model import Login
 from backends.tables.postgres.connection import Connection, Result, Statement, statement
 from backends.tables.postgres.errors import LostError, RefusalError, no_answer
 
-MOST_CONNECTIONS = 8
-MOST_STREAMS = 5
+MAX_CONNECTIONS = 8
+MAX_STREAMS = 5
 # A stream that nobody reads, or a transaction that nobody continues, is ended after this.
 IDLE_SECONDS = 600.0
 # The server's own timeout gets this long to arrive, since it names the cause and keeps the connection.
@@ -42,12 +42,12 @@ class Pool:
         self._closed = False
         self._cancelling: set[trio.Event] = set()
         # Its own, so that a dead server cannot use up the threads of the whole process.
-        self._threads = trio.CapacityLimiter(MOST_CONNECTIONS)
+        self._threads = trio.CapacityLimiter(MAX_CONNECTIONS)
 
         # Streams leave connections for transactions, and both leave one for single reads.
-        self._for_read = (trio.Semaphore(MOST_CONNECTIONS),)
-        self.for_transaction = (trio.Semaphore(MOST_CONNECTIONS - 1), *self._for_read)
-        self.for_stream = (trio.Semaphore(MOST_STREAMS), *self.for_transaction)
+        self._for_read = (trio.Semaphore(MAX_CONNECTIONS),)
+        self.for_transaction = (trio.Semaphore(MAX_CONNECTIONS - 1), *self._for_read)
+        self.for_stream = (trio.Semaphore(MAX_STREAMS), *self.for_transaction)
 
         common = ({"role": login.role} if login.role else {}) | {
             "request.jwt.claims": json.dumps(login.claims),
@@ -86,8 +86,8 @@ class Pool:
             if held == len(permits):
                 raise no_answer(self.timeout)
             raise OutageError(
-                f"The source's connections stayed in use for {self.timeout:g} s. It has {MOST_CONNECTIONS}, "
-                f"of which {MOST_STREAMS} may read whole tables or queries. Close some files, then try again."
+                f"The source's connections stayed in use for {self.timeout:g} s. It has {MAX_CONNECTIONS}, "
+                f"of which {MAX_STREAMS} may read whole tables or queries. Close some files, then try again."
             )
         except BaseException as error:
             for permit in permits[:held]:

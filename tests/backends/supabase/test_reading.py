@@ -3,7 +3,7 @@ import errno
 from backends.tables.model import Filter, Group, Login, Order, Query, Staged
 from backends.tables.values import Number
 from tests.backends.supabase.project import Blocking, refused
-from vfs.tabular import parse_query
+from vfs.formats.tables import parse_query
 
 ODD = ["", " a ", "a,b", 'q"', "(x)", "a.b", "*", "%41", "a+b&c=d;e", "\\", "null", "{é}", "x/y", "a\nb", "'"]
 

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from backends.errors import CairnError
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from backends.tables.model import Login, Query
 from backends.tables.postgres import PostgresDatabase
 

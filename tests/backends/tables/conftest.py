@@ -5,7 +5,7 @@ import secrets
 
 import pytest
 
-from backends.postgres.connection import connect
+from backends.postgres.driver.connection import connect
 from tests.backends.tables.application import Application
 
 _numbers = itertools.count()

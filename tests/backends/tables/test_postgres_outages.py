@@ -120,7 +120,7 @@ async def test_open_results_cannot_starve_rows(app):
     app.sql(ONE_ROW)
     database = app.source(timeout=0.2)
     t = await table(database, "t")
-    streams = [await database.run(ENDLESS, "csv", Query()) for _ in range(pool.MOST_STREAMS)]
+    streams = [await database.run(ENDLESS, "csv", Query()) for _ in range(pool.MAX_STREAMS)]
     with refused(errno.EIO, "in use"):
         await database.export(t, Query(), "csv")
     async with database.transaction() as transaction:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from vfs.cli.commands.hosts import invite
-from vfs.cli.options import global_options, parse_claims, with_settings
-from vfs.cli.output import print_json, print_table, say
-from vfs.cli.settings import Settings
+from vfs.cli.options import global_options, with_settings
+from vfs.host.output import print_json, print_table, say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.workspace import Agent, MovedHide, Quota, Workspace
+    from backends.postgres.replies import Agent, MovedHide, Quota
+    from vfs.workspace import Workspace
 
 _person = click.option("--person/--no-person", default=None, help="Whether the agent is a person.")
 
@@ -42,9 +43,9 @@ def _put(
     rules: tuple[str, ...],
     person: bool | None,
 ) -> None:
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import rule_in_workspace
     from vfs.control.as_json import agent_json
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import rule_in_workspace
 
     rules = tuple(map(rule_in_workspace, rules))
     data = agent_json(
@@ -91,8 +92,8 @@ def grant(settings: Settings, name: str, rules: tuple[str, ...]) -> None:
 @with_settings
 def list_(settings: Settings) -> None:
     """List the agents."""
-    from vfs.cli.connecting import in_workspace
     from vfs.control.as_json import agent_json
+    from vfs.host.connect import in_workspace
 
     agents = in_workspace(settings, lambda workspace: workspace.agents.all())
     if settings.json:
@@ -110,10 +111,11 @@ def list_(settings: Settings) -> None:
 @with_settings
 def show(settings: Settings, name: str, path: str | None) -> None:
     """Show an agent's rules, quota and tokens; or which rule decides at PATH."""
-    from vfs.cli.connecting import in_workspace
     from vfs.control import local_time
     from vfs.control.as_json import agent_json, quota_json
-    from vfs.workspace import Level, quota_text, rule_text
+    from vfs.core.access.agents import quota_text
+    from vfs.core.access.globs import Level, rule_text
+    from vfs.host.connect import in_workspace
 
     if path is not None:
         _show_decision(settings, name, path)
@@ -159,9 +161,11 @@ def show(settings: Settings, name: str, path: str | None) -> None:
 
 
 def _show_decision(settings: Settings, name: str, path: str) -> None:
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.workspace import Level, View, path_text, rule_text, shown
+    from vfs.core.access.globs import Level, rule_text
+    from vfs.core.access.view import View
+    from vfs.formats.paths import display_path, path_text
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
 
@@ -189,7 +193,7 @@ def _show_decision(settings: Settings, name: str, path: str) -> None:
     reason += f" (from group {group})" if group else ""
     if level > view.covering(matched):
         reason += ", but a later rule could match beneath it" if rule else ", but one could match beneath it"
-    click.echo(f"{name} has {level.name.lower()} at {shown(where)}: {reason}.")
+    click.echo(f"{name} has {level.name.lower()} at {display_path(where)}: {reason}.")
 
 
 @agent.command()
@@ -202,9 +206,11 @@ def quota(settings: Settings, name: str, size: str | None, files: str | None) ->
 
     Past a limit its writes fail with EDQUOT. df on its mount shows the bytes, and df -i the files.
     """
-    from vfs.cli.connecting import in_workspace
+    from backends.postgres.replies import Quota
     from vfs.control.as_json import quota_json
-    from vfs.workspace import Quota, parse_size, quota_text
+    from vfs.core.access.agents import quota_text
+    from vfs.formats.quantities import parse_size
+    from vfs.host.connect import in_workspace
 
     def limit(text: str | None, parse: Callable[[str], int], before: int | None) -> int | None:
         return before if text is None else None if text.strip().lower() == "none" else parse(text)
@@ -238,8 +244,8 @@ def token(settings: Settings, name: str, expires: str | None, revoke: str | None
 
     A token reads cairn_ID_SECRET. Revoking one ends the access of the mounts that were made with it.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.workspace import parse_duration
+    from vfs.formats.quantities import parse_duration
+    from vfs.host.connect import in_workspace
 
     if revoke is not None:
         in_workspace(
@@ -260,8 +266,8 @@ def token(settings: Settings, name: str, expires: str | None, revoke: str | None
 @with_settings
 def prompt(settings: Settings, name: str) -> None:
     """Print an agent's WORKSPACE.md, for its system prompt."""
-    from vfs.cli.connecting import in_workspace
     from vfs.control import guide_text
+    from vfs.host.connect import in_workspace
 
     async def text(workspace: "Workspace") -> str:
         return guide_text(workspace.name, await workspace.agents.named(name))
@@ -274,7 +280,7 @@ def prompt(settings: Settings, name: str) -> None:
 @with_settings
 def remove(settings: Settings, name: str) -> None:
     """Remove an agent and end its access. Its files and history stay."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
 
     in_workspace(settings, lambda workspace: workspace.agents.remove(name))
     say(f"Removed {name}. Any mount of it has lost its access; end that with mountctl unmount.")
@@ -285,7 +291,7 @@ def remove(settings: Settings, name: str) -> None:
 @with_settings
 def pause(settings: Settings, name: str) -> None:
     """Refuse an agent's writes, at once. It can still read."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
 
     in_workspace(settings, lambda workspace: workspace.agents.pause(name, paused=True))
     say(f"Paused {name}. Let it write again with: mountctl agent resume {name}")
@@ -296,7 +302,7 @@ def pause(settings: Settings, name: str) -> None:
 @with_settings
 def resume(settings: Settings, name: str) -> None:
     """Let a paused agent write again."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
 
     in_workspace(settings, lambda workspace: workspace.agents.pause(name, paused=False))
     say(f"Resumed {name}.")
@@ -312,7 +318,8 @@ def claims(settings: Settings, name: str, pairs: tuple[str, ...]) -> None:
     They go in request.jwt.claims, where `sub` and `agent` are its name unless they are set here. KEY=
     removes one.
     """
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
+    from vfs.host.setup.source_setup import parse_claims
 
     given = parse_claims(pairs)
     found = in_workspace(settings, lambda workspace: workspace.agents.set_claims(name, given))

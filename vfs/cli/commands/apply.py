@@ -9,11 +9,11 @@ import click
 from backends import CairnError
 from vfs.cli.commands.history import dry_run_option
 from vfs.cli.options import with_settings
-from vfs.cli.output import plural, print_json, say
-from vfs.cli.settings import Settings
+from vfs.host.output import plural, print_json, say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.cli.applying.differences import Difference
+    from vfs.host.apply.differences import Difference
     from vfs.workspace import Workspace
 
 
@@ -42,9 +42,9 @@ def apply(settings: Settings, file: str, dry_run: bool, yes: bool) -> None:
     """
     import trio
 
-    from vfs.cli.applying.differences import differences
-    from vfs.cli.applying.wanted import read_wanted
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.apply.differences import differences
+    from vfs.host.apply.wanted import read_wanted
+    from vfs.host.connect import in_workspace
 
     wanted = read_wanted(file)
 

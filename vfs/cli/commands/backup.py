@@ -8,8 +8,8 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import global_options, with_settings
-from vfs.cli.output import plural, print_json, progress, say, say_now_and_then, size_text
-from vfs.cli.settings import Settings, read_config, write_config
+from vfs.host.output import plural, print_json, progress, say, say_now_and_then, size_text
+from vfs.host.settings import Settings, read_config, write_config
 
 if TYPE_CHECKING:
     from vfs.backup import Input, Manifest, Totals
@@ -54,9 +54,9 @@ def create(settings: Settings, file: str, recipients: tuple[str, ...], skip_dama
     encrypted, and their key is not.
     """
     from vfs import backup
-    from vfs.cli.connecting import as_admin, database_url
-    from vfs.cli.stores import require_own_store
-    from vfs.workspace import check_label
+    from vfs.core.access.agents import check_label
+    from vfs.host.connect import as_admin, database_url
+    from vfs.host.stores import require_own_store
 
     keys = [key for given in recipients for key in backup.recipients_in(given)]
     if settings.workspace is not None:
@@ -107,14 +107,14 @@ def restore(settings: Settings, file: str, identities: tuple[str, ...]) -> None:
     """
     from functools import partial
 
-    from backends.postgres.loading import require_empty
-    from backends.postgres.urls import without_password
+    from backends.postgres.admin.load import require_empty
+    from backends.postgres.driver.urls import without_password
     from vfs import backup
-    from vfs.cli.connecting import as_admin
-    from vfs.cli.keys import say_what_to_set_again, unreadable_secrets
-    from vfs.cli.secret_input import database_from
-    from vfs.cli.setup import checked_store, set_up
-    from vfs.cli.stores import mark
+    from vfs.host.connect import as_admin
+    from vfs.host.keys import say_what_to_set_again, unreadable_secrets
+    from vfs.host.secret_input import database_from
+    from vfs.host.setup.database import checked_store, set_up
+    from vfs.host.stores import mark
 
     if file == settings.database == "-":
         raise click.UsageError("Standard input is the backup. Give --database as env:NAME or file:PATH.")

@@ -8,11 +8,11 @@ import click
 
 from vfs.cli.load_flags import load_flags, load_json
 from vfs.cli.options import global_options, with_settings
-from vfs.cli.output import print_json, print_table, say, say_now_and_then
-from vfs.cli.settings import Settings
+from vfs.host.output import print_json, print_table, say, say_now_and_then
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.tabular import LoadOptions
+    from vfs.formats.tables import LoadOptions
     from vfs.workspace import Workspace
 
 
@@ -30,11 +30,11 @@ def base() -> None:
 @with_settings
 def list_(settings: Settings, path: str | None) -> None:
     """List the bases in your view, or those under PATH."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import searched_place
+    from vfs.formats.paths import path_text, printable
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import searched_place
     from vfs.memory.base import bases_under
     from vfs.memory.rows import names_of
-    from vfs.workspace import path_text, printable
 
     settings, where = searched_place(settings, path, None)
 
@@ -69,16 +69,17 @@ def show(settings: Settings, path: str, csv: bool) -> None:
 
     PATH may end in a query, as in '/memory/people?stage=eq.lead&order=name&select=file,name'.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import searched_place
-    from vfs.cli.printing import print_content
+    from vfs.cli.change_output import print_content
+    from vfs.core.processes import Process
+    from vfs.formats.paths import printable
+    from vfs.formats.tables import parse_query
+    from vfs.formats.tables.export import cell_text
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import searched_place
     from vfs.memory.base import base_at
     from vfs.memory.exports import export, site_of
     from vfs.memory.rows import rows_of
     from vfs.sources.tables.stale_loads import note_export
-    from vfs.tabular import parse_query
-    from vfs.tabular.exporting import cell_text
-    from vfs.workspace import Process, printable
 
     path, _, options = path.partition("?")
     settings, where = searched_place(settings, path, None)
@@ -115,11 +116,12 @@ def load(settings: Settings, path: str, file: BinaryIO, force: bool, options: "L
     it, and so does one with a record's `unique` key under --upsert. No record is deleted.
     """
     from backends import CairnError
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import searched_place
+    from vfs.core.processes import Process
+    from vfs.formats.paths import display_path
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import searched_place
     from vfs.memory.base import base_at
-    from vfs.memory.loading import SIZE_LIMIT, Loaded, RecordLoad
-    from vfs.workspace import Process, shown
+    from vfs.memory.load import SIZE_LIMIT, Loaded, RecordLoad
 
     settings, where = searched_place(settings, path, None)
     # A load makes several passes, which a pipe does not allow. One byte too many is enough to refuse it.
@@ -135,7 +137,7 @@ def load(settings: Settings, path: str, file: BinaryIO, force: bool, options: "L
             await records.read(rows)
             return await records.save()
         except CairnError as error:
-            raise CairnError(error.errno, f"{shown(where)}: not loaded: {error.message}") from error
+            raise CairnError(error.errno, f"{display_path(where)}: not loaded: {error.message}") from error
 
     done = in_workspace(settings, work, patient=True)
     if settings.json:

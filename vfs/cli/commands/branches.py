@@ -14,12 +14,13 @@ from vfs.cli.commands.history import (
     stat_option,
 )
 from vfs.cli.options import global_options, with_settings
-from vfs.cli.output import plural, print_json, print_table, say
-from vfs.cli.settings import DEFAULT_WORKSPACE, Settings
+from vfs.host.output import plural, print_json, print_table, say
+from vfs.host.settings import DEFAULT_WORKSPACE, Settings
 
 if TYPE_CHECKING:
-    from backends.postgres.records import RemovedBranch
-    from vfs.workspace import Branch, Outcome, Workspace
+    from backends.postgres.replies import Branch, RemovedBranch
+    from vfs.history.plans import Outcome
+    from vfs.workspace import Workspace
 
 
 @click.group()
@@ -42,7 +43,7 @@ def _as_json(found: "Branch") -> dict[str, Any]:
 @with_settings
 def add(settings: Settings, name: str, when: str) -> None:
     """Add a branch. Every agent may use one that the owner adds."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
 
     async def work(workspace: "Workspace") -> "Branch":
         return await workspace.branches.add(name, await workspace.history.commit_at(when))
@@ -59,8 +60,8 @@ def add(settings: Settings, name: str, when: str) -> None:
 @with_settings
 def list_(settings: Settings, removed: bool) -> None:
     """List the branches that you may use."""
-    from vfs.cli.connecting import in_workspace
     from vfs.control import local_time
+    from vfs.host.connect import in_workspace
 
     if removed:
         _list_removed(settings)
@@ -74,8 +75,8 @@ def list_(settings: Settings, removed: bool) -> None:
 
 
 def _list_removed(settings: Settings) -> None:
-    from vfs.cli.connecting import in_workspace
     from vfs.control import local_time
+    from vfs.host.connect import in_workspace
 
     found = in_workspace(settings, lambda workspace: workspace.branches.removed(), patient=True)
     if settings.json:
@@ -99,10 +100,10 @@ def _list_removed(settings: Settings) -> None:
 @with_settings
 def diff(settings: Settings, name: str, path: str | None, stat: bool, lines: bool) -> None:
     """Show what a branch has changed since its fork."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.cli.printing import print_changes
-    from vfs.workspace import is_within
+    from vfs.cli.change_output import print_changes
+    from vfs.formats.paths import is_within
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
 
@@ -124,8 +125,8 @@ def merge(settings: Settings, name: str, dry_run: bool, message: str) -> None:
 
     Afterwards the branch is a fresh copy of main.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.printing import print_outcome
+    from vfs.cli.change_output import print_outcome
+    from vfs.host.connect import in_workspace
 
     async def work(workspace: "Workspace") -> "Outcome":
         workspace.set_message(message)
@@ -141,7 +142,7 @@ def merge(settings: Settings, name: str, dry_run: bool, message: str) -> None:
 @with_settings
 def submit(settings: Settings, name: str, message: str) -> None:
     """Send a branch for review, as it is now."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
 
     async def work(workspace: "Workspace") -> int:
         return await workspace.branches.submit(await workspace.branches.named(name), message)
@@ -158,7 +159,7 @@ def submit(settings: Settings, name: str, message: str) -> None:
 @with_settings
 def remove(settings: Settings, name: str) -> None:
     """Remove a branch. What it has not merged can be restored, until its retention ends."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
 
     async def work(workspace: "Workspace") -> "RemovedBranch | None":
         return await workspace.branches.remove(await workspace.branches.named(name))
@@ -177,7 +178,7 @@ def restore(settings: Settings, name: str) -> None:
 
     NAME is as mountctl branch list --removed shows it. Without its @ID, it means the last one of that name.
     """
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
 
     async def work(workspace: "Workspace") -> None:
         print_restored(workspace, await workspace.branches.restore(name), json=settings.json)
@@ -208,10 +209,10 @@ def txn(settings: Settings, command: tuple[str, ...], message: str) -> None:
     the exit status is 1, and if a file that it read or wrote has changed meanwhile, 75. What it
     wrote is then kept, for mountctl branch restore.
     """
-    from vfs.cli import mount_points
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import working_place
-    from vfs.cli.transaction import Aborted, run_transaction
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts import mount_points
+    from vfs.host.mounts.path_arguments import working_place
+    from vfs.host.mounts.transaction import Aborted, run_transaction
 
     mount_points.require_fuse()
     settings, inside = working_place(settings)

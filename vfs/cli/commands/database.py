@@ -8,8 +8,8 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import with_settings
-from vfs.cli.output import plural, print_json, print_table, progress, say
-from vfs.cli.settings import Settings, read_config, write_config
+from vfs.host.output import plural, print_json, print_table, progress, say
+from vfs.host.settings import Settings, read_config, write_config
 
 
 @click.command()
@@ -22,13 +22,13 @@ def init(settings: Settings) -> None:
     or leave the password out, and it is taken from PGPASSWORD or ~/.pgpass, or asked for. S3 credentials come
     from the usual AWS variables and files; add ?endpoint=URL to the store for a server other than AWS.
     """
-    from backends.postgres.migrate import require_compatible
-    from backends.postgres.urls import without_password
-    from vfs.cli.connecting import as_admin
-    from vfs.cli.keys import say_if_the_key_is_lacking, say_where_the_key_is
-    from vfs.cli.mounting import require_no_other_mounts
-    from vfs.cli.secret_input import database_from
-    from vfs.cli.setup import checked_store, set_up, start_embedded
+    from backends.postgres.driver.urls import without_password
+    from backends.postgres.schema.migrate import require_compatible
+    from vfs.host.connect import as_admin
+    from vfs.host.keys import say_if_the_key_is_lacking, say_where_the_key_is
+    from vfs.host.mounts.mounting import require_no_other_mounts
+    from vfs.host.secret_input import database_from
+    from vfs.host.setup.database import checked_store, set_up, start_embedded
 
     if settings.database:
         settings = settings._replace(database=database_from(settings.database))
@@ -56,8 +56,8 @@ def init(settings: Settings) -> None:
 @with_settings
 def migrate(settings: Settings, force: bool) -> None:
     """Upgrade the database's schema to this version's."""
-    from vfs.cli.connecting import as_admin
-    from vfs.cli.upgrade import upgrade
+    from vfs.host.connect import as_admin
+    from vfs.host.setup.upgrade import upgrade
 
     with as_admin(settings, checked=False) as admin:
         applied, now = upgrade(settings, admin, force=force), admin.installation()
@@ -78,8 +78,9 @@ def fsck(settings: Settings, quick: bool) -> None:
 
     It checks every workspace, or with --workspace that one, and changes nothing.
     """
-    from vfs.cli.connecting import as_admin
-    from vfs.workspace import BlockStore, check_workspace
+    from vfs.core.content.blocks import BlockStore
+    from vfs.host.connect import as_admin
+    from vfs.transfer.fsck import check_workspace
 
     problems: list[dict[str, str]] = []
     with as_admin(settings) as admin:
@@ -112,8 +113,8 @@ def sql(settings: Settings, query: str | None, command: str | None) -> None:
 
     The query may also come on standard input. Changing cairnfs's own tables can damage a workspace.
     """
-    from vfs.cli.connecting import as_admin
-    from vfs.workspace import printable
+    from vfs.formats.paths import printable
+    from vfs.host.connect import as_admin
 
     with as_admin(settings, checked=False) as admin:
         if not (query or command) and sys.stdin.isatty():
@@ -136,8 +137,8 @@ def _become_psql(settings: Settings, *, is_pooled: bool) -> None:
 
     from psycopg.conninfo import conninfo_to_dict
 
-    from backends.postgres.urls import without_password
-    from vfs.cli.connecting import database_url
+    from backends.postgres.driver.urls import without_password
+    from vfs.host.connect import database_url
 
     program = shutil.which("psql") if settings.database else str(settings.home.embedded().program("psql"))
     if program is None:

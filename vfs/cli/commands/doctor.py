@@ -8,16 +8,16 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import with_settings
-from vfs.cli.output import plural, print_json
-from vfs.cli.settings import Settings
+from vfs.host.output import plural, print_json
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.cli.doctor.findings import Finding
+    from vfs.host.doctor.findings import Finding
 
 
 def _findings(settings: Settings) -> Iterator["Finding"]:
-    from vfs.cli.doctor.machine import check_fuse, check_network, check_sandbox
-    from vfs.cli.doctor.servers import check_servers
+    from vfs.host.doctor.machine import check_fuse, check_network, check_sandbox
+    from vfs.host.doctor.servers import check_servers
 
     yield check_fuse()
     yield check_sandbox()
@@ -34,7 +34,7 @@ def doctor(settings: Settings) -> None:
     the key, the store and each source of the workspace. It sets nothing up. A failure makes the exit status
     1, and a warning does not.
     """
-    from vfs.workspace import printable
+    from vfs.formats.paths import printable
 
     findings = []
     for finding in _findings(settings):

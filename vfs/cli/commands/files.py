@@ -8,11 +8,12 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import with_settings
-from vfs.cli.output import plural, print_json, progress, say, say_now_and_then, size_text
-from vfs.cli.settings import Settings
+from vfs.host.output import plural, print_json, progress, say, say_now_and_then, size_text
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.workspace import Imported, Workspace
+    from vfs.transfer.import_tree import Imported
+    from vfs.workspace import Workspace
 
 _NAMED = 5
 _RESUMES = "Part of the import has landed. Running it again resumes it."
@@ -29,16 +30,16 @@ def import_(settings: Settings, folder: Path, path: str | None, message: str | N
     Files that are already there and unchanged are skipped, and nothing is removed, so running it again
     resumes it. A folder that is already there keeps its own mode and times.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     if not folder.is_dir():
         raise CairnError(errno.ENOTDIR, f"{folder} is not a folder. Give the local folder to copy from.")
     settings, where = locate(settings, path)
     if not where and (folder / ".vfs").exists():
         say("Skipping .vfs, which is the name of the control folder.")
-    from vfs.cli.printing import say_if_proposed
-    from vfs.workspace import errand
+    from vfs.cli.change_output import say_if_proposed
+    from vfs.core.commit.committer import commit_context
 
     label = message or f"Import {folder.resolve().name}"
 
@@ -48,7 +49,7 @@ def import_(settings: Settings, folder: Path, path: str | None, message: str | N
         await say_if_proposed(workspace)
         return imported
 
-    with errand(label) as own:
+    with commit_context(label) as own:
         try:
             done = in_workspace(settings, copy)
         except CairnError as error:
@@ -77,9 +78,9 @@ def export(settings: Settings, path: str, folder: Path, git: bool, at: str | Non
 
     With --git its history comes too, with the authors, times, messages and tags.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.workspace import shown
+    from vfs.formats.paths import display_path
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
     if git:
@@ -88,10 +89,10 @@ def export(settings: Settings, path: str, folder: Path, git: bool, at: str | Non
     with progress("Exporting") as report:
         done = in_workspace(settings, lambda workspace: workspace.export(where, folder, report), at=at)
     for skipped in done.skipped:
-        say(f"Skipped {shown(skipped)}, which is a device or a socket.")
+        say(f"Skipped {display_path(skipped)}, which is a device or a socket.")
     _say_withheld(done.withheld)
     for source in done.sources:
-        say(f"{shown(source)} shows a source, whose data is not exported. Copy it from a mount.")
+        say(f"{display_path(source)} shows a source, whose data is not exported. Copy it from a mount.")
     if settings.json:
         print_json({"copied": done.copied, "size": done.size})
     else:
@@ -104,8 +105,8 @@ def _say_withheld(reasons: list[str]) -> None:
 
 
 def _export_git(settings: Settings, where: bytes, folder: Path, at: str | None) -> None:
-    from vfs.cli.connecting import in_workspace
-    from vfs.workspace import path_text, shown
+    from vfs.formats.paths import display_path, path_text
+    from vfs.host.connect import in_workspace
 
     if at is None and not settings.branch:
         # An open snapshot keeps gc from the last tree.
@@ -118,9 +119,9 @@ def _export_git(settings: Settings, where: bytes, folder: Path, at: str | None) 
             at=at,
         )
     for noun, reason, names in (
-        ("name", "git refuses", [*map(shown, done.refused_names)]),
-        ("special file", "git cannot hold", [*map(shown, done.special_files)]),
-        ("empty folder", "git cannot hold", [*map(shown, done.empty_folders)]),
+        ("name", "git refuses", [*map(display_path, done.refused_names)]),
+        ("special file", "git cannot hold", [*map(display_path, done.special_files)]),
+        ("empty folder", "git cannot hold", [*map(display_path, done.empty_folders)]),
         ("tag", "git cannot name so", done.refused_tags),
     ):
         if names:

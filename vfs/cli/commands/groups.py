@@ -3,8 +3,8 @@
 import click
 
 from vfs.cli.options import global_options, with_settings
-from vfs.cli.output import print_json, print_table, say
-from vfs.cli.settings import Settings
+from vfs.host.output import print_json, print_table, say
+from vfs.host.settings import Settings
 
 
 @click.group()
@@ -22,8 +22,8 @@ def group() -> None:
 @with_settings
 def set_(settings: Settings, name: str, rules: tuple[str, ...]) -> None:
     """Make a group, or replace its rules. Its agents' mounts follow at once."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import rule_in_workspace
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import rule_in_workspace
 
     rules = tuple(map(rule_in_workspace, rules))
     in_workspace(settings, lambda workspace: workspace.agents.put_group(name, rules))
@@ -34,8 +34,8 @@ def set_(settings: Settings, name: str, rules: tuple[str, ...]) -> None:
 @with_settings
 def list_(settings: Settings) -> None:
     """List the groups."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.workspace import rule_text
+    from vfs.core.access.globs import rule_text
+    from vfs.host.connect import in_workspace
 
     found = in_workspace(settings, lambda workspace: workspace.agents.groups())
     groups = {name: [rule_text(*rule) for rule in rules] for name, rules in found.items()}
@@ -50,7 +50,7 @@ def list_(settings: Settings) -> None:
 @with_settings
 def remove(settings: Settings, name: str) -> None:
     """Remove a group that no agent has."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
 
     in_workspace(settings, lambda workspace: workspace.agents.put_group(name, None))
     say(f"Removed {name}.")

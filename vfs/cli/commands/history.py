@@ -8,12 +8,14 @@ import click
 
 from backends.decoding import escaped
 from vfs.cli.options import RUN, with_settings
-from vfs.cli.output import print_json, print_table, say
-from vfs.cli.settings import Settings
+from vfs.host.output import print_json, print_table, say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.workspace import Outcome, Save, Workspace
-    from vfs.workspace.history import BlamedLine
+    from vfs.core.commit.log import Save
+    from vfs.history.plans import Outcome
+    from vfs.history.timeline import BlamedLine
+    from vfs.workspace import Workspace
 
 lines_option = click.option("--lines", is_flag=True, help="Compare JSON, YAML and front matter by lines too.")
 stat_option = click.option("--stat", is_flag=True, help="Count the lines added and removed in each file.")
@@ -60,9 +62,9 @@ def log(
 
     With PATH, show that file or folder, followed back through its renames.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.workspace import shown
+    from vfs.formats.paths import display_path
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
 
@@ -73,7 +75,7 @@ def log(
             while len(saves) != limit and (save := await anext(entries, None)):
                 saves.append(save)
         if not saves and not any(filters.values()) and not await workspace.committed(where):
-            say(f"There is no {shown(where)} in workspace {workspace.name}, and no history of one.")
+            say(f"There is no {display_path(where)} in workspace {workspace.name}, and no history of one.")
         if stat or patch:
             await _print_in_detail(
                 workspace, saves, where, json=settings.json, patch=patch, with_quiet=with_quiet
@@ -99,9 +101,9 @@ def _print_saves(saves: "list[Save]", *, json: bool, each_path: bool) -> None:
 async def _print_in_detail(
     workspace: "Workspace", saves: "list[Save]", path: bytes, *, json: bool, patch: bool, with_quiet: bool
 ) -> None:
-    from vfs.cli.printing import print_changes
+    from backends.postgres.arguments import Selection
+    from vfs.cli.change_output import print_changes
     from vfs.control import save_heading
-    from vfs.workspace import Selection
 
     items = []
     for save in saves:
@@ -128,10 +130,10 @@ def diff(settings: Settings, words: tuple[str, ...], stat: bool, lines: bool, wi
 
     WHEN is a commit number, a tag, a local time, or an age such as 2h.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.cli.printing import print_changes
-    from vfs.workspace import Selection
+    from backends.postgres.arguments import Selection
+    from vfs.cli.change_output import print_changes
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     words = (*filter(None, words[0].split("..", 1)), *words[1:]) or words
     if len(words) > 3:
@@ -153,9 +155,9 @@ def diff(settings: Settings, words: tuple[str, ...], stat: bool, lines: bool, wi
 
 def _names_a_moment(settings: Settings, word: str) -> bool:
     """A word that has never been a path in the workspace is taken for a tag, if only a mistyped one."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.workspace import is_when
+    from vfs.history.when import is_when
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     if "/" in word or word == "." or is_when(word):
         return is_when(word)
@@ -175,11 +177,11 @@ def _names_a_moment(settings: Settings, word: str) -> bool:
 @with_settings
 def blame(settings: Settings, path: str) -> None:
     """Show who last wrote each line of a file."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.cli.printing import print_content
+    from vfs.cli.change_output import print_content
     from vfs.control import local_time
-    from vfs.workspace import lines_as_text
+    from vfs.formats.diff import lines_as_text
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
 
@@ -225,8 +227,8 @@ def tag(settings: Settings, name: str | None, when: str | None, at: str | None, 
 
     gc keeps all that a tag names. With no NAME, list the tags.
     """
-    from vfs.cli.connecting import in_workspace
     from vfs.control import local_time
+    from vfs.host.connect import in_workspace
 
     # Other commands have these as subcommands, so they must not become tags.
     if name in ("list", "add", "remove"):
@@ -285,9 +287,9 @@ def restore(
 
     It may have been removed since. What has been added to a folder since is removed, and stays in history.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.cli.printing import print_outcome
+    from vfs.cli.change_output import print_outcome
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
 
@@ -321,9 +323,9 @@ def undo(
 
     Give --agent with --since, or --run, or --commit. If any file cannot be undone, nothing is changed.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.cli.printing import print_outcome
+    from vfs.cli.change_output import print_outcome
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     if commit is None and filters["run"] is None and None in (filters["agent"], filters["since"]):
         raise click.UsageError("Say what to undo: --agent AGENT --since WHEN, or --run ID, or --commit N.")

@@ -10,12 +10,12 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import with_settings
-from vfs.cli.output import print_json, say
-from vfs.cli.settings import Home, Settings, read_config, write_config
+from vfs.host.output import print_json, say
+from vfs.host.settings import Home, Settings, read_config, write_config
 
 if TYPE_CHECKING:
-    from backends.postgres.portable import Login
-    from vfs.cli.invitations import Invitation
+    from backends.postgres.driver.portable import Login
+    from vfs.host.invitations import Invitation
     from vfs.workspace import Workspace
 
 
@@ -38,10 +38,10 @@ def invite(settings: Settings, name: str, output: Path | None, host: str | None,
     It holds a new token of the agent, a database login that has no table rights, and the key for secrets,
     so pass it on as you would a password. It holds no login of the owner's, and no keys for the store.
     """
-    from backends.durable import write_file
-    from vfs.cli import invitations
-    from vfs.cli.connecting import in_workspace
-    from vfs.workspace import parse_duration
+    from backends.system.durable import write_file
+    from vfs.formats.quantities import parse_duration
+    from vfs.host import invitations
+    from vfs.host.connect import in_workspace
 
     seconds = None if expires is None else parse_duration(expires)
     login, store, keys = _mount_login(settings)
@@ -73,8 +73,8 @@ def invite(settings: Settings, name: str, output: Path | None, host: str | None,
 
 def _mount_login(settings: Settings) -> tuple["Login", str, str]:
     """With the store's URL, and the keys that this database uses."""
-    from backends.keyring import format_keys, key_id_of
-    from backends.postgres.admin import administer
+    from backends.postgres.admin.owner import administer
+    from backends.system.keyring import format_keys, key_id_of
 
     if not settings.database:
         raise CairnError(
@@ -109,12 +109,12 @@ def join(settings: Settings, file: str) -> None:
     """
     import hashlib
 
-    from backends.durable import write_file
-    from backends.keyring import parse_keys
-    from backends.postgres.urls import without_password
-    from vfs.cli import invitations
-    from vfs.cli.connecting import in_workspace, installation_id
-    from vfs.cli.mounting import require_no_other_mounts
+    from backends.postgres.driver.urls import without_password
+    from backends.system.durable import write_file
+    from backends.system.keyring import parse_keys
+    from vfs.host import invitations
+    from vfs.host.connect import in_workspace, installation_id
+    from vfs.host.mounts.mounting import require_no_other_mounts
 
     if file == "-" and sys.stdin.isatty():
         say("Paste the invitation, then press Ctrl-D.")
@@ -160,7 +160,7 @@ def _renew_mounts(home: Home, identity: tuple[str, str, str], token: str) -> Non
     """So that `up` brings the agent's mounts back once their old token has ended."""
     from msgspec.structs import replace
 
-    from vfs.cli.mount_records import MountRecords
+    from vfs.host.mounts.records import MountRecords
 
     records = MountRecords(home)
     for record in records.all():

@@ -8,11 +8,11 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import global_options, with_settings
-from vfs.cli.output import plural, print_json, say
-from vfs.cli.settings import Settings
+from vfs.host.output import plural, print_json, say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from backends.keyring import Key
+    from backends.system.keyring import Key
 
 
 @click.group()
@@ -48,7 +48,7 @@ def import_(settings: Settings, file: str) -> None:
 @with_settings
 def new(settings: Settings) -> None:
     """Print a new key, for rotate or for encrypting backups. Nothing is stored."""
-    from backends.keyring import Key
+    from backends.system.keyring import Key
 
     _print_keys(settings, [made := Key.generate()])
     say(f"Its public half is {made.public}")
@@ -64,9 +64,9 @@ def rotate(settings: Settings, file: str | None, force: bool) -> None:
     It is all or nothing, and earlier keys stay on this host for earlier backups. With several hosts, make
     FILE with mountctl key new, and import it on each of them first.
     """
-    from backends.keyring import GET_THE_KEY, Key, NoKeyError
-    from vfs.cli.connecting import as_admin
-    from vfs.cli.keys import say_what_to_set_again, unreadable_secrets
+    from backends.system.keyring import GET_THE_KEY, Key, NoKeyError
+    from vfs.host.connect import as_admin
+    from vfs.host.keys import say_what_to_set_again, unreadable_secrets
 
     keyring = settings.home.keyring()
     if file is None and keyring.provided():
@@ -94,21 +94,21 @@ def rotate(settings: Settings, file: str | None, force: bool) -> None:
 
 
 def _print_keys(settings: Settings, keys: "list[Key]") -> None:
-    from backends.keyring import format_keys
+    from backends.system.keyring import format_keys
 
     text = format_keys(keys)
     print_json(text.split()) if settings.json else click.echo(text, nl=False)
 
 
 def _read_keys(file: str) -> "list[Key]":
-    from backends.keyring import LARGEST_KEY_FILE, parse_keys, read_key_file
+    from backends.system.keyring import MAX_KEY_FILE_SIZE, parse_keys, read_key_file
 
     if file != "-":
         data = read_key_file(file)
     elif sys.stdin.isatty():
         data = click.prompt("Key", hide_input=True, err=True).encode()
     else:
-        data = sys.stdin.buffer.read(LARGEST_KEY_FILE)
+        data = sys.stdin.buffer.read(MAX_KEY_FILE_SIZE)
     origin = "standard input" if file == "-" else file
     if not (keys := parse_keys(data, origin)):
         raise CairnError(errno.EINVAL, f"There is no key in {origin}. Give what mountctl key export prints.")

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from backends import CairnError
-from vfs.cli.options import LARGEST_ID, metrics_option, with_settings
-from vfs.cli.output import print_json, print_table, say
-from vfs.cli.settings import DEFAULT_WORKSPACE, Settings
+from vfs.cli.options import MAX_ID, metrics_option, with_settings
+from vfs.host.output import print_json, print_table, say
+from vfs.host.settings import DEFAULT_WORKSPACE, Settings
 
 if TYPE_CHECKING:
     from vfs.workspace import Workspace
 
 _CHECK_SECONDS = 5
-_ID = click.IntRange(0, LARGEST_ID)
+_ID = click.IntRange(0, MAX_ID)
 _force = click.option("--force", is_flag=True, help="Commit what is open and unmount, even if it is in use.")
 
 
@@ -40,10 +40,11 @@ def up(settings: Settings, folder: str | None) -> None:
     Unless a database is set, a private Postgres is installed and started. DIR is mounted as the owner.
     A worker is started too, for the search index and sources' schedules.
     """
-    from vfs.cli import mount_points, mounting, workers
-    from vfs.cli.connecting import in_workspace, installation_id
-    from vfs.cli.mount_records import MountRecord, MountRecords
-    from vfs.cli.setup import start_embedded
+    from vfs.host.connect import in_workspace, installation_id
+    from vfs.host.mounts import mount_points, mounting
+    from vfs.host.mounts.records import MountRecord, MountRecords
+    from vfs.host.setup.database import start_embedded
+    from vfs.host.worker import workers
 
     records = MountRecords(settings.home)
     path = mount_points.real_path(folder) if folder else None
@@ -118,8 +119,9 @@ def _first_steps(folder: Path | None) -> str:
 @with_settings
 def down(settings: Settings, force: bool) -> None:
     """Unmount all, and stop the worker and database. Nothing is lost."""
-    from vfs.cli import mount_points, mounting, workers
-    from vfs.cli.mount_records import MountRecords
+    from vfs.host.mounts import mount_points, mounting
+    from vfs.host.mounts.records import MountRecords
+    from vfs.host.worker import workers
 
     busy, records = [], MountRecords(settings.home)
     for record in records.all():
@@ -184,9 +186,9 @@ def mount(
     DIR may be /dev/fd/N: a /dev/fuse that a supervisor has opened and mounted. That is served in the
     foreground, and needs no privilege.
     """
-    from vfs.cli import mount_points, mounting
-    from vfs.cli.descriptors import descriptor_in
-    from vfs.cli.mount_records import MountRecord
+    from vfs.host.mounts import mount_points, mounting
+    from vfs.host.mounts.descriptors import descriptor_in
+    from vfs.host.mounts.records import MountRecord
 
     if None not in (options["branch"], options["at"]):
         raise click.UsageError(
@@ -223,8 +225,8 @@ def mount(
 @with_settings
 def unmount(settings: Settings, folder: str, force: bool) -> None:
     """Unmount DIR, and do not bring it back."""
-    from vfs.cli import mount_points, mounting
-    from vfs.cli.mount_records import MountRecords
+    from vfs.host.mounts import mount_points, mounting
+    from vfs.host.mounts.records import MountRecords
 
     path, records = mount_points.real_path(folder), MountRecords(settings.home)
     if not records.get(path) and not mount_points.is_ours(path):
@@ -238,7 +240,7 @@ def unmount(settings: Settings, folder: str, force: bool) -> None:
 @with_settings
 def check(settings: Settings, folder: str) -> None:
     """Succeed if DIR is a live mount that can reach its database."""
-    from vfs.cli import mount_points
+    from vfs.host.mounts import mount_points
 
     path = mount_points.real_path(folder)
     if not mount_points.is_ours(path):
@@ -268,7 +270,7 @@ def status(settings: Settings, everywhere: bool) -> None:
     """Show the database, the worker, the index and the mounts."""
     state = _status(settings)
     if everywhere:
-        from vfs.cli.leases import lease_json, live_leases, print_leases
+        from vfs.host.leases import lease_json, live_leases, print_leases
 
         state["leases"] = [lease_json(lease) for lease in live_leases(settings)]
     if settings.json:
@@ -304,7 +306,7 @@ def status(settings: Settings, everywhere: bool) -> None:
 
 def _name_and_index(settings: Settings) -> tuple[str | None, dict[str, Any] | None]:
     """None where the workspace cannot be opened, which must not hide the rest. A token knows its name."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
     from vfs.search.state import index_state
 
     async def look(workspace: Any) -> tuple[str, dict[str, Any]]:
@@ -317,11 +319,11 @@ def _name_and_index(settings: Settings) -> tuple[str | None, dict[str, Any] | No
 
 
 def _status(settings: Settings) -> dict[str, Any]:
-    from backends.postgres.admin import administer
-    from backends.postgres.urls import check_url, without_password
-    from vfs.cli.connecting import database_url
-    from vfs.cli.mount_records import MountRecords
-    from vfs.cli.workers import worker_state
+    from backends.postgres.admin.owner import administer
+    from backends.postgres.driver.urls import check_url, without_password
+    from vfs.host.connect import database_url
+    from vfs.host.mounts.records import MountRecords
+    from vfs.host.worker.workers import worker_state
 
     url = check_url(settings.database or settings.home.embedded().url)
     store = problem = None

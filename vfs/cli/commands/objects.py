@@ -10,12 +10,13 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import with_settings
-from vfs.cli.output import print_json, print_table, say
-from vfs.cli.settings import Settings
+from vfs.host.output import print_json, print_table, say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
+    from vfs.core.nodes import Page
     from vfs.memory.objects import Catalog, Objects
-    from vfs.workspace import Page, Workspace
+    from vfs.workspace import Workspace
 
 _NAME_WIDTH = 24
 
@@ -34,8 +35,8 @@ def objects(
     Alone it lists the kinds, and with KIND their objects. NAME shows one, with its links and the record or
     row that it is. LINK lists all that one of its links leads to.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import searched_place
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import searched_place
 
     settings, _ = searched_place(settings, None, branch)
     in_workspace(settings, partial(_show, kind=kind, name=name, link=link, as_json=settings.json))
@@ -67,7 +68,7 @@ async def _show(
 
 
 def _one_of(given: str, known: Collection[str], noun: str) -> str:
-    from vfs.tabular.names import did_you_mean, loose_name
+    from vfs.formats.tables.names import did_you_mean, loose_name
 
     if name := next((name for name in known if loose_name(name) == loose_name(given)), None):
         return name
@@ -77,7 +78,7 @@ def _one_of(given: str, known: Collection[str], noun: str) -> str:
 
 async def _object_name(found: "Objects", given: bytes) -> bytes:
     """The name or the path of its record or row will do as well."""
-    from vfs.workspace import normal_path
+    from vfs.formats.paths import normal_path
 
     file = normal_path(given).removeprefix(found.kind.path + b"/").removeprefix(b"/")
     for name in (file, file.rpartition(b".")[0]):
@@ -93,8 +94,8 @@ def _no_object(found: "Objects", name: bytes) -> CairnError:
 
 
 async def _print_kinds(catalog: "Catalog", as_json: bool) -> None:
+    from vfs.formats.paths import display_path, printable
     from vfs.memory.objects import NO_KINDS, overview
-    from vfs.workspace import printable, shown
 
     kinds = await overview(catalog)
     if as_json:
@@ -103,7 +104,12 @@ async def _print_kinds(catalog: "Catalog", as_json: bool) -> None:
         print_table(
             ["kind", "from", "links", "description"],
             [
-                [each.kind.name, shown(each.kind.path), each.links_text, printable(each.kind.description)]
+                [
+                    each.kind.name,
+                    display_path(each.kind.path),
+                    each.links_text,
+                    printable(each.kind.description),
+                ]
                 for each in kinds
             ],
         )
@@ -114,9 +120,9 @@ async def _print_kinds(catalog: "Catalog", as_json: bool) -> None:
 async def _print_all(found: "Objects", pages: Callable[[bytes], Awaitable["Page"]], as_json: bool) -> None:
     """A page at a time, since a table may be larger than memory."""
     from backends.tables.values import compact
+    from vfs.formats.paths import display_path, printable
+    from vfs.formats.tables import JsonArray
     from vfs.memory.objects import summaries
-    from vfs.tabular import JsonArray
-    from vfs.workspace import printable, shown
 
     array = JsonArray()
     after: bytes | None = b""
@@ -129,7 +135,9 @@ async def _print_all(found: "Objects", pages: Callable[[bytes], Awaitable["Page"
             records = [compact(each.as_json()).encode(errors="backslashreplace") for each in page]
             click.echo(array.feed(records), nl=False)
         elif page:
-            lines = (f"{shown(each.name):{_NAME_WIDTH}}  {printable(each.title or '')}" for each in page)
+            lines = (
+                f"{display_path(each.name):{_NAME_WIDTH}}  {printable(each.title or '')}" for each in page
+            )
             click.echo("\n".join(line.rstrip() for line in lines))
     if as_json:
         click.echo(array.finish(), nl=False)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from vfs.cli.options import with_settings
-from vfs.cli.output import plural, print_json, say
-from vfs.cli.settings import Settings
+from vfs.host.output import plural, print_json, say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.memory.lessons import Promotion
@@ -26,9 +26,9 @@ def starter(settings: Settings) -> None:
 
     It adds the files that are missing, in one commit, and never changes one that is there.
     """
-    from vfs.cli.connecting import in_workspace
+    from vfs.formats.paths import display_path, path_text
+    from vfs.host.connect import in_workspace
     from vfs.memory.starter import AGENT_VIEW, make_starter
-    from vfs.workspace import path_text, shown
 
     made, kept = in_workspace(settings, lambda workspace: make_starter(workspace.reader()))
     if settings.json:
@@ -41,7 +41,7 @@ def starter(settings: Settings) -> None:
     else:
         click.echo("Made Agent HQ:")
     for path in made:
-        click.echo(f"  {shown(path)}")
+        click.echo(f"  {display_path(path)}")
     click.echo(
         "\nNext, give an agent a mount, and tell it to read AGENTS.md there:\n"
         f"  {_mountctl(settings)} agent add scout {' '.join(AGENT_VIEW)}\n"
@@ -64,8 +64,8 @@ def playbooks(
 
     The catalog has each SKILL.md, POLICY.md and AGENTS.md, and each Markdown file's prompts: field.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import searched_place
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import searched_place
     from vfs.memory.playbook_search import LIMIT, find_playbooks
 
     settings, query = searched_place(settings, None, branch)[0], " ".join(words).strip()
@@ -100,10 +100,10 @@ def promote(settings: Settings, lessons: tuple[str, ...], base: str) -> None:
     Each rule is added under the skill's Lessons heading, and its lesson is marked as promoted, once a
     person approves. A LESSON is a file's name or path, and need not be adopted first.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
+    from vfs.formats.paths import display_path, path_text
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
     from vfs.memory import lessons as promoting
-    from vfs.workspace import path_text, shown
 
     settings, folder = locate(settings, base)
     names = []
@@ -138,17 +138,19 @@ def promote(settings: Settings, lessons: tuple[str, ...], base: str) -> None:
         click.echo(f"{who}:\n  {review} show {request}\n  {review} approve {request}")
     if not request and not lessons:
         say(
-            f"No lesson in {shown(folder)} is adopted. To adopt one, set status: adopted in its file, "
+            f"No lesson in {display_path(folder)} is adopted. To adopt one, set status: adopted in its file, "
             f"or name it: {_mountctl(settings)} promote NAME."
         )
 
 
 def _print_promotion(promotion: "Promotion") -> None:
-    from vfs.workspace import printable, shown
+    from vfs.formats.paths import display_path, printable
 
     for path, request in sorted(promotion.waiting.items()):
-        click.echo(f"Request {request} already holds {shown(path)}.")
+        click.echo(f"Request {request} already holds {display_path(path)}.")
     for skill, lessons in promotion.promoted.items():
-        click.echo(f"Request {promotion.request} adds {plural(len(lessons), 'rule')} to {shown(skill)}:")
+        click.echo(
+            f"Request {promotion.request} adds {plural(len(lessons), 'rule')} to {display_path(skill)}:"
+        )
         for lesson in lessons:
             click.echo(f"  - {printable(lesson.rule)}")

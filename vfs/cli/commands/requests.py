@@ -10,11 +10,12 @@ from backends import CairnError
 from vfs.cli.commands import branches
 from vfs.cli.commands.history import lines_option
 from vfs.cli.options import global_options, with_settings
-from vfs.cli.output import plural, print_json, print_table, say
-from vfs.cli.settings import Settings
+from vfs.host.output import plural, print_json, print_table, say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.workspace import Review, Workspace
+    from vfs.history.change_requests import Review
+    from vfs.workspace import Workspace
 
 _STATES = ["open", "changes requested", "in conflict", "merged", "approved", "rejected", "withdrawn"]
 
@@ -62,11 +63,13 @@ def list_(
     every: bool,
 ) -> None:
     """List the requests that wait, oldest first."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
     from vfs.control import local_time, paths_summary
     from vfs.control.as_json import request_json
-    from vfs.workspace import check_label, is_within, printable, time_at
+    from vfs.core.access.agents import check_label
+    from vfs.formats.paths import is_within, printable
+    from vfs.history.when import time_at
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path or path_option)
     for given in filter(None, (older_than, newer_than)):
@@ -115,10 +118,10 @@ def list_(
 @with_settings
 def show(settings: Settings, reference: str, lines: bool) -> None:
     """Show a request's author, message, comments and diff."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.printing import print_content
+    from vfs.cli.change_output import print_content
     from vfs.control import request_text
     from vfs.control.as_json import whole_request_json
+    from vfs.host.connect import in_workspace
 
     async def display(workspace: "Workspace") -> None:
         review = await workspace.requests.get(reference)
@@ -151,7 +154,7 @@ def comment(
     settings: Settings, reference: str, words: tuple[str, ...], text: str, request_changes: bool
 ) -> None:
     """Add a comment, which its agent reads in .vfs/requests."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
 
     text = " ".join([*words, text])
     in_workspace(settings, lambda w: w.requests.comment(reference, text, request_changes=request_changes))
@@ -164,9 +167,9 @@ def _decide(
     decide: "Callable[[Workspace, str, list[bytes]], Awaitable[str]]",
 ) -> None:
     """Each request is decided by itself, so one that fails does not hold up the rest."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
     from vfs.control.as_json import request_json
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     references = [word for word in words if "/" not in word]
     located = [locate(settings, path) for path in (*paths, *(word for word in words if "/" in word))]
@@ -246,7 +249,7 @@ def withdraw(settings: Settings, words: tuple[str, ...], paths: tuple[str, ...],
 
 
 async def _kept(workspace: "Workspace", reference: str) -> str:
-    from vfs.control.drafts import restore_command
+    from vfs.control.branches import restore_command
 
     review = await workspace.requests.get(reference.partition("@")[0])
     command = restore_command(workspace, review.request.id)
@@ -259,8 +262,8 @@ async def _kept(workspace: "Workspace", reference: str) -> str:
 @with_settings
 def restore(settings: Settings, reference: str, paths: tuple[str, ...]) -> None:
     """Get what was rejected or withdrawn, as a branch of your own."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     located = [locate(settings, path) for path in paths]
 

@@ -12,8 +12,8 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import with_settings
-from vfs.cli.output import say
-from vfs.cli.settings import Settings
+from vfs.host.output import say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.workspace import Workspace
@@ -71,15 +71,15 @@ def run(
 
     With --allow-host it reaches the hosts that you name, and this says which others it tried.
     """
-    from vfs.cli import mount_points
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.own_mount import while_mounted
-    from vfs.cli.sandbox.command import run_command
-    from vfs.cli.sandbox.environment import chosen_variables
-    from vfs.cli.sandbox.layout import Layout
-    from vfs.cli.sandbox.limits import Limiter, chosen_limits
-    from vfs.cli.sandbox.obstacles import obstacle_lines, obstacles_json
-    from vfs.cli.sandbox.summary import print_summary, unsaved_files
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts import mount_points
+    from vfs.host.mounts.own_mount import while_mounted
+    from vfs.host.sandbox.command import run_command
+    from vfs.host.sandbox.environment import chosen_variables
+    from vfs.host.sandbox.layout import Layout
+    from vfs.host.sandbox.limits import Limiter, chosen_limits
+    from vfs.host.sandbox.obstacles import obstacle_lines, obstacles_json
+    from vfs.host.sandbox.summary import print_summary, unsaved_files
 
     if settings.agent not in (None, agent, "owner"):
         raise CairnError(errno.EACCES, f"{settings.agent} cannot run as {agent}. Drop --as.")
@@ -88,11 +88,11 @@ def run(
     variables, limiter = chosen_variables(env_file, env), Limiter(chosen_limits(memory, processes, tmp_size))
     router, network = None, None
     if net or allow_host:
-        from vfs.cli.sandbox.network.gateway import gateway
-        from vfs.cli.sandbox.network.namespace import require_programs
-        from vfs.cli.sandbox.network.policy import Policy
-        from vfs.cli.sandbox.network.proxies import Proxies, without_own_proxies
-        from vfs.cli.sandbox.network.routing import Router
+        from vfs.host.sandbox.network.gateway import gateway
+        from vfs.host.sandbox.network.namespace import require_programs
+        from vfs.host.sandbox.network.policy import Policy
+        from vfs.host.sandbox.network.proxies import Proxies, without_own_proxies
+        from vfs.host.sandbox.network.routing import Router
 
         router = Router(Policy(allow_host, internet=net), Proxies(os.environ))
         variables = without_own_proxies(variables, os.environ)

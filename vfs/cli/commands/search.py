@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vfs.cli.options import with_settings
-from vfs.cli.output import print_json, say
-from vfs.cli.settings import Settings
+from vfs.host.output import print_json, say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.search.results import Found, Hit
@@ -42,7 +42,7 @@ async def _search(
     exact: bool,
     **commits: str | None,
 ) -> "Found":
-    from vfs.search.searching import Filters, Searcher
+    from vfs.search.searcher import Filters, Searcher
 
     filters = Filters(
         path, await workspace.history.selection(commits["agent"], commits["since"], commits["until"])
@@ -79,8 +79,8 @@ def search(
 
     Each hit is printed as PATH:LINE: TEXT. --json gives its whole passage and its commit.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import searched_place
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import searched_place
 
     settings, where = searched_place(settings, path, branch)
     hits = in_workspace(
@@ -118,11 +118,11 @@ def grep(
 
     PATTERN is a basic regular expression, as for grep. Put -- before one that starts with a dash.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import searched_place
-    from vfs.cli.printing import print_content
+    from vfs.cli.change_output import print_content
+    from vfs.formats.paths import display_path, path_text
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import searched_place
     from vfs.search import grep as grepping
-    from vfs.workspace import path_text, shown
 
     settings, where = searched_place(settings, path, branch)
     letters = {
@@ -158,7 +158,10 @@ def grep(
                     unprinted.clear()
         print_content(bytes(unprinted))
         if sources := await grepping.sources_under(workspace.reader(), where):
-            say(f"Sources are left out: {', '.join(map(shown, sources))}. Use grep on a mount for those.")
+            say(
+                f"Sources are left out: {', '.join(map(display_path, sources))}. Use grep on a "
+                "mount for those."
+            )
         return last is not None
 
     if not in_workspace(settings, work) and quiet:
@@ -195,9 +198,9 @@ def ask(
     Each passage comes with its path, lines and commit. For an answer, see mountctl index chat.
     """
     from backends import CairnError
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import searched_place
-    from vfs.cli.printing import print_content
+    from vfs.cli.change_output import print_content
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import searched_place
     from vfs.search import asking
 
     settings, where = searched_place(settings, path, branch)

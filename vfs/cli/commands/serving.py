@@ -11,8 +11,8 @@ import click
 from backends import CairnError
 from backends.extras import require_extra
 from vfs.cli.options import metrics_option, with_settings
-from vfs.cli.output import print_json, print_table, say
-from vfs.cli.settings import Settings
+from vfs.host.output import print_json, print_table, say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.client import Client
@@ -77,8 +77,8 @@ def serve(
 ) -> None:
     """Serve the page, the REST API, uploads and MCP over HTTP."""
     require_extra("server", "mountctl serve")
-    from vfs.cli.server_process import Wishes, run_server
-    from vfs.workspace import parse_size
+    from vfs.formats.quantities import parse_size
+    from vfs.host.server.process import Wishes, run_server
 
     if key and not certificate:
         raise click.UsageError("--key goes with --certificate. Give both.")
@@ -95,7 +95,7 @@ def serve(
         tool_rate,
     )
     if metrics:
-        from vfs.cli.metrics import serve_metrics
+        from vfs.host.metrics import serve_metrics
 
         serve_metrics(metrics, role="server")
     run_server(settings, wishes)
@@ -111,14 +111,14 @@ def mcp(settings: Settings, agent: str | None, branch: str | None, tool_rate: in
     require_extra("server", "mountctl mcp")
     import trio
 
-    from vfs.cli.connecting import open_client
+    from vfs.host.connect import open_client
 
     if not (agent or settings.agent or settings.token):
         raise click.UsageError("Name the agent, as in mountctl mcp researcher. See mountctl agent list.")
 
     async def main() -> None:
         async with open_client(settings._replace(agent=agent or settings.agent, branch=branch)) as client:
-            from vfs.server.mcp.doors import over_stdio
+            from vfs.server.mcp.transports import over_stdio
 
             await over_stdio(client, tool_rate)
 
@@ -146,10 +146,10 @@ def share(
 
     It works while mountctl serve runs.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.cli.server_address import server_url
     from vfs.client import Client
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
+    from vfs.host.server.address import server_url
 
     if sum((path is not None, listing, revoke is not None)) > 1 or (
         path is None and (duration or public or stable)
@@ -186,7 +186,7 @@ def _as_json(url: str, found: "Share") -> dict[str, object]:
 
 def _print_shares(settings: Settings, url: str, shares: "list[Share]") -> None:
     from vfs.control import local_time
-    from vfs.workspace import printable
+    from vfs.formats.paths import printable
 
     if settings.json:
         print_json([_as_json(url, one) for one in shares])

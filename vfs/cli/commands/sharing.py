@@ -10,11 +10,12 @@ import click
 from backends import CairnError
 from backends.decoding import escaped
 from vfs.cli.options import with_settings
-from vfs.cli.output import plural, print_json, print_table, say
-from vfs.cli.settings import Settings
+from vfs.host.output import plural, print_json, print_table, say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.workspace import Side, Workspace
+    from vfs.history.conflicts import Side
+    from vfs.workspace import Workspace
 
 _SIDES = click.Choice(["ours", "theirs"])
 _CHUNK = 4 << 20
@@ -29,10 +30,11 @@ def lock(settings: Settings, path: str, length: str) -> None:
 
     It is the owner's lock, or with --as that agent's. Run it again to extend it.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
     from vfs.control import local_time
-    from vfs.workspace import parse_duration, shown
+    from vfs.formats.paths import display_path
+    from vfs.formats.quantities import parse_duration
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
     seconds = parse_duration(length)
@@ -43,7 +45,7 @@ def lock(settings: Settings, path: str, length: str) -> None:
     if settings.json:
         print_json({"path": os.fsdecode(where) or "/", "until": until.isoformat()})
     else:
-        say(f"Locked {shown(where)} until {local_time(until)}.")
+        say(f"Locked {display_path(where)} until {local_time(until)}.")
 
 
 @click.command()
@@ -51,8 +53,8 @@ def lock(settings: Settings, path: str, length: str) -> None:
 @with_settings
 def unlock(settings: Settings, path: str) -> None:
     """End your lock on a file or folder."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
     in_workspace(settings, lambda workspace: workspace.release_hold(where))
@@ -65,18 +67,18 @@ def unlock(settings: Settings, path: str) -> None:
 @with_settings
 def locks(settings: Settings, broken: str | None) -> None:
     """Show who holds or awaits which lock, or break one."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
     from vfs.control import lock_cells
     from vfs.control.as_json import lock_json
-    from vfs.workspace import shown
+    from vfs.formats.paths import display_path
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     if broken is not None:
         settings, where = locate(settings, broken)
         count = in_workspace(settings, lambda workspace: workspace.break_locks(where))
         if not count:
             raise CairnError(
-                errno.ENOLCK, f"{shown(where)} has no lock that you may break. See mountctl locks."
+                errno.ENOLCK, f"{display_path(where)} has no lock that you may break. See mountctl locks."
             )
         say(f"Broke {plural(count, 'lock')}.")
         return
@@ -96,8 +98,8 @@ def locks(settings: Settings, broken: str | None) -> None:
 @with_settings
 def watch(settings: Settings, path: str | None, after: int | None, limit: int | None) -> None:
     """Print each new save as a line of JSON."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
 
@@ -125,8 +127,8 @@ def on_conflict(
 
     The default is merge, and the last rule that matches decides. With no arguments, list the rules.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.workspace import shown
+    from vfs.formats.paths import display_path
+    from vfs.host.connect import in_workspace
 
     if glob is not None:
         if policy is None:
@@ -137,7 +139,7 @@ def on_conflict(
     if settings.json:
         print_json([{"glob": os.fsdecode(source), "policy": chosen} for source, chosen in rules])
     else:
-        print_table(["glob", "policy"], [[shown(source), chosen] for source, chosen in rules])
+        print_table(["glob", "policy"], [[display_path(source), chosen] for source, chosen in rules])
 
 
 @click.group(invoke_without_command=True)
@@ -150,9 +152,9 @@ def conflicts(settings: Settings, every: bool) -> None:
     """
     if click.get_current_context().invoked_subcommand:
         return
-    from vfs.cli.connecting import in_workspace
     from vfs.control.as_json import conflict_json
-    from vfs.workspace import printable, shown
+    from vfs.formats.paths import display_path, printable
+    from vfs.host.connect import in_workspace
 
     found = in_workspace(settings, lambda workspace: workspace.conflicts.recent(every=every))
     if settings.json:
@@ -161,7 +163,7 @@ def conflicts(settings: Settings, every: bool) -> None:
     rows = [
         [
             str(c.id),
-            shown(c.path),
+            display_path(c.path),
             c.agent,
             c.other_agent,
             "resolved" if c.resolved else c.outcome,
@@ -180,11 +182,12 @@ def conflicts(settings: Settings, every: bool) -> None:
 @with_settings
 def show(settings: Settings, number: int, side: "Side | None", version: int | None) -> None:
     """Show how the two sides differ, or print one of them whole."""
-    from vfs.cli.connecting import in_workspace
     from vfs.control import conflict_sentence
     from vfs.control.as_json import conflict_json
     from vfs.control.reports import overwritten_lines
-    from vfs.workspace import at_version, lines_as_text
+    from vfs.formats.diff import lines_as_text
+    from vfs.history.conflicts import at_version
+    from vfs.host.connect import in_workspace
 
     async def display(workspace: "Workspace") -> None:
         conflict = await workspace.conflicts.get(number)
@@ -211,7 +214,7 @@ def show(settings: Settings, number: int, side: "Side | None", version: int | No
 @with_settings
 def resolve(settings: Settings, number: int, side: "Side | None") -> None:
     """Close a conflict, saving one side or leaving the file as it is."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
 
     in_workspace(settings, lambda workspace: workspace.conflicts.resolve(number, side))
     say(f"Resolved conflict {number}.")

@@ -12,13 +12,14 @@ import click
 from backends import CairnError
 from vfs.cli.load_flags import load_flags, load_json
 from vfs.cli.options import global_options, with_settings
-from vfs.cli.output import plural, print_json, print_table, say
-from vfs.cli.settings import Settings
+from vfs.host.output import plural, print_json, print_table, say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.sources.materializing import Materialized
-    from vfs.tabular import LoadOptions
-    from vfs.workspace import Source, Workspace
+    from backends.postgres.replies import Source
+    from vfs.formats.tables import LoadOptions
+    from vfs.sources.materialize import Materialized
+    from vfs.workspace import Workspace
 
 _REFRESHED_AT_ONCE = 8
 _OPTIONS = [
@@ -90,7 +91,7 @@ def source() -> None:
 
 
 def _address(url: str) -> str:
-    from vfs.cli.secret_input import url_from, with_asked_password
+    from vfs.host.secret_input import url_from, with_asked_password
 
     return with_asked_password(url_from(url))
 
@@ -98,8 +99,8 @@ def _address(url: str) -> str:
 def _as_json(found: "Source") -> dict[str, Any]:
     from msgspec.structs import asdict
 
+    from vfs.formats.paths import path_text
     from vfs.sources import settings_of
-    from vfs.workspace import path_text
 
     refreshed = found.refreshed.astimezone().isoformat() if found.refreshed else None
     return (
@@ -121,10 +122,10 @@ def add(settings: Settings, path: str, url: str | None, host_keys: bool, **optio
     folder it may be left out.
     """
     from vfs import sources
-    from vfs.cli import source_setup
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.workspace import shown
+    from vfs.formats.paths import display_path
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
+    from vfs.host.setup import source_setup
 
     settings, where = locate(settings, path)
     given = source_setup.given_settings(options)
@@ -148,7 +149,10 @@ def add(settings: Settings, path: str, url: str | None, host_keys: bool, **optio
     if settings.json:
         print_json(_as_json(added))
     else:
-        say(f"{shown(where)} shows {added.settings['url']}{'' if given.get('writable') else ', read-only'}.")
+        say(
+            f"{display_path(where)} shows "
+            f"{added.settings['url']}{'' if given.get('writable') else ', read-only'}."
+        )
 
 
 @source.command("set")
@@ -164,9 +168,9 @@ def set_(settings: Settings, path: str, url: str | None, host_keys: bool, **opti
     from msgspec.structs import replace
 
     from vfs import sources
-    from vfs.cli import source_setup
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
+    from vfs.host.setup import source_setup
 
     settings, where = locate(settings, path)
     given, secret = source_setup.given_settings(options), None
@@ -197,9 +201,10 @@ def set_(settings: Settings, path: str, url: str | None, host_keys: bool, **opti
 @with_settings
 def list_(settings: Settings) -> None:
     """List the sources in your view. No secret is shown."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.formats.paths import display_path, printable
+    from vfs.formats.quantities import duration_text
+    from vfs.host.connect import in_workspace
     from vfs.sources import settings_of
-    from vfs.workspace import duration_text, printable, shown
 
     found = in_workspace(settings, lambda workspace: workspace.sources.all())
     if settings.json:
@@ -218,7 +223,7 @@ def list_(settings: Settings) -> None:
         rights = " ".join(["read", *(right for right in allowed if allowed[right])])
         rows.append(
             [
-                shown(one.path),
+                display_path(one.path),
                 kind,
                 its.url,
                 rights,
@@ -234,11 +239,11 @@ def list_(settings: Settings) -> None:
 @with_settings
 def remove(settings: Settings, path: str) -> None:
     """Stop showing a source, and forget its secret. Its data is not touched."""
-    from vfs.cli import source_setup
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
+    from vfs.formats.paths import display_path
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
+    from vfs.host.setup import source_setup
     from vfs.sources import source_at
-    from vfs.workspace import shown
 
     settings, where = locate(settings, path)
 
@@ -246,7 +251,7 @@ def remove(settings: Settings, path: str) -> None:
         await source_setup.remove(settings, workspace, await source_at(workspace, where))
 
     in_workspace(settings._replace(branch=None), work)
-    say(f"Removed the source at {shown(where)}.")
+    say(f"Removed the source at {display_path(where)}.")
 
 
 @source.command()
@@ -261,9 +266,9 @@ def refresh(settings: Settings, path: str | None) -> None:
     import trio
 
     from vfs import sources
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.workspace import path_text, shown
+    from vfs.formats.paths import display_path, path_text
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
     changed: dict[bytes, int] = {}
@@ -294,9 +299,11 @@ def refresh(settings: Settings, path: str | None) -> None:
         )
     else:
         for one in sorted(changed):
-            say(f"{shown(one)} {'has changed' if changed[one] else 'is up to date'}.")
+            say(f"{display_path(one)} {'has changed' if changed[one] else 'is up to date'}.")
     if problems:
-        raise CairnError(errno.EIO, "\n".join(f"{shown(one)}: {problems[one]}" for one in sorted(problems)))
+        raise CairnError(
+            errno.EIO, "\n".join(f"{display_path(one)}: {problems[one]}" for one in sorted(problems))
+        )
 
 
 @click.command()
@@ -313,8 +320,8 @@ def materialize(settings: Settings, path: str, into: str, append: bool, options:
     host's disk, or - for standard input.
     """
     from vfs import sources
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import is_local_file, locate
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import is_local_file, locate
 
     is_local = path == "-" or is_local_file(path)
     settings, where = (settings, os.fsencode(path)) if is_local else locate(settings, path)
@@ -344,7 +351,7 @@ def materialize(settings: Settings, path: str, into: str, append: bool, options:
 
 async def _also_stored(workspace: "Workspace", path: str) -> bytes | None:
     """For the path of a local file. From the root, it means the workspace's file if there is one."""
-    from vfs.workspace import normal_path
+    from vfs.formats.paths import normal_path
 
     if ".." in path.split("/") or not await workspace.files.find(where := normal_path(os.fsencode(path))):
         return None

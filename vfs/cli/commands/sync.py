@@ -11,13 +11,13 @@ import click
 from backends import CairnError
 from backends.decoding import local_text
 from vfs.cli.options import with_settings
-from vfs.cli.output import plural, say
-from vfs.cli.settings import DEFAULT_WORKSPACE, Settings
+from vfs.host.output import plural, say
+from vfs.host.settings import DEFAULT_WORKSPACE, Settings
 
 if TYPE_CHECKING:
     from vfs.sync import Missing, Syncing
 
-_LONGEST_TOKEN_FILE = 4096
+_MAX_TOKEN_FILE_LENGTH = 4096
 
 
 @click.command()
@@ -58,15 +58,15 @@ def sync(
 
     It needs no FUSE and no database: only the address of mountctl serve, and an agent's token.
     """
-    from vfs.cli.server_address import server_url
+    from vfs.formats.paths import display_path, path_text
+    from vfs.host.server.address import server_url
     from vfs.sync import Remote, open_syncing
-    from vfs.workspace import path_text, shown
 
     def tell(action: str, path: bytes, note: str) -> None:
         if settings.json:
             click.echo(json.dumps({"action": action, "path": path_text(path), "note": note or None}))
         else:
-            click.echo(f"{action:<12} {shown(path)}" + (f" ({note})" if note else ""))
+            click.echo(f"{action:<12} {display_path(path)}" + (f" ({note})" if note else ""))
 
     root = folder.resolve()
     if settings.agent:
@@ -93,7 +93,7 @@ def _token(settings: Settings, file: Path | None, root: Path) -> str:
     if file:
         try:
             with file.open("rb") as opened:
-                token = local_text(opened.read(_LONGEST_TOKEN_FILE), "The token's file").strip()
+                token = local_text(opened.read(_MAX_TOKEN_FILE_LENGTH), "The token's file").strip()
         except OSError as error:
             # The name is not quoted back, because it may be the token itself.
             raise CairnError(

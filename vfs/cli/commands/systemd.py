@@ -9,8 +9,8 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import with_settings
-from vfs.cli.output import print_json, say
-from vfs.cli.settings import Settings, has_joined
+from vfs.host.output import print_json, say
+from vfs.host.settings import Settings, has_joined
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
@@ -33,7 +33,7 @@ def install(
 
     It starts nothing. A database, store or S3 keys that only the environment gives are saved as credentials.
     """
-    from vfs.cli.systemd.installing import CREDENTIALS, MOUNTS, File, Installation, write_all
+    from vfs.host.systemd.install import CREDENTIALS, MOUNTS, File, Installation, write_all
 
     if not (user or folder or os.geteuid() == 0):
         raise CairnError(errno.EACCES, "Only root may install the system's units. Use sudo, or add --user.")
@@ -77,7 +77,7 @@ def install(
 @with_settings
 def database(settings: Settings) -> None:
     """Run the embedded Postgres until this is stopped, as its unit does."""
-    from vfs.cli.systemd.database import keep_database
+    from vfs.host.systemd.database import keep_database
 
     keep_database(settings)
 

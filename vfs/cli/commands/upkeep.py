@@ -10,11 +10,13 @@ import click
 
 from vfs.cli.commands.history import dry_run_option, selecting
 from vfs.cli.options import with_settings
-from vfs.cli.output import plural, print_json, print_table, say, say_now_and_then, size_text
-from vfs.cli.settings import Settings
+from vfs.host.output import plural, print_json, print_table, say, say_now_and_then, size_text
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.workspace import AuditEntry, Forgotten, Workspace
+    from backends.postgres.replies import AuditEntry
+    from vfs.history.gc import Collected
+    from vfs.workspace import Workspace
 
 _ACTIONS = [
     "read",
@@ -35,7 +37,7 @@ _ACTIONS = [
 
 
 def _entry_json(entry: "AuditEntry") -> dict[str, Any]:
-    from vfs.workspace import path_text
+    from vfs.formats.paths import path_text
 
     return {
         "time": entry.time.astimezone().isoformat(),
@@ -65,10 +67,12 @@ def audit(settings: Settings, path: str | None, limit: int | None, jsonl: bool, 
 
     It also shows who changed a view or a token. Only the owner may read it.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
     from vfs.control import local_time
-    from vfs.workspace import AuditQuery, check_label, printable, shown
+    from vfs.core.access.agents import check_label
+    from vfs.formats.paths import display_path, printable
+    from vfs.history.audit import AuditQuery
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
     if filters["agent"] is not None:
@@ -96,7 +100,7 @@ def audit(settings: Settings, path: str | None, limit: int | None, jsonl: bool, 
                 local_time(e.time),
                 e.agent,
                 e.action,
-                "" if e.path is None else shown(e.path),
+                "" if e.path is None else display_path(e.path),
                 printable(e.detail or ""),
             ]
             for e in found
@@ -114,9 +118,10 @@ def retention(settings: Settings, glob: str | None, length: str | None) -> None:
     The time counts from when a version was replaced or removed. The default is forever, and the last rule
     that matches decides. With no arguments, list the rules.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import glob_in_workspace
-    from vfs.workspace import duration_text, parse_duration, shown
+    from vfs.formats.paths import display_path
+    from vfs.formats.quantities import duration_text, parse_duration
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import glob_in_workspace
 
     if glob is not None:
         if length is None:
@@ -132,7 +137,8 @@ def retention(settings: Settings, glob: str | None, length: str | None) -> None:
         print_json([{"glob": os.fsdecode(source), "seconds": kept} for source, kept in rules])
     else:
         print_table(
-            ["glob", "kept"], [[shown(g), "forever" if s is None else duration_text(s)] for g, s in rules]
+            ["glob", "kept"],
+            [[display_path(g), "forever" if s is None else duration_text(s)] for g, s in rules],
         )
 
 
@@ -146,8 +152,8 @@ def encoding(settings: Settings, name: str | None) -> None:
     refused wherever it would be interpreted. No bytes change. With no NAME, print the setting.
     """
     from backends.decoding import fallback_named
-    from vfs.cli.connecting import in_workspace
-    from vfs.memory.rereading import change_encoding
+    from vfs.host.connect import in_workspace
+    from vfs.memory.encoding_change import change_encoding
 
     wanted = None if name is None else fallback_named(name)
 
@@ -163,7 +169,7 @@ def encoding(settings: Settings, name: str | None) -> None:
         click.echo(now)
 
 
-def _summary(done: "Forgotten") -> str:
+def _summary(done: "Collected") -> str:
     return f"{plural(done.versions, 'version')} and {plural(done.blocks, 'block')} ({size_text(done.size)})"
 
 
@@ -175,7 +181,7 @@ def gc(settings: Settings) -> None:
     It keeps all that the present, tags, branches, requests and open files need. It collects every workspace,
     or with --workspace, --as or a token that one.
     """
-    from vfs.cli.connecting import as_admin, in_workspace
+    from vfs.host.connect import as_admin, in_workspace
 
     chosen = [settings]
     if not (settings.workspace or settings.agent or settings.token):
@@ -208,14 +214,14 @@ def purge(settings: Settings, path: str, dry_run: bool, yes: bool) -> None:
     Its content leaves history, tags, branches, requests and the store. The log keeps its name.
     Editors' copies of it and this host's .rejected files go too, and --dry-run lists them.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
+    from vfs.formats.paths import display_path, path_text
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.path_arguments import locate
     from vfs.sources import Surveys
-    from vfs.workspace import path_text, shown
 
     settings, where = locate(settings, path)
 
-    def run(*, dry: bool) -> "Forgotten":
+    def run(*, dry: bool) -> "Collected":
         return in_workspace(
             settings._replace(branch=None),
             lambda workspace: workspace.forgetting.purge(
@@ -232,7 +238,9 @@ def purge(settings: Settings, path: str, dry_run: bool, yes: bool) -> None:
         _list_kept(told)
     if told and asks:
         count = plural(told.versions, "version")
-        click.confirm(f"Remove {shown(where)} and its {count}? This cannot be undone.", abort=True, err=True)
+        click.confirm(
+            f"Remove {display_path(where)} and its {count}? This cannot be undone.", abort=True, err=True
+        )
     done = run(dry=dry_run)
     if settings.json:
         lists = {
@@ -258,25 +266,28 @@ def purge(settings: Settings, path: str, dry_run: bool, yes: bool) -> None:
         _list_kept(done)
 
 
-def _list_kept(done: "Forgotten") -> None:
-    from vfs.workspace import shown
+def _list_kept(done: "Collected") -> None:
+    from vfs.formats.paths import display_path
 
     for other in done.spared:
-        say(f"{shown(other)} came from there, and may hold the same content. Purge it too if it does.")
+        say(f"{display_path(other)} came from there, and may hold the same content. Purge it too if it does.")
     for other in done.doubtful:
-        say(f"{shown(other)} is named like a copy, but may not be one, and is kept. Purge it too if it is.")
+        say(
+            f"{display_path(other)} is named like a copy, but may not be one, and is kept. Purge "
+            "it too if it is."
+        )
 
 
-def _copy_lines(done: "Forgotten") -> list[str]:
-    from vfs.workspace import shown
+def _copy_lines(done: "Collected") -> list[str]:
+    from vfs.formats.paths import display_path
 
-    lines = [shown(path) for path in done.copies]
-    lines += [f"{shown(path)} (an agent's private file on this host)" for path in done.private]
+    lines = [display_path(path) for path in done.copies]
+    lines += [f"{display_path(path)} (an agent's private file on this host)" for path in done.private]
     if done.surveyed_rows:
         lines.append(f"{plural(done.surveyed_rows, 'row')} in this host's surveys of sources")
     return lines
 
 
-def _list_copies(done: "Forgotten", opening: str) -> None:
+def _list_copies(done: "Collected", opening: str) -> None:
     if lines := _copy_lines(done):
         say("\n  ".join([f"{opening}:", *lines]))

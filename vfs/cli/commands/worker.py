@@ -6,7 +6,7 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import metrics_option, with_settings
-from vfs.cli.settings import Settings
+from vfs.host.settings import Settings
 
 
 @click.command()
@@ -18,9 +18,9 @@ def worker(settings: Settings, metrics: tuple[str, int] | None) -> None:
     It runs until it is stopped, and serves every workspace as its owner; or only the one that --workspace
     or the owner's token names. Several may run at once. mountctl up starts one in the background.
     """
-    from vfs.cli.connecting import as_admin, in_workspace
-    from vfs.cli.workers import Post
-    from vfs.cli.working import work
+    from vfs.host.connect import as_admin, in_workspace
+    from vfs.host.worker.main import work
+    from vfs.host.worker.workers import Post
     from vfs.sources import require_owner
 
     if settings.agent:
@@ -31,7 +31,7 @@ def worker(settings: Settings, metrics: tuple[str, int] | None) -> None:
         with as_admin(settings):
             pass
     if metrics:
-        from vfs.cli.metrics import serve_metrics
+        from vfs.host.metrics import serve_metrics
 
         serve_metrics(metrics, role="worker")
     work(settings, Post(settings))

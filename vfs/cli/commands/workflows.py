@@ -11,11 +11,11 @@ import click
 from backends import CairnError
 from vfs.cli.commands import workflow_settings
 from vfs.cli.options import global_options, with_settings
-from vfs.cli.output import plural, print_json, print_table, say, say_now_and_then
-from vfs.cli.settings import Settings
+from vfs.host.output import plural, print_json, print_table, say, say_now_and_then
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from backends.postgres.workflow_calls import Run
+    from backends.postgres.api.workflows import Run
     from vfs.workspace import Workspace
 
 _STATES = ["running", "succeeded", "failed", "cancelled", "stopped"]
@@ -38,7 +38,7 @@ for _command in (workflow_settings.host, workflow_settings.secret, workflow_sett
 
 def _located(settings: Settings, word: str) -> tuple[Settings, str]:
     """A name stays as it is, and a path may be inside a mount."""
-    from vfs.cli.locating import locate
+    from vfs.host.mounts.path_arguments import locate
 
     if "/" not in word:
         return settings, word
@@ -50,8 +50,8 @@ def _located(settings: Settings, word: str) -> tuple[Settings, str]:
 @with_settings
 def list_(settings: Settings) -> None:
     """List the workflows and functions, and whether each is in effect."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.workflows.showing import WORKFLOW_COLUMNS, workflow_cells, workflow_json
+    from vfs.host.connect import in_workspace
+    from vfs.workflows.reports import WORKFLOW_COLUMNS, workflow_cells, workflow_json
 
     found = in_workspace(settings, lambda workspace: workspace.workflow_calls.listed())
     if settings.json:
@@ -72,12 +72,12 @@ def check(settings: Settings, given: str | None) -> None:
     or on this host, and names that only look like a workflow's. It names the narrower agents that can write
     what a command may read, which is no problem in itself.
     """
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.locating import locate
-    from vfs.cli.mount_points import our_mounts
+    from vfs.formats.paths import display_path, path_text
+    from vfs.host.connect import in_workspace
+    from vfs.host.mounts.mount_points import our_mounts
+    from vfs.host.mounts.path_arguments import locate
     from vfs.workflows.managing import find_workflow
     from vfs.workflows.problems import cautions_of, misnamed, problems_of
-    from vfs.workspace import path_text, shown
 
     local = Path(given) if given and Path(given).is_file() else None
     if local:
@@ -90,7 +90,9 @@ def check(settings: Settings, given: str | None) -> None:
     cautions: list[str] = []
 
     async def examine(workspace: "Workspace", path: bytes, data: bytes) -> list[str]:
-        cautions.extend(f"{shown(path)}: note: {text}" for text in await cautions_of(workspace, path, data))
+        cautions.extend(
+            f"{display_path(path)}: note: {text}" for text in await cautions_of(workspace, path, data)
+        )
         return await problems_of(workspace, path, data, mounts)
 
     async def work(workspace: "Workspace") -> dict[bytes, list[str]]:
@@ -118,7 +120,7 @@ def check(settings: Settings, given: str | None) -> None:
     if settings.json:
         print_json([{"path": path_text(path), "problem": problem} for path, problem in problems])
     elif problems:
-        click.echo("\n".join(f"{shown(path)}: {problem}" for path, problem in problems))
+        click.echo("\n".join(f"{display_path(path)}: {problem}" for path, problem in problems))
     if problems:
         sys.exit(1)
     say(f"No problems in {plural(len(found), 'file')}.")
@@ -128,7 +130,7 @@ async def _followed(workspace: "Workspace", number: int, *, wait: bool) -> "Run"
     import trio
 
     from vfs.workflows.managing import find_run
-    from vfs.workflows.showing import run_cells
+    from vfs.workflows.reports import run_cells
 
     report = say_now_and_then()
     while (run := await find_run(workspace, number)).state == "running" and wait:
@@ -140,8 +142,8 @@ async def _followed(workspace: "Workspace", number: int, *, wait: bool) -> "Run"
 
 
 def _report(settings: Settings, run: "Run", *, waited: bool) -> None:
-    from vfs.cli.workers import worker_state
-    from vfs.workflows.showing import run_json, run_text
+    from vfs.host.worker.workers import worker_state
+    from vfs.workflows.reports import run_json, run_text
 
     if settings.json:
         print_json(run_json(run, with_logs=True))
@@ -167,7 +169,7 @@ def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> 
 
     Its steps get FILE as $FILE, and each NAME=TEXT as $INPUT_NAME.
     """
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
     from vfs.workflows import managing
 
     settings, name = _located(settings, name)
@@ -194,9 +196,9 @@ def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> 
 @with_settings
 def runs(settings: Settings, name: str | None, state: str | None, limit: int | None) -> None:
     """List the runs, newest first."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
     from vfs.workflows.managing import path_for_runs
-    from vfs.workflows.showing import RUN_COLUMNS, run_cells, run_json
+    from vfs.workflows.reports import RUN_COLUMNS, run_cells, run_json
 
     if name:
         settings, name = _located(settings, name)
@@ -220,10 +222,10 @@ def runs(settings: Settings, name: str | None, state: str | None, limit: int | N
 @with_settings
 def show(settings: Settings, run: str, wait: bool) -> None:
     """Show how each step of a run stands, and its log."""
-    from vfs.cli.connecting import in_workspace
-    from vfs.cli.printing import print_content
+    from vfs.cli.change_output import print_content
+    from vfs.host.connect import in_workspace
     from vfs.workflows.managing import run_number
-    from vfs.workflows.showing import run_json, run_text
+    from vfs.workflows.reports import run_json, run_text
 
     found = in_workspace(settings, lambda workspace: _followed(workspace, run_number(run), wait=wait))
     if settings.json:
@@ -240,7 +242,7 @@ def show(settings: Settings, run: str, wait: bool) -> None:
 @with_settings
 def cancel(settings: Settings, run: str) -> None:
     """End a run. What its finished steps wrote stays, and nothing more lands."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
     from vfs.workflows.managing import run_number
 
     in_workspace(settings, lambda workspace: workspace.workflow_calls.cancel(run_number(run)))
@@ -253,7 +255,7 @@ def cancel(settings: Settings, run: str) -> None:
 @with_settings
 def retry(settings: Settings, run: str, wait: bool) -> None:
     """Go on with a failed or cancelled run, from the steps that did not finish."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
     from vfs.workflows.managing import run_number
 
     async def work(workspace: "Workspace") -> "Run":
@@ -269,9 +271,9 @@ def retry(settings: Settings, run: str, wait: bool) -> None:
 @with_settings
 def graph(settings: Settings, name: str, mermaid: bool) -> None:
     """Show a workflow's steps, and which wait for which."""
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
     from vfs.workflows.managing import find_workflow
-    from vfs.workflows.showing import graph_json, graph_mermaid, graph_text
+    from vfs.workflows.reports import graph_json, graph_mermaid, graph_text
 
     settings, name = _located(settings, name)
     found = in_workspace(settings, lambda workspace: find_workflow(workspace, name))

@@ -8,8 +8,8 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import global_options, with_settings
-from vfs.cli.output import plural, print_json, print_table, say
-from vfs.cli.settings import Settings
+from vfs.host.output import plural, print_json, print_table, say
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.workspace import Workspace
@@ -27,8 +27,8 @@ def workspace() -> None:
 @with_settings
 def add(settings: Settings, name: str, owner: str | None) -> None:
     """Add an empty workspace. Use it with --workspace NAME."""
-    from vfs.cli.connecting import as_admin
-    from vfs.workspace import check_label
+    from vfs.core.access.agents import check_label
+    from vfs.host.connect import as_admin
 
     owner = check_label(owner or settings.agent or "owner", "an agent")
     with as_admin(settings._replace(agent=None)) as admin:
@@ -46,7 +46,7 @@ def transfer(settings: Settings, words: tuple[str, ...], to: str | None) -> None
     The old owner is left with no rules, until the new one gives it a view. Tokens that it made for others
     with a token of its own are revoked.
     """
-    from vfs.cli.connecting import in_workspace
+    from vfs.host.connect import in_workspace
 
     *names, person = (*words, to) if to else words or ("",)
     if not person or len(names) > 1 or (names and settings.workspace not in (None, names[0])):
@@ -69,8 +69,8 @@ def transfer(settings: Settings, words: tuple[str, ...], to: str | None) -> None
 @with_settings
 def list_(settings: Settings) -> None:
     """List the workspaces."""
-    from vfs.cli.connecting import as_admin
     from vfs.control import local_time
+    from vfs.host.connect import as_admin
 
     with as_admin(settings) as admin:
         found = admin.workspaces()
@@ -92,9 +92,9 @@ def list_(settings: Settings) -> None:
 @with_settings
 def remove(settings: Settings, name: str, yes: bool) -> None:
     """Remove a workspace with its files and history, for good."""
-    from vfs.cli.connecting import as_admin
-    from vfs.cli.stores import require_own_store, retried
-    from vfs.workspace import BlockStore
+    from vfs.core.content.blocks import BlockStore
+    from vfs.host.connect import as_admin
+    from vfs.host.stores import require_own_store, retried
 
     with as_admin(settings) as admin:
         doomed, installation = admin.workspace(name), admin.installation()

@@ -5,6 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 
+from backends import CairnError
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.core.nodes import Node
+from vfs.formats.paths import display_path, name_text
+from vfs.formats.tables.names import did_you_mean
 from vfs.memory.base import find_base
 from vfs.memory.objects.kinds import FaultError, Objects
 from vfs.memory.objects.links import Join
@@ -12,8 +17,6 @@ from vfs.memory.objects.records import RecordObjects
 from vfs.memory.objects.rows import RowObjects
 from vfs.rules.ontology import ONTOLOGY_PATH, Kind, Ontology, Way, parse_ontology
 from vfs.sources.tables.browsing import rows_in
-from vfs.tabular.names import did_you_mean
-from vfs.workspace import BulkReader, CairnError, Node, name_text, shown
 
 _parsed = lru_cache(8)(parse_ontology)
 
@@ -21,7 +24,7 @@ _parsed = lru_cache(8)(parse_ontology)
 class Catalog:
     """It is for one request, since it keeps what it has found."""
 
-    def __init__(self, reader: BulkReader, ontology: Ontology) -> None:
+    def __init__(self, reader: TreeReader, ontology: Ontology) -> None:
         self.reader, self.ontology = reader, ontology
         self._found: dict[str, Objects | CairnError] = {}
 
@@ -93,7 +96,7 @@ class Catalog:
             fix = " Add a BASE.yaml there, or name one table of a source."
         else:
             fix = await self._fix_for(kind.path)
-        raise FaultError(kind.line, kind.name, f"{shown(kind.path)} is no base or table.{fix}")
+        raise FaultError(kind.line, kind.name, f"{display_path(kind.path)} is no base or table.{fix}")
 
     async def _fix_for(self, path: bytes) -> str:
         above, _, name = path.rpartition(b"/")
@@ -115,16 +118,18 @@ class Catalog:
             return None
 
 
-async def open_catalog(reader: BulkReader) -> Catalog:
+async def open_catalog(reader: TreeReader) -> Catalog:
     """With no ontology in sight, it has no kinds."""
     found = await reader.text(ONTOLOGY_PATH)
     try:
         return Catalog(reader, _parsed(found[1], reader.encoding) if found else Ontology())
     except CairnError as error:
-        raise CairnError(errno.EINVAL, f"{shown(ONTOLOGY_PATH)}: {error.message}", ONTOLOGY_PATH) from None
+        raise CairnError(
+            errno.EINVAL, f"{display_path(ONTOLOGY_PATH)}: {error.message}", ONTOLOGY_PATH
+        ) from None
 
 
-async def ontology_faults(reader: BulkReader) -> list[str]:
+async def ontology_faults(reader: TreeReader) -> list[str]:
     """Each starts with `/ONTOLOGY.yaml: `. What the reader's view hides counts as missing."""
     try:
         catalog = await open_catalog(reader)

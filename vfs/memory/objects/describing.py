@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from backends import CairnError
 from backends.tables.values import Row, Value, compact
+from vfs.formats.paths import display_path, name_text, path_text, printable
 from vfs.memory.objects.catalog import Catalog
 from vfs.memory.objects.kinds import FaultError, Objects, title_from
 from vfs.rules.ontology import Way
-from vfs.workspace import CairnError, name_text, path_text, printable, shown
 
 FOLDER = b"/.vfs/objects"
 LINKED_SHOWN = 20
@@ -56,7 +57,11 @@ class Described(NamedTuple):
 
     def as_markdown(self) -> str:
         own = self.summary
-        lines = [f"# {own.kind}: {own.title or shown(own.name)}", "", f"Origin: {shown(own.origin)}"]
+        lines = [
+            f"# {own.kind}: {own.title or display_path(own.name)}",
+            "",
+            f"Origin: {display_path(own.origin)}",
+        ]
         lines += [
             "",
             "## Fields",
@@ -66,11 +71,11 @@ class Described(NamedTuple):
         for linked in self.links:
             lines += ["", f"## {linked.way.name} ({linked.way.far_kind})", ""]
             lines += [
-                f"- {shown(other.path)}/object.md" + (f": {other.title}" if other.title else "")
+                f"- {display_path(other.path)}/object.md" + (f": {other.title}" if other.title else "")
                 for other in linked.first
             ] or [f"Not known: {linked.error}" if linked.error else "None."]
             if linked.has_more:
-                lines += ["", f"There are more. All are in {shown(own.path)}/{linked.way.name}/"]
+                lines += ["", f"There are more. All are in {display_path(own.path)}/{linked.way.name}/"]
         # No value can start a line, and so pass for a field or a link.
         return "".join(f"{printable(line)}\n" for line in lines)
 

@@ -3,12 +3,14 @@
 import errno
 from collections.abc import Sequence
 
+from backends import CairnError
 from backends.tables.model import Column
 from backends.tables.values import Row, Value
+from vfs.core.nodes import Page
+from vfs.formats.paths import display_path
+from vfs.formats.tables.names import Names, did_you_mean
 from vfs.memory.objects.matching import Wanted, texts_in
 from vfs.rules.ontology import Kind
-from vfs.tabular.names import Names, did_you_mean
-from vfs.workspace import CairnError, Page, shown
 
 _USUAL_TITLES = ("name", "title")
 
@@ -50,7 +52,7 @@ class Objects:
         if column := self.columns.find(name):
             return column.name
         known = [column.name for column in self.columns.columns]
-        reason = f"{shown(self.kind.path)} has no field {name!r}.{did_you_mean(name, known)}"
+        reason = f"{display_path(self.kind.path)} has no field {name!r}.{did_you_mean(name, known)}"
         raise FaultError(line, subject, f"{reason} Its fields are: {', '.join(known)}.")
 
     @property

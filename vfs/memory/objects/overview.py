@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+from backends import CairnError
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import display_path, path_text, printable
 from vfs.memory.objects.catalog import Catalog, open_catalog
 from vfs.rules.ontology import Kind, Way
-from vfs.workspace import BulkReader, CairnError, path_text, printable, shown
 
 NO_KINDS = """\
 There are no objects, since no /ONTOLOGY.yaml in your view names any. It names kinds of business object
@@ -54,7 +56,7 @@ async def overview(catalog: Catalog) -> list[KindInSight]:
     ]
 
 
-async def overview_text(reader: BulkReader) -> str:
+async def overview_text(reader: TreeReader) -> str:
     try:
         catalog = await open_catalog(reader)
     except CairnError as error:
@@ -66,7 +68,7 @@ async def overview_text(reader: BulkReader) -> str:
     for each in await overview(catalog):
         facts = [
             each.kind.description,
-            f"From {shown(each.kind.path)}.",
+            f"From {display_path(each.kind.path)}.",
             each.links_text and f"Links: {each.links_text}.",
         ]
         parts += [f"## {each.kind.name}", printable(" ".join(filter(None, facts)))]

@@ -2,8 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from backends import CairnError
 from backends.tables.model import Query
 from backends.tables.values import Row, Value
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.core.nodes import Page
+from vfs.formats.file_names import is_record_name
+from vfs.formats.paths import name_bytes
 from vfs.memory.base import Base
 from vfs.memory.objects.kinds import Objects
 from vfs.memory.objects.matching import Wanted, spellings, texts_in
@@ -14,7 +19,6 @@ from vfs.rules.folding import folded
 from vfs.rules.ontology import Kind
 from vfs.rules.records import parse_record
 from vfs.rules.schema import FILE
-from vfs.workspace import BulkReader, CairnError, Page, is_record_name, name_bytes
 
 _SUFFIX = b".md"
 
@@ -39,7 +43,7 @@ def _texts(row: Row, field: str) -> list[str]:
 
 
 class RecordObjects(Objects):
-    def __init__(self, kind: Kind, reader: BulkReader, base: Base) -> None:
+    def __init__(self, kind: Kind, reader: TreeReader, base: Base) -> None:
         super().__init__(kind, base.columns, [FILE])
         self._reader, self.base = reader, base
 

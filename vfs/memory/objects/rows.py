@@ -4,13 +4,14 @@ import errno
 import re
 from collections.abc import Sequence
 
+from backends import CairnError
 from backends.tables.values import Row, Value, compact
+from vfs.core.nodes import Page
 from vfs.memory.objects.kinds import Objects
 from vfs.memory.objects.matching import Wanted, spellings, texts_in
 from vfs.rules.ontology import Kind
 from vfs.sources.tables.browsing import TableRows, is_one_of, quoted
 from vfs.sources.tables.names import ROW
-from vfs.workspace import CairnError, Page
 
 # As `texts_in` gives one. The database would also take 007 for 7, which the way back could not find.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]*[1-9])?")

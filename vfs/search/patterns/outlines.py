@@ -13,7 +13,7 @@ Outlines = frozenset[bytes]
 GAP = b"\n"
 ANYTHING: Outlines = frozenset([GAP])
 EMPTY: Outlines = frozenset([b""])
-MOST_OUTLINES = 32
+MAX_OUTLINES = 32
 
 _LONGEST = 128
 _RUNS_WITHOUT_A_TRIGRAM = re.compile(rb"\n(?:[^\n]{0,2}\n)+")
@@ -21,10 +21,10 @@ _RUNS_WITHOUT_A_TRIGRAM = re.compile(rb"\n(?:[^\n]{0,2}\n)+")
 
 def either(left: Outlines, right: Outlines) -> Outlines:
     both = left | right
-    return both if len(both) <= MOST_OUTLINES else ANYTHING
+    return both if len(both) <= MAX_OUTLINES else ANYTHING
 
 
-def joined(left: Outlines, right: Outlines, most: int = MOST_OUTLINES) -> Outlines:
+def joined(left: Outlines, right: Outlines, most: int = MAX_OUTLINES) -> Outlines:
     if len(right) > 1 and len(left) * len(right) > most:
         right = ANYTHING
     return frozenset(_join(first, second) for first in left for second in right)

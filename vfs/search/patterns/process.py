@@ -14,13 +14,13 @@ from typing import BinaryIO, TypeVar
 import trio
 
 from backends import CairnError
-from backends.memory_file import memory_file
+from backends.system.memory_file import memory_file
 from vfs.search.patterns.feeding import Feed
 from vfs.search.patterns.pattern import Pattern
 
 K = TypeVar("K")
 
-_LONGEST_PATTERN = 4096
+_MAX_PATTERN_LENGTH = 4096
 _MEMORY_MIB = 1024
 _CHECK_SECONDS = 2
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
@@ -142,10 +142,10 @@ def _arguments(pattern: Pattern) -> list[str | bytes]:
         raise CairnError(errno.EINVAL, "The pattern is empty. Give some text to find, or ^ for every line.")
     if b"\0" in pattern.text:
         raise CairnError(errno.EINVAL, "The pattern holds a NUL byte, which no text file does. Take it out.")
-    if len(pattern.text) > _LONGEST_PATTERN:
+    if len(pattern.text) > _MAX_PATTERN_LENGTH:
         raise CairnError(
             errno.EINVAL,
-            f"The pattern is {len(pattern.text):,} bytes long, and the limit is {_LONGEST_PATTERN:,}. "
+            f"The pattern is {len(pattern.text):,} bytes long, and the limit is {_MAX_PATTERN_LENGTH:,}. "
             "Shorten it, or search for its parts one by one.",
         )
     flags = _SYNTAX_FLAGS[pattern.syntax] + "i" * pattern.ignore_case + "w" * pattern.whole_words

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from vfs.search.patterns.letters import outline_character
-from vfs.search.patterns.outlines import ANYTHING, EMPTY, MOST_OUTLINES, Outlines, either, joined, repeated
+from vfs.search.patterns.outlines import ANYTHING, EMPTY, MAX_OUTLINES, Outlines, either, joined, repeated
 from vfs.search.patterns.pattern import Pattern
 
 _MEMBERS = r"(?P<members>[^][\\^-]{1,4})"
@@ -43,9 +43,9 @@ class _Group:
     branch: Outlines = EMPTY
     earlier_branches: Outlines = frozenset()
     atom: Outlines | None = None
-    most: int = MOST_OUTLINES
+    most: int = MAX_OUTLINES
 
-    def add(self, atom: Outlines | None, most: int = MOST_OUTLINES) -> None:
+    def add(self, atom: Outlines | None, most: int = MAX_OUTLINES) -> None:
         """The atom counts as any text if it would give the branch more than `most` outlines."""
         if self.atom is not None:
             self.branch = joined(self.branch, self.atom, self.most)
@@ -58,7 +58,7 @@ class _Group:
         elif kind == "some":
             self.atom = repeated(self.atom)
         else:
-            self.atom, self.most = either(self.atom, EMPTY), min(self.most * 2, MOST_OUTLINES)
+            self.atom, self.most = either(self.atom, EMPTY), min(self.most * 2, MAX_OUTLINES)
 
     def end_branch(self) -> Outlines:
         self.add(None)

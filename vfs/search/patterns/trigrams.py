@@ -3,24 +3,24 @@
 Signatures are stored, so a change to the hash calls for indexing every file again.
 """
 
-from vfs.search.patterns.outlines import GAP, MOST_OUTLINES
+from vfs.search.patterns.outlines import GAP, MAX_OUTLINES
 from vfs.search.patterns.pattern import Pattern
 from vfs.search.patterns.syntax import outline_pattern
 
 _MULTIPLIER = 0xD6E8FEB86659FD93
 _SHIFT = 33
 _FEWEST_BITS = 8 * 16
-_MOST_BITS = 8 * 64 * 1024
+_MAX_BITS = 8 * 64 * 1024
 # Halving a signature that is a fifth full leaves it this full.
 _FULLEST = 0.36
 _STEP = 64 * 1024
-_MOST_HASHES = 24
+_MAX_HASHES = 24
 _RARE_ENOUGH = 0.001
 
 
 def signature(data: bytes) -> bytes:
     """Sets bit `hash % bits` for each trigram of the data, with ASCII letters in lower case."""
-    size = min(max(1 << (3 * len(data)).bit_length(), _FEWEST_BITS), _MOST_BITS)
+    size = min(max(1 << (3 * len(data)).bit_length(), _FEWEST_BITS), _MAX_BITS)
     try:
         bits = int.from_bytes(_bits_by_numpy(data, size), "little")
     except ImportError:
@@ -65,7 +65,7 @@ def needed(pattern: Pattern) -> list[list[int]]:
     """A file can match only if it has every hash of one of these lists. `[[]]` rules out nothing."""
     best: list[list[int]] = [[]]
     # Spelling out `[ab]` or a letter's cases multiplies the tests per file, so do it only as needed.
-    for spellings in (1, 4, MOST_OUTLINES):
+    for spellings in (1, 4, MAX_OUTLINES):
         found = _alternatives(outline_pattern(pattern, spellings))
         best = min(best, found, key=_chance)
         if _chance(best) < _RARE_ENOUGH:
@@ -83,7 +83,7 @@ def _alternatives(outlines: frozenset[bytes]) -> list[list[int]]:
     for hashes in sorted(map(_hashes, sorted(outlines)), key=len):
         if not any(weaker <= hashes for weaker in kept):
             kept.append(hashes)
-    return [sorted(hashes)[:_MOST_HASHES] for hashes in kept]
+    return [sorted(hashes)[:_MAX_HASHES] for hashes in kept]
 
 
 def _hashes(outline: bytes) -> set[int]:

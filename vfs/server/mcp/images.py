@@ -4,10 +4,11 @@ import errno
 import re
 from typing import NamedTuple
 
-from vfs.workspace import CairnError, Reading
+from backends import CairnError
+from vfs.core.fs.path_reader import PathReader
 
 # In base64 that is 5 MiB, the most that models take.
-LARGEST_IMAGE = 15 << 18
+MAX_IMAGE_SIZE = 15 << 18
 
 _SIGNATURES = {
     "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
@@ -22,16 +23,16 @@ class Image(NamedTuple):
     data: bytes
 
 
-async def image_in(reading: Reading) -> Image | None:
+async def image_in(reading: PathReader) -> Image | None:
     if reading.size is None:
         return None
     head = await reading.part(0, 16)
     for media_type, signature in _SIGNATURES.items():
         if signature.match(head):
-            if reading.size > LARGEST_IMAGE:
+            if reading.size > MAX_IMAGE_SIZE:
                 raise CairnError(
                     errno.EFBIG,
-                    f"That image is over {LARGEST_IMAGE / (1 << 20)} MiB. Have a smaller copy made, or get "
+                    f"That image is over {MAX_IMAGE_SIZE / (1 << 20)} MiB. Have a smaller copy made, or get "
                     "its bytes with base64=true.",
                 )
             return Image(media_type, await reading.part())

@@ -5,10 +5,11 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
+from backends import CairnError
 from backends.decoding import Decoder
-from vfs.workspace import CairnError, Reading
+from vfs.core.fs.path_reader import PathReader
 
-LONGEST_ANSWER = 40_000
+MAX_ANSWER_LENGTH = 40_000
 
 _FIX = (
     "Give its `encoding`, such as windows-1252, or have the owner run mountctl encoding NAME. "
@@ -24,8 +25,8 @@ class Place(NamedTuple):
 
 
 def bounded(text: str) -> str:
-    if len(text) > LONGEST_ANSWER + 1000:
-        text = f"{text[:LONGEST_ANSWER]}\n[Cut short at {LONGEST_ANSWER:,} characters. Ask for less.]"
+    if len(text) > MAX_ANSWER_LENGTH + 1000:
+        text = f"{text[:MAX_ANSWER_LENGTH]}\n[Cut short at {MAX_ANSWER_LENGTH:,} characters. Ask for less.]"
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -33,7 +34,7 @@ def page(lines: Sequence[str], offset: int, limit: int, nothing: str) -> str:
     """`lines` start at `offset`. One more than `limit` shows that there are more."""
     kept, size = list[str](), 0
     for line in lines[:limit]:
-        if kept and (size + len(line) > LONGEST_ANSWER):
+        if kept and (size + len(line) > MAX_ANSWER_LENGTH):
             break
         kept.append(line)
         size += len(line) + 1
@@ -41,7 +42,7 @@ def page(lines: Sequence[str], offset: int, limit: int, nothing: str) -> str:
     return "\n".join([*kept, *more]) or nothing
 
 
-async def _parts(reading: Reading, decoder: Decoder) -> AsyncGenerator[str, None]:
+async def _parts(reading: PathReader, decoder: Decoder) -> AsyncGenerator[str, None]:
     """Each is a line with its end, or as much of a line as one chunk has."""
     size = 0
     async with aclosing(reading.chunks()) as chunks:
@@ -57,7 +58,7 @@ async def _parts(reading: Reading, decoder: Decoder) -> AsyncGenerator[str, None
 
 
 async def lines_of(
-    reading: Reading, first: Place, limit: int, fallback: str | None, named: str | None
+    reading: PathReader, first: Place, limit: int, fallback: str | None, named: str | None
 ) -> tuple[str, Place | None]:
     """The text from a place on, and the place to go on from. Only a line too long for one answer is cut."""
     kept, size, line, column = list[str](), 0, 1, 1
@@ -68,10 +69,10 @@ async def lines_of(
                 return "".join(kept), Place(line)
             if line >= first.line:
                 kept.append(part[max(first.column - column, 0) :] if line == first.line else part)
-                if (size := size + len(kept[-1])) > LONGEST_ANSWER:
-                    text = "".join(kept)[:LONGEST_ANSWER]
+                if (size := size + len(kept[-1])) > MAX_ANSWER_LENGTH:
+                    text = "".join(kept)[:MAX_ANSWER_LENGTH]
                     if line == first.line:
-                        return text, Place(line, first.column + LONGEST_ANSWER)
+                        return text, Place(line, first.column + MAX_ANSWER_LENGTH)
                     return text[: text.rindex("\n") + 1], Place(line)
             line, column = (line + 1, 1) if part.endswith("\n") else (line, column + len(part))
     if (count := line - (column == 1)) < first.line > 1:

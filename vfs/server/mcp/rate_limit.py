@@ -5,7 +5,8 @@ import math
 import time
 from collections.abc import Callable, Hashable
 
-from vfs.workspace import CairnError, Recent
+from backends import CairnError
+from vfs.core.lru import LruDict
 
 _MAX_CALLERS = 10_000
 
@@ -16,7 +17,7 @@ class RateLimit:
     def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._per_minute, self._clock = per_minute, clock
         # The calls that each caller had left, and when.
-        self._buckets: Recent[Hashable, tuple[float, float]] = Recent(_MAX_CALLERS)
+        self._buckets: LruDict[Hashable, tuple[float, float]] = LruDict(_MAX_CALLERS)
 
     def admit(self, caller: Hashable) -> None:
         now, per_second = self._clock(), self._per_minute / 60

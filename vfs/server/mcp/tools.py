@@ -8,22 +8,26 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 
+from backends import CairnError
 from backends.decoding import escaped
 from vfs.client import Client
 from vfs.client.base import Message, Number, When, WorkspacePath, path_in
 from vfs.client.files import EncodingName, named_in
-from vfs.client.finding import GrepFlags
+from vfs.client.review import Duration
+from vfs.client.search import GrepFlags
 from vfs.client.shapes import Changed, Diff, Entry, Line, Run
-from vfs.client.together import Duration
 from vfs.control import local_time, request_text
+from vfs.core.commit.log import undone_text
+from vfs.core.fs.text_files import about
+from vfs.formats.diff import lines_as_text
+from vfs.formats.paths import printable
 from vfs.server.mcp.images import Image, image_in
-from vfs.server.mcp.paging import LONGEST_ANSWER, Place, lines_of, page
-from vfs.workspace import CairnError, about, lines_as_text, printable, undone_text
+from vfs.server.mcp.paging import MAX_ANSWER_LENGTH, Place, lines_of, page
 
 Count = Annotated[int, Meta(ge=1, le=500, description="How many to give at most.")]
 Offset = Annotated[int, Meta(ge=0, le=100_000, description="How many to skip.")]
 
-_BASE64_BYTES = LONGEST_ANSWER * 3 // 4
+_BASE64_BYTES = MAX_ANSWER_LENGTH * 3 // 4
 _GREP_WIDTH = 500
 _STALE = {
     "merged": " Another agent had saved it since you read it, and both edits were merged. Read it again.",
@@ -333,7 +337,7 @@ async def query(
             errno.ENOENT, f"{printable(table)} is no table or base. /.vfs/status lists your sources."
         )
     async with files.reading(await files.with_options(whole, "&".join(options).encode())) as reading:
-        rows = (await reading.part(0, 8 * LONGEST_ANSWER)).decode(errors="replace").split("\n")
+        rows = (await reading.part(0, 8 * MAX_ANSWER_LENGTH)).decode(errors="replace").split("\n")
     return page([row for row in rows if row], offset, limit, "No row matches.")
 
 

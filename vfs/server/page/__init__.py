@@ -2,24 +2,24 @@
 
 from starlette.routing import Route
 
-from vfs.server.page import agents, assets, finding, inbox, past, signing_in, tree, workflows
-from vfs.server.page.door import Door
+from vfs.server.page import agents, assets, history, inbox, search, sign_in, tree, workflows
+from vfs.server.page.gate import Gate
 from vfs.server.site import Site
 
 
 class Page:
     def __init__(self, site: Site) -> None:
-        self._door = Door(site)
+        self._gate = Gate(site)
 
     def routes(self) -> list[Route]:
         """They go after all others, as the last answers a browser at any address."""
-        parts = (signing_in, inbox, tree, past, finding, agents, workflows)
+        parts = (sign_in, inbox, tree, history, search, agents, workflows)
         return [
             *assets.routes(),
-            *(route for part in parts for route in part.routes(self._door)),
-            self._door.elsewhere(),
+            *(route for part in parts for route in part.routes(self._gate)),
+            self._gate.elsewhere(),
         ]
 
     def sign_in_link(self) -> str:
         """A browser sends no fragment, so the secret reaches no log, no Referer and no link preview."""
-        return f"/sign-in#{self._door.visitors.new_link_secret()}"
+        return f"/sign-in#{self._gate.visitors.new_link_secret()}"

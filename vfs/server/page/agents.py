@@ -3,10 +3,10 @@
 from starlette.responses import Response
 from starlette.routing import Route
 
-from vfs.server.page.door import Door
+from vfs.server.page.gate import Gate
 from vfs.server.page.visit import Visit
 
-_MOST_LOCKS = 500
+_MAX_LOCKS = 500
 
 
 async def _agents(visit: Visit) -> Response:
@@ -18,10 +18,10 @@ async def _agents(visit: Visit) -> Response:
         mounted={one.agent for one in await client.workspace.present()},
         path=path,
         access=await client.access_to(path) if path else None,
-        locks=locks[:_MOST_LOCKS],
+        locks=locks[:_MAX_LOCKS],
         lock_count=len(locks),
     )
 
 
-def routes(door: Door) -> list[Route]:
+def routes(door: Gate) -> list[Route]:
     return [door.get("/agents", _agents)]

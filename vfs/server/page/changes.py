@@ -6,21 +6,25 @@ from typing import NamedTuple
 import trio
 from starlette.responses import PlainTextResponse, Response
 
-from vfs.server.page.side_by_side import LONGEST_LINE, Rows, side_by_side
+from vfs.formats.diff import lines_as_text
+from vfs.history.diffs import Diff
+from vfs.history.plans import Comparison
+from vfs.server.page.side_by_side import MAX_LINE_LENGTH, Rows, side_by_side
 from vfs.server.page.visit import Visit, nothing_here
 from vfs.server.page.wording import visible
-from vfs.workspace import Comparison, Diff, lines_as_text
 
-MOST_FILES = 50
-MOST_ROWS = 1000
-MOST_FIELDS = 200
+MAX_FILES = 50
+MAX_ROWS = 1000
+MAX_FIELDS = 200
 
 # A page ends with the file that passes this many bytes of diffs, or this many rows.
 _PAGE_BYTES, _PAGE_ROWS = 1 << 20, 3000
 
 
 def are_cut(fields: Sequence[Sequence[str | None]]) -> bool:
-    return len(fields) > MOST_FIELDS or any(len(text or "") > LONGEST_LINE for one in fields for text in one)
+    return len(fields) > MAX_FIELDS or any(
+        len(text or "") > MAX_LINE_LENGTH for one in fields for text in one
+    )
 
 
 class Change(NamedTuple):
@@ -39,8 +43,8 @@ class Changes(NamedTuple):
     total: int
     # What the links to more of them must keep the same.
     pinned: Mapping[str, object]
-    most_fields: int = MOST_FIELDS
-    longest: int = LONGEST_LINE
+    most_fields: int = MAX_FIELDS
+    longest: int = MAX_LINE_LENGTH
 
     @property
     def following(self) -> int | None:
@@ -48,7 +52,7 @@ class Changes(NamedTuple):
 
 
 async def rows_of(hunks: bytes, encoding: str | None) -> Rows:
-    return await trio.to_thread.run_sync(lambda: side_by_side(lines_as_text(hunks, encoding), MOST_ROWS))
+    return await trio.to_thread.run_sync(lambda: side_by_side(lines_as_text(hunks, encoding), MAX_ROWS))
 
 
 async def page_of_changes(
@@ -67,7 +71,7 @@ async def page_of_changes(
         text = (await diffs.of(comparisons[whole], by_fields=False)).as_bytes()
         return PlainTextResponse(visible(lines_as_text(text, visit.client.workspace.encoding)))
     shown, size, rows = list[Change](), 0, 0
-    for place, comparison in enumerate(comparisons[start : start + MOST_FILES], start):
+    for place, comparison in enumerate(comparisons[start : start + MAX_FILES], start):
         diff = await diffs.of(comparison, by_fields=visit.text("by") != "lines", whole_records=True)
         shown.append(change := Change(place, diff, await rows_of(diff.hunks, diff.encoding)))
         size += len(diff.hunks) + sum(len(text or "") for field in diff.fields for text in field)

@@ -1,29 +1,68 @@
 """What waits for a person: change requests, workflows' approvals, and conflicts."""
 
+import errno
+import re
 from functools import partial
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from starlette.responses import Response
 from starlette.routing import Route
 
-from vfs.server.page.approvals import asking_run, question_in, question_of
-from vfs.server.page.changes import MOST_FIELDS, are_cut, page_of_changes, rows_of
-from vfs.server.page.door import Door
+from backends import CairnError
+from vfs.client import Client
+from vfs.client.shapes import Run
+from vfs.core.fs.path_reader import PathReader
+from vfs.history.conflicts import Side, at_version
+from vfs.server.page.changes import MAX_FIELDS, are_cut, page_of_changes, rows_of
+from vfs.server.page.gate import Gate
 from vfs.server.page.raw import send_inert
-from vfs.server.page.side_by_side import LONGEST_LINE
+from vfs.server.page.side_by_side import MAX_LINE_LENGTH
 from vfs.server.page.visit import Visit, nothing_here
+from vfs.server.page.wording import name
 from vfs.server.page.workflows import progress_of
 from vfs.server.problems import HttpError
-from vfs.workspace import Reading, Side, at_version
 
+_RUN = re.compile(r" \(run ([1-9][0-9]{0,8})\)")
+# A file's name may hold ": ". Where that leaves the question's start in doubt, this does not match.
+_PARTS = re.compile(r"(?s)([^()]* \(run [0-9]+\)(?: for (?:(?!: ).)*(?!: .*: ))?): (.+)")
 _LISTED = 100
-_MOST_LISTED = 1000
+_MAX_LISTED = 1000
 _SIDES: dict[str, Side] = {"ours": "ours", "theirs": "theirs"}
+
+
+class Question(NamedTuple):
+    text: str
+    origin: str = ""
+
+
+def question_in(message: str) -> Question:
+    """From the message alone, for a list."""
+    return Question(match[2], match[1]) if (match := _PARTS.fullmatch(message)) else Question(message)
+
+
+def question_of(run: Run, message: str) -> str:
+    origin = f"(run {run.id}){f' for {name(run.file)}' if run.file else ''}: "
+    return message.partition(origin)[2] or message
+
+
+async def asking_run(client: Client, request: int, message: str) -> Run | None:
+    """The message only says where to look. The run itself must name the request."""
+    for number in _RUN.findall(message)[:3]:
+        try:
+            run = await client.run(int(number))
+        except CairnError as error:
+            if error.errno != errno.ENOENT:
+                raise
+        else:
+            if any(step.request == request for step in run.steps):
+                return run
+    return None
 
 
 async def _inbox(visit: Visit) -> Response:
     is_decided, agent = visit.text("show") == "decided", visit.text("agent") or None
-    limit = _MOST_LISTED if visit.text("all") else _LISTED
+    limit = _MAX_LISTED if visit.text("all") else _LISTED
     requests = await visit.client.requests(pending=not is_decided, agent=agent, limit=limit + 1)
     conflicts = [] if is_decided else await visit.client.conflicts()
     return await visit.page(
@@ -99,8 +138,8 @@ async def _conflict(visit: Visit) -> Response:
         "conflict",
         conflict=conflict,
         fields=fields,
-        most_fields=MOST_FIELDS,
-        longest=LONGEST_LINE,
+        most_fields=MAX_FIELDS,
+        longest=MAX_LINE_LENGTH,
         are_fields_cut=are_cut(fields),
         lines=None if hunks is None else await rows_of(hunks, visit.client.workspace.encoding),
         sizes={"theirs": conflicts.size(conflict, "theirs"), "ours": conflicts.size(conflict, "ours")},
@@ -114,7 +153,7 @@ async def _side(visit: Visit) -> None:
         conflict = at_version(conflict, int(version[:20]))
     if (side := _SIDES.get(visit.request.path_params["side"])) is None:
         raise nothing_here()
-    reading = Reading(partial(conflicts.read, conflict, side), conflicts.size(conflict, side), None)
+    reading = PathReader(partial(conflicts.read, conflict, side), conflicts.size(conflict, side), None)
     await send_inert(visit, conflict.path, reading)
 
 
@@ -123,7 +162,7 @@ async def _resolve(visit: Visit) -> Response:
     return visit.done(f"Conflict {visit.id} is resolved.", "/")
 
 
-def routes(door: Door) -> list[Route]:
+def routes(door: Gate) -> list[Route]:
     return [
         door.get("/", _inbox),
         door.get("/requests/{id}", _request),

@@ -13,18 +13,19 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markupsafe import Markup
 
+from backends import CairnError
+from vfs.formats.paths import normal_path
 from vfs.rules.wikilinks import link_target, unquoted_link
 from vfs.rules.yaml_text import Yaml, parse_page
 from vfs.server.page.addresses import url
 from vfs.server.page.raw import is_image
 from vfs.server.page.wording import cut, visible
-from vfs.workspace import CairnError, normal_path
 
 LARGEST = 256 << 10
 
 # One long address can be referred to thousands of times, so a file's links share this many characters.
 _LINK_BUDGET = 1 << 20
-_MOST_TOKENS = 100_000
+_MAX_TOKENS = 100_000
 _WIKILINK = re.compile(r"(!?)\[\[([^\[\]\r\n]{1,4096})\]\]")
 _ELSEWHERE = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
 _NOT_A_PATH = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|//")
@@ -74,7 +75,7 @@ class Renderer:
         except CairnError:
             fields, body = None, text
         tokens = _parser.parse(visible(body))
-        if sum(1 + len(token.children or ()) for token in tokens) > _MOST_TOKENS:
+        if sum(1 + len(token.children or ()) for token in tokens) > _MAX_TOKENS:
             return None
         for number, token in enumerate(tokens):
             if token.type == "heading_open":

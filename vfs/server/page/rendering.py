@@ -7,10 +7,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.responses import HTMLResponse, Response
 
+from vfs.core.commit.log import undone_text
 from vfs.server.page import wording
 from vfs.server.page.addresses import quoted, url
 from vfs.server.page.assets import ASSETS
-from vfs.workspace import undone_text
 
 _HEADERS = {
     "Content-Security-Policy": (

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby, islice, takewhile, zip_longest
 from typing import Literal, NamedTuple
 
-LONGEST_LINE = 4000
+MAX_LINE_LENGTH = 4000
 
 _HUNK = re.compile(r"@@ -([0-9]+)\S* \+([0-9]+)")
 _WORD = re.compile(r"\w+|.", re.DOTALL)
@@ -42,7 +42,7 @@ class Rows(NamedTuple):
 def side_by_side(hunks: str, most: int) -> Rows:
     lines = hunks.replace(_NO_NEWLINE, _UNENDED).split("\n")[:-1]
     rows = list(islice(_rows(lines), most + 1))
-    return Rows(rows[:most], len(rows) > most or any(len(line) > LONGEST_LINE for line in lines))
+    return Rows(rows[:most], len(rows) > most or any(len(line) > MAX_LINE_LENGTH for line in lines))
 
 
 def _rows(lines: list[str]) -> Iterator[Row]:
@@ -75,13 +75,13 @@ def _side(number: int, line: str | None, other: str | None) -> Side | None:
     if line is None:
         return None
     text, end = _parts(line)
-    if len(text) >= LONGEST_LINE:
-        return Side(number, text[: LONGEST_LINE - 1], note="cut")
+    if len(text) >= MAX_LINE_LENGTH:
+        return Side(number, text[: MAX_LINE_LENGTH - 1], note="cut")
     if other is None:
         return Side(number, text)
     other_text, other_end = _parts(other)
     note = end * (end != other_end)
-    words, others = _WORD.findall(text), _WORD.findall(other_text[:LONGEST_LINE])
+    words, others = _WORD.findall(text), _WORD.findall(other_text[:MAX_LINE_LENGTH])
     start = _in_common(words, others)
     stop = len(words) - _in_common(words[start:][::-1], others[start:][::-1])
     if (start, stop) == (0, len(words)):

@@ -8,20 +8,23 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from backends import CairnError
 from backends.tables.values import Value as Cell
 from backends.tables.values import compact
+from vfs.core.fs.path_ops import Files, Found
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import normal_path
 from vfs.memory.base import Base, base_and_query
 from vfs.memory.rows import names_of, rows_of
 from vfs.rules.schema import FILE, Field
 from vfs.server.page.addresses import url
 from vfs.server.page.markdown import Value
 from vfs.server.page.visit import Visit
-from vfs.workspace import BulkReader, CairnError, Files, Found, normal_path
 
 PAGE_ROWS = 100
 
-_MOST_COLUMNS = 100
-_MOST_BYTES = 2 << 20
+_MAX_COLUMNS = 100
+_MAX_BYTES = 2 << 20
 
 
 class Table(NamedTuple):
@@ -42,7 +45,7 @@ def _options(visit: Visit) -> bytes:
     return os.fsencode("&".join(filter(None, parts)))
 
 
-async def base_table(visit: Visit, reader: BulkReader, base: Base, at: int | None) -> Table:
+async def base_table(visit: Visit, reader: TreeReader, base: Base, at: int | None) -> Table:
     _, query = await base_and_query(reader, base.path, _options(visit))
     rows = await rows_of(reader, base, query._replace(select=()))
     names = [str(row[FILE]).encode() for row in rows]
@@ -79,8 +82,8 @@ async def source_table(visit: Visit, files: Files, found: Found) -> Table | None
             raise
         return None
     async with files.reading(await files.with_options(whole, _options(visit))) as reading:
-        data = await reading.part(0, _MOST_BYTES + 1)
-    table = csv_table(data[:_MOST_BYTES].decode(errors="replace"), 0, is_whole=len(data) <= _MOST_BYTES)
+        data = await reading.part(0, _MAX_BYTES + 1)
+    table = csv_table(data[:_MAX_BYTES].decode(errors="replace"), 0, is_whole=len(data) <= _MAX_BYTES)
     return table and table._replace(offset=visit.number("offset") or 0, takes_queries=True)
 
 
@@ -93,11 +96,11 @@ def csv_table(text: str, offset: int, *, is_whole: bool) -> Table | None:
     except csv.Error:
         return None
     has_more, width = len(rows) > PAGE_ROWS, max(map(len, [columns, *rows]))
-    notes = [f"Only the first {_MOST_COLUMNS} of {width:,} columns are shown."] * (width > _MOST_COLUMNS)
+    notes = [f"Only the first {_MAX_COLUMNS} of {width:,} columns are shown."] * (width > _MAX_COLUMNS)
     if not is_whole and not has_more:
         rows = rows[:-1]
         notes.append("The rest is too large to show here. Download it, or narrow it.")
-    width = min(width, _MOST_COLUMNS)
+    width = min(width, _MAX_COLUMNS)
     cells = [[[Value(cell)] for cell in _padded(row, width)] for row in rows[:PAGE_ROWS]]
     return Table(_padded(columns, width), cells, offset, has_more, False, " ".join(notes)) if width else None
 

@@ -7,23 +7,27 @@ import trio
 from starlette.responses import Response
 from starlette.routing import Route
 
+from backends import CairnError
 from backends.decoding import Decoder, readable
+from backends.postgres.arguments import Tree
 from vfs.client.base import path_in
 from vfs.client.files import entry_of, listing_of
+from vfs.core.fs.path_ops import Files, Found
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import display_path, normal_path
 from vfs.memory.base import find_base
 from vfs.rules.graph import Graph
 from vfs.rules.wikilinks import is_markdown
 from vfs.server.page import markdown
-from vfs.server.page.door import Door
+from vfs.server.page.gate import Gate
 from vfs.server.page.raw import is_image, send_inert
 from vfs.server.page.tables import base_table, csv_table, source_table
 from vfs.server.page.visit import Visit
 from vfs.server.problems import HttpError
-from vfs.workspace import BulkReader, CairnError, Files, Found, Tree, normal_path, shown
 
 PAGE_ENTRIES = 200
-MOST_BYTES = 512 << 10
-MOST_LINES = 5000
+MAX_BYTES = 512 << 10
+MAX_LINES = 5000
 
 _INTRODUCTIONS = ("README.md", "AGENTS.md")
 
@@ -31,7 +35,7 @@ _INTRODUCTIONS = ("README.md", "AGENTS.md")
 class _Place(NamedTuple):
     at: int | None
     files: Files
-    reader: BulkReader
+    reader: TreeReader
     found: Found
 
 
@@ -98,8 +102,8 @@ async def _file(visit: Visit, place: _Place) -> dict[str, object]:
     if is_table and not wants_source and (table := await source_table(visit, files, found)):
         return values | {"table": table}
     data = await _head(files, found)
-    is_whole = len(data) <= MOST_BYTES
-    text = Decoder(place.reader.encoding, strict=False).decode(data[:MOST_BYTES], final=is_whole)
+    is_whole = len(data) <= MAX_BYTES
+    text = Decoder(place.reader.encoding, strict=False).decode(data[:MAX_BYTES], final=is_whole)
     if "\0" in text:
         return {}
     if not wants_source:
@@ -109,15 +113,15 @@ async def _file(visit: Visit, place: _Place) -> dict[str, object]:
             return values | {"document": document}
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
     return values | {
-        "lines": lines[:MOST_LINES],
-        "is_cut": not is_whole or len(lines) > MOST_LINES,
+        "lines": lines[:MAX_LINES],
+        "is_cut": not is_whole or len(lines) > MAX_LINES,
         "is_too_large_to_render": is_markdown(name) and not wants_source,
     }
 
 
 async def _head(files: Files, found: Found) -> bytes:
     async with files.reading(found) as reading:
-        return await (await reading.for_text(files.encoding)).part(0, MOST_BYTES + 1)
+        return await (await reading.for_text(files.encoding)).part(0, MAX_BYTES + 1)
 
 
 async def _document(place: _Place, data: bytes) -> markdown.Document | None:
@@ -134,12 +138,12 @@ async def _raw(visit: Visit, *, images_only: bool = False) -> None:
     _, files, _, found = await _place(visit, follow=True)
     # Markdown has the browser fetch these, and a link named a.png must not make a person read another file.
     if images_only and not is_image(found.path):
-        raise HttpError(415, f"{shown(found.path)} is no image. Open it under Files.")
+        raise HttpError(415, f"{display_path(found.path)} is no image. Open it under Files.")
     async with files.reading(found) as reading:
         await send_inert(visit, found.path, reading)
 
 
-def routes(door: Door) -> list[Route]:
+def routes(door: Gate) -> list[Route]:
     return [
         door.get("/tree/{path:path}", _show),
         door.get("/raw/{path:path}", _raw),

@@ -10,16 +10,16 @@ from starlette.responses import RedirectResponse, Response
 
 from vfs.client import Client
 from vfs.client.base import path_in
+from vfs.formats.paths import path_text
 from vfs.server.page.addresses import url
 from vfs.server.page.rendering import render
 from vfs.server.page.visitors import Visitor
 from vfs.server.problems import HttpError
 from vfs.server.site import Reply, Site, query_of, segment, whole_body
-from vfs.workspace import path_text
 
 Fields = ImmutableMultiDict[str, str]
 
-_LARGEST_FORM = 256 << 10
+_MAX_FORM_SIZE = 256 << 10
 _NUMBER = re.compile(r"[0-9]{1,18}")
 
 
@@ -27,7 +27,7 @@ async def fields_of(request: Request) -> Fields:
     """A POST's form, and any other request's query."""
     if request.method != "POST":
         return Fields(query_of(request))
-    text = (await whole_body(request, _LARGEST_FORM)).decode(errors="surrogateescape")
+    text = (await whole_body(request, _MAX_FORM_SIZE)).decode(errors="surrogateescape")
     return Fields(parse_qsl(text, keep_blank_values=True, errors="surrogateescape"))
 
 

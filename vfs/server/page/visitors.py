@@ -11,7 +11,7 @@ import trio
 LINK_SECONDS = 3600
 SIGN_IN_SECONDS = 7 * 24 * 3600
 # With one token. More push out its own oldest, and nobody else's.
-MOST_BROWSERS = 32
+MAX_BROWSERS = 32
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class Visitors:
         """Returns the cookie's value, which is no token and so opens no other door."""
         now, everyone = self._clock(), self._by_cookie.values()
         same = [one for one in everyone if one.token == token]
-        for visitor in [*(one for one in everyone if one.expires <= now), *same[: 1 - MOST_BROWSERS]]:
+        for visitor in [*(one for one in everyone if one.expires <= now), *same[: 1 - MAX_BROWSERS]]:
             self.dismiss(visitor)
         cookie = secrets.token_urlsafe(32)
         self._by_cookie[digest(cookie)] = Visitor(token, now + SIGN_IN_SECONDS)

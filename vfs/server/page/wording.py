@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from vfs.client.shapes import Effect
-from vfs.workspace import shown
+from vfs.formats.paths import display_path
 
 # Bytes that are not UTF-8, and characters with which text could look other than it is. Joiners are left,
 # since emoji and several scripts need them.
@@ -27,7 +27,7 @@ def _escaped(match: re.Match[str]) -> str:
 
 
 def name(path: str | bytes) -> str:
-    return shown(os.fsencode(path))
+    return display_path(os.fsencode(path))
 
 
 def summary(effects: Sequence[Effect]) -> str:

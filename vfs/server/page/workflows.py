@@ -5,14 +5,15 @@ import errno
 from starlette.responses import Response
 from starlette.routing import Route
 
+from backends import CairnError
 from vfs.client.shapes import Run, Workflow
-from vfs.server.page.door import Door
+from vfs.formats.paths import path_text
+from vfs.server.page.gate import Gate
 from vfs.server.page.graphs import Graph, lay_out
-from vfs.server.page.past import save_at
+from vfs.server.page.history import save_at
 from vfs.server.page.visit import Visit
 from vfs.server.problems import HttpError
-from vfs.workflows.showing import graph_json
-from vfs.workspace import CairnError, path_text
+from vfs.workflows.reports import graph_json
 
 RUNS = 50
 
@@ -74,7 +75,7 @@ async def _steer(visit: Visit) -> Response:
     return visit.done("It goes on from the steps that did not finish.", f"/runs/{visit.id}")
 
 
-def routes(door: Door) -> list[Route]:
+def routes(door: Gate) -> list[Route]:
     return [
         door.get("/workflows", _workflows),
         door.get("/workflows/{path:path}", _workflow),

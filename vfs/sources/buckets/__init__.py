@@ -2,9 +2,9 @@
 
 from vfs.sources.buckets.folders import BucketState
 from vfs.sources.buckets.objects import Objects
-from vfs.sources.buckets.surveying import BucketSurvey
+from vfs.sources.buckets.survey import BucketSurvey
 from vfs.sources.buckets.turns import Turns
+from vfs.sources.buckets.undo import Undoing
 from vfs.sources.buckets.undo_plan import ObjectChange, assess_objects
-from vfs.sources.buckets.undoing import Undoing
 
 __all__ = ["BucketState", "BucketSurvey", "ObjectChange", "Objects", "Turns", "Undoing", "assess_objects"]

@@ -8,13 +8,19 @@ from contextlib import aclosing
 import trio
 from msgspec.structs import replace
 
+from backends import CairnError
 from backends.buckets.model import Object
-from vfs.sources.buckets.drafts import Draft, draft_at, is_unsaved
-from vfs.sources.buckets.objects import LARGEST_FETCH, Objects
+from backends.postgres.arguments import LockRequest
+from backends.postgres.replies import Stat
+from vfs.core.access.globs import Level
+from vfs.core.nodes import Caller, Handle, is_writing
+from vfs.core.tasks import Mutex
+from vfs.formats.paths import display_path
+from vfs.sources.buckets.objects import MAX_FETCH_SIZE, Objects
 from vfs.sources.buckets.stale_content import MAX_HASHED
+from vfs.sources.buckets.write_buffer import ObjectBuffer, draft_at, is_unsaved
 from vfs.sources.handles import SourceHandle
 from vfs.sources.nodes import SourceFile
-from vfs.workspace import CairnError, Caller, Handle, Level, LockRequest, Mutex, Stat, is_writing, shown
 
 _SMALLEST_FETCH = 256 << 10
 _LISTED_SECONDS = 1.0
@@ -42,7 +48,7 @@ class BucketFile(SourceFile):
         objects, shown_as = self._objects, self._found
         await objects.refresh()
         if not objects.level(self._key):
-            raise CairnError(errno.ENOENT, f"There is no {shown(self.path)}.")
+            raise CairnError(errno.ENOENT, f"There is no {display_path(self.path)}.")
         if is_writing(flags):
             await objects.require(self._key, needed_to_open(flags), to_replace=not flags & os.O_APPEND)
         if is_unsaved(objects, self._key):
@@ -51,7 +57,7 @@ class BucketFile(SourceFile):
         was_cached, self.steady_seconds = self.steady_seconds, 0.0
         # The kernel answers ESTALE by looking the name up again, which also corrects the size it has cached.
         if self._found is None or (was_cached and shown_as and shown_as.etag != self._found.etag):
-            raise CairnError(errno.ESTALE, f"{shown(self.path)} has changed. Open it again.")
+            raise CairnError(errno.ESTALE, f"{display_path(self.path)} has changed. Open it again.")
 
     async def open(self, flags: int, caller: Caller) -> Handle:
         if is_writing(flags) or is_unsaved(self._objects, self._key) or self._found is None:
@@ -63,9 +69,9 @@ class BucketFile(SourceFile):
         await self.prepare_open(os.O_RDONLY)
         if (found := self._found) is None:
             return None
-        starts = range(0, found.size, LARGEST_FETCH)
+        starts = range(0, found.size, MAX_FETCH_SIZE)
         return b"".join(
-            [await self._objects.fetch(found, at, min(at + LARGEST_FETCH, found.size)) for at in starts]
+            [await self._objects.fetch(found, at, min(at + MAX_FETCH_SIZE, found.size)) for at in starts]
         )
 
     async def peek_part(self, start: int, stop: int) -> bytes:
@@ -104,7 +110,7 @@ async def open_draft(
     shared = draft_at(objects, key)
     if reads:
         objects.site.note_read(objects.path_of(key), caller)
-    draft = shared or Draft(objects, key, found, caller)
+    draft = shared or ObjectBuffer(objects, key, found, caller)
     if makes or is_writing(flags):
         draft.saver = process
     handle = _Writing(objects, draft, flags, caller, makes=makes)
@@ -147,7 +153,7 @@ class _Reading(SourceHandle):
                 return memoryview(b"")
             if offset < self._start or stop > end:
                 follows = self._start <= offset <= end
-                ahead = min(4 * len(self._held), LARGEST_FETCH) if follows else 0
+                ahead = min(4 * len(self._held), MAX_FETCH_SIZE) if follows else 0
                 until = min(max(stop, offset + max(ahead, _SMALLEST_FETCH)), self._found.size)
                 self._start, self._held = offset, await self._objects.fetch(self._found, offset, until)
             return memoryview(self._held)[offset - self._start : stop - self._start]
@@ -166,7 +172,9 @@ class _Reading(SourceHandle):
 
 
 class _Writing(SourceHandle):
-    def __init__(self, objects: Objects, draft: Draft, flags: int, caller: Caller, *, makes: bool) -> None:
+    def __init__(
+        self, objects: Objects, draft: ObjectBuffer, flags: int, caller: Caller, *, makes: bool
+    ) -> None:
         super().__init__(draft.site, draft.path, caller)
         self._objects, self.draft = objects, draft
         # The version that was last read through it.

@@ -6,32 +6,22 @@ import os
 import stat as modes
 from contextlib import aclosing
 
+from backends import CairnError
 from backends.buckets.model import Bucket, Listing, Object
-from backends.together import together
+from backends.gather import together
+from backends.postgres.arguments import RenameMode
+from vfs.core.access.globs import Level
+from vfs.core.nodes import Caller, Handle, Node, Page, is_writing
+from vfs.formats.file_names import ANY_FILE, has_file_type, is_set_aside, scratch_for, scratch_targets
+from vfs.formats.paths import display_path
 from vfs.sources.buckets.descriptions import is_marker
-from vfs.sources.buckets.drafts import Draft, draft_at, is_unsaved
 from vfs.sources.buckets.files import BucketFile, needed_to_open, open_draft
 from vfs.sources.buckets.keys import escaped, folder_path, is_escaped, last_part, name_of, start_of
 from vfs.sources.buckets.objects import Objects
-from vfs.sources.buckets.renaming import rename_file
+from vfs.sources.buckets.rename import rename_file
+from vfs.sources.buckets.write_buffer import ObjectBuffer, draft_at, is_unsaved
 from vfs.sources.nodes import SourceFolder
 from vfs.sources.site import Site
-from vfs.workspace import (
-    ANY_FILE,
-    CairnError,
-    Caller,
-    Handle,
-    Level,
-    Node,
-    Page,
-    RenameMode,
-    has_file_type,
-    is_set_aside,
-    is_writing,
-    scratch_for,
-    scratch_targets,
-    shown,
-)
 
 
 class BucketState:
@@ -53,7 +43,7 @@ class BucketFolder(SourceFolder):
         objects = self._objects
         await objects.refresh()
         if not objects.folder_level(self._prefix):
-            raise CairnError(errno.ENOENT, f"There is no {shown(self.path)}.")
+            raise CairnError(errno.ENOENT, f"There is no {display_path(self.path)}.")
         listing = await objects.bucket.list(self._prefix, after.decode() or None)
         entries: dict[bytes, Object | str] = {
             _folder_name(prefix): prefix for prefix in listing.prefixes if objects.folder_level(prefix)
@@ -76,11 +66,11 @@ class BucketFolder(SourceFolder):
         came_before = isinstance(self._objects.listed.get(self._objects.path_of(key)), str)
         return (may_follow or came_before) and await self._has_folder(key + "/")
 
-    def _new_drafts(self) -> list[Draft]:
+    def _new_drafts(self) -> list[ObjectBuffer]:
         return [
             draft
             for path, draft in self.site.drafts.items()
-            if isinstance(draft, Draft) and path.rpartition(b"/")[0] == self.path
+            if isinstance(draft, ObjectBuffer) and path.rpartition(b"/")[0] == self.path
             if draft.is_new and self._shows(draft.key)
         ]
 
@@ -238,7 +228,7 @@ class BucketFolder(SourceFolder):
         if (key := self._plain_key(name)) and (draft := draft_at(self._objects, key)):
             await draft.sync()
         if (entry := await self._find(name)) is None:
-            raise CairnError(errno.ENOENT, f"There is no {shown(self.path + b'/' + name)}.")
+            raise CairnError(errno.ENOENT, f"There is no {display_path(self.path + b'/' + name)}.")
         return entry
 
     async def remove(self, name: bytes, caller: Caller, *, folder: bool) -> None:
@@ -294,7 +284,9 @@ class BucketFolder(SourceFolder):
                 self.site.require_deletable(path)
                 if target := new_parent.address_of(new_name):
                     await self.site.outside.announce_move(path, target, is_folder=isinstance(entry, str))
-            raise CairnError(errno.EXDEV, f"{shown(path)} cannot be moved in one step. Copy it, as mv does.")
+            raise CairnError(
+                errno.EXDEV, f"{display_path(path)} cannot be moved in one step. Copy it, as mv does."
+            )
         assert isinstance(new_parent, BucketFolder)
         key = await new_parent._key_to_write(new_name)
         await objects.require(entry.key, Level.WRITE)
@@ -326,4 +318,4 @@ def _is_text(name: bytes) -> bool:
 
 
 def _exists(path: bytes) -> CairnError:
-    return CairnError(errno.EEXIST, f"{shown(path)} exists already.")
+    return CairnError(errno.EEXIST, f"{display_path(path)} exists already.")

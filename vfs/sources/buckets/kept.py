@@ -6,9 +6,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import msgspec
 
+from backends import CairnError
 from backends.buckets.model import Object
+from backends.postgres.replies import Kept, SourceChange
+from vfs.core.nodes import Caller
+from vfs.core.providers.source_log import SourceLog
+from vfs.core.providers.source_versions import how_to_force
 from vfs.sources.site import Site
-from vfs.workspace import CairnError, Caller, Kept, Outside, OutsideChange, how_to_force
 
 _PIECE = 16 << 20
 NOTHING = Kept([], b"")
@@ -18,7 +22,8 @@ class Note(msgspec.Struct, omit_defaults=True, kw_only=True):
     """It is the first line of the kept content's tail, so reading it needs no store."""
 
     # A purge of this path takes what is kept at the entry's own: the content went there, or is a copy of what
-    # is there. With a slash at its end it is any file in that folder. `82_kept_objects.sql` needs it first.
+    # is there. With a slash at its end it is any file in that folder.
+    # `sources/kept_objects.sql` needs it first.
     heir: bytes = b""
     key: str
     # The old version is that many of the new one's first bytes, and then the kept ones, if `is_kept`.
@@ -59,13 +64,13 @@ def object_with(key: str, size: int, properties: dict[str, str]) -> Object:
     return Object(key, size, "", 0, properties.get("type"), metadata, headers)
 
 
-async def note_of(outside: Outside, change: OutsideChange) -> Note | None:
+async def note_of(outside: SourceLog, change: SourceChange) -> Note | None:
     if not change.kept:
         return None
     return msgspec.json.decode((await outside.kept.of(change)).tail.partition(b"\n")[0], type=Note)
 
 
-async def kept_bytes(outside: Outside, change: OutsideChange) -> AsyncIterator[bytes]:
+async def kept_bytes(outside: SourceLog, change: SourceChange) -> AsyncIterator[bytes]:
     kept = await outside.kept.of(change)
     async for chunk in outside.kept.chunks(Kept(kept.blocks, kept.tail.partition(b"\n")[2])):
         yield chunk

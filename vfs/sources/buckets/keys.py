@@ -10,7 +10,7 @@ import re
 from urllib.parse import unquote
 
 _FILE, _FOLDER = b"%file", b"%dir"
-_LONGEST_NAME = 255
+_MAX_NAME_LENGTH = 255
 _KEPT_BYTES = 200
 
 
@@ -21,7 +21,7 @@ def is_escaped(name: bytes) -> bool:
 def escaped(part: str, *, folder: bool = False) -> bytes:
     suffix = _FOLDER if folder else _FILE
     name = part.encode().replace(b"%", b"%25").replace(b"\0", b"%00")
-    if len(name + suffix) > _LONGEST_NAME:
+    if len(name + suffix) > _MAX_NAME_LENGTH:
         start = re.sub(rb"%.?\Z", b"", name[:_KEPT_BYTES]).decode(errors="ignore").encode()
         name = start + b"%~" + hashlib.sha256(name).hexdigest()[:32].encode()
     return name + suffix
@@ -29,7 +29,7 @@ def escaped(part: str, *, folder: bool = False) -> bytes:
 
 def name_of(part: str, *, folder: bool = False) -> bytes:
     name = part.encode()
-    is_odd = name in (b"", b".", b"..") or b"\0" in name or len(name) > _LONGEST_NAME or is_escaped(name)
+    is_odd = name in (b"", b".", b"..") or b"\0" in name or len(name) > _MAX_NAME_LENGTH or is_escaped(name)
     return escaped(part, folder=folder) if is_odd else name
 
 

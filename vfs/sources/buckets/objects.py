@@ -9,8 +9,17 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
+from backends import CairnError
 from backends.buckets.model import Bucket, Object
-from backends.together import together
+from backends.gather import together
+from backends.postgres.arguments import LockRequest, Logged
+from backends.postgres.replies import Kept
+from vfs.core.access.globs import Level
+from vfs.core.local.private_files import PrivateFile
+from vfs.core.lru import LruDict
+from vfs.core.processes import Process
+from vfs.formats.file_names import is_scratch, scratch_for
+from vfs.formats.paths import display_path
 from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, type_after_rename, type_for
 from vfs.sources.buckets.kept import NOTHING, Note, keep, properties_of, require_keepable
 from vfs.sources.buckets.keys import file_path, folder_path, last_part, parent_of
@@ -19,21 +28,8 @@ from vfs.sources.buckets.stale_content import MAX_HASHED, Words, words_of
 from vfs.sources.buckets.stale_saves import StaleSaves
 from vfs.sources.buckets.turns import Turns
 from vfs.sources.site import Site
-from vfs.workspace import (
-    CairnError,
-    Kept,
-    Level,
-    LockRequest,
-    Logged,
-    PrivateFile,
-    Process,
-    Recent,
-    is_scratch,
-    scratch_for,
-    shown,
-)
 
-LARGEST_FETCH = 16 << 20
+MAX_FETCH_SIZE = 16 << 20
 _PIECE = 4 << 20
 
 
@@ -44,16 +40,16 @@ class Objects:
         self.recorder = Recorder(site.outside, bucket, path)
         self._turns = Turns(site)
         # What listings showed, by the path shown: an object, or a folder's prefix.
-        self.listed: Recent[bytes, Object | str] = Recent(20_000)
+        self.listed: LruDict[bytes, Object | str] = LruDict(20_000)
         # The latest that is known of each key, for `stat`.
-        self.known: Recent[str, Object] = Recent(20_000)
-        self.refused_renames: Recent[tuple[str, str, str], CairnError] = Recent(100)
+        self.known: LruDict[str, Object] = LruDict(20_000)
+        self.refused_renames: LruDict[tuple[str, str, str], CairnError] = LruDict(100)
         # The tags of scratch that this mount made, which it may remove even where nothing else may be.
-        self._own_scratch: Recent[str, str] = Recent(10_000)
+        self._own_scratch: LruDict[str, str] = LruDict(10_000)
         # The object that each process last made, as it was then.
-        self._last_made: Recent[tuple[int, int] | None, Object] = Recent(1000)
+        self._last_made: LruDict[tuple[int, int] | None, Object] = LruDict(1000)
         # Keys that are being made as temporary files, whatever their names.
-        self._expected_scratch: Recent[str, bool] = Recent(10_000)
+        self._expected_scratch: LruDict[str, bool] = LruDict(10_000)
 
     def path_of(self, key: str) -> bytes:
         return file_path(self.path, key)
@@ -65,7 +61,7 @@ class Objects:
     async def refresh(self) -> None:
         await self.site.refresh()
         if self.site.id not in self.site.outside.sources:
-            raise CairnError(errno.ENOENT, f"The source at {shown(self.path)} is gone.")
+            raise CairnError(errno.ENOENT, f"The source at {display_path(self.path)} is gone.")
 
     def level(self, key: str) -> Level:
         """A rule for the key as it is also holds for its escaped name."""
@@ -131,12 +127,14 @@ class Objects:
         data = await pieces[0]() if len(pieces) == 1 else b"".join(await together(pieces))
         if len(data) != stop - start:
             path = self.path_of(found.key)
-            raise CairnError(errno.EIO, f"{shown(path)}: the bucket sent only part of it. Try again.", path)
+            raise CairnError(
+                errno.EIO, f"{display_path(path)}: the bucket sent only part of it. Try again.", path
+            )
         return data
 
     async def download(self, found: Object, size: int, spool: PrivateFile) -> None:
-        for start in range(0, size, LARGEST_FETCH):
-            spool.write(start, await self.fetch(found, start, min(start + LARGEST_FETCH, size)))
+        for start in range(0, size, MAX_FETCH_SIZE):
+            spool.write(start, await self.fetch(found, start, min(start + MAX_FETCH_SIZE, size)))
 
     async def put(
         self,

@@ -8,15 +8,18 @@ import errno
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
+from backends import CairnError
 from backends.buckets.model import Bucket
-from backends.postgres.source_calls import PendingChange
+from backends.postgres.api.sources import PendingChange
+from backends.postgres.arguments import LockRequest, Logged
+from vfs.core.providers.source_log import SourceLog
+from vfs.formats.paths import display_path
 from vfs.sources.buckets.descriptions import describe, size_in, tag_in
 from vfs.sources.buckets.kept import note_of
-from vfs.workspace import CairnError, LockRequest, Logged, Outside, shown
 
 
 class Recorder:
-    def __init__(self, outside: Outside, bucket: Bucket, path: bytes) -> None:
+    def __init__(self, outside: SourceLog, bucket: Bucket, path: bytes) -> None:
         self._outside, self._bucket, self._path = outside, bucket, path
 
     @asynccontextmanager
@@ -38,7 +41,7 @@ class Recorder:
             await self._outside.record(changes, pid, turn)
         except CairnError as error:
             path = changes[0].path
-            message = f"{shown(path)}: changed in the bucket, but not yet in the log: {error.message}"
+            message = f"{display_path(path)}: changed in the bucket, but not yet in the log: {error.message}"
             raise CairnError(errno.EIO, message, path) from error
 
     async def settle(self, pending: Sequence[PendingChange], *, is_superseded: bool = False) -> None:

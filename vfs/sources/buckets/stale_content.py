@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 import xxhash
 
-from vfs.workspace import SourceVersion, Versions, copies_and_drafts, unsettled
+from backends.postgres.replies import SourceVersion
+from vfs.core.providers.source_versions import Versions, copies_and_drafts, unsettled
 
 # A larger object has only its tag.
 MAX_HASHED = 256 << 10

@@ -3,7 +3,15 @@
 import errno
 from collections.abc import Callable
 
+from backends import CairnError
 from backends.buckets.model import Object
+from backends.postgres.replies import SourceVersion
+from vfs.core.nodes import Caller
+from vfs.core.processes import Process
+from vfs.core.programs import Attention
+from vfs.core.providers.source_versions import Versions, how_to_force, unsettled
+from vfs.core.write.merge_bases import MAX_COUNTER
+from vfs.formats.paths import display_path
 from vfs.sources.buckets.descriptions import tag_in
 from vfs.sources.buckets.stale_content import (
     Words,
@@ -18,18 +26,6 @@ from vfs.sources.buckets.stale_content import (
 )
 from vfs.sources.handles import is_value
 from vfs.sources.site import Site
-from vfs.workspace import (
-    MAX_COUNTER,
-    Attention,
-    CairnError,
-    Caller,
-    Process,
-    SourceVersion,
-    Versions,
-    how_to_force,
-    shown,
-    unsettled,
-)
 
 # An object's one fingerprint.
 _TAG = "etag"
@@ -120,7 +116,7 @@ class StaleSaves:
     def stale(self, key: str, cause: str = "someone else has changed it meanwhile") -> CairnError:
         path = self.path_of(key)
         advice = f"Read all of it, as with cat, then repeat your change. {how_to_force(path)}"
-        return CairnError(errno.ESTALE, f"{shown(path)}: not saved: {cause}. {advice}", path)
+        return CairnError(errno.ESTALE, f"{display_path(path)}: not saved: {cause}. {advice}", path)
 
     def note_write(self, old: Object | None, new: Object, saver: Process, words: Words | None) -> None:
         self._move_base(old, new, saver)

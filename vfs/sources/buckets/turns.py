@@ -10,9 +10,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import trio
 
+from backends import CairnError
+from backends.postgres.arguments import LockRequest
 from vfs.sources.settings import objects_in
 from vfs.sources.site import Site
-from vfs.workspace import CairnError, LockRequest
 
 _UNLOCK_SECONDS = 3
 

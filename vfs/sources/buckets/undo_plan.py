@@ -6,12 +6,16 @@ from functools import partial
 from typing import NamedTuple
 
 from backends.buckets.model import ENCODING, Object
-from backends.together import together
+from backends.gather import together
+from backends.postgres.arguments import Selection
+from backends.postgres.replies import SourceChange
+from vfs.core.access.globs import Level
+from vfs.core.providers.source_log import Assessment
+from vfs.formats.paths import display_path
 from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, size_in, tag_in
 from vfs.sources.buckets.kept import Note, note_of, properties_of, why_not_keepable
 from vfs.sources.buckets.keys import key_of
 from vfs.sources.buckets.objects import Objects
-from vfs.workspace import Assessment, Level, OutsideChange, Selection, shown
 
 _AT_ONCE = 8
 _CHANGED = "it has been changed since"
@@ -20,7 +24,7 @@ _CHANGED = "it has been changed since"
 class Piece(NamedTuple):
     """The first `size` bytes of an object in the bucket, or of what is kept with a change."""
 
-    origin: Object | OutsideChange
+    origin: Object | SourceChange
     size: int
 
 
@@ -52,7 +56,7 @@ class Version(NamedTuple):
         return tuple(pieces)
 
 
-class ObjectChange(OutsideChange, frozen=True):
+class ObjectChange(SourceChange, frozen=True):
     """What an object, or a folder's marker, is and is to be."""
 
     key: str = ""
@@ -72,7 +76,7 @@ class _Track:
     now: Object | None
     version: Version | None
     # The oldest change that has been taken back.
-    last: OutsideChange | None = None
+    last: SourceChange | None = None
     # Whether it is left absent, since it was only a save's temporary file.
     is_dropped: bool = False
     refusal: str | None = None
@@ -81,7 +85,7 @@ class _Track:
 
 
 async def assess_objects(
-    objects: Objects, changes: Sequence[OutsideChange], found: Assessment, *, overwrites: bool
+    objects: Objects, changes: Sequence[SourceChange], found: Assessment, *, overwrites: bool
 ) -> None:
     """`changes` are the log's, newest first and with their sides swapped.
 
@@ -91,12 +95,12 @@ async def assess_objects(
 
 
 class _Planner:
-    def __init__(self, objects: Objects, like: OutsideChange, overwrites: bool) -> None:
+    def __init__(self, objects: Objects, like: SourceChange, overwrites: bool) -> None:
         self._objects, self._site, self._like, self._overwrites = objects, objects.site, like, overwrites
         self._tracks: dict[str, _Track] = {}
-        self._logs: dict[bytes, list[OutsideChange]] = {}
+        self._logs: dict[bytes, list[SourceChange]] = {}
 
-    async def run(self, changes: Sequence[OutsideChange], found: Assessment) -> None:
+    async def run(self, changes: Sequence[SourceChange], found: Assessment) -> None:
         steps, folders = [], {}
         for change in changes:
             note = await note_of(self._site.outside, change)
@@ -126,7 +130,7 @@ class _Planner:
             self._tracks[key] = _Track(self._objects.path_of(key), now, version)
         return self._tracks[key]
 
-    async def _take_back(self, track: _Track, change: OutsideChange, note: Note) -> None:
+    async def _take_back(self, track: _Track, change: SourceChange, note: Note) -> None:
         track.last, track.is_dropped = change, note.ends_save and note.moved_to is not None
         if b"" in (change.before, change.after):
             track.refusal = "what it held has been removed by gc or purge"
@@ -164,7 +168,7 @@ class _Planner:
         tag = await self._tag_on_arrival(other, track, commit)
         if other.version and not other.refusal and await self._is_tagged(other, other.version, tag):
             return other.version
-        track.refusal = f"it was moved to {shown(other.path)}, which has been changed since"
+        track.refusal = f"it was moved to {display_path(other.path)}, which has been changed since"
         return None
 
     async def _tag_on_arrival(self, track: _Track, origin: _Track, commit: int) -> str | None:
@@ -176,7 +180,7 @@ class _Planner:
         is_arrival = note and note.moved_from and self._objects.path_of(note.moved_from) == origin.path
         return tag_in(earlier[-1].after) if is_arrival else None
 
-    async def _log(self, track: _Track) -> list[OutsideChange]:
+    async def _log(self, track: _Track) -> list[SourceChange]:
         if track.path not in self._logs:
             found = await self._site.outside.changes(Selection(), track.path)
             self._logs[track.path] = [change for change in found if change.path == track.path]
@@ -286,7 +290,7 @@ class _Planner:
         )
 
     async def _plan_folders(
-        self, folders: dict[str, OutsideChange], planned: list[ObjectChange], found: Assessment
+        self, folders: dict[str, SourceChange], planned: list[ObjectChange], found: Assessment
     ) -> list[ObjectChange]:
         """A folder that was made goes unless something stays in it. Inner ones come first."""
         gone, made = {one.key for one in planned if not one.wanted}, []

@@ -6,8 +6,10 @@ A rule on its folder covers its whole-table files too, and one on a row or colum
 from collections.abc import Iterable
 
 from backends.tables.model import Table
+from vfs.core.access.globs import Level
+from vfs.core.access.view import View
+from vfs.core.providers.row_masks import column_name
 from vfs.sources.tables.names import ROW
-from vfs.workspace import Level, View, column_name
 
 # No rule is likely to single out the row with this name, so it stands for any.
 _ANY_ROW = b"%"

@@ -6,13 +6,13 @@ from contextlib import aclosing
 from urllib.parse import quote
 
 from backends.tables.values import Row, Value
+from vfs.core.nodes import Caller, Node, Page
 from vfs.sources.provider import tables_of
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.folders import TableFolder
 from vfs.sources.tables.names import ROW, key_of
 from vfs.sources.tables.state import CATALOG_SECONDS, Tables, row_in
 from vfs.sources.tables.whole import TableFile
-from vfs.workspace import Caller, Node, Page
 
 _EXPORT = b".jsonl"
 _CHUNK = 1 << 20

@@ -3,25 +3,20 @@
 import errno
 import re
 
+from backends import CairnError
 from backends.decoding import NotTextError, decoded, marked
+from backends.postgres.arguments import RenameMode
 from backends.tables.model import Column, Table
 from backends.tables.values import Row, Value, indented, parse
+from vfs.core.access.globs import Level
+from vfs.core.nodes import Caller, Handle, Node, Page
+from vfs.core.providers.row_masks import column_name
+from vfs.formats.tables import NO_OPTIONS, read_value
 from vfs.sources.nodes import SourceFolder
 from vfs.sources.tables.access import Access
-from vfs.sources.tables.changing import Found, find_row
-from vfs.sources.tables.rows import RowDraft, RowFile
+from vfs.sources.tables.row_writer import Found, find_row
+from vfs.sources.tables.rows import RowBuffer, RowFile
 from vfs.sources.tables.state import Tables
-from vfs.tabular import NO_OPTIONS, read_value
-from vfs.workspace import (
-    CairnError,
-    Caller,
-    Handle,
-    Level,
-    Node,
-    Page,
-    RenameMode,
-    column_name,
-)
 
 # How an array with other lower bounds than 1 begins.
 _BOUNDS = re.compile(r"(\[-?\d+:-?\d+\])+=")
@@ -59,7 +54,7 @@ class ColumnFile(RowFile):
             return {self._column.name: read_value(self._column, value, NO_OPTIONS)}
         return {}
 
-    async def save(self, text: bytes, draft: RowDraft) -> None:
+    async def save(self, text: bytes, draft: RowBuffer) -> None:
         if not draft.is_written:
             raise self.site.refusal(
                 self.path, "an empty file sets nothing. For NULL, write null in the row's JSON.", errno.EINVAL

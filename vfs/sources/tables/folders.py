@@ -1,41 +1,68 @@
-"""A database's folder, and each table's folder of rows."""
+"""A database's folder, each table's folder of rows, and a Supabase project's `.storage`."""
 
 import errno
 import os
 
 import msgspec
 
+from backends import CairnError
+from backends.postgres.arguments import RenameMode
 from backends.tables.model import Key, Query
+from vfs.core.access.globs import Level
+from vfs.core.nodes import Caller, Handle, Node, Page
+from vfs.core.providers.row_masks import column_name
+from vfs.formats.file_names import ANY_FILE, is_mkstemp, is_set_aside, scratch_targets
+from vfs.formats.tables import parse_query
+from vfs.sources.buckets import BucketState
+from vfs.sources.connections import login_for, open_storage
 from vfs.sources.nodes import SourceFolder
 from vfs.sources.tables.access import Access
-from vfs.sources.tables.changing import Found, RowWriter, find_row
 from vfs.sources.tables.columns import RowFolder
 from vfs.sources.tables.load_names import LoadName, is_for_loading
 from vfs.sources.tables.names import ROW, split_name
 from vfs.sources.tables.queries import SchemaFolder, SqlFolder
+from vfs.sources.tables.row_writer import Found, RowWriter, find_row
 from vfs.sources.tables.rows import RowFile, is_for_inserts
 from vfs.sources.tables.state import CATALOG_SECONDS, Tables
-from vfs.sources.tables.storage import StorageFolder
 from vfs.sources.tables.whole import TableFile
 from vfs.sources.writers import is_mover
-from vfs.tabular import parse_query
-from vfs.workspace import (
-    ANY_FILE,
-    CairnError,
-    Caller,
-    Handle,
-    Level,
-    Node,
-    Page,
-    RenameMode,
-    is_mkstemp,
-    is_set_aside,
-    scratch_targets,
-)
 
 _LISTED_FORMATS = (b".csv", b".jsonl")
 # A small first page lets `ls -f | head` end soon.
 _FIRST_PAGE, _PAGE = 500, 5000
+
+
+class StorageFolder(SourceFolder):
+    def __init__(self, tables: Tables) -> None:
+        super().__init__(tables.site, tables.site.path + b"/.storage")
+        self._tables = tables
+
+    async def _buckets(self, *, fresh: bool) -> dict[bytes, Node]:
+        site, known = self.site, self._tables.buckets
+        await site.refresh()
+        # This drops the buckets that were opened with another key.
+        await self._tables.database()
+        if fresh:
+            login = login_for(
+                site.settings, site.outside.agent, await site.outside.claims_of(site.outside.agent)
+            )
+            storage = open_storage(site.settings, site.secret, login)
+            names = {column_name(name): name for name in await storage.buckets()}
+            for name in known.keys() - names.keys():
+                del known[name]
+            for name in names.keys() - known.keys():
+                known[name] = BucketState(site, storage.bucket(names[name]), self.path + b"/" + name).root()
+        return {
+            name: root
+            for name, root in known.items()
+            if site.outside.view.level(self.path + b"/" + name + b"/")
+        }
+
+    async def names(self, after: bytes = b"") -> Page:
+        return Page(sorted(await self._buckets(fresh=True)))
+
+    async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
+        return (await self._buckets(fresh=False)).get(name) or (await self._buckets(fresh=True)).get(name)
 
 
 class DatabaseFolder(SourceFolder):

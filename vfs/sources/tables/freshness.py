@@ -1,8 +1,9 @@
 """Whether a table or a query may have changed, without reading it again."""
 
-from backends.postgres.source_calls import OUTSIDE
+from backends.postgres.api.sources import OUTSIDE
+from backends.postgres.arguments import Selection
+from vfs.core.nodes import Node
 from vfs.sources.tables.state import Tables
-from vfs.workspace import Node, Selection
 
 
 class FromTables(Node):

@@ -15,14 +15,16 @@ from typing import BinaryIO
 
 import trio
 
-from backends import ProvisionalError
+from backends import CairnError, ProvisionalError, UnfinishedError
 from backends.tables.model import Column, Format
+from vfs.core.nodes import Caller
+from vfs.core.processes import Process
+from vfs.core.programs import is_shell, opens_for_children
+from vfs.formats.tables import LineScreen, LoadOptions, titles_in
 from vfs.sources.handles import BUFFER, SavingHandle
 from vfs.sources.redirections import Place, Script
 from vfs.sources.site import Site
 from vfs.sources.writers import command_of, count_open_for_writing, is_shell_pid, is_writing_shell, script_of
-from vfs.tabular import LineScreen, LoadOptions, titles_in
-from vfs.workspace import CairnError, Caller, Process, UnfinishedError, is_shell, opens_for_children
 
 # So many tries are made while the file is small. After that it must have doubled, which keeps loads linear.
 _FREE_TRIES = 16

@@ -5,17 +5,22 @@ from contextlib import suppress
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
+from backends import CairnError
+from backends.postgres.replies import Stat
+from vfs.core.lru import LruDict
+from vfs.core.nodes import Caller, Handle, is_writing
+from vfs.core.providers.source_log import SourceLog
+from vfs.formats.paths import display_path
+from vfs.formats.tables import LoadOptions, load_options
+from vfs.formats.tables.load_options import OPTIONS
+from vfs.formats.tables.query import is_filter, options_in
 from vfs.sources.handles import SourceHandle
 from vfs.sources.nodes import SourceFile
 from vfs.sources.site import Site
 from vfs.sources.tables.load_files import LoadHandle
-from vfs.tabular import LoadOptions, load_options
-from vfs.tabular.load_options import OPTIONS
-from vfs.tabular.query import is_filter, options_in
-from vfs.workspace import CairnError, Caller, Handle, Outside, Recent, Stat, is_writing, shown
 
 # What the last load through each name said. A write has no way to answer a shell.
-_summaries: WeakKeyDictionary[Outside, Recent[bytes, bytes]] = WeakKeyDictionary()
+_summaries: WeakKeyDictionary[SourceLog, LruDict[bytes, bytes]] = WeakKeyDictionary()
 
 
 def is_for_loading(options: bytes | None) -> bool:
@@ -37,7 +42,7 @@ class LoadName(SourceFile):
         super().__init__(file.site, file.path)
         self.inode = file.site.outside.inode_of(file.path + b"?" + options)
         self._file, self._options = file, options
-        self._summaries = _summaries.setdefault(file.site.outside, Recent(100))
+        self._summaries = _summaries.setdefault(file.site.outside, LruDict(100))
         with suppress(CairnError):
             self.is_generated = self._name in self._summaries
 
@@ -67,7 +72,7 @@ class LoadName(SourceFile):
             await self._file.prepare_open(flags)
         elif self._name not in self._summaries:
             reason = "these are a load's options. Write rows to this name, and if that succeeds, read it."
-            raise CairnError(errno.EINVAL, f"{shown(self._name)}: {reason}", self.path)
+            raise CairnError(errno.EINVAL, f"{display_path(self._name)}: {reason}", self.path)
 
     async def open(self, flags: int, caller: Caller) -> Handle:
         if not is_writing(flags):

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from backends.tables.model import Key, Loaded, Table
 from backends.tables.values import Row, compact
-from vfs.workspace import UNSAFE_IN_NAME
+from vfs.core.providers.row_masks import UNSAFE_IN_NAME
 
 SPREADSHEET = b".excel.csv"
 # The longer of two that end alike comes first.
@@ -17,7 +17,7 @@ ROW = b".json"
 ALL_ROWS, CASCADE = b"/+rows", b"/+cascade"
 NO_ROW = b"{}\n"
 
-_LONGEST_STEM = 240
+_MAX_STEM_LENGTH = 240
 _DIGEST = b"%~"
 _ENDINGS = r"\.(?=(?:csv|jsonl?|md|rejected)$)"
 _IN_KEY = re.compile(f"{UNSAFE_IN_NAME}|{_ENDINGS}")
@@ -45,7 +45,7 @@ def row_stem(key: Key) -> bytes:
     """One that would be too long ends in a digest, and cannot be read back into its key."""
     pattern = _IN_KEY if len(key) == 1 else _IN_KEY_PART
     stem = ",".join(_escaped(pattern, part) for part in key).encode() or b"%"
-    if len(stem) <= _LONGEST_STEM:
+    if len(stem) <= _MAX_STEM_LENGTH:
         return stem
     return (
         stem[:200].decode(errors="ignore").encode() + _DIGEST + hashlib.sha256(stem).hexdigest()[:32].encode()

@@ -8,9 +8,10 @@ from contextlib import AsyncExitStack, suppress
 import trio
 import xxhash
 
+from backends import CairnError
 from backends.tables.model import Loaded
-from vfs.sources.tables.loading import Batch, Loader, Loading
-from vfs.workspace import CairnError, Mutex
+from vfs.core.tasks import Mutex
+from vfs.sources.tables.loader import Batch, Loader, Loading
 
 # An open transaction holds locks and a connection, so it waits only this long for its writer.
 _IDLE_SECONDS = 2.0

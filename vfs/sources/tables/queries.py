@@ -5,18 +5,20 @@ import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from backends import CairnError
 from backends.decoding import decoded
 from backends.tables.model import Key, Query
+from vfs.core.access.globs import Level
+from vfs.core.nodes import Caller, Handle, Node, Page, is_writing
+from vfs.formats.tables import parse_query
 from vfs.sources.nodes import SourceFile, SourceFolder
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.freshness import FromTables
 from vfs.sources.tables.names import split_name
 from vfs.sources.tables.state import Tables
 from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as
-from vfs.tabular import parse_query
-from vfs.workspace import CairnError, Caller, Handle, Level, Node, Page, is_writing
 
-_LONGEST_SQL = 1 << 20
+_MAX_SQL_LENGTH = 1 << 20
 
 
 class _Once:
@@ -165,7 +167,7 @@ class SqlFolder(SourceFolder):
             raise CairnError(errno.ENOENT, "No such query.")
         # A query that is run has reached the database, which is all that it was written for.
         file.is_unsaved = False
-        text = os.pread(file.descriptor, _LONGEST_SQL + 1, 0)
-        if len(text) > _LONGEST_SQL:
+        text = os.pread(file.descriptor, _MAX_SQL_LENGTH + 1, 0)
+        if len(text) > _MAX_SQL_LENGTH:
             raise CairnError(errno.EINVAL, "A query has at most 1 MiB. Shorten it.")
         return await run_query(self._tables, decoded(text, self.site.outside.encoding.name), form, options)

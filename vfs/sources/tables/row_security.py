@@ -3,22 +3,22 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from backends.postgres.replies import SourceChange
 from backends.tables.model import Table
 from backends.tables.values import Row
 from vfs.sources.tables.names import key_of
 from vfs.sources.tables.state import CATALOG_SECONDS, Tables, row_in
-from vfs.workspace import OutsideChange
 
 
-async def readable_changes(tables: Tables, changes: Sequence[OutsideChange]) -> set[OutsideChange]:
+async def readable_changes(tables: Tables, changes: Sequence[SourceChange]) -> set[SourceChange]:
     """Those whose row this agent could read both before and after."""
-    groups: dict[tuple[bytes, str], list[OutsideChange]] = defaultdict(list)
+    groups: dict[tuple[bytes, str], list[SourceChange]] = defaultdict(list)
     for change in changes:
         # An empty side has been forgotten, and nothing tells whose row it was.
         if b"" not in (change.before, change.after):
             name = change.path.removeprefix(tables.site.path + b"/").partition(b"/")[0]
             groups[name, change.agent].append(change)
-    readable: set[OutsideChange] = set()
+    readable: set[SourceChange] = set()
     for (name, writer), own in groups.items():
         if table := (await tables.catalog(CATALOG_SECONDS)).get(name):
             sides = await _whole_rows(tables, table, writer, own)
@@ -29,8 +29,8 @@ async def readable_changes(tables: Tables, changes: Sequence[OutsideChange]) -> 
 
 
 async def _whole_rows(
-    tables: Tables, table: Table, writer: str, changes: list[OutsideChange]
-) -> list[tuple[OutsideChange, Row]]:
+    tables: Tables, table: Table, writer: str, changes: list[SourceChange]
+) -> list[tuple[SourceChange, Row]]:
     """Each side of each change, with the columns that its writer left out or could not see."""
     database = await tables.database(writer)
     defaults = await database.defaults(table) if any(change.before is None for change in changes) else {}

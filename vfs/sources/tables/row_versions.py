@@ -6,11 +6,13 @@ from collections.abc import Iterable
 import msgspec
 import xxhash
 
+from backends.postgres.replies import SourceVersion
 from backends.tables.model import Table
 from backends.tables.values import Row
-from vfs.tabular import fingerprint
-from vfs.tabular.row_hashes import cell_hashes, unpacked_hashes
-from vfs.workspace import Fingerprints, SourceVersion, Versions, copies_and_drafts
+from vfs.core.providers.source_bases import Fingerprints
+from vfs.core.providers.source_versions import Versions, copies_and_drafts
+from vfs.formats.tables import fingerprint
+from vfs.formats.tables.row_hashes import cell_hashes, unpacked_hashes
 
 
 def fingerprints(row: Row) -> Fingerprints:

@@ -7,33 +7,36 @@ import time
 import uuid
 from contextlib import suppress
 
+from backends import CairnError
+from backends.postgres.replies import SourceChange
 from backends.tables.model import Table
 from backends.tables.values import Row
+from vfs.core.access.globs import Level
+from vfs.core.nodes import Caller, Handle, is_writing
+from vfs.core.processes import Process
+from vfs.core.programs import Attention
+from vfs.formats.file_names import is_scratch
+from vfs.formats.paths import display_path
+from vfs.formats.tables import (
+    NO_OPTIONS,
+    changed_columns,
+    is_doubtful,
+    parse_row,
+    parse_row_so_far,
+    read_value,
+)
 from vfs.sources.handles import SavingHandle, SourceHandle, is_value
 from vfs.sources.nodes import SourceFile
 from vfs.sources.tables.access import Access
-from vfs.sources.tables.changing import Found, RowWriter, find_row, settable, staged_columns
 from vfs.sources.tables.names import key_of
 from vfs.sources.tables.row_versions import fingerprints, row_version
+from vfs.sources.tables.row_writer import Found, RowWriter, find_row, settable, staged_columns
 from vfs.sources.tables.state import Tables, row_text
-from vfs.tabular import NO_OPTIONS, changed_columns, is_doubtful, parse_row, parse_row_so_far, read_value
-from vfs.workspace import (
-    Attention,
-    CairnError,
-    Caller,
-    Handle,
-    Level,
-    OutsideChange,
-    Process,
-    is_scratch,
-    is_writing,
-    shown,
-)
 
-LARGEST_ROW = 64 << 20
+MAX_ROW_SIZE = 64 << 20
 
 # A row is checked at each write up to the first size, and up to the second at those that may end it.
-_ALWAYS_CHECKED, _LARGEST_CHECKED = 64 << 10, 1 << 20
+_ALWAYS_CHECKED, _MAX_CHECKED_SIZE = 64 << 10, 1 << 20
 # What a lookup has fetched serves the open that it was made for, and no later one.
 _LOOKUP_SECONDS = 0.05
 # The columns that an open has found serve its writes for this long.
@@ -70,7 +73,7 @@ class _Text(SourceHandle):
         self._file.note_seen()
 
 
-class RowDraft(SavingHandle):
+class RowBuffer(SavingHandle):
     def __init__(self, file: "RowFile", caller: Caller, saver: Process, *, appends: bool) -> None:
         super().__init__(file.site, file.path, caller, appends=appends)
         self._file, self.saver = file, saver
@@ -98,12 +101,12 @@ class RowDraft(SavingHandle):
         return await super().read(offset, size)
 
     async def check_write(self, data: bytes) -> None:
-        may_end = self.size <= _LARGEST_CHECKED and data.rstrip().endswith(b"}")
+        may_end = self.size <= _MAX_CHECKED_SIZE and data.rstrip().endswith(b"}")
         if self.size <= _ALWAYS_CHECKED or may_end:
             await self._file.check_start(os.pread(self.spool.descriptor, self.size, 0), self)
 
     async def save(self) -> None:
-        if self.size > LARGEST_ROW:
+        if self.size > MAX_ROW_SIZE:
             raise CairnError(errno.EFBIG, "A row has at most 64 MiB. Put large content in a bucket.")
         self.require_finished()
         await self._file.save(os.pread(self.spool.descriptor, self.size, 0), self)
@@ -162,7 +165,7 @@ class RowFile(SourceFile):
             self._read_tag = version.tag
             if outside.tree.branch and not self._found.staged:
                 text = row_text(row)
-                await outside.stage([OutsideChange(self.site.id, self._row_path, text, text)], caller.pid)
+                await outside.stage([SourceChange(self.site.id, self._row_path, text, text)], caller.pid)
 
     def note_seen(self) -> None:
         self.site.outside.versions.note_seen(self.site.id, self._row_path, self._read_tag)
@@ -200,7 +203,7 @@ class RowFile(SourceFile):
                 self, caller, await draft.read(0, draft.size) if draft and draft.is_written else self._text
             )
         saver = await self.site.bases.process_of(caller)
-        draft = RowDraft(self, caller, saver, appends=self._inserts and bool(flags & os.O_APPEND))
+        draft = RowBuffer(self, caller, saver, appends=self._inserts and bool(flags & os.O_APPEND))
         if flags & os.O_TRUNC:
             draft.is_dirty = True
         elif not draft.appends:
@@ -212,7 +215,7 @@ class RowFile(SourceFile):
         stem = self.path.rpartition(b"/")[2].removesuffix(b".json") if self._inserts else self._stem
         return RowWriter(self._tables, access, stem, self.path, caller.pid)
 
-    async def check_start(self, start: bytes, draft: RowDraft) -> None:
+    async def check_start(self, start: bytes, draft: RowBuffer) -> None:
         """Raises if a file that starts with these bytes is refused. Only a doubt costs a round trip."""
         stem, refusal = self.path.rpartition(b"/")[2].removesuffix(b".json"), None
         if self._found.row is None and _is_temporary(stem):
@@ -232,7 +235,7 @@ class RowFile(SourceFile):
         return parse_row_so_far(start, table.columns, self.site.outside.encoding.name) or {}
 
     async def _refusal_by(
-        self, access: Access, found: Found, start: bytes, draft: RowDraft
+        self, access: Access, found: Found, start: bytes, draft: RowBuffer
     ) -> CairnError | None:
         stem = (
             self._stem
@@ -261,7 +264,7 @@ class RowFile(SourceFile):
             return error if error.errno in (errno.EINVAL, errno.ESTALE) else None
         return None
 
-    async def save(self, text: bytes, draft: RowDraft) -> None:
+    async def save(self, text: bytes, draft: RowBuffer) -> None:
         tables, own_stem = self._tables, self.path.rpartition(b"/")[2].removesuffix(b".json")
         access = await tables.existing(self._table)
         found = await find_row(tables, access, own_stem) if access.row(own_stem) else Found(None)
@@ -288,7 +291,7 @@ class RowFile(SourceFile):
                 found, saved, draft.saver
             )
 
-    async def _insert(self, access: Access, name: bytes, values: Row, draft: RowDraft) -> None:
+    async def _insert(self, access: Access, name: bytes, values: Row, draft: RowBuffer) -> None:
         tables, table = self._tables, access.table_for(name)
         if self._found.row is not None and not self._inserts and not is_for_inserts(name):
             raise self.site.refusal(self.path, "the row has been deleted since you opened it.", errno.ESTALE)
@@ -318,11 +321,11 @@ class RowFile(SourceFile):
             # `jq … 1.json > x.json && mv x.json 1.json` must not insert anything.
             is_copy = found.row is not None and (not named or is_for_inserts(name))
             if stem and (is_copy or _is_temporary(name)) and draft.caller.is_on_mount:
-                await self._keep_as_scratch(draft, f"the row in it is {shown(stem)}.json.")
+                await self._keep_as_scratch(draft, f"the row in it is {display_path(stem)}.json.")
                 return
             if stem and found.row is not None:
                 advice = "Write it there to change that row, or give it another key."
-                reason = f"the row in it is {shown(stem)}.json. {advice}"
+                reason = f"the row in it is {display_path(stem)}.json. {advice}"
                 raise self.site.refusal(self.path, reason, errno.EINVAL)
             if stem or not is_for_inserts(name):
                 self._refuse_name(stem)
@@ -333,7 +336,7 @@ class RowFile(SourceFile):
         if made != name:
             tables.inserted[self.path] = made
 
-    async def _keep_as_scratch(self, draft: RowDraft, reason: str) -> None:
+    async def _keep_as_scratch(self, draft: RowBuffer, reason: str) -> None:
         await self.site.outside.keep_as_scratch(self.path, draft.spool, self.site.refusal(self.path, reason))
 
     async def _key_in_name(self, access: Access, name: bytes) -> Row:
@@ -351,7 +354,7 @@ class RowFile(SourceFile):
 
     def _refuse_name(self, stem: bytes | None) -> None:
         what = (
-            f"the row in it is {shown(stem)}.json"
+            f"the row in it is {display_path(stem)}.json"
             if stem
             else "neither its name nor its text gives the row's key"
         )

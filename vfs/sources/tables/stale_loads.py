@@ -9,10 +9,14 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from backends import CairnError
+from backends.postgres.replies import SourceVersion
 from backends.tables.model import Column, Format, Query
-from vfs.sources.site import Site
-from vfs.sources.tables.streams import Stream, StreamHandle
-from vfs.tabular.row_hashes import (
+from vfs.core.nodes import Caller
+from vfs.core.processes import Process
+from vfs.core.programs import Attention, attention_in_source
+from vfs.core.providers.source_versions import how_to_force, unsettled
+from vfs.formats.tables.row_hashes import (
     Cell,
     Export,
     RowHasher,
@@ -21,16 +25,8 @@ from vfs.tabular.row_hashes import (
     rows_taken_back,
     unpacked_hashes,
 )
-from vfs.workspace import (
-    Attention,
-    CairnError,
-    Caller,
-    Process,
-    SourceVersion,
-    attention_in_source,
-    how_to_force,
-    unsettled,
-)
+from vfs.sources.site import Site
+from vfs.sources.tables.streams import Stream, StreamHandle
 
 # A save that sets more cells than this is not remembered as having set any.
 _MAX_WRITTEN_CELLS = 50_000

@@ -9,14 +9,21 @@ from typing import TypeVar
 
 import trio
 
-from backends import OutageError
+from backends import CairnError, OutageError
+from backends.postgres.arguments import Logged
+from backends.postgres.replies import Source
 from backends.tables.model import Database, Key, Table, Transaction
 from backends.tables.values import Row, indented, parse
+from vfs.core.access.globs import Level
+from vfs.core.access.view import View
+from vfs.core.lru import LruDict
+from vfs.core.nodes import Node
+from vfs.core.tasks import Mutex
+from vfs.formats.paths import display_path
 from vfs.sources.connections import login_for, open_database
 from vfs.sources.site import Site
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.names import is_shortened, key_in, row_stem, table_name
-from vfs.workspace import CairnError, Level, Logged, Mutex, Node, Recent, Source, View, shown
 
 T = TypeVar("T")
 
@@ -53,11 +60,11 @@ class Tables:
     def __init__(self, site: Site) -> None:
         self.site = site
         # The row that was last inserted under a name such as new.json.
-        self.inserted: Recent[bytes, bytes] = Recent(_REMEMBERED)
+        self.inserted: LruDict[bytes, bytes] = LruDict(_REMEMBERED)
         # A digest of each row as it was last seen, and when that was first.
-        self.changed_at: Recent[bytes, tuple[int, int]] = Recent(_REMEMBERED)
+        self.changed_at: LruDict[bytes, tuple[int, int]] = LruDict(_REMEMBERED)
         self.buckets: dict[bytes, Node] = {}
-        self._long_keys: Recent[bytes, Key] = Recent(_REMEMBERED)
+        self._long_keys: LruDict[bytes, Key] = LruDict(_REMEMBERED)
         self._databases: dict[str, tuple[object, Database]] = {}
         self._checked: dict[str, Source] = {}
         self._catalog: dict[bytes, Table] = {}
@@ -98,7 +105,7 @@ class Tables:
                         self._catalog = {table_name(table): table for table in await database.tables()}
                         self._catalog_at = began
             if waiting.cancelled_caught:
-                raise OutageError(f"The source at {shown(self.site.path)} did not answer in time.")
+                raise OutageError(f"The source at {display_path(self.site.path)} did not answer in time.")
         return self._catalog
 
     async def access(self, name: bytes, age: float = 0) -> Access | None:
@@ -115,7 +122,7 @@ class Tables:
     async def existing(self, name: bytes, age: float = 0) -> Access:
         if access := await self.access(name, age):
             return access
-        raise CairnError(errno.ENOENT, f"The table {shown(self.site.path + b'/' + name)} is gone.")
+        raise CairnError(errno.ENOENT, f"The table {display_path(self.site.path + b'/' + name)} is gone.")
 
     async def with_table(self, name: bytes, work: Callable[[Access], Awaitable[T]]) -> T:
         """For reading. If the table has changed under it, it is done again."""

@@ -5,13 +5,16 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Protocol
 
+from backends import CairnError
 from backends.tables.model import Column, Format, Key, Query, Records
+from vfs.core.nodes import Caller
+from vfs.core.providers.read_effects import when_read_whole
+from vfs.core.tasks import Mutex
+from vfs.formats.tables import JsonArray, MarkdownTable, SpreadsheetCsv
+from vfs.formats.tables.row_hashes import RowHasher
 from vfs.sources.handles import SourceHandle
 from vfs.sources.site import Site
 from vfs.sources.tables.names import SPREADSHEET
-from vfs.tabular import JsonArray, MarkdownTable, SpreadsheetCsv
-from vfs.tabular.row_hashes import RowHasher
-from vfs.workspace import CairnError, Caller, Mutex, when_read_whole
 
 
 class _Renderer(Protocol):

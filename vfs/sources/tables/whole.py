@@ -10,22 +10,24 @@ from typing import BinaryIO
 
 import trio
 
+from backends import CairnError
 from backends.tables.model import Format, Loaded, LoadMode, Query, Staged, Table
+from vfs.core.nodes import Caller, Handle, is_writing
+from vfs.core.processes import Process
+from vfs.formats.tables import LoadOptions, parse_query
+from vfs.formats.tables.load_options import listing
+from vfs.formats.tables.row_hashes import RowHasher
 from vfs.sources.tables.access import Access
-from vfs.sources.tables.changing import overlaid
 from vfs.sources.tables.freshness import FromTables
 from vfs.sources.tables.load_files import Extent, LoadHandle
 from vfs.sources.tables.load_names import LoadableFile
-from vfs.sources.tables.loading import UNDOABLE, Batch, Loader, Loading, batches_in, read_through
+from vfs.sources.tables.loader import UNDOABLE, Batch, Loader, Loading, batches_in, read_through
 from vfs.sources.tables.names import ROW, key_of
 from vfs.sources.tables.open_load import OpenLoad
+from vfs.sources.tables.row_writer import overlaid
 from vfs.sources.tables.stale_loads import ExportHandle, StaleCheck, hasher_for
 from vfs.sources.tables.state import CATALOG_SECONDS, Tables, row_in
 from vfs.sources.tables.streams import Stream, fetched_as
-from vfs.tabular import LoadOptions, parse_query
-from vfs.tabular.load_options import listing
-from vfs.tabular.row_hashes import RowHasher
-from vfs.workspace import CairnError, Caller, Handle, Process, is_writing
 
 _LOADABLE = (b".csv", b".jsonl", b".json")
 # Unless it is forced, a replacement may delete this many rows, or one in so many.

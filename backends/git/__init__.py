@@ -1,0 +1,1 @@
+"""Git's own formats: writing a repository, and reading its objects and indexes."""

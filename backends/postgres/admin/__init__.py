@@ -1,0 +1,1 @@
+"""What the schema's owner does: the embedded server, dumps, loads and health checks."""

@@ -1,0 +1,179 @@
+"""One Postgres data folder and its server process. Callers keep two changes from running at once."""
+
+import errno
+import fcntl
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from backends.errors import CairnError
+from backends.postgres.admin.server_account import make_private, system_account
+from backends.system.durable import sync_folder
+
+SUPERUSER = "postgres"
+
+_POLL_SECONDS = 0.01
+_EXIT_SECONDS = 60
+_RECOVERY_SECONDS = 600
+_PID_LINE, _STATUS_LINE = 0, 7
+_NO_SPACE = re.compile("No space left on device|Disk quota exceeded|Check free disk space")
+
+
+class Cluster:
+    """Keeps `data`, `postgres.log` and `processes.lock` in `folder`.
+
+    Every process that works on the data inherits a lock on `processes.lock`. Unlike a pid file, that
+    stays true through a reboot, a reused pid, and a killed server whose children are still writing.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.data = folder / "data"
+        self.log = folder / "postgres.log"
+        self._lock = folder / "processes.lock"
+        self._pid_file = self.data / "postmaster.pid"
+
+    def exists(self) -> bool:
+        return self.data.exists()
+
+    def running(self) -> bool:
+        return self._pid() is not None
+
+    def create(self, programs: Path, options: Sequence[str], statement: str) -> None:
+        """Runs initdb with `options`, then `statement`. The data folder appears only once both are done."""
+        draft = self.data.with_suffix(".new")
+        initdb = (programs / "initdb", "-D", draft, "-U", SUPERUSER, "-E", "UTF8", "--locale=C.UTF-8")
+        single_user = (programs / "postgres", "--single", "-D", draft, "-c", "exit_on_error=on", "postgres")
+        with self._claim() as lock:
+            shutil.rmtree(draft, ignore_errors=True)
+            make_private(draft)
+            self._run([*initdb, *options], lock)
+            self._run(single_user, lock, statement)
+            draft.rename(self.data)
+            sync_folder(self.data.parent)
+
+    def start(self, programs: Path, settings: Mapping[str, str], stale: Sequence[Path] = ()) -> None:
+        """Returns when the server accepts connections. `stale` is what a dead one may have left behind."""
+        if self._await_ready():
+            return
+        command: list[str | Path] = ["setsid", "--fork", programs / "postgres", "-D", self.data]
+        command += [f"--{name}={value}" for name, value in settings.items()]
+        with self._claim() as lock:
+            for path in (self._pid_file, *stale):
+                path.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                self.log.replace(self.log.with_suffix(".log.old"))
+            self._run(command, lock)
+        if not self._await_ready():
+            raise self._failure()
+
+    def stop(self) -> None:
+        if pid := self._pid():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGINT)
+        if self._lock.exists():
+            with self._claim():
+                pass
+
+    def _pid(self) -> int | None:
+        pid = self._pid_file_line(_PID_LINE)
+        if not (pid.isdigit() and self._in_use()):
+            return None
+        try:
+            command = Path(f"/proc/{pid}/cmdline").read_bytes()
+        except OSError:
+            return None
+        return int(pid) if command.partition(b"\0")[0].endswith(b"/postgres") else None
+
+    def _pid_file_line(self, number: int) -> str:
+        try:
+            return self._pid_file.read_text(errors="replace").split("\n")[number].strip()
+        except (FileNotFoundError, IndexError):
+            return ""
+
+    def _in_use(self) -> bool:
+        try:
+            with self._lock.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def _await_ready(self) -> bool:
+        """False once no process is left that could become ready."""
+        deadline = time.monotonic() + _RECOVERY_SECONDS
+        while self._in_use():
+            if self._pid_file_line(_STATUS_LINE) == "ready" and self.running():
+                return True
+            if time.monotonic() > deadline:
+                raise CairnError(
+                    errno.ETIMEDOUT, f"Postgres is still not ready: see why in {self.log}, and try again."
+                )
+            time.sleep(_POLL_SECONDS)
+        return False
+
+    @contextmanager
+    def _claim(self) -> Iterator[int]:
+        """Waits until no process works on the data, and yields the lock for the next one to inherit."""
+        deadline = time.monotonic() + _EXIT_SECONDS
+        with open(self._lock, "ab", opener=_private) as file:
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                if time.monotonic() > deadline:
+                    raise CairnError(
+                        errno.EBUSY,
+                        f"Postgres processes still use {self.data}: wait, or end those that "
+                        f"`fuser {self._lock}` lists, and try again.",
+                    )
+                time.sleep(_POLL_SECONDS)
+            yield file.fileno()
+
+    def _run(self, command: Sequence[str | Path], lock: int, text: str = "") -> None:
+        account = system_account()
+        with open(self.log, "ab", opener=_private) as log:
+            finished = subprocess.run(
+                command,
+                input=text.encode(),
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock],
+                cwd="/",
+                # The caller's PG* settings would redirect the server, and its secrets are no business of it.
+                env={"PATH": os.defpath},
+                user=account.pw_uid if account else None,
+                group=account.pw_gid if account else None,
+                extra_groups=[] if account else None,
+                check=False,
+            )
+        if finished.returncode != 0:
+            raise self._failure()
+
+    def _failure(self) -> CairnError:
+        text = self.log.read_text(errors="replace")
+        # A full disk may have kept the reason out of the log.
+        if _NO_SPACE.search(text) or shutil.disk_usage(self.log.parent).free < 1 << 20:
+            return disk_full(self.log.parent)
+        reasons = re.findall(r"(?:FATAL|PANIC|error): +(.*)", text) or text.strip().splitlines()[-1:]
+        reason = reasons[0] if reasons else "it gave no reason"
+        return CairnError(
+            errno.EIO, f"Postgres did not start ({reason}): see {self.log}, fix that and try again."
+        )
+
+
+def disk_full(folder: Path) -> CairnError:
+    return CairnError(
+        errno.ENOSPC, f"The disk of {folder} is too full for Postgres: free 200 MB and try again."
+    )
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -1,0 +1,1 @@
+"""Typed calls to the `api_*` functions, by subject."""

@@ -1,0 +1,52 @@
+"""The functions that read history, and name its commits."""
+
+from datetime import datetime
+
+from backends.postgres.api.leased import NOTHING, Leased, as_json
+from backends.postgres.arguments import Selection
+from backends.postgres.replies import Commit, Moment, Revised, State, Tag
+
+
+class HistoryCalls(Leased):
+    async def log(
+        self, path: bytes, before: int | None, limit: int, with_quiet: bool, selection: Selection
+    ) -> tuple[list[list[Commit]], int | None]:
+        return await self._slow_call(
+            tuple[list[list[Commit]], int | None],
+            "api_log",
+            path,
+            before,
+            limit,
+            with_quiet,
+            as_json(selection),
+        )
+
+    async def commits(self, after: int, limit: int) -> tuple[list[Commit], int]:
+        return await self._slow_call(tuple[list[Commit], int], "api_commits", after, limit)
+
+    async def changed(self, selection: Selection, path: bytes) -> list[int]:
+        return await self._slow_call(list[int], "api_changed", as_json(selection), path)
+
+    async def revisions(self, selection: Selection, documents: list[int], for_undo: bool) -> list[Revised]:
+        return await self._slow_call(
+            list[Revised], "api_revisions", as_json(selection), as_json(documents), for_undo
+        )
+
+    async def states(self, documents: list[int]) -> list[State | None]:
+        """A removed document has no links, and its last spots."""
+        return await self._slow_call(list[State | None], "api_states", as_json(documents))
+
+    async def timeline(self, document: int, before: int, limit: int) -> list[Moment]:
+        return await self._slow_call(list[Moment], "api_timeline", document, before, limit)
+
+    async def commit_at(self, time: datetime | None, seconds_ago: float | None) -> int:
+        return await self._call(int, "api_commit_at", time.isoformat() if time else None, seconds_ago)
+
+    async def tags(self, name: str | None = None) -> list[Tag]:
+        return await self._call(list[Tag], "api_tags", name)
+
+    async def put_tag(self, name: str, commit: int) -> None:
+        await self._call(NOTHING, "api_put_tag", name, commit)
+
+    async def remove_tag(self, name: str) -> None:
+        await self._call(NOTHING, "api_remove_tag", name)

@@ -1,0 +1,124 @@
+"""The functions for rules, and what a commit and its checks tell each other."""
+
+from typing import Any, Literal
+
+from msgspec import Raw, Struct, json
+
+from backends.postgres.api.leased import NOTHING, Leased, as_json
+from backends.postgres.arguments import Edit
+from backends.postgres.replies import Extent, Reply, Stat
+
+# A binding is a function's own file. One under its glob has the role `function`.
+Role = Literal["schema", "policy", "ontology", "record", "file", "workflow", "binding", "function"]
+
+# An inode and the commit that made its version; or a path, and the latest commit when it was read.
+Reading = tuple[int | bytes, int]
+# A target, its line, its field, and the folder that a relation is to.
+StoredLink = tuple[str, int, str | None, str | None]
+
+
+class Constraints(Struct, frozen=True):
+    """What the files of a folder are held to. The core does not look into a schema or a pattern."""
+
+    # The folder's path, if it is a base.
+    base: bytes | None = None
+    schema: dict[str, Any] | None = None
+    # Each with its policy's path, unless that is hidden.
+    forbidden: list[tuple[bytes | None, list[Any]]] = []
+    # For one file: its path, and the functions that it must pass, each with its path unless that is hidden.
+    path: bytes = b""
+    functions: list[tuple[bytes | None, dict[str, Any]]] = []
+
+
+class WriteConstraints(Reply, frozen=True):
+    """What a file that is being opened to write will be held to. By default, nothing."""
+
+    role: Role = "file"
+    digest: str = ""
+    terms: Constraints = Constraints()
+    # The name that they hold for, which with hard links may not be the one that was opened.
+    path: bytes = b""
+    # For an append, the file's last bytes, if they are in the database.
+    tail: bytes | None = None
+    # For a record, the JSON of the fields that are stored under its name.
+    fields: Raw = Raw(b"null")
+
+
+def write_terms_in(field: Raw) -> WriteConstraints | None:
+    """Decodes `Opened.write_terms` or `Receipt.write_terms`."""
+    return _WRITE_TERMS.decode(field) if field else None
+
+
+_WRITE_TERMS = json.Decoder(WriteConstraints | None)
+_FAULT: type[tuple[bytes, str] | None] = tuple[bytes, str] | None  # type: ignore[assignment]
+
+
+class FileToValidate(Reply, frozen=True):
+    """A file as a commit would leave it."""
+
+    key: str
+    path: bytes
+    role: Role
+    terms: str
+    size: int
+    extents: list[Extent]
+    # Where its new bytes are, if only those and their surroundings are given.
+    spans: list[tuple[int, int]] | None
+    is_legacy_text: bool = False
+
+
+class NeedsValidation(Struct, frozen=True):
+    """Why a commit did not land."""
+
+    terms: list[tuple[str, Constraints]]
+    subjects: list[FileToValidate]
+    # Each a path, and what is wrong there.
+    faults: list[tuple[bytes, str]]
+    new_schema: bool
+
+
+class ValidationResult(Struct, omit_defaults=True, frozen=True):
+    """That a file has passed, and what is to be kept of it."""
+
+    spec: Any = None
+    fields: Raw | None = None
+    # Each a label, a digest of its plain values, and its relations as their targets and folders.
+    keys: list[tuple[str, str, list[tuple[str, str]]]] | None = None
+    links: list[StoredLink] | None = None
+    # What a function has made of it. The core turns `output` into `edit`.
+    output: bytes | None = None
+    edit: Edit | None = None
+
+
+class Notes(Struct, omit_defaults=True):
+    """What goes with a commit's steps."""
+
+    reads: list[Reading] | None = None
+    verdicts: dict[str, ValidationResult] = {}
+    # More commits are to come, which may bring the records that this one's relations name.
+    unfinished: bool = False
+
+
+class RuleFile(Reply, frozen=True):
+    folder_path: bytes
+    folder: int
+    name: bytes
+    spec: dict[str, Any] | None
+
+    @property
+    def path(self) -> bytes:
+        return self.folder_path + b"/" + self.name
+
+
+class RuleCalls(Leased):
+    async def note_read(self, version: Stat) -> None:
+        await self._call(NOTHING, "api_note_read", version.inode, version.version)
+
+    async def record_fault(
+        self, inode: int, digest: str, verdict: ValidationResult
+    ) -> tuple[bytes, str] | None:
+        """The path and the reason, if a commit would refuse these keys or relations."""
+        return await self._call(_FAULT, "api_record_fault", inode, digest, as_json(verdict))
+
+    async def files(self) -> list[RuleFile]:
+        return await self._call(list[RuleFile], "api_rule_files")

@@ -1,0 +1,49 @@
+"""The functions for links and public folders."""
+
+import hashlib
+from datetime import datetime
+
+from backends.postgres.api.leased import Leased
+from backends.postgres.replies import Reply
+
+
+class Share(Reply, frozen=True):
+    id: str
+    agent: str
+    document: int | None
+    path: bytes
+    # Encrypted. None for a public folder, and for a link that was made on a host without the key.
+    signature: str | None
+    created: datetime
+    expires: datetime | None
+    # Of the signature. None for a public folder.
+    digest: bytes | None
+
+    def __repr__(self) -> str:
+        return f"Share({self.id})"
+
+
+def digest_of(signature: str) -> bytes:
+    return hashlib.sha256(signature.encode(errors="replace")).digest()
+
+
+class ShareCalls(Leased):
+    async def add(
+        self,
+        share_id: str,
+        document: int | None,
+        path: bytes,
+        seconds: float | None,
+        signature: str | None,
+        digest: bytes | None,
+    ) -> Share:
+        """With no digest, it is a public folder."""
+        return await self._call(
+            Share, "api_add_share", share_id, document, path, digest is None, seconds, signature, digest
+        )
+
+    async def all(self) -> list[Share]:
+        return await self._call(list[Share], "api_shares")
+
+    async def revoke(self, share_id: str) -> bool:
+        return await self._call(bool, "api_revoke_share", share_id)

@@ -1,0 +1,1 @@
+"""Connections to Postgres on trio: libpq, the pool, URLs and errors."""

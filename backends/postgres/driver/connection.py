@@ -1,0 +1,185 @@
+"""Connections that run on trio. psycopg's own async API does not, so this drives its libpq layer."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+import trio
+from psycopg import pq
+from psycopg.conninfo import conninfo_to_dict
+
+from backends.errors import CairnError
+from backends.fast_poll import waiting
+from backends.postgres.driver.errors import translate, translate_connect
+from backends.postgres.driver.spares import Spare, put_aside, take_spare
+from backends.postgres.driver.urls import bad_url, check_url
+
+SCHEMA = "cairnfs"
+
+# A peer that vanishes without a word is noticed within about ten seconds. The URL can override these.
+_DEFAULTS = {
+    "application_name": "cairnfs",
+    "connect_timeout": "10",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "10000",
+}
+
+_QUICK_SECONDS = 0.0005
+
+Argument = bytes | str | float | None
+
+
+def options_of(url: str) -> dict[str, Any]:
+    given = conninfo_to_dict(check_url(url))
+    # Of several hosts, a standby is no use.
+    choice = {"target_session_attrs": "read-write"} if "," in str(given.get("host", "")) else {}
+    return _DEFAULTS | choice | given | {"client_encoding": "UTF8"}
+
+
+def connect(url: str) -> psycopg.Connection[Any]:
+    """A blocking connection in autocommit. It prepares nothing, since a pooler may stand between."""
+    try:
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **options_of(url))
+    except psycopg.ProgrammingError:
+        # Its text may quote the password.
+        raise bad_url() from None
+    except psycopg.OperationalError as error:
+        raise translate_connect(url, str(error)) from None
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        raise translate(error.sqlstate or "", error.diag.message_primary or str(error)) from error
+
+
+def is_pooled(connection: psycopg.Connection[Any]) -> bool:
+    """A pooler makes up the process id that it greets a client with."""
+    return connection.execute("select pg_backend_pid()").fetchall() != [(connection.info.backend_pid,)]
+
+
+def _connect_and_look(url: str) -> tuple[psycopg.Connection[Any], bool]:
+    connection = connect(url)
+    try:
+        with translated():
+            if is_pooled(connection):
+                return connection, True
+            # A call takes a lock and then reads, and must see what the last holder wrote.
+            connection.execute("set default_transaction_isolation = 'read committed'")
+            return connection, False
+    except CairnError:
+        connection.close()
+        raise
+
+
+class Connection:
+    """One task at a time may use it. One whose call was cut short must be closed."""
+
+    def __init__(self, blocking: psycopg.Connection[Any], is_pooled: bool, prepared: set[str]) -> None:
+        self.is_pooled = is_pooled
+        self.opened_at = trio.current_time()
+        self._blocking = blocking
+        self._pq = blocking.pgconn
+        self._socket = self._pq.socket
+        self._waiting = waiting()
+        self._waiting.watch(self._socket)
+        self._prepared = prepared
+        # Whether each function's last call was quick, and so whether its reply is worth spinning for.
+        self._was_quick: dict[str, bool] = {}
+
+    @classmethod
+    async def open(cls, url: str) -> "Connection":
+        if spare := take_spare(url):
+            return cls(*spare)
+        return cls(*await trio.to_thread.run_sync(_connect_and_look, url, abandon_on_cancel=True), set())
+
+    def retire(self, url: str) -> None:
+        """In place of `close`, for one that is sound and has only made calls."""
+        self._waiting.unwatch(self._socket)
+        put_aside(url, Spare(self._blocking, self.is_pooled, self._prepared))
+
+    def close(self) -> None:
+        self._waiting.unwatch(self._socket)
+        self._blocking.close()
+
+    async def call(self, function: str, arguments: Sequence[Argument], deadline: float = math.inf) -> bytes:
+        """One round trip and one transaction. Returns the function's JSON, or raises `trio.TooSlowError`."""
+        name = function.encode()
+        values = [a if a is None or isinstance(a, bytes) else str(a).encode() for a in arguments]
+        formats = [isinstance(a, bytes) for a in arguments]
+        try:
+            if self.is_pooled:
+                # The next call may reach another session, which knows nothing of what this one prepared.
+                self._pq.send_query_params(_query(function, len(arguments)), values, param_formats=formats)
+            else:
+                if function not in self._prepared:
+                    self._pq.send_prepare(name, _query(function, len(arguments)))
+                    await self._finish(deadline)
+                    self._prepared.add(function)
+                self._pq.send_query_prepared(name, values, formats)
+            sent = time.monotonic()
+            result = await self._finish(deadline, self._was_quick.get(function, False))
+            self._was_quick[function] = time.monotonic() - sent < _QUICK_SECONDS
+            return result.get_value(0, 0) or b"null"
+        except psycopg.OperationalError as error:
+            raise _lost(error) from error
+
+    async def listen(self, channel: str) -> None:
+        await self._command(b"listen", channel)
+
+    async def unlisten(self, channel: str) -> None:
+        await self._command(b"unlisten", channel)
+
+    async def notifications(self) -> list[bytes]:
+        """Waits for at least one, and returns their payloads. This wait may be cut short."""
+        try:
+            while not (payloads := [note.extra for note in iter(self._pq.notifies, None)]):
+                await self._receive()
+        except psycopg.OperationalError as error:
+            raise _lost(error) from error
+        return payloads
+
+    async def _command(self, verb: bytes, channel: str) -> None:
+        try:
+            self._pq.send_query(verb + b" " + pq.Escaping(self._pq).escape_identifier(channel.encode()))
+            await self._finish()
+        except psycopg.OperationalError as error:
+            raise _lost(error) from error
+
+    async def _receive(self, deadline: float = math.inf, is_near: bool = False) -> None:
+        await self._waiting.readable(self._socket, deadline, is_near)
+        self._pq.consume_input()
+
+    async def _finish(self, deadline: float = math.inf, is_near: bool = False) -> pq.abc.PGresult:
+        """Reads to the end of the exchange: a commit can still fail after its rows have been sent."""
+        while self._pq.flush():
+            await self._waiting.writable(self._socket, deadline)
+        results: list[pq.abc.PGresult] = []
+        while True:
+            while self._pq.is_busy():
+                await self._receive(deadline, is_near)
+            if (result := self._pq.get_result()) is None:
+                break
+            results.append(result)
+        for result in results:
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                state = result.error_field(pq.DiagnosticField.SQLSTATE) or b""
+                text = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or b"the connection was lost"
+                detail = result.error_field(pq.DiagnosticField.MESSAGE_DETAIL)
+                raise translate(state.decode(), text.decode(errors="replace"), detail)
+        return results[0]
+
+
+def _query(function: str, arguments: int) -> bytes:
+    return f"select {SCHEMA}.{function}({', '.join(f'${n + 1}' for n in range(arguments))})".encode()
+
+
+def _lost(error: psycopg.OperationalError) -> CairnError:
+    return translate("", str(error).partition("\n")[0])

@@ -1,0 +1,1 @@
+"""The tables, in `migrations/`, the SQL functions, in `functions/`, and installing both."""

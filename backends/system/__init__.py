@@ -1,0 +1,1 @@
+"""The operating system: durable files, locks, keys, cgroups, bubblewrap and conda packages."""

@@ -1,0 +1,79 @@
+"""Printing changes: their diffs, and what came of landing them."""
+
+import re
+import sys
+from collections.abc import Awaitable, Sequence
+
+import click
+
+from vfs.control.as_json import diffs_json, outcome_json
+from vfs.core.commit.log import undone_text
+from vfs.history.plans import Comparison, Outcome, PlanConflictsError
+from vfs.host.output import plural, print_json, say
+from vfs.workspace import Workspace
+
+# What a terminal would obey, and so could use to show something other than what is there.
+_CONTROL = re.compile(
+    rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\r(?!\n)|\xc2[\x80-\x9f]|\xe2\x80[\xaa-\xae]|\xe2\x81[\xa6-\xa9]"
+)
+
+
+def print_content(text: bytes, *, always_escaped: bool = False) -> None:
+    if always_escaped or sys.stdout.isatty():
+        text = _CONTROL.sub(lambda match: match[0].decode().encode("unicode_escape"), text)
+    click.echo(text, nl=False)
+
+
+async def print_changes(
+    workspace: Workspace,
+    changes: Sequence[Comparison],
+    *,
+    json: bool,
+    stat: bool = False,
+    by_fields: bool = True,
+) -> None:
+    if json:
+        print_json(await diffs_json(workspace, changes, by_fields=by_fields))
+        return
+    for change in changes:
+        diff = await workspace.diffs.of(change, by_fields=by_fields, counts_only=stat)
+        print_content(
+            f"{change.effect}  {diff.counts}".rstrip().encode() + b"\n" if stat else diff.as_bytes()
+        )
+
+
+async def say_if_proposed(workspace: Workspace) -> None:
+    if request := await workspace.requests.gathering():
+        say(f"Some or all of it is only proposed, and waits for a person in request {request}.")
+
+
+async def print_outcome(
+    workspace: Workspace, landing: Awaitable[Outcome], done: str, *, json: bool, dry_run: bool
+) -> Outcome:
+    try:
+        outcome = await landing
+    except PlanConflictsError as error:
+        if json:
+            print_json(outcome_json(Outcome([], error.clashes)))
+        raise
+    if json:
+        diffs = {"changes": await diffs_json(workspace, outcome.changes)} if dry_run else {}
+        print_json(outcome_json(outcome) | diffs)
+        return outcome
+    if dry_run:
+        await print_changes(workspace, outcome.changes, json=False)
+    else:
+        for change in outcome.changes:
+            click.echo(str(change.effect))
+    for clash in outcome.clashes:
+        click.echo(f"{'conflict' if dry_run else 'skipped'} {clash}")
+    count = plural(len(outcome.changes), "change")
+    if not outcome.changes:
+        undone = undone_text(outcome.undone_by)
+        say(f"There is nothing to change{undone and f': it was {undone}'}.")
+    elif dry_run:
+        say(f"That would be {count}. Nothing has been changed.")
+    else:
+        say(f"{done}: {count}, as commit {outcome.commit}.")
+        await say_if_proposed(workspace)
+    return outcome

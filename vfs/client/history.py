@@ -1,0 +1,116 @@
+"""History: reading it, following it, and going back."""
+
+import errno
+from collections.abc import Awaitable
+from typing import Annotated
+
+from msgspec import Meta, convert
+
+from backends import CairnError
+from backends.postgres.arguments import Selection
+from vfs.client.base import MAX_ITEMS, Base, Limit, When, WorkspacePath, first, path_in, when_in
+from vfs.client.shapes import Diff, Landed, Save
+from vfs.control.as_json import diffs_json, outcome_json
+from vfs.formats.paths import is_within
+from vfs.history.plans import Outcome
+from vfs.history.watch import Watch
+
+Commit = Annotated[int, Meta(ge=0, lt=1 << 62)]
+
+
+class Events:
+    """Saves as they happen. `async for` never ends."""
+
+    def __init__(self, watch: Watch, path: bytes) -> None:
+        self._watch, self._path = watch, path
+        self._ready: list[Save] = []
+
+    def __aiter__(self) -> "Events":
+        return self
+
+    async def __anext__(self) -> Save:
+        if not self._ready:
+            self._ready = (await self.batch())[::-1]
+        return self._ready.pop()
+
+    async def batch(self) -> list[Save]:
+        """Waits for at least one. Cancelling it loses nothing."""
+        while True:
+            saves = [s for s in await self._watch.next() if any(is_within(p, self._path) for p in s.paths)]
+            if saves:
+                return convert([save.as_json() for save in saves], list[Save])
+
+
+class PastMethods(Base):
+    async def log(
+        self,
+        path: WorkspacePath = "/",
+        *,
+        agent: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        limit: Limit = 50,
+    ) -> list[Save]:
+        """Who saved what, newest first. For more, pass the last commit less one as `until`."""
+        history = self.workspace.history
+        saves = await first(
+            history.log(path_in(path), await history.selection(agent, when_in(since), when_in(until))), limit
+        )
+        return convert([save.as_json() for save in saves], list[Save])
+
+    async def diff(
+        self,
+        path: WorkspacePath = "/",
+        *,
+        commit: Commit | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        limit: Limit = MAX_ITEMS,
+    ) -> list[Diff]:
+        """What one save changed, or what has changed between two moments."""
+        if commit is None and since is None:
+            raise CairnError(errno.EINVAL, "Say which changes: give a commit, or since when.")
+        history = self.workspace.history
+        selection = await history.selection(None, when_in(since), when_in(until), commit=commit)
+        changes = await history.changes(selection, path_in(path), with_quiet=False)
+        return convert(await diffs_json(self.workspace, changes[:limit]), list[Diff])
+
+    async def restore(self, path: WorkspacePath, to: When) -> Landed:
+        """Make a file or folder what it was, as a new commit."""
+        history = self.workspace.history
+        return await self._landed(history.restore(path_in(path), await history.commit_at(str(to))))
+
+    async def undo(
+        self,
+        *,
+        commit: Commit | None = None,
+        agent: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        path: WorkspacePath = "/",
+        dry_run: bool = False,
+    ) -> Landed:
+        """Reverse one save, or one agent's since some time, and keep all other work."""
+        if (commit is None) == (agent is None or since is None):
+            raise CairnError(errno.EINVAL, "Say what to undo: give a commit, or an agent and since when.")
+        history = self.workspace.history
+        selection = (
+            Selection(commit=commit)
+            if commit is not None
+            else await history.selection(agent, when_in(since), when_in(until))
+        )
+        return await self._landed(history.undo(selection, path_in(path), dry_run=dry_run))
+
+    async def head(self) -> int:
+        """The latest commit's number."""
+        return await self.workspace.head()
+
+    async def events(self, path: WorkspacePath = "/", *, after: int | None = None) -> Events:
+        """Follow the saves at or under a path, from now or from after a commit."""
+        return Events(await self.workspace.watch(after), path_in(path))
+
+    async def _landed(self, landing: Awaitable[Outcome]) -> Landed:
+        with self._changing() as done:
+            outcome = await landing
+            more = {"request": done.request, "undone_by": outcome.undone_by}
+            return convert(outcome_json(outcome) | more, Landed)

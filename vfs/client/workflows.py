@@ -1,0 +1,59 @@
+"""Workflows and their runs. What shows them is imported on first use."""
+
+from collections.abc import Mapping
+
+from msgspec import convert
+
+from vfs.client.base import Base, Limit, Number, WorkspacePath, path_in
+from vfs.client.shapes import Run, Workflow
+
+
+class WorkflowMethods(Base):
+    async def workflows(self) -> list[Workflow]:
+        """List the workflows and functions."""
+        from vfs.workflows.reports import workflow_json
+
+        return convert(
+            [workflow_json(one) for one in await self.workspace.workflow_calls.listed()], list[Workflow]
+        )
+
+    async def start(
+        self,
+        workflow: str,
+        *,
+        file: WorkspacePath | None = None,
+        inputs: Mapping[str, str] | None = None,
+        key: str | None = None,
+    ) -> Run:
+        """Start a workflow, by its name or path. With a `key` that was used before, get that run instead."""
+        from vfs.workflows.managing import start_with
+
+        with self._changing():
+            path = None if file is None else path_in(file)
+            return await self.run(await start_with(self.workspace, workflow, path, inputs or {}, key))
+
+    async def runs(self, workflow: str | None = None, *, limit: Limit = 50) -> list[Run]:
+        """List runs, newest first."""
+        from vfs.workflows.managing import find_workflow
+        from vfs.workflows.reports import run_json
+
+        path = (await find_workflow(self.workspace, workflow)).path if workflow else None
+        found = await self.workspace.workflow_calls.runs(path, None, limit)
+        return convert([run_json(run) for run in found], list[Run])
+
+    async def run(self, number: Number) -> Run:
+        """Show a run, with its steps' outputs and logs."""
+        from vfs.workflows.managing import find_run
+        from vfs.workflows.reports import run_json
+
+        return convert(run_json(await find_run(self.workspace, number), with_logs=True), Run)
+
+    async def cancel(self, number: Number) -> Run:
+        """End a run."""
+        await self.workspace.workflow_calls.cancel(number)
+        return await self.run(number)
+
+    async def retry(self, number: Number) -> Run:
+        """Go on with a failed or cancelled run, from the steps that did not finish."""
+        await self.workspace.workflow_calls.retry(number)
+        return await self.run(number)

@@ -1,0 +1,88 @@
+"""`.vfs/history/PATH` and `.vfs/at/WHEN/`."""
+
+import errno
+from contextlib import aclosing
+from functools import partial
+
+from backends import CairnError
+from backends.postgres.arguments import Selection, Tree
+from vfs.control.query import report_options
+from vfs.control.reports import SAVE_FIELDS, save_heading, save_row
+from vfs.control.virtual import TextFile, VirtualFolder
+from vfs.core.nodes import Node
+from vfs.formats.paths import is_within, name_text
+from vfs.workspace import Workspace
+
+_VERSIONS_SHOWN = 50
+
+
+async def _history(workspace: Workspace, path: bytes, options: bytes) -> bytes:
+    counts, _, evaluator = report_options(options, SAVE_FIELDS, ("limit", "offset"))
+    skip, left = counts.get("offset", 0), counts.get("limit", _VERSIONS_SHOWN)
+    parts = []
+    async with aclosing(workspace.history.log(path, with_quiet=True)) as saves:
+        async for save in saves:
+            if not evaluator.admits(save_row(save)) or (skip := skip - 1) >= 0:
+                continue
+            if (left := left - 1) < 0:
+                if "limit" not in counts:
+                    parts.append(
+                        b"There are older versions. Add ?limit=N or ?offset=N to this file's name.\n"
+                    )
+                break
+            changes = await workspace.history.changes(Selection(commit=save.commit), path)
+            diffs = [(await workspace.diffs.of(change)).as_bytes() for change in changes]
+            parts.append(save_heading(save).encode() + b"".join(diffs))
+    return b"\n".join(parts)
+
+
+class HistoryFolder(VirtualFolder):
+    """Mirrors a stored folder. What has been removed opens by name."""
+
+    def __init__(self, workspace: Workspace, path: bytes = b"") -> None:
+        super().__init__()
+        self._workspace = workspace
+        self._path = path
+
+    async def listed(self) -> list[bytes]:
+        return await self._workspace.committed_names(self._path)
+
+    async def child(self, name: bytes) -> Node | None:
+        path, options = self._path + b"/" + name, b""
+        is_folder = await self._is_folder(path)
+        if is_folder is None and b"?" in name:
+            path, _, options = path.rpartition(b"?")
+            is_folder = False if await self._is_folder(path) is not None else None
+        if is_folder:
+            return HistoryFolder(self._workspace, path)
+        return None if is_folder is None else TextFile(partial(_history, self._workspace, path, options))
+
+    async def _is_folder(self, path: bytes) -> bool | None:
+        """None if there has never been anything there."""
+        if stat := await self._workspace.committed(path):
+            return stat.is_folder
+        paths: list[bytes] = []
+        async with aclosing(self._workspace.history.log(path, with_quiet=True)) as saves:
+            while len(paths) < 2 and (save := await anext(saves, None)):
+                paths += save.paths
+        return any(is_within(own, path) and own != path for own in paths) if paths else None
+
+
+class AtFolder(VirtualFolder):
+    """Lists the tags, and opens any WHEN."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace = workspace
+
+    async def listed(self) -> list[bytes]:
+        return [tag.name.encode() for tag in await self._workspace.history.tags()]
+
+    async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
+        try:
+            commit = await self._workspace.history.commit_at(name_text(name))
+        except CairnError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            return None
+        return self._workspace.graft(name, Tree(at=commit))

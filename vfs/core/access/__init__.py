@@ -1,0 +1,1 @@
+"""Who sees what: agents, their views, and the globs in those."""

@@ -1,0 +1,199 @@
+"""Getting the verdicts that Postgres requires of a commit. What a file must be like is a feature's to say."""
+
+import errno
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import trio
+from msgspec.structs import replace
+
+from backends import CairnError, UnfinishedError
+from backends.postgres.api.rules import (
+    Constraints,
+    FileToValidate,
+    NeedsValidation,
+    Role,
+    ValidationResult,
+    WriteConstraints,
+    write_terms_in,
+)
+from backends.postgres.arguments import Op, Tree, Update
+from backends.postgres.replies import Extent, Opened, QuotaRoom, Receipt
+from vfs.core.commit.save_groups import DirEntry
+from vfs.core.content.blocks import Blocks
+from vfs.core.content.encoding import WorkspaceEncoding, legacy_as_utf8
+from vfs.core.content.extents import touching
+from vfs.core.content.reader import lay
+from vfs.core.content.write_buffer import edit_of
+from vfs.core.lru import LruDict
+from vfs.formats.file_names import is_record_name
+from vfs.formats.paths import display_path
+
+_FAULTS_NAMED = 50
+_FILES_BETWEEN_PAUSES = 100
+_PARSED_ROLES = ("record", "schema", "policy", "ontology", "workflow", "binding")
+# A policy is checked for its name alone, even where there are no rules yet.
+_POLICY_TERMS = WriteConstraints("policy")
+
+
+class Content(NamedTuple):
+    size: int
+    read: Callable[[int, int], Awaitable[bytes]]
+    # Where there are new bytes. Up to 1 KiB around each span can be read too.
+    spans: Sequence[tuple[int, int]]
+    is_whole: bool
+    # The workspace's, for text that is not UTF-8.
+    encoding: str | None = None
+
+
+# Raises what is wrong, without naming the file.
+Check = Callable[[Role, Constraints, Content], Awaitable[ValidationResult]]
+
+
+class Screen(Protocol):
+    """Reads a run of consecutive writes as they come."""
+
+    async def feed(self, data: bytes) -> ValidationResult | None:
+        """Raises what is wrong, but only if no later bytes could put it right. Returns a record's keys and
+        relations once they are settled, if they are new: only Postgres can check those."""
+
+
+# Makes the screen for a run, given its offset, the bytes before it and the workspace's encoding.
+NewScreen = Callable[[WriteConstraints, int, bytes, str | None], Screen]
+
+
+class _NoScreen:
+    async def feed(self, data: bytes) -> None:
+        """The commit is refused instead, by `_no_check`."""
+
+
+class BrokenRuleError(CairnError):
+    """A check has refused a file."""
+
+
+async def _no_check(role: Role, terms: Constraints, content: Content) -> ValidationResult:
+    raise CairnError(errno.EINVAL, "this client cannot check rules. Call vfs.features.provide first.")
+
+
+class Validator:
+    def __init__(self, blocks: Blocks, encoding: WorkspaceEncoding) -> None:
+        self.check: Check = _no_check
+        self.new_screen: NewScreen = lambda *_: _NoScreen()
+        self._blocks, self._encoding = blocks, encoding
+        self._write_terms: LruDict[tuple[Tree, int], WriteConstraints] = LruDict(1000)
+        self._quota_rooms: LruDict[tuple[Tree, int], QuotaRoom | None] = LruDict(1000)
+        self._terms: LruDict[str, Constraints] = LruDict(1000)
+        # The terms that each folder was last under. One that is not here is likely to be like the last.
+        self._digests: LruDict[int, str | None] = LruDict(10_000)
+        self._last: str | None = None
+
+    def note_opened(self, tree: Tree, place: DirEntry, inode: int, reply: Opened | Receipt) -> None:
+        """Remembers what Postgres has said of a file that is being made, or opened to write."""
+        self._quota_rooms[tree, inode] = reply.quota_room
+        if place.name == b"POLICY.md" and not tree.branch:
+            self._write_terms[tree, inode] = _POLICY_TERMS
+            return
+        if (given := write_terms_in(reply.write_terms)) is None:
+            self._write_terms.pop((tree, inode), None)
+            return
+        # Compiled terms are cached by identity.
+        self._terms[given.digest] = terms = self._terms.get(given.digest, given.terms)
+        self._digests[place.folder] = given.digest
+        self._write_terms[tree, inode] = replace(given, terms=terms)
+
+    def write_terms(self, tree: Tree, inode: int) -> WriteConstraints | None:
+        return self._write_terms.get((tree, inode))
+
+    def quota_room(self, tree: Tree, inode: int) -> QuotaRoom | None:
+        return self._quota_rooms.get((tree, inode))
+
+    def screen(self, terms: WriteConstraints, start: int, before: bytes) -> Screen:
+        return self.new_screen(terms, start, before, self._encoding.name)
+
+    async def prevalidate(self, place: DirEntry, steps: Sequence[Op]) -> dict[str, ValidationResult]:
+        """The verdict that a small save is likely to need. A wrong guess costs only a second trip."""
+        digest, step = self._digests.get(place.folder, self._last), steps[0]
+        terms = self._terms.get(digest) if digest else None
+        if terms is None or not isinstance(step, Update) or (edit := step.edit) is None or not edit.extents:
+            return {}
+        role: Role = "record" if terms.schema is not None and is_record_name(place.name) else "file"
+        if any(extent.block for extent in edit.extents) or (role == "record" and edit.keep != 0):
+            return {}
+        spans = [(edit.extents[0].start, edit.size)]
+        content = Content(
+            edit.size, partial(self._read, edit.extents), spans, edit.keep == 0, self._encoding.name
+        )
+        try:
+            return {f"{role}:{digest}:step 0": await self.check(role, terms, content)}
+        except CairnError:
+            return {}
+
+    def learn(self, place: DirEntry, receipt: Receipt) -> None:
+        self._digests[place.folder] = receipt.terms
+        if receipt.terms is None or (receipt.terms in self._terms and not self._terms[receipt.terms].schema):
+            self._last = receipt.terms
+
+    async def answer(self, unchecked: NeedsValidation) -> dict[str, ValidationResult]:
+        """Raises if any file is at fault, and names them all."""
+        terms = dict(unchecked.terms)
+        for digest, own in unchecked.terms:
+            self._terms[digest] = own
+        verdicts, faults, is_unfinished = {}, list(unchecked.faults), False
+        for number, subject in enumerate(unchecked.subjects, 1):
+            try:
+                verdicts[subject.key] = await self._verdict(subject, terms.get(subject.terms, Constraints()))
+            except CairnError as error:
+                if error.errno == errno.EIO:
+                    raise
+                faults.append((subject.path, error.message))
+                is_unfinished = isinstance(error, UnfinishedError)
+            if number % _FILES_BETWEEN_PAUSES == 0:
+                await trio.lowlevel.checkpoint()
+        if faults:
+            kind = UnfinishedError if is_unfinished and len(faults) == 1 else BrokenRuleError
+            path = None if unchecked.new_schema else faults[0][0]
+            raise kind(errno.EINVAL, _refusal(sorted(faults), new_schema=unchecked.new_schema), path)
+        return verdicts
+
+    async def _verdict(self, subject: FileToValidate, terms: Constraints) -> ValidationResult:
+        verdict = await self.check(subject.role, terms, await self._content(subject))
+        return (
+            verdict
+            if verdict.output is None
+            else ValidationResult(edit=await edit_of(self._blocks, verdict.output))
+        )
+
+    async def _content(self, subject: FileToValidate) -> Content:
+        extents = sorted(subject.extents, key=lambda extent: extent.start)
+        spans = subject.spans or [(extent.start, extent.stop) for extent in extents]
+        read, is_whole = partial(self._read, extents), subject.spans is None
+        if subject.is_legacy_text and subject.role in _PARSED_ROLES:
+            data = legacy_as_utf8(await read(0, subject.size), self._encoding.name)
+            read = partial(self._read, [Extent(0, len(data), data)])
+            return Content(len(data), read, [(0, len(data))], True, self._encoding.name)
+        return Content(subject.size, read, _joined(spans), is_whole, self._encoding.name)
+
+    async def _read(self, extents: list[Extent], start: int, stop: int) -> bytes:
+        data = bytearray(stop - start)
+        await lay(extents[touching(extents, start, stop)] if data else [], start, data, self._blocks.get)
+        return bytes(data)
+
+
+def _joined(spans: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    joined: list[tuple[int, int]] = []
+    for start, stop in spans:
+        joined.append((joined.pop()[0] if joined and joined[-1][1] == start else start, stop))
+    return joined
+
+
+def _refusal(faults: list[tuple[bytes, str]], *, new_schema: bool) -> str:
+    if len(faults) == 1 and not new_schema:
+        return f"{display_path(faults[0][0])}: not saved: {faults[0][1]}"
+    lines = [f"  {display_path(path)}: {reason}" for path, reason in faults[:_FAULTS_NAMED]]
+    if len(faults) > _FAULTS_NAMED:
+        lines.append(f"  and {len(faults) - _FAULTS_NAMED:,} more")
+    if not new_schema:
+        return "\n".join(["Nothing was changed, because these break the rules:", *lines])
+    advice = "Put them right first, or change them and the schema together in a branch."
+    return "\n".join(["Nothing was changed, because these would not fit the new schema:", *lines, advice])

@@ -1,0 +1,1 @@
+"""Files' bytes: extents, write buffers, blocks and their cache."""

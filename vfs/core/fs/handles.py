@@ -1,0 +1,403 @@
+"""Handles on stored files, and the table of files that have any."""
+
+import errno
+import itertools
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal
+
+import trio
+from msgspec.structs import replace
+
+from backends import CairnError, UnfinishedError
+from backends.postgres.arguments import LockRequest
+from backends.postgres.replies import Holder, Stat
+from vfs.core.commit.save_groups import DirEntry
+from vfs.core.content.blocks import BLOCK_SIZE
+from vfs.core.content.reader import INLINE_LIMIT
+from vfs.core.fs.open_file import OpenFile
+from vfs.core.fs.write_checks import QuotaCheck, WriteChecks
+from vfs.core.lru import LruDict
+from vfs.core.nodes import Caller, Handle, is_writing
+from vfs.core.processes import process_of
+from vfs.core.write.failed_writes import IncompleteFiles, RefusedWrites
+from vfs.core.write.merge_bases import MAX_COUNTER
+from vfs.core.write.services import Core
+from vfs.formats.file_names import READINGS
+from vfs.formats.paths import display_path
+
+# What all drafts together may hold in memory, short of the inline limit each.
+_BUFFER_MEMORY = 64 << 20
+# The kernel cuts a longer write into pieces of about this size.
+_WRITE_PIECE = (1 << 20) - 4096
+# A reader that has read this much in a row is expected to go on.
+_STREAK = 256 << 10
+# An appender's writes within this long of a refused one are the rest of that text, unless it closes first.
+_REFUSED_TEXT_SECONDS = 1.0
+
+_numbers = itertools.count()
+
+
+class FileHandle(Handle):
+    def __init__(self, files: "OpenFiles", core: Core, file: OpenFile, flags: int, pid: int) -> None:
+        self._files = files
+        self._core = core
+        self.file = file
+        self._number = next(_numbers)
+        self.pid = self._closer = pid
+        self.writes = self.flushes = is_writing(flags)
+        # The kernel's idea of the end of the file is not to be trusted, so an append must not be cached.
+        self.appends = self.direct = self.writes and bool(flags & os.O_APPEND)
+        self._rewrites = bool(flags & os.O_TRUNC)
+        self.mid_write = False
+        self._reads = flags & os.O_ACCMODE != os.O_WRONLY
+        # Set while the next read is to be noted as a merge base for that path.
+        self._unread: DirEntry | None = None
+        self._process = core.processes.known(pid)
+        self._begun_with: Stat | None = None
+        self._known_refusal = file.refusal
+        # Set from the refusal of an append until the next one is let through.
+        self._refused_text_ends: float | None = None
+        # "refused" while every write has failed. Then close has no loss to report.
+        self._outcome: Literal["accepted", "refused"] | None = None
+        self._checks: WriteChecks | None = None
+        self._quota: QuotaCheck | None = None
+        self._streak = range(0)
+        self._ahead_of = -1
+
+    def begin(self, stat: Stat, place: DirEntry) -> None:
+        """A program may open a file and read nothing, so a version that is news counts only once it is read.
+
+        With no stamp the kernel drops its pages, and that read is sure to come here.
+        """
+        if self._reads and stat.size and self._core.bases.is_news(place, stat, to_writer=self.writes):
+            self._unread = place
+            return
+        self.stamp, self._begun_with = stat.stamp, stat
+        if self._reads:
+            self._note_read(place, stat)
+
+    def check_writes(self, size: int) -> None:
+        """Holds its writes to the rules and the quota. `size` is the file's once it has been opened."""
+        core, inode = self._core, self.file.inode
+        if terms := core.committer.checks.write_terms(core.calls.tree, inode):
+            self._checks = WriteChecks(core, self.file, size, terms)
+        if room := core.committer.checks.quota_room(core.calls.tree, inode):
+            self._quota = QuotaCheck(core, self.file, room)
+        if terms or room:
+            # The page cache cuts a write where a page ends, and never sends the rest of one that has failed.
+            self.direct = self.direct or not (size or self._reads)
+
+    def at_hand(self) -> bytes | None:
+        return self._core.contents.at_hand(self._begun_with) if self._begun_with and not self.writes else None
+
+    async def read(self, offset: int, size: int) -> bytes | bytearray | memoryview:
+        if (place := self._unread) and not self.file.is_dirty:
+            self._unread = None
+            self._note_read(place, await self.file.stat())
+        self._read_ahead(offset, size)
+        return await self.file.read(offset, size)
+
+    async def write(self, offset: int, data: bytes) -> None:
+        async with self.file.turn:
+            start, data = None if self.appends else offset, self._resumed(data)
+            if refusal := self._refusal():
+                refusal.keep(start, data)
+                raise refusal.error()
+            self.file.note_writer(self._number)
+            self.mid_write = self.appends and len(data) >= _WRITE_PIECE
+            limit = self._files.buffer_allowance()
+            try:
+                await self.file.write(start, data, self.pid, spill_above=limit, check=self._check)
+            except CairnError:
+                if self.file.refusal is not self._known_refusal:
+                    self._outcome = self._outcome or "refused"
+                    if self.appends and not self._rewrites:
+                        self._refused_text_ends = trio.current_time() + _REFUSED_TEXT_SECONDS
+                raise
+            self._outcome = "accepted"
+            if self.direct and not self.appends and self._files.has_cached_handle(self.file.inode):
+                self.file.drop_cached_pages()
+
+    async def truncate(self, size: int) -> None:
+        async with self.file.turn:
+            self._report_refusal()
+            self.file.note_writer(self._number)
+            if self._checks:
+                self._checks.end_run()
+            await self.file.truncate(size, self.pid)
+
+    def note_closer(self, pid: int) -> None:
+        self._closer = pid
+
+    async def flush(self, lock_owner: int = 0) -> None:
+        """Closing any descriptor frees its process's range locks."""
+        request = LockRequest(self.file.inode, "range", lock_owner)
+        if self._core.locks.holds(request):
+            await self.unlock(request)
+        elif self._outcome == "refused":
+            if self._refused_text_ends is not None:
+                self._refused_text_ends, self._known_refusal = None, self.file.refusal
+        elif self.writes:
+            async with self.file.turn:
+                try:
+                    await self._commit(self.file.flush)
+                except UnfinishedError as error:
+                    # In `{ cat head; cat rest; } > file`, the first cat has done nothing wrong.
+                    if process_of(self._closer) == process_of(self.pid):
+                        raise await self.file.keep_unfinished(error) from error
+
+    async def sync(self) -> None:
+        async with self.file.turn:
+            await self._commit(self.file.commit)
+            self.file.note_synced()
+
+    async def aclose(self) -> None:
+        await self._files.close(self)
+
+    async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
+        async with self.file.turn:
+            await self._commit(self.file.flush)
+            self.file.end_whole_save()
+        await self._core.locks.acquire(self._own(request), self, self.pid, give_up)
+        self._files.drop_pins()
+        # What is read under the lock is what a save under it is made from.
+        self._unread = self.file.place if self._reads else None
+
+    async def unlock(self, request: LockRequest) -> None:
+        async with self.file.turn:
+            try:
+                await self._commit(self.file.commit)
+                self.file.end_whole_save()
+            finally:
+                await self._core.locks.release(self._own(request))
+
+    async def test_lock(self, request: LockRequest) -> Holder | None:
+        return await self._core.locks.test(self._own(request))
+
+    async def _check(self, offset: int | None, data: bytes) -> None:
+        for one in (self._checks, self._quota):
+            if one:
+                await one.check(offset, data)
+
+    def _note_read(self, place: DirEntry, stat: Stat) -> None:
+        under_lock = stat.size <= MAX_COUNTER and self._core.locks.covers(self.pid, stat.inode)
+        self._core.bases.note_open(place, stat, self._process, is_counter=under_lock)
+
+    def _own(self, request: LockRequest) -> LockRequest:
+        """Under `.vfs`, a door knows the file by another number."""
+        return replace(request, inode=self.file.inode)
+
+    async def _commit(self, how: Callable[[], Awaitable[None]]) -> None:
+        self._refused_text_ends = None
+        if self.writes:
+            self.file.note_writer(self._number)
+        try:
+            await how()
+        except CairnError:
+            self._report_refusal()
+            raise
+        self._report_refusal()
+
+    def _report_refusal(self) -> None:
+        if refusal := self._refusal():
+            raise refusal.error()
+
+    def _refusal(self) -> RefusedWrites | None:
+        """A writer whose earlier bytes were refused must not add the rest. An appender is told once, or for
+        as long as it is writing the refused text."""
+        refusal = self.file.refusal
+        if not self.writes or refusal is self._known_refusal:
+            return None
+        if self.appends and not self._rewrites and self._refused_text_ends is None:
+            self._known_refusal = refusal
+        return refusal
+
+    def _resumed(self, data: bytes) -> bytes:
+        """Lets an appender go on once its refused text is over, and returns what is new in its write."""
+        ends, refusal = self._refused_text_ends, self.file.refusal
+        if ends is None or refusal is None or trio.current_time() < ends:
+            return data
+        self._refused_text_ends, self._known_refusal = None, refusal
+        return refusal.without_retry(data)
+
+    def _read_ahead(self, offset: int, size: int) -> None:
+        # The kernel's own read-ahead sends requests a little out of order.
+        in_a_row = abs(offset - self._streak.stop) <= BLOCK_SIZE // 4
+        self._streak = range(self._streak.start if in_a_row else offset, offset + size)
+        zone = offset // BLOCK_SIZE
+        if len(self._streak) >= _STREAK and zone != self._ahead_of:
+            self._ahead_of = zone
+            if stat := self._core.metadata.cached_stat(self.file.inode):
+                self._core.contents.read_ahead(stat, (zone + 1) * BLOCK_SIZE)
+
+
+class OpenFiles:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self.incomplete = IncompleteFiles(core.metadata)
+        self._files: dict[int, OpenFile] = {}
+        self._handles: dict[int, list[FileHandle]] = {}
+        # The documents that the branch is known to have on record as read.
+        self._read_in_branch: set[int] = set()
+        # The stamps of the policies and skills that the agent is known to have on record as read.
+        self._rules_read: LruDict[tuple[int, int], None] = LruDict(10_000)
+
+    def get(self, inode: int) -> OpenFile | None:
+        return self._files.get(inode)
+
+    def in_use(self) -> list[tuple[int, int]]:
+        return [(inode, file.oldest_version) for inode, file in self._files.items()]
+
+    def mid_save(self) -> list[int]:
+        return [inode for inode, file in self._files.items() if file.is_mid_save]
+
+    async def report_read(self, stat: Stat, place: DirEntry) -> None:
+        """A transaction is held to what was read in its branch, so there a read must be on record first."""
+        tree = self._core.calls.tree
+        self._core.reporter.read(tree, *place, stat.document)
+        self._core.reporter.read_set.note_version(stat)
+        self._core.committer.readings.note(stat)
+        if place.name in READINGS and stat.stamp not in self._rules_read:
+            await self._core.calls.rules.note_read(stat)
+            self._rules_read[stat.stamp] = None
+        if tree.branch and stat.document not in self._read_in_branch:
+            await self._core.reporter.flush()
+            self._read_in_branch.add(stat.document)
+
+    def is_written_by(self, inode: int, pid: int) -> bool:
+        return any(handle.writes and handle.pid == pid for handle in self._handles.get(inode, ()))
+
+    def has_cached_handle(self, inode: int) -> bool:
+        return not all(handle.direct for handle in self._handles[inode])
+
+    @contextmanager
+    def unlinking(self, stat: Stat | None) -> Iterator[None]:
+        """Marked beforehand, since a commit of the file that is already on its way may meet the removal."""
+        file = self._files.get(stat.inode) if stat else None
+        if file:
+            file.unlinked_here = True
+        try:
+            yield
+        except CairnError:
+            if file:
+                file.unlinked_here = False
+            raise
+
+    def buffer_allowance(self) -> int:
+        return max(INLINE_LIMIT, min(BLOCK_SIZE - 1, _BUFFER_MEMORY // len(self._files)))
+
+    async def open(self, stat: Stat, place: DirEntry, flags: int, caller: Caller) -> FileHandle:
+        pid = caller.pid
+        self._core.refusals.cleanups.note_open(place, pid)
+        file = self._files.get(stat.inode) or self._files.setdefault(
+            stat.inode, OpenFile(self._core, stat, place, self.incomplete)
+        )
+        handle = FileHandle(self, self._core, file, flags, pid)
+        self._handles.setdefault(stat.inode, []).append(handle)
+        if handle.writes:
+            file.admit_writer(caller, stat)
+            handle.check_writes(0 if flags & os.O_TRUNC else stat.size)
+        try:
+            if place.name.endswith(b"-shm"):
+                await self._claim_shared_memory(file, pid)
+            if flags & os.O_TRUNC:
+                async with file.turn:
+                    await file.truncate_on_open(pid)
+        except CairnError:
+            await self.close(handle)
+            raise
+        if not file.is_dirty:
+            handle.begin(file.pin.apply(stat), place)
+            if not handle.writes:
+                file.pin.set(stat)
+        return handle
+
+    async def close(self, handle: FileHandle) -> None:
+        """Nobody is left to be told of a failure here, but refused content is kept."""
+        file, handles = handle.file, self._handles[handle.file.inode]
+        async with file.turn:
+            locks = self._core.locks.taken_through(handle)
+            last_writer = handle.writes and not any(h.writes and h is not handle for h in handles)
+            try:
+                if last_writer or locks:
+                    await file.commit(last=last_writer)
+                elif handle.writes:
+                    await file.flush()
+            except UnfinishedError:
+                pass
+            except CairnError as error:
+                self._core.refusals.note(error)
+            if last_writer:
+                file.end_save()
+            if len(handles) == 1:
+                locks += self._core.locks.taken_through(file)
+            for request in locks:
+                with suppress(CairnError):
+                    await self._core.locks.release(request)
+            handles.remove(handle)
+            if all(other.writes for other in handles):
+                file.pin.drop()
+            if not handles:
+                del self._files[file.inode], self._handles[file.inode]
+
+    async def commit_all(self) -> None:
+        for file in list(self._files.values()):
+            await self._commit_unasked(file, last=True)
+
+    async def commit_appends(self) -> None:
+        for inode, file in list(self._files.items()):
+            handles = self._handles.get(inode, [])
+            if any(handle.mid_write for handle in handles):
+                for handle in handles:
+                    handle.mid_write = False
+            elif file.buffer and file.buffer.extents and file.is_dirty and any(h.appends for h in handles):
+                await self._commit_unasked(file, last=False)
+
+    def drop_pins(self) -> None:
+        for file in self._files.values():
+            file.pin.drop()
+
+    def entry_changed(self, folder: int, name: bytes, inode: int | None) -> None:
+        for observer in self._core.observers:
+            observer.entry_changed(folder, name, inode)
+
+    def stat_changed(self, inode: int, stat: Stat | None) -> None:
+        for observer in self._core.observers:
+            observer.attributes_changed(inode)
+        # Removing a file changes none of its bytes.
+        if (file := self._files.get(inode)) and (stat is None or stat.nlink):
+            file.stored_changed(stat)
+
+    def everything_changed(self) -> None:
+        self._read_in_branch.clear()
+        for observer in self._core.observers:
+            observer.everything_changed()
+        for file in self._files.values():
+            file.stored_changed(None)
+
+    async def _commit_unasked(self, file: OpenFile, *, last: bool) -> None:
+        async with file.turn:
+            try:
+                await file.commit(last=last)
+            except UnfinishedError:
+                pass
+            except CairnError as error:
+                self._core.refusals.note(error)
+
+    async def _claim_shared_memory(self, file: OpenFile, pid: int) -> None:
+        request = LockRequest(file.inode, "open", 0, pid)
+        async with file.turn:
+            try:
+                if not self._core.locks.holds(request):
+                    await self._core.locks.acquire(request, file, pid, None)
+            except CairnError as error:
+                if error.errno != errno.EAGAIN:
+                    raise
+                raise CairnError(
+                    errno.EBUSY,
+                    f"{display_path(file.place.name)} is open on another mount, and SQLite's WAL mode "
+                    "works on only "
+                    "one at a time. Wait, or use PRAGMA journal_mode=DELETE.",
+                ) from error

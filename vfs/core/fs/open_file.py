@@ -1,0 +1,453 @@
+"""A stored file while it is open on this mount. All its handles share one draft."""
+
+import errno
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from stat import S_ISGID, S_ISUID, S_IXGRP
+
+import trio
+from msgspec.structs import asdict, replace
+
+from backends import CairnError, UnfinishedError
+from backends.postgres.arguments import Attributes, Update
+from backends.postgres.driver.errors import ChangedError
+from backends.postgres.replies import Stat
+from vfs.core.commit.save_groups import DirEntry, OpenSave
+from vfs.core.commit.validation import BrokenRuleError
+from vfs.core.content.write_buffer import WriteBuffer, check_size
+from vfs.core.fs.read_snapshot import ReadSnapshot
+from vfs.core.local.rejected import KeptError
+from vfs.core.nodes import Caller
+from vfs.core.tasks import Mutex
+from vfs.core.write.failed_writes import IncompleteFiles, RefusedWrites, Remains
+from vfs.core.write.flush import FlushRequest, PreviousFlush, flush
+from vfs.core.write.rollback import CommittedParts, unmake
+from vfs.core.write.save import require_acceptable, target_of
+from vfs.core.write.services import Core
+from vfs.formats.file_names import is_scratch
+from vfs.formats.merge import MERGE_LIMIT
+
+# Takes a write's offset and bytes, and raises if it must be refused.
+WriteCheck = Callable[[int | None, bytes], Awaitable[None]]
+
+_MAY_STOP_SHORT = "What is kept may lack the end, if the program stopped at the write that failed."
+
+
+class OpenFile:
+    """Methods that change the draft need `turn` to be held."""
+
+    def __init__(self, core: Core, stat: Stat, place: DirEntry, incomplete: IncompleteFiles) -> None:
+        self._core = core
+        self._incomplete = incomplete
+        self.inode = stat.inode
+        self.place = place
+        self.turn = Mutex()
+        self.pin = ReadSnapshot(core.nursery, self._show_stored)
+        # Once this mount has removed it, its draft is all that is left and is never committed.
+        self.unlinked_here = False
+        self.refusal: RefusedWrites | None = None
+        self.buffer: WriteBuffer | None = None
+        self._seen = stat.stamp
+        self._opened_at = stat.version
+        self._had_content = stat.size > 0
+        # How long its content had been at rest when it was opened.
+        self._idle_seconds = (time.time_ns() - stat.ctime) / 1e9 if stat.size else 0
+        self._size_before_append = 0
+        # Not None exactly when there is something to commit.
+        self._pending: Attributes | None = None
+        self._changed_at = 0
+        # Opened with O_TRUNC and not yet written. Shells close a descriptor at just this point.
+        self._bare = False
+        self._save: OpenSave | None = None
+        self._previous: PreviousFlush | None = None
+        # What a failure of this save must take back, and the descriptor whose work that is.
+        self._parts: CommittedParts | None = None
+        self._writer: int | None = None
+        # Whether this save began by emptying or replacing the file.
+        self._is_rewrite = False
+        self._committing = False
+        self._spares = S_ISUID | S_ISGID
+        # The reads that are under way, and their offsets.
+        self._reads: dict[trio.Event, int] = {}
+        # While a draft that may still be finished is also kept as refused: as of when, and the refusal.
+        self._kept: tuple[int, CairnError] | None = None
+
+    @property
+    def is_dirty(self) -> bool:
+        return self._pending is not None
+
+    @property
+    def is_saving(self) -> bool:
+        return self.is_dirty or (self._save is not None and self._save.made is not None)
+
+    @property
+    def is_mid_save(self) -> bool:
+        """Whether more commits may join the last one."""
+        return self._save is not None
+
+    @property
+    def oldest_version(self) -> int:
+        """gc must keep this one and all later ones."""
+        stat = self._core.metadata.cached_stat(self.inode)
+        if stat is None or self._parts or (self.buffer and not self.buffer.append):
+            return self._opened_at
+        return self.pin.apply(stat).version
+
+    def _visible_buffer(self) -> WriteBuffer | None:
+        return self.buffer if self.buffer and self.buffer.dirty_from is not None else None
+
+    async def stat(self) -> Stat:
+        stat = self.pin.apply(await self._core.metadata.stat(self.inode))
+        if self._pending is None:
+            return stat
+        changes = {name: value for name, value in asdict(self._pending).items() if value is not None}
+        if "mode" in changes:
+            changes["mode"] = stat.mode & ~0o7777 | changes["mode"] & 0o7777
+        if "xattrs" in changes:
+            xattrs = (stat.xattrs or {}) | changes["xattrs"]
+            changes["xattrs"] = {name: value for name, value in xattrs.items() if value is not None}
+        if buffer := self._visible_buffer():
+            # The news of an append can overtake its reply, and must not be counted twice.
+            size = max(stat.size, self._size_before_append + buffer.size)
+            changes["size"] = size if buffer.append else buffer.size_over(stat.size)
+        return replace(stat, ctime=self._changed_at, **changes)
+
+    async def read(self, offset: int, size: int) -> bytes | bytearray | memoryview:
+        """The kernel takes the first short answer to its read-ahead for the end of the file, and fills the
+        others with zeros. So a read past the end does not overtake one that may find the true end."""
+        self._reads[answered := trio.Event()] = offset
+        try:
+            if not (data := await self._read(offset, size)):
+                for earlier in [read for read, start in self._reads.items() if start < offset]:
+                    await earlier.wait()
+            return data
+        finally:
+            del self._reads[answered]
+            answered.set()
+
+    async def _read(self, offset: int, size: int) -> bytes | bytearray | memoryview:
+        if self.buffer and self.buffer.append:
+            # Where an append lies is settled only by its commit.
+            async with self.turn:
+                await self._commit_append()
+        stored = self.pin.apply(await self._core.metadata.stat(self.inode))
+        if (buffer := self._visible_buffer()) and not buffer.append:
+            return await buffer.read(self._core.contents, stored, offset, offset + size)
+        return await self._core.contents.read(stored, offset, offset + size)
+
+    async def read_before(self, offset: int | None, size: int) -> bytes:
+        """Up to `size` bytes before an offset, or before the end. Unlike `read`, it commits nothing."""
+        contents, stored = self._core.contents, await self._core.metadata.stat(self.inode)
+        buffer = self._visible_buffer() or WriteBuffer(self._core.blocks)
+        if buffer.append:
+            data = bytes(await contents.read(stored, max(stored.size - size, 0), stored.size))
+            return (data + await buffer.read(contents, None, max(buffer.size - size, 0), buffer.size))[-size:]
+        stop = buffer.size_over(stored.size) if offset is None else offset
+        return bytes(await buffer.read(contents, stored, max(stop - size, 0), stop))
+
+    async def may_be_merged(self) -> bool:
+        """Whether the save that is under way may be committed as other bytes than its own."""
+        if self._save is None:
+            return False
+        theirs = await self._core.metadata.stat(self.inode)
+        if self._previous and self._previous.version.stamp == theirs.stamp:
+            target = self._previous.target
+        else:
+            target = target_of(self._core, self.place, theirs, self._save)
+        return target is not None and await self._core.stale.has_outdated_base(target)
+
+    def admit_writer(self, caller: Caller, stat: Stat) -> None:
+        """As on Linux: root's writes keep the set-id bits, and the group's keep one that grants nothing."""
+        if caller.uid != 0:
+            self._spares &= S_ISGID if caller.gid == stat.gid and not stat.mode & S_IXGRP else 0
+
+    def begin_new(self, save: OpenSave, previous: PreviousFlush | None) -> None:
+        """For a file just made. With `previous`, what is written to it is a whole-file save."""
+        self._save, self._previous = save, previous
+        self._incomplete.note_made(self.place, self.inode, is_whole=previous is not None)
+        if save.displaced:
+            self._is_rewrite = True
+            self._parts = CommittedParts(self._core, self.inode, save)
+            self._parts.add(save.last_commit, None)
+        if previous:
+            self.buffer = WriteBuffer(self._core.blocks)
+            self.buffer.truncate(0)
+            self.buffer.dirty_from = None
+
+    def note_writer(self, handle_number: int) -> None:
+        """One descriptor's failure must not take back what another has committed."""
+        if self._writer not in (None, handle_number):
+            self._parts = None
+        self._writer = handle_number
+
+    def note_synced(self) -> None:
+        """A database or a log counts on what it has synced. Half of a rewrite is still only half."""
+        if not self._is_rewrite:
+            self._parts = None
+
+    async def truncate_on_open(self, pid: int) -> None:
+        was_empty = not (await self.stat()).size
+        if not self.is_dirty:
+            self.end_save()
+        await self.truncate(0, pid)
+        self._bare, self._is_rewrite, self._parts = True, not was_empty, None
+        if self.buffer and was_empty and not (await self._core.metadata.stat(self.inode)).size:
+            self.buffer.dirty_from = None
+
+    async def truncate(self, size: int, pid: int) -> None:
+        await self._commit_append()
+        try:
+            check_size(size)
+        except CairnError as error:
+            # A program that cannot set its file's size gives up on the rest of its save.
+            if self.is_dirty and not await self._is_orphan():
+                raise await self._refuse(error) from error
+            raise
+        buffer = self._positional_buffer()
+        await self._touch(pid)
+        buffer.truncate(size)
+
+    async def write(
+        self, offset: int | None, data: bytes, pid: int, *, spill_above: int, check: WriteCheck
+    ) -> None:
+        """An append has no offset. If it fails, the whole draft is kept as refused, with these bytes."""
+        earlier_refusal = self.refusal
+        try:
+            buffer, start = await self._draft_for(offset)
+            is_first = self._bare and self._previous is None
+            await self._touch(pid)
+            self._core.locks.require_none_lost(pid, self.inode)
+            if is_first and self._save and not self.unlinked_here:
+                theirs = await self._core.metadata.stat(self.inode)
+                await require_acceptable(self._core, self.place, theirs, self._save)
+            if not self.unlinked_here:
+                await check(offset, data)
+            buffer.require_no_failed_upload()
+            buffer.write(start, data)
+        except CairnError as error:
+            if await self._is_orphan():
+                raise
+            if self.refusal is earlier_refusal:
+                await self._refuse(error, has_more=True)
+            assert self.refusal
+            self.refusal.keep(offset, data)
+            raise self.refusal.error() from error
+        await buffer.spill(spill_above)
+
+    async def set_attributes(self, attributes: Attributes, pid: int) -> None:
+        """They are committed with the content."""
+        save = await self._own_save(pid)
+        save.dated = save.dated or attributes.mtime is not None
+        self._pending = pending = self._pending or Attributes()
+        for name, value in asdict(attributes).items():
+            if value is not None:
+                setattr(pending, name, (pending.xattrs or {}) | value if name == "xattrs" else value)
+        self._changed_at = time.time_ns()
+
+    async def flush(self) -> None:
+        if not self._bare:
+            await self.commit()
+
+    async def commit(self, *, last: bool = False) -> None:
+        """If it fails, the content is kept as refused and the draft is gone. But until the `last`, a draft
+        that more bytes could put right stays as it is."""
+        if self._pending is None or self._save is None or await self._is_orphan():
+            return
+        if last and self._kept and self._kept[0] == self._changed_at:
+            raise await self._refuse(UnfinishedError(self._kept[1].errno, self._kept[1].message))
+        self._committing = True
+        try:
+            await self._commit_pending(self._pending, self._save)
+        except CairnError as error:
+            if await self._is_orphan():
+                return
+            if isinstance(error, UnfinishedError) and not last:
+                raise
+            raise await self._refuse(error) from error
+        finally:
+            self._committing = False
+        self._take_back_kept()
+        if (written := self._visible_buffer()) and not written.append:
+            self._incomplete.discard(self.inode)
+            if written.is_whole and written.size:
+                self._core.refusals.note_saved(self.place)
+        self._core.saves.remember(self.inode, self._save)
+        self._pending, self._bare = None, False
+        buffer = self.buffer
+        # More of this save may come, and could not be laid over what a function has made of the first part.
+        is_needed = self._previous is not None and self._previous.is_rewritten
+        if (
+            buffer
+            and buffer.is_whole
+            and (is_needed or (buffer.size <= MERGE_LIMIT and not buffer.is_database))
+        ):
+            buffer.dirty_from = None
+        else:
+            self.buffer = self._previous = None
+            if buffer and buffer.append:
+                # A log may stay open for ever, and its readers must not wait for that.
+                self._save = None
+        self.stored_changed(self._core.metadata.cached_stat(self.inode))
+
+    async def keep_unfinished(self, error: UnfinishedError) -> CairnError:
+        """The last close reaches nobody, and comes after its process has moved on."""
+        self._kept = self._changed_at, await self._keep(error)
+        return self._kept[1]
+
+    def end_save(self) -> None:
+        """What is written from now on is a new save, made of byte ranges."""
+        if not self.is_dirty:
+            self.buffer = self._previous = self._save = self._parts = None
+            self._is_rewrite = False
+
+    def end_whole_save(self) -> None:
+        if not self.is_dirty:
+            self.buffer = self._previous = self._parts = None
+            self._is_rewrite = False
+
+    def stored_changed(self, stat: Stat | None) -> None:
+        """`stat` is None if it is not known."""
+        if self._committing or (stat and stat.stamp == self._seen):
+            return
+        if stat is None or not self.pin.holds_back(stat):
+            self._show_stored()
+
+    def drop_cached_pages(self) -> None:
+        for observer in self._core.observers:
+            observer.content_changed(self.inode)
+
+    def _show_stored(self) -> None:
+        stat = self._core.metadata.cached_stat(self.inode)
+        self._seen = stat.stamp if stat else (0, 0)
+        self.drop_cached_pages()
+
+    async def _is_orphan(self) -> bool:
+        with suppress(CairnError):
+            return self.unlinked_here and not (await self._core.metadata.stat(self.inode)).nlink
+        return False
+
+    async def _commit_append(self) -> None:
+        if self.buffer and self.buffer.append:
+            await self.commit()
+        if self.buffer and self.buffer.append:
+            # The file is an orphan, so its end can no longer move.
+            self.buffer.place_at((await self._core.metadata.stat(self.inode)).size)
+
+    def _positional_buffer(self) -> WriteBuffer:
+        self.buffer = self.buffer or WriteBuffer(self._core.blocks)
+        return self.buffer
+
+    async def _own_save(self, pid: int) -> OpenSave:
+        if self._save is None:
+            self._save = self._core.saves.for_writing(await self._core.metadata.stat(self.inode), pid)
+        return self._save
+
+    async def _touch(self, pid: int) -> None:
+        (await self._own_save(pid)).dated = False
+        self.pin.drop()
+        self._pending = self._pending or Attributes()
+        self._pending.mtime = self._changed_at = time.time_ns()
+        self._bare = False
+
+    async def _draft_for(self, offset: int | None) -> tuple[WriteBuffer, int]:
+        """The draft that takes a write, and where in it. An append has no offset."""
+        if offset is not None:
+            await self._commit_append()
+            return self._positional_buffer(), offset
+        if self._save and self._save.backed_up:
+            # A log that is begun anew does not stand in for the one that was moved aside.
+            self._save.backed_up, self._parts, self._is_rewrite = None, None, False
+        if self.buffer and not self.buffer.append:
+            if self.unlinked_here or (self.buffer.is_whole and self.buffer.dirty_from is not None):
+                return self.buffer, (await self.stat()).size
+            await self.commit()
+            self.buffer = self._previous = None
+        if self.buffer is None:
+            self._size_before_append = (await self._core.metadata.stat(self.inode)).size
+            self.buffer = WriteBuffer(self._core.blocks, append=True)
+        return self.buffer, self.buffer.size
+
+    async def _commit_pending(self, attributes: Attributes, save: OpenSave) -> None:
+        buffer = self._visible_buffer()
+        if buffer is None:
+            # Attributes of a file that is gone are nobody's loss.
+            with suppress(ChangedError):
+                step = Update(inode=self.inode, **asdict(attributes))
+                await self._core.committer.commit([step], save, inode=self.inode, now=self._changed_at)
+            return
+        request = FlushRequest(
+            self.inode, self.place, buffer, attributes, self._changed_at, save, self._previous, self._spares
+        )
+        parts = self._parts or (None if buffer.append else CommittedParts(self._core, self.inode, save))
+        result = await flush(self._core, request, self._seen)
+        if parts:
+            self._parts = parts
+            parts.add(save.last_commit, result.previous.target if result.previous else None)
+        self._previous, self._seen = result.previous, result.seen or (0, 0)
+
+    async def _keep(self, error: CairnError, *, has_more: bool = False) -> CairnError:
+        """`has_more` says that there are bytes to keep beside the draft's."""
+        if self._kept and self._kept[0] == self._changed_at:
+            return self._kept[1]
+        self._take_back_kept()
+        buffer = self.buffer if has_more else self._visible_buffer()
+        if buffer and (buffer.extents or has_more):
+            if has_more:
+                error = CairnError(error.errno, f"{error.message} {_MAY_STOP_SHORT}", error.path)
+            stored = self._core.metadata.cached_stat(self.inode)
+            if (folder := self._core.metadata.cached_path(self.place.folder)) is not None:
+                self._core.refusals.folder_paths[self.place.folder] = folder
+            return await self._core.refusals.keep(self.place, buffer, stored, error)
+        if error.errno == errno.ENOENT:
+            return CairnError(errno.ESTALE, "The file has left your view.")
+        return CairnError(error.errno, error.message, error.path)
+
+    def _take_back_kept(self) -> None:
+        if self._kept:
+            self._core.refusals.take_back(self.place, self._kept[1])
+        self._kept = None
+
+    async def _refuse(self, cause: CairnError, *, has_more: bool = False) -> CairnError:
+        """Ends the save: its content is kept as refused, and the file is left as it was before."""
+        error, self._kept = await self._keep(cause, has_more=has_more), None
+        self._core.refusals.note(error)
+        left = await self._roll_back(cause)
+        self._incomplete.note_failure(self.place, self.inode, left, self._idle_seconds)
+        self._guard_old_content(left)
+        self._pending, self._bare = None, False
+        self.end_save()
+        self._show_stored()
+        self.refusal = RefusedWrites(cause, error, error.file if isinstance(error, KeptError) else None)
+        return error
+
+    async def _roll_back(self, cause: CairnError) -> Remains:
+        save, metadata = self._save, self._core.metadata
+        is_whole = self._is_rewrite or (self.buffer is not None and self.buffer.is_whole)
+        is_empty = (stored := metadata.cached_stat(self.inode)) is None or not stored.size
+        if isinstance(cause, BrokenRuleError | UnfinishedError) and save and save.made and is_empty:
+            is_back = await unmake(self._core, self.place, self.inode, save)
+            return Remains.OLD_CONTENT if is_back else Remains.NOTHING
+        if self._parts and not await self._parts.roll_back(self.place, cause):
+            return Remains.PART
+        if self._parts and self._parts.has_removed_file:
+            return Remains.NOTHING
+        if not is_whole:
+            return Remains.EARLIER_WRITES
+        stored = metadata.cached_stat(self.inode)
+        has_content = stored.size if stored else self._had_content
+        return Remains.OLD_CONTENT if has_content else Remains.PART
+
+    def _guard_old_content(self, left: Remains) -> None:
+        """What is quiet is left to git and SQLite, which count on removing their locks and journals."""
+        save, metadata = self._save, self._core.metadata
+        place: tuple[int, bytes] | None = None
+        if save is None or is_scratch(self.place.name):
+            return
+        if left is Remains.OLD_CONTENT:
+            stored = metadata.cached_stat(self.inode)
+            place = None if stored and stored.quiet else self.place
+        elif save.backed_up:
+            place = metadata.cached_place(save.backed_up.inode)
+        if place:
+            self._core.refusals.cleanups.add(DirEntry(*place), save.pid)

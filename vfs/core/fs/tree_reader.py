@@ -1,0 +1,98 @@
+"""One tree in bulk, for search and memory. Nothing here moves a base, or is a read until it is noted."""
+
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing
+
+from backends.postgres.api.search import StoredFile
+from backends.postgres.arguments import Selection
+from backends.postgres.replies import Stat
+from vfs.core.commit.log import log
+from vfs.core.content.reader import INLINE_LIMIT
+from vfs.core.fs.open_trees import OpenTree
+from vfs.core.write.bulk_save import NewText, rehearse_all, save_all
+
+_FILES_AT_ONCE = 500
+_BYTES_AT_ONCE = 4 << 20
+# `text` and `texts` hold a file whole, so they give only this much of it.
+MAX_TEXT_LENGTH = 16 << 20
+
+
+def _batches(files: Sequence[StoredFile]) -> Iterator[Sequence[StoredFile]]:
+    first = size = 0
+    for end, file in enumerate(files, 1):
+        size += file.size if file.size <= INLINE_LIMIT else 0
+        if end - first == _FILES_AT_ONCE or size >= _BYTES_AT_ONCE or end == len(files):
+            yield files[first:end]
+            first, size = end, 0
+
+
+class TreeReader:
+    def __init__(self, opened: OpenTree) -> None:
+        self._opened, self._core = opened, opened.core
+        self.tree, self.namespace = opened.tree, opened.namespace
+        self.calls, self.outside = opened.core.calls.search, opened.core.outside
+        self.all_calls, self.keyring = opened.core.calls, opened.core.calls.secrets.keyring
+
+    @property
+    def encoding(self) -> str | None:
+        """The workspace's, for stored text that is not UTF-8."""
+        return self._core.metadata.encoding.name
+
+    async def stat(self, path: bytes) -> Stat | None:
+        """What is stored at a path now."""
+        await self._core.metadata.catch_up()
+        return await self._core.metadata.at(path)
+
+    async def files(
+        self, path: bytes, *, names: Sequence[bytes] = (), suffix: bytes = b"", ignoring: bool = True
+    ) -> list[StoredFile]:
+        """Those with any bytes at or under a path that have one of the names, or end in the suffix in any
+        letter case; with neither, all. `ignoring` leaves out what search does."""
+        return await self.calls.files(path, names, suffix, ignoring)
+
+    async def text(self, path: bytes) -> tuple[Stat, bytes] | None:
+        stat = await self.stat(path)
+        return (stat, await self.read(stat, 0, MAX_TEXT_LENGTH)) if stat and stat.is_file else None
+
+    async def texts(self, files: Sequence[StoredFile]) -> AsyncGenerator[tuple[StoredFile, bytes], None]:
+        """One that has gone out of reach is left out."""
+        async with aclosing(self.fetch(files)) as versions:
+            for file in files:
+                if version := await anext(versions):
+                    yield file, await self.read(version, 0, MAX_TEXT_LENGTH)
+
+    async def save(self, texts: Sequence[NewText], label: str | None = None) -> int:
+        return await save_all(self._core, texts, label)
+
+    async def rehearse(self, texts: Sequence[NewText]) -> None:
+        await rehearse_all(self._core, texts)
+
+    @property
+    def commit(self) -> int:
+        """The latest that this client has heard of."""
+        return self._core.metadata.cursor.commit
+
+    async def changed_by_others(self, path: bytes, after: int) -> set[bytes]:
+        """What any other run has changed under a path since a commit."""
+        others = Selection(after=after, run=self._core.committer.run, inverted=True)
+        saves = log(self.all_calls.history, path, others, with_quiet=True)
+        return {changed async for save in saves for changed in save.paths}
+
+    async def exists(self, path: bytes) -> bool:
+        await self._core.metadata.catch_up()
+        return bool(await self.namespace.resolve(path))
+
+    async def fetch(self, files: Sequence[StoredFile]) -> AsyncGenerator[Stat | None, None]:
+        """The version of each, or None if it has gone out of reach. `read` then has a small one at hand."""
+        for batch in _batches(files):
+            for found in await self.calls.contents(batch, INLINE_LIMIT):
+                if found and found[1] is not None:
+                    self._core.contents.keep(found[0], found[1])
+                yield found[0] if found else None
+
+    async def read(self, version: Stat, start: int, stop: int) -> bytes:
+        """To decode, so legacy text comes as UTF-8."""
+        return await self._core.contents.read_for_text(version, start, stop, self.encoding)
+
+    def note_read(self, path: bytes) -> None:
+        self._core.outside.note_read(path)

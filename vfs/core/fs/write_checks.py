@@ -1,0 +1,123 @@
+"""Refusing at `write` what a rule or a quota is sure to refuse, since shells ignore an error from `close`."""
+
+import errno
+from collections.abc import Iterable
+
+from backends import CairnError
+from backends.postgres.api.rules import ValidationResult, WriteConstraints, write_terms_in
+from backends.postgres.replies import Extent, QuotaRoom
+from vfs.core.access.globs import Level
+from vfs.core.commit.validation import BrokenRuleError, Screen
+from vfs.core.fs.open_file import OpenFile
+from vfs.core.write.services import Core
+from vfs.formats.paths import display_path
+
+_CONTEXT_BYTES = 1024
+
+
+class WriteChecks:
+    """Screens one descriptor's writes. Each run of consecutive writes gets a screen of its own."""
+
+    def __init__(self, core: Core, file: OpenFile, size: int, terms: WriteConstraints) -> None:
+        """`size` is the file's once it has been opened."""
+        self._core = core
+        self._file = file
+        self._terms = terms
+        self._screen: Screen | None = None
+        # Where the run ends, and whether its screen was given the bytes before it.
+        self._end = size
+        self._has_context = False
+        # Keys and relations that the screen has found, and that Postgres has yet to check.
+        self._claims: ValidationResult | None = None
+        if not size or terms.tail:
+            self._begin(size, terms.tail if size else b"")
+
+    def end_run(self) -> None:
+        self._screen = None
+
+    async def check(self, offset: int | None, data: bytes) -> None:
+        """An append has no offset."""
+        start = self._end if offset is None else offset
+        if self._screen is None or start != self._end:
+            self._begin(start, b"" if offset == 0 else None)
+        fault = await self._fault(data)
+        if fault and not self._has_context:
+            self._begin(max(start, 1), await self._file.read_before(offset, _CONTEXT_BYTES))
+            fault = await self._fault(data)
+        self._end = start + len(data)
+        if fault and await self._terms_still_hold():
+            self._screen = None
+            path = self._terms.path or None
+            raise BrokenRuleError(
+                errno.EINVAL, f"{display_path(path)}: not saved: {fault}" if path else fault, path
+            )
+        claims, self._claims = self._claims, None
+        if claims:
+            await self._require_allowed(claims)
+
+    async def _require_allowed(self, claims: ValidationResult) -> None:
+        fault = await self._core.calls.rules.record_fault(self._file.inode, self._terms.digest, claims)
+        # A merge may replace the value at fault with someone else's newer one.
+        if fault and not await self._file.may_be_merged():
+            self._screen = None
+            raise BrokenRuleError(errno.EINVAL, f"{display_path(fault[0])}: not saved: {fault[1]}", fault[0])
+
+    def _begin(self, start: int, before: bytes | None) -> None:
+        self._has_context = before is not None
+        self._screen = self._core.committer.checks.screen(self._terms, start, before or b"")
+
+    async def _fault(self, data: bytes) -> str | None:
+        assert self._screen
+        try:
+            self._claims = await self._screen.feed(data)
+        except CairnError as error:
+            return error.message
+        return None
+
+    async def _terms_still_hold(self) -> bool:
+        """The file may have moved since it was opened, or a rule may have changed."""
+        core, old = self._core, self._terms
+        if old.role == "policy":
+            return True
+        opened = await core.metadata.ask(
+            lambda at: core.calls.open(at, self._file.inode, int(Level.APPEND), 0)
+        )
+        self._terms = (opened and write_terms_in(opened.write_terms)) or WriteConstraints()
+        self._screen = None
+        return (self._terms.role, self._terms.digest) == (old.role, old.digest)
+
+
+class QuotaCheck:
+    """Counts one descriptor's writes."""
+
+    def __init__(self, core: Core, file: OpenFile, room: QuotaRoom) -> None:
+        self._core, self._file = core, file
+        self._room: QuotaRoom | None = room
+        self._written = 0
+
+    async def check(self, offset: int | None, data: bytes) -> None:
+        """An append has no offset."""
+        room, buffer = self._room, self._file.buffer
+        self._written += len(data)
+        if room is None or buffer is None or self._written <= room.left:
+            return
+        stored = (await self._core.metadata.stat(self._file.inode)).size
+        start = buffer.size if offset is None else offset
+        stop = start + len(data)
+        size = stored + stop if buffer.append else max(buffer.size_over(stored), stop)
+        if size <= room.charged + room.left:
+            return
+
+        def held_from(first: int) -> int:
+            """How many bytes the draft will hold from an offset on."""
+            new = max(first, start)
+            replaced = _overlap(buffer.extents, new, stop)
+            return _overlap(buffer.extents, first, size) - replaced + max(stop - new, 0)
+
+        added = None if buffer.keep is not None else held_from(0 if buffer.append else stored)
+        self._room = await self._core.calls.require_quota_room(self._file.inode, held_from(0), added)
+        self._written = 0
+
+
+def _overlap(extents: Iterable[Extent], start: int, stop: int) -> int:
+    return sum(max(min(extent.stop, stop) - max(extent.start, start), 0) for extent in extents)

@@ -1,0 +1,1 @@
+"""One client's connection: its lease, metadata cache, prefetch, locks and audit buffer."""

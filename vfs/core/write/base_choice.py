@@ -1,0 +1,235 @@
+"""Choosing by its content the version that a save was made from, among those that its agent knows."""
+
+import errno
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import trio
+
+from backends import CairnError
+from backends.postgres.replies import PastSave, SaveContext, Stat
+from vfs.core.content.reader import ContentReader
+from vfs.core.programs import Attention
+from vfs.core.write.merge_bases import MergeBase
+from vfs.core.write.similarity import Fate, distance, fate_of_edit, is_edit_of_older
+from vfs.formats.merge import MERGE_LIMIT
+
+
+class _Edit(NamedTuple):
+    # None for the edit that made the file.
+    before: Stat | None
+    after: PastSave
+
+
+def surest(bases: list[MergeBase]) -> MergeBase | None:
+    """The latest that the saver has surely seen. No earlier one matters."""
+    return next((base for base in reversed(bases) if base.attention == Attention.SEEN), None)
+
+
+def with_other_runs(own: list[MergeBase], context: SaveContext) -> list[MergeBase]:
+    """This client's bases, and those that Postgres has beside them, oldest first."""
+    known = {(base.version.stamp, base.is_written) for base in own if base.attention != Attention.GLANCE}
+    others = [
+        MergeBase(
+            one.version,
+            Attention(min(one.attention, Attention.READ)),
+            is_shown=one.attention == Attention.SEEN,
+            is_written=one.is_written,
+            submitted=one.submitted,
+        )
+        for one in context.bases
+        if (one.version.stamp, one.is_written) not in known
+    ]
+    return sorted([*others, *own], key=lambda base: (base.version.version, not base.is_written))
+
+
+def with_earlier(given: MergeBase, fetched_since: int | None, context: SaveContext) -> list[MergeBase]:
+    """A base that the writer named, after the agent's earlier ones and the first that its copy has had."""
+    earlier = with_other_runs([], context)
+    if fetched_since is not None and context.saves:
+        first = next(
+            (one for one in context.saves if one.version.written <= fetched_since), context.saves[-1]
+        )
+        earlier.append(MergeBase(first.version, Attention.WALK))
+    earlier = [base for base in earlier if base.version.version < given.version.version]
+    return [*sorted(earlier, key=lambda base: base.version.version), given]
+
+
+class BaseChoice:
+    """The bases of one save over `theirs`, oldest first, and the file's history."""
+
+    def __init__(
+        self, contents: ContentReader, bases: list[MergeBase], theirs: Stat, context: SaveContext
+    ) -> None:
+        self._contents, self._theirs, self._context = contents, theirs, context
+        self._bases, self._surest = bases, surest(bases)
+        self._open = bases[bases.index(self._surest) :] if self._surest else bases
+        self._saves = context.saves[::-1]
+
+    @property
+    def has_read(self) -> bool:
+        return any(base.is_read for base in self._bases)
+
+    @property
+    def seen_until(self) -> int:
+        """The commit up to which the saver surely knows others' edits."""
+        if self._surest is None or self._surest.version.document != self._theirs.document:
+            return 0
+        return self._surest.version.version if self._surest.submitted is None else self._surest.merged_since
+
+    def latest(self, at_least: Attention) -> MergeBase | None:
+        return next((base for base in reversed(self._open) if base.attention >= at_least), None)
+
+    async def closest(self, ours: bytes | None) -> MergeBase | None:
+        """The base. What a walk passed counts only if the save is closer to that, and has its edits."""
+        looked = self.latest(Attention.GLANCE)
+        candidates = self._open[self._open.index(looked) :] if looked else self._open
+        if len(candidates) < 2 or ours is None:
+            return next(iter(candidates), None)
+        distances = {
+            base: await trio.to_thread.run_sync(distance, text, ours)
+            for base in candidates
+            if (text := await self.text_of(base, ours)) is not None
+        }
+        for base in sorted(distances, key=distances.__getitem__):
+            if base is candidates[0] or not await self.edit_taken_back(base, ours, ours):
+                return base
+        return candidates[0]
+
+    async def is_outdated(self, base: MergeBase, ours: bytes | None) -> bool:
+        """Whether anyone but this client has changed the file since."""
+        theirs = self._theirs
+        if base.is_same_as(theirs) or self._is_followed_only_by_own(base):
+            return False
+        if not self._appends_after(base) and len(base.submitted or b"") not in (0, theirs.size):
+            return True
+        text = await self.text_of(base, ours)
+        return text is None or len(text) != theirs.size or text != await self.text(theirs)
+
+    async def edit_taken_back(self, base: MergeBase, ours: bytes | None, result: bytes | None) -> Stat | None:
+        """An edit in the base that the saver may never have seen and that `result` drops, as its version."""
+        if base.is_own:
+            return await self._edit_passed_over(base, ours)
+        for before, after in self._edits_in_doubt(base):
+            version, was_read = after.version, self._was_probably_read(after.version)
+            old = await self.text(before) if before else b""
+            new, now = await self.text(version), await self.text(self._theirs)
+            if ours is None or result is None or new is None or now is None or (old is None and not was_read):
+                return version
+            older = [
+                await self._own_text(one) or b""
+                for one in self._open
+                if one.version.version < version.version
+            ]
+            fate = await trio.to_thread.run_sync(fate_of_edit, old or b"", new, now, result, older)
+            if fate is Fate.TAKEN_BACK or (fate is Fate.CHANGED and not was_read):
+                return version
+            # The agent read a version with this edit, and so with all earlier ones.
+            if fate is Fate.BUILT_ON and was_read and after.author == "other" and base.submitted is None:
+                break
+        return None
+
+    def known_before(self, version: Stat) -> int:
+        """The commit up to which the saver knew others' edits, before a version that it did not know."""
+        known = [
+            base.version.version
+            for base in self._open
+            if base.attention >= Attention.READ
+            and base.submitted is None
+            and base.version.document == version.document
+            and base.version.version < version.version
+        ]
+        return max([self.seen_until, *known])
+
+    async def text_of(self, base: MergeBase, ours: bytes | None) -> bytes | None:
+        """With the later appends that the saver knows of: its own, and those that the save has too."""
+        text = await self._own_text(base)
+        for before, after in self._appends_after(base):
+            if text is None or before is None or (whole := await self.text(after.version)) is None:
+                return None
+            tail = whole[before.size :]
+            if after.author == "run" or (ours is not None and ours.count(tail) > text.count(tail)):
+                text += tail
+        return text
+
+    async def text(self, version: Stat) -> bytes | None:
+        """None if it is too large to merge, or can no longer be read."""
+        try:
+            return await self._contents.read_all(version) if version.size <= MERGE_LIMIT else None
+        except CairnError as error:
+            # A base that has since left the view, or been forgotten, is no reason to lose the save.
+            if error.errno not in (errno.ENOENT, errno.ENODATA):
+                raise
+            return None
+
+    async def _edit_passed_over(self, base: MergeBase, ours: bytes | None) -> Stat | None:
+        """A process saves from its own read, unless the content shows that it held an older text."""
+        edits = [edit.after.version for edit in self._edits_in_doubt(base)]
+        if not edits or ours is None or (read := await self.text(base.version)) is None:
+            return None
+        for older in reversed(self._open):
+            missed = [version for version in edits if version.version > older.version.version]
+            text = await self._own_text(older) if missed and older.attention >= Attention.READ else None
+            if text is not None and await trio.to_thread.run_sync(is_edit_of_older, text, read, ours):
+                return missed[-1]
+        return None
+
+    async def _own_text(self, base: MergeBase) -> bytes | None:
+        return await self.text(base.version) if base.submitted is None else base.submitted
+
+    def _was_probably_read(self, version: Stat) -> bool:
+        """Whether another run showed it or the agent opened it, with nothing older to save from."""
+        later = [base for base in self._bases if base.version.version >= version.version]
+        if self._surest is None and any(base.is_shown for base in later):
+            return True
+        return len(later) == len(self._bases) and any(base.attention >= Attention.READ for base in later)
+
+    def _edits(self) -> list[_Edit]:
+        """Oldest first. All that came before the context's saves counts as one edit, by another agent."""
+        edits = [_Edit(before.version, after) for before, after in pairwise(self._saves)]
+        for first in self._saves[:1]:
+            older = [base.version for base in self._bases if base.version.version < first.version.version]
+            if self._context.is_whole_history:
+                edits.insert(0, _Edit(None, first))
+            elif older:
+                edits.insert(0, _Edit(older[-1], PastSave(first.version, "other", False)))
+        return edits
+
+    def _edits_after(self, base: MergeBase) -> list[_Edit]:
+        return [edit for edit in self._edits() if edit.after.version.version > base.version.version]
+
+    def _appends_after(self, base: MergeBase) -> list[_Edit]:
+        return [
+            edit
+            for edit in self._edits_after(base)
+            if edit.before and edit.after.is_append and edit.after.author != "other"
+        ]
+
+    def _is_followed_only_by_own(self, base: MergeBase) -> bool:
+        """Among the processes of one mount, the last save wins, as on a local disk."""
+        saved = {one.version.stamp for one in self._bases if one.is_written and one.process}
+        later = [edit.after for edit in self._edits_after(base)]
+        return (
+            bool(later)
+            and base.submitted is None
+            and base.version.document == self._theirs.document
+            and all(one.author == "run" and (one.is_append or one.version.stamp in saved) for one in later)
+        )
+
+    def _edits_in_doubt(self, base: MergeBase) -> Iterator[_Edit]:
+        """Newest first."""
+        if base is self._surest:
+            return
+        reads = [one.version for one in self._bases if one.is_read and not one.is_written]
+        for edit in reversed(self._edits()):
+            before, after = edit
+            if not self.seen_until < after.version.version <= base.version.version or after.author == "run":
+                continue
+            if before and before.stamp == after.version.stamp:
+                continue
+            # An agent's earlier runs may regenerate a file. What they added to it, it may not have in mind.
+            is_addition = after.is_append or (before and any(read.stamp == before.stamp for read in reads))
+            is_reread = any(read.version >= after.version.version for read in reads)
+            if after.author != "earlier" or (is_addition and not is_reread):
+                yield edit

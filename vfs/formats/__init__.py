@@ -1,0 +1,1 @@
+"""Pure functions on bytes and text: paths, quantities, merges, diffs and tables."""

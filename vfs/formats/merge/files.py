@@ -1,0 +1,106 @@
+"""The entry points, which choose how a file is merged."""
+
+from msgspec import Struct
+
+from vfs.formats.merge.choice import Attempt, UnmergeableError
+from vfs.formats.merge.code import CODE, PYTHON, REQUIREMENTS, is_requirements
+from vfs.formats.merge.documents import merge_document
+from vfs.formats.merge.formats import Format, format_of
+from vfs.formats.merge.framing import unframe
+from vfs.formats.merge.json_keys import JsonMerge
+from vfs.formats.merge.json_syntax import is_container
+from vfs.formats.merge.lines import merge_lines
+from vfs.formats.merge.logs import LOG
+from vfs.formats.merge.markdown import merge_markdown
+from vfs.formats.merge.notebooks import NotebookMerge
+from vfs.formats.merge.tables import merge_table
+from vfs.formats.merge.toml_syntax import parse_toml
+from vfs.formats.merge.yaml_syntax import parse_yaml
+
+MERGE_LIMIT = 1 << 20
+MAX_CLASHES = 20
+MAX_CLASH_LENGTH = 60
+
+_LINE_RULES = {Format.LOG: LOG, Format.PYTHON: PYTHON, Format.REQUIREMENTS: REQUIREMENTS, Format.CODE: CODE}
+
+
+class Merged(Struct, frozen=True):
+    """The result of `merge_keeping_ours`."""
+
+    data: bytes
+    # Each place where the sides clashed, in a few printable words: "key modified", "line 7: Depth is 5 m."
+    clashes: tuple[str, ...]
+
+
+def merge(name: str | bytes, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """Join `ours`, the change being made, with `theirs`, saved since `base`. None if they conflict."""
+    return _merge(name, (base, ours, theirs), Attempt())
+
+
+def reapply(name: str | bytes, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """`merge`, to undo the edit that turned `ours` into `base`. It joins more edits that touch."""
+    return _merge(name, (base, ours, theirs), Attempt(is_undo=True))
+
+
+def merge_keeping_ours(name: str | bytes, base: bytes, ours: bytes, theirs: bytes) -> Merged | None:
+    """`merge`, for a stale save: ours wins where the sides clash, and their other changes stay.
+
+    With no clashes, the result is `merge`'s. None if the content is binary or too large, or if no valid
+    result can be made.
+    """
+    if (merged := merge(name, base, ours, theirs)) is not None:
+        return Merged(merged, ())
+    clashes: list[str] = []
+    merged = _merge(name, (base, ours, theirs), Attempt(clashes=clashes))
+    if merged is None or not clashes:
+        return None
+    places = list(dict.fromkeys(map(_printable, clashes)))
+    if len(places) > MAX_CLASHES:
+        places[MAX_CLASHES - 1 :] = [f"{len(places) - MAX_CLASHES + 1} more places"]
+    return Merged(merged, tuple(places))
+
+
+def _printable(place: str) -> str:
+    start = "".join(char if char.isprintable() else " " for char in place[:MAX_CLASH_LENGTH])
+    return start + "…" * (len(place) > MAX_CLASH_LENGTH)
+
+
+def _merge(name: str | bytes, contents: tuple[bytes, bytes, bytes], attempt: Attempt) -> bytes | None:
+    base, ours, theirs = contents
+    if theirs in (base, ours):
+        return ours
+    if ours == base:
+        return theirs
+    if any(len(content) > MERGE_LIMIT for content in contents):
+        return None
+    form = format_of(name)
+    try:
+        frame, (old, our, their) = unframe(base, ours, theirs, has_whole_lines=form is not Format.LOG)
+        return frame.around(_merge_text(form, old, our, their, attempt))
+    except (UnmergeableError, RecursionError):
+        return None
+
+
+def _merge_text(form: Format, base: str, ours: str, theirs: str, attempt: Attempt) -> str:
+    if form is Format.NOTEBOOK:
+        return NotebookMerge(attempt).document(base, ours, theirs)
+    if form is Format.JSON or (form is not Format.PYTHON and _is_json(base, ours, theirs)):
+        return JsonMerge(attempt).document(base, ours, theirs)
+    if form is Format.PROSE and is_requirements(ours) and is_requirements(theirs):
+        form = Format.REQUIREMENTS
+    match form:
+        case Format.MARKDOWN | Format.PROSE:
+            return merge_markdown(base, ours, theirs, attempt)
+        case Format.YAML | Format.TOML:
+            return merge_document(
+                base, ours, theirs, parse_yaml if form is Format.YAML else parse_toml, attempt
+            )
+        case Format.CSV:
+            return merge_table(base, ours, theirs, attempt)
+    return merge_lines(base, ours, theirs, _LINE_RULES[form], attempt)
+
+
+def _is_json(base: str, ours: str, theirs: str) -> bool:
+    # Two one-line records may instead be the first two appends to a log.
+    multiline = "\n" in ours.strip() or "\n" in theirs.strip()
+    return is_container(ours) and is_container(theirs) and (multiline or is_container(base))

@@ -1,0 +1,185 @@
+"""Turns CSV as people save it, or a workbook's sheet, into CSV as COPY reads it."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import BinaryIO
+
+from backends import CairnError
+from backends.tables.model import Column, Format
+from vfs.formats.tables import copy_format
+from vfs.formats.tables.cells import CLEAN, kind_of
+from vfs.formats.tables.conventions import Conventions
+from vfs.formats.tables.copy_format import Cell
+from vfs.formats.tables.csv_layout import find_layout, padded, sheet_layout, slots_of
+from vfs.formats.tables.csv_records import Record, Scanner
+from vfs.formats.tables.csv_runs import Runs
+from vfs.formats.tables.encoding import BLOCK, Text
+from vfs.formats.tables.load_options import NO_OPTIONS, LoadOptions
+from vfs.formats.tables.names import Names
+from vfs.formats.tables.refusals import refusal
+from vfs.formats.tables.workbooks import is_workbook, sheet_records
+
+
+class Load:
+    """The file must stay open and unchanged while this is in use."""
+
+    def __init__(self, file: BinaryIO, columns: Sequence[Column], options: LoadOptions) -> None:
+        self._options, self._names = options, Names(columns, options)
+        self._source = sheet_records(file, options) if is_workbook(file) else Text(file, options)
+        if isinstance(self._source, Text):
+            self._layout = find_layout(self._source, self._names)
+        else:
+            self._layout = sheet_layout(self._source, self._names)
+        self._loaded = [column for column in self._layout.slots if column]
+        self.columns = [column.name for column in self._loaded]
+        # In a lone column of text, its own name is a value like any other.
+        self._may_repeat_header = len(self._loaded) > 1 or any(
+            kind_of(each) in CLEAN for each in self._loaded
+        )
+
+    def chunks(self) -> Iterator[bytes]:
+        clean = self._cleaner()
+        parts: list[bytes] = []
+        size = 0
+        for item in self._read(pass_clean=not self._layout.is_spaced):
+            parts.append(item if isinstance(item, bytes) else copy_format.record(clean(item)))
+            size += len(parts[-1])
+            if size >= BLOCK * 3 // 4:
+                yield b"".join(parts)
+                parts, size = [], 0
+        if parts:
+            yield b"".join(parts)
+
+    def records(self) -> Iterator[Record]:
+        """One by one, with a clean cell for each of `columns`."""
+        clean = self._cleaner()
+        return (Record(row.line, clean(row)) for row in self._rows())
+
+    def _cleaner(self) -> Callable[[Record], list[Cell]]:
+        """For one pass. An empty row is NULLs only in an export, and no export has a value to clean."""
+        conventions = Conventions(self._loaded, self._layout.delimiter, self._rows, self._options)
+        empty_line, is_respelled = 0, False
+
+        def clean(record: Record) -> list[Cell]:
+            nonlocal empty_line, is_respelled
+            given = [*record.cells]
+            is_respelled |= conventions.clean(record) != given
+            empty_line = empty_line or (record.line if set(given) == {None} else 0)
+            if empty_line and is_respelled:
+                raise refusal(
+                    "this empty row could be NULLs or left by a spreadsheet. Remove it.", empty_line
+                )
+            return record.cells
+
+        return clean if self._layout.is_export else conventions.clean
+
+    def is_clean(self, lines: bytes) -> bool:
+        """Whether these, if they followed, would be rows that leave nothing in doubt."""
+        return self._runs.is_run(lines)
+
+    @cached_property
+    def _runs(self) -> Runs:
+        return Runs(self._loaded, self._layout.delimiter, self._options)
+
+    def line_of(self, record: int) -> int:
+        """For a number past the last record, the last record's line."""
+        line = self._layout.header_line or 1
+        for row in islice(self._rows(), max(record, 0)):
+            line = row.line
+        return line
+
+    def _rows(self) -> Iterator[Record]:
+        return (item for item in self._read(pass_clean=False) if isinstance(item, Record))
+
+    def _read(self, *, pass_clean: bool) -> Iterator[Record | bytes]:
+        """Each row with a cell for each loaded column; or, if asked, a run of them that is ready for COPY."""
+        layout = self._layout
+        source = (
+            Scanner(self._source.blocks(), layout.delimiter, skips_spaces=layout.is_spaced)
+            if isinstance(self._source, Text)
+            else self._source
+        )
+        slots, widths = layout.slots, layout.widths
+        in_order = slots == self._loaded
+        for record in source if isinstance(source, Scanner) else padded(source, len(slots)):
+            if record.line <= layout.header_line:
+                continue
+            if self._is_blank(record):
+                continue
+            if self._is_header(record):
+                slots = slots_of(record, self._names)
+                widths |= {len(slots), len(record.cells)}
+                in_order = slots == self._loaded
+            elif in_order and len(record.cells) == len(slots):
+                yield record
+            elif any((row := self._arranged(record, slots, widths)).cells) or not self._options.ignore_extra:
+                yield row
+            if pass_clean and in_order and isinstance(source, Scanner) and (run := self._runs.take(source)):
+                yield run
+
+    def _is_blank(self, record: Record) -> bool:
+        cells = record.cells
+        if cells[0] and not cells[0].isspace():
+            return False
+        if record.filled():
+            return False
+        if len(cells) != len(self._loaded):
+            return True
+        # Quotes or spaces are a value in a column of text.
+        if all(
+            kind_of(column) not in CLEAN
+            for column, cell in zip(self._loaded, cells, strict=True)
+            if cell is not None
+        ):
+            return not self._layout.is_export and all(cell is None for cell in cells)
+        return True
+
+    def _is_header(self, record: Record) -> bool:
+        first, headings = next(filter(None, record.cells), b""), self._layout.headings
+        if self._options.ignore_extra and first.decode().lstrip("\ufeff") == headings[0]:
+            return tuple(record.filled()[1:]) == headings[1:] or self._names_all(record)
+        if not self._may_repeat_header or (first.isdigit() and first.decode() not in self.columns):
+            return False
+        return self._names.find(first.decode()) is not None and self._names_all(record)
+
+    def _names_all(self, record: Record) -> bool:
+        named = [self._names.find(text) for text in record.filled()]
+        if self._options.ignore_extra and len(self._loaded) > 1:
+            named = [column for column in named if column]
+        return len(named) == len(self._loaded) and set(named) == set(self._loaded)
+
+    def _arranged(self, record: Record, slots: list[Column | None], widths: frozenset[int]) -> Record:
+        if (self._layout.delimiter and len(record.cells) not in widths) or len(record.cells) < len(slots):
+            raise self._wrong_width(record, len(slots))
+        cells = {}
+        for index, cell in enumerate(record.cells):
+            if index < len(slots) and (column := slots[index]):
+                cells[column.name] = cell
+            elif cell and cell.strip() and not self._options.ignore_extra:
+                reason = "this cell is under no heading. Name its column in the header, or remove it."
+                reason += self._options.advice("To pass over it", "ignore-extra")
+                raise refusal(reason, record.line, index + 1)
+        return Record(record.line, [cells[name] for name in self.columns])
+
+    def _wrong_width(self, record: Record, width: int) -> CairnError:
+        count = len(record.cells)
+        found = f"there {'is 1 cell' if count == 1 else f'are {count} cells'}, not {width}."
+        if not self._layout.has_header:
+            fix = f"Begin with a header, or give every column in order: {', '.join(self.columns)}."
+        elif count > width:
+            fix = f"Put quotes around a cell that holds {self._layout.delimiter.decode()!r}."
+        else:
+            fix = "Give a cell for each heading, even if it is empty, and remove lines that are not rows."
+        return refusal(f"{found} {fix}", record.line)
+
+
+def form_of(file: BinaryIO, options: LoadOptions) -> Format:
+    """For a file whose name does not say. A workbook counts as CSV."""
+    start = b"" if is_workbook(file) else next(Text(file, options).blocks(), b"")
+    return "jsonl" if re.match(rb'\s*(?:\[\s*)?(?:\{\s*["}]|\])', start) else "csv"
+
+
+def load_csv(file: BinaryIO, columns: Sequence[Column], options: LoadOptions = NO_OPTIONS) -> Load:
+    return Load(file, columns, options)

@@ -1,0 +1,165 @@
+"""The plan that makes a path what it was at a commit."""
+
+import errno
+from collections import defaultdict
+
+from backends import CairnError
+from backends.postgres.api.sources import OUTSIDE
+from backends.postgres.arguments import Reversal, Selection
+from backends.postgres.replies import Difference, NamedPath, Source, SourceChange, Stat, State
+from vfs.core.session.metadata_cache import MetadataCache
+from vfs.formats.paths import display_path, is_within
+from vfs.history.plans.atomic_groups import parts_of, unit_of
+from vfs.history.plans.comparisons import differ
+from vfs.history.plans.merge import plan_merge
+from vfs.history.plans.plan import BATCH, ROOT_DOCUMENT, Plan
+from vfs.history.plans.undo import reversed_changes, row_reversals
+
+_Listing = dict[bytes, Stat]
+
+
+async def plan_restore(plan: Plan, past: MetadataCache, path: bytes) -> Plan:
+    """What has been made under the path since goes. What has been moved out of it stays, and is copied."""
+    present = plan.core.metadata
+    await past.catch_up()
+    await plan.core.outside.refresh()
+    for source in plan.core.outside.sources.values():
+        if is_within(path, source.path):
+            return await _plan_in_source(plan, source, past.calls.tree.at or 0, path)
+    unit = unit_of(path, await past.at(path) or await present.at(path))
+    former = await _former_path(plan, past, unit or path)
+    now: _Listing = {}
+    then: _Listing = {}
+    for root in parts_of(unit) if unit else [path]:
+        for metadata, listing, found_at in (
+            (present, now, root),
+            (past, then, former + root[len(unit or path) :]),
+        ):
+            if top := await metadata.at(found_at):
+                listing.update(await metadata.walk(top, root))
+    for source in plan.core.outside.sources.values():
+        now, then = (
+            {p: s for p, s in listing.items() if not is_within(p, source.path)} for listing in (now, then)
+        )
+    above = await _folders_above(present, past, unit or path)
+    # A folder of the past that is not among the present ones is made anew, even if it lives on elsewhere.
+    kept = {stat.document for stat in now.values()}
+    documents = {
+        p: s.document if s.document in kept or not s.is_folder else -s.document for p, s in then.items()
+    }
+    # In the middle of a save, the new file already has the document of the one that it is about to replace.
+    holders = {stat.document: stat.inode for stat in then.values()}
+    documents |= {p: -s.inode for p, s in then.items() if holders[s.document] != s.inode}
+    above_now = {p: document for p, (document, _) in above.items()}
+    before = _states(now, above_now | {p: stat.document for p, stat in now.items()})
+    after = _states(
+        then | {p: s for p, (document, s) in above.items() if document < 0}, above_now | documents
+    )
+    differences = [
+        Difference(document, before.get(document), after.get(document))
+        for document in before | after
+        if not _is_same(before.get(document), after.get(document))
+    ]
+    await plan_merge(plan, differences)
+    await _note_reversals(plan, past)
+    await _plan_buckets_under(plan, past.calls.tree.at or 0, path)
+    return plan
+
+
+async def _plan_in_source(plan: Plan, source: Source, commit: int, path: bytes) -> Plan:
+    """It takes back all that the log has there after the commit."""
+    outside = plan.core.outside
+    if outside.tree.branch:
+        raise CairnError(
+            errno.EINVAL, f"{display_path(path)} is in a source, which restore reaches only on main."
+        )
+    if not (folder := outside.objects_in(source)) or not is_within(path, folder):
+        raise CairnError(
+            errno.EINVAL,
+            f"{display_path(path)} is in a database, which restore does not reach. Use undo for rows.",
+        )
+    await _take_back(plan, await outside.changes_to_reverse(Selection(after=commit), path))
+    return plan
+
+
+async def _plan_buckets_under(plan: Plan, commit: int, path: bytes) -> None:
+    """Objects that only an application has changed are its own, and stay."""
+    outside = plan.core.outside
+    later = [
+        change
+        for source in list(outside.sources.values())
+        if not outside.tree.branch and is_within(source.path, path)
+        if (folder := outside.objects_in(source))
+        for change in await outside.changes_to_reverse(Selection(after=commit), folder)
+        if change.source == source.id
+    ]
+    written = {change.path for change in later if change.agent != OUTSIDE}
+    await _take_back(plan, [change for change in later if change.path in written])
+
+
+async def _take_back(plan: Plan, later: list[SourceChange]) -> None:
+    if later:
+        outside = plan.core.outside
+        changes = reversed_changes(later, is_owner=outside.is_owner)
+        plan.take(await outside.provider.assess_restore(outside, changes))
+        plan.reversals += row_reversals(later)
+
+
+async def _note_reversals(plan: Plan, past: MetadataCache) -> None:
+    """Every later change to a document that is made what it was counts as undone."""
+    assert past.calls.tree.at is not None
+    later = [(past.calls.tree.at + 1, max(plan.since, past.calls.tree.at + 1))]
+    targets = [t for t in plan.targets.values() if t.document > 0 and t.document in t.origins]
+    for first in range(0, len(targets), BATCH):
+        batch = targets[first : first + BATCH]
+        for target, then in zip(
+            batch, await past.calls.history.states([t.document for t in batch]), strict=True
+        ):
+            names = {spot.key for spot in then.spots} if then and then.stat.nlink else set()
+            is_in_place = names == set(target.wanted)
+            if is_in_place or len(names) == len(target.wanted) == 1:
+                plan.reversals.append(Reversal(target.document, target.document, b"", later, is_in_place))
+
+
+async def _former_path(plan: Plan, past: MetadataCache, path: bytes) -> bytes:
+    """Where it was then: at the same path, or where the document that is there now came from."""
+    commit = past.calls.tree.at
+    if await past.at(path):
+        return path
+    if stat := await plan.core.metadata.at(path):
+        state = (await past.calls.history.states([stat.document]))[0]
+        if state and state.stat.nlink:
+            return state.spots[0].path
+    raise CairnError(
+        errno.ENOENT,
+        f"There was no {display_path(path)} at commit {commit}. Find a commit that had it with "
+        "mountctl log, or "
+        "mountctl log --deleted.",
+    )
+
+
+async def _folders_above(
+    present: MetadataCache, past: MetadataCache, path: bytes
+) -> dict[bytes, tuple[int, Stat]]:
+    """The document and a version of each. One that is missing now has the negative of its document then."""
+    found = {}
+    for above in (path[:n] for n in range(len(path)) if path[n : n + 1] == b"/"):
+        if (stat := await present.at(above)) and stat.is_folder:
+            found[above] = (stat.document, stat)
+        elif stat := await past.at(above):
+            found[above] = (-stat.document, stat)
+    return found
+
+
+def _states(listing: _Listing, documents: dict[bytes, int]) -> dict[int, State]:
+    spots: dict[int, list[NamedPath]] = defaultdict(list)
+    for path in listing:
+        if documents[path] != ROOT_DOCUMENT:
+            spots[documents[path]].append(NamedPath(documents[path.rpartition(b"/")[0]], path))
+    return {document: State(listing[found[0].path], found) for document, found in spots.items()}
+
+
+def _is_same(one: State | None, other: State | None) -> bool:
+    if not one or not other:
+        return False
+    return not differ(one.stat, other.stat) and {s.key for s in one.spots} == {s.key for s in other.spots}

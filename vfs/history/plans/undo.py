@@ -1,0 +1,120 @@
+"""The plan that reverses some commits, and keeps what all others did. It passes over what is undone."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from backends.postgres.arguments import Reversal, Selection
+from backends.postgres.replies import CommitRange, Revised, Revision, SourceChange, State
+from vfs.formats.paths import is_within
+from vfs.history.plans.appends import text_after_undo
+from vfs.history.plans.apply_change import Change
+from vfs.history.plans.atomic_groups import parts_of, unit_of
+from vfs.history.plans.authorship import has_lookalikes
+from vfs.history.plans.comparisons import comparisons_of
+from vfs.history.plans.plan import MergeConflict, Plan
+from vfs.history.plans.resolve_names import work_out
+from vfs.history.plans.revisions import revised
+
+_LOOKALIKES = "its lines have been removed since, and the same lines that it has may be another's"
+
+
+async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
+    history = plan.core.calls.history
+    unit = unit_of(path, await plan.core.metadata.at(path))
+    roots = parts_of(unit) if unit else [path]
+    found = {r.document: r for root in roots for r in await revised(history, selection, root, for_undo=True)}
+    await plan.load(found)
+    changes: list[Change] = []
+    units: dict[int, bytes] = {}
+    firsts: dict[bytes, int] = {}
+    for document, item in found.items():
+        now = await plan.target(document)
+        paths = [spot.path for state in _states(item) for spot in state.spots] + ([now.path] if now else [])
+        if not any(is_within(one, root) for one in paths for root in roots):
+            continue
+        text = None
+        if now and now.now and now.now.is_file and not unit_of(now.path, now.now):
+            text = await text_after_undo(plan.core, item, now.path, now.now) if item.reversals else None
+            if text is None and await has_lookalikes(plan.core, item, now.now):
+                plan.clashes[document] = MergeConflict(now.path, _LOOKALIKES)
+        changes += (_reversed(item, revision, text) for revision in reversed(item.revisions))
+        state = next(_states(item))
+        if item.shared:
+            plan.clashes[document] = MergeConflict(
+                state.spots[0].path, "it was merged from a branch in which another agent changed it too"
+            )
+        if any(revision.hidden for revision in item.revisions):
+            plan.clashes[document] = MergeConflict(
+                state.spots[0].path, "a part of the change is out of your sight"
+            )
+        if unit := next(
+            (u for s in _states(item) if (u := unit_of(now.path if now else s.spots[0].path, s.stat))), None
+        ):
+            units[document] = unit
+            firsts[unit] = min(item.revisions[0].commit, firsts.get(unit, item.revisions[0].commit))
+    for unit, first in firsts.items():
+        if await _changed_by_others(plan, selection, unit, first):
+            clash = MergeConflict(unit, "it has been changed since, and is undone whole or not at all")
+            plan.clashes.update((document, clash) for document, own in units.items() if own == unit)
+    await work_out(plan, changes, lambda change: units.get(change.origin, change.origin))
+    outside = plan.core.outside
+    rows = [row for row in await outside.changes_to_reverse(selection, path) if not row.spent]
+    await plan.add_outside(reversed_changes(rows, is_owner=outside.is_owner))
+    # A load whose conflicts are skipped still stands, so that the rest of it can be undone later.
+    unfinished = {change.path for change in plan.outside if change.is_partial}
+    done = [row for row in rows if row.path not in unfinished]
+    plan.reversals = [*_reversals(plan, found), *row_reversals(done)]
+    return plan
+
+
+def reversed_changes(rows: list[SourceChange], *, is_owner: bool) -> list[SourceChange]:
+    """Row security would keep the owner from an agent's rows, so it takes them back as that agent."""
+    return [
+        replace(row, before=row.after, after=row.before, agent=row.agent if is_owner else "")
+        for row in reversed(rows)
+    ]
+
+
+def _states(item: Revised) -> Iterator[State]:
+    return (state for revision in item.revisions for state in (revision.before, revision.after) if state)
+
+
+def _reversals(plan: Plan, found: dict[int, Revised]) -> Iterator[Reversal]:
+    for target in plan.targets.values():
+        # A folder that is made again also serves the files in it, and takes back nothing of theirs.
+        served = target.origins & {target.document} if target.like.is_folder else target.origins
+        for document in served:
+            commits = [(revision.commit, revision.last) for revision in found[document].revisions]
+            yield Reversal(document, target.document, b"", commits)
+
+
+def row_reversals(rows: list[SourceChange]) -> Iterator[Reversal]:
+    commits: dict[tuple[int, bytes], list[CommitRange]] = defaultdict(list)
+    for row in rows:
+        commits[-row.source, row.path].append((row.commit, row.commit))
+    return (Reversal(document, document, path, own) for (document, path), own in commits.items())
+
+
+def _reversed(item: Revised, revision: Revision, text: bytes | None) -> Change:
+    before, after = revision.before, revision.after
+    # An undo that is only proposed has moved the bytes as well.
+    moved = max([item.rewritten or 0, *(reversal.commit for reversal in item.reversals)])
+    appended = before and after and revision.commit > moved
+    cut = range(before.stat.size, after.stat.size) if appended and before and after else None
+    return Change(item.document, item.document, after, before, is_undo=True, cut=cut, text=text)
+
+
+async def _changed_by_others(plan: Plan, selection: Selection, unit: bytes, first: int) -> bool:
+    """Whether any commit that will still stand has changed the unit since the first that is being undone."""
+    others = [replace(selection, after=first, inverted=True)]
+    if selection.until is not None:
+        others.append(Selection(after=selection.until))
+    for part in parts_of(unit):
+        for chosen in others:
+            items = await revised(plan.core.calls.history, chosen, part, for_undo=True)
+            changes = comparisons_of((r.before, r.after) for item in items for r in item.revisions)
+            if any(is_within(path, part) and not path.endswith(b"-shm") for c in changes for path in c.paths):
+                return True
+    return False

@@ -1,0 +1,163 @@
+"""From settings to an open workspace."""
+
+import errno
+import itertools
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import trio
+
+from backends import CairnError
+from backends.postgres.admin.owner import Admin, administer, administer_briefly
+from backends.postgres.replies import Installation
+from backends.postgres.schema.migrate import require_compatible
+from vfs.core.access.agents import check_label
+from vfs.features import provide
+from vfs.host.output import say
+from vfs.host.scanners import run_scanner
+from vfs.host.settings import DEFAULT_WORKSPACE, Settings, has_joined
+from vfs.host.stores import require_own_store
+from vfs.workspace import Access, Options, Workspace, open_workspace
+
+if TYPE_CHECKING:
+    from vfs.client import Client
+
+T = TypeVar("T")
+
+_PATIENT_SECONDS = 600
+_SILENCE = 10
+
+
+def database_url(settings: Settings) -> str:
+    if settings.database:
+        return settings.database
+    server = settings.home.embedded()
+    if not server.running():
+        raise CairnError(
+            errno.ECONNREFUSED,
+            "The database is not running. Start it with mountctl up, or set MOUNTCTL_DATABASE.",
+        )
+    return server.url
+
+
+@contextmanager
+def as_admin(settings: Settings, *, checked: bool = True) -> Iterator[Admin]:
+    if has_joined(settings):
+        raise CairnError(
+            errno.EACCES,
+            f"This command works on the whole database, and {settings.home.config} makes this host an agent. "
+            "Run it on the owner's host.",
+        )
+    if settings.token or settings.agent not in (None, "owner"):
+        raise CairnError(
+            errno.EACCES,
+            "This command works on the whole database, not as an agent. Drop --as and MOUNTCTL_TOKEN.",
+        )
+    with administer(database_url(settings)) as admin:
+        if checked:
+            require_compatible(admin.installation())
+        yield admin
+
+
+def open_access(settings: Settings, *, check_store: bool = False) -> Access:
+    """Starts a lease. What is returned holds no credential beyond that lease and the mount's role,
+    and the place of this host's keys."""
+    url, secret = database_url(settings), secrets.token_bytes(32)
+    for name, what in ((settings.workspace, "a workspace"), (settings.agent, "an agent")):
+        if name is not None:
+            check_label(name, what)
+    with administer_briefly(url) as admin:
+        installation = admin.installation()
+        require_compatible(installation)
+        _check_store(settings, installation, always=check_store)
+        if settings.token:
+            token = settings.token.encode(errors="replace").decode()
+            admin.open_lease_by_token(token, settings.workspace, settings.agent, secret)
+        else:
+            admin.open_lease(settings.workspace or DEFAULT_WORKSPACE, settings.agent, secret)
+        keyring = settings.home.keyring()
+        return Access(admin.url_for_mounts(keyring), secret, settings.store, keyring)
+
+
+def installation_id(settings: Settings) -> str:
+    with administer(database_url(settings)) as admin:
+        return admin.installation().id.hex
+
+
+def _check_store(settings: Settings, installation: Installation, *, always: bool) -> None:
+    if always or settings.store not in (None, installation.store):
+        require_own_store(settings.store or installation.store or "", installation)
+
+
+def in_workspace(
+    settings: Settings,
+    work: Callable[[Workspace], Awaitable[T]],
+    *,
+    live: bool = False,
+    patient: bool = False,
+    transaction: bool = False,
+    check_store: bool = False,
+    at: str | None = None,
+    mount: str | None = None,
+) -> T:
+    """`patient` is for work in which one call may take minutes, as when it is about a whole large tree."""
+    access = open_access(settings, check_store=check_store)
+    options = Options(
+        settings.home.data,
+        settings.home.blocks,
+        timeout=_PATIENT_SECONDS if patient else Options.timeout,
+        live=live,
+        mount="a transaction" if transaction else mount,
+        branch=None if at else settings.branch,
+        at=at,
+        transaction=transaction,
+        run_scanner=partial(run_scanner, settings),
+    )
+
+    async def run() -> T:
+        async with open_workspace(access, options) as workspace:
+            provide(workspace)
+            try:
+                async with _saying_it_goes_on() if patient else nullcontext():
+                    return await work(workspace)
+            except CairnError as error:
+                if error.errno == errno.EACCES and not transaction:
+                    workspace.note_refusal(error)
+                raise
+
+    return trio.run(run)
+
+
+@asynccontextmanager
+async def open_client(settings: Settings) -> AsyncIterator["Client"]:
+    from vfs.client.client import client_in
+
+    access = await trio.to_thread.run_sync(open_access, settings)
+    home = settings.home
+    options = Options(
+        home.data, home.blocks, live=True, branch=settings.branch, run_scanner=partial(run_scanner, settings)
+    )
+    async with client_in(access, options, home.downloads) as client:
+        yield client
+
+
+@asynccontextmanager
+async def _saying_it_goes_on() -> AsyncIterator[None]:
+    async def say_so() -> None:
+        for seconds in itertools.count(_SILENCE, _SILENCE):
+            await trio.sleep(_SILENCE)
+            say(f"Still working, after {seconds} s.")
+
+    failure: CairnError | None = None
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(say_so)
+        try:
+            yield
+        except CairnError as error:
+            failure = error
+        nursery.cancel_scope.cancel()
+    if failure:
+        raise failure

@@ -1,0 +1,1 @@
+"""This host's mounts: their folders, their records, and the processes that serve them."""

@@ -1,0 +1,75 @@
+"""Running a command in a transaction, on a mount that this process serves for just that long."""
+
+import os
+import signal
+from pathlib import Path
+from typing import NamedTuple
+
+import trio
+
+from backends import CairnError
+from backends.postgres.replies import Branch
+from vfs.history.plans import Outcome
+from vfs.host.mounts.own_mount import while_mounted
+from vfs.workspace import Workspace
+
+# The shell enters the mount, since this process cannot serve it while it waits for a child to start there.
+_ENTER = 'cd "$0" && exec "$@"'
+
+
+class Aborted(NamedTuple):
+    """A transaction whose command failed."""
+
+    status: int
+    message: str
+
+
+async def run_transaction(workspace: Workspace, command: list[str], inside: bytes) -> Outcome | int | Aborted:
+    """Returns what `Branches.commit` did, if the command succeeded."""
+    branch = await workspace.branches.current()
+    assert branch
+    try:
+        if not (status := await _run_mounted(workspace, command, inside)):
+            return await workspace.branches.commit(branch)
+    except CairnError as error:
+        raise CairnError(error.errno, error.message + await _abort(workspace, branch), error.path) from error
+    ended = f"The command ended with status {status}, so nothing was committed."
+    return Aborted(status, ended + await _abort(workspace, branch))
+
+
+async def _abort(workspace: Workspace, branch: Branch) -> str:
+    """Removes the transaction, and returns a line that says how to get its changes, if it has any."""
+    try:
+        kept = await workspace.branches.remove(branch)
+    except CairnError:
+        # It counts as removed once its lease has ended.
+        return "\nChanges that were not committed are kept. To find them, run: mountctl branch list --removed"
+    return f"\nIts changes are kept. To get them as a branch, run: {kept.command}" if kept else ""
+
+
+async def _run_mounted(workspace: Workspace, command: list[str], inside: bytes) -> int:
+    statuses: list[int] = []
+
+    async def run(folder: Path) -> None:
+        statuses.append(await _run_to_end(["sh", "-c", _ENTER, str(folder) + os.fsdecode(inside), *command]))
+
+    await while_mounted(workspace, run)
+    return statuses[0]
+
+
+async def _run_to_end(command: list[str]) -> int:
+    """A signal is passed on, and aborts the transaction even if the command then succeeds."""
+    received: list[int] = []
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        process = await trio.lowlevel.open_process(command)
+
+        async def pass_on() -> None:
+            async for number in signals:
+                received.append(number)
+                process.send_signal(number)
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(pass_on)
+            status = await process.wait()
+            nursery.cancel_scope.cancel()
+    return 128 - status if status < 0 else status or (128 + received[0] if received else 0)

@@ -1,0 +1,86 @@
+"""What a run changed, and what can be done about it."""
+
+from collections.abc import Mapping
+
+from backends.postgres.arguments import Selection
+from vfs.control import conflict_lines
+from vfs.control.as_json import conflict_json
+from vfs.core.local.rejected import RejectedFile
+from vfs.formats.paths import display_path, path_text, printable
+from vfs.host.output import plural, print_json, say
+from vfs.host.settings import DEFAULT_WORKSPACE
+from vfs.workspace import Workspace
+
+_MAX_CHANGES, _MAX_REFUSALS = 20, 20
+
+
+def unsaved_files(workspace: Workspace) -> list[RejectedFile]:
+    """What the run wrote that is still refused."""
+    return [file for file in workspace.rejected_files() if file.is_unsaved]
+
+
+def _refusal_lines(workspace: Workspace) -> list[str]:
+    latest = workspace.recent_refusals[-_MAX_REFUSALS:]
+    lines = [f"Refused: {printable(' '.join(refusal.message.splitlines()))}" for refusal in latest]
+    if earlier := workspace.refusal_count - len(latest):
+        lines.append(f"Refused: {earlier:,} more before these, {workspace.refusal_count:,} in all.")
+    if unsaved := unsaved_files(workspace):
+        lines.append(f"Still refused, with the reasons in .vfs/errors: {plural(len(unsaved), 'file')}")
+        lines += [f"  {display_path(file.path)}" for file in unsaved[:_MAX_REFUSALS]]
+        if len(unsaved) > _MAX_REFUSALS:
+            lines.append(f"  and {len(unsaved) - _MAX_REFUSALS:,} more")
+    return lines
+
+
+async def print_summary(
+    workspace: Workspace, status: int, obstacles: Mapping[str, object], *, json: bool
+) -> None:
+    branch = await workspace.branches.current()
+    changes = await (
+        workspace.branches.changes(branch)
+        if branch
+        else workspace.history.changes(Selection(run=workspace.run))
+    )
+    proposals = [
+        review.request.id
+        async for review in workspace.requests.all(agent=workspace.agent, pending=True)
+        if review.request.run == workspace.run
+    ]
+    refusals = [refusal.message for refusal in workspace.recent_refusals]
+    conflicts = await workspace.conflicts.own()
+    if json:
+        print_json(
+            {"run": workspace.run, "status": status, "branch": branch and branch.name}
+            | {**obstacles}
+            | {"changes": [change.effect.as_json() for change in changes]}
+            | {"conflicts": [conflict_json(conflict) for conflict in conflicts]}
+            | {"requests": proposals, "refusals": refusals, "refusal_count": workspace.refusal_count}
+            | {
+                "rejected": [
+                    {"path": path_text(f.path), "reason": f.reason} for f in unsaved_files(workspace)
+                ]
+            }
+        )
+        return
+    mountctl = "mountctl" if workspace.name == DEFAULT_WORKSPACE else f"mountctl --workspace {workspace.name}"
+    count = plural(len(changes), "change") if changes else "no changes"
+    lines = [
+        f"Branch {branch.name} holds {count}"
+        if branch
+        else f"Run {workspace.run} of {workspace.agent} made {count}"
+    ]
+    lines[0] += ":" if changes else "."
+    listed = [change for change in changes if not change.is_quiet][:_MAX_CHANGES]
+    lines += [f"  {change.effect}" for change in listed]
+    if rest := len(changes) - len(listed):
+        lines.append(f"  and {rest:,} more" if listed else "  all in git's or SQLite's own files")
+    lines += _refusal_lines(workspace)
+    lines += conflict_lines(conflicts, f"{mountctl} conflicts show ", f"{mountctl} conflicts")
+    lines += [f"Proposed, and waiting for a person: {mountctl} request show {one}" for one in proposals]
+    if changes and branch:
+        ways = {"See it: ": "diff", "Merge:  ": "merge", "Submit: ": "submit", "Drop it:": "remove"}
+        lines += [f"{label} {mountctl} branch {verb} {branch.name}" for label, verb in ways.items()]
+    elif changes:
+        lines.append(f"See it:  {mountctl} log -p --run {workspace.run}")
+        lines.append(f"Undo it: {mountctl} undo --run {workspace.run}")
+    say("\n".join(lines))

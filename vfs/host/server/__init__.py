@@ -1,0 +1,1 @@
+"""Running the HTTP server as a process of this host."""

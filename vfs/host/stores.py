@@ -1,0 +1,55 @@
+"""Making sure that a store is the one that belongs to a database, by a mark that is left in it."""
+
+import errno
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from backends import CairnError
+from backends.blobs.store import Store, open_store
+from backends.postgres.replies import Installation
+from backends.retry import patiently_blocking
+
+T = TypeVar("T")
+
+# Long enough to ride out a hiccup, and short enough to report a wrong address promptly.
+_PATIENCE = 4.0
+
+
+def retried(work: Callable[[], T]) -> T:
+    return patiently_blocking(work, _PATIENCE)
+
+
+def _mark(installation: Installation) -> str:
+    return f"{installation.id.hex}/cairnfs-store"
+
+
+def is_marked(store: Store, installation: Installation) -> bool:
+    try:
+        retried(partial(store.get, _mark(installation)))
+    except CairnError as error:
+        if error.errno != errno.ENOENT:
+            raise
+        return False
+    return True
+
+
+def mark(store: Store, installation: Installation) -> None:
+    """Also proves that the store can be written to."""
+    retried(
+        partial(store.put, _mark(installation), b"This folder holds the content of a cairnfs database.\n")
+    )
+
+
+def require_own_store(url: str, installation: Installation) -> None:
+    store = open_store(url)
+    if not is_marked(store, installation):
+        raise wrong_store(store, installation)
+
+
+def wrong_store(store: Store, installation: Installation) -> CairnError:
+    if store.url == installation.store:
+        fix = "Check that it is the same place on this host, or set MOUNTCTL_STORE to where it is."
+    else:
+        fix = f"Use {installation.store}, or copy all of that there first and run mountctl init --store."
+    return CairnError(errno.EIO, f"{store.url} does not hold this database's content. {fix}")

@@ -1,0 +1,1 @@
+"""The background process that runs workflows, schedules, git scans and the indexer."""

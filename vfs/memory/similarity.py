@@ -1,0 +1,146 @@
+"""How alike records are, as arithmetic on their texts and vectors. Everything here blocks."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from backends import CairnError
+from backends.models import Embedder
+from vfs.memory.vectors import Vectors, unit
+from vfs.rules.folding import folded
+from vfs.rules.records import parse_record
+from vfs.rules.schema import Schema
+from vfs.search.words import STOP_WORDS, term_hash, words_in
+
+# A record's place among the others is judged by how far its nearest stands out from this one in line.
+_BACKGROUND = 4
+_SIMILARITIES_AT_ONCE = 8 << 20
+_MAX_TEXT_LENGTH = 2000
+# With more records than this, titles that differ only in their numbers are a series, and tell nothing.
+_MAX_COPIES = 3
+# Two records of one meeting share these, and two that say the same seldom do.
+_ABOUT_THE_RECORD = ("source", "sources", "status")
+# How similar a model finds these is what it gives to texts that have nothing in common.
+_UNRELATED = (
+    "The train leaves at noon.",
+    "Add salt to the soup.",
+    "Interest rates rose last year.",
+    "The compiler reports an error.",
+    "Owls hunt at night.",
+    "She signed the lease.",
+)
+
+
+class Gist(NamedTuple):
+    """What a record says, without the keys and the bookkeeping that all in its base share."""
+
+    title: str
+    rest: str
+    # Its file's name and those that it links to, without folder or extension.
+    name: str
+    linked: frozenset[str]
+
+
+class Measure(NamedTuple):
+    vectors: Callable[[Sequence[str]], Vectors]
+    # The least similarity of a near duplicate. bench/alike.py measures what each finds.
+    least: float
+    unrelated: float = 0.0
+
+
+def by_meaning(embedder: Embedder) -> Measure:
+    def vectors(texts: Sequence[str]) -> Vectors:
+        return np.array(embedder.passages(texts), np.float32)
+
+    samples = vectors(_UNRELATED)
+    return Measure(vectors, 0.7, float((samples @ samples.T)[np.triu_indices(len(samples), 1)].mean()))
+
+
+def word_vectors(texts: Sequence[str], dimensions: int = 4096) -> Vectors:
+    vectors = np.zeros((len(texts), dimensions), np.float32)
+    for row, text in enumerate(texts):
+        words = (word for word in words_in(text[:_MAX_TEXT_LENGTH]) if word.text not in STOP_WORDS)
+        for term, weight in dict(term for word in words for term in word.terms).items():
+            place, is_negative = divmod(term_hash(term, 0), 2)
+            vectors[row, place % dimensions] += weight**0.5 * (-1 if is_negative else 1)
+    return unit(vectors)
+
+
+BY_WORDS = Measure(word_vectors, 0.55)
+
+
+def _bare_name(path: str) -> str:
+    return folded(path.rpartition("/")[2]).removesuffix(".md")
+
+
+def gist_of(path: bytes, data: bytes, schema: Schema, encoding: str | None = None) -> Gist | None:
+    """Its title is its first field of text, a required one if there is any. None if it is no valid record."""
+    try:
+        record = parse_record(data, schema, encoding)
+    except CairnError:
+        return None
+    texts = [
+        str(value)
+        for field in sorted(schema.fields, key=lambda field: not field.required)
+        if field.type == "text" and field.name.lower() not in _ABOUT_THE_RECORD
+        if (value := record.fields.get(field.name))
+    ]
+    title, *rest = [*texts, record.body.strip()]
+    linked = frozenset(_bare_name(link.target) for link in record.links if link.field != "source")
+    name = _bare_name(path.decode(errors="replace"))
+    return Gist(title[:_MAX_TEXT_LENGTH], "\n".join(rest).strip()[:_MAX_TEXT_LENGTH], name, linked)
+
+
+def likeliest(vectors: Vectors, count: int) -> list[int]:
+    """The rows that most stand out as each other's nearest. This overwrites `vectors`.
+
+    What all records share is taken away first. A margin keeps a crowd of similar ones from filling the list.
+    """
+    vectors -= vectors.mean(axis=0)
+    unit(vectors)
+    nearest, margins = np.zeros(len(vectors), np.intp), np.zeros(len(vectors), np.float32)
+    step = max(_SIMILARITIES_AT_ONCE // len(vectors), 1)
+    for start in range(0, len(vectors), step):
+        block = vectors[start : start + step] @ vectors.T
+        rows = np.arange(len(block))
+        block[rows, rows + start] = -1
+        nearest[rows + start] = best = block.argmax(axis=1)
+        closest = block[rows, best]
+        for _ in range(_BACKGROUND - 1):
+            block[rows, best] = -1
+            best = block.argmax(axis=1)
+        margins[rows + start] = closest - block[rows, best]
+    order = np.argsort(-(margins + margins[nearest] * (nearest[nearest] == np.arange(len(nearest)))))
+    return sorted([*dict.fromkeys(np.column_stack([order, nearest[order]]).ravel().tolist())][:count])
+
+
+def similarities(gists: Sequence[Gist], measure: Measure) -> Vectors:
+    """Of each with each: that of their whole texts, or if it is more, the mean of that and their titles'."""
+    shapes = [re.sub(r"\d+", "0", folded(gist.title)) for gist in gists]
+    copies = Counter(shapes)
+    titles = [gist.title * (copies[shape] <= _MAX_COPIES) for gist, shape in zip(gists, shapes, strict=True)]
+    wholes = [f"{title}\n{gist.rest}".strip() for title, gist in zip(titles, gists, strict=True)]
+    texts = [*dict.fromkeys(filter(None, titles + wholes))]
+    if not texts:
+        return np.zeros((len(gists), len(gists)), np.float32)
+    known = measure.vectors(texts)
+    vector_of = dict(zip(texts, known, strict=True)) | {"": np.zeros_like(known[0])}
+    title, whole = (np.array([vector_of[text] for text in some]) for some in (titles, wholes))
+    of_wholes = whole @ whole.T
+    both: NDArray[np.float32] = np.maximum(of_wholes, (of_wholes + title @ title.T) / 2)
+    return (both - measure.unrelated) / max(1 - measure.unrelated, 1e-6)
+
+
+def alike_pairs(gists: Sequence[Gist], measure: Measure) -> list[tuple[int, int, float]]:
+    """The most alike first. Whoever links one record to another has seen that they are two."""
+    scores = np.triu(similarities(gists, measure), 1)
+    pairs = [
+        (one, other, min(float(scores[one, other]), 1.0))
+        for one, other in np.argwhere(scores >= measure.least).tolist()
+        if gists[one].name not in gists[other].linked and gists[other].name not in gists[one].linked
+    ]
+    return sorted(pairs, key=lambda pair: -pair[2])

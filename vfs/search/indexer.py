@@ -1,0 +1,122 @@
+"""A worker's job in one workspace: keeping the index up with the commits.
+
+All that is left to do is in Postgres, so a worker that is killed loses at most the batch that it was on.
+"""
+
+import errno
+from contextlib import aclosing
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from backends import CairnError
+from backends.decoding import Decoder, is_utf8
+from backends.postgres.api.index import IndexedFile, IndexedPassage
+from backends.postgres.api.search import StoredFile
+from backends.postgres.replies import Stat
+from vfs.rules.wikilinks import is_markdown, links_in
+from vfs.search.chunking import LARGEST, is_document, passages_of
+from vfs.search.embedding import keep_embedded
+from vfs.search.entries import entries_of
+from vfs.search.grep import as_grep_reads
+from vfs.search.patterns import signature
+from vfs.search.source_indexer import keep_sources_indexed
+from vfs.search.throttle import give_way
+from vfs.workspace import Workspace
+
+_LOOK_SECONDS = 0.2
+_FILES_AT_ONCE = 500
+_BYTES_AT_ONCE = 2 << 20
+# Of a file that is too large to read, enough to tell whether it is text.
+_HEAD = 64 << 10
+
+
+async def keep_indexed(workspace: Workspace, downloads: Path) -> None:
+    """Ends only with the error that keeps it from the workspace. One worker at a time indexes."""
+    seed = (await workspace.search_calls.setup()).seed
+    while True:
+        if await workspace.index_calls.follow():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(keep_embedded, workspace, downloads)
+                nursery.start_soon(keep_sources_indexed, workspace, seed)
+                await _index_files(workspace, seed)
+                nursery.cancel_scope.cancel()
+        await trio.sleep(_LOOK_SECONDS)
+
+
+async def _index_files(workspace: Workspace, seed: int) -> None:
+    """Until another worker has taken over."""
+    calls, is_tidy = workspace.index_calls, False
+    while await calls.follow():
+        began = trio.current_time()
+        if (due := await calls.due(_FILES_AT_ONCE)) is not None:
+            await _index(workspace, due, seed)
+            await give_way(workspace, began)
+        elif is_tidy:
+            await trio.sleep(_LOOK_SECONDS)
+        else:
+            await calls.tidy()
+            await give_way(workspace, began)
+        is_tidy = due is None
+
+
+async def _index(workspace: Workspace, due: list[tuple[StoredFile, bytes | None]], seed: int) -> None:
+    failed: dict[int, str] = {}
+    # This brings a new encoding, which may be why they are due.
+    await workspace.head()
+    encoding = workspace.encoding
+
+    def entries(batch: list[tuple[StoredFile, bytes | None, bytes, bool]]) -> list[IndexedFile]:
+        made = []
+        for file, label, data, is_legacy in batch:
+            try:
+                made.append(_entry(file, label, data, is_legacy, seed, encoding))
+            except CairnError as error:
+                failed[file.inode] = error.message
+        return made
+
+    batch, size = [], 0
+    async with aclosing(workspace.reader().fetch([file for file, _ in due])) as versions:
+        for number, (file, label) in enumerate(due, 1):
+            try:
+                data = await _bytes_of(workspace, version := await anext(versions))
+                batch.append((file, label, data, bool(version and version.is_legacy_text)))
+                # Each document takes a process of its own, so a few of them are a batch.
+                size += len(data) + (_BYTES_AT_ONCE // 8 if label and is_document(label) else 0)
+            except CairnError as error:
+                failed[file.inode] = error.message
+            if size >= _BYTES_AT_ONCE or number == len(due):
+                made = await trio.to_thread.run_sync(entries, batch, abandon_on_cancel=True)
+                await workspace.index_calls.store(made)
+                batch, size = [], 0
+    for inode, problem in failed.items():
+        await workspace.index_calls.postpone(inode, problem)
+
+
+async def _bytes_of(workspace: Workspace, version: Stat | None) -> bytes:
+    """As many as the index needs. A database is no text, and is written too often to be read each time."""
+    if version is None:
+        raise CairnError(errno.ESTALE, "It changed while it was being read.")
+    wanted = 0 if version.quiet else version.size if version.size <= LARGEST else _HEAD
+    return await workspace.reader().read(version, 0, wanted)
+
+
+def _entry(
+    file: StoredFile, label: bytes | None, data: bytes, is_legacy: bool, seed: int, encoding: str | None
+) -> IndexedFile:
+    is_whole, decoder = len(data) == file.size or is_legacy, Decoder(encoding, strict=False)
+    text = as_grep_reads(data, decoder, final=is_whole)
+    is_text = bool(text) and b"\0" not in text
+    passages: list[IndexedPassage] = []
+    problem = None
+    if label is not None:
+        read = partial(passages_of, label, data if is_whole else b"", encoding)
+        passages, problem = entries_of(read, label, seed)
+        if not is_whole and (is_text or is_document(label)):
+            problem = f"It is larger than {LARGEST >> 20} MiB. Split it, or use grep."
+    bits = signature(text) if is_text and is_whole else None
+    links = links_in(data, encoding) if label and is_markdown(label) else ()
+    needs_setting = is_legacy or (is_text and not (decoder.encoding.mark or is_utf8(data)))
+    read_in = (encoding or "") if needs_setting else None
+    return IndexedFile(file.inode, file.version, label, is_text, bits, passages, problem, links, read_in)

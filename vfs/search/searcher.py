@@ -1,0 +1,224 @@
+"""One search.
+
+Postgres offers the best passages that the agent may see, and names the files that it has not indexed yet.
+This reads those, and ranks all alike.
+"""
+
+import errno
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import trio
+
+from backends import CairnError
+from backends.models import Model
+from backends.postgres.api.search import Scope, Setup
+from backends.postgres.arguments import Selection
+from backends.postgres.driver.errors import ChangedError
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.paths import display_path, is_within
+from vfs.search.asking import within_budget
+from vfs.search.chunking import Passage
+from vfs.search.entries import embedded_text
+from vfs.search.items import reach_of
+from vfs.search.link_boost import gains
+from vfs.search.matches import Matches
+from vfs.search.models import Models, chosen_in, in_thread, why_no_vectors
+from vfs.search.places import require_place
+from vfs.search.query import Query, parse_query
+from vfs.search.ranking import FOREIGN_MEANING, MEANING, Collection, Match, ranked, with_bonuses, with_gains
+from vfs.search.results import Found, Hit
+from vfs.search.words import term_hash, terms_in, words_in
+
+_WIDTH, _STEP = 240, 80
+MAX_HITS = 500
+
+# By words, and as many by meaning.
+_LEAST_CANDIDATES = 40
+_RERANKED = 30
+# About the fewest tokens that a passage and its citation take.
+_SHORT_PASSAGE = 40
+_MODEL_PATIENCE, _MODEL_SECONDS = 5.0, 20.0
+# For what the index does not have yet.
+_READING_SECONDS = 10.0
+
+_BEHIND = "Some recent files were not searched, because the index is far behind. See mountctl index --wait."
+_RESIZED = "Searched by words only: the model's vectors have changed in size. Run mountctl index rebuild."
+
+
+def excerpt(query: Query, collection: Collection, passage: Passage) -> tuple[int, str]:
+    """The stretch with most of the query, and its line. Failing that, the one that says most."""
+    lines = passage.text.split("\n")
+
+    def worth(stretch: tuple[int, int]) -> tuple[float, int]:
+        text = lines[stretch[0]][stretch[1] : stretch[1] + _WIDTH]
+        terms = query.terms.keys() & terms_in(words_in(text))
+        substance = 0 if text.startswith("#") else min(sum(map(str.isalnum, text)), 1 if terms else _STEP)
+        return sum(query.terms[term] * collection.rarity(term) for term in sorted(terms)), substance
+
+    number, start = max(((n, start) for n, line in enumerate(lines) for start in _starts(line)), key=worth)
+    line = lines[number]
+    text = "…" * (start > 0) + line[start : start + _WIDTH].strip() + "…" * (start + _WIDTH < len(line))
+    return passage.lines[number] if passage.lines else min(passage.line + number, passage.last_line), text
+
+
+def _starts(line: str) -> list[int]:
+    """Each at the start of a word, if there is one near."""
+    starts = [0]
+    while starts[-1] + _WIDTH < len(line):
+        gap = re.search(r"\s", line[starts[-1] + _STEP : starts[-1] + _STEP + 20])
+        starts.append(starts[-1] + _STEP + (gap.end() if gap else 0))
+    return starts
+
+
+class Filters(NamedTuple):
+    path: bytes = b""
+    # Which commits may have last written a file: `after`, `until` and `agent` count.
+    commits: Selection = Selection()
+
+
+EVERYWHERE = Filters()
+
+
+class Searcher:
+    def __init__(self, reader: TreeReader, downloads: Path) -> None:
+        self._reader = reader
+        self._models = Models(downloads, _MODEL_PATIENCE, reader.keyring)
+
+    async def search(
+        self, text: str, filters: Filters = EVERYWHERE, limit: int = 10, *, exact: bool = False
+    ) -> Found:
+        """With `exact`, every passage is scored, however many there are."""
+        if not 1 <= limit <= MAX_HITS:
+            raise CairnError(errno.EINVAL, f"A search gives 1 to {MAX_HITS} hits. Ask for such a number.")
+        return self._shown(await self._find(text, filters, limit, exact))
+
+    async def gather(self, text: str, filters: Filters, budget: int, *, exact: bool = False) -> Found:
+        """As many of the best passages as fit in that many tokens."""
+        found = await self._find(text, filters, min(budget // _SHORT_PASSAGE + 1, MAX_HITS), exact)
+        return self._shown(found._replace(hits=within_budget(found.hits, budget)))
+
+    async def _find(self, text: str, filters: Filters, limit: int, exact: bool) -> Found:
+        query = parse_query(text)
+        await require_place(self._reader, filters.path)
+        try:
+            return await _Search(self._reader, self._models, query, filters, limit, exact).run()
+        except ChangedError:
+            return await _Search(self._reader, self._models, query, filters, limit, exact).run()
+
+    def _shown(self, found: Found) -> Found:
+        for hit in found.hits:
+            self._reader.note_read(hit.path)
+        return found
+
+
+class _Search:
+    def __init__(
+        self, reader: TreeReader, models: Models, query: Query, filters: Filters, limit: int, exact: bool
+    ) -> None:
+        self._reader, self._models = reader, models
+        self._query, self._filters, self._limit, self._exact = query, filters, limit, exact
+        self._notes: list[str] = []
+        self._meaning = MEANING
+
+    async def run(self) -> Found:
+        query, setup = self._query, await self._reader.calls.setup()
+        collection, matches = await self._matches(setup, await self._embed(setup))
+        scored = await trio.to_thread.run_sync(ranked, query, matches, collection, self._meaning)
+        if scored and (reranker := chosen_in(setup).reranker):
+            scored = await self._rerank(reranker, scored)
+        scored = await self._with_links(scored, collection)
+        hits = [
+            Hit(match.path, match.passage, score, match.written, *excerpt(query, collection, match.passage))
+            for score, match in scored[: self._limit]
+        ]
+        # Work that waits in hidden files is not for this agent to hear of.
+        lacks_vectors = any(match.similarity is None and match.passage.text for match in matches)
+        is_embedding = lacks_vectors and setup.awaits_embedding and not setup.problem
+        return Found(hits, self._notes, is_embedding, any(match.uses for match in matches))
+
+    async def _matches(
+        self, setup: Setup, near: tuple[int, list[float]] | None
+    ) -> tuple[Collection, list[Match]]:
+        query, reach = self._query, await reach_of(self._reader, self._filters.path)
+        terms = {term_hash(term, setup.seed): term for term in query.terms}
+        offered = await self._reader.calls.candidates(
+            Scope(*self._filters, reach.parts, reach.rows, reach.veiled),
+            {word: query.terms[term] for word, term in terms.items()},
+            near,
+            max(_LEAST_CANDIDATES, 2 * self._limit),
+            exact=self._exact,
+        )
+        counts = Counter(dict(zip(terms.values(), offered.counts, strict=True)))
+        collection = Collection(offered.passages, offered.words, counts)
+        matches, (files, are_more) = Matches(self._reader, query, collection), offered.unindexed
+        staged = dict.fromkeys(reach.staged if self._filters.commits == Selection() else ())
+        await matches.read_items(offered.found, dict(offered.unindexed_items) | staged, reach)
+        with trio.move_on_after(_READING_SECONDS) as reading:
+            await matches.read_files(files)
+        self._notes += matches.notes + [_BEHIND] * (are_more or reading.cancelled_caught)
+        self._notes += [
+            f"{display_path(path)} was searched only in part: the index could not read it all. See "
+            "mountctl index."
+            for path in setup.unread_sources
+            if path not in reach.failed and path in reach.sources
+        ]
+        await trio.to_thread.run_sync(matches.add_indexed, offered.found, [*terms.values()])
+        return collection, matches.all()
+
+    async def _with_links(
+        self, scored: list[tuple[float, Match]], collection: Collection
+    ) -> list[tuple[float, Match]]:
+        gained = await gains(self._reader, self._query, [match for _, match in scored])
+        found, (path, commits) = {match.path for _, match in scored}, self._filters
+        missing = [
+            gain.linker
+            for own, gain in sorted(gained.items(), key=lambda item: -item[1].score)
+            if gain.linker and own not in found and is_within(own, path) and commits == Selection()
+        ]
+        linked = await Matches(self._reader, self._query, collection).first_passages(missing[: self._limit])
+        return with_gains(
+            [*scored, *((0.0, match) for match in linked)], {p: g.score for p, g in gained.items()}
+        )
+
+    async def _embed(self, setup: Setup) -> tuple[int, list[float]] | None:
+        reason = why_no_vectors(setup) or setup.problem
+        if setup.vectors:
+            model = msgspec.convert(setup.vectors[1], Model)
+
+            def embed() -> list[float]:
+                embedder = self._models.embedder(model)
+                if embedder.english_only and not self._query.seems_english:
+                    self._meaning = FOREIGN_MEANING
+                return embedder.query(self._query.text)
+
+            try:
+                vector = await in_thread(embed, _MODEL_SECONDS)
+            except CairnError as error:
+                reason = error.message
+            else:
+                if len(vector) != setup.vectors[2]:
+                    self._notes.append(_RESIZED)
+                    return None
+                if reason:
+                    self._notes.append(f"Recent passages are found by their words only: {reason}")
+                return setup.vectors[0], vector
+        if reason:
+            self._notes.append(f"Searched by words only: {reason}")
+        return None
+
+    async def _rerank(self, model: Model, scored: list[tuple[float, Match]]) -> list[tuple[float, Match]]:
+        texts = [embedded_text(match.passage.heading, match.passage.text) for _, match in scored[:_RERANKED]]
+        try:
+            scores = await in_thread(
+                lambda: self._models.reranker(model).scores(self._query.text, texts), _MODEL_SECONDS
+            )
+        except CairnError as error:
+            self._notes.append(f"The hits were not reranked: {error.message}")
+            return scored
+        # Those that it did not read keep their order, after the others.
+        best = [(score, match) for score, (_, match) in zip(scores, scored, strict=False)]
+        return with_bonuses(self._query, best) + [(0.0, match) for _, match in scored[_RERANKED:]]

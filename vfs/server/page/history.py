@@ -1,0 +1,146 @@
+"""History and live activity, and going back. A restore or an undo first shows what it would change."""
+
+import errno
+
+import trio
+from starlette.responses import Response
+from starlette.routing import Route
+
+from backends import CairnError
+from backends.postgres.arguments import Selection
+from vfs.client.base import first, path_in
+from vfs.client.shapes import Landed
+from vfs.core.commit.log import Save
+from vfs.server.events import send_events
+from vfs.server.page.addresses import url
+from vfs.server.page.changes import page_of_changes
+from vfs.server.page.gate import Gate
+from vfs.server.page.visit import Visit
+from vfs.server.page.wording import counted
+from vfs.server.problems import HttpError
+
+PAGE_SAVES = 50
+
+
+async def _saves(visit: Visit, path: str) -> dict[str, object]:
+    agent, until = visit.text("agent") or None, visit.text("until") or None
+    saves = await visit.client.log(path, agent=agent, until=until, limit=PAGE_SAVES + 1)
+    older = saves[PAGE_SAVES].commit if len(saves) > PAGE_SAVES else None
+    return {"saves": saves[:PAGE_SAVES], "older": older, "agent": agent, "is_latest": until is None}
+
+
+async def _activity(visit: Visit) -> Response:
+    # It is read first, so that the stream which goes on from it misses nothing.
+    head = await visit.client.head()
+    agents = [agent.name for agent in await visit.client.agents()]
+    return await visit.page("activity", head=head, agents=agents, **await _saves(visit, "/"))
+
+
+async def _events(visit: Visit) -> None:
+    async def end_at_sign_out() -> None:
+        await visit.visitor.left.wait()
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(end_at_sign_out)
+        await send_events(visit.site, visit.request, visit.reply, visit.client)
+        nursery.cancel_scope.cancel()
+
+
+async def _history(visit: Visit) -> Response:
+    return await visit.page("history", path=visit.path, **await _saves(visit, visit.path))
+
+
+async def save_at(visit: Visit, commit: int) -> Save | None:
+    if commit > await visit.client.head():
+        return None
+    saves = await first(visit.client.workspace.history.log(b"", Selection(commit=commit), with_quiet=True), 1)
+    return saves[0] if saves else None
+
+
+async def _commit(visit: Visit) -> Response:
+    if not (save := await save_at(visit, visit.id)):
+        raise CairnError(
+            errno.ENOENT, f"There is no commit {visit.id} in your view. Pick one under Activity."
+        )
+    path = path_in(visit.fields.get("path", ""))
+    changes = await visit.client.workspace.history.changes(Selection(commit=visit.id), path)
+    return await page_of_changes(visit, "commit", changes, save=save, path=path)
+
+
+async def _restore_preview(visit: Visit) -> Response:
+    history, seen = visit.client.workspace.history, visit.number("seen") or await visit.client.head()
+    to = await history.commit_at(visit.text("to"))
+    outcome = await history.restore(path_in(visit.path), to, dry_run=True)
+    pinned = {"to": to, "seen": seen}
+    return await page_of_changes(
+        visit,
+        "restore",
+        outcome.changes,
+        pinned,
+        path=visit.path,
+        clashes=outcome.clashes,
+        form=pinned,
+        undone_by=(),
+    )
+
+
+async def _restore(visit: Visit) -> Response:
+    if await visit.client.log(visit.path, since=str(visit.needed_number("seen")), limit=1):
+        raise HttpError(409, "It has changed since you looked. Open Restore again, to see what would go.")
+    landed = await visit.client.restore(visit.path, str(visit.needed_number("to")))
+    return _landed(visit, "Restored", landed, url("/history", visit.path))
+
+
+async def _undo_preview(visit: Visit) -> Response:
+    """An age and "now" become commits here, so that what is undone is what was shown."""
+    history, agent = visit.client.workspace.history, visit.text("agent")
+    if (commit := visit.number("commit")) is not None:
+        selection, pinned = Selection(commit=commit), dict[str, object](commit=commit)
+    elif agent and visit.text("since"):
+        selection = await history.selection(agent, visit.text("since"), visit.text("until") or "now")
+        pinned = {"agent": agent, "since": selection.after, "until": selection.until}
+    else:
+        raise HttpError(400, "Say what to undo: a commit, or an agent and since when. Start from Activity.")
+    outcome = await history.undo(selection, dry_run=True)
+    return await page_of_changes(
+        visit,
+        "undo",
+        outcome.changes,
+        pinned,
+        clashes=outcome.clashes,
+        form=pinned,
+        undone_by=outcome.undone_by,
+    )
+
+
+async def _undo(visit: Visit) -> Response:
+    if (commit := visit.number("commit")) is not None:
+        landed = await visit.client.undo(commit=commit)
+    else:
+        since, until = (str(visit.needed_number(name)) for name in ("since", "until"))
+        landed = await visit.client.undo(agent=visit.text("agent"), since=since, until=until)
+    return _landed(visit, "Undone", landed, "/activity")
+
+
+def _landed(visit: Visit, verb: str, landed: Landed, address: str) -> Response:
+    if landed.request:
+        return visit.done("You may only propose that, so it waits here.", f"/requests/{landed.request}")
+    if landed.commit is None:
+        return visit.done("There was nothing to change.", address)
+    return visit.done(
+        f"{verb}: {counted(len(landed.changes), 'change')}, as commit {landed.commit}.", address
+    )
+
+
+def routes(door: Gate) -> list[Route]:
+    return [
+        door.get("/activity", _activity),
+        door.get("/events", _events),
+        door.get("/history/{path:path}", _history),
+        door.get("/commits/{id}", _commit),
+        door.get("/restore/{path:path}", _restore_preview),
+        door.post("/restore/{path:path}", _restore),
+        door.get("/undo", _undo_preview),
+        door.post("/undo", _undo),
+    ]

@@ -1,0 +1,207 @@
+"""Checking staged or undone changes against the rows as they are now, and applying them."""
+
+import errno
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import msgspec
+from msgspec.structs import replace
+
+from backends import CairnError
+from backends.postgres.arguments import Logged
+from backends.postgres.replies import SourceChange
+from backends.tables.model import Conflict, Database, Loaded, Table, Texts, Transaction
+from backends.tables.values import Row
+from vfs.core.access.globs import Level
+from vfs.core.providers.source_log import Assessment
+from vfs.formats.paths import display_path, is_within
+from vfs.sources.tables.access import Access
+from vfs.sources.tables.load_undo import (
+    CannotError,
+    LoadsReversal,
+    Step,
+    assess_loads,
+    reason_for,
+    revert_loads,
+)
+from vfs.sources.tables.names import ALL_ROWS, CASCADE, NO_ROW, ROW, counts_text, key_of
+from vfs.sources.tables.row_writer import differing, given, kept_texts, moved_columns, settable, texts_of
+from vfs.sources.tables.state import CATALOG_SECONDS, Tables, row_in, row_text
+
+
+class _RowChange(SourceChange, frozen=True):
+    # Of the row after.
+    texts: Texts | None = None
+
+
+async def _row_of(tables: Tables, path: bytes) -> tuple[Access, bytes]:
+    name, _, file = path.removeprefix(tables.site.path + b"/").partition(b"/")
+    if path.endswith(CASCADE):
+        raise CannotError("a delete cascaded to other rows, which the log does not hold")
+    access = await tables.access(name, CATALOG_SECONDS)
+    if access is None or not (access.table.key or path.endswith(ALL_ROWS)):
+        raise CannotError("its table is gone, or has lost its key")
+    return access, file.removesuffix(ROW)
+
+
+async def assess_changes(
+    tables: Tables, changes: Sequence[SourceChange], found: Assessment, *, strict: bool, for_anyone: bool
+) -> None:
+    # The places among `changes` of each row's, and of each table's loads. Under a role, those go by agent.
+    rows: dict[bytes, list[int]] = {}
+    loads: dict[tuple[bytes, str], list[int]] = {}
+    for place, change in enumerate(changes):
+        if change.path.endswith(ALL_ROWS):
+            loads.setdefault((change.path, change.agent * bool(tables.site.settings.role)), []).append(place)
+        else:
+            rows.setdefault(change.path, []).append(place)
+    planned: dict[int, SourceChange] = {}
+    loaded: dict[bytes, list[tuple[int, Step]]] = {}
+    for (path, _), places in loads.items():
+        with _refusing(path, found):
+            access, _ = await _row_of(tables, path)
+            apart = [row for row in rows if is_within(row, access.path) and row.endswith(ROW)]
+            reversal, refused, steps = await assess_loads(tables, access, [changes[n] for n in places], apart)
+            found.refused.update(refused)
+            for row, own in steps.items():
+                loaded.setdefault(row, []).extend((places[n], step) for n, step in own)
+            if reversal:
+                # Where the oldest was, since rows that came after it may refer to its rows.
+                planned[places[-1]] = reversal
+    for path, places in rows.items():
+        with _refusing(path, found):
+            own_changes = {place: changes[place] for place in places}
+            if row_change := await _assess(
+                tables, own_changes, loaded.get(path, []), strict=strict, for_anyone=for_anyone
+            ):
+                planned[places[0]] = row_change
+    for _, change in sorted(planned.items()):
+        is_left = isinstance(change, LoadsReversal) and change.apart & loaded.keys() & found.refused.keys()
+        found.changes.append(replace(change, is_partial=True) if is_left else change)
+
+
+@contextmanager
+def _refusing(path: bytes, found: Assessment) -> Iterator[None]:
+    try:
+        yield
+    except CannotError as error:
+        found.refused[path] = str(error)
+    except ValueError:
+        found.refused[path] = "what it held has been removed by gc or purge"
+
+
+async def _step_of(tables: Tables, change: SourceChange) -> Step:
+    kept = b"".join([part async for part in tables.site.outside.kept.read(change)]) if change.kept else b"{}"
+    return Step(row_in(change.before), row_in(change.after), msgspec.json.decode(kept, type=Texts))
+
+
+async def _assess(
+    tables: Tables,
+    changes: dict[int, SourceChange],
+    loaded: list[tuple[int, Step]],
+    *,
+    strict: bool,
+    for_anyone: bool,
+) -> SourceChange | None:
+    """`changes` are one row's, by their places, and `loaded` are the steps of loads among them."""
+    first, settings = next(iter(changes.values())), tables.site.settings
+    access, stem = await _row_of(tables, first.path)
+    if any(change.is_partial for change in changes.values()):
+        raise CannotError("it changes columns that are out of your sight")
+    visible = access.table_for(stem)
+    table = access.whole_table if for_anyone else visible
+    key = key_of(row_in(first.before) or row_in(first.after) or {}, table)
+    stored = await (await tables.database(first.agent)).row(table, key) if key else None
+    row = current = stored[1] if stored else None
+    steps = [(place, await _step_of(tables, change)) for place, change in changes.items()]
+    texts: Texts = {}
+    for _, step in sorted(steps + loaded, key=lambda item: item[0]):
+        row = _folded(table, row, step.before, step.after, strict=strict, visible=visible)
+        texts = {name: texts[name] for name in texts.keys() - (step.after or {}).keys()} | step.texts
+    if row == current:
+        return None
+    if not settings.writable:
+        raise CannotError("its source is read-only")
+    if row is None and not settings.allow_delete:
+        raise CannotError("that would delete the row, and its source deletes nothing")
+    if for_anyone:
+        return None
+    level, needed = access.row(stem), Level.WRITE if current else Level.APPEND
+    touched = access.all_columns if row is None else differing(current, row) if current else given(row)
+    if any(own < needed and own != Level.PROPOSE for own in access.levels(stem, touched, level)):
+        raise CannotError(f"{tables.site.outside.agent} may not write it")
+    old, new = (None if one is None else row_text(one) for one in (current, row))
+    return _RowChange(first.source, first.path, old, new, first.agent, texts=texts)
+
+
+def _folded(
+    table: Table, row: Row | None, before: Row | None, after: Row | None, *, strict: bool, visible: Table
+) -> Row | None:
+    """The row with a change applied. A refusal names only the columns of `visible`."""
+    changes = settable(differing(before or {}, after or {}), table)
+    if changes.keys() - {column.name for column in table.columns}:
+        raise CannotError(reason_for(Conflict((), "columns", [])))
+    if row is None:
+        if before is not None and (after is not None or strict):
+            raise CannotError(reason_for(Conflict((), "deleted", [])))
+        return after
+    if before is None:
+        if strict or differing(row, changes):
+            raise CannotError(reason_for(Conflict((), "made", [])))
+        return row
+    moved = (
+        [name for name in differing(row, before) if name in row]
+        if strict or after is None
+        else moved_columns(row, before, changes)
+    )
+    if moved:
+        named = [column.name for column in visible.columns if column.name in moved]
+        raise CannotError(reason_for(Conflict((), "changed", named)))
+    return None if after is None else row | changes
+
+
+async def apply_change(
+    tables: Tables, database: Database, transaction: Transaction, change: SourceChange
+) -> list[Logged]:
+    """For a change that has just been assessed. Returns what the log is to have of it."""
+    try:
+        access, stem = await _row_of(tables, change.path)
+        if isinstance(change, LoadsReversal):
+            return await revert_loads(tables, access, transaction, change)
+        if not database.atomic:
+            needed = Level.WRITE if change.before else Level.APPEND
+            await tables.site.outside.check(change.source, change.path, needed)
+        return await _apply(tables, access, access.table_for(stem), transaction, change)
+    except CannotError as error:
+        raise CairnError(
+            errno.ESTALE, f"Nothing was changed: {display_path(change.path)}: {error}."
+        ) from None
+    except CairnError as error:
+        raise CairnError(
+            error.errno, f"Nothing was changed: {display_path(change.path)}: {error.message}", change.path
+        ) from error
+
+
+async def _apply(
+    tables: Tables, access: Access, table: Table, transaction: Transaction, change: SourceChange
+) -> list[Logged]:
+    site, before, after = tables.site, row_in(change.before), row_in(change.after)
+    texts = change.texts if isinstance(change, _RowChange) else None
+    if before is None:
+        if made := await transaction.insert(table, settable(after or {}, table), texts):
+            return [Logged(site.id, access.row_path(tables.stem_of(made[0])), None, row_text(made[1]))]
+        return [Logged(site.id, access.path + ALL_ROWS, None, counts_text(Loaded(1)), change.path)]
+    key = key_of(before, table) or ()
+    current = await transaction.row(table, key)
+    wanted = _folded(table, current, before, after, strict=False, visible=table)
+    if current is None or wanted == current:
+        return []
+    had = await transaction.texts(table, key)
+    if wanted is None:
+        cascaded = await transaction.delete(table, key, cascade=site.settings.allow_cascade)
+        entry = Logged(site.id, change.path, row_text(current), None, kept=kept_texts(had, current))
+        return [entry] + [Logged(site.id, access.path + CASCADE, NO_ROW, None)] * cascaded
+    changes = differing(current, wanted)
+    stored = await transaction.update(table, key, changes, current, texts)
+    old, new = texts_of(table, current, stored, changes)
+    return [Logged(site.id, change.path, old, new, kept=kept_texts(had, changes))] if old != new else []

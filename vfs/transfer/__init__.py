@@ -1,0 +1,1 @@
+"""Whole trees in bulk: import, export, export to git, and fsck."""

@@ -1,0 +1,319 @@
+"""Copying a local folder into the workspace, many files to a commit."""
+
+import errno
+import os
+import stat as modes
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import trio
+
+from backends import CairnError
+from backends.gather import together
+from backends.postgres.arguments import Link, Make, Remove, Update
+from backends.postgres.replies import Stat
+from vfs.core.access.globs import Level
+from vfs.core.access.view import View
+from vfs.core.commit.save_groups import OpenSave
+from vfs.core.content.blocks import BLOCK_SIZE
+from vfs.core.content.reader import INLINE_LIMIT
+from vfs.core.content.write_buffer import WriteBuffer, check_size
+from vfs.core.session.metadata_cache import ROOT
+from vfs.core.write.services import Core
+from vfs.formats.paths import display_path
+from vfs.transfer.import_batch import Batch, Numbering
+
+# A commit holds the workspace's lock, so a larger import is several commits of one save.
+STEPS_PER_COMMIT = 2000
+# The commit that is under way needs a turn now and then, to send its bytes.
+_ITEMS_PER_TURN = 16
+
+# Told the files and bytes that are done, and how many of each there are in all.
+Progress = Callable[[int, int, int, int], None]
+
+
+class Imported(NamedTuple):
+    copied: int
+    unchanged: int
+    size: int
+
+
+class _Item(NamedTuple):
+    local: bytes
+    path: bytes
+    # None for a folder above the destination, which is made if it is missing.
+    stat: os.stat_result | None
+
+    @property
+    def is_folder(self) -> bool:
+        return self.stat is None or modes.S_ISDIR(self.stat.st_mode)
+
+
+@dataclass(slots=True)
+class _Inode:
+    """Negative if this import makes it."""
+
+    number: int
+    is_new: bool
+    is_listed: bool = False
+    # Of a folder that this import makes.
+    mtime: int | None = None
+
+
+@contextmanager
+def local_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        name = display_path(os.fsencode(error.filename)) if error.filename else "A local file"
+        fix = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
+        raise CairnError(
+            error.errno or errno.EIO, f"{name}: {error.strerror}. {fix}, and run it again."
+        ) from error
+
+
+async def import_folder(core: Core, agent: str, local: bytes, path: bytes, progress: Progress) -> Imported:
+    """Files whose size, mode and mtime match are skipped, so a second run resumes. Nothing is removed."""
+    with local_files():
+        scan = _Scan(local, path)
+        await _require_none_local(core, agent, scan)
+        await core.metadata.catch_up()
+        return await _Import(core, scan, progress).run()
+
+
+async def _require_none_local(core: Core, agent: str, scan: "_Scan") -> None:
+    """Postgres takes a local path for a hidden one, and lets the owner write there."""
+    rules = next(one.rules for one in await core.calls.agents() if one.name == agent)
+    if all(access != Level.LOCAL for access, _ in rules):
+        return
+    view = View(rules)
+    for item in scan.items():
+        if view.is_local(item.path + b"/" * item.is_folder):
+            raise CairnError(
+                errno.EACCES,
+                f"{display_path(item.path)}: not imported: a local: rule of {agent} keeps it on the "
+                "mounting host's "
+                "disk. Copy it into a mount with cp, or import a folder without it.",
+                item.path,
+            )
+
+
+class _Scan:
+    """Everything is found, and checked to be readable, before anything lands. Only the names are kept."""
+
+    def __init__(self, local: bytes, path: bytes) -> None:
+        self._top = _Item(local, path, os.stat(local))
+        self.files = self.size = 0
+        # Each folder's two paths, and its names with NUL between them.
+        self._folders: list[tuple[bytes, bytes, bytes]] = []
+        waiting = [(local, path)] if self._count(local, os.stat(local)) else []
+        while waiting:
+            local, path = waiting.pop()
+            with os.scandir(local) as found:
+                entries = sorted((e for e in found if path or e.name != b".vfs"), key=lambda e: e.name)
+            self._folders.append((local, path, b"\0".join(entry.name for entry in entries)))
+            inner = [e for e in entries if self._count(e.path, e.stat(follow_symlinks=False))]
+            waiting += [(entry.path, path + b"/" + entry.name) for entry in reversed(inner)]
+
+    def _count(self, local: bytes, stat: os.stat_result) -> bool:
+        """Returns whether it is a folder."""
+        if modes.S_ISDIR(stat.st_mode):
+            return True
+        if modes.S_ISREG(stat.st_mode):
+            check_size(stat.st_size)
+            if not os.access(local, os.R_OK):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES), local)
+        self.files, self.size = self.files + 1, self.size + stat.st_size
+        return False
+
+    def items(self) -> Iterator[_Item]:
+        """Each folder comes before what is in it."""
+        top = self._top.path
+        yield from (_Item(b"", top[:n], None) for n in range(1, len(top)) if top[n : n + 1] == b"/")
+        if top:
+            yield self._top
+        for local, path, names in self._folders:
+            for name in names.split(b"\0") if names else ():
+                own = local + b"/" + name
+                yield _Item(own, path + b"/" + name, os.lstat(own))
+
+
+class _Import:
+    def __init__(self, core: Core, scan: _Scan, progress: Progress) -> None:
+        self._core = core
+        self._progress = progress
+        self._totals = scan.files, scan.size
+        self._copied = self._unchanged = self._bytes = 0
+        self._save = OpenSave(os.getpid())
+        self._folders = {b"": _Inode(ROOT, is_new=False)}
+        self._linked: dict[tuple[int, int], _Inode] = {}
+        # A stored inode stands for one local file at most, or a link that the source has dropped would stay.
+        self._reused: set[int] = set()
+        self._numbering = Numbering()
+        self._batch = Batch(self._numbering, STEPS_PER_COMMIT)
+        self._left = enumerate(scan.items())
+
+    async def run(self) -> Imported:
+        await self._gather()
+        while self._batch.steps:
+            full, self._batch = self._batch, Batch(self._numbering, STEPS_PER_COMMIT)
+            both: list[Callable[[], Awaitable[CairnError | None]]] = [
+                partial(full.land, self._core, self._save),
+                self._gather_next,
+            ]
+            _, failure = await together(both)
+            if failure:
+                raise failure
+        await self._restore_folder_times()
+        return Imported(self._copied, self._unchanged, self._totals[1])
+
+    async def _gather_next(self) -> CairnError | None:
+        """To raise would cut short the commit that is under way, and leave it unknown whether that landed."""
+        try:
+            await self._gather()
+        except CairnError as error:
+            return error
+        return None
+
+    async def _gather(self) -> None:
+        with local_files():
+            for number, item in self._left:
+                await self._add(item)
+                if self._batch.is_full:
+                    return
+                if number % _ITEMS_PER_TURN == 0:
+                    await trio.lowlevel.checkpoint()
+
+    async def _add(self, item: _Item) -> None:
+        folder, _, name = item.path.rpartition(b"/")
+        parent = self._folders[folder]
+        existing = await self._existing(parent, name)
+        is_folder = item.is_folder
+        if existing and existing.is_folder != is_folder:
+            raise CairnError(
+                errno.ENOTDIR if is_folder else errno.EISDIR,
+                f"{display_path(item.path)} is a folder on one side and a file on the other. "
+                "Move it, and import again.",
+            )
+        if is_folder and existing:
+            self._folders[item.path] = _Inode(existing.inode, is_new=False)
+        elif is_folder:
+            self._folders[item.path] = self._make(self._described(parent, name, item))
+        elif item.stat:
+            done = self._bytes + item.stat.st_size
+            await self._add_file(item, item.stat, parent, name, existing)
+            self._bytes = done
+            self._report()
+
+    async def _add_file(
+        self, item: _Item, stat: os.stat_result, parent: _Inode, name: bytes, existing: Stat | None
+    ) -> None:
+        step = self._described(parent, name, item)
+        twin = self._linked.get((stat.st_dev, stat.st_ino))
+        wanted = (stat.st_mode, stat.st_size, step.mtime, step.target)
+        free = existing if existing and not twin and existing.inode not in self._reused else None
+        if existing and twin and existing.inode == twin.number:
+            self._unchanged += 1
+            return
+        if free and (free.mode, free.size, free.mtime, free.target) == wanted:
+            self._unchanged += 1
+            self._reuse(free, stat)
+            return
+        self._copied += 1
+        if free and free.is_file and modes.S_ISREG(stat.st_mode):
+            dropped = dict.fromkeys(name for name in free.xattrs or () if name.startswith(b"user."))
+            xattrs = dropped | (step.xattrs or {}) or None
+            update = Update(inode=free.inode, mode=step.mode, mtime=step.mtime, xattrs=xattrs)
+            await self._fill(update, item.local)
+            self._batch.add(update)
+            self._reuse(free, stat)
+            return
+        if existing:
+            self._batch.add(Remove(parent.number, name, folder=False))
+        if twin:
+            self._batch.add(Link(parent.number, name, twin.number))
+            return
+        if modes.S_ISREG(stat.st_mode):
+            await self._fill(step, item.local)
+        if stat.st_nlink > 1:
+            self._linked[stat.st_dev, stat.st_ino] = self._make(step)
+        else:
+            self._batch.add(step)
+
+    def _reuse(self, stored: Stat, local: os.stat_result) -> None:
+        self._reused.add(stored.inode)
+        if local.st_nlink > 1:
+            self._linked[local.st_dev, local.st_ino] = _Inode(stored.inode, is_new=False)
+
+    async def _existing(self, parent: _Inode, name: bytes) -> Stat | None:
+        if parent.is_new:
+            return None
+        after: bytes | None = None if parent.is_listed else b""
+        while after is not None:
+            after = (await self._core.metadata.names(parent.number, after)).after
+        parent.is_listed = True
+        return await self._core.metadata.child(parent.number, name, fresh=False)
+
+    def _described(self, parent: _Inode, name: bytes, item: _Item) -> Make:
+        step = Make(parent.number, name, mode=modes.S_IFDIR | 0o755, uid=os.getuid(), gid=os.getgid())
+        if stat := item.stat:
+            step.mode, step.uid, step.gid, step.rdev = stat.st_mode, stat.st_uid, stat.st_gid, stat.st_rdev
+            step.atime, step.mtime = stat.st_atime_ns, stat.st_mtime_ns
+            if modes.S_ISLNK(stat.st_mode):
+                step.target = os.readlink(item.local)
+            else:
+                with suppress(OSError):
+                    keys = [key for key in os.listxattr(item.local) if key.startswith("user.")]
+                    step.xattrs = {os.fsencode(key): os.getxattr(item.local, key) for key in keys} or None
+        return step
+
+    def _make(self, step: Make) -> _Inode:
+        """For one that later steps may name."""
+        self._numbering.keep(number := self._batch.add(step))
+        return _Inode(number, is_new=True, mtime=step.mtime)
+
+    async def _fill(self, step: Make | Update, local: bytes) -> None:
+        buffer, offset = WriteBuffer(self._core.blocks), 0
+        buffer.truncate(0)
+        for chunk in _chunks(local):
+            if len(chunk) < BLOCK_SIZE or chunk.count(0) < len(chunk):
+                try:
+                    buffer.write(offset, chunk)
+                except CairnError as error:
+                    raise CairnError(error.errno, f"{display_path(local)}: {error.message}") from error
+                await buffer.spill(INLINE_LIMIT)
+            offset += len(chunk)
+            self._bytes += len(chunk)
+            self._report()
+        buffer.size = offset
+        self._batch.fill(step, buffer)
+
+    def _report(self) -> None:
+        self._progress(self._copied + self._unchanged, self._bytes, *self._totals)
+
+    async def _restore_folder_times(self) -> None:
+        """A folder that later commits added to has their time."""
+        if self._save.number == self._save.last_commit:
+            return
+        steps = [
+            Update(inode=self._numbering.inode(folder.number), mtime=folder.mtime)
+            for folder in self._folders.values()
+            if folder.mtime is not None
+        ]
+        for first in range(0, len(steps), STEPS_PER_COMMIT):
+            try:
+                await self._core.committer.commit(steps[first : first + STEPS_PER_COMMIT], self._save)
+            except CairnError as error:
+                # A view may let an agent make a folder, and yet not change it.
+                if error.errno != errno.EACCES:
+                    raise
+
+
+def _chunks(local: bytes) -> Iterator[bytes]:
+    with open(local, "rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        while chunk := file.read(min(size + 1, BLOCK_SIZE) if size else BLOCK_SIZE):
+            yield chunk

@@ -1,0 +1,450 @@
+"""A workspace as one agent has it open."""
+
+import errno
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from weakref import WeakSet, WeakValueDictionary
+
+import trio
+
+from backends import CairnError
+from backends.postgres.api.calls import Calls, hello
+from backends.postgres.arguments import LIVE, InUse, Tree
+from backends.postgres.driver.pool import Database
+from backends.postgres.replies import AuditEntry, Installation, ListedLock, LiveLease, Presence, Quota, Stat
+from backends.postgres.schema.migrate import require_compatible
+from backends.system.keyring import Keyring
+from vfs.core.access.agents import Agents, is_label
+from vfs.core.commit.committer import CommitQueue
+from vfs.core.commit.save_groups import DirEntry
+from vfs.core.commit.validation import Check, NewScreen, Validator
+from vfs.core.content.block_cache import BlockCache
+from vfs.core.content.blocks import Blocks, BlockStore
+from vfs.core.content.reader import ContentReader
+from vfs.core.fs.generated_files import Snapshots
+from vfs.core.fs.local_paths import LocalPaths
+from vfs.core.fs.open_trees import Shared, Trees
+from vfs.core.fs.path_ops import Files
+from vfs.core.fs.source_admin import SourceAdmin
+from vfs.core.fs.subtree import Subtree
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.core.git_access.scans import GitScans
+from vfs.core.local.rejected import RejectedFile
+from vfs.core.nodes import Node, Observer
+from vfs.core.providers.source_log import Provider, Providing
+from vfs.core.providers.virtual_names import Deriver
+from vfs.core.session.audit_buffer import AuditBuffer, Refusal
+from vfs.core.session.lease import Lease
+from vfs.core.session.listener import Listener
+from vfs.core.session.metadata_cache import ROOT
+from vfs.core.session.shared_pool import SharedPool
+from vfs.core.tasks import supervised
+from vfs.formats.paths import display_path
+from vfs.history.audit import AuditQuery, audit
+from vfs.history.branches import Branches, no_such_branch
+from vfs.history.change_requests import Requests
+from vfs.history.conflicts import Conflicts
+from vfs.history.diffs import Diffs
+from vfs.history.gc import GarbageCollector
+from vfs.history.timeline import History
+from vfs.history.watch import Tail, Watch
+from vfs.history.when import commit_at
+from vfs.transfer.export_tree import Exported, export_path
+from vfs.transfer.git_export import ExportedHistory, export_history
+from vfs.transfer.import_tree import Imported, Progress, import_folder
+
+_GOODBYE_SECONDS = 3
+_NOTHING_IN_USE = InUse(horizon=1 << 62)
+
+
+@dataclass(frozen=True)
+class Access:
+    """All that a client needs: the lease's secret says which agent it is, in which workspace."""
+
+    database: str = field(repr=False)
+    lease: bytes = field(repr=False)
+    # Another way to the store that the database names, or None for that one.
+    store: str | None = None
+    keyring: Keyring = field(default_factory=Keyring)
+
+
+@dataclass(frozen=True)
+class Options:
+    # Refused content is kept under `state`, and blocks under `cache`.
+    state: Path
+    cache: Path
+    cache_bytes: int = 1 << 30
+    # How long an outage may block a request.
+    timeout: float = 30.0
+    # How long locks outlast the last heartbeat.
+    lease_seconds: float = 10.0
+    # How old what an open or a listing sees may be.
+    lag: float = 0.0
+    # Whether to hear of other clients' commits without asking.
+    live: bool = False
+    mount: str | None = None
+    # The tree to start on, if not the live one: a branch's name, a WHEN, or a new transaction.
+    branch: str | None = None
+    at: str | None = None
+    transaction: bool = False
+    # Whether what is refused is kept apart, where the agent's other clients do not show it.
+    withholds_refused: bool = False
+    # Whether gc must spare the versions that were current when this client last looked.
+    holds_history: bool = True
+    # A server's, whose connections it then uses and hears through.
+    shared_pool: SharedPool | None = None
+    # Runs a client that scans git repositories for this one, given the installation's id and the workspace.
+    run_scanner: Callable[[str, str], Awaitable[None]] | None = None
+
+
+class Workspace:
+    def __init__(
+        self,
+        lease: Lease,
+        installation: Installation,
+        store: str,
+        tree: Tree,
+        options: Options,
+        nursery: trio.Nursery,
+    ) -> None:
+        identity, calls = lease.identity, lease.calls
+        self.name, self.agent, self.run, self.tree = identity.workspace, identity.agent, identity.lease, tree
+        self.block_store = BlockStore(store, installation.id, identity.workspace_id)
+        cache = BlockCache(options.cache, options.cache_bytes)
+        blocks = Blocks(calls, self.block_store, cache, nursery)
+        blocks.most_bytes = identity.quota.size
+        lease.on_renewal.append(lambda renewed: setattr(blocks, "most_bytes", renewed.quota.size))
+        lease.on_roll_call.append(blocks.abandon_unnameable)
+        own = f"{installation.id.hex[:8]}-{identity.workspace_id}-{identity.agent_id}-{identity.agent}"
+        # Of this agent, in this workspace and database. It is fit for a file's name.
+        self.identity = own
+        self._local_folder = options.state / "local" / own
+        store_name = f"{own}-run-{identity.lease}" if options.withholds_refused else own
+        self.refused_folder = options.state / "rejected" / store_name
+        reporter = AuditBuffer(calls.upkeep)
+        self.read_set = reporter.read_set
+        self._shared = Shared(
+            lease=lease,
+            line=CommitQueue(Validator(blocks, lease.encoding), self.read_set, tree),
+            blocks=blocks,
+            contents=ContentReader(calls, blocks, nursery),
+            reporter=reporter,
+            providing=Providing(),
+            rejected=self.refused_folder,
+            nursery=nursery,
+            transaction=tree.branch if options.transaction else None,
+        )
+        self._trees = Trees(self._shared, tree, options.lag)
+        self._core, self._private = self._trees.first.core, self._trees.first.private
+        if not options.holds_history:
+            lease.in_use = lambda: _NOTHING_IN_USE
+        self._doors: list[Observer] = []
+        self._grafts: WeakValueDictionary[tuple[bytes, Tree], Subtree] = WeakValueDictionary()
+        self._streams: WeakSet[Watch | Tail] = WeakSet()
+        self.namespace = self._trees.first.namespace
+        self.files = Files(self._trees, self._trees.first)
+        self.snapshots = Snapshots(self._private)
+        self.agents = Agents(calls)
+        scanner = options.run_scanner and partial(options.run_scanner, installation.id.hex, self.name)
+        self.git_scans = GitScans(lease, blocks, own, nursery, scanner)
+        self.conflicts = Conflicts(self._core, self._shared.line, self.files)
+        self.history = History(self._trees)
+        self.diffs = Diffs(self._core)
+        self.branches = Branches(self._trees)
+        self.requests = Requests(self._trees)
+        self.outside = self._core.outside
+        self.search_calls, self.index_calls = self._core.calls.search, calls.index
+        self.workflow_calls, self.share_calls = self._core.calls.workflows, calls.shares
+        self.secrets = calls.secrets
+        self.sources = SourceAdmin(self._trees)
+        self.forgetting = GarbageCollector(self._trees, self.block_store, cache)
+        tasks = [lease.keep_alive, self._shared.reporter.flush_forever]
+        if options.live or options.shared_pool:
+            if tree.at is None:
+                self._private.load()
+            tasks.append(self._trees.close_sources_forever)
+        if options.live:
+            listener = Listener(lease, self._core.metadata, lambda: bool(self._streams))
+            tasks += [
+                listener.listen,
+                listener.follow,
+                self.git_scans.serve,
+                self._trees.commit_appends_forever,
+            ]
+            lease.on_roll_call += [self._shared.reporter.flush, self._catch_up_if_possible]
+        for task in tasks:
+            nursery.start_soon(supervised, task)
+
+    async def _catch_up_if_possible(self) -> None:
+        try:
+            await self._core.metadata.catch_up()
+        except CairnError as error:
+            self._trees.is_adrift = error.errno == errno.ESTALE
+
+    @contextmanager
+    def observed_by(self, observer: Observer) -> Iterator[None]:
+        for observers in (self._core.observers, self._doors):
+            observers.append(observer)
+        try:
+            yield
+        finally:
+            for observers in (self._core.observers, self._doors):
+                observers.remove(observer)
+
+    def provide_sources(self, provider: Provider) -> None:
+        self._shared.providing.provider = provider
+
+    def provide_rules(self, check: Check, new_screen: NewScreen, deriver: Deriver) -> None:
+        """Until then, a change that needs a check is refused."""
+        checks = self._shared.line.checks
+        checks.check, checks.new_screen, self._shared.providing.deriver = check, new_screen, deriver
+
+    def show_local_paths(self) -> None:
+        """For a mount. To every other door they are hidden."""
+        if self.tree.at is None:
+            self.namespace.local = LocalPaths(self._core.metadata, self.agent, self._local_folder)
+
+    @property
+    def quota(self) -> Quota:
+        return self._shared.lease.identity.quota
+
+    @property
+    def encoding(self) -> str | None:
+        """For stored text that is not UTF-8."""
+        return self._shared.lease.encoding.name
+
+    async def set_encoding(self, name: str | None) -> None:
+        await self._shared.lease.calls.upkeep.set_encoding(name)
+        await self._core.metadata.catch_up()
+
+    def graft(self, name: bytes, tree: Tree) -> Node:
+        """The root of another tree, to be shown under a name."""
+        opened, graft = self._trees.open(tree), self._grafts.get((name, tree))
+        if graft is None:
+            graft = self._grafts[name, tree] = Subtree(opened, self._doors)
+            if tree.branch:
+                opened.core.observers.append(graft)
+        return graft.root
+
+    @property
+    def view_number(self) -> int:
+        """Rises when the agent's view changes."""
+        return self._core.metadata.cursor.view
+
+    async def head(self) -> int:
+        await self._core.metadata.catch_up()
+        return self._core.metadata.cursor.commit
+
+    async def committed(self, path: bytes) -> Stat | None:
+        """What is stored at a path, whatever this client has yet to commit."""
+        await self._core.metadata.catch_up()
+        return await self._core.metadata.at(path)
+
+    async def committed_names(self, path: bytes) -> list[bytes]:
+        folder = await self.committed(path)
+        return [name for name, _ in await self._core.metadata.children(folder.inode)] if folder else []
+
+    async def read_version(self, version: Stat, start: int, stop: int) -> bytes:
+        return bytes(await self._core.contents.read(version, start, stop))
+
+    def reader(self, tree: Tree | None = None) -> TreeReader:
+        """Of this client's tree, or of another."""
+        return TreeReader(self._trees.open(tree or self.tree))
+
+    def files_in(self, tree: Tree) -> Files:
+        """Another tree has no control folder, and nothing that was refused."""
+        return Files(self._trees, self._trees.open(tree))
+
+    @property
+    def has_ended(self) -> bool:
+        return self._shared.lease.has_ended
+
+    async def rest(self) -> None:
+        """Frees what is cached, and lets gc have what has been replaced."""
+        await self._catch_up_if_possible()
+        self._core.metadata.forget()
+        self._shared.contents.forget()
+        self._shared.blocks.forget()
+
+    @property
+    def message(self) -> str | None:
+        return self._shared.line.message
+
+    def set_message(self, text: str) -> None:
+        """Goes with every later commit. Empty text clears it."""
+        self._shared.line.set_message(text)
+
+    def note_refusal(self, error: CairnError) -> None:
+        """For `.vfs/errors` and the audit trail."""
+        self._core.refusals.note(error)
+
+    @property
+    def recent_refusals(self) -> list[Refusal]:
+        return list(self._shared.reporter.refusals)
+
+    @property
+    def refusal_count(self) -> int:
+        return self._shared.reporter.refusal_count
+
+    async def locate_rejected(self) -> None:
+        for opened in list(self._trees):
+            await opened.core.refusals.locate_rejected()
+
+    def rejected_files(self) -> list[RejectedFile]:
+        """The agent's refused content on this host, oldest first."""
+        found = (file for opened in self._trees for file in opened.core.refusals.rejected_files())
+        return sorted(found, key=lambda file: file.time)
+
+    async def keep_unsaved(self) -> None:
+        """Keeps half-written rows and leftover scratch as refused content, once the mount has ended."""
+        try:
+            for opened in self._trees:
+                await opened.core.outside.aclose()
+        finally:
+            for opened in self._trees:
+                opened.core.refusals.reject_scratch()
+
+    async def commit_open_files(self) -> None:
+        await self._trees.commit_open_files()
+
+    async def finish(self) -> None:
+        with trio.move_on_after(_GOODBYE_SECONDS, shield=True), suppress(CairnError):
+            await self.keep_unsaved()
+            await self._shared.reporter.flush()
+
+    def audit(self, query: AuditQuery) -> AsyncGenerator[AuditEntry, None]:
+        return audit(self._shared.lease.calls, query)
+
+    async def watch(self, after: int | None = None) -> Watch:
+        head = await self.head()
+        if after is not None and not 0 <= after <= head:
+            raise CairnError(errno.EINVAL, f"There is no commit {after}. The latest is {head}.")
+        self._streams.add(
+            watch := Watch(self._shared.lease, self._core.calls.history, head if after is None else after)
+        )
+        return watch
+
+    def tail(self, path: bytes, offset: int) -> Tail:
+        self._core.reporter.read(self.tree, None, path)
+        self._streams.add(tail := Tail(self._core.metadata, self._core.contents, path, offset))
+        return tail
+
+    async def present(self) -> list[Presence]:
+        return await self._core.calls.present()
+
+    async def leases(self) -> list[LiveLease]:
+        """Every other for the owner, and for another agent its own."""
+        return await self._core.calls.leases()
+
+    async def locks(self) -> list[ListedLock]:
+        return await self._core.calls.locks()
+
+    async def hold(self, path: bytes, seconds: float) -> datetime:
+        """Keeps every other agent's writes off a path, and returns until when."""
+        return await self._core.calls.hold(path, seconds)
+
+    async def release_hold(self, path: bytes) -> None:
+        if not await self._core.calls.release_hold(path):
+            raise CairnError(
+                errno.ENOLCK, f"{self.agent} has no lock on {display_path(path)}. See who has, under locks."
+            )
+
+    async def break_locks(self, path: bytes) -> int:
+        return await self._core.calls.break_locks(path)
+
+    async def private_paths(self) -> list[tuple[bytes, bool]]:
+        """Each private file, and whether it was refused."""
+        await self._core.refusals.adopt_from_removed_branches()
+        self._private.refresh_all()
+        found = []
+        for place, file in self._private.all():
+            if (path := await self._private_path(place)) is not None:
+                found.append((path, file.is_rejected))
+        return found
+
+    async def _private_path(self, place: DirEntry) -> bytes | None:
+        """A file whose folder has gone moves to the folder that has its path, or else to the root."""
+        folder = await self._core.refusals.folder_path(place.folder)
+        if folder is not None or not self._private.get(place):
+            return None if folder is None else folder + b"/" + place.name
+        home, folder, reason = ROOT, b"", self._private.reason(place)
+        with suppress(CairnError):
+            node = await self.namespace.resolve(reason.folder) if reason and reason.folder else None
+            if reason and reason.folder and node and (await node.stat()).is_folder:
+                home, folder = node.inode, reason.folder
+        if not self._private.get(place):
+            return None
+        if home != place.folder:
+            place = self._private.move_to_folder(place, home, folder)
+        return folder + b"/" + place.name
+
+    async def import_folder(self, local: Path, path: bytes, progress: Progress) -> Imported:
+        return await import_folder(self._core, self.agent, os.fsencode(local), path, progress)
+
+    async def export(self, path: bytes, local: Path, progress: Progress) -> Exported:
+        return await export_path(self._core, path, os.fsencode(local), progress)
+
+    async def export_git(
+        self, path: bytes, local: Path, progress: Progress, note: Callable[[str], None]
+    ) -> ExportedHistory:
+        return await export_history(self._trees, self.name, path, local, progress, note)
+
+
+async def _first_tree(calls: Calls, options: Options) -> Tree:
+    if options.transaction:
+        return Tree((await calls.review.add_branch(None, None)).id)
+    if options.branch is not None:
+        found = (
+            await calls.review.branches(options.branch, join=bool(options.mount))
+            if is_label(options.branch)
+            else []
+        )
+        if not found:
+            raise no_such_branch(options.branch)
+        return Tree(found[0].id)
+    return LIVE if options.at is None else Tree(at=await commit_at(calls.history, options.at))
+
+
+@asynccontextmanager
+async def open_workspace(access: Access, options: Options) -> AsyncIterator[Workspace]:
+    """Leaving commits what is still open, and ends the lease."""
+    shared_pool = options.shared_pool
+    with (
+        nullcontext(shared_pool.database)
+        if shared_pool
+        else closing(Database(access.database, options.timeout)) as database
+    ):
+        if not shared_pool:
+            await database.connect()
+        installation = await hello(database)
+        require_compatible(installation)
+        lease = Lease(Calls(database, access.lease, access.keyring), options.lease_seconds, options.mount)
+        await lease.renew()
+        try:
+            tree = await _first_tree(lease.calls, options)
+            async with trio.open_nursery() as nursery:
+                store = access.store or installation.store or ""
+                workspace = Workspace(lease, installation, store, tree, options, nursery)
+                try:
+                    if tree.at is not None or not options.holds_history:
+                        # This tells gc what to keep.
+                        await lease.renew()
+                    with shared_pool.waking(lease) if shared_pool else nullcontext():
+                        yield workspace
+                    await workspace.commit_open_files()
+                finally:
+                    await workspace.finish()
+                nursery.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            error: BaseException = group
+            while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+                error = error.exceptions[0]
+            raise error from error.__cause__
+        finally:
+            with trio.move_on_after(_GOODBYE_SECONDS, shield=True), suppress(CairnError):
+                await lease.calls.close_lease()
