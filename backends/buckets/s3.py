@@ -218,7 +218,7 @@ class S3Bucket:
         try:
             return _tag(await self._change("put_object", key, {**headers, **body}, expect))
         except _UncertainError:
-            # A tag need not be an MD5, but one that equals it shows that the first attempt landed.
+            # A tag need not be an MD5, but one that equals it shows that the first attempt was applied.
             found = await self.head(key)
             if found and found.etag == base64.b64decode(body["ContentMD5"]).hex():
                 return found.etag
@@ -250,10 +250,10 @@ class S3Bucket:
 
     async def _change(self, operation: str, key: str, fields: Fields, expect: str | None) -> Fields:
         """A write repeated after a lost answer fails its own condition, which must not read as ESTALE."""
-        may_have_landed = False
+        may_be_applied = False
 
         async def attempt() -> Fields:
-            nonlocal may_have_landed
+            nonlocal may_be_applied
             try:
                 if self._takes_conditions and expect is not None:
                     with suppress(_UnsupportedError):
@@ -263,13 +263,13 @@ class S3Bucket:
                 await self._require(key, expect)
                 return await self._attempt(operation, key, fields)
             except OutageError:
-                may_have_landed = True
+                may_be_applied = True
                 raise
 
         try:
             return await self._patiently(attempt)
         except CairnError as error:
-            if not may_have_landed or error.errno != errno.ESTALE:
+            if not may_be_applied or error.errno != errno.ESTALE:
                 raise
             if operation == "delete_object" and await self._headers(key) is None:
                 return {}
@@ -360,7 +360,7 @@ class _UnsupportedError(CairnError):
 
 
 class _UncertainError(CairnError):
-    """A write may or may not have landed."""
+    """A write may or may not have been applied."""
 
 
 def _tag(reply: Fields) -> str:

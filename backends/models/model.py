@@ -1,6 +1,7 @@
 """How a model is named, and what an opened one can do."""
 
 import errno
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, Protocol
 
@@ -51,3 +52,14 @@ class RefusedInputError(CairnError):
 
     def __init__(self, message: str) -> None:
         super().__init__(errno.EINVAL, message)
+
+
+def probability(logit: float) -> float:
+    """The logistic function, in a form that cannot overflow."""
+    small = math.exp(-abs(logit))
+    return (1 if logit >= 0 else small) / (1 + small)
+
+
+def clipped(text: str, most_bytes: int) -> str:
+    """Valid UTF-8, cut between characters. A lone surrogate becomes a question mark."""
+    return text[:most_bytes].encode(errors="replace")[:most_bytes].decode(errors="ignore")

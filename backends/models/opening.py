@@ -22,7 +22,7 @@ def open_embedder(model: Model, downloads: Path, *, patience: float) -> Embedder
         return _remote(model, patience)
     require_extra("embeddings", "A local model")
     from backends.models.hub import fetch
-    from backends.models.local_embedder import LocalEmbedder
+    from backends.models.local import LocalEmbedder
 
     return LocalEmbedder(fetch(model.name, "embedder", downloads, patience))
 
@@ -32,7 +32,7 @@ def open_reranker(model: Model, downloads: Path, *, patience: float) -> Reranker
         return _remote(model, patience)
     require_extra("embeddings", "A local model")
     from backends.models.hub import fetch
-    from backends.models.local_reranker import LocalReranker
+    from backends.models.local import LocalReranker
 
     return LocalReranker(fetch(model.name, "reranker", downloads, patience))
 

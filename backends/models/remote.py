@@ -8,8 +8,7 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from backends.models.endpoint import Deadline, Endpoint
-from backends.models.scores import probability
-from backends.models.texts import clipped
+from backends.models.model import clipped, probability
 
 # OpenAI's limits, which are in tokens. Counting bytes needs no tokenizer, and no token is under a byte.
 _TEXT_BYTES = 8191

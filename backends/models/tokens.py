@@ -4,7 +4,7 @@ import msgspec
 from tokenizers import Encoding, Tokenizer, Truncation
 
 from backends.models.folder import Folder
-from backends.models.texts import clipped
+from backends.models.model import clipped
 
 _USUAL_LENGTH = 512
 # A tokenizer with no limit states 1e30.

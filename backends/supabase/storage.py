@@ -1,11 +1,241 @@
-"""A project's Storage."""
+"""A project's Storage, and each bucket in it."""
+
+import base64
+import errno
+import secrets
+from datetime import UTC, datetime, timedelta
+from typing import BinaryIO
 
 import msgspec
 
-from backends.buckets.model import Bucket
-from backends.supabase.bucket import StorageBucket
-from backends.supabase.client import Client
+from backends.buckets.model import Bucket, Listing, Object
+from backends.errors import CairnError
+from backends.supabase.address import escaped, utf8
+from backends.supabase.client import Client, Upload
+from backends.supabase.errors import RefusedError
 from backends.tables.model import Login
+
+_PLACEHOLDER = ".emptyFolderPlaceholder"
+_OBJECTS = "/storage/v1/object"
+_JSON = {"Content-Type": "application/json"}
+_CACHE_CONTROL = "Cache-Control"
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class _Facts(msgspec.Struct):
+    size: int | None = None
+    etag: str | None = msgspec.field(default=None, name="eTag")
+    mimetype: str | None = None
+
+
+class _Entry(msgspec.Struct):
+    name: str
+    updated_at: datetime | None = None
+    metadata: _Facts | None = None
+
+
+class _Page(msgspec.Struct, rename="camel"):
+    has_next: bool
+    folders: list[_Entry]
+    objects: list[_Entry]
+    next_cursor: str | None = None
+
+
+class _Info(msgspec.Struct):
+    size: int | None
+    etag: str | None
+    content_type: str | None = None
+    cache_control: str | None = None
+    last_modified: datetime | None = None
+    metadata: dict[str, object] | None = None
+
+
+class StorageBucket:
+    def __init__(self, client: Client, name: str) -> None:
+        self._client = client
+        self._name = name
+
+    async def list(self, prefix: str, token: str | None, *, limit: int = 1000, deep: bool = False) -> Listing:
+        # The first version of this call pages by offset, and matches the prefix in any case.
+        asked = {"prefix": utf8(prefix).decode(), "limit": limit, "with_delimiter": not deep} | (
+            {"cursor": token} if token else {}
+        )
+        target = f"{_OBJECTS}/list-v2/{escaped(self._name)}"
+        reply = await self._client.request("POST", target, _JSON, msgspec.json.encode(asked), reads_only=True)
+        page = reply.decoded(_Page)
+        objects = [_listed(entry) for entry in page.objects if entry.name != _PLACEHOLDER]
+        return Listing(
+            objects, [folder.name for folder in page.folders], page.next_cursor if page.has_next else None
+        )
+
+    async def head(self, key: str) -> Object | None:
+        if (info := await self._info(key)) is None:
+            return None
+        metadata = {
+            name: value if isinstance(value, str) else msgspec.json.encode(value).decode()
+            for name, value in (info.metadata or {}).items()
+        }
+        return Object(
+            key,
+            info.size or 0,
+            _tag(info.etag),
+            _nanoseconds(info.last_modified),
+            info.content_type,
+            metadata,
+            _kept_headers(info),
+        )
+
+    async def in_full(self, found: Object) -> Object:
+        return found
+
+    async def read(self, key: str, start: int, stop: int, expect: str) -> bytes:
+        if stop <= start:
+            return b""
+        # With the tag in the URL, a CDN cannot answer with the version that it has cached before.
+        target = f"{_OBJECTS}/authenticated/{self._path(key)}?cacheNonce={escaped(expect)}"
+        try:
+            reply = await self._client.request("GET", target, {"Range": f"bytes={start}-{stop - 1}"})
+        except RefusedError as error:
+            if error.code == "NoSuchKey":
+                raise _changed(key) from error
+            if error.status != 416:
+                raise
+            await self._check(key, expect)
+            return b""
+        if _tag(reply.headers.get("ETag")) != expect:
+            raise _changed(key)
+        return reply.body if reply.status == 206 else reply.body[start:stop]
+
+    async def put(
+        self,
+        key: str,
+        file: BinaryIO,
+        size: int,
+        content_type: str,
+        metadata: dict[str, str],
+        expect: str | None,
+        headers: dict[str, str] | None = None,
+    ) -> Object:
+        """One streamed request. The object appears only once all of it has arrived."""
+        target = f"{_OBJECTS}/{self._path(key)}"
+        old = await self._check(key, expect)
+        sent = _write_headers(metadata, expect) | _cache_control(headers, old, _CACHE_CONTROL)
+        sent |= {"Content-Type": content_type or "application/octet-stream", "Content-Length": str(size)}
+        await self._client.request("POST", target, sent, Upload(file, size))
+        return await self._written(key, size)
+
+    async def copy(
+        self,
+        source: Object,
+        key: str,
+        content_type: str,
+        metadata: dict[str, str],
+        expect: str | None,
+        headers: dict[str, str] | None = None,
+    ) -> Object:
+        names = {"sourceKey": _stored(source.key), "destinationKey": _stored(key)}
+        original = await self._check(source.key, source.etag)
+        old = await self._check(key, expect) or original
+        kept = _cache_control(headers, old, "cacheControl")
+        asked = {
+            "bucketId": self._name,
+            **names,
+            "copyMetadata": False,
+            "metadata": {"mimetype": content_type, **kept},
+        }
+        sent = _write_headers(metadata, expect) | _JSON
+        await self._client.request("POST", f"{_OBJECTS}/copy", sent, msgspec.json.encode(asked))
+        return await self._written(key, source.size)
+
+    async def delete(self, key: str, expect: str | None) -> None:
+        await self._check(key, expect)
+        if expect == "":
+            return
+        try:
+            await self._client.request("DELETE", f"{_OBJECTS}/{self._path(key)}")
+        except RefusedError as error:
+            if error.code != "NoSuchKey":
+                raise
+
+    async def aclose(self) -> None:
+        """The connections belong to the project's Storage."""
+
+    def _path(self, key: str) -> str:
+        return f"{escaped(self._name)}/{escaped(_stored(key), '/')}"
+
+    async def _info(self, key: str) -> _Info | None:
+        if not _addressable(key):
+            return None
+        target = f"{_OBJECTS}/info/authenticated/{self._path(key)}?cacheNonce={secrets.token_hex(8)}"
+        try:
+            reply = await self._client.request("GET", target)
+        except RefusedError as error:
+            if error.code in ("NoSuchKey", "InvalidKey"):
+                return None
+            raise
+        return reply.decoded(_Info)
+
+    async def _check(self, key: str, expect: str | None) -> _Info | None:
+        if expect is None:
+            return None
+        found = await self._info(key)
+        if _tag(found.etag if found else None) != expect:
+            raise _changed(key)
+        return found
+
+    async def _written(self, key: str, size: int) -> Object:
+        """An upload's answer has no tag."""
+        found = await self.head(key)
+        if found is None:
+            raise CairnError(errno.EIO, f"{key} was stored, but is now gone or hidden from you by a policy.")
+        if found.size != size:
+            raise _changed(key)
+        return found
+
+
+def _addressable(key: str) -> bool:
+    """A gateway would resolve such steps, and reach another key. A placeholder goes by its folder's key."""
+    return not {"", ".", "..", _PLACEHOLDER} & set(key.removesuffix("/").split("/")) and key.isprintable()
+
+
+def _stored(key: str) -> str:
+    if not _addressable(key):
+        raise CairnError(errno.EINVAL, f"Supabase Storage cannot use the name {key!r}.")
+    return key + _PLACEHOLDER if key.endswith("/") else key
+
+
+def _listed(entry: _Entry) -> Object:
+    facts = entry.metadata or _Facts()
+    key = entry.name.removesuffix(_PLACEHOLDER) if entry.name.endswith(f"/{_PLACEHOLDER}") else entry.name
+    return Object(key, facts.size or 0, _tag(facts.etag), _nanoseconds(entry.updated_at), facts.mimetype)
+
+
+def _kept_headers(info: _Info | None) -> dict[str, str]:
+    return {_CACHE_CONTROL: info.cache_control} if info and info.cache_control else {}
+
+
+def _cache_control(headers: dict[str, str] | None, old: _Info | None, name: str) -> dict[str, str]:
+    """A write would replace it with no-cache."""
+    value = (_kept_headers(old) if headers is None else headers).get(_CACHE_CONTROL)
+    return {name: value} if value else {}
+
+
+def _write_headers(metadata: dict[str, str], expect: str | None) -> dict[str, str]:
+    encoded = base64.b64encode(msgspec.json.encode(metadata)).decode()
+    return {"x-upsert": "false" if expect == "" else "true", "x-metadata": encoded}
+
+
+def _tag(etag: str | None) -> str:
+    """A CDN may pass a tag on as a weak one."""
+    return (etag or "").removeprefix("W/").strip('"')
+
+
+def _nanoseconds(moment: datetime | None) -> int:
+    return (moment.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1) * 1000 if moment else 0
+
+
+def _changed(key: str) -> CairnError:
+    return CairnError(errno.ESTALE, f"Someone else changed {key} in the meantime. Read it again.")
 
 
 class _Named(msgspec.Struct):

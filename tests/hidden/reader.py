@@ -29,9 +29,9 @@ from tests.site import Site, shell
 from vfs.cli.main import mountctl
 from vfs.control.folder import attach
 from vfs.server.app import routes
-from vfs.server.calls import ROOT
 from vfs.server.page import Page
-from vfs.server.tus import Tus
+from vfs.server.rest.calls import ROOT
+from vfs.server.rest.tus import Tus
 
 _PATHS = [
     *("/vault/ledger.md", "/", "/vault", "/pub", "/pub/note.md", "/pub/plain.key", "/repo/.git/index"),

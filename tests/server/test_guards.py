@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.server.served import problem
-from vfs.server.sessions import MAX_FAILURES
+from vfs.server.http.sessions import MAX_FAILURES
 
 
 def test_it_listens_on_loopback_alone(served):

@@ -10,7 +10,7 @@ from mcp_types import INVALID_PARAMS
 from tests.observing import fill
 from tests.rules.team import COMPANIES, record
 from tests.server.doors import RefusedError, Tools
-from vfs.server.mcp.paging import MAX_ANSWER_LENGTH
+from vfs.server.mcp.answers import MAX_ANSWER_LENGTH
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ import pytest
 
 from tests.server.page_visitor import Shown
 from tests.server.served import Served
-from vfs.server.page.visitors import LINK_SECONDS, MAX_BROWSERS, SIGN_IN_SECONDS, Visitors
-from vfs.server.sessions import MAX_FAILURES
+from vfs.server.http.sessions import MAX_FAILURES
+from vfs.server.page.visit import LINK_SECONDS, MAX_BROWSERS, SIGN_IN_SECONDS, Visitors
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 from backends import CairnError
 from tests.server.doors import RefusedError, Tools
 from tests.server.served import Served
-from vfs.server.mcp.rate_limit import RateLimit
+from vfs.server.mcp.transports import RateLimit
 
 
 def test_a_caller_gets_a_minutes_calls_at_once_and_then_its_rate():

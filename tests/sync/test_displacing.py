@@ -13,7 +13,7 @@ import pytest
 from backends import CairnError
 from backends.system import renames
 from tests.sync.conftest import put, texts
-from vfs.sync import displaced, writers
+from vfs.sync import displaced
 from vfs.sync.folder import Folder
 from vfs.sync.remote import RacedError
 
@@ -27,7 +27,7 @@ class Killed(BaseException):
 @pytest.fixture(params=["all", "no renameat2", "no leases", "neither"])
 def filesystem(request, monkeypatch):
     """Takes away what some filesystems lack. Flushing is left out, since no test cuts the power."""
-    real, writes = fcntl.fcntl, writers._writes
+    real, writes = fcntl.fcntl, displaced._writes
 
     def without_leases(file, command, argument):
         if command == fcntl.F_SETLEASE:
@@ -41,7 +41,7 @@ def filesystem(request, monkeypatch):
         monkeypatch.setattr(fcntl, "fcntl", without_leases)
         # Reading all of /proc at each step would be slow.
         monkeypatch.setattr(
-            writers, "_writes", lambda pid, path: int(pid) == os.getpid() and writes(pid, path)
+            displaced, "_writes", lambda pid, path: int(pid) == os.getpid() and writes(pid, path)
         )
 
 
@@ -132,7 +132,7 @@ def test_a_writer_that_cannot_be_found_is_kept_and_reported_however_late(sandbox
     put(box.there, log="a\ntheirs\n")
     with (
         patch.object(fcntl, "F_SETLEASE", -1),
-        patch.object(writers, "_has_visible_writer", lambda _: False),
+        patch.object(displaced, "_has_visible_writer", lambda _: False),
         (box.here / "log").open("a") as log,
     ):
         box.sync()

@@ -18,7 +18,7 @@ from vfs.memory.base import Base
 from vfs.memory.rows import rows_of
 from vfs.rules.schema import FILE
 from vfs.sources import Settings
-from vfs.sources.site import Site
+from vfs.sources.common.site import Site
 from vfs.sources.tables.stale_loads import BaseLog, StaleCheck, hasher_for
 from vfs.sources.tables.streams import Stream, fetched_as
 

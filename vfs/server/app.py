@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,25 +17,49 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Match, Route, Router
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from vfs.server import calls, events, files, hooks, openapi, shares
-from vfs.server.guard import Guard
+from backends import meters
+from vfs.server.http.guard import Guard
+from vfs.server.http.problems import HttpError, json_response
+from vfs.server.http.sessions import Logins, Sessions
+from vfs.server.http.site import Site
 from vfs.server.mcp.transports import over_http
-from vfs.server.metering import ROUTE, metering
 from vfs.server.page import Page
-from vfs.server.problems import HttpError, json_response
-from vfs.server.sessions import Logins, Sessions
-from vfs.server.site import Site
-from vfs.server.tus import Tus
+from vfs.server.rest import calls, files, hooks, openapi, shares
+from vfs.server.rest.tus import Tus
 from vfs.workspace import Options
 
+# The key under which the router leaves the method and pattern that matched.
+_ROUTE = "cairnfs.route"
 _GRACE_SECONDS = 10
 _EXPOSED = (
     *("ETag", "Location", "Content-Range", "Content-Disposition", "Upload-Offset", "Upload-Length"),
     *("Upload-Expires", "Upload-Metadata", "Tus-Resumable", "Tus-Version", "Tus-Extension", "Tus-Max-Size"),
     "Tus-Checksum-Algorithm",
 )
+
+
+def _metered(app: ASGIApp) -> ASGIApp:
+    """Counts each request under its route's pattern, which holds nothing that a client chose."""
+    if (listener := meters.listener) is None:
+        return app
+
+    async def measure(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        began = time.perf_counter()
+
+        # The rest of a download or a stream of events takes as long as its client likes.
+        async def note_start(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = scope.get(_ROUTE, "other")
+                listener.count("http", route, str(message["status"]), time.perf_counter() - began)
+            await send(message)
+
+        return await app(scope, receive, note_start)
+
+    return measure
 
 
 @dataclass(frozen=True)
@@ -63,7 +88,7 @@ class _Routes:
         for route in self._routes if scope["type"] == "http" else ():
             match, found = route.matches(scope)
             if match == Match.FULL:
-                scope[ROUTE] = f"{scope['method']} {route.path}"
+                scope[_ROUTE] = f"{scope['method']} {route.path}"
                 await route.handle({**scope, **found}, receive, send)
                 return
             allowed |= route.methods or set() if match == Match.PARTIAL else set()
@@ -83,7 +108,7 @@ async def _health(_: Request) -> Response:
 
 def routes(site: Site, tus: Tus, page: Page) -> list[Route]:
     """All but MCP's, in the order in which they are tried."""
-    rest = [route for part in (files, calls, events, hooks, shares) for route in part.routes(site)]
+    rest = [route for part in (files, calls, hooks, shares) for route in part.routes(site)]
     return [*rest, *tus.routes(), *openapi.routes(), Route("/health", _health), *page.routes()]
 
 
@@ -114,7 +139,7 @@ async def serve(serving: Serving, stopping: trio.Event, on_ready: Callable[[str]
                     await listening.start(
                         partial(
                             serve_asgi,
-                            cast(Any, metering(app)),
+                            cast(Any, _metered(app)),
                             _config(serving),
                             shutdown_trigger=stopping.wait,
                         )

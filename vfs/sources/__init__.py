@@ -3,14 +3,12 @@
 Their data stays where it is. `provide` lets a workspace show them.
 """
 
-from vfs.sources.addresses import split_address
-from vfs.sources.admin import add_source, change_source, require_owner, source_at
+from vfs.sources.admin import add_source, change_source, probe_source, require_owner, source_at
+from vfs.sources.common.settings import Secret, Settings, secret_of, settings_of, split_address
 from vfs.sources.materialize import materialize
 from vfs.sources.parts import Part, parts_of
-from vfs.sources.probe import probe_source
 from vfs.sources.provider import provide
 from vfs.sources.schedules import keep_schedules, refresh_source
-from vfs.sources.settings import Secret, Settings, secret_of, settings_of
 from vfs.sources.surveys import Surveys
 from vfs.sources.tables.state import row_file
 

@@ -21,9 +21,9 @@ from vfs.core.nodes import Caller, Node
 from vfs.formats.file_names import is_scratch
 from vfs.formats.paths import display_path, path_text
 from vfs.formats.tables import NO_OPTIONS, LoadOptions
-from vfs.sources.gathering import MARKDOWN, SUFFIXES, Gathered, suffix_of
-from vfs.sources.settings import settings_of
-from vfs.sources.site import Site
+from vfs.sources.common.settings import settings_of
+from vfs.sources.common.site import Site
+from vfs.sources.keyed_rows import MARKDOWN, SUFFIXES, Gathered, suffix_of
 from vfs.sources.tables import Tables
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.loader import Loader

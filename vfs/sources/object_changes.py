@@ -16,10 +16,10 @@ from backends.postgres.arguments import Logged, Selection
 from backends.postgres.replies import SourceChange
 from vfs.core.providers.source_log import Assessment, SourceLog
 from vfs.formats.paths import display_path
-from vfs.sources.buckets import ObjectChange, Objects, Turns, Undoing, assess_objects
-from vfs.sources.connections import login_for, open_bucket, open_storage
-from vfs.sources.settings import objects_in
-from vfs.sources.site import Site
+from vfs.sources.buckets import ObjectChange, ObjectLocks, Objects, ObjectUndo, assess_objects
+from vfs.sources.common.connections import login_for, open_bucket, open_storage
+from vfs.sources.common.settings import objects_in
+from vfs.sources.common.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ async def changing_objects(
         work = []
         for site, all_changes in changes.items():
             for (path, agent), own in _by_bucket(site, all_changes).items():
-                undoing = Undoing(await stack.enter_async_context(_opened(site, path, agent)), own)
+                undoing = ObjectUndo(await stack.enter_async_context(_opened(site, path, agent)), own)
                 await undoing.prepare()
                 work += [(undoing, change) for change in own]
         try:
@@ -99,7 +99,7 @@ async def changing_objects(
 
 
 async def settle_selected(outside: SourceLog, path: bytes, selection: Selection) -> None:
-    """A writer that has just been killed still looks busy, so this waits for the turns of those that do."""
+    """A writer that has just been killed still looks busy, so this waits for the locks of those that do."""
 
     async def selected() -> list[PendingChange]:
         return [
@@ -113,7 +113,7 @@ async def settle_selected(outside: SourceLog, path: bytes, selection: Selection)
     await outside.refresh()
     for one in found:
         if one.is_under_way and (source := outside.sources.get(one.change.source)):
-            async with Turns(Site(outside, source)).on(one.change.path):
+            async with ObjectLocks(Site(outside, source)).on(one.change.path):
                 pass
     await _settle(outside, [one for one in await selected() if not one.is_under_way])
 

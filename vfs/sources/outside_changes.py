@@ -15,8 +15,8 @@ from backends.postgres.api.sources import OUTSIDE
 from backends.postgres.arguments import Selection
 from backends.postgres.replies import Source, SourceChange
 from vfs.formats.paths import display_path
+from vfs.sources.common.settings import settings_of
 from vfs.sources.parts import Part, parts_of
-from vfs.sources.settings import settings_of
 from vfs.sources.surveys import Difference, Mark, Survey
 from vfs.sources.tables.loader import DETAILED_ROWS
 from vfs.sources.tables.row_writer import texts_of

@@ -15,8 +15,8 @@ from backends.tables.model import Database, Query, Table
 from vfs.core.providers.row_masks import column_name
 from vfs.formats.paths import display_path
 from vfs.sources.buckets import BucketSurvey
-from vfs.sources.connections import login_for, open_bucket, open_database, open_storage
-from vfs.sources.settings import secret_of, settings_of
+from vfs.sources.common.connections import login_for, open_bucket, open_database, open_storage
+from vfs.sources.common.settings import secret_of, settings_of
 from vfs.sources.tables.names import ROW, row_stem, table_name
 from vfs.workspace import Workspace
 

@@ -1,4 +1,4 @@
-"""Showing each source by its kind, and landing the changes that wait for one."""
+"""Showing each source by its kind, and applying the changes that wait for one."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
@@ -11,11 +11,11 @@ from backends.system.keyring import NoKeyError
 from vfs.core.nodes import Node, Page
 from vfs.core.providers.source_log import Assessment, SourceLog
 from vfs.sources.buckets import BucketState, ObjectChange
-from vfs.sources.connections import open_bucket
-from vfs.sources.nodes import SourceFolder
+from vfs.sources.common.connections import open_bucket
+from vfs.sources.common.nodes import SourceFolder
+from vfs.sources.common.settings import objects_in, settings_of
+from vfs.sources.common.site import Site
 from vfs.sources.object_changes import assess_object_changes, bucket_path, changing_objects, settle_selected
-from vfs.sources.settings import objects_in, settings_of
-from vfs.sources.site import Site
 from vfs.sources.tables import (
     DatabaseFolder,
     QueryFile,
@@ -152,5 +152,5 @@ def tables_of(outside: SourceLog, source: Source) -> Tables:
 
 
 def provide(workspace: Workspace) -> None:
-    """Lets a workspace show its sources, and land changes to them."""
+    """Lets a workspace show its sources, and apply changes to them."""
     workspace.provide_sources(Sources())

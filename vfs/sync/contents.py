@@ -122,8 +122,10 @@ def _recognized(sides: Sides, path: bytes, record: Record, sent: Record, copy: I
             end = os.pread(copy.fileno(), record.appending - record.size, record.size)
             with mmap.mmap(theirs.fileno(), 0, access=mmap.ACCESS_READ) as text:
                 if text.find(end, record.size) >= 0:
-                    landed = digest_of(copy, size := record.appending)
-                    return replace(record, digest=landed, size=size, is_behind=True, appending=0, stamp=None)
+                    appended = digest_of(copy, size := record.appending)
+                    return replace(
+                        record, digest=appended, size=size, is_behind=True, appending=0, stamp=None
+                    )
     return None
 
 

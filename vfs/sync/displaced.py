@@ -1,13 +1,10 @@
-"""Files that a fetch or a removal has taken from their names.
-
-No check before a rename can rule out a write just after it. So the old file is moved into `.vfs/displaced`
-and looked at there, where no new writer can find it. It is deleted only in a later round, after another look.
-A note that is written beforehand says where it came from, so a sync that was killed can finish the job.
-"""
+"""Files that a fetch or a removal has taken from their names, and whether a program still writes to them."""
 
 import errno
+import fcntl
 import hashlib
 import os
+import signal
 import stat as modes
 import time
 import uuid
@@ -20,7 +17,6 @@ import msgspec
 from backends.system.durable import write_file
 from backends.system.renames import try_exchange, try_rename_exclusively
 from vfs.sync.remote import RacedError
-from vfs.sync.writers import has_writer
 
 # A folder's descriptor, and a name in it.
 At = tuple[int, bytes]
@@ -30,6 +26,38 @@ At = tuple[int, bytes]
 _MAX_WATCHED_FILES, _MAX_WATCHED_BYTES = 10_000, 1 << 30
 _MIN_WATCH_SECONDS = 600
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK)
+
+
+def has_writer(descriptor: int) -> bool | None:
+    """None if none was found, but there may be one. The descriptor is read-only, and is closed soon after.
+
+    Linux grants a read lease only if nobody has the file open for writing. It grants none on another user's
+    file, nor on some filesystems, and then only the processes that /proc shows can be asked.
+    """
+    try:
+        # A writer that came now would otherwise end this process, by SIGIO.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return error.errno == errno.EAGAIN or _has_visible_writer(descriptor) or None
+    return False
+
+
+def _has_visible_writer(descriptor: int) -> bool:
+    """It compares paths, since a stat of another process's file could hang on a dead mount."""
+    with suppress(OSError):
+        path = os.readlink(f"/proc/self/fd/{descriptor}")
+        return any(_writes(pid, path) for pid in os.listdir("/proc") if pid.isdigit())
+    return False
+
+
+def _writes(pid: str, path: str) -> bool:
+    with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as links:
+        for link in links:
+            with suppress(OSError):
+                if os.readlink(link) == path and link.stat(follow_symlinks=False).st_mode & modes.S_IWUSR:
+                    return True
+    return False
 
 
 class _Note(msgspec.Struct, frozen=True):

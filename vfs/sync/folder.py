@@ -15,9 +15,8 @@ from typing import IO, NamedTuple
 
 from backends import CairnError
 from backends.system.durable import UNFINISHED_PREFIX
-from vfs.sync.displaced import At, Displaced, link_digest, rename_to_free_name, try_claim_name
+from vfs.sync.displaced import At, Displaced, has_writer, link_digest, rename_to_free_name, try_claim_name
 from vfs.sync.remote import CONTROL, Kind, RacedError
-from vfs.sync.writers import has_writer
 
 REJECTED = b".rejected"
 LEDGER = "sync.sqlite"

@@ -39,7 +39,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     executable: bool = False
     # A file with this stamp has that digest.
     stamp: Stamp | None = None
-    # What landed is not what was sent, as after a merge. `version` is then still the base.
+    # What was saved is not what was sent, as after a merge. `version` is then still the merge base.
     is_behind: bool = False
     # The file's size when its end was sent, with no answer yet.
     appending: int = 0

@@ -124,7 +124,7 @@ def _send(sides: Sides, old: bytes, new: bytes) -> bool:
         saved = sides.remote.move(old, new)
     except RefusedError as error:
         if error.errno != errno.EXDEV:
-            # Otherwise the removal might land and the copy not.
+            # Otherwise the removal might be committed and the copy not.
             for path in sides.ledger.at_or_under(old):
                 sides.ledger.forget(path)
             sides.report.turn_back(

@@ -1,15 +1,38 @@
-"""One look at the folder, the workspace and the ledger."""
+"""One look at the folder, the workspace and the ledger.
+
+The agent's view tells what is `local` and what can only be added to. It is the server that enforces it.
+"""
 
 import os
+from collections.abc import Sequence
 
-from vfs.sync.access import Access
+from vfs.core.access.globs import compile_glob
+from vfs.core.access.view import glob_matches
 from vfs.sync.folder import REJECTED, Folder, Local
 from vfs.sync.ledger import Ledger, Record
 from vfs.sync.remote import Listed, Remote, Tree
-from vfs.sync.reporting import Reporter
+from vfs.sync.reporter import Reporter
 
 # Some filesystems' clocks move only each second, so a file that is younger could change under the same stamp.
 _TRUSTED_AGE = 2.0
+
+
+class Access:
+    def __init__(self, rules: Sequence[str]) -> None:
+        parts = [rule.partition(":") for rule in reversed(rules)]
+        self._rules = [(level, compile_glob(glob)) for level, _, glob in parts if level != "git"]
+
+    def is_local(self, path: bytes, is_folder: bool) -> bool:
+        return self._is("local", path + b"/" * is_folder)
+
+    def is_append_only(self, path: bytes) -> bool:
+        return self._is("append", path)
+
+    def _is(self, wanted: str, path: bytes) -> bool:
+        return (
+            any(level == wanted and glob_matches(glob, path) for level, glob in self._rules)
+            and next(level for level, glob in self._rules if glob_matches(glob, path)) == wanted
+        )
 
 
 def is_same_thing(record: Record, side: Local | Listed | None) -> bool:

@@ -46,15 +46,23 @@ class Cluster:
 
     def create(self, programs: Path, options: Sequence[str], statement: str) -> None:
         """Runs initdb with `options`, then `statement`. The data folder appears only once both are done."""
-        draft = self.data.with_suffix(".new")
-        initdb = (programs / "initdb", "-D", draft, "-U", SUPERUSER, "-E", "UTF8", "--locale=C.UTF-8")
-        single_user = (programs / "postgres", "--single", "-D", draft, "-c", "exit_on_error=on", "postgres")
+        unfinished = self.data.with_suffix(".new")
+        initdb = (programs / "initdb", "-D", unfinished, "-U", SUPERUSER, "-E", "UTF8", "--locale=C.UTF-8")
+        single_user = (
+            programs / "postgres",
+            "--single",
+            "-D",
+            unfinished,
+            "-c",
+            "exit_on_error=on",
+            "postgres",
+        )
         with self._claim() as lock:
-            shutil.rmtree(draft, ignore_errors=True)
-            make_private(draft)
+            shutil.rmtree(unfinished, ignore_errors=True)
+            make_private(unfinished)
             self._run([*initdb, *options], lock)
             self._run(single_user, lock, statement)
-            draft.rename(self.data)
+            unfinished.rename(self.data)
             sync_folder(self.data.parent)
 
     def start(self, programs: Path, settings: Mapping[str, str], stale: Sequence[Path] = ()) -> None:

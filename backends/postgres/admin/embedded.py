@@ -120,10 +120,10 @@ class EmbeddedPostgres:
             cluster.stop()
             self._created.unlink(missing_ok=True)
             # Renamed first, so that an interruption cannot leave half a database that counts as one.
-            draft = cluster.data.with_suffix(".new")
-            shutil.rmtree(draft, ignore_errors=True)
+            unfinished = cluster.data.with_suffix(".new")
+            shutil.rmtree(unfinished, ignore_errors=True)
             with suppress(FileNotFoundError):
-                cluster.data.rename(draft)
+                cluster.data.rename(unfinished)
             for folder in (self._socket_folder(), base, self._folder):
                 with suppress(FileNotFoundError):
                     shutil.rmtree(folder)

@@ -65,9 +65,9 @@ def take_spare(url: str) -> Spare | None:
             spare = _kept.pop(timer)[1]
         timer.cancel()
         # An idle connection has nothing to say, unless the server has ended it.
-        news = select.poll()
-        news.register(spare.blocking.pgconn.socket, select.POLLIN)
-        if not news.poll(0):
+        readable = select.poll()
+        readable.register(spare.blocking.pgconn.socket, select.POLLIN)
+        if not readable.poll(0):
             return spare
         spare.blocking.close()
     return None

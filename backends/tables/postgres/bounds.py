@@ -4,7 +4,7 @@ from backends.errors import CairnError
 from backends.tables.arrays import holds_lists, text_of
 from backends.tables.model import LoadError
 from backends.tables.postgres.connection import cell, statement
-from backends.tables.postgres.merging import STAGE, Merge
+from backends.tables.postgres.merge_sql import STAGE, Merge
 from backends.tables.postgres.session import Session
 from backends.tables.postgres.shape import Field, array_literal
 from backends.tables.values import parse

@@ -7,15 +7,15 @@ from backends.errors import CairnError
 from backends.tables.model import Column, Format, Key, Login, Query, Records, Staged, Table, Transaction
 from backends.tables.postgres.catalog import Catalog, sql_file
 from backends.tables.postgres.connection import Statement, cell, encoded, statement
+from backends.tables.postgres.copy_out import Stream, parse_keys
 from backends.tables.postgres.errors import RefusalError
 from backends.tables.postgres.own_sql import checked
 from backends.tables.postgres.pool import Pool
 from backends.tables.postgres.queries import select_keys
-from backends.tables.postgres.reading import Stream, parse_keys
 from backends.tables.postgres.row_security import admitted, default_values, row_security_of
 from backends.tables.postgres.session import Session
 from backends.tables.postgres.shape import Shape, array_literal, parse_row, record_of
-from backends.tables.postgres.writing import PostgresTransaction
+from backends.tables.postgres.transaction import PostgresTransaction
 from backends.tables.values import Row, compact
 
 

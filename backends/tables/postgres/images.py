@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from backends.tables.postgres.merging import ADDED, GONE, REPLACED
+from backends.tables.postgres.merge_sql import ADDED, GONE, REPLACED
 from backends.tables.postgres.shape import Field, Shape, text_literal
 
 # With these COPY never quotes JSON, and reads and writes a journal's lines.

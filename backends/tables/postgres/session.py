@@ -6,9 +6,9 @@ from typing import TypeVar
 import trio
 
 from backends.tables.postgres.connection import Connection, Result, Statement
+from backends.tables.postgres.copy_out import BATCH_BYTES
 from backends.tables.postgres.errors import no_answer
 from backends.tables.postgres.pool import GRACE_SECONDS, local, milliseconds
-from backends.tables.postgres.reading import BATCH_BYTES
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from vfs.host.output import plural, say
 from vfs.host.settings import DEFAULT_WORKSPACE, Settings
 
 if TYPE_CHECKING:
-    from vfs.sync import Missing, Syncing
+    from vfs.sync import Missing, Syncer
 
 _MAX_TOKEN_FILE_LENGTH = 4096
 
@@ -106,7 +106,7 @@ def _token(settings: Settings, file: Path | None, root: Path) -> str:
     return token
 
 
-def _stop_on_signal(syncing: "Syncing") -> None:
+def _stop_on_signal(syncing: "Syncer") -> None:
     """A second signal ends the process at once."""
 
     def stop(number: int, _: object) -> None:

@@ -26,7 +26,7 @@ from vfs.host.settings import Settings
 from vfs.host.stores import require_own_store
 from vfs.host.supervisor import Supervisor
 from vfs.server.app import Serving, serve
-from vfs.server.sessions import Logins
+from vfs.server.http.sessions import Logins
 from vfs.workspace import Options
 
 _BACKLOG = 1024

@@ -16,7 +16,7 @@ from vfs.memory.objects.links import Join
 from vfs.memory.objects.records import RecordObjects
 from vfs.memory.objects.rows import RowObjects
 from vfs.rules.ontology import ONTOLOGY_PATH, Kind, Ontology, Way, parse_ontology
-from vfs.sources.tables.browsing import rows_in
+from vfs.sources.table_rows import rows_in
 
 _parsed = lru_cache(8)(parse_ontology)
 

@@ -10,7 +10,7 @@ from vfs.core.nodes import Page
 from vfs.memory.objects.kinds import Objects
 from vfs.memory.objects.matching import Wanted, spellings, texts_in
 from vfs.rules.ontology import Kind
-from vfs.sources.tables.browsing import TableRows, is_one_of, quoted
+from vfs.sources.table_rows import TableRows, is_one_of, quoted
 from vfs.sources.tables.names import ROW
 
 # As `texts_in` gives one. The database would also take 007 for 7, which the way back could not find.

@@ -21,8 +21,7 @@ from vfs.core.commit.log import undone_text
 from vfs.core.fs.text_files import about
 from vfs.formats.diff import lines_as_text
 from vfs.formats.paths import printable
-from vfs.server.mcp.images import Image, image_in
-from vfs.server.mcp.paging import MAX_ANSWER_LENGTH, Place, lines_of, page
+from vfs.server.mcp.answers import MAX_ANSWER_LENGTH, Image, Place, image_in, lines_of, page
 
 Count = Annotated[int, Meta(ge=1, le=500, description="How many to give at most.")]
 Offset = Annotated[int, Meta(ge=0, le=100_000, description="How many to skip.")]

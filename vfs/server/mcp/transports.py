@@ -1,7 +1,10 @@
-"""The tools on the official SDK, over standard input and output or over HTTP."""
+"""The tools on the official SDK, over standard input and output or over HTTP, with a limit on their rate."""
 
 import base64
-from collections.abc import AsyncIterator, Callable
+import errno
+import math
+import time
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
@@ -19,14 +22,14 @@ from starlette.types import Receive, Scope, Send
 from backends import CairnError
 from vfs.client import Client
 from vfs.control import conflict_lines
-from vfs.server.mcp.images import Image
-from vfs.server.mcp.paging import bounded
-from vfs.server.mcp.rate_limit import RateLimit
+from vfs.core.lru import LruDict
+from vfs.server.http.problems import explained
+from vfs.server.http.signatures import signature_of
+from vfs.server.http.site import Site, caller
+from vfs.server.mcp.answers import Image, bounded
 from vfs.server.mcp.tools import TOOLS
-from vfs.server.problems import explained
-from vfs.server.signatures import signature_of
-from vfs.server.site import Site, caller
 
+_MAX_CALLERS = 10_000
 MAX_MESSAGE_SIZE = 16 << 20
 
 
@@ -38,6 +41,28 @@ _INSTRUCTIONS = (
 )
 
 Context = ServerRequestContext[Any, Any]
+
+
+class RateLimit:
+    """A token bucket for each caller, which holds a minute's calls. A refused call takes nothing from it."""
+
+    def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._per_minute, self._clock = per_minute, clock
+        # The calls that each caller had left, and when.
+        self._buckets: LruDict[Hashable, tuple[float, float]] = LruDict(_MAX_CALLERS)
+
+    def admit(self, caller: Hashable) -> None:
+        now, per_second = self._clock(), self._per_minute / 60
+        left, then = self._buckets.get(caller, (self._per_minute, now))
+        left = min(left + (now - then) * per_second, self._per_minute)
+        if left < 1:
+            raise CairnError(
+                errno.EAGAIN,
+                f"This call was not made: you are over the rate limit of {self._per_minute:,} tool calls a "
+                f"minute. Try again in {math.ceil((1 - left) / per_second)} s. Whoever starts the server "
+                "can raise the limit with --tool-rate.",
+            )
+        self._buckets[caller] = left - 1, now
 
 
 async def _conflict_news(client: Client) -> str:

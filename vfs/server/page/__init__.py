@@ -2,9 +2,9 @@
 
 from starlette.routing import Route
 
-from vfs.server.page import agents, assets, history, inbox, search, sign_in, tree, workflows
+from vfs.server.http.site import Site
+from vfs.server.page import agents, history, inbox, render, search, sign_in, tree, workflows
 from vfs.server.page.gate import Gate
-from vfs.server.site import Site
 
 
 class Page:
@@ -15,7 +15,7 @@ class Page:
         """They go after all others, as the last answers a browser at any address."""
         parts = (sign_in, inbox, tree, history, search, agents, workflows)
         return [
-            *assets.routes(),
+            *render.routes(),
             *(route for part in parts for route in part.routes(self._gate)),
             self._gate.elsewhere(),
         ]

@@ -23,5 +23,5 @@ async def _agents(visit: Visit) -> Response:
     )
 
 
-def routes(door: Gate) -> list[Route]:
-    return [door.get("/agents", _agents)]
+def routes(gate: Gate) -> list[Route]:
+    return [gate.get("/agents", _agents)]

@@ -15,18 +15,17 @@ from starlette.types import Scope
 
 from backends import CairnError
 from vfs.client import Client
-from vfs.server.page.addresses import url
-from vfs.server.page.rendering import render
-from vfs.server.page.visit import Visit, fields_of, nothing_here
-from vfs.server.page.visitors import Visitor, Visitors, digest
-from vfs.server.problems import HttpError, explained, status_of
-from vfs.server.site import Exchange, Reply, Site, address_of, query_of
+from vfs.server.http.problems import HttpError, explained, status_of
+from vfs.server.http.site import Exchange, Reply, Site, address_of, query_of
+from vfs.server.page.display import url
+from vfs.server.page.render import render
+from vfs.server.page.visit import Visit, Visitor, Visitors, digest, fields_of, nothing_here
 
 # One that returns None has sent its own response.
 Handler = Callable[[Visit], Awaitable[Response | None]]
 
 _TITLES = {401: "Signed out", 403: "Not allowed", 404: "Not found", 409: "Nothing was changed", 423: "Locked"}
-_OTHER_DOORS = ("/v1/", "/s/", "/mcp")
+_OTHER_FRONT_ENDS = ("/v1/", "/s/", "/mcp")
 
 
 def cookie_name(request: Request) -> str:
@@ -57,7 +56,7 @@ class _Answer:
 class _ForBrowsers(Route):
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         wants_page = scope["method"] == "GET" and "text/html" in Headers(scope=scope).get("accept", "")
-        is_ours = wants_page and not scope["path"].startswith(_OTHER_DOORS)
+        is_ours = wants_page and not scope["path"].startswith(_OTHER_FRONT_ENDS)
         return super().matches(scope) if is_ours else (Match.NONE, {})
 
 

@@ -11,13 +11,12 @@ from backends.postgres.arguments import Selection
 from vfs.client.base import first, path_in
 from vfs.client.shapes import Landed
 from vfs.core.commit.log import Save
-from vfs.server.events import send_events
-from vfs.server.page.addresses import url
+from vfs.server.http.events import send_events
+from vfs.server.http.problems import HttpError
 from vfs.server.page.changes import page_of_changes
+from vfs.server.page.display import counted, url
 from vfs.server.page.gate import Gate
 from vfs.server.page.visit import Visit
-from vfs.server.page.wording import counted
-from vfs.server.problems import HttpError
 
 PAGE_SAVES = 50
 
@@ -133,14 +132,14 @@ def _landed(visit: Visit, verb: str, landed: Landed, address: str) -> Response:
     )
 
 
-def routes(door: Gate) -> list[Route]:
+def routes(gate: Gate) -> list[Route]:
     return [
-        door.get("/activity", _activity),
-        door.get("/events", _events),
-        door.get("/history/{path:path}", _history),
-        door.get("/commits/{id}", _commit),
-        door.get("/restore/{path:path}", _restore_preview),
-        door.post("/restore/{path:path}", _restore),
-        door.get("/undo", _undo_preview),
-        door.post("/undo", _undo),
+        gate.get("/activity", _activity),
+        gate.get("/events", _events),
+        gate.get("/history/{path:path}", _history),
+        gate.get("/commits/{id}", _commit),
+        gate.get("/restore/{path:path}", _restore_preview),
+        gate.post("/restore/{path:path}", _restore),
+        gate.get("/undo", _undo_preview),
+        gate.post("/undo", _undo),
     ]

@@ -14,14 +14,13 @@ from vfs.client import Client
 from vfs.client.shapes import Run
 from vfs.core.fs.path_reader import PathReader
 from vfs.history.conflicts import Side, at_version
+from vfs.server.http.problems import HttpError
 from vfs.server.page.changes import MAX_FIELDS, are_cut, page_of_changes, rows_of
+from vfs.server.page.display import name
 from vfs.server.page.gate import Gate
-from vfs.server.page.raw import send_inert
 from vfs.server.page.side_by_side import MAX_LINE_LENGTH
-from vfs.server.page.visit import Visit, nothing_here
-from vfs.server.page.wording import name
+from vfs.server.page.visit import Visit, nothing_here, send_inert
 from vfs.server.page.workflows import progress_of
-from vfs.server.problems import HttpError
 
 _RUN = re.compile(r" \(run ([1-9][0-9]{0,8})\)")
 # A file's name may hold ": ". Where that leaves the question's start in doubt, this does not match.
@@ -162,12 +161,12 @@ async def _resolve(visit: Visit) -> Response:
     return visit.done(f"Conflict {visit.id} is resolved.", "/")
 
 
-def routes(door: Gate) -> list[Route]:
+def routes(gate: Gate) -> list[Route]:
     return [
-        door.get("/", _inbox),
-        door.get("/requests/{id}", _request),
-        door.post("/requests/{id}", _answer),
-        door.get("/conflicts/{id}", _conflict),
-        door.get("/conflicts/{id}/{side}", _side),
-        door.post("/conflicts/{id}", _resolve),
+        gate.get("/", _inbox),
+        gate.get("/requests/{id}", _request),
+        gate.post("/requests/{id}", _answer),
+        gate.get("/conflicts/{id}", _conflict),
+        gate.get("/conflicts/{id}/{side}", _side),
+        gate.post("/conflicts/{id}", _resolve),
     ]

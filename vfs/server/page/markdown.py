@@ -17,9 +17,8 @@ from backends import CairnError
 from vfs.formats.paths import normal_path
 from vfs.rules.wikilinks import link_target, unquoted_link
 from vfs.rules.yaml_text import Yaml, parse_page
-from vfs.server.page.addresses import url
-from vfs.server.page.raw import is_image
-from vfs.server.page.wording import cut, visible
+from vfs.server.page.display import cut, url, visible
+from vfs.server.page.visit import is_image
 
 LARGEST = 256 << 10
 

@@ -5,9 +5,9 @@ import re
 from starlette.responses import Response
 from starlette.routing import Route
 
+from vfs.server.page.display import cut
 from vfs.server.page.gate import Gate
 from vfs.server.page.visit import Visit
-from vfs.server.page.wording import cut
 
 _HITS, _LINES = 30, 100
 _MAX_PASSAGE_LENGTH = 300
@@ -44,5 +44,5 @@ def _excerpt(text: str, marked: re.Pattern[str]) -> str:
     return cut(text, _MAX_PASSAGE_LENGTH)
 
 
-def routes(door: Gate) -> list[Route]:
-    return [door.get("/search", _search)]
+def routes(gate: Gate) -> list[Route]:
+    return [gate.get("/search", _search)]

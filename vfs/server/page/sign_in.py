@@ -7,46 +7,45 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from vfs.server.http.problems import HttpError, explained
+from vfs.server.http.site import address_of
 from vfs.server.page.gate import Gate, cookie_name, error_page
-from vfs.server.page.rendering import render
-from vfs.server.page.visit import Visit, fields_of
-from vfs.server.page.visitors import SIGN_IN_SECONDS, digest
-from vfs.server.problems import HttpError, explained
-from vfs.server.site import address_of
+from vfs.server.page.render import render
+from vfs.server.page.visit import SIGN_IN_SECONDS, Visit, digest, fields_of
 
 # A browser reads //host and /\host as other sites.
 _OWN_ADDRESS = re.compile(r"/(?!/)[\w%/?=&+.~:@!$'()*,;-]*", re.ASCII)
 
 
-async def _sign_in(door: Gate, request: Request) -> Response:
+async def _sign_in(gate: Gate, request: Request) -> Response:
     wanted = "/"
     try:
         fields = await fields_of(request)
         wanted = given if _OWN_ADDRESS.fullmatch(given := fields.get("next", "")) else "/"
         if request.method != "POST":
             return await render("sign_in", visit=None, next=wanted, problem=None)
-        token = await _token_for(door, request, fields.get("secret", "").strip())
+        token = await _token_for(gate, request, fields.get("secret", "").strip())
     except Exception as error:  # noqa: BLE001 - every failure is a page
         return await error_page(explained(error), "sign_in", visit=None, next=wanted)
-    if earlier := door.visitor_of(request):
-        door.visitors.dismiss(earlier)
+    if earlier := gate.visitor_of(request):
+        gate.visitors.dismiss(earlier)
     # Behind a proxy, only the browser knows that it uses HTTPS.
     is_secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
     response = RedirectResponse(wanted, 303)
     response.set_cookie(
-        cookie_name(request), door.visitors.admit(token), SIGN_IN_SECONDS, secure=is_secure, httponly=True
+        cookie_name(request), gate.visitors.admit(token), SIGN_IN_SECONDS, secure=is_secure, httponly=True
     )
     return response
 
 
-async def _token_for(door: Gate, request: Request, given: str) -> str | None:
+async def _token_for(gate: Gate, request: Request, given: str) -> str | None:
     """None for the link, which is whoever started the server."""
     if "#" not in given:
-        async with door.client_for(given, request):
+        async with gate.client_for(given, request):
             return given
-    failures, address = door.site.sessions.failures, address_of(request)
+    failures, address = gate.site.sessions.failures, address_of(request)
     failures.admit(address)
-    if not door.visitors.spend_link(given.rpartition("#")[2]):
+    if not gate.visitors.spend_link(given.rpartition("#")[2]):
         failures.note(address, digest(given))
         raise HttpError(
             401,
@@ -56,15 +55,15 @@ async def _token_for(door: Gate, request: Request, given: str) -> str | None:
     return None
 
 
-async def _sign_out(door: Gate, visit: Visit) -> Response:
-    door.visitors.dismiss(visit.visitor)
+async def _sign_out(gate: Gate, visit: Visit) -> Response:
+    gate.visitors.dismiss(visit.visitor)
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(cookie_name(visit.request), httponly=True)
     return response
 
 
-def routes(door: Gate) -> list[Route]:
+def routes(gate: Gate) -> list[Route]:
     return [
-        Route("/sign-in", partial(_sign_in, door), methods=["GET", "POST"]),
-        door.post("/sign-out", partial(_sign_out, door)),
+        Route("/sign-in", partial(_sign_in, gate), methods=["GET", "POST"]),
+        gate.post("/sign-out", partial(_sign_out, gate)),
     ]

@@ -17,7 +17,7 @@ from vfs.formats.paths import normal_path
 from vfs.memory.base import Base, base_and_query
 from vfs.memory.rows import names_of, rows_of
 from vfs.rules.schema import FILE, Field
-from vfs.server.page.addresses import url
+from vfs.server.page.display import url
 from vfs.server.page.markdown import Value
 from vfs.server.page.visit import Visit
 

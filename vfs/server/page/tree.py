@@ -18,12 +18,11 @@ from vfs.formats.paths import display_path, normal_path
 from vfs.memory.base import find_base
 from vfs.rules.graph import Graph
 from vfs.rules.wikilinks import is_markdown
+from vfs.server.http.problems import HttpError
 from vfs.server.page import markdown
 from vfs.server.page.gate import Gate
-from vfs.server.page.raw import is_image, send_inert
 from vfs.server.page.tables import base_table, csv_table, source_table
-from vfs.server.page.visit import Visit
-from vfs.server.problems import HttpError
+from vfs.server.page.visit import Visit, is_image, send_inert
 
 PAGE_ENTRIES = 200
 MAX_BYTES = 512 << 10
@@ -143,9 +142,9 @@ async def _raw(visit: Visit, *, images_only: bool = False) -> None:
         await send_inert(visit, found.path, reading)
 
 
-def routes(door: Gate) -> list[Route]:
+def routes(gate: Gate) -> list[Route]:
     return [
-        door.get("/tree/{path:path}", _show),
-        door.get("/raw/{path:path}", _raw),
-        door.get("/image/{path:path}", lambda visit: _raw(visit, images_only=True)),
+        gate.get("/tree/{path:path}", _show),
+        gate.get("/raw/{path:path}", _raw),
+        gate.get("/image/{path:path}", lambda visit: _raw(visit, images_only=True)),
     ]

@@ -1,26 +1,89 @@
-"""One request by someone who is signed in."""
+"""Who is signed in, and one request by such a visitor.
 
+Visitors are kept in memory, so a restart signs everyone out.
+"""
+
+import hashlib
 import re
-from dataclasses import dataclass
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from urllib.parse import parse_qsl
 
+import trio
 from starlette.datastructures import ImmutableMultiDict
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from vfs.client import Client
 from vfs.client.base import path_in
+from vfs.core.fs.path_reader import PathReader
 from vfs.formats.paths import path_text
-from vfs.server.page.addresses import url
-from vfs.server.page.rendering import render
-from vfs.server.page.visitors import Visitor
-from vfs.server.problems import HttpError
-from vfs.server.site import Reply, Site, query_of, segment, whole_body
+from vfs.server.http.downloads import media_type_of, send_file
+from vfs.server.http.problems import HttpError
+from vfs.server.http.site import Reply, Site, query_of, segment, whole_body
+from vfs.server.page.display import url
+from vfs.server.page.render import render
 
+LINK_SECONDS = 3600
+SIGN_IN_SECONDS = 7 * 24 * 3600
+# With one token. More push out its own oldest, and nobody else's.
+MAX_BROWSERS = 32
 Fields = ImmutableMultiDict[str, str]
 
 _MAX_FORM_SIZE = 256 << 10
 _NUMBER = re.compile(r"[0-9]{1,18}")
+# In an <img>, an SVG runs no script and loads nothing.
+_IMAGE = re.compile(r"image/(png|jpeg|gif|webp|avif|svg\+xml)")
+
+
+@dataclass(eq=False)
+class Visitor:
+    # None for whoever started the server.
+    token: str | None = field(repr=False)
+    expires: float
+    csrf: str = field(default_factory=lambda: secrets.token_urlsafe(32), repr=False)
+    # What the last change did, for the next page to say.
+    notice: str = ""
+    left: trio.Event = field(default_factory=trio.Event)
+
+
+def digest(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
+
+
+class Visitors:
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self._clock = clock
+        self._by_cookie: dict[bytes, Visitor] = {}
+        self._links: dict[bytes, float] = {}
+
+    def new_link_secret(self) -> str:
+        secret = secrets.token_urlsafe(32)
+        self._links[digest(secret)] = self._clock() + LINK_SECONDS
+        return secret
+
+    def spend_link(self, secret: str) -> bool:
+        return self._clock() < self._links.pop(digest(secret), 0)
+
+    def admit(self, token: str | None) -> str:
+        """Returns the cookie's value, which is no token and so works for the page alone."""
+        now, everyone = self._clock(), self._by_cookie.values()
+        same = [one for one in everyone if one.token == token]
+        for visitor in [*(one for one in everyone if one.expires <= now), *same[: 1 - MAX_BROWSERS]]:
+            self.dismiss(visitor)
+        cookie = secrets.token_urlsafe(32)
+        self._by_cookie[digest(cookie)] = Visitor(token, now + SIGN_IN_SECONDS)
+        return cookie
+
+    def find(self, cookie: str) -> Visitor | None:
+        visitor = self._by_cookie.get(digest(cookie))
+        return visitor if visitor and self._clock() < visitor.expires else None
+
+    def dismiss(self, visitor: Visitor) -> None:
+        self._by_cookie = {key: one for key, one in self._by_cookie.items() if one is not visitor}
+        visitor.left.set()
 
 
 async def fields_of(request: Request) -> Fields:
@@ -83,3 +146,18 @@ class Visit:
     def done(self, notice: str, address: str) -> Response:
         self.visitor.notice = notice
         return RedirectResponse(address, 303)
+
+
+def is_image(path: bytes) -> bool:
+    return bool(_IMAGE.fullmatch(media_type_of(path)))
+
+
+async def send_inert(visit: Visit, path: bytes, reading: PathReader) -> None:
+    """The page trusts scripts and styles from its own origin, so no file may go out as one."""
+
+    async def reply(response: Response) -> None:
+        if response.headers.get("content-disposition", "").startswith("attachment") and not is_image(path):
+            response.headers["Content-Type"] = "application/octet-stream"
+        await visit.reply(response)
+
+    await send_file(visit.request, reply, path, reading, visit.client.workspace.encoding)

@@ -8,11 +8,11 @@ from starlette.routing import Route
 from backends import CairnError
 from vfs.client.shapes import Run, Workflow
 from vfs.formats.paths import path_text
+from vfs.server.http.problems import HttpError
 from vfs.server.page.gate import Gate
 from vfs.server.page.graphs import Graph, lay_out
 from vfs.server.page.history import save_at
 from vfs.server.page.visit import Visit
-from vfs.server.problems import HttpError
 from vfs.workflows.reports import graph_json
 
 RUNS = 50
@@ -75,11 +75,11 @@ async def _steer(visit: Visit) -> Response:
     return visit.done("It goes on from the steps that did not finish.", f"/runs/{visit.id}")
 
 
-def routes(door: Gate) -> list[Route]:
+def routes(gate: Gate) -> list[Route]:
     return [
-        door.get("/workflows", _workflows),
-        door.get("/workflows/{path:path}", _workflow),
-        door.post("/workflows/{path:path}", _start),
-        door.get("/runs/{id}", _run),
-        door.post("/runs/{id}", _steer),
+        gate.get("/workflows", _workflows),
+        gate.get("/workflows/{path:path}", _workflow),
+        gate.post("/workflows/{path:path}", _start),
+        gate.get("/runs/{id}", _run),
+        gate.post("/runs/{id}", _steer),
     ]

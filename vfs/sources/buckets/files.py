@@ -17,10 +17,10 @@ from vfs.core.nodes import Caller, Handle, is_writing
 from vfs.core.tasks import Mutex
 from vfs.formats.paths import display_path
 from vfs.sources.buckets.objects import MAX_FETCH_SIZE, Objects
-from vfs.sources.buckets.stale_content import MAX_HASHED
-from vfs.sources.buckets.write_buffer import ObjectBuffer, draft_at, is_unsaved
-from vfs.sources.handles import SourceHandle
-from vfs.sources.nodes import SourceFile
+from vfs.sources.buckets.stale_saves import MAX_HASHED
+from vfs.sources.buckets.write_buffer import ObjectBuffer, buffer_at, is_unsaved
+from vfs.sources.common.handles import SourceHandle
+from vfs.sources.common.nodes import SourceFile
 
 _SMALLEST_FETCH = 256 << 10
 _LISTED_SECONDS = 1.0
@@ -28,7 +28,7 @@ _PEEK_TRIES = 20
 
 
 class BucketFile(SourceFile):
-    """Without `found`, it exists only as a draft."""
+    """Without `found`, it exists only as a write buffer."""
 
     def __init__(self, objects: Objects, key: str, found: Object | None, *, listed: bool = False) -> None:
         super().__init__(objects.site, objects.path_of(key))
@@ -40,8 +40,8 @@ class BucketFile(SourceFile):
     async def stat(self) -> Stat:
         found = self._objects.known.get(self._key, self._found)
         size, mtime = (found.size, found.modified_ns) if found else (0, self._seen_ns)
-        if (draft := draft_at(self._objects, self._key)) and draft.is_unsaved:
-            size = draft.size
+        if (buffer := buffer_at(self._objects, self._key)) and buffer.is_unsaved:
+            size = buffer.size
         return replace(await super().stat(), size=size, atime=mtime, mtime=mtime, ctime=mtime)
 
     async def prepare_open(self, flags: int) -> None:
@@ -61,7 +61,7 @@ class BucketFile(SourceFile):
 
     async def open(self, flags: int, caller: Caller) -> Handle:
         if is_writing(flags) or is_unsaved(self._objects, self._key) or self._found is None:
-            return await open_draft(self._objects, self._key, self._found, flags, caller)
+            return await open_buffer(self._objects, self._key, self._found, flags, caller)
         self.site.note_read(self.path, caller)
         return _Reading(self._objects, self._found, caller)
 
@@ -87,13 +87,13 @@ class BucketFile(SourceFile):
 
     async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
         if isinstance(handle, _Writing):
-            await handle.draft.truncate(size)
+            await handle.buffer.truncate(size)
             return
         await self.prepare_open(os.O_WRONLY)
         async with aclosing(
-            await open_draft(self._objects, self._key, self._found, os.O_WRONLY, caller)
+            await open_buffer(self._objects, self._key, self._found, os.O_WRONLY, caller)
         ) as own:
-            await own.draft.truncate(size)
+            await own.buffer.truncate(size)
             await own.sync()
 
 
@@ -102,28 +102,28 @@ def needed_to_open(flags: int) -> Level:
     return Level.APPEND if flags & os.O_APPEND and not flags & os.O_TRUNC else Level.WRITE
 
 
-async def open_draft(
+async def open_buffer(
     objects: Objects, key: str, found: Object | None, flags: int, caller: Caller, *, makes: bool = False
 ) -> "_Writing":
     reads = flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_TRUNC
     process = await objects.site.bases.process_of(caller)
-    shared = draft_at(objects, key)
+    shared = buffer_at(objects, key)
     if reads:
         objects.site.note_read(objects.path_of(key), caller)
-    draft = shared or ObjectBuffer(objects, key, found, caller)
+    buffer = shared or ObjectBuffer(objects, key, found, caller)
     if makes or is_writing(flags):
-        draft.saver = process
-    handle = _Writing(objects, draft, flags, caller, makes=makes)
+        buffer.saver = process
+    handle = _Writing(objects, buffer, flags, caller, makes=makes)
     try:
         if shared:
-            await draft.catch_up()
+            await buffer.catch_up()
         if flags & os.O_TRUNC:
-            await draft.truncate(0)
-        elif draft.found is None:
-            draft.begin()
+            await buffer.truncate(0)
+        elif buffer.found is None:
+            buffer.begin()
     except BaseException:
         with trio.CancelScope(shield=True):
-            await draft.release()
+            await buffer.release()
         raise
     return handle
 
@@ -136,10 +136,10 @@ class _Reading(SourceHandle):
         self._objects, self._found = objects, found
         self._start, self._held = 0, b""
         self._is_read = False
-        self._turn = Mutex()
+        self._mutex = Mutex()
 
     async def read(self, offset: int, size: int) -> memoryview:
-        async with self._turn:
+        async with self._mutex:
             if not self._is_read:
                 found, content = self._found, None
                 if found.size <= MAX_HASHED:
@@ -164,7 +164,7 @@ class _Reading(SourceHandle):
     async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
         """Taking a lock shows what was written under it before."""
         await super().lock(request, give_up)
-        async with self._turn:
+        async with self._mutex:
             found = await self._objects.head(self._found.key)
             if found and found.etag != self._found.etag:
                 self._found, self._start, self._held = found, 0, b""
@@ -173,56 +173,56 @@ class _Reading(SourceHandle):
 
 class _Writing(SourceHandle):
     def __init__(
-        self, objects: Objects, draft: ObjectBuffer, flags: int, caller: Caller, *, makes: bool
+        self, objects: Objects, buffer: ObjectBuffer, flags: int, caller: Caller, *, makes: bool
     ) -> None:
-        super().__init__(draft.site, draft.path, caller)
-        self._objects, self.draft = objects, draft
+        super().__init__(buffer.site, buffer.path, caller)
+        self._objects, self.buffer = objects, buffer
         # The version that was last read through it.
         self._read: Object | None = None
-        draft.users += 1
+        buffer.users += 1
         self._appends, self._makes = bool(flags & os.O_APPEND), makes
         self._reads = flags & os.O_ACCMODE != os.O_WRONLY
         self._writes = makes or is_writing(flags)
         if self._writes:
-            draft.caller = caller
+            buffer.caller = caller
             self.site.descriptors.add(self)
 
     async def read(self, offset: int, size: int) -> bytes:
         # Not what a process reads back of its own writes, or the namespace copies for an editor's backup.
-        found = self.draft.found
-        if self._reads and found and found != self._read and not self.draft.is_unsaved:
+        found = self.buffer.found
+        if self._reads and found and found != self._read and not self.buffer.is_unsaved:
             self._read = found
-            await self._objects.saves.note_read(found, self.caller, await self.draft.read(0, MAX_HASHED + 1))
-        return await self.draft.read(offset, size)
+            await self._objects.saves.note_read(found, self.caller, await self.buffer.read(0, MAX_HASHED + 1))
+        return await self.buffer.read(offset, size)
 
     async def write(self, offset: int, data: bytes) -> None:
-        await (self.draft.append(data) if self._appends else self.draft.write(offset, data))
+        await (self.buffer.append(data) if self._appends else self.buffer.write(offset, data))
 
     async def sync(self) -> None:
-        await self.draft.sync()
+        await self.buffer.sync()
 
     async def flush(self, lock_owner: int = 0) -> None:
         """Saves when the process that opened it has closed it. A bare truncation waits for the last close."""
-        is_due = self._writes and self.draft.is_unsaved and (self.draft.is_written or self._makes)
+        is_due = self._writes and self.buffer.is_unsaved and (self.buffer.is_written or self._makes)
         try:
             if is_due and not self.is_still_open():
-                await self.draft.sync()
+                await self.buffer.sync()
         finally:
             await super().flush(lock_owner)
 
     async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
         await super().lock(request, give_up)
-        await self.draft.catch_up()
+        await self.buffer.catch_up()
 
     async def unlock(self, request: LockRequest) -> None:
         try:
-            if self._writes and self.draft.is_written:
-                await self.draft.sync()
+            if self._writes and self.buffer.is_written:
+                await self.buffer.sync()
         finally:
             await super().unlock(request)
 
     async def aclose(self) -> None:
         try:
-            await self.draft.release()
+            await self.buffer.release()
         finally:
             await super().aclose()

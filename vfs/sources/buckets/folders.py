@@ -15,13 +15,13 @@ from vfs.core.nodes import Caller, Handle, Node, Page, is_writing
 from vfs.formats.file_names import ANY_FILE, has_file_type, is_set_aside, scratch_for, scratch_targets
 from vfs.formats.paths import display_path
 from vfs.sources.buckets.descriptions import is_marker
-from vfs.sources.buckets.files import BucketFile, needed_to_open, open_draft
+from vfs.sources.buckets.files import BucketFile, needed_to_open, open_buffer
 from vfs.sources.buckets.keys import escaped, folder_path, is_escaped, last_part, name_of, start_of
 from vfs.sources.buckets.objects import Objects
 from vfs.sources.buckets.rename import rename_file
-from vfs.sources.buckets.write_buffer import ObjectBuffer, draft_at, is_unsaved
-from vfs.sources.nodes import SourceFolder
-from vfs.sources.site import Site
+from vfs.sources.buckets.write_buffer import ObjectBuffer, buffer_at, is_unsaved
+from vfs.sources.common.nodes import SourceFolder
+from vfs.sources.common.site import Site
 
 
 class BucketState:
@@ -55,7 +55,7 @@ class BucketFolder(SourceFolder):
                 entries[escaped(part) if is_taken else name_of(part)] = objects.known[found.key] = found
         for name, entry in entries.items():
             objects.listed[self.path + b"/" + name] = entry
-        new = {name_of(last_part(draft.key)) for draft in self._new_drafts()}
+        new = {name_of(last_part(buffer.key)) for buffer in self._new_buffers()}
         names = entries.keys() - new if after else entries.keys() | new
         return Page(sorted(names), listing.token.encode() if listing.token else None)
 
@@ -66,12 +66,12 @@ class BucketFolder(SourceFolder):
         came_before = isinstance(self._objects.listed.get(self._objects.path_of(key)), str)
         return (may_follow or came_before) and await self._has_folder(key + "/")
 
-    def _new_drafts(self) -> list[ObjectBuffer]:
+    def _new_buffers(self) -> list[ObjectBuffer]:
         return [
-            draft
-            for path, draft in self.site.drafts.items()
-            if isinstance(draft, ObjectBuffer) and path.rpartition(b"/")[0] == self.path
-            if draft.is_new and self._shows(draft.key)
+            buffer
+            for path, buffer in self.site.buffers.items()
+            if isinstance(buffer, ObjectBuffer) and path.rpartition(b"/")[0] == self.path
+            if buffer.is_new and self._shows(buffer.key)
         ]
 
     def _shows(self, key: str) -> bool:
@@ -88,7 +88,7 @@ class BucketFolder(SourceFolder):
         if entry is None:
             await objects.refresh()
             key = self._plain_key(name)
-            if key and (draft := draft_at(objects, key)) and draft.is_new and self._shows(key):
+            if key and (buffer := buffer_at(objects, key)) and buffer.is_new and self._shows(key):
                 return BucketFile(objects, key, None)
             entry = await self._find(name)
         if isinstance(entry, Object):
@@ -180,9 +180,9 @@ class BucketFolder(SourceFolder):
             flags &= ~os.O_TRUNC
         elif (found := await objects.head(key)) and is_writing(flags):
             self.site.require_level(path, objects.level(key), needed_to_open(flags))
-        handle = await open_draft(objects, key, found, flags, caller, makes=True)
+        handle = await open_buffer(objects, key, found, flags, caller, makes=True)
         if is_claimed or found is None:
-            handle.draft.deleted = had
+            handle.buffer.deleted = had
         return BucketFile(objects, key, found), handle
 
     async def _claim(self, key: str, caller: Caller) -> Object:
@@ -225,8 +225,8 @@ class BucketFolder(SourceFolder):
     async def _existing(self, name: bytes) -> Object | str:
         """A file that is being written is saved first, so that the bucket has all there is."""
         await self._objects.refresh()
-        if (key := self._plain_key(name)) and (draft := draft_at(self._objects, key)):
-            await draft.sync()
+        if (key := self._plain_key(name)) and (buffer := buffer_at(self._objects, key)):
+            await buffer.sync()
         if (entry := await self._find(name)) is None:
             raise CairnError(errno.ENOENT, f"There is no {display_path(self.path + b'/' + name)}.")
         return entry
@@ -250,14 +250,14 @@ class BucketFolder(SourceFolder):
             if entry.size:
                 self.site.require_no_cleanup(objects.path_of(entry.key), caller)
         await objects.remove(entry, caller.pid)
-        if draft := draft_at(objects, entry.key):
-            await draft.discard()
+        if buffer := buffer_at(objects, entry.key):
+            await buffer.discard()
 
     async def _remove_if_empty(self, caller: Caller) -> None:
         objects = self._objects
         await self.site.require_direct(self.path, objects.folder_level(self._prefix), Level.WRITE)
         not_empty = self.site.refusal(self.path, "the folder is not empty.", errno.ENOTEMPTY)
-        if self._new_drafts():
+        if self._new_buffers():
             raise not_empty
         async with aclosing(objects.entries(self._prefix, limit=2)) as entries:
             async for entry in entries:

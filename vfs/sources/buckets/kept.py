@@ -12,7 +12,7 @@ from backends.postgres.replies import Kept, SourceChange
 from vfs.core.nodes import Caller
 from vfs.core.providers.source_log import SourceLog
 from vfs.core.providers.source_versions import how_to_force
-from vfs.sources.site import Site
+from vfs.sources.common.site import Site
 
 _PIECE = 16 << 20
 NOTHING = Kept([], b"")

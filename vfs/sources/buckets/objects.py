@@ -23,11 +23,10 @@ from vfs.formats.paths import display_path
 from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, type_after_rename, type_for
 from vfs.sources.buckets.kept import NOTHING, Note, keep, properties_of, require_keepable
 from vfs.sources.buckets.keys import file_path, folder_path, last_part, parent_of
-from vfs.sources.buckets.recording import Recorder
-from vfs.sources.buckets.stale_content import MAX_HASHED, Words, words_of
-from vfs.sources.buckets.stale_saves import StaleSaves
-from vfs.sources.buckets.turns import Turns
-from vfs.sources.site import Site
+from vfs.sources.buckets.object_locks import ObjectLocks
+from vfs.sources.buckets.pending_changes import Recorder
+from vfs.sources.buckets.stale_saves import MAX_HASHED, StaleSaves, Words, words_of
+from vfs.sources.common.site import Site
 
 MAX_FETCH_SIZE = 16 << 20
 _PIECE = 4 << 20
@@ -38,7 +37,7 @@ class Objects:
         self.site, self.bucket, self.path = site, bucket, path
         self.saves = StaleSaves(site, self.path_of)
         self.recorder = Recorder(site.outside, bucket, path)
-        self._turns = Turns(site)
+        self._locks = ObjectLocks(site)
         # What listings showed, by the path shown: an object, or a folder's prefix.
         self.listed: LruDict[bytes, Object | str] = LruDict(20_000)
         # The latest that is known of each key, for `stat`.
@@ -54,9 +53,9 @@ class Objects:
     def path_of(self, key: str) -> bytes:
         return file_path(self.path, key)
 
-    def turn(self, *keys: str) -> AbstractAsyncContextManager[LockRequest | None]:
+    def lock(self, *keys: str) -> AbstractAsyncContextManager[LockRequest | None]:
         """Each change here takes it. A caller takes it first to keep what it has looked at from changing."""
-        return self._turns.on(*(self.path_of(key.removesuffix("/")) for key in keys))
+        return self._locks.on(*(self.path_of(key.removesuffix("/")) for key in keys))
 
     async def refresh(self) -> None:
         await self.site.refresh()
@@ -155,14 +154,14 @@ class Objects:
         planned = Object(key, size, "", 0, content_type, metadata, old and old.headers)
         change = await self.entry(old, planned, note, await self.keep(old, note))
         change.kind = "append" if appends and old else None
-        async with self.turn(key) as turn:
+        async with self.lock(key) as lock:
             async with self.recorder.prepared(change):
                 new = await self.bucket.put(key, file, size, content_type, metadata, old.etag if old else "")
             file.seek(0)
             self._note_write(
                 old, new, saver, None if appends and old else words_of(file.read(MAX_HASHED + 1))
             )
-            await self.recorder.record([replace(change, after=describe(new))], pid, turn)
+            await self.recorder.record([replace(change, after=describe(new))], pid, lock)
         return new
 
     async def move(self, source: Object, key: str, old: Object | None, pid: int, saver: Process) -> Object:
@@ -175,7 +174,7 @@ class Objects:
         planned = Object(key, source.size, "", 0, content_type, metadata, old and old.headers)
         arriving = await self.entry(old, planned, arrival, await self.keep(old, arrival))
         leaving = await self.entry(source, None, departure, None)
-        async with self.turn(source.key, key), self.recorder.prepared(arriving, leaving):
+        async with self.lock(source.key, key), self.recorder.prepared(arriving, leaving):
             new = await self.bucket.copy(source, key, content_type, metadata, old.etag if old else "")
             self._note_write(old, new, saver, self.saves.words(source))
             changes = [replace(arriving, after=describe(new))]
@@ -198,20 +197,20 @@ class Objects:
 
     async def _remove(self, found: Object, note: Note, kept: Kept | None, pid: int) -> None:
         change = await self.entry(found, None, note, kept)
-        async with self.turn(found.key) as turn:
+        async with self.lock(found.key) as lock:
             async with self.recorder.prepared(change):
                 await self._delete(found)
-            await self.recorder.record([change], pid, turn)
+            await self.recorder.record([change], pid, lock)
 
     async def make_folder(self, prefix: str, pid: int) -> None:
         path = folder_path(self.path, prefix)
-        async with self.turn(prefix):
+        async with self.lock(prefix):
             marker = await self._put_marker(prefix)
             await self.recorder.record([Logged(self.site.id, path, None, describe(marker))], pid)
 
     async def remove_folder(self, marker: Object, pid: int) -> None:
         path = folder_path(self.path, marker.key)
-        async with self.turn(marker.key):
+        async with self.lock(marker.key):
             await self.bucket.delete(marker.key, marker.etag)
             self.listed.pop(path, None)
             await self.recorder.record([Logged(self.site.id, path, describe(marker), None)], pid)

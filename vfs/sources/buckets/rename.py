@@ -10,8 +10,8 @@ from vfs.core.processes import Process
 from vfs.formats.file_names import is_backup, scratch_for
 from vfs.formats.paths import display_path
 from vfs.sources.buckets.objects import Objects
-from vfs.sources.buckets.stale_content import MAX_HASHED
-from vfs.sources.buckets.write_buffer import draft_at
+from vfs.sources.buckets.stale_saves import MAX_HASHED
+from vfs.sources.buckets.write_buffer import buffer_at
 
 
 async def rename_file(objects: Objects, source: Object, key: str, caller: Caller, *, replaces: bool) -> None:
@@ -21,15 +21,15 @@ async def rename_file(objects: Objects, source: Object, key: str, caller: Caller
     if not (is_scratch := objects.is_own_scratch(source)):
         objects.site.require_deletable(old_path)
     objects.site.require_level(objects.path_of(key), objects.level(key), Level.APPEND)
-    # A draft that is saving waits for the turn, so nothing may wait for a draft during the turn.
-    if replaced := draft_at(objects, key):
+    # A buffer that is saving waits for the lock, so nothing may wait for a buffer under the lock.
+    if replaced := buffer_at(objects, key):
         await replaced.sync()
-    async with objects.turn(source.key, key):
+    async with objects.lock(source.key, key):
         if (current := source if is_scratch else await objects.head(source.key)) is None:
             raise CairnError(errno.ENOENT, f"There is no {display_path(old_path)}.")
         moved = await _move(objects, current, key, caller, replaces=replaces)
-        if draft := draft_at(objects, source.key):
-            draft.follow(moved)
+        if buffer := buffer_at(objects, source.key):
+            buffer.follow(moved)
     if replaced:
         await replaced.discard()
 

@@ -14,7 +14,7 @@ from vfs.sources.buckets.objects import MAX_FETCH_SIZE, Objects
 from vfs.sources.buckets.undo_plan import ObjectChange, Version
 
 
-class Undoing:
+class ObjectUndo:
     """One bucket's changes, which are applied in their planned order."""
 
     def __init__(self, objects: Objects, changes: list[ObjectChange]) -> None:
@@ -49,7 +49,7 @@ class Undoing:
         if change.is_marker:
             entry = Logged(change.source, change.path, change.before, change.after)
         async with (
-            objects.turn(change.key),
+            objects.lock(change.key),
             nullcontext() if change.is_marker else objects.recorder.prepared(entry),
         ):
             if wanted and planned:

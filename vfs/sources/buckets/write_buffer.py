@@ -1,4 +1,4 @@
-"""An object that is being written. All who have it open on a mount share one draft."""
+"""An object that is being written. All who have it open on a mount share one buffer."""
 
 import errno
 import os
@@ -14,18 +14,18 @@ from vfs.core.local.private_files import PrivateFile
 from vfs.core.nodes import Caller
 from vfs.core.providers.source_versions import Versions
 from vfs.sources.buckets.objects import MAX_FETCH_SIZE, Objects
-from vfs.sources.buckets.stale_content import MAX_HASHED, is_one_of, words_of
-from vfs.sources.handles import SavingHandle
+from vfs.sources.buckets.stale_saves import MAX_HASHED, is_one_of, words_of
+from vfs.sources.common.handles import SavingHandle
 
 
-def draft_at(objects: Objects, key: str) -> "ObjectBuffer | None":
-    draft = objects.site.drafts.get(objects.path_of(key))
-    return draft if isinstance(draft, ObjectBuffer) else None
+def buffer_at(objects: Objects, key: str) -> "ObjectBuffer | None":
+    buffer = objects.site.buffers.get(objects.path_of(key))
+    return buffer if isinstance(buffer, ObjectBuffer) else None
 
 
 def is_unsaved(objects: Objects, key: str) -> bool:
-    draft = draft_at(objects, key)
-    return draft is not None and draft.is_unsaved
+    buffer = buffer_at(objects, key)
+    return buffer is not None and buffer.is_unsaved
 
 
 class ObjectBuffer(SavingHandle):
@@ -55,7 +55,7 @@ class ObjectBuffer(SavingHandle):
 
     async def catch_up(self) -> None:
         """Starts again from what the bucket holds now, unless there is something to lose."""
-        async with self._turn:
+        async with self._mutex:
             if self.is_unsaved or self._is_removed:
                 return
             found = await self._objects.head(self.key)
@@ -69,7 +69,7 @@ class ObjectBuffer(SavingHandle):
             self._is_loaded = True
 
     async def read(self, offset: int, size: int) -> bytes:
-        async with self._turn:
+        async with self._mutex:
             await self._load()
             return await super().read(offset, size)
 
@@ -107,13 +107,13 @@ class ObjectBuffer(SavingHandle):
         return os.pread(self.spool.descriptor, MAX_HASHED + 1, 0)
 
     async def append(self, data: bytes) -> None:
-        async with self._turn:
+        async with self._mutex:
             try:
                 await self._load()
             except CairnError as error:
                 if error.errno != errno.ESTALE:
                     raise
-                await self._patiently(self._load_latest)
+                await self._with_retries(self._load_latest)
             self.fill(self.size, data)
             self.is_dirty = self.is_unsaved = self.is_written = True
 
@@ -171,7 +171,7 @@ class ObjectBuffer(SavingHandle):
             if error.errno != errno.ESTALE:
                 raise
             if self._only_appends:
-                await self._patiently(self._append_to_latest)
+                await self._with_retries(self._append_to_latest)
             elif not await self._is_there_already():
                 if refusal:
                     raise
@@ -210,7 +210,7 @@ class ObjectBuffer(SavingHandle):
                 return False
         return True
 
-    async def _patiently(self, attempt: Callable[[], Awaitable[None]]) -> None:
+    async def _with_retries(self, attempt: Callable[[], Awaitable[None]]) -> None:
         """Repeats an attempt that other writers keep overtaking."""
         deadline = trio.current_time() + self.site.settings.timeout
         pause = 0.01
@@ -235,7 +235,7 @@ class ObjectBuffer(SavingHandle):
         self._is_loaded = True
 
     async def _append_to_latest(self) -> None:
-        async with self._objects.turn(self.key):
+        async with self._objects.lock(self.key):
             await self._load_latest()
             if self.found and self.found.size == self.size:
                 return
@@ -243,7 +243,7 @@ class ObjectBuffer(SavingHandle):
 
     async def discard(self) -> None:
         """Its name is gone. Those who have it open may go on, and nothing is saved."""
-        async with self._turn:
+        async with self._mutex:
             self._is_removed = True
             self._unregister()
 
@@ -251,7 +251,7 @@ class ObjectBuffer(SavingHandle):
         self._unregister()
         self.key, self.path = moved.key, self._objects.path_of(moved.key)
         self.found = moved
-        self.site.drafts[self.path] = self
+        self.site.buffers[self.path] = self
 
     async def release(self) -> None:
         self.users -= 1
@@ -266,8 +266,8 @@ class ObjectBuffer(SavingHandle):
                 self._unregister()
 
     def _unregister(self) -> None:
-        if self.site.drafts.get(self.path) is self:
-            del self.site.drafts[self.path]
+        if self.site.buffers.get(self.path) is self:
+            del self.site.buffers[self.path]
 
 
 def _copy(source: PrivateFile, span: range, target: PrivateFile, offset: int) -> None:

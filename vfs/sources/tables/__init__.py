@@ -3,8 +3,7 @@
 from vfs.sources.tables.folders import DatabaseFolder
 from vfs.sources.tables.names import FORMATS
 from vfs.sources.tables.queries import QueryFile
-from vfs.sources.tables.row_security import readable_changes
-from vfs.sources.tables.staged_changes import apply_change, assess_changes
+from vfs.sources.tables.staged_changes import apply_change, assess_changes, readable_changes
 from vfs.sources.tables.state import Tables
 
 __all__ = [

@@ -12,7 +12,7 @@ from vfs.core.access.globs import Level
 from vfs.core.nodes import Caller, Handle, Node, Page
 from vfs.core.providers.row_masks import column_name
 from vfs.formats.tables import NO_OPTIONS, read_value
-from vfs.sources.nodes import SourceFolder
+from vfs.sources.common.nodes import SourceFolder
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.row_writer import Found, find_row
 from vfs.sources.tables.rows import RowBuffer, RowFile
@@ -54,8 +54,8 @@ class ColumnFile(RowFile):
             return {self._column.name: read_value(self._column, value, NO_OPTIONS)}
         return {}
 
-    async def save(self, text: bytes, draft: RowBuffer) -> None:
-        if not draft.is_written:
+    async def save(self, text: bytes, buffer: RowBuffer) -> None:
+        if not buffer.is_written:
             raise self.site.refusal(
                 self.path, "an empty file sets nothing. For NULL, write null in the row's JSON.", errno.EINVAL
             )
@@ -65,7 +65,7 @@ class ColumnFile(RowFile):
             raise self.site.refusal(self.path, "the row has been deleted.", errno.ESTALE)
         value = self._value(text, found.row.get(self._column.name))
         saved = {self._column.name: read_value(self._column, value, NO_OPTIONS)}
-        await self._writer(access, draft.caller).update(found, saved, draft.saver)
+        await self._writer(access, buffer.caller).update(found, saved, buffer.saver)
 
     def _value(self, data: bytes, now: Value) -> Value:
         try:

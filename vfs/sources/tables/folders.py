@@ -14,8 +14,9 @@ from vfs.core.providers.row_masks import column_name
 from vfs.formats.file_names import ANY_FILE, is_mkstemp, is_set_aside, scratch_targets
 from vfs.formats.tables import parse_query
 from vfs.sources.buckets import BucketState
-from vfs.sources.connections import login_for, open_storage
-from vfs.sources.nodes import SourceFolder
+from vfs.sources.common.connections import login_for, open_storage
+from vfs.sources.common.nodes import SourceFolder
+from vfs.sources.common.writers import is_mover
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.columns import RowFolder
 from vfs.sources.tables.load_names import LoadName, is_for_loading
@@ -25,7 +26,6 @@ from vfs.sources.tables.row_writer import Found, RowWriter, find_row
 from vfs.sources.tables.rows import RowFile, is_for_inserts
 from vfs.sources.tables.state import CATALOG_SECONDS, Tables
 from vfs.sources.tables.whole import TableFile
-from vfs.sources.writers import is_mover
 
 _LISTED_FORMATS = (b".csv", b".jsonl")
 # A small first page lets `ls -f | head` end soon.
@@ -212,7 +212,7 @@ class TableFolder(SourceFolder):
             return RowFolder(self._tables, self._table, stem) if found.row is not None else None
         return (
             RowFile(self._tables, self._table, own, path, found)
-            if found.row is not None or path in self.site.drafts
+            if found.row is not None or path in self.site.buffers
             else None
         )
 

@@ -21,10 +21,16 @@ from vfs.core.nodes import Caller
 from vfs.core.processes import Process
 from vfs.core.programs import is_shell, opens_for_children
 from vfs.formats.tables import LineScreen, LoadOptions, titles_in
-from vfs.sources.handles import BUFFER, SavingHandle
-from vfs.sources.redirections import Place, Script
-from vfs.sources.site import Site
-from vfs.sources.writers import command_of, count_open_for_writing, is_shell_pid, is_writing_shell, script_of
+from vfs.sources.common.handles import BUFFER, SavingHandle
+from vfs.sources.common.redirections import Place, Script
+from vfs.sources.common.site import Site
+from vfs.sources.common.writers import (
+    command_of,
+    count_open_for_writing,
+    is_shell_pid,
+    is_writing_shell,
+    script_of,
+)
 
 # So many tries are made while the file is small. After that it must have doubled, which keeps loads linear.
 _FREE_TRIES = 16

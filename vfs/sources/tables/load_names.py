@@ -14,9 +14,9 @@ from vfs.formats.paths import display_path
 from vfs.formats.tables import LoadOptions, load_options
 from vfs.formats.tables.load_options import OPTIONS
 from vfs.formats.tables.query import is_filter, options_in
-from vfs.sources.handles import SourceHandle
-from vfs.sources.nodes import SourceFile
-from vfs.sources.site import Site
+from vfs.sources.common.handles import SourceHandle
+from vfs.sources.common.nodes import SourceFile
+from vfs.sources.common.site import Site
 from vfs.sources.tables.load_files import LoadHandle
 
 # What the last load through each name said. A write has no way to answer a shell.

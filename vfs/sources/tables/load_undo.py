@@ -1,7 +1,7 @@
 """Taking back the loads that the log has as one entry, from the journals that are kept with those.
 
 All of an undo's loads into one table are taken back together. A row that also has entries of its own is left
-to `landing`, with the loads' changes to it among those.
+to `staged_changes`, with the loads' changes to it among those.
 """
 
 from collections import defaultdict

@@ -74,7 +74,7 @@ class OpenLoad:
         self._progress = _Progress()
         # How many of the file's bytes it holds.
         self._size = 0
-        self._turn = Mutex()
+        self._mutex = Mutex()
         self._idle = trio.CancelScope()
         # Whether it has been rolled back for waiting too long.
         self.has_expired = False
@@ -87,12 +87,12 @@ class OpenLoad:
         self, loader: Loader, read: Callable[[], Iterator[Batch]], size: int, *, is_whole: bool
     ) -> None:
         """Inserts the rows that it lacks, of those that `read` gives from the file's first `size` bytes."""
-        async with self._turn:
+        async with self._mutex:
             await self._extend(loader, read, size, is_whole=is_whole)
             self._idle.deadline = trio.current_time() + _IDLE_SECONDS
 
     async def commit(self, loader: Loader, read: Callable[[], Iterator[Batch]], size: int) -> Loaded:
-        async with self._turn:
+        async with self._mutex:
             stack, loading = await self._extend(loader, read, size, is_whole=False)
             self._forget()
             await stack.aclose()
@@ -100,7 +100,7 @@ class OpenLoad:
 
     async def aclose(self) -> None:
         """Rolls back what has not been committed."""
-        async with self._turn:
+        async with self._mutex:
             await self._roll_back()
 
     async def _extend(
@@ -140,7 +140,7 @@ class OpenLoad:
     async def _end_if_idle(self, idle: trio.CancelScope) -> None:
         with idle:
             await trio.sleep_forever()
-        async with self._turn:
+        async with self._mutex:
             if self._open and self._idle is idle:
                 self.has_expired = True
                 await self._roll_back()

@@ -11,11 +11,10 @@ from backends.tables.model import Key, Query
 from vfs.core.access.globs import Level
 from vfs.core.nodes import Caller, Handle, Node, Page, is_writing
 from vfs.formats.tables import parse_query
-from vfs.sources.nodes import SourceFile, SourceFolder
+from vfs.sources.common.nodes import SourceFile, SourceFolder
 from vfs.sources.tables.access import Access
-from vfs.sources.tables.freshness import FromTables
 from vfs.sources.tables.names import split_name
-from vfs.sources.tables.state import Tables
+from vfs.sources.tables.state import FromTables, Tables
 from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as
 
 _MAX_SQL_LENGTH = 1 << 20

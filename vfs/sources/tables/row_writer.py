@@ -204,7 +204,7 @@ class RowWriter:
             start = (row_in(found.staged.after) if found.staged else None) or found.row
             after = start | await as_staged(await self._tables.database(), self._table, changes)
             await self._stage(start, after)
-            # It may land or not, so other runs cannot know what these columns hold.
+            # It may be applied or not, so other runs cannot know what these columns hold.
             written, lasting = (
                 fingerprints({name: after[name] for name in changes}),
                 dict.fromkeys(changes, ""),
@@ -334,8 +334,8 @@ class RowWriter:
         return self._access.inserting(stem, given(values), self._access.row(stem))
 
     def _deleting(self, found: Found) -> Level:
-        is_own_draft = found.staged and found.staged.before is None
-        return self._access.row(self._stem) if is_own_draft else self._access.deleting(self._stem)
+        is_own_staged = found.staged and found.staged.before is None
+        return self._access.row(self._stem) if is_own_staged else self._access.deleting(self._stem)
 
     def _key(self, row: Row) -> Key:
         return self._tables.key_in(self._stem, self._table) or key_of(row, self._table) or ()

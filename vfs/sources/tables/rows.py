@@ -25,8 +25,8 @@ from vfs.formats.tables import (
     parse_row_so_far,
     read_value,
 )
-from vfs.sources.handles import SavingHandle, SourceHandle, is_value
-from vfs.sources.nodes import SourceFile
+from vfs.sources.common.handles import SavingHandle, SourceHandle, is_value
+from vfs.sources.common.nodes import SourceFile
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.names import key_of
 from vfs.sources.tables.row_versions import fingerprints, row_version
@@ -147,7 +147,7 @@ class RowFile(SourceFile):
         self.site.note_read(self.path, caller)
         if row is not None and not caller.is_glance:
             read, process = fingerprints(self.part_of(row)), await self.site.bases.process_of(caller)
-            # A staged change may land or not, so other runs cannot know what its columns hold.
+            # A staged change may be applied or not, so other runs cannot know what its columns hold.
             lasting = read | dict.fromkeys(read.keys() & staged_columns(self._found), "")
             attention = self.site.bases.note_read(
                 self.site.id,
@@ -180,7 +180,7 @@ class RowFile(SourceFile):
     async def prepare_open(self, flags: int) -> None:
         if time.monotonic() - self._found_at > _LOOKUP_SECONDS:
             await self.fetch()
-            if self._found.row is None and self.path not in self.site.drafts:
+            if self._found.row is None and self.path not in self.site.buffers:
                 raise CairnError(errno.ENOENT, "No such row.")
         self._found_at = 0
         if is_writing(flags):
@@ -198,24 +198,26 @@ class RowFile(SourceFile):
 
     async def open(self, flags: int, caller: Caller) -> Handle:
         if not is_writing(flags):
-            draft = self.site.drafts.get(self.path)
+            buffer = self.site.buffers.get(self.path)
             return _Text(
-                self, caller, await draft.read(0, draft.size) if draft and draft.is_written else self._text
+                self,
+                caller,
+                await buffer.read(0, buffer.size) if buffer and buffer.is_written else self._text,
             )
         saver = await self.site.bases.process_of(caller)
-        draft = RowBuffer(self, caller, saver, appends=self._inserts and bool(flags & os.O_APPEND))
+        buffer = RowBuffer(self, caller, saver, appends=self._inserts and bool(flags & os.O_APPEND))
         if flags & os.O_TRUNC:
-            draft.is_dirty = True
-        elif not draft.appends:
-            draft.fill(0, self._text)
-            draft.is_unread = flags & os.O_ACCMODE == os.O_RDWR
-        return draft
+            buffer.is_dirty = True
+        elif not buffer.appends:
+            buffer.fill(0, self._text)
+            buffer.is_unread = flags & os.O_ACCMODE == os.O_RDWR
+        return buffer
 
     def _writer(self, access: Access, caller: Caller) -> RowWriter:
         stem = self.path.rpartition(b"/")[2].removesuffix(b".json") if self._inserts else self._stem
         return RowWriter(self._tables, access, stem, self.path, caller.pid)
 
-    async def check_start(self, start: bytes, draft: RowBuffer) -> None:
+    async def check_start(self, start: bytes, buffer: RowBuffer) -> None:
         """Raises if a file that starts with these bytes is refused. Only a doubt costs a round trip."""
         stem, refusal = self.path.rpartition(b"/")[2].removesuffix(b".json"), None
         if self._found.row is None and _is_temporary(stem):
@@ -223,10 +225,10 @@ class RowFile(SourceFile):
         # If the source does not answer, the close will say so.
         with suppress(CairnError):
             access = await self._tables.existing(self._table, _OPEN_SECONDS)
-            if await self._refusal_by(access, self._found, start, draft):
+            if await self._refusal_by(access, self._found, start, buffer):
                 access = await self._tables.existing(self._table)
                 found = await find_row(self._tables, access, self._stem) if self._found.row else self._found
-                refusal = await self._refusal_by(access, found, start, draft)
+                refusal = await self._refusal_by(access, found, start, buffer)
         if refusal:
             raise refusal
 
@@ -235,7 +237,7 @@ class RowFile(SourceFile):
         return parse_row_so_far(start, table.columns, self.site.outside.encoding.name) or {}
 
     async def _refusal_by(
-        self, access: Access, found: Found, start: bytes, draft: RowBuffer
+        self, access: Access, found: Found, start: bytes, buffer: RowBuffer
     ) -> CairnError | None:
         stem = (
             self._stem
@@ -257,41 +259,41 @@ class RowFile(SourceFile):
             if doubtful:
                 await (await self._tables.database()).typed(table, doubtful)
             if row and values:
-                await self._writer(access, draft.caller).require_fresh(found, values, draft.saver)
+                await self._writer(access, buffer.caller).require_fresh(found, values, buffer.saver)
             elif values and not (found.staged or self._inserts):
-                self._writer(access, draft.caller).require_no_deleted_copy(values, draft.saver)
+                self._writer(access, buffer.caller).require_no_deleted_copy(values, buffer.saver)
         except CairnError as error:
             return error if error.errno in (errno.EINVAL, errno.ESTALE) else None
         return None
 
-    async def save(self, text: bytes, draft: RowBuffer) -> None:
+    async def save(self, text: bytes, buffer: RowBuffer) -> None:
         tables, own_stem = self._tables, self.path.rpartition(b"/")[2].removesuffix(b".json")
         access = await tables.existing(self._table)
         found = await find_row(tables, access, own_stem) if access.row(own_stem) else Found(None)
-        is_draft_of_new = found.staged and found.staged.before is None and is_for_inserts(own_stem)
+        is_staged_insert = found.staged and found.staged.before is None and is_for_inserts(own_stem)
         if not text.strip():
             if found.row is not None:
                 raise self.site.refusal(
                     self.path, "an empty file is no row, so the row is as it was.", errno.EINVAL
                 )
-            if not draft.caller.is_on_mount:
+            if not buffer.caller.is_on_mount:
                 raise self.site.refusal(self.path, "an empty file is no row. Write its JSON.", errno.EINVAL)
             return
         try:
             saved = parse_row(text, access.table_for(own_stem).columns, self.site.outside.encoding.name)
         except CairnError as error:
-            if found.row is None and _is_temporary(own_stem) and draft.caller.is_on_mount:
-                await self._keep_as_scratch(draft, error.message)
+            if found.row is None and _is_temporary(own_stem) and buffer.caller.is_on_mount:
+                await self._keep_as_scratch(buffer, error.message)
                 return
             raise
-        if found.row is None or is_draft_of_new:
-            await self._insert(access, own_stem, saved, draft)
+        if found.row is None or is_staged_insert:
+            await self._insert(access, own_stem, saved, buffer)
         else:
-            await RowWriter(tables, access, own_stem, self.path, draft.caller.pid).update(
-                found, saved, draft.saver
+            await RowWriter(tables, access, own_stem, self.path, buffer.caller.pid).update(
+                found, saved, buffer.saver
             )
 
-    async def _insert(self, access: Access, name: bytes, values: Row, draft: RowBuffer) -> None:
+    async def _insert(self, access: Access, name: bytes, values: Row, buffer: RowBuffer) -> None:
         tables, table = self._tables, access.table_for(name)
         if self._found.row is not None and not self._inserts and not is_for_inserts(name):
             raise self.site.refusal(self.path, "the row has been deleted since you opened it.", errno.ESTALE)
@@ -314,14 +316,14 @@ class RowFile(SourceFile):
         stem = tables.stem_of(key) if key else None
         found = await find_row(tables, access, stem) if stem and access.row(stem) else Found(None)
         if stem and found.row is not None and stem == tables.inserted.get(self.path):
-            writer = RowWriter(tables, access, stem, self.path, draft.caller.pid)
-            await writer.update(found, values, draft.saver)
+            writer = RowWriter(tables, access, stem, self.path, buffer.caller.pid)
+            await writer.update(found, values, buffer.saver)
             return
         if stem != name and (stem is None or not is_for_inserts(name) or found.row is not None):
             # `jq … 1.json > x.json && mv x.json 1.json` must not insert anything.
             is_copy = found.row is not None and (not named or is_for_inserts(name))
-            if stem and (is_copy or _is_temporary(name)) and draft.caller.is_on_mount:
-                await self._keep_as_scratch(draft, f"the row in it is {display_path(stem)}.json.")
+            if stem and (is_copy or _is_temporary(name)) and buffer.caller.is_on_mount:
+                await self._keep_as_scratch(buffer, f"the row in it is {display_path(stem)}.json.")
                 return
             if stem and found.row is not None:
                 advice = "Write it there to change that row, or give it another key."
@@ -330,14 +332,14 @@ class RowFile(SourceFile):
             if stem or not is_for_inserts(name):
                 self._refuse_name(stem)
         own = stem or name + b"-" + uuid.uuid4().hex[:8].encode()
-        made = await RowWriter(tables, access, own, self.path, draft.caller.pid).insert(
-            found, values, draft.saver
+        made = await RowWriter(tables, access, own, self.path, buffer.caller.pid).insert(
+            found, values, buffer.saver
         )
         if made != name:
             tables.inserted[self.path] = made
 
-    async def _keep_as_scratch(self, draft: RowBuffer, reason: str) -> None:
-        await self.site.outside.keep_as_scratch(self.path, draft.spool, self.site.refusal(self.path, reason))
+    async def _keep_as_scratch(self, buffer: RowBuffer, reason: str) -> None:
+        await self.site.outside.keep_as_scratch(self.path, buffer.spool, self.site.refusal(self.path, reason))
 
     async def _key_in_name(self, access: Access, name: bytes) -> Row:
         """Empty if the name is no value of the key's type."""

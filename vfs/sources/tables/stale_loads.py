@@ -25,7 +25,7 @@ from vfs.formats.tables.row_hashes import (
     rows_taken_back,
     unpacked_hashes,
 )
-from vfs.sources.site import Site
+from vfs.sources.common.site import Site
 from vfs.sources.tables.streams import Stream, StreamHandle
 
 # A save that sets more cells than this is not remembered as having set any.

@@ -10,7 +10,8 @@ from typing import TypeVar
 import trio
 
 from backends import CairnError, OutageError
-from backends.postgres.arguments import Logged
+from backends.postgres.api.sources import OUTSIDE
+from backends.postgres.arguments import Logged, Selection
 from backends.postgres.replies import Source
 from backends.tables.model import Database, Key, Table, Transaction
 from backends.tables.values import Row, indented, parse
@@ -20,8 +21,8 @@ from vfs.core.lru import LruDict
 from vfs.core.nodes import Node
 from vfs.core.tasks import Mutex
 from vfs.formats.paths import display_path
-from vfs.sources.connections import login_for, open_database
-from vfs.sources.site import Site
+from vfs.sources.common.connections import login_for, open_database
+from vfs.sources.common.site import Site
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.names import is_shortened, key_in, row_stem, table_name
 
@@ -161,7 +162,7 @@ class Tables:
         except _DryRunError:
             pass
         except CairnError as error:
-            # After an outage it may have landed. Otherwise the log must say that it did not.
+            # After an outage it may have been applied. Otherwise the log must say that it did not.
             if is_on_record and not isinstance(error, OutageError):
                 with suppress(CairnError):
                     back = [Logged(c.source, c.path, c.after, c.before, c.through) for c in reversed(logged)]
@@ -181,3 +182,22 @@ class Tables:
         """Postgres quotes the whole row or key, whose columns may not all be in the view."""
         if Level.HIDE in self.site.outside.view.levels_beneath(self.site.path + b"/", dotted=False):
             error.message = re.sub(r" (Failing row contains |Key \().*", "", error.message, flags=re.DOTALL)
+
+
+class FromTables(Node):
+    """A file that is generated from a source's tables, and from nothing else."""
+
+    tables: Tables
+
+    async def is_unwritten_since(self, commit: int) -> bool:
+        """Whether the log shows no later write by an agent, and would show one. A query reads any source."""
+        site = self.tables.site
+        await site.refresh()
+        outside, path = site.outside, b"" if site.settings.is_file else site.path
+        if site.settings.role or (path and not outside.view.covering(path + b"/")):
+            return False
+        changes = await outside.changes(Selection(after=commit), path)
+        return all(change.agent == OUTSIDE for change in changes) and not await outside.staged(path)
+
+    async def outside_mark(self) -> str | None:
+        return await (await self.tables.database()).mark()

@@ -12,8 +12,8 @@ from vfs.core.providers.read_effects import when_read_whole
 from vfs.core.tasks import Mutex
 from vfs.formats.tables import JsonArray, MarkdownTable, SpreadsheetCsv
 from vfs.formats.tables.row_hashes import RowHasher
-from vfs.sources.handles import SourceHandle
-from vfs.sources.site import Site
+from vfs.sources.common.handles import SourceHandle
+from vfs.sources.common.site import Site
 from vfs.sources.tables.names import SPREADSHEET
 
 
@@ -100,12 +100,12 @@ class StreamHandle(SourceHandle):
         super().__init__(site, path, caller)
         self._start = start
         self._stream: Stream | None = None
-        self._turn = Mutex()
+        self._mutex = Mutex()
         self._buffer, self._at = b"", 0
         self._failure: CairnError | None = None
 
     async def read(self, offset: int, size: int) -> memoryview:
-        async with self._turn:
+        async with self._mutex:
             if self._stream is None or offset < self._at:
                 if offset and (self._buffer or self._at):
                     # The rest of a new result would not fit what has been read of the old.

@@ -18,7 +18,6 @@ from vfs.formats.tables import LoadOptions, parse_query
 from vfs.formats.tables.load_options import listing
 from vfs.formats.tables.row_hashes import RowHasher
 from vfs.sources.tables.access import Access
-from vfs.sources.tables.freshness import FromTables
 from vfs.sources.tables.load_files import Extent, LoadHandle
 from vfs.sources.tables.load_names import LoadableFile
 from vfs.sources.tables.loader import UNDOABLE, Batch, Loader, Loading, batches_in, read_through
@@ -26,7 +25,7 @@ from vfs.sources.tables.names import ROW, key_of
 from vfs.sources.tables.open_load import OpenLoad
 from vfs.sources.tables.row_writer import overlaid
 from vfs.sources.tables.stale_loads import ExportHandle, StaleCheck, hasher_for
-from vfs.sources.tables.state import CATALOG_SECONDS, Tables, row_in
+from vfs.sources.tables.state import CATALOG_SECONDS, FromTables, Tables, row_in
 from vfs.sources.tables.streams import Stream, fetched_as
 
 _LOADABLE = (b".csv", b".jsonl", b".json")

@@ -1,0 +1,201 @@
+"""Loading CSV: straight into the table where that is enough, and otherwise through a temporary one."""
+
+import errno
+import re
+import tempfile
+from array import array
+from bisect import bisect_left
+from collections.abc import AsyncGenerator, AsyncIterable, Iterator, Sequence
+from contextlib import aclosing, closing
+from itertools import islice
+
+from backends.errors import ProvisionalError
+from backends.tables.journal import Journal
+from backends.tables.model import Loaded, LoadError, LoadMode
+from backends.tables.postgres.apply import Application
+from backends.tables.postgres.bounds import keep_bounds
+from backends.tables.postgres.connection import cell, statement
+from backends.tables.postgres.errors import RefusalError
+from backends.tables.postgres.merge_sql import STAGE, Merge, fills_gaps
+from backends.tables.postgres.pool import local
+from backends.tables.postgres.routed_inserts import Arrivals, Target, target_of
+from backends.tables.postgres.session import Session
+from backends.tables.postgres.shape import Shape
+
+_QUOTED = re.compile(rb'"[^"]*"')
+_IN_MEMORY = 1 << 20
+_RECORDS_LOOKED_AT = 20_000
+_MISSING_REFERENCE = "23503"
+
+
+class Incoming:
+    """CSV on its way into COPY: a look at its start, and which record an error is about."""
+
+    def __init__(self, csv: AsyncIterable[bytes]) -> None:
+        self._source = aiter(csv)
+        self._held = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        self._held_sizes: list[int] = []
+        # Of those that have been seen so far.
+        self.records = 0
+        # COPY's line numbers also count line breaks inside quotes. This is the line before each of those.
+        self._breaks = array("q")
+
+    async def hold_back(self, records: int) -> None:
+        """Reads until it has more than so many, or all."""
+        while self.records <= records and (chunk := await self._next()):
+            self._held_sizes.append(self._held.write(chunk))
+
+    def close(self) -> None:
+        self._held.close()
+
+    def starts_with_gaps(self, positions: Sequence[int]) -> bool:
+        """Whether one of the first records, which are held back, has NULL at one of these."""
+        chunks = self._held_chunks() if positions else ()
+        lines = (line for chunk in chunks for line in _QUOTED.sub(b"q", chunk).splitlines())
+        records = (line.split(b",") for line in islice(lines, _RECORDS_LOOKED_AT))
+        return any(n < len(cells) and not cells[n] for cells in records for n in positions)
+
+    def _held_chunks(self) -> Iterator[bytes]:
+        self._held.seek(0)
+        return map(self._held.read, self._held_sizes)
+
+    async def chunks(self) -> AsyncGenerator[bytes, None]:
+        for chunk in self._held_chunks():
+            yield chunk
+        while chunk := await self._next():
+            yield chunk
+
+    def record_at(self, line: int) -> int:
+        return line - bisect_left(self._breaks, line)
+
+    async def _next(self) -> bytes:
+        async for chunk in self._source:
+            if chunk:
+                self._count(chunk)
+                return chunk
+        return b""
+
+    def _count(self, chunk: bytes) -> None:
+        parts = chunk.split(b'"')
+        inside = b"".join(parts[1::2])
+        if b"\n" in inside or b"\r" in inside:
+            for n, part in enumerate(parts):
+                if n % 2 == 0:
+                    self.records += part.count(b"\n")
+                    continue
+                # Until it has seen how a line ends, COPY counts carriage returns instead.
+                for _ in range(part.count(b"\n" if self.records else b"\r")):
+                    self._breaks.append(self.records + len(self._breaks) + 1)
+        else:
+            self.records += chunk.count(b"\n")
+        self.records += not chunk.endswith(b"\n")
+
+
+class Load:
+    def __init__(
+        self,
+        session: Session,
+        shape: Shape,
+        columns: Sequence[str],
+        mode: LoadMode,
+        cascade: bool,
+        details: int,
+        journal: Journal | None,
+    ) -> None:
+        self._session = session
+        self._shape = shape
+        self._fields = [shape.field(name) for name in columns]
+        self._mode = mode
+        self._cascade = cascade
+        self._details = details
+        self._journal = journal
+        name = shape.table.name
+        if not columns or len(set(columns)) < len(columns):
+            raise LoadError(errno.EINVAL, f"Name the columns of {name} that are given, each once.")
+        if mode != "insert" and (absent := [column for column in shape.table.key if column not in columns]):
+            raise LoadError(errno.EINVAL, f"Rows of {name} are matched by key, so give {', '.join(absent)}.")
+
+    async def run(self, csv: AsyncIterable[bytes], *, is_json: bool) -> Loaded:
+        target = await target_of(self._session, self._shape)
+        try:
+            with closing(Incoming(csv)) as incoming:
+                return await self._load(incoming, target, is_json=is_json)
+        except LoadError as error:
+            cause = error.__cause__
+            if (
+                target.refers_to_itself
+                and isinstance(cause, RefusalError)
+                and cause.state == _MISSING_REFERENCE
+            ):
+                raise ProvisionalError(error.errno, error.message) from error
+            raise
+
+    async def _load(self, incoming: Incoming, target: Target, *, is_json: bool) -> Loaded:
+        shape, journal = self._shape, self._journal
+        merge = Merge(shape, self._fields, target, self._mode)
+        only_adds = self._mode != "replace" and not merge.by_key
+        if only_adds:
+            await incoming.hold_back(max(self._details, journal.room if journal else 0))
+            if journal and (incoming.records > journal.room or not target.may_stage):
+                journal.give_up()
+        detailed = bool(shape.key) and not (only_adds and incoming.records > self._details)
+        gaps = [n for n, field in enumerate(self._fields) if fills_gaps(field)]
+        plain = only_adds and not detailed and not (journal and journal.is_whole)
+        if plain and merge.stored == self._fields and target.copyable and not incoming.starts_with_gaps(gaps):
+            return await self._copy_straight(incoming, target)
+
+        await self._session.run(*map(statement, merge.create()))
+        names = {merge.cells[field]: field.column.name for field in self._fields}
+        await self._copy(incoming, STAGE.partition(".")[2], f"{STAGE} ({', '.join(names)})", names)
+        if merge.by_key:
+            await self._prepare(merge, is_json=is_json)
+        application = Application(self._session, merge, journal, cascade=self._cascade)
+        return await application.run(self._details, is_detailed=detailed)
+
+    async def _copy_straight(self, incoming: Incoming, target: Target) -> Loaded:
+        shape, arrivals = self._shape, Arrivals(self._session, self._shape, target)
+        names = {field.column.name: field.column.name for field in self._fields}
+        columns = ", ".join(field.sql for field in self._fields)
+        await arrivals.begin()
+        count = await self._copy(incoming, shape.table.name, f"{shape.relation} ({columns})", names)
+        await arrivals.require(incoming.records, count)
+        return Loaded(incoming.records)
+
+    async def _copy(self, incoming: Incoming, table: str, into: str, names: dict[str, str]) -> int:
+        """`names` has the real name of each column that COPY may mention."""
+        session, connection = self._session, self._session.connection
+        await session.run(local({"statement_timeout": "0"}))
+        try:
+            await session.timed(connection.start_copy(f"copy {into} from stdin (format csv)"))
+            async with aclosing(incoming.chunks()) as chunks:
+                async for chunk in chunks:
+                    await session.timed(connection.write_copy(chunk))
+            timeout = session.allow_for(incoming.records)
+            count = await session.timed(connection.finish_writing())
+        except RefusalError as error:
+            # The words between these are in the server's language.
+            place = re.search(
+                rf"^COPY {re.escape(table)}, \D+(\d+)(?:, \S+ (.*))?", error.context, re.MULTILINE
+            )
+            rest = f"{place[2]}:" if place else ""
+            column = next((real for name, real in names.items() if rest.startswith(f"{name}:")), error.column)
+            record = incoming.record_at(int(place[1])) if place else None
+            raise LoadError(error.errno, error.message, record, column or None) from error
+        await session.run(timeout)
+        return count
+
+    async def _prepare(self, merge: Merge, *, is_json: bool) -> None:
+        await self._session.run(statement(f"analyze {STAGE}"))
+        if self._mode == "replace":
+            (result,) = await self._session.run(statement(merge.first_clash()))
+            if record := cell(result):
+                reason = "an earlier row has the same key and other values. Remove one, or change its key."
+                raise LoadError(errno.EINVAL, reason, int(record))
+        await self._session.run(statement(merge.drop_repeats()))
+        if is_json:
+            await keep_bounds(self._session, merge)
+        for field, sql in merge.changed_identities():
+            (result,) = await self._session.run(statement(sql))
+            if record := cell(result):
+                name = field.column.name
+                raise LoadError(errno.EINVAL, f"{name} is an identity, and cannot change.", int(record), name)

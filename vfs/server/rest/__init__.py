@@ -1,0 +1,1 @@
+"""The REST API, with resumable uploads, incoming webhooks and shared links."""

@@ -1,0 +1,79 @@
+"""Getting each change to an object into the log, also when its writer is interrupted.
+
+A change is stored as pending, with what it replaces, before the bucket is written. Its writer then logs it.
+One that is left pending is settled by a look at the object: it is logged if it was applied, and else dropped.
+"""
+
+import errno
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from backends import CairnError
+from backends.buckets.model import Bucket
+from backends.postgres.api.sources import PendingChange
+from backends.postgres.arguments import LockRequest, Logged
+from vfs.core.providers.source_log import SourceLog
+from vfs.formats.paths import display_path
+from vfs.sources.buckets.descriptions import describe, size_in, tag_in
+from vfs.sources.buckets.kept import note_of
+
+
+class Recorder:
+    def __init__(self, outside: SourceLog, bucket: Bucket, path: bytes) -> None:
+        self._outside, self._bucket, self._path = outside, bucket, path
+
+    @asynccontextmanager
+    async def prepared(self, *changes: Logged) -> AsyncIterator[None]:
+        """Around the requests that make the changes, by the holder of their locks."""
+        while earlier := await self._outside.prepare(self._path, changes):
+            await self.settle(earlier, is_superseded=True)
+        try:
+            yield
+        except CairnError as error:
+            # After EIO, nobody knows whether the request was carried out.
+            if error.errno != errno.EIO:
+                with suppress(CairnError):
+                    await self._outside.withdraw(changes)
+            raise
+
+    async def record(self, changes: Sequence[Logged], pid: int, lock: LockRequest | None = None) -> None:
+        try:
+            await self._outside.record(changes, pid, lock)
+        except CairnError as error:
+            path = changes[0].path
+            message = f"{display_path(path)}: changed in the bucket, but not yet in the log: {error.message}"
+            raise CairnError(errno.EIO, message, path) from error
+
+    async def settle(self, pending: Sequence[PendingChange], *, is_superseded: bool = False) -> None:
+        """An unapplied one is left while its request may still be on its way, unless superseded."""
+        for run in dict.fromkeys(one.run for one in pending):
+            own = [one for one in pending if one.run == run]
+            applied = await self._applied(own)
+            due = [one.change.kept for one in own if is_superseded or one.is_old]
+            dropped = [number for number in due if number not in applied]
+            if dropped or applied:
+                await self._outside.settle(run, dropped, sorted(applied.items()))
+
+    async def _applied(self, pending: Sequence[PendingChange]) -> dict[int, bytes | None]:
+        """Each one's `after`, by its number. Newest first, as a rename's end shows that its copy was made."""
+        applied: dict[int, bytes | None] = {}
+        moved_to: set[str | None] = set()
+        for change in (one.change for one in reversed(pending)):
+            try:
+                note = await note_of(self._outside, change)
+            except CairnError as error:
+                # It has been purged, or another client has dropped it.
+                if error.errno == errno.ENODATA:
+                    continue
+                raise
+            assert note
+            now = await self._bucket.head(note.key)
+            if (now and now.etag) == tag_in(change.before) and note.key not in moved_to:
+                continue
+            if (now and now.size) == (change.after and size_in(change.after)):
+                applied[change.kept] = now and describe(now)
+                moved_to.add(note.moved_to)
+            elif note.is_kept:
+                # It has been changed from outside too. With no tag, only a restore replaces that.
+                applied[change.kept] = change.after
+        return applied

@@ -1,0 +1,1 @@
+"""What every kind of source is built on: its settings, its connections, its nodes and its open files."""
