@@ -14,7 +14,7 @@ Extra = Literal["documents", "embeddings", "server"]
 LIBRARIES: dict[Extra, dict[str, str]] = {
     "documents": {"lxml": "lxml>=5", "pypdfium2": "pypdfium2>=4.30", "docx": "python-docx>=1.1"},
     "embeddings": {
-        "huggingface_hub": "huggingface-hub>=0.30",
+        "huggingface_hub": "huggingface-hub>=0.30,<3",
         "numpy": "numpy>=2",
         "onnxruntime": "onnxruntime>=1.20",
         "safetensors": "safetensors>=0.4",
@@ -24,6 +24,7 @@ LIBRARIES: dict[Extra, dict[str, str]] = {
         "hypercorn": "hypercorn>=0.17",
         "jinja2": "jinja2>=3.1",
         "markdown_it": "markdown-it-py>=3",
+        "markupsafe": "markupsafe>=2.1",
         "mcp": "mcp>=2,<3",
         "starlette": "starlette>=0.47",
     },

@@ -1,10 +1,12 @@
 """A host without the extras. .ci/wheel runs the main job on a real one."""
 
 import random
+import re
 import shlex
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,23 @@ def test_the_messages_name_what_each_extra_installs():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert extras.pop("all") == [f"cairnfs[{','.join(extras)}]"]
     assert extras == {extra: list(libraries.values()) for extra, libraries in LIBRARIES.items()}
+
+
+def test_every_library_that_the_source_imports_is_declared():
+    def names(requirements):
+        return {re.sub(r"[_.]", "-", re.match(r"[\w.-]+", each)[0].lower()) for each in requirements}
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = names(project["dependencies"]).union(*map(names, project["optional-dependencies"].values()))
+    own = {"backends", "cairnfs", "vfs"}
+    text = "\n".join(file.read_text() for package in own for file in (ROOT / package).rglob("*.py"))
+    found = re.findall(
+        r"^ *(?:from (\w+)[\w.]* import |import (\w+)[\w.]*(?: as \w+)?(?:$|  #))", text, re.MULTILINE
+    )
+    imported = set(map("".join, found)) - own - sys.stdlib_module_names - {"_typeshed"}
+    providers = packages_distributions()
+    assert "trio" in imported
+    assert [module for module in imported if not names(providers[module]) & declared] == []
 
 
 @pytest.mark.parametrize("extra", LIBRARIES)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from mcp.shared.exceptions import MCPError
-from mcp_types import INVALID_PARAMS
+from mcp.types import INVALID_PARAMS
 
 from tests.observing import fill
 from tests.rules.team import COMPANIES, record
