@@ -20,7 +20,7 @@ from tests.services.postgres15 import Postgres15
 START = """
 import sys
 from pathlib import Path
-from backends.postgres.embedded import EmbeddedPostgres
+from backends.postgres.admin.embedded import EmbeddedPostgres
 EmbeddedPostgres(Path(sys.argv[1]), Path(sys.argv[2])).start(print)
 """
 

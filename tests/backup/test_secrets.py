@@ -89,9 +89,10 @@ def test_a_host_without_the_key_is_told_the_fix_and_does_all_else(keeper, tmp_pa
     with closing(Site(tmp_path, MOUNTCTL_DATABASE=keeper.embedded.url)) as other:
         root = other.mount("owner")
         (root / "note").write_text("saved")
-        assert {"all.csv", "bucket", "db", "open"} <= {
-            entry.name for entry in os.scandir(root) if entry.stat()
-        }
+        assert {"all.csv", "bucket", "db", "open"} <= set(os.listdir(root))
+        assert all((root / name).is_dir() for name in ("bucket", "db", "open"))
+        # Any size that it was given would be wrong.
+        assert error_of(os.stat, root / "all.csv") == "ENOKEY"
         assert (root / "open/t.csv").read_text() == "id\n7\n"
         assert [error_of(os.listdir, root / name) for name in ("db", "bucket")] == ["ENOKEY"] * 2
         assert FIX in (root / ".vfs/errors").read_text()

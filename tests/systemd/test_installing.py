@@ -93,6 +93,6 @@ def test_a_unit_of_somebody_elses_is_not_replaced(bare, tmp_path):
 
 
 def test_a_credential_that_is_not_text_is_named(bare, tmp_path):
-    (tmp_path / "cairnfs.token").write_text("cairn_x", "utf-16")
-    with pytest.raises(CairnError, match=r"cairnfs\.token is not UTF-8"):
+    (tmp_path / "cairnfs.token").write_text("cairn_é", "windows-1252")
+    with pytest.raises(CairnError, match=r"cairnfs\.token, line 1: this is not valid UTF-8"):
         bare.call("status", CREDENTIALS_DIRECTORY=str(tmp_path))
