@@ -18,16 +18,32 @@ print("loaded:", *(name for name in sys.modules if name.startswith("vfs.cli.comm
 
 @pytest.mark.parametrize(
     ("arguments", "modules"),
-    [(["--help"], []), (["agent", "--help"], ["vfs.cli.commands.hosts", "vfs.cli.commands.agents"])],
+    [
+        (["--help"], []),
+        (["--help", "--all"], []),
+        (["agent", "--help"], ["vfs.cli.commands.hosts", "vfs.cli.commands.agents"]),
+    ],
 )
 def test_only_the_module_of_the_command_is_loaded(arguments, modules):
     printed = subprocess.check_output([sys.executable, "-c", LOADED, *arguments], text=True)
     assert printed.rpartition("loaded:")[2].split() == modules
 
 
-def test_help_gives_each_command_its_own_summary_on_one_line():
-    lines = CliRunner().invoke(mountctl, ["--help"]).stdout.partition("Everyday:\n")[2].splitlines()
-    listed = dict(line.split(maxsplit=1) for line in lines if line.startswith(" "))
+def listed_by(*arguments):
+    lines = CliRunner().invoke(mountctl, arguments).output.partition("Everyday:\n")[2].splitlines()
+    return dict(line.split(maxsplit=1) for line in lines if line.startswith(" "))
+
+
+def test_help_shows_a_dozen_commands_and_says_where_the_rest_are():
+    assert len(listed_by("--help")) == 12
+    assert listed_by() == listed_by("-h") == listed_by("--help")
+    assert CliRunner().invoke(mountctl, ["--help"]).stdout.endswith("mountctl --help --all\n")
+    assert CliRunner().invoke(mountctl, ["--all", "status"]).exit_code == 2
+
+
+@pytest.mark.parametrize("arguments", [["--help", "--all"], ["--all", "-h"]])
+def test_help_gives_each_command_its_own_summary_on_one_line(arguments):
+    listed = listed_by(*arguments)
     commands = [command for name, command in mountctl.commands.items() if name not in ("umount", "merge")]
     assert listed == {command.name: command.get_short_help_str(70) for command in commands}
 

@@ -28,15 +28,23 @@ class _Entry(NamedTuple):
     summary: str
 
 
+# --help shows the first, and --help --all every one.
 _SECTIONS = {
     "Everyday": [
         _Entry("up", "mounts.up", "Start the database, bring back earlier mounts, and mount DIR."),
         _Entry("down", "mounts.down", "Unmount all, and stop the worker and database."),
         _Entry("status", "mounts.status", "Show the database, the worker, the index and the mounts."),
+        _Entry("agent", "agents.agent", "Add agents, and change their views and tokens."),
+        _Entry("mount", "mounts.mount", "Mount an agent's view."),
+        _Entry("unmount", "mounts.unmount", "Unmount DIR, and do not bring it back."),
+        _Entry("run", "run.run", "Run a command in a sandbox that holds only an agent's view."),
+        _Entry("search", "search.search", "Find passages by their words and meaning, best first."),
         _Entry("log", "history.log", "Show who saved what, newest first."),
+        _Entry("diff", "history.diff", "Show what changed between two moments, or since one."),
+        _Entry("restore", "history.restore", "Make a file or folder what it was, as a new commit."),
+        _Entry("undo", "history.undo", "Reverse one agent's changes, and keep everyone else's."),
     ],
     "Finding things": [
-        _Entry("search", "search.search", "Find passages by their words and meaning, best first."),
         _Entry("grep", "search.grep", "Print the lines that grep -rn would, through the index."),
         _Entry("ask", "search.ask", "Gather the best passages for a question, and answer from them."),
         _Entry("index", "index.index", "Show how far the search index has come, or set it up."),
@@ -57,10 +65,7 @@ _SECTIONS = {
         _Entry("workflow", "workflows.workflow", "List, check and start workflows, and follow their runs."),
     ],
     "History": [
-        _Entry("diff", "history.diff", "Show what changed between two moments, or since one."),
         _Entry("blame", "history.blame", "Show who last wrote each line of a file."),
-        _Entry("restore", "history.restore", "Make a file or folder what it was, as a new commit."),
-        _Entry("undo", "history.undo", "Reverse one agent's changes, and keep everyone else's."),
         _Entry("tag", "history.tag", "Name the tree as it is now, or as it was at WHEN."),
     ],
     "Drafts and review": [
@@ -69,12 +74,8 @@ _SECTIONS = {
         _Entry("request", "requests.request", "Review what agents have proposed."),
     ],
     "Agents and mounts": [
-        _Entry("agent", "agents.agent", "Add agents, and change their views and tokens."),
         _Entry("group", "groups.group", "Name a list of rules, for agents to share."),
         _Entry("apply", "apply.apply", "Make agents, views, conflict rules and sources match a file."),
-        _Entry("run", "run.run", "Run a command in a sandbox that holds only an agent's view."),
-        _Entry("mount", "mounts.mount", "Mount an agent's view."),
-        _Entry("unmount", "mounts.unmount", "Unmount DIR, and do not bring it back."),
         _Entry("check", "mounts.check", "Succeed if DIR is a live mount that can reach its database."),
     ],
     "Working together": [
@@ -115,11 +116,7 @@ _SECTIONS = {
         _Entry("systemd", "systemd.systemd", "Run mounts, the server and the worker as services."),
         _Entry("audit", "upkeep.audit", "Show who read, wrote or was refused what, newest first."),
         _Entry("retention", "upkeep.retention", "Choose how long gc keeps old versions under GLOB."),
-        _Entry(
-            "encoding",
-            "upkeep.encoding",
-            "Name the encoding of text that is not UTF-8.",
-        ),
+        _Entry("encoding", "upkeep.encoding", "Name the encoding of text that is not UTF-8."),
         _Entry("gc", "upkeep.gc", "Free what retention lets go."),
         _Entry("purge", "upkeep.purge", "Remove a file or folder and every version of it, for good."),
         _Entry("backup", "backup.backup", "Back up every workspace to one file, or restore one."),
@@ -179,9 +176,12 @@ class _Root(click.Group):
         ]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, entries in _SECTIONS.items():
+        shows_all = ctx.params.get("shows_all")
+        for title, entries in list(_SECTIONS.items())[: None if shows_all else 1]:
             with formatter.section(title):
                 formatter.write_dl([(f"{entry.name:<11}", entry.summary) for entry in entries])
+        if not shows_all:
+            formatter.write("\nSee every command, by topic: mountctl --help --all\n")
 
 
 @click.group(
@@ -193,8 +193,13 @@ class _Root(click.Group):
 )
 @click.version_option(package_name="cairnfs", prog_name="mountctl")
 @global_options(hidden=False)
-def mountctl() -> None:
+# --help is not eager, so that --all is read before it in either order.
+@click.help_option("-h", "--help", is_eager=False)
+@click.option("--all", "shows_all", is_flag=True, is_eager=True, help="With --help, list every command.")
+def mountctl(shows_all: bool) -> None:
     """One shared workspace for agents, kept in Postgres and S3. Start with: mountctl up ~/workspace"""
+    if shows_all:
+        raise click.UsageError("Here --all goes with --help. Put a command's own --all after its name.")
 
 
 def main() -> None:
