@@ -66,7 +66,7 @@ def test_what_has_changed_since_is_named_and_only_restore_replaces_it(site, here
     undo, changed = ("undo", path, "--agent", "planner", "--since", start), remote.everything()
     with pytest.raises(CairnError) as caught:
         site.call(*undo)
-    assert [clash.path.decode() for clash in caught.value.clashes] == [
+    assert [clash.path.decode() for clash in caught.value.conflicts] == [
         f"{path}/{name}" for name in ("f", "h", "moved", "new")
     ]
     assert remote.everything() == changed

@@ -58,7 +58,7 @@ def test_importing_again_copies_only_what_changed_and_removes_nothing(site, here
 
 
 def test_an_import_of_several_commits_is_one_save(site, here, executor, local, tmp_path, monkeypatch):
-    monkeypatch.setattr(import_tree, "STEPS_PER_COMMIT", 3)
+    monkeypatch.setattr(import_tree, "OPS_PER_COMMIT", 3)
     fill(local, *(f"{folder}/{name}" for folder in "ab" for name in "12345"))
     (local / "z").hardlink_to(local / "a/1")
     site.call("import", local, here)
@@ -72,7 +72,7 @@ def test_an_import_of_several_commits_is_one_save(site, here, executor, local, t
 
 
 def test_an_import_that_stopped_goes_on_where_it_was(site, here, planner, executor, local, monkeypatch):
-    monkeypatch.setattr(import_tree, "STEPS_PER_COMMIT", 2)
+    monkeypatch.setattr(import_tree, "OPS_PER_COMMIT", 2)
     fill(local, "a", "b", "c", "d")
     (local / "e").hardlink_to(local / "a")
     fill(planner, "d/")
@@ -95,7 +95,7 @@ def test_ctrl_c_says_how_to_resume_once_a_part_has_landed(
         return chunks(path)
 
     chunks = import_tree._chunks
-    monkeypatch.setattr(import_tree, "STEPS_PER_COMMIT", 1)
+    monkeypatch.setattr(import_tree, "OPS_PER_COMMIT", 1)
     monkeypatch.setattr(import_tree, "_chunks", interrupted)
     fill(local, "a", "b", "c")
     # A suite that was started in the background ignores the signal.
@@ -142,7 +142,7 @@ def test_an_import_keeps_to_the_view(site, here, planner, guest_root, local):
 def test_an_import_names_a_local_path_before_anything_lands(
     site, here, planner, guest_root, local, monkeypatch, source, target, refused
 ):
-    monkeypatch.setattr(import_tree, "STEPS_PER_COMMIT", 1)
+    monkeypatch.setattr(import_tree, "OPS_PER_COMMIT", 1)
     fill(local, "a", "app/build/x", "plain/build")
     site.call("agent", "set", "guest", f"write:{here}", "local:build/")
     with fails_with(errno.EACCES, f"{here}/{refused}: not imported: a local: rule of guest"):

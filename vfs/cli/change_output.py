@@ -54,7 +54,7 @@ async def print_outcome(
         outcome = await landing
     except PlanConflictsError as error:
         if json:
-            print_json(outcome_json(Outcome([], error.clashes)))
+            print_json(outcome_json(Outcome([], error.conflicts)))
         raise
     if json:
         diffs = {"changes": await diffs_json(workspace, outcome.changes)} if dry_run else {}
@@ -65,8 +65,8 @@ async def print_outcome(
     else:
         for change in outcome.changes:
             click.echo(str(change.effect))
-    for clash in outcome.clashes:
-        click.echo(f"{'conflict' if dry_run else 'skipped'} {clash}")
+    for conflict in outcome.conflicts:
+        click.echo(f"{'conflict' if dry_run else 'skipped'} {conflict}")
     count = plural(len(outcome.changes), "change")
     if not outcome.changes:
         undone = undone_text(outcome.undone_by)

@@ -34,10 +34,6 @@ def path_in(text: str) -> bytes:
         ) from None
 
 
-def when_in(when: When | None) -> str | None:
-    return None if when is None else str(when)
-
-
 async def first(items: AsyncGenerator[T, None], limit: int) -> list[T]:
     found: list[T] = []
     async with aclosing(items):

@@ -113,7 +113,7 @@ class FileMethods(Base):
         """The core's own way to a tree's paths."""
         if at is None:
             return self.workspace.files
-        return self.workspace.files_in(Tree(at=await self.workspace.history.commit_at(str(at))))
+        return self.workspace.files_in(Tree(at=await self.workspace.history.commit_at(at)))
 
     async def stat(self, path: WorkspacePath, *, at: When | None = None) -> Entry:
         """Describe a file or folder."""

@@ -2,13 +2,12 @@
 
 import errno
 from collections.abc import Awaitable
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, convert
 
 from backends import CairnError
-from backends.postgres.arguments import Selection
-from vfs.client.base import MAX_ITEMS, Base, Limit, When, WorkspacePath, first, path_in, when_in
+from vfs.client.base import MAX_ITEMS, Base, Limit, When, WorkspacePath, first, path_in
 from vfs.client.shapes import Diff, Landed, Save
 from vfs.control.as_json import diffs_json, outcome_json
 from vfs.formats.paths import is_within
@@ -53,9 +52,7 @@ class PastMethods(Base):
     ) -> list[Save]:
         """Who saved what, newest first. For more, pass the last commit less one as `until`."""
         history = self.workspace.history
-        saves = await first(
-            history.log(path_in(path), await history.selection(agent, when_in(since), when_in(until))), limit
-        )
+        saves = await first(history.log(path_in(path), await history.selection(agent, since, until)), limit)
         return convert([save.as_json() for save in saves], list[Save])
 
     async def diff(
@@ -71,14 +68,13 @@ class PastMethods(Base):
         if commit is None and since is None:
             raise CairnError(errno.EINVAL, "Say which changes: give a commit, or since when.")
         history = self.workspace.history
-        selection = await history.selection(None, when_in(since), when_in(until), commit=commit)
+        selection = await history.selection(None, since, until, commit=commit)
         changes = await history.changes(selection, path_in(path), with_quiet=False)
         return convert(await diffs_json(self.workspace, changes[:limit]), list[Diff])
 
     async def restore(self, path: WorkspacePath, to: When) -> Landed:
         """Make a file or folder what it was, as a new commit."""
-        history = self.workspace.history
-        return await self._landed(history.restore(path_in(path), await history.commit_at(str(to))))
+        return await self._applied(self.workspace.history.restore(path_in(path), to))
 
     async def undo(
         self,
@@ -93,13 +89,10 @@ class PastMethods(Base):
         """Reverse one save, or one agent's since some time, and keep all other work."""
         if (commit is None) == (agent is None or since is None):
             raise CairnError(errno.EINVAL, "Say what to undo: give a commit, or an agent and since when.")
-        history = self.workspace.history
-        selection = (
-            Selection(commit=commit)
-            if commit is not None
-            else await history.selection(agent, when_in(since), when_in(until))
+        filters: dict[str, Any] = {"agent": agent, "since": since, "until": until} if commit is None else {}
+        return await self._applied(
+            self.workspace.history.undo(path_in(path), dry_run=dry_run, commit=commit, **filters)
         )
-        return await self._landed(history.undo(selection, path_in(path), dry_run=dry_run))
 
     async def head(self) -> int:
         """The latest commit's number."""
@@ -109,8 +102,8 @@ class PastMethods(Base):
         """Follow the saves at or under a path, from now or from after a commit."""
         return Events(await self.workspace.watch(after), path_in(path))
 
-    async def _landed(self, landing: Awaitable[Outcome]) -> Landed:
+    async def _applied(self, change: Awaitable[Outcome]) -> Landed:
         with self._changing() as done:
-            outcome = await landing
+            outcome = await change
             more = {"request": done.request, "undone_by": outcome.undone_by}
             return convert(outcome_json(outcome) | more, Landed)

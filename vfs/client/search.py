@@ -7,7 +7,7 @@ import trio
 from msgspec import Meta, convert
 
 from backends import CairnError
-from vfs.client.base import Base, Limit, Offset, When, WorkspacePath, path_in, when_in
+from vfs.client.base import Base, Limit, Offset, When, WorkspacePath, path_in
 from vfs.client.shapes import Hit, Hits, Line, Playbook
 from vfs.formats.paths import path_text
 
@@ -33,7 +33,7 @@ class FindingMethods(Base):
         """Find passages by their words and meaning, best first."""
         from vfs.search.searcher import Filters, Searcher
 
-        filters = Filters(path_in(path), await self.workspace.history.selection(agent, when_in(since), None))
+        filters = Filters(path_in(path), await self.workspace.history.selection(agent, since, None))
         found = await Searcher(self.workspace.reader(), self._downloads).search(_storable(q), filters, limit)
         return Hits(convert([hit.as_json() for hit in found.hits], list[Hit]), found.notes)
 

@@ -26,8 +26,8 @@ def request_json(review: Review) -> Json:
         "paths": [path_text(path) for path in review.paths],
         "time": found.created.astimezone().isoformat(),
         "moved": [{"path": path_text(old), "to": path_text(new)} for old, new in review.moved],
-        "mergeable": review.is_pending and not review.clashes,
-        "conflicts": [{"path": path_text(path), "reason": reason} for path, reason in review.clashes],
+        "mergeable": review.is_pending and not review.conflicts,
+        "conflicts": [{"path": path_text(path), "reason": reason} for path, reason in review.conflicts],
         "commit": max((note.commit for note in found.notes if note.commit), default=None),
     }
 
@@ -56,7 +56,7 @@ def outcome_json(outcome: Outcome) -> Json:
     return {
         "commit": outcome.commit,
         "changes": [change.effect.as_json() for change in outcome.changes],
-        "conflicts": [{"path": path_text(path), "reason": reason} for path, reason in outcome.clashes],
+        "conflicts": [{"path": path_text(path), "reason": reason} for path, reason in outcome.conflicts],
     }
 
 

@@ -79,7 +79,7 @@ async def request_text(workspace: Workspace, review: Review, *, by_fields: bool 
         f"moved meanwhile: the change to {display_path(old)} lands at {display_path(new)}"
         for old, new in review.moved
     ]
-    lines += [f"conflict: {clash}" for clash in review.clashes]
+    lines += [f"conflict: {conflict}" for conflict in review.conflicts]
     if review.turned_down:
         lines.append(
             f"What did not land is kept. To get it as a branch, write undrop --request {request.id} to "

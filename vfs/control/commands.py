@@ -4,7 +4,6 @@ import errno
 import shlex
 
 from backends import CairnError
-from backends.postgres.arguments import Selection
 from backends.postgres.replies import Branch
 from vfs.core.nodes import Caller
 from vfs.formats.paths import name_bytes, normal_path
@@ -128,11 +127,11 @@ async def _run_with_words(workspace: Workspace, verb: str, words: list[str], cal
         case ("resolve", number, "ours" | "theirs" as side) if number.isdecimal():
             await workspace.conflicts.resolve(int(number[:20]), "ours" if side == "ours" else "theirs")
         case ("restore", path, "--to", when) | ("restore", "--to", when, path) | ("restore", path, when):
-            await history.restore(_path(path), await history.commit_at(when.removeprefix("--to=")))
+            await history.restore(_path(path), when.removeprefix("--to="))
         case ("undo", "--commit", when):
-            await history.undo(Selection(commit=await history.commit_at(when)))
+            await history.undo(commit=when)
         case ("undo", "--since", when):
-            await history.undo(Selection(agent=workspace.agent, after=await history.commit_at(when)))
+            await history.undo(agent=workspace.agent, since=when)
         case ("tag", name, *whens) if len(whens) < 2:
             await history.add_tag(name, *whens)
         case ("merge", *names) if len(names) < 2:

@@ -78,11 +78,11 @@ def _line(what: str, state: str, review: Review) -> str:
 async def _proposed(workspace: Workspace) -> list[str]:
     lines = []
     async for review in workspace.requests.all(agent=workspace.agent, pending=True):
-        clashing = {clash.path for clash in review.clashes}
+        conflicting = {conflict.path for conflict in review.conflicts}
         # If none of its paths can be told to be the one, the whole request is in conflict.
-        state = review.request.state if clashing & set(review.paths) else review.state
+        state = review.request.state if conflicting & set(review.paths) else review.state
         lines += [
-            _line(display_path(path), "in conflict" if path in clashing else state, review)
+            _line(display_path(path), "in conflict" if path in conflicting else state, review)
             for path in review.paths
         ]
     return lines

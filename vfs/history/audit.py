@@ -19,6 +19,8 @@ _ROLL_CALL_SECONDS = 3
 
 
 class AuditQuery(NamedTuple):
+    """Which entries of the audit trail to read."""
+
     path: bytes = b""
     agent: str | None = None
     run: int | None = None

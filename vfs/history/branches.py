@@ -1,4 +1,4 @@
-"""Branches, and transactions, which are branches that land only if nothing that they used has changed."""
+"""Branches, and transactions: branches that are merged only if nothing that they used has changed."""
 
 import errno
 import re
@@ -11,13 +11,13 @@ from backends.postgres.replies import Branch, Difference, RemovedBranch
 from vfs.core.access.agents import check_label, is_label
 from vfs.core.fs.open_trees import Trees
 from vfs.history.plans import (
+    CommitOptions,
     Comparison,
-    Landing,
     MergeConflict,
     Outcome,
     Plan,
     comparisons_of,
-    land_changes,
+    plan_and_commit,
     plan_merge,
 )
 
@@ -32,6 +32,8 @@ def no_such_branch(name: str) -> CairnError:
 
 
 class Branches:
+    """The branches that one agent may use: adding, merging, removing and restoring them."""
+
     def __init__(self, trees: Trees) -> None:
         self._trees = trees
         self._calls = trees.shared.lease.calls.review
@@ -59,7 +61,7 @@ class Branches:
         return next((b for b in await self._calls.branches() if b.id == wanted), None) if wanted else None
 
     async def own(self) -> Branch | None:
-        """The one that this client was started on, for a command that lands it."""
+        """The one that this client was started on, for a command that merges it."""
         branch = await self.current()
         if branch and not is_label(branch.name):
             raise CairnError(errno.EINVAL, "A transaction lands when its command succeeds. Just exit with 0.")
@@ -113,19 +115,19 @@ class Branches:
         """Afterwards the branch is a fresh copy of main."""
         advice = "In the branch, make those files what they are on main, and merge again."
         try:
-            return await self._land(
-                branch, Landing(f"Merge branch {branch.name}", advice, dry_run), transaction=False
+            return await self._apply(
+                branch, CommitOptions(f"Merge branch {branch.name}", advice, dry_run), transaction=False
             )
         except ReviewError as error:
             how = f"Nothing was merged. Use submit {branch.name}, with mountctl branch or in .vfs/ctl."
             raise CairnError(error.errno, f"{error.message} {how}", error.path) from error
 
     async def commit(self, branch: Branch) -> Outcome | int:
-        """Lands a branch as a transaction, and removes it. One with changes that may only be proposed becomes
-        a request instead, whose id is returned."""
+        """Merges a branch as a transaction, and removes it. One with changes that may only be proposed
+        becomes a request instead, whose id is returned."""
         label = f"Commit {branch.name}" if is_label(branch.name) else None
         try:
-            return await self._land(branch, Landing(label, "Do the work again."), transaction=True)
+            return await self._apply(branch, CommitOptions(label, "Do the work again."), transaction=True)
         except ReviewError:
             if refusal := (await self._calls.branch_changes(branch.id))[0].refusal:
                 raise _refused(refusal) from None
@@ -137,7 +139,7 @@ class Branches:
         await self._trees.open(Tree(branch.id)).files.commit_all()
         await self._trees.shared.reporter.flush()
 
-    async def _land(self, branch: Branch, how: Landing, *, transaction: bool) -> Outcome:
+    async def _apply(self, branch: Branch, how: CommitOptions, *, transaction: bool) -> Outcome:
         await self.finish_writing(branch)
 
         async def make_plan(plan: Plan) -> None:
@@ -157,7 +159,7 @@ class Branches:
         def finish(writers: list[list[int]]) -> Merge:
             return Merge(branch.id, branch.head, branch.forked_at, transaction, writers)
 
-        return await land_changes(self._trees.open(MAIN).core, make_plan, how._replace(finish=finish))
+        return await plan_and_commit(self._trees.open(MAIN).core, make_plan, how._replace(finish=finish))
 
 
 def _refuse_what_others_made_too(plan: Plan, differences: list[Difference]) -> None:
@@ -166,7 +168,7 @@ def _refuse_what_others_made_too(plan: Plan, differences: list[Difference]) -> N
     for document, after in ((d.document, d.after) for d in differences if not d.before and not d.outside):
         target = plan.targets.get(document)
         if after and target and not target.wanted and after.spots[0].path not in removed:
-            plan.clashes[document] = MergeConflict(after.spots[0].path, "it has been made meanwhile")
+            plan.conflicts[document] = MergeConflict(after.spots[0].path, "it has been made meanwhile")
 
 
 def _refused(refusal: str) -> CairnError:

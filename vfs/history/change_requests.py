@@ -20,14 +20,14 @@ from vfs.core.commit.save_groups import OpenSave
 from vfs.core.fs.open_trees import Trees
 from vfs.formats.paths import display_path, is_within
 from vfs.history.plans import (
+    CommitOptions,
     Comparison,
-    Landing,
     MergeConflict,
     Outcome,
     Plan,
     PlanConflictsError,
     comparisons_of,
-    land_changes,
+    plan_and_commit,
     plan_merge,
 )
 
@@ -40,11 +40,11 @@ _REFERENCE = re.compile(r"#?([0-9]{1,9})(?:@([0-9]{1,9}))?")
 
 
 class Review(NamedTuple):
-    """A request, and whether it would land now."""
+    """A change request, and whether it could be merged now."""
 
     request: Request
-    clashes: list[MergeConflict]
-    # Each path whose file the live tree has moved since, and where its change would now land.
+    conflicts: list[MergeConflict]
+    # Each path whose file the live tree has moved since, and where its change would now apply.
     moved: list[tuple[bytes, bytes]]
 
     @property
@@ -55,7 +55,7 @@ class Review(NamedTuple):
     def state(self) -> str:
         if self.request.approver and self.request.state == "merged":
             return "approved"
-        return "in conflict" if self.clashes and self.request.state == "open" else self.request.state
+        return "in conflict" if self.conflicts and self.request.state == "open" else self.request.state
 
     @property
     def reference(self) -> str:
@@ -102,6 +102,8 @@ class _Found(NamedTuple):
 
 
 class Requests:
+    """The change requests that one agent can see: listing, submitting and deciding them."""
+
     def __init__(self, trees: Trees) -> None:
         self._trees = trees
         self._calls = trees.shared.lease.calls.review
@@ -196,13 +198,13 @@ class Requests:
             raise _out_of_sight(request)
         if revision != request.revision or any(difference.hidden for difference in chosen):
             raise CairnError(errno.ESTALE, f"Request {request.id} is not as you saw it. Show it again.")
-        step = partial(Approve, request.id, revision, documents, _comment(text))
+        op = partial(Approve, request.id, revision, documents, _comment(text))
         advice = (
             f"Approve the other paths with --path, or reject request {request.id} so that it can be redone."
         )
-        how = Landing(request.message or f"Merge request {request.id}", advice, finish=step)
+        how = CommitOptions(request.message or f"Merge request {request.id}", advice, finish=op)
         whole = found.unmasked(chosen)
-        return await land_changes(self._trees.open(MAIN).core, lambda plan: plan_merge(plan, whole), how)
+        return await plan_and_commit(self._trees.open(MAIN).core, lambda plan: plan_merge(plan, whole), how)
 
     async def restore(self, reference: str, paths: Sequence[bytes] = ()) -> Branch:
         """Makes a private branch that holds what was rejected or withdrawn, at or under some paths or all."""
@@ -218,7 +220,9 @@ class Requests:
         branch = await self._add_branch(f"request-{request.id}", await self._fork_point(request, files))
         core, label = self._trees.open(Tree(branch.id)).core, f"Restore request {request.id}"
         try:
-            await land_changes(core, lambda plan: plan_merge(plan, files), Landing(label, "Try again."))
+            await plan_and_commit(
+                core, lambda plan: plan_merge(plan, files), CommitOptions(label, "Try again.")
+            )
             if rows := [_staged(difference) for difference in found.unmasked(chosen) if difference.outside]:
                 await core.committer.commit(rows, OpenSave(os.getpid()), label=label)
         except CairnError:
@@ -248,9 +252,11 @@ class Requests:
         for commit in (main.cursor.commit, *filter(None, [request.forked_at]), *tried):
             core = self._trees.open(Tree(at=commit)).core
             await core.metadata.catch_up()
-            if not (clashes := (await plan_merge(Plan(core), changes)).clashes):
+            if not (conflicts := (await plan_merge(Plan(core), changes)).conflicts):
                 return commit
-        raise PlanConflictsError(sorted(set(clashes.values())), "Restore some paths at a time, with --path.")
+        raise PlanConflictsError(
+            sorted(set(conflicts.values())), "Restore some paths at a time, with --path."
+        )
 
     async def _visible(self, request: Request, *, ask_sources: bool = True) -> _Found:
         outside = self._trees.open(MAIN).core.outside
@@ -310,7 +316,7 @@ class Requests:
                 moved += (
                     [(after.spots[0].path, there)] if all(spot.path != there for spot in after.spots) else []
                 )
-        return Review(request, sorted(plan.clashes.values()), sorted(moved))
+        return Review(request, sorted(plan.conflicts.values()), sorted(moved))
 
 
 def _comment(text: str) -> str | None:

@@ -1,4 +1,4 @@
-"""The records that stale saves leave: showing both sides, and settling them."""
+"""The conflicts that stale saves leave: showing both sides, and settling them."""
 
 import errno
 from collections.abc import AsyncIterator
@@ -34,6 +34,8 @@ def at_version(conflict: Conflict, version: int) -> Conflict:
 
 
 class Conflicts:
+    """The conflicts that one agent can see, and the rules for what a stale save does."""
+
     def __init__(self, core: Core, line: CommitQueue, files: Files) -> None:
         self._core, self._line, self._files = core, line, files
         self._calls, self._contents = core.calls, core.contents

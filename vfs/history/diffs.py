@@ -17,6 +17,8 @@ from vfs.history.plans import Comparison, Version
 
 
 class Diff(NamedTuple):
+    """How the two sides of a `Comparison` differ, as hunks, fields and notes."""
+
     comparison: Comparison
     # What neither lines nor fields show: a mode, a link's target, a size.
     notes: list[str]
@@ -64,6 +66,8 @@ def _field_line(change: FieldChange) -> str:
 
 
 class Diffs:
+    """Makes a `Diff` by reading both sides, which counts as a read of the file."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
 

@@ -20,7 +20,7 @@ from vfs.core.fs.open_trees import Trees
 from vfs.core.local.disk_handle import on_disk
 from vfs.formats.paths import display_path, is_within
 from vfs.history.audit import call_roll
-from vfs.history.plans import Landing, Plan, land_changes, plan_merge
+from vfs.history.plans import CommitOptions, Plan, plan_and_commit, plan_merge
 from vfs.history.purge_copies import find_copies
 
 _BLOCKS_AT_ONCE = 500
@@ -32,6 +32,8 @@ PurgeSurveys = Callable[[bytes, bool], int]
 
 
 class Collected(NamedTuple):
+    """What a gc or a purge removed, or in a dry run would remove."""
+
     versions: int
     blocks: int = 0
     # In rows and in blocks.
@@ -47,6 +49,8 @@ class Collected(NamedTuple):
 
 
 class GarbageCollector:
+    """Removes old versions and their blocks: those that retention lets go, or all of one path."""
+
     def __init__(self, trees: Trees, store: BlockStore, cache: BlockCache) -> None:
         self._trees = trees
         self._calls = trees.shared.lease.calls.upkeep
@@ -100,11 +104,11 @@ class GarbageCollector:
             )
         if dry_run:
             return found
-        how = Landing(
+        how = CommitOptions(
             f"Purge {display_path(path)[:2000]}", "Pause whoever is writing there, and purge again."
         )
         removal = partial(_plan_removal, path=path, copies=copies.stored)
-        await land_changes(self._trees.open(MAIN).core, removal, how)
+        await plan_and_commit(self._trees.open(MAIN).core, removal, how)
         # Before the call that makes every mount drop what it has cached.
         with on_disk():
             for copy in copies.private:

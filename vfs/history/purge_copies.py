@@ -47,12 +47,16 @@ class _Evidence(IntEnum):
 
 
 class PrivateCopy(msgspec.Struct, frozen=True):
+    """A scratch or refused copy of a purged file, which only this host has."""
+
     path: bytes
     store: PrivateStore
     place: DirEntry
 
 
 class Copies(msgspec.Struct):
+    """The copies that a purge has found of its path."""
+
     # The paths of each stored copy, by its document.
     stored: dict[int, list[bytes]] = {}
     private: list[PrivateCopy] = []

@@ -19,23 +19,25 @@ from vfs.formats.diff import Blame, is_text
 from vfs.formats.merge import MERGE_LIMIT
 from vfs.formats.paths import display_path, is_within
 from vfs.history.plans import (
+    CommitOptions,
     Comparison,
-    Landing,
     Outcome,
     comparisons_of,
-    land_changes,
+    plan_and_commit,
     plan_restore,
     plan_undo,
     revised,
     states_of,
 )
-from vfs.history.when import commit_at, is_when
+from vfs.history.when import When, commit_at, is_when
 
 _TIMELINE_PAGE = 500
 _SAVES_EXPLAINED = 30
 
 
 class BlamedLine(NamedTuple):
+    """A line of a file, with the commit that last wrote it."""
+
     text: bytes
     # None if it is older than all that can still be read.
     commit: int | None
@@ -44,22 +46,31 @@ class BlamedLine(NamedTuple):
 
 
 class History:
+    """One tree's log, blame, tags, restore and undo. Every front end calls these."""
+
     def __init__(self, trees: Trees) -> None:
         self._trees = trees
         self._core = trees.first.core
         self._calls = self._core.calls.history
 
-    async def commit_at(self, when: str) -> int:
-        return await commit_at(self._calls, when)
+    async def commit_at(self, when: When) -> int:
+        return await commit_at(self._calls, str(when))
 
     async def selection(
-        self, agent: str | None, since: str | None, until: str | None, **more: Any
+        self,
+        agent: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        commit: When | None = None,
+        **more: Any,
     ) -> Selection:
+        """The commits that pass all these filters. An int for `commit` is not checked, and may match none."""
+        number = await self.commit_at(commit) if isinstance(commit, str) else commit
         after, last = [None if when is None else await self.commit_at(when) for when in (since, until)]
         if after is not None and last is not None and after > last:
             raise CairnError(errno.EINVAL, f"--since {since} is later than --until {until}. Swap them.")
         name = None if agent is None else check_label(agent, "an agent")
-        return Selection(after=after, until=last, agent=name, **more)
+        return Selection(after=after, until=last, agent=name, commit=number, **more)
 
     def log(
         self, path: bytes = b"", selection: Selection | None = None, *, with_quiet: bool = False
@@ -148,9 +159,9 @@ class History:
         await self._calls.remove_tag(check_label(name, "a tag"))
 
     async def restore(
-        self, path: bytes, commit: int, *, dry_run: bool = False, skip_clashes: bool = False
+        self, path: bytes, to: When, *, dry_run: bool = False, skip_conflicts: bool = False
     ) -> Outcome:
-        tree = self._core.calls.tree
+        commit, tree = await self.commit_at(to), self._core.calls.tree
         if tree.branch and commit > (forked := await self._forked_at(tree.branch)):
             raise CairnError(
                 errno.EINVAL, f"In a branch, restore goes back to main's commits up to its fork, {forked}."
@@ -158,25 +169,27 @@ class History:
         await self._trees.first.files.commit_all()
         past = self._trees.open(Tree(at=commit)).core.metadata
         advice = "Restore the rest with --skip-conflicts."
-        how = Landing(
-            f"Restore {display_path(path)[:2000]} to commit {commit}", advice, dry_run, skip_clashes
+        how = CommitOptions(
+            f"Restore {display_path(path)[:2000]} to commit {commit}", advice, dry_run, skip_conflicts
         )
-        return await land_changes(self._core, partial(plan_restore, past=past, path=path), how)
+        return await plan_and_commit(self._core, partial(plan_restore, past=past, path=path), how)
 
     async def undo(
-        self, selection: Selection, path: bytes = b"", *, dry_run: bool = False, skip_clashes: bool = False
+        self, path: bytes = b"", *, dry_run: bool = False, skip_conflicts: bool = False, **filters: Any
     ) -> Outcome:
+        """Reverses the commits that pass the filters, which are those of `selection`."""
+        selection = await self.selection(**filters)
         await self._trees.first.files.commit_all()
-        how = Landing(
+        how = CommitOptions(
             _undo_label(selection),
             "Undo the rest with --skip-conflicts.",
             dry_run,
-            skip_clashes,
+            skip_conflicts,
             stored_advice="A stored file can go back to an earlier version with restore.",
             source_advice="In a source, undo the later changes first. A row's earlier values are in log -p.",
         )
-        outcome = await land_changes(self._core, partial(plan_undo, selection=selection, path=path), how)
-        if outcome.changes or outcome.clashes:
+        outcome = await plan_and_commit(self._core, partial(plan_undo, selection=selection, path=path), how)
+        if outcome.changes or outcome.conflicts:
             return outcome
         saves: list[Save] = []
         async with aclosing(self.log(path, selection, with_quiet=True)) as entries:

@@ -35,7 +35,7 @@ def _is_unfinished(commit: Commit) -> bool:
 
 
 class Watch:
-    """Saves in the order of their last commits, so a watch that starts after one's number misses none."""
+    """A stream of saves, ordered by their last commits, so one that resumes from a number misses none."""
 
     def __init__(self, lease: Lease, calls: HistoryCalls, after: int) -> None:
         self._lease = lease
@@ -87,7 +87,7 @@ class Watch:
 
 
 class Tail:
-    """What is committed to the end of the file at a path. One that is cut short is read from its start."""
+    """A stream of what is appended to the file at a path. A file that is cut short is read from its start."""
 
     def __init__(self, metadata: MetadataCache, contents: ContentReader, path: bytes, offset: int) -> None:
         self._metadata = metadata
@@ -98,7 +98,7 @@ class Tail:
     async def next(self) -> bytes:
         """Cancelling it loses nothing."""
         while True:
-            news = self._metadata.on_invalidations.next()
+            invalidated = self._metadata.on_invalidations.next()
             with suppress(OutageError):
                 stat = await self._metadata.at(self._path)
                 if stat is None or stat.size < self._offset:
@@ -107,4 +107,4 @@ class Tail:
                     data = bytes(await self._contents.read(stat, self._offset, self._offset + INLINE_LIMIT))
                     self._offset += len(data)
                     return data
-                await news.wait()
+                await invalidated.wait()

@@ -10,6 +10,8 @@ from backends.postgres.api.history import HistoryCalls
 from vfs.core.access.agents import is_label
 from vfs.formats.quantities import parse_duration
 
+When = str | int
+
 _NUMBER = re.compile(r"[0-9]{1,18}")
 _TIME_OF_DAY = re.compile(r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2})?")
 

@@ -22,6 +22,8 @@ _SAFE_MODE = 0o1777
 
 
 class Exported(NamedTuple):
+    """What an export copied, and what it left out."""
+
     copied: int
     size: int
     # Devices and sockets.

@@ -19,7 +19,7 @@ from vfs.core.content.reader import ContentReader
 from vfs.core.fs.open_trees import Trees
 from vfs.formats.paths import display_path
 from vfs.transfer.export_tree import marks_source, stored_at
-from vfs.transfer.git_history import Step, replay
+from vfs.transfer.git_history import GitCommit, replay
 from vfs.transfer.import_tree import Progress, local_files
 
 _IGNORED_ON_MACOS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
@@ -61,6 +61,8 @@ def is_tag_name(label: str) -> bool:
 
 
 class ExportedHistory(NamedTuple):
+    """What an export to git wrote, and what it left out."""
+
     commits: int
     tags: int
     # In the last tree.
@@ -94,11 +96,11 @@ async def export_history(
         _require_empty(local)
         async with repository.building():
             tags = [tag for tag in await core.calls.history.tags() if tag.commit <= last]
-            steps, empty = await replay(trees, path, last, [tag.commit for tag in tags], note)
+            commits, empty = await replay(trees, path, last, [tag.commit for tag in tags], note)
             core.reporter.read(core.calls.tree, None, path)
             async with repository.importing() as stream:
-                writer = _Writer(stream, core.contents, workspace, steps, progress)
-                await writer.write_steps()
+                writer = _Writer(stream, core.contents, workspace, commits, progress)
+                await writer.write_commits()
                 tagged = await writer.write_tags(tags)
             if writer.has_unused_blobs:
                 await repository.drop_unused_blobs()
@@ -127,16 +129,21 @@ def _require_empty(local: Path) -> None:
 
 class _Writer:
     def __init__(
-        self, stream: Stream, contents: ContentReader, workspace: str, steps: list[Step], progress: Progress
+        self,
+        stream: Stream,
+        contents: ContentReader,
+        workspace: str,
+        commits: list[GitCommit],
+        progress: Progress,
     ) -> None:
         self._stream, self._contents, self._workspace = stream, contents, workspace
-        self._steps, self._progress = steps, progress
+        self._replayed, self._progress = commits, progress
         self._done = 0
         self._total = sum(
             {
                 stat.stamp: stat.size
-                for step in steps
-                for path, stat in step.written
+                for commit in commits
+                for path, stat in commit.written
                 if stat.is_file and not stat.forgotten and not refused_part(path, stat)
             }.values()
         )
@@ -153,17 +160,17 @@ class _Writer:
         self.withheld: set[str] = set()
         self.has_unused_blobs = False
 
-    async def write_steps(self) -> None:
-        for step in self._steps:
-            wanted: dict[bytes, Blob | None] = {path[1:]: None for path in step.removed}
-            wanted |= {path[1:]: await self._blob_at(path[1:], stat) for path, stat in step.written}
+    async def write_commits(self) -> None:
+        for commit in self._replayed:
+            wanted: dict[bytes, Blob | None] = {path[1:]: None for path in commit.removed}
+            wanted |= {path[1:]: await self._blob_at(path[1:], stat) for path, stat in commit.written}
             changes = {path: blob for path, blob in wanted.items() if blob != self.tree.get(path)}
             for path, blob in changes.items():
                 if blob:
                     self.tree[path] = blob
                 else:
                     del self.tree[path]
-            save = step.save
+            save = commit.save
             if changes or not save.quiet:
                 author, committer = self._person(save.agent), self._person(save.landed_by or save.agent)
                 text = f"{save.message.rstrip()}\n\nWorkspace-Commit: {save.commit}\n"
@@ -187,7 +194,7 @@ class _Writer:
 
     def _advance(self, size: int) -> None:
         self.size += size
-        self._progress(self._done, self.size, len(self._steps), self._total)
+        self._progress(self._done, self.size, len(self._replayed), self._total)
 
     async def _blob_at(self, path: bytes, stat: Stat) -> Blob | None:
         if refused := refused_part(path, stat):

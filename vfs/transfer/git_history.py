@@ -32,8 +32,8 @@ class Entry(NamedTuple):
     quiet: bool
 
 
-class Step(NamedTuple):
-    """Paths start with a slash, and count from the replayed folder. A file alone goes by its name."""
+class GitCommit(NamedTuple):
+    """A future git commit. Its paths start with a slash at the replayed folder, or are a lone file's name."""
 
     save: Entry
     removed: list[bytes]
@@ -41,7 +41,9 @@ class Step(NamedTuple):
 
 
 class Replayed(NamedTuple):
-    steps: list[Step]
+    """A path's history, as git commits."""
+
+    git_commits: list[GitCommit]
     # In the last tree.
     empty_folders: list[bytes]
 
@@ -49,14 +51,14 @@ class Replayed(NamedTuple):
 async def replay(
     trees: Trees, path: bytes, last: int, stops: Collection[int], note: Callable[[str], None]
 ) -> Replayed:
-    """A step for each save in the log, and for quiet saves that no step of the same agent can take along.
+    """A git commit for each save in the log, and for quiet saves that none by the same agent can take along.
 
     None is taken along past a commit in `stops`.
     """
     past = _Past(trees, path, last)
     groups = _grouped(await past.saves(note), stops)
     places = await past.places([group[-1].commit for group in groups], note)
-    files, steps = _Files(), []
+    files, git_commits = _Files(), []
     for n, (group, place) in enumerate(zip(groups, places, strict=True)):
         note(f"Compared {n:,} of {len(groups):,} saves.")
         # The last tree is listed, since the log cannot show all that a move above the path brought in sight.
@@ -66,15 +68,15 @@ async def replay(
             await past.list_into(files, place, place, group[-1].commit)
         else:
             await past.apply(files, group, place)
-        steps.append(Step(group[-1], *files.take_changes()))
+        git_commits.append(GitCommit(group[-1], *files.take_changes()))
     # Backups and swap files outlast a save by a moment. Only those that stayed to the end count.
-    for step in steps:
-        step.written[:] = [
+    for git_commit in git_commits:
+        git_commit.written[:] = [
             (name, stat)
-            for name, stat in step.written
+            for name, stat in git_commit.written
             if not _EDITOR_FILE.search(name) or name in files.paths_of(stat.document)
         ]
-    return Replayed(steps, files.empty_folders())
+    return Replayed(git_commits, files.empty_folders())
 
 
 def _entry(commits: list[Commit]) -> Entry:

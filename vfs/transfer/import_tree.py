@@ -27,7 +27,7 @@ from vfs.formats.paths import display_path
 from vfs.transfer.import_batch import Batch, Numbering
 
 # A commit holds the workspace's lock, so a larger import is several commits of one save.
-STEPS_PER_COMMIT = 2000
+OPS_PER_COMMIT = 2000
 # The commit that is under way needs a turn now and then, to send its bytes.
 _ITEMS_PER_TURN = 16
 
@@ -36,6 +36,8 @@ Progress = Callable[[int, int, int, int], None]
 
 
 class Imported(NamedTuple):
+    """How many files an import copied and skipped, and their size in all."""
+
     copied: int
     unchanged: int
     size: int
@@ -102,7 +104,7 @@ async def _require_none_local(core: Core, agent: str, scan: "_Scan") -> None:
 
 
 class _Scan:
-    """Everything is found, and checked to be readable, before anything lands. Only the names are kept."""
+    """Everything is found, and checked to be readable, before the first commit. Only the names are kept."""
 
     def __init__(self, local: bytes, path: bytes) -> None:
         self._top = _Item(local, path, os.stat(local))
@@ -153,15 +155,15 @@ class _Import:
         # A stored inode stands for one local file at most, or a link that the source has dropped would stay.
         self._reused: set[int] = set()
         self._numbering = Numbering()
-        self._batch = Batch(self._numbering, STEPS_PER_COMMIT)
+        self._batch = Batch(self._numbering, OPS_PER_COMMIT)
         self._left = enumerate(scan.items())
 
     async def run(self) -> Imported:
         await self._gather()
-        while self._batch.steps:
-            full, self._batch = self._batch, Batch(self._numbering, STEPS_PER_COMMIT)
+        while self._batch.ops:
+            full, self._batch = self._batch, Batch(self._numbering, OPS_PER_COMMIT)
             both: list[Callable[[], Awaitable[CairnError | None]]] = [
-                partial(full.land, self._core, self._save),
+                partial(full.commit, self._core, self._save),
                 self._gather_next,
             ]
             _, failure = await together(both)
@@ -171,7 +173,7 @@ class _Import:
         return Imported(self._copied, self._unchanged, self._totals[1])
 
     async def _gather_next(self) -> CairnError | None:
-        """To raise would cut short the commit that is under way, and leave it unknown whether that landed."""
+        """To raise would cut short the commit that is under way, and leave it unknown whether it was made."""
         try:
             await self._gather()
         except CairnError as error:
@@ -211,9 +213,9 @@ class _Import:
     async def _add_file(
         self, item: _Item, stat: os.stat_result, parent: _Inode, name: bytes, existing: Stat | None
     ) -> None:
-        step = self._described(parent, name, item)
+        op = self._described(parent, name, item)
         twin = self._linked.get((stat.st_dev, stat.st_ino))
-        wanted = (stat.st_mode, stat.st_size, step.mtime, step.target)
+        wanted = (stat.st_mode, stat.st_size, op.mtime, op.target)
         free = existing if existing and not twin and existing.inode not in self._reused else None
         if existing and twin and existing.inode == twin.number:
             self._unchanged += 1
@@ -225,8 +227,8 @@ class _Import:
         self._copied += 1
         if free and free.is_file and modes.S_ISREG(stat.st_mode):
             dropped = dict.fromkeys(name for name in free.xattrs or () if name.startswith(b"user."))
-            xattrs = dropped | (step.xattrs or {}) or None
-            update = Update(inode=free.inode, mode=step.mode, mtime=step.mtime, xattrs=xattrs)
+            xattrs = dropped | (op.xattrs or {}) or None
+            update = Update(inode=free.inode, mode=op.mode, mtime=op.mtime, xattrs=xattrs)
             await self._fill(update, item.local)
             self._batch.add(update)
             self._reuse(free, stat)
@@ -237,11 +239,11 @@ class _Import:
             self._batch.add(Link(parent.number, name, twin.number))
             return
         if modes.S_ISREG(stat.st_mode):
-            await self._fill(step, item.local)
+            await self._fill(op, item.local)
         if stat.st_nlink > 1:
-            self._linked[stat.st_dev, stat.st_ino] = self._make(step)
+            self._linked[stat.st_dev, stat.st_ino] = self._make(op)
         else:
-            self._batch.add(step)
+            self._batch.add(op)
 
     def _reuse(self, stored: Stat, local: os.stat_result) -> None:
         self._reused.add(stored.inode)
@@ -258,24 +260,24 @@ class _Import:
         return await self._core.metadata.child(parent.number, name, fresh=False)
 
     def _described(self, parent: _Inode, name: bytes, item: _Item) -> Make:
-        step = Make(parent.number, name, mode=modes.S_IFDIR | 0o755, uid=os.getuid(), gid=os.getgid())
+        op = Make(parent.number, name, mode=modes.S_IFDIR | 0o755, uid=os.getuid(), gid=os.getgid())
         if stat := item.stat:
-            step.mode, step.uid, step.gid, step.rdev = stat.st_mode, stat.st_uid, stat.st_gid, stat.st_rdev
-            step.atime, step.mtime = stat.st_atime_ns, stat.st_mtime_ns
+            op.mode, op.uid, op.gid, op.rdev = stat.st_mode, stat.st_uid, stat.st_gid, stat.st_rdev
+            op.atime, op.mtime = stat.st_atime_ns, stat.st_mtime_ns
             if modes.S_ISLNK(stat.st_mode):
-                step.target = os.readlink(item.local)
+                op.target = os.readlink(item.local)
             else:
                 with suppress(OSError):
                     keys = [key for key in os.listxattr(item.local) if key.startswith("user.")]
-                    step.xattrs = {os.fsencode(key): os.getxattr(item.local, key) for key in keys} or None
-        return step
+                    op.xattrs = {os.fsencode(key): os.getxattr(item.local, key) for key in keys} or None
+        return op
 
-    def _make(self, step: Make) -> _Inode:
-        """For one that later steps may name."""
-        self._numbering.keep(number := self._batch.add(step))
-        return _Inode(number, is_new=True, mtime=step.mtime)
+    def _make(self, op: Make) -> _Inode:
+        """For one that later ops may name."""
+        self._numbering.keep(number := self._batch.add(op))
+        return _Inode(number, is_new=True, mtime=op.mtime)
 
-    async def _fill(self, step: Make | Update, local: bytes) -> None:
+    async def _fill(self, op: Make | Update, local: bytes) -> None:
         buffer, offset = WriteBuffer(self._core.blocks), 0
         buffer.truncate(0)
         for chunk in _chunks(local):
@@ -289,7 +291,7 @@ class _Import:
             self._bytes += len(chunk)
             self._report()
         buffer.size = offset
-        self._batch.fill(step, buffer)
+        self._batch.fill(op, buffer)
 
     def _report(self) -> None:
         self._progress(self._copied + self._unchanged, self._bytes, *self._totals)
@@ -298,14 +300,14 @@ class _Import:
         """A folder that later commits added to has their time."""
         if self._save.number == self._save.last_commit:
             return
-        steps = [
+        ops = [
             Update(inode=self._numbering.inode(folder.number), mtime=folder.mtime)
             for folder in self._folders.values()
             if folder.mtime is not None
         ]
-        for first in range(0, len(steps), STEPS_PER_COMMIT):
+        for first in range(0, len(ops), OPS_PER_COMMIT):
             try:
-                await self._core.committer.commit(steps[first : first + STEPS_PER_COMMIT], self._save)
+                await self._core.committer.commit(ops[first : first + OPS_PER_COMMIT], self._save)
             except CairnError as error:
                 # A view may let an agent make a folder, and yet not change it.
                 if error.errno != errno.EACCES:

@@ -269,7 +269,7 @@ def tag(settings: Settings, name: str | None, when: str | None, at: str | None, 
 
 def exit_if_in_conflict(outcome: "Outcome", *, skipping: bool) -> None:
     """A dry run ends as the real one would."""
-    if outcome.clashes and not skipping:
+    if outcome.conflicts and not skipping:
         sys.exit(75)
 
 
@@ -295,8 +295,7 @@ def restore(
 
     async def work(workspace: "Workspace") -> "Outcome":
         workspace.set_message(message)
-        commit = await workspace.history.commit_at(when)
-        landing = workspace.history.restore(where, commit, dry_run=dry_run, skip_clashes=skip_conflicts)
+        landing = workspace.history.restore(where, when, dry_run=dry_run, skip_conflicts=skip_conflicts)
         return await print_outcome(workspace, landing, "Restored", json=settings.json, dry_run=dry_run)
 
     exit_if_in_conflict(in_workspace(settings, work, patient=True), skipping=skip_conflicts)
@@ -313,7 +312,6 @@ def restore(
 def undo(
     settings: Settings,
     path: str | None,
-    commit: str | None,
     dry_run: bool,
     skip_conflicts: bool,
     message: str,
@@ -327,15 +325,13 @@ def undo(
     from vfs.host.connect import in_workspace
     from vfs.host.mounts.path_arguments import locate
 
-    if commit is None and filters["run"] is None and None in (filters["agent"], filters["since"]):
+    if filters["commit"] is None and filters["run"] is None and None in (filters["agent"], filters["since"]):
         raise click.UsageError("Say what to undo: --agent AGENT --since WHEN, or --run ID, or --commit N.")
     settings, where = locate(settings, path)
 
     async def work(workspace: "Workspace") -> "Outcome":
         workspace.set_message(message)
-        number = None if commit is None else await workspace.history.commit_at(commit)
-        selection = await workspace.history.selection(**filters, commit=number)
-        landing = workspace.history.undo(selection, where, dry_run=dry_run, skip_clashes=skip_conflicts)
+        landing = workspace.history.undo(where, dry_run=dry_run, skip_conflicts=skip_conflicts, **filters)
         return await print_outcome(workspace, landing, "Undone", json=settings.json, dry_run=dry_run)
 
     exit_if_in_conflict(in_workspace(settings, work, patient=True), skipping=skip_conflicts)

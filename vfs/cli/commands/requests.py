@@ -85,7 +85,7 @@ def list_(
             (not where or any(is_within(own, where) for own in review.paths))
             and (before is None or made <= before)
             and (after is None or made > after)
-            and (mergeable is None or (review.is_pending and mergeable != bool(review.clashes)))
+            and (mergeable is None or (review.is_pending and mergeable != bool(review.conflicts)))
             and state in (None, review.state)
         )
 
@@ -133,7 +133,7 @@ def show(settings: Settings, reference: str, lines: bool) -> None:
             if (
                 review.is_pending
                 and is_whole
-                and not review.clashes
+                and not review.conflicts
                 and review.may_be_decided_by(workspace.agent)
             ):
                 say(f"\nTo approve exactly this: mountctl request approve {review.reference}")

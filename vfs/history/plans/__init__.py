@@ -1,7 +1,7 @@
 """Change sets: working out what a merge, an approval, an undo or a restore does to a tree as it is now,
-and landing that as one commit."""
+and applying that as one commit."""
 
-from vfs.history.plans.commit_plan import Landing, Outcome, PlanConflictsError, land_changes
+from vfs.history.plans.commit_plan import CommitOptions, Outcome, PlanConflictsError, plan_and_commit
 from vfs.history.plans.comparisons import Comparison, Version, comparisons_of, states_of
 from vfs.history.plans.merge import plan_merge
 from vfs.history.plans.plan import MergeConflict, Plan
@@ -10,15 +10,15 @@ from vfs.history.plans.revisions import revised
 from vfs.history.plans.undo import plan_undo
 
 __all__ = [
+    "CommitOptions",
     "Comparison",
-    "Landing",
     "MergeConflict",
     "Outcome",
     "Plan",
     "PlanConflictsError",
     "Version",
     "comparisons_of",
-    "land_changes",
+    "plan_and_commit",
     "plan_merge",
     "plan_restore",
     "plan_undo",

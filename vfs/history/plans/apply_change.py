@@ -24,7 +24,9 @@ FORGOTTEN = "a version that is needed has been removed by gc or purge"
 
 
 class Change(NamedTuple):
-    # What it counts as when it clashes.
+    """One document's states before and after a change, to be applied to what the document is now."""
+
+    # What it counts as when it conflicts.
     origin: int
     document: int
     before: State | None

@@ -1,4 +1,4 @@
-"""Landing a plan as one commit, and planning again if the tree has moved meanwhile."""
+"""Applying a plan as one commit, and planning again if the tree has moved meanwhile."""
 
 import errno
 import os
@@ -20,37 +20,41 @@ from vfs.history.plans.comparisons import Comparison, comparisons_of, states_of
 from vfs.history.plans.order_ops import Ordering
 from vfs.history.plans.plan import MergeConflict, Plan
 
-MAX_STEPS = 250_000
+MAX_OPS = 250_000
 
-_PATIENCE = 30.0
-_CLASHES_NAMED = 50
+_RETRY_SECONDS = 30.0
+_CONFLICTS_NAMED = 50
 # A name that was free or taken when it was looked up may be otherwise by now, and no guard covers that.
 _RACES = (errno.EEXIST, errno.ENOTEMPTY, errno.ENOENT)
 _RACES_RETRIED = 3
 
 
-class Landing(NamedTuple):
+class CommitOptions(NamedTuple):
+    """How to commit a plan, and what to tell the user about its conflicts."""
+
     # The commit's message, unless one has been set.
     label: str | None
-    # What to do about clashes, as a sentence.
+    # What to do about conflicts, as a sentence.
     advice: str
     dry_run: bool = False
-    skip_clashes: bool = False
-    # Makes a last step, given the writers of each earlier one.
+    skip_conflicts: bool = False
+    # Makes a last op, given the writers of each earlier one.
     finish: Callable[[list[list[int]]], Op] | None = None
-    # What else can be done about a clash in a stored file, and about one in a source.
+    # What else can be done about a conflict in a stored file, and about one in a source.
     stored_advice: str = ""
     source_advice: str = ""
 
-    def advice_for(self, clashes: list[MergeConflict], sources: list[bytes]) -> str:
-        in_source = {any(is_within(clash.path, source) for source in sources) for clash in clashes}
+    def advice_for(self, conflicts: list[MergeConflict], sources: list[bytes]) -> str:
+        in_source = {any(is_within(conflict.path, source) for source in sources) for conflict in conflicts}
         more = {self.source_advice if one else self.stored_advice for one in in_source}
         return " ".join([self.advice, *sorted(filter(None, more))])
 
 
 class Outcome(NamedTuple):
+    """What a merge, an approval, an undo or a restore changed, or in a dry run would change."""
+
     changes: list[Comparison]
-    clashes: list[MergeConflict]
+    conflicts: list[MergeConflict]
     # None if nothing was committed.
     commit: int | None = None
     # For an undo that finds nothing to change: the commits that have already undone its work.
@@ -58,35 +62,39 @@ class Outcome(NamedTuple):
 
 
 class PlanConflictsError(CairnError):
-    def __init__(self, clashes: list[MergeConflict], advice: str) -> None:
-        named = [f"  {clash}" for clash in clashes[:_CLASHES_NAMED]]
-        if len(clashes) > _CLASHES_NAMED:
-            named.append(f"  and {len(clashes) - _CLASHES_NAMED:,} more")
+    """A plan had conflicts, so none of it was committed."""
+
+    def __init__(self, conflicts: list[MergeConflict], advice: str) -> None:
+        named = [f"  {conflict}" for conflict in conflicts[:_CONFLICTS_NAMED]]
+        if len(conflicts) > _CONFLICTS_NAMED:
+            named.append(f"  and {len(conflicts) - _CONFLICTS_NAMED:,} more")
         super().__init__(
             errno.ESTALE, "\n".join(["Nothing was changed, because of these conflicts:", *named, advice])
         )
-        self.clashes = clashes
+        self.conflicts = conflicts
 
 
-async def land_changes(core: Core, make_plan: Callable[[Plan], Awaitable[object]], how: Landing) -> Outcome:
+async def plan_and_commit(
+    core: Core, make_plan: Callable[[Plan], Awaitable[object]], how: CommitOptions
+) -> Outcome:
     deadline, races = None, 0
     occupied: set[bytes] = set()
     while deadline is None or trio.current_time() < deadline:
         await core.metadata.catch_up()
         plan = Plan(core, occupied)
         await make_plan(plan)
-        outcome = Outcome(_preview(plan), sorted(set(plan.clashes.values())))
-        if outcome.clashes and not how.skip_clashes:
+        outcome = Outcome(_preview(plan), sorted(set(plan.conflicts.values())))
+        if outcome.conflicts and not how.skip_conflicts:
             if how.dry_run:
                 return outcome
             sources = [source.path for source in core.outside.sources.values()]
-            raise PlanConflictsError(outcome.clashes, how.advice_for(outcome.clashes, sources))
+            raise PlanConflictsError(outcome.conflicts, how.advice_for(outcome.conflicts, sources))
         try:
             return outcome._replace(commit=await _commit(plan, how))
         except DryRunError:
             return outcome
         except ChangedError:
-            deadline = deadline or trio.current_time() + _PATIENCE
+            deadline = deadline or trio.current_time() + _RETRY_SECONDS
         except CairnError as error:
             if error.errno == errno.ENOTEMPTY and error.path and error.path not in occupied:
                 occupied.add(error.path)
@@ -95,22 +103,22 @@ async def land_changes(core: Core, make_plan: Callable[[Plan], Awaitable[object]
     raise CairnError(errno.ESTALE, "Other agents kept changing the same files. Pause them, and try again.")
 
 
-async def _commit(plan: Plan, how: Landing) -> int | None:
+async def _commit(plan: Plan, how: CommitOptions) -> int | None:
     """A source's transaction ends last, so that any refusal here still undoes it."""
     ordering, outside = Ordering(plan), plan.core.outside
-    steps, writers = ordering.steps, ordering.writers
-    steps.append(Guard(plan.since, plan.guarded))
+    ops, writers = ordering.ops, ordering.writers
+    ops.append(Guard(plan.since, plan.guarded))
     writers.append([])
     await ordering.run()
-    if len(steps) + len(plan.outside) >= MAX_STEPS - 2:
+    if len(ops) + len(plan.outside) >= MAX_OPS - 2:
         raise CairnError(
-            errno.E2BIG, f"One commit makes at most {MAX_STEPS:,} changes. Take a folder at a time."
+            errno.E2BIG, f"One commit makes at most {MAX_OPS:,} changes. Take a folder at a time."
         )
     applies = plan.outside and not how.dry_run
-    if applies and plan.reversals and len(steps) > 1:
+    if applies and plan.reversals and len(ops) > 1:
         # A bucket cannot be rolled back, so the stored files' part of an undo is tried first.
         with suppress(DryRunError):
-            await plan.core.committer.commit([*steps, DryRun()], OpenSave(os.getpid()))
+            await plan.core.committer.commit([*ops, DryRun()], OpenSave(os.getpid()))
     async with (
         outside.provider.applying(outside, plan.outside)
         if applies
@@ -118,18 +126,18 @@ async def _commit(plan: Plan, how: Landing) -> int | None:
     ):
         for planned, outcome in zip(plan.outside, done, strict=True):
             for entry in outcome:
-                steps.append(entry)
+                ops.append(entry)
                 writers.append(list(plan.outside_writers.get(planned.path, ())))
-        if plan.reversals and len(steps) > 1:
-            steps.append(Reverse(plan.reversals))
+        if plan.reversals and len(ops) > 1:
+            ops.append(Reverse(plan.reversals))
             writers.append([])
         if how.finish:
-            steps.append(how.finish(writers))
-        if len(steps) == 1:
+            ops.append(how.finish(writers))
+        if len(ops) == 1:
             return None
         if how.dry_run:
-            steps.append(DryRun())
-        return (await plan.core.committer.commit(steps, OpenSave(os.getpid()), label=how.label)).commit
+            ops.append(DryRun())
+        return (await plan.core.committer.commit(ops, OpenSave(os.getpid()), label=how.label)).commit
 
 
 def _preview(plan: Plan) -> list[Comparison]:

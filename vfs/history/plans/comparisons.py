@@ -11,6 +11,8 @@ from vfs.history.plans.atomic_groups import unit_of
 
 
 class Version(NamedTuple):
+    """One side of a `Comparison`: a path, and what was there."""
+
     path: bytes
     stat: Stat
     # Bytes that are in no version yet, and stand in for the stat's.
@@ -22,6 +24,8 @@ class Version(NamedTuple):
 
 
 class Comparison(NamedTuple):
+    """One path's change. A creation has no `before`, and a removal no `after`."""
+
     before: Version | None
     after: Version | None
     # Whether it has itself been renamed, and not just moved with its folder.

@@ -1,4 +1,4 @@
-"""Turning a plan into the steps of one commit, in an order in which each is possible."""
+"""Turning a plan into the ops of one commit, in an order in which each is possible."""
 
 import time
 from collections import Counter
@@ -24,10 +24,12 @@ class _Move(NamedTuple):
 
 
 class Ordering:
+    """Builds the ops of a plan's commit, so that no op needs a name or a folder that a later one provides."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self.steps: list[Op] = []
-        # For each step, the agents whose work it lands.
+        self.ops: list[Op] = []
+        # For each op, the agents whose work it commits.
         self.writers: list[list[int]] = []
         live = [target for target in plan.targets.values() if target.now]
         self._inodes = {ROOT_DOCUMENT: ROOT} | {t.document: t.now.inode for t in live if t.now}
@@ -43,38 +45,38 @@ class Ordering:
             left = [key for key in target.present if key not in target.wanted]
             came = [key for key in target.wanted if key not in target.present]
             moves += [_Move(target, old, new) for old, new in zip_longest(left, came)]
-        moves.sort(key=self._turn)
+        moves.sort(key=self._rank)
         while moves:
             waiting = [move for move in moves if not await self._try(move)]
-            moves = waiting if len(waiting) < len(moves) else self._step_aside(waiting)
+            moves = waiting if len(waiting) < len(moves) else self._move_aside(waiting)
 
-    def _turn(self, move: _Move) -> tuple[int, int]:
+    def _rank(self, move: _Move) -> tuple[int, int]:
         """Removals from the inside out, then the rest from the outside in."""
         return (1, len(self._plan.ancestors(move.new))) if move.new else (0, -len(move.target.path))
 
-    def _add(self, target: Target, step: Op) -> None:
-        self.steps.append(step)
+    def _add(self, target: Target, op: Op) -> None:
+        self.ops.append(op)
         self.writers.append(sorted(target.writers))
 
     async def _update(self, target: Target) -> None:
         now, like = target.now, target.like
         assert now
-        step = Update(inode=now.inode)
+        op = Update(inode=now.inode)
         if like.mode != now.mode:
-            step.mode = like.mode
+            op.mode = like.mode
         if like.xattrs != now.xattrs:
-            step.xattrs = dict.fromkeys(now.xattrs or {}) | (like.xattrs or {})
+            op.xattrs = dict.fromkeys(now.xattrs or {}) | (like.xattrs or {})
         if now.is_file and (target.text is not None or like.stamp != now.stamp):
-            step.mtime, step.edit = time.time_ns(), await self._edit(target)
-            step.like = None if step.edit else (like.inode, like.version)
+            op.mtime, op.edit = time.time_ns(), await self._edit(target)
+            op.like = None if op.edit else (like.inode, like.version)
             # An edit would clear them.
             if like.mode & (S_ISUID | S_ISGID):
-                step.mode = like.mode
-        if step != Update(inode=now.inode):
-            self._add(target, step)
+                op.mode = like.mode
+        if op != Update(inode=now.inode):
+            self._add(target, op)
 
     async def _edit(self, target: Target) -> Edit | None:
-        """What only adds to a file lands as an append, which is all that some views allow."""
+        """What only adds to a file is committed as an append, which is all that some views allow."""
         core, now, text = self._plan.core, target.now, target.text
         size = target.like.size if text is None else len(text)
         if (
@@ -101,26 +103,26 @@ class Ordering:
         elif new and target.document in self._inodes:
             self._add(target, Link(self._inodes[new[0]], new[1], self._inodes[target.document]))
         elif new:
-            step = await self._making(target, new)
-            self._inodes[target.document] = made_by(len(self.steps))
-            self._add(target, step)
+            op = await self._making(target, new)
+            self._inodes[target.document] = made_by(len(self.ops))
+            self._add(target, op)
         self._record(move)
         return True
 
     async def _making(self, target: Target, key: Key) -> Make:
         like = target.like
-        step = Make(self._inodes[key[0]], key[1], like.rdev, like.target, like=(like.inode, like.version))
-        step.mode, step.uid, step.gid, step.xattrs = (
+        op = Make(self._inodes[key[0]], key[1], like.rdev, like.target, like=(like.inode, like.version))
+        op.mode, op.uid, op.gid, op.xattrs = (
             like.mode,
             like.uid,
             like.gid,
             dict(like.xattrs or {}) or None,
         )
         if target.text is None:
-            step.atime, step.mtime = like.atime, like.mtime
+            op.atime, op.mtime = like.atime, like.mtime
         else:
-            step.edit = await self._edit(target)
-        return step
+            op.edit = await self._edit(target)
+        return op
 
     def _record(self, move: _Move) -> None:
         if move.old:
@@ -136,13 +138,13 @@ class Ordering:
             folder = self._parents[folder]
         return folder == target.document
 
-    def _step_aside(self, moves: list[_Move]) -> list[_Move]:
+    def _move_aside(self, moves: list[_Move]) -> list[_Move]:
         """Every move waits for another, as in a swap, so one name makes way under a passing one."""
         awaited = {move.new for move in moves}
         stuck = next(move for move in moves if move.old and move.old in awaited)
         assert stuck.old
         folder, name = stuck.old
-        aside = (folder, (b".moving-%d-" % len(self.steps) + name)[:MAX_NAME_LENGTH])
+        aside = (folder, (b".moving-%d-" % len(self.ops) + name)[:MAX_NAME_LENGTH])
         self._add(stuck.target, Rename(self._inodes[folder], name, self._inodes[folder], aside[1], "keep"))
         self._record(stuck._replace(new=aside))
         return [stuck._replace(old=aside) if move is stuck else move for move in moves]

@@ -18,7 +18,7 @@ Key = tuple[int, bytes]
 
 
 class MergeConflict(NamedTuple):
-    """Why a part of a change set cannot land."""
+    """A path whose change cannot be applied, and why."""
 
     path: bytes
     reason: str
@@ -28,11 +28,13 @@ class MergeConflict(NamedTuple):
 
 
 class MergeConflictError(Exception):
-    """Its text is the reason."""
+    """One change cannot be applied. Its text is the reason."""
 
 
 @dataclass(slots=True, eq=False)
 class Target:
+    """A document in a plan, as it is now and as it is to be."""
+
     document: int
     # Where it is now, or was last.
     path: bytes
@@ -62,7 +64,7 @@ class Target:
 
 
 class Plan:
-    """All that it has read of the tree is guarded when it lands, so it may take its time."""
+    """What a change set would do to a tree. Its commit guards all that it has read, so it may be slow."""
 
     def __init__(self, core: Core, occupied: Collection[bytes] = ()) -> None:
         self.core = core
@@ -70,7 +72,7 @@ class Plan:
         self.occupied = occupied
         self.since = core.metadata.cursor.commit
         self.targets: dict[int, Target] = {}
-        self.clashes: dict[int, MergeConflict] = {}
+        self.conflicts: dict[int, MergeConflict] = {}
         # Changes to sources, each from what is there now, and by their paths the agents who wrote them.
         self.outside: list[SourceChange] = []
         self.outside_writers: dict[bytes, tuple[int, ...]] = {}
@@ -92,7 +94,7 @@ class Plan:
     def take(self, assessment: Assessment) -> None:
         self.outside, refused = assessment
         # No document has a number this low.
-        self.clashes |= {-(1 << 62) - n: MergeConflict(*item) for n, item in enumerate(refused.items())}
+        self.conflicts |= {-(1 << 62) - n: MergeConflict(*item) for n, item in enumerate(refused.items())}
 
     def start_over(self) -> None:
         self.targets.clear()

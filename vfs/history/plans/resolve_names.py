@@ -14,14 +14,14 @@ async def work_out(
     changes: Sequence[Change],
     group_of: Callable[[Change], Hashable] = lambda change: change.origin,
 ) -> Plan:
-    """Whatever clashes is left out with all its group, and the rest is worked out again without it."""
+    """Whatever conflicts is left out with all its group, and the rest is worked out again without it."""
     states = [state for change in changes for state in (change.before, change.after) if state]
     await plan.load([*(c.document for c in changes), *(spot.folder for s in states for spot in s.spots)])
     documents = {change.document for change in changes}
     paths = {change.origin: change.path for change in changes}
     while True:
-        known = len(plan.clashes)
-        groups = {group_of(change) for change in changes if change.origin in plan.clashes}
+        known = len(plan.conflicts)
+        groups = {group_of(change) for change in changes if change.origin in plan.conflicts}
         plan.start_over()
         for change in changes:
             if group_of(change) not in groups:
@@ -29,16 +29,16 @@ async def work_out(
                     await fold(plan, change, documents)
                 except MergeConflictError as error:
                     now = plan.targets.get(change.document)
-                    plan.clashes.setdefault(
+                    plan.conflicts.setdefault(
                         change.origin, MergeConflict(now.path if now else change.path, str(error))
                     )
-        if len(plan.clashes) == known:
-            await _Placing(plan, paths).run()
-        if len(plan.clashes) == known:
+        if len(plan.conflicts) == known:
+            await _NameResolver(plan, paths).run()
+        if len(plan.conflicts) == known:
             return plan
 
 
-class _Placing:
+class _NameResolver:
     def __init__(self, plan: Plan, paths: dict[int, bytes]) -> None:
         self._plan = plan
         self._paths = paths
@@ -47,22 +47,22 @@ class _Placing:
         self._new_folders: dict[Key, int] = {}
 
     async def run(self) -> None:
-        known = len(self._plan.clashes)
+        known = len(self._plan.conflicts)
         for target in sorted(self._changed(), key=lambda target: target.path):
             try:
                 await self._place(target)
             except MergeConflictError as error:
-                self._clash(target, str(error))
+                self._conflict(target, str(error))
         for check in (self._refuse_loops, self._remove_emptied_folders, self._refuse_doubles):
-            if len(self._plan.clashes) == known:
+            if len(self._plan.conflicts) == known:
                 await check()
 
     def _changed(self) -> list[Target]:
         return [target for target in self._plan.targets.values() if target.origins]
 
-    def _clash(self, target: Target, reason: str) -> None:
+    def _conflict(self, target: Target, reason: str) -> None:
         for origin in target.origins:
-            self._plan.clashes.setdefault(origin, MergeConflict(self._paths[origin], reason))
+            self._plan.conflicts.setdefault(origin, MergeConflict(self._paths[origin], reason))
 
     async def _place(self, target: Target) -> None:
         if target.now and target.now.source:
@@ -81,7 +81,7 @@ class _Placing:
             await self._drop_if_there(target)
 
     async def _drop_if_there(self, target: Target) -> None:
-        """A new file that is already there, just so, is no clash."""
+        """A new file that is already there, just so, is no conflict."""
         if target.now or len(target.wanted) != 1 or target.text is not None:
             return
         there = await self._plan.occupant(target.wanted[0])
@@ -109,7 +109,7 @@ class _Placing:
                 del self._folders[document]
                 raise
         found = above = self._folders[document]
-        # Folders that are made for its sake clash with it, and are held to its writers' views.
+        # Folders that are made for its sake conflict with it, and are held to its writers' views.
         while above != ROOT_DOCUMENT and not (folder := self._plan.targets[above]).now and folder.wanted:
             if needed_by.origins <= folder.origins:
                 break
@@ -140,7 +140,7 @@ class _Placing:
         for target in self._changed():
             moves = target.like.is_folder and target.wanted and target.wanted != target.present
             if moves and target in self._plan.ancestors(target.wanted[0]):
-                self._clash(target, "it would end up inside itself, since another folder has been moved")
+                self._conflict(target, "it would end up inside itself, since another folder has been moved")
 
     async def _remove_emptied_folders(self) -> None:
         plan = self._plan
@@ -169,4 +169,4 @@ class _Placing:
             there = await self._plan.occupant(key)
             if len(targets) > 1 or (there and key in there.wanted):
                 for target in targets:
-                    self._clash(target, "something else has taken its name meanwhile")
+                    self._conflict(target, "something else has taken its name meanwhile")

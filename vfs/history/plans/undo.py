@@ -11,11 +11,10 @@ from vfs.formats.paths import is_within
 from vfs.history.plans.appends import text_after_undo
 from vfs.history.plans.apply_change import Change
 from vfs.history.plans.atomic_groups import parts_of, unit_of
-from vfs.history.plans.authorship import has_lookalikes
 from vfs.history.plans.comparisons import comparisons_of
 from vfs.history.plans.plan import MergeConflict, Plan
 from vfs.history.plans.resolve_names import work_out
-from vfs.history.plans.revisions import revised
+from vfs.history.plans.revisions import has_lookalikes, revised
 
 _LOOKALIKES = "its lines have been removed since, and the same lines that it has may be another's"
 
@@ -38,15 +37,15 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
         if now and now.now and now.now.is_file and not unit_of(now.path, now.now):
             text = await text_after_undo(plan.core, item, now.path, now.now) if item.reversals else None
             if text is None and await has_lookalikes(plan.core, item, now.now):
-                plan.clashes[document] = MergeConflict(now.path, _LOOKALIKES)
+                plan.conflicts[document] = MergeConflict(now.path, _LOOKALIKES)
         changes += (_reversed(item, revision, text) for revision in reversed(item.revisions))
         state = next(_states(item))
         if item.shared:
-            plan.clashes[document] = MergeConflict(
+            plan.conflicts[document] = MergeConflict(
                 state.spots[0].path, "it was merged from a branch in which another agent changed it too"
             )
         if any(revision.hidden for revision in item.revisions):
-            plan.clashes[document] = MergeConflict(
+            plan.conflicts[document] = MergeConflict(
                 state.spots[0].path, "a part of the change is out of your sight"
             )
         if unit := next(
@@ -56,8 +55,8 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
             firsts[unit] = min(item.revisions[0].commit, firsts.get(unit, item.revisions[0].commit))
     for unit, first in firsts.items():
         if await _changed_by_others(plan, selection, unit, first):
-            clash = MergeConflict(unit, "it has been changed since, and is undone whole or not at all")
-            plan.clashes.update((document, clash) for document, own in units.items() if own == unit)
+            conflict = MergeConflict(unit, "it has been changed since, and is undone whole or not at all")
+            plan.conflicts.update((document, conflict) for document, own in units.items() if own == unit)
     await work_out(plan, changes, lambda change: units.get(change.origin, change.origin))
     outside = plan.core.outside
     rows = [row for row in await outside.changes_to_reverse(selection, path) if not row.spent]

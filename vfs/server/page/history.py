@@ -1,6 +1,7 @@
 """History and live activity, and going back. A restore or an undo first shows what it would change."""
 
 import errno
+from typing import Any
 
 import trio
 from starlette.responses import Response
@@ -78,7 +79,7 @@ async def _restore_preview(visit: Visit) -> Response:
         outcome.changes,
         pinned,
         path=visit.path,
-        clashes=outcome.clashes,
+        clashes=outcome.conflicts,
         form=pinned,
         undone_by=(),
     )
@@ -95,19 +96,19 @@ async def _undo_preview(visit: Visit) -> Response:
     """An age and "now" become commits here, so that what is undone is what was shown."""
     history, agent = visit.client.workspace.history, visit.text("agent")
     if (commit := visit.number("commit")) is not None:
-        selection, pinned = Selection(commit=commit), dict[str, object](commit=commit)
+        pinned: dict[str, Any] = {"commit": commit}
     elif agent and visit.text("since"):
         selection = await history.selection(agent, visit.text("since"), visit.text("until") or "now")
         pinned = {"agent": agent, "since": selection.after, "until": selection.until}
     else:
         raise HttpError(400, "Say what to undo: a commit, or an agent and since when. Start from Activity.")
-    outcome = await history.undo(selection, dry_run=True)
+    outcome = await history.undo(dry_run=True, **pinned)
     return await page_of_changes(
         visit,
         "undo",
         outcome.changes,
         pinned,
-        clashes=outcome.clashes,
+        clashes=outcome.conflicts,
         form=pinned,
         undone_by=outcome.undone_by,
     )
