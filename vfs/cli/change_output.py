@@ -1,4 +1,4 @@
-"""Printing changes: their diffs, and what came of landing them."""
+"""Printing changes: their diffs, and what came of applying them."""
 
 import re
 import sys
@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Sequence
 
 import click
 
-from vfs.control.as_json import diffs_json, outcome_json
 from vfs.core.commit.log import undone_text
 from vfs.history.plans import Comparison, Outcome, PlanConflictsError
 from vfs.host.output import plural, print_json, say
@@ -24,6 +23,12 @@ def print_content(text: bytes, *, always_escaped: bool = False) -> None:
     click.echo(text, nl=False)
 
 
+async def _diffs_json(workspace: Workspace, changes: Sequence[Comparison], **how: bool) -> list[object]:
+    from vfs.client.shapes import Diff
+
+    return [diff.as_json("outcome") for diff in await Diff.of_all(workspace.diffs, changes, **how)]
+
+
 async def print_changes(
     workspace: Workspace,
     changes: Sequence[Comparison],
@@ -33,7 +38,7 @@ async def print_changes(
     by_fields: bool = True,
 ) -> None:
     if json:
-        print_json(await diffs_json(workspace, changes, by_fields=by_fields))
+        print_json(await _diffs_json(workspace, changes, by_fields=by_fields))
         return
     for change in changes:
         diff = await workspace.diffs.of(change, by_fields=by_fields, counts_only=stat)
@@ -48,17 +53,19 @@ async def say_if_proposed(workspace: Workspace) -> None:
 
 
 async def print_outcome(
-    workspace: Workspace, landing: Awaitable[Outcome], done: str, *, json: bool, dry_run: bool
+    workspace: Workspace, applying: Awaitable[Outcome], done: str, *, json: bool, dry_run: bool
 ) -> Outcome:
+    from vfs.client.shapes import Landed
+
     try:
-        outcome = await landing
+        outcome = await applying
     except PlanConflictsError as error:
         if json:
-            print_json(outcome_json(Outcome([], error.conflicts)))
+            print_json(Landed.of(Outcome([], error.conflicts)).as_json("request", "undone_by"))
         raise
     if json:
-        diffs = {"changes": await diffs_json(workspace, outcome.changes)} if dry_run else {}
-        print_json(outcome_json(outcome) | diffs)
+        diffs = {"changes": await _diffs_json(workspace, outcome.changes)} if dry_run else {}
+        print_json(Landed.of(outcome).as_json("request", "undone_by") | diffs)
         return outcome
     if dry_run:
         await print_changes(workspace, outcome.changes, json=False)

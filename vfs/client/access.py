@@ -8,16 +8,15 @@ from contextlib import suppress
 from typing import Annotated
 from urllib.parse import quote
 
-from msgspec import Meta, convert
+from msgspec import Meta
 
 from backends import CairnError
 from backends.postgres.api import shares as share_calls
 from backends.postgres.arguments import MAIN
 from backends.system.keyring import NoKeyError
-from vfs.client.base import Base, WorkspacePath, path_in
+from vfs.client.base import ClientBase, WorkspacePath, path_in
 from vfs.client.review import Duration
 from vfs.client.shapes import Agent, Share
-from vfs.control.as_json import agent_json
 from vfs.core.access.globs import Level
 from vfs.core.access.view import View
 from vfs.formats.paths import display_path, name_bytes, path_text
@@ -31,14 +30,14 @@ Rules = Annotated[
 ]
 
 
-class AccessMethods(Base):
+class AccessMethods(ClientBase):
     async def me(self) -> Agent:
         """Show who the caller is, and its view."""
-        return convert(agent_json(await self.workspace.agents.named(self.workspace.agent)), Agent)
+        return Agent.of(await self.workspace.agents.named(self.workspace.agent))
 
     async def agents(self) -> list[Agent]:
         """List the agents. Only the owner sees the others."""
-        return convert([agent_json(agent) for agent in await self.workspace.agents.all()], list[Agent])
+        return [*map(Agent.of, await self.workspace.agents.all())]
 
     async def access_to(self, path: WorkspacePath) -> dict[str, str]:
         """Show what each agent's view gives at a path, there or not. Only the owner sees the others."""
@@ -52,13 +51,11 @@ class AccessMethods(Base):
 
     async def add_agent(self, name: str, rules: Rules = (), *, person: bool = False) -> Agent:
         """Add an agent with a view. It takes the owner."""
-        return convert(agent_json(await self.workspace.agents.put("add", name, rules, person=person)), Agent)
+        return Agent.of(await self.workspace.agents.put("add", name, rules, person=person))
 
     async def set_view(self, name: str, rules: Rules, *, keep: bool = False) -> Agent:
         """Replace an agent's rules, or with `keep` add to them. It takes the owner."""
-        return convert(
-            agent_json(await self.workspace.agents.put("grant" if keep else "set", name, rules)), Agent
-        )
+        return Agent.of(await self.workspace.agents.put("grant" if keep else "set", name, rules))
 
     async def pause(self, name: str, *, paused: bool = True) -> None:
         """Refuse an agent's writes, or take them again. It takes the owner."""

@@ -44,7 +44,7 @@ async def first(items: AsyncGenerator[T, None], limit: int) -> list[T]:
     return found
 
 
-class Base:
+class ClientBase:
     def __init__(self, workspace: Workspace, downloads: Path, *, merges_writes: bool = True) -> None:
         """`downloads` is where this host keeps models. With `merges_writes`, as on a mount, a write is merged
         with what others have saved since the agent read the file. Without, it would leave a conflict."""

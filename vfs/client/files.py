@@ -9,17 +9,16 @@ from datetime import UTC, datetime
 from typing import Annotated, BinaryIO, Literal
 
 import trio
-from msgspec import Meta, convert
+from msgspec import Meta
 from msgspec.structs import replace
 
 from backends import CairnError
 from backends.decoding import decoded, encoding_named
 from backends.postgres.arguments import Tree
 from backends.postgres.replies import Stat
-from vfs.client.base import Base, Limit, Message, Offset, When, WorkspacePath, path_in
+from vfs.client.base import ClientBase, Limit, Message, Offset, When, WorkspacePath, path_in
 from vfs.client.editing import MAX_EDIT_SIZE, replaced
 from vfs.client.shapes import Agent, Changed, Content, Entry, Listing, WholeTree
-from vfs.control.as_json import agent_json
 from vfs.core.content.encoding import LEGACY_ENCODING
 from vfs.core.fs.path_ops import Bookmark, Files, Found, written_in
 from vfs.core.fs.path_reader import PathReader
@@ -108,7 +107,7 @@ async def _chunks(data: Bytes) -> AsyncIterator[bytes]:
             yield chunk
 
 
-class FileMethods(Base):
+class FileMethods(ClientBase):
     async def files_at(self, at: When | None) -> Files:
         """The core's own way to a tree's paths."""
         if at is None:
@@ -159,7 +158,7 @@ class FileMethods(Base):
                 else replace(_entry(path, stat, is_stored=False), kind="special")
                 for path, stat in await workspace.files.everything()
             ]
-        agent = convert(agent_json(await workspace.agents.named(workspace.agent)), Agent)
+        agent = Agent.of(await workspace.agents.named(workspace.agent))
         return WholeTree(workspace.identity, stamp, agent, entries)
 
     @asynccontextmanager

@@ -4,12 +4,11 @@ import errno
 from collections.abc import Awaitable
 from typing import Annotated, Any
 
-from msgspec import Meta, convert
+from msgspec import Meta
 
 from backends import CairnError
-from vfs.client.base import MAX_ITEMS, Base, Limit, When, WorkspacePath, first, path_in
+from vfs.client.base import MAX_ITEMS, ClientBase, Limit, When, WorkspacePath, first, path_in
 from vfs.client.shapes import Diff, Landed, Save
-from vfs.control.as_json import diffs_json, outcome_json
 from vfs.formats.paths import is_within
 from vfs.history.plans import Outcome
 from vfs.history.watch import Watch
@@ -37,10 +36,10 @@ class Events:
         while True:
             saves = [s for s in await self._watch.next() if any(is_within(p, self._path) for p in s.paths)]
             if saves:
-                return convert([save.as_json() for save in saves], list[Save])
+                return [*map(Save.of, saves)]
 
 
-class PastMethods(Base):
+class HistoryMethods(ClientBase):
     async def log(
         self,
         path: WorkspacePath = "/",
@@ -53,7 +52,7 @@ class PastMethods(Base):
         """Who saved what, newest first. For more, pass the last commit less one as `until`."""
         history = self.workspace.history
         saves = await first(history.log(path_in(path), await history.selection(agent, since, until)), limit)
-        return convert([save.as_json() for save in saves], list[Save])
+        return [*map(Save.of, saves)]
 
     async def diff(
         self,
@@ -70,7 +69,7 @@ class PastMethods(Base):
         history = self.workspace.history
         selection = await history.selection(None, since, until, commit=commit)
         changes = await history.changes(selection, path_in(path), with_quiet=False)
-        return convert(await diffs_json(self.workspace, changes[:limit]), list[Diff])
+        return await Diff.of_all(self.workspace.diffs, changes[:limit])
 
     async def restore(self, path: WorkspacePath, to: When) -> Landed:
         """Make a file or folder what it was, as a new commit."""
@@ -104,6 +103,4 @@ class PastMethods(Base):
 
     async def _applied(self, change: Awaitable[Outcome]) -> Landed:
         with self._changing() as done:
-            outcome = await change
-            more = {"request": done.request, "undone_by": outcome.undone_by}
-            return convert(outcome_json(outcome) | more, Landed)
+            return Landed.of(await change, done.request)

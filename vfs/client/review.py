@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from msgspec import Meta, convert
+from msgspec import Meta
 
-from vfs.client.base import Base, Limit, Message, Number, WorkspacePath, first, path_in
+from vfs.client.base import ClientBase, Limit, Message, Number, WorkspacePath, first, path_in
 from vfs.client.shapes import Conflict, Held, Landed, Lock, Request, RequestInFull
-from vfs.control.as_json import conflict_json, lock_json, outcome_json, request_json, whole_request_json
 from vfs.core.access.agents import check_label
 from vfs.formats.paths import path_text
 from vfs.formats.quantities import parse_duration
@@ -23,21 +22,21 @@ def _reference(number: int, revision: int | None) -> str:
     return f"{number}@{revision}" if revision else str(number)
 
 
-class TogetherMethods(Base):
+class ReviewMethods(ClientBase):
     async def requests(
         self, *, pending: bool | None = True, agent: str | None = None, limit: Limit = 100
     ) -> list[Request]:
         """List change requests and approvals, newest first: those that wait, or those that do not."""
         name = agent and check_label(agent, "an agent")
         reviews = await first(self.workspace.requests.all(agent=name, pending=pending), limit)
-        return convert([request_json(review) for review in reviews], list[Request])
+        return [*map(Request.of, reviews)]
 
     async def request(self, number: Number, *, by_fields: bool = True) -> RequestInFull:
         """Show a request with its diffs and comments."""
         review = await self.workspace.requests.get(str(number))
-        found = await whole_request_json(self.workspace, review, by_fields=by_fields)
+        found = await RequestInFull.with_diffs(self.workspace.diffs, review, by_fields=by_fields)
         await self.workspace.requests.note_shown(review)
-        return convert(found, RequestInFull)
+        return found
 
     async def submit(self, message: Message = "") -> Request:
         """Send this client's proposals for review. What it proposes next starts a new request."""
@@ -60,7 +59,7 @@ class TogetherMethods(Base):
         with self._changing():
             chosen = [path_in(path) for path in paths]
             outcome = await self.workspace.requests.approve(_reference(number, revision), chosen, text)
-        return convert(outcome_json(outcome), Landed)
+        return Landed.of(outcome)
 
     async def reject(
         self, number: Number, *, revision: Revision | None = None, paths: Paths = (), text: str = ""
@@ -78,9 +77,7 @@ class TogetherMethods(Base):
 
     async def conflicts(self) -> list[Conflict]:
         """List the stale saves that could not be merged."""
-        return convert(
-            [conflict_json(one) for one in await self.workspace.conflicts.recent()], list[Conflict]
-        )
+        return [*map(Conflict.of, await self.workspace.conflicts.recent())]
 
     async def resolve(self, number: Number, *, keep: Literal["ours", "theirs"] | None = None) -> None:
         """Close a conflict, keeping the stale save (ours), what it found, or the file as it is."""
@@ -100,7 +97,7 @@ class TogetherMethods(Base):
 
     async def locks(self) -> list[Lock]:
         """Show who holds or awaits which lock."""
-        return convert([lock_json(lock) for lock in await self.workspace.locks()], list[Lock])
+        return [*map(Lock.of, await self.workspace.locks())]
 
     async def _request(self, number: int) -> Request:
-        return convert(request_json(await self.workspace.requests.get(str(number))), Request)
+        return Request.of(await self.workspace.requests.get(str(number)))

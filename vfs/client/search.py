@@ -7,7 +7,7 @@ import trio
 from msgspec import Meta, convert
 
 from backends import CairnError
-from vfs.client.base import Base, Limit, Offset, When, WorkspacePath, path_in
+from vfs.client.base import ClientBase, Limit, Offset, When, WorkspacePath, path_in
 from vfs.client.shapes import Hit, Hits, Line, Playbook
 from vfs.formats.paths import path_text
 
@@ -20,7 +20,7 @@ def _storable(text: str) -> str:
     return text.replace("\0", " ").encode(errors="replace").decode()
 
 
-class FindingMethods(Base):
+class SearchMethods(ClientBase):
     async def search(
         self,
         q: Annotated[str, Meta(description="Words or a question.")],

@@ -1,15 +1,43 @@
-"""What a `Client` answers. As JSON, each is what `mountctl --json` and the REST API give."""
+"""The results that every front end gives. Each `of` makes one from what the core answered."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal, Self
 
-from msgspec import Struct, field
+from msgspec import Struct, field, to_builtins
 
-from backends.decoding import decoded
+from backends.decoding import decoded, escaped
+from backends.postgres import replies
+from vfs.core.access.globs import rule_text
+from vfs.core.commit import log
+from vfs.formats.diff import lines_as_text
+from vfs.formats.paths import path_text
+from vfs.history.change_requests import Review
+from vfs.history.diffs import Diffs
+from vfs.history.plans import Comparison, MergeConflict, Outcome
 
 
 class Shape(Struct, frozen=True):
-    pass
+    @classmethod
+    def _from(cls, source: object, /, **given: object) -> Self:
+        """A field that is not given is the source's attribute of the same name."""
+        names = (name for name in cls.__struct_fields__ if name not in given)
+        return cls(**{name: getattr(source, name) for name in names}, **given)
+
+    def as_json(self, *without: str) -> dict[str, Any]:
+        """As `mountctl --json` and `.vfs/watch` give it. Unlike REST, they leave out a null `from`, and write
+        UTC as +00:00. The keys in `without` are left out at every depth."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, dict):
+                kept = (key for key in value if key not in without and (key, value[key]) != ("from", None))
+                return {key: plain(value[key]) for key in kept}
+            if isinstance(value, list):
+                return [*map(plain, value)]
+            return value.isoformat() if isinstance(value, datetime) else value
+
+        fields: dict[str, Any] = plain(to_builtins(self, builtin_types=[datetime]))
+        return fields
 
 
 class Entry(Shape, frozen=True):
@@ -67,6 +95,12 @@ class Effect(Shape, frozen=True):
     path: str
     old_path: str | None = field(default=None, name="from")
 
+    @classmethod
+    def of(cls, effect: log.Effect) -> Self:
+        return cls(
+            effect.verb, path_text(effect.path), path_text(effect.old_path) if effect.old_path else None
+        )
+
 
 class Save(Shape, frozen=True):
     commit: int
@@ -82,6 +116,18 @@ class Save(Shape, frozen=True):
     # The undos and restores that have taken it back, and whether some of its changes still stand.
     undone_by: list[int]
     partly_undone: bool
+
+    @classmethod
+    def of(cls, save: log.Save) -> Self:
+        return cls._from(
+            save,
+            save=save.number,
+            time=save.time.astimezone(),
+            message=save.given_message or save.summary,
+            paths=[*map(path_text, save.paths)],
+            changes=[*map(Effect.of, save.effects)],
+            undone_by=list(save.undone_by),
+        )
 
 
 class FieldChange(Shape, frozen=True):
@@ -103,10 +149,28 @@ class Diff(Shape, frozen=True):
     old_path: str | None = field(default=None, name="from")
     outcome: str | None = None
 
+    @classmethod
+    async def of_all(
+        cls, diffs: Diffs, changes: Sequence[Comparison], outcome: str | None = None, **how: bool
+    ) -> list[Self]:
+        """`how` is as for `Diffs.of`."""
+        found = []
+        for change in changes:
+            diff, effect = await diffs.of(change, **how), Effect.of(change.effect)
+            fields = [FieldChange._from(one) for one in diff.fields]
+            text = escaped(lines_as_text(diff.hunks, diff.encoding))
+            counted = effect.kind, effect.path, diff.added, diff.removed
+            found.append(cls(*counted, diff.notes, fields, text, effect.old_path, outcome))
+        return found
+
 
 class Clash(Shape, frozen=True):
     path: str
     reason: str
+
+    @classmethod
+    def of(cls, conflict: MergeConflict) -> Self:
+        return cls(path_text(conflict.path), conflict.reason)
 
 
 class Landed(Shape, frozen=True):
@@ -116,6 +180,13 @@ class Landed(Shape, frozen=True):
     request: int | None = None
     # For an undo that finds nothing to change: the commits that have already undone its work.
     undone_by: list[int] = []
+
+    @classmethod
+    def of(cls, outcome: Outcome, request: int | None = None) -> Self:
+        changes = [Effect.of(change.effect) for change in outcome.changes]
+        return cls(
+            outcome.commit, changes, [*map(Clash.of, outcome.conflicts)], request, [*outcome.undone_by]
+        )
 
 
 class Move(Shape, frozen=True):
@@ -151,10 +222,32 @@ class Request(Shape, frozen=True):
     conflicts: list[Clash]
     commit: int | None
 
+    @classmethod
+    def of(cls, review: Review, **more: object) -> Self:
+        return cls._from(
+            review.request,
+            state=review.state,
+            paths=[*map(path_text, review.paths)],
+            time=review.request.created.astimezone(),
+            moved=[Move(path_text(old), path_text(new)) for old, new in review.moved],
+            mergeable=review.is_pending and not review.conflicts,
+            conflicts=[*map(Clash.of, review.conflicts)],
+            commit=max((note.commit for note in review.request.notes if note.commit), default=None),
+            **more,
+        )
+
 
 class RequestInFull(Request, frozen=True):
     changes: list[Diff]
     comments: list[Comment]
+
+    @classmethod
+    async def with_diffs(cls, diffs: Diffs, review: Review, *, by_fields: bool) -> Self:
+        changes: list[Diff] = []
+        for outcome in (None, "merged", "rejected", "withdrawn"):
+            changes += await Diff.of_all(diffs, review.changes(outcome), outcome, by_fields=by_fields)
+        comments = [Comment._from(note, time=note.time.astimezone()) for note in review.request.notes]
+        return cls.of(review, changes=changes, comments=comments)
 
 
 class Overwritten(Shape, frozen=True):
@@ -180,6 +273,15 @@ class Conflict(Shape, frozen=True):
     overwritten: list[Overwritten]
     resolved_by: str | None
 
+    @classmethod
+    def of(cls, conflict: replies.Conflict) -> Self:
+        overwritten = [
+            Overwritten._from(one, version=one.version.version, time=one.time.astimezone())
+            for one in conflict.overwritten
+        ]
+        path, time = path_text(conflict.path), conflict.time.astimezone()
+        return cls._from(conflict, path=path, time=time, overwritten=overwritten)
+
 
 class Lock(Shape, frozen=True):
     path: str
@@ -193,6 +295,10 @@ class Lock(Shape, frozen=True):
     until: datetime | None
     host: str | None
     pid: int | None
+
+    @classmethod
+    def of(cls, lock: replies.ListedLock) -> Self:
+        return cls._from(lock, path=path_text(lock.path))
 
 
 class Held(Shape, frozen=True):
@@ -246,6 +352,10 @@ class Quota(Shape, frozen=True):
     bytes: int | None
     files: int | None
 
+    @classmethod
+    def of(cls, quota: replies.Quota) -> Self:
+        return cls(quota.size, quota.files)
+
 
 class Agent(Shape, frozen=True):
     """`rules` is its view: what it was `given`, with each group spelled out."""
@@ -259,6 +369,12 @@ class Agent(Shape, frozen=True):
     given: list[str]
     quota: Quota
     tokens: list[Token]
+
+    @classmethod
+    def of(cls, agent: replies.Agent) -> Self:
+        rules, given = ([rule_text(*rule) for rule in some] for some in (agent.rules, agent.given))
+        tokens = [Token._from(token) for token in agent.tokens]
+        return cls._from(agent, rules=rules, given=given, quota=Quota.of(agent.quota), tokens=tokens)
 
 
 class WholeTree(Shape, frozen=True):

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from msgspec import convert
 
-from vfs.client.base import Base, Limit, Number, WorkspacePath, path_in
+from vfs.client.base import ClientBase, Limit, Number, WorkspacePath, path_in
 from vfs.client.shapes import Run, Workflow
 
 
-class WorkflowMethods(Base):
+class WorkflowMethods(ClientBase):
     async def workflows(self) -> list[Workflow]:
         """List the workflows and functions."""
         from vfs.workflows.reports import workflow_json

@@ -1,8 +1,10 @@
 """What is in `.vfs`."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vfs.control import memory, reports, streams, workflows
 from vfs.control.branches import BranchesFolder, RequestsFolder
@@ -16,7 +18,11 @@ from vfs.control.search import AnswersFolder, Searches
 from vfs.control.status import status
 from vfs.control.virtual import AnswerFile, FixedFolder, StreamFile, TextFile
 from vfs.core.nodes import Node
-from vfs.workspace import Workspace
+from vfs.features import provide
+from vfs.workspace import Access, Options, Workspace, open_workspace
+
+if TYPE_CHECKING:
+    from vfs.client import Client
 
 # These note what they show as read, or show only the client's own doings. Others may tell of the whole view.
 _NO_REPORTS = {b"ask", b"at", b"branches", b"ctl", b"errors", b"grep", b"lint", b"search"}
@@ -62,3 +68,16 @@ def attach(workspace: Workspace, *, downloads: Path, guide: bool) -> None:
     workspace.namespace.attach_unlisted(b".vfs", folder)
     if guide:
         workspace.namespace.attach_default(b"WORKSPACE.md", GuideFile(workspace))
+
+
+@asynccontextmanager
+async def client_in(
+    access: Access, options: Options, downloads: Path, *, merges_writes: bool = True
+) -> AsyncIterator["Client"]:
+    """Opens a `Client` that has `.vfs`. WORKSPACE.md is about a shell, so it is left out."""
+    from vfs.client import Client
+
+    async with open_workspace(access, options) as workspace:
+        provide(workspace)
+        attach(workspace, downloads=downloads, guide=False)
+        yield Client(workspace, downloads, merges_writes=merges_writes)

@@ -9,7 +9,7 @@ from backends.tables.model import Order
 from backends.tables.values import Number, Row
 from vfs.control.query import number_field, report_options, text_field, time_field
 from vfs.core.commit.log import Save, undone_text
-from vfs.formats.paths import display_path, printable
+from vfs.formats.paths import display_path, path_text, printable
 from vfs.formats.tables.evaluator import time_value
 from vfs.workspace import Workspace
 
@@ -30,14 +30,13 @@ def local_time(time: datetime) -> str:
 
 
 def save_row(save: Save) -> Row:
-    data = save.as_json()
     return {
-        "commit": Number(str(data["commit"])),
-        "run": Number(str(data["run"])),
+        "commit": Number(str(save.commit)),
+        "run": Number(str(save.run)),
         "time": time_value(save.time),
-        "agent": data["agent"],
-        "message": data["message"] or "",
-        "path": data["paths"],
+        "agent": save.agent,
+        "message": save.given_message or save.summary,
+        "path": [*map(path_text, save.paths)],
     }
 
 

@@ -15,6 +15,8 @@ from vfs.workspace import Workspace
 
 async def watch(workspace: Workspace, options: bytes) -> Chunks:
     """`commit=gt.N`, or `after=N`, resumes from a number. With `limit` the stream ends."""
+    from vfs.client import shapes
+
     counts, query, evaluator = report_options(options, SAVE_FIELDS, ("after", "limit"))
     after = counts.get("after")
     for item in query.where:
@@ -30,7 +32,7 @@ async def watch(workspace: Workspace, options: bytes) -> Chunks:
         while left and not admitted:
             admitted = [save for save in await saves.next() if evaluator.admits(save_row(save))][:left]
         left -= len(admitted)
-        return "".join(json.dumps(save.as_json()) + "\n" for save in admitted).encode()
+        return "".join(json.dumps(shapes.Save.of(save).as_json()) + "\n" for save in admitted).encode()
 
     return lines
 

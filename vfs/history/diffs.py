@@ -2,15 +2,14 @@
 
 import errno
 import stat as modes
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import trio
 
 from backends import CairnError
-from backends.decoding import escaped
 from backends.postgres.driver.errors import WithheldError
 from vfs.core.write.services import Core
-from vfs.formats.diff import FieldChange, field_diff, is_text, line_counts, line_diff, lines_as_text
+from vfs.formats.diff import FieldChange, field_diff, is_text, line_counts, line_diff
 from vfs.formats.merge import MERGE_LIMIT, is_markdown
 from vfs.formats.paths import display_path, name_text, printable
 from vfs.history.plans import Comparison, Version
@@ -48,15 +47,6 @@ class Diff(NamedTuple):
             )
             lines += [f"--- {old}", f"+++ {new}"]
         return "".join(f"{line}\n" for line in lines).encode() + self.hunks
-
-    def as_json(self) -> dict[str, Any]:
-        return self.comparison.effect.as_json() | {
-            "added": self.added,
-            "removed": self.removed,
-            "notes": self.notes,
-            "fields": [field._asdict() for field in self.fields],
-            "diff": escaped(lines_as_text(self.hunks, self.encoding)),
-        }
 
 
 def _field_line(change: FieldChange) -> str:

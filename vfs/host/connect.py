@@ -133,7 +133,7 @@ def in_workspace(
 
 @asynccontextmanager
 async def open_client(settings: Settings) -> AsyncIterator["Client"]:
-    from vfs.client.client import client_in
+    from vfs.control.folder import client_in
 
     access = await trio.to_thread.run_sync(open_access, settings)
     home = settings.home

@@ -12,6 +12,7 @@ from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from backends.postgres.replies import Agent, MovedHide, Quota
+    from vfs.client import shapes
     from vfs.workspace import Workspace
 
 _person = click.option("--person/--no-person", default=None, help="Whether the agent is a person.")
@@ -32,7 +33,7 @@ def agent() -> None:
 agent.add_command(invite)
 
 
-def _kind(found: "Agent") -> str:
+def _kind(found: "Agent | shapes.Agent") -> str:
     return ("owner" if found.owner else "person" if found.person else "agent") + ", paused" * found.paused
 
 
@@ -43,18 +44,16 @@ def _put(
     rules: tuple[str, ...],
     person: bool | None,
 ) -> None:
-    from vfs.control.as_json import agent_json
+    from vfs.client import shapes
     from vfs.host.connect import in_workspace
     from vfs.host.mounts.path_arguments import rule_in_workspace
 
     rules = tuple(map(rule_in_workspace, rules))
-    data = agent_json(
-        in_workspace(settings, lambda workspace: workspace.agents.put(how, name, rules, person=person))
-    )
+    found = shapes.Agent.of(in_workspace(settings, lambda w: w.agents.put(how, name, rules, person=person)))
     if settings.json:
-        print_json(data)
+        print_json(found.as_json())
     else:
-        say(f"{name}: {' '.join(data['given']) or 'no rules, so it sees nothing'}")
+        say(f"{name}: {' '.join(found.given) or 'no rules, so it sees nothing'}")
 
 
 @agent.command()
@@ -92,16 +91,16 @@ def grant(settings: Settings, name: str, rules: tuple[str, ...]) -> None:
 @with_settings
 def list_(settings: Settings) -> None:
     """List the agents."""
-    from vfs.control.as_json import agent_json
+    from vfs.client import shapes
     from vfs.host.connect import in_workspace
 
-    agents = in_workspace(settings, lambda workspace: workspace.agents.all())
+    agents = [*map(shapes.Agent.of, in_workspace(settings, lambda workspace: workspace.agents.all()))]
     if settings.json:
-        print_json([agent_json(found) for found in agents])
+        print_json([found.as_json() for found in agents])
     else:
         print_table(
             ["name", "kind", "view"],
-            [[a.name, _kind(a), " ".join(agent_json(a)["rules" if a.owner else "given"])] for a in agents],
+            [[a.name, _kind(a), " ".join(a.rules if a.owner else a.given)] for a in agents],
         )
 
 
@@ -111,8 +110,8 @@ def list_(settings: Settings) -> None:
 @with_settings
 def show(settings: Settings, name: str, path: str | None) -> None:
     """Show an agent's rules, quota and tokens; or which rule decides at PATH."""
+    from vfs.client import shapes
     from vfs.control import local_time
-    from vfs.control.as_json import agent_json, quota_json
     from vfs.core.access.agents import quota_text
     from vfs.core.access.globs import Level, rule_text
     from vfs.host.connect import in_workspace
@@ -137,7 +136,9 @@ def show(settings: Settings, name: str, path: str | None) -> None:
         if one.agent == name or (one.group and one.group in found.origins)
     ]
     if settings.json:
-        print_json(agent_json(found) | {"used": quota_json(used), "moved": moved})
+        print_json(
+            shapes.Agent.of(found).as_json() | {"used": shapes.Quota.of(used).as_json(), "moved": moved}
+        )
         return
     notes = {
         (
@@ -148,7 +149,7 @@ def show(settings: Settings, name: str, path: str | None) -> None:
     }
     rules = [
         rule + (f"  (group {origin})" if origin else "") + notes.get((rule, origin), "")
-        for rule, origin in zip(agent_json(found)["rules"], found.origins, strict=True)
+        for rule, origin in zip(shapes.Agent.of(found).rules, found.origins, strict=True)
     ]
     tokens = [
         f"{t.id}  made {local_time(t.created)}, "
@@ -207,7 +208,7 @@ def quota(settings: Settings, name: str, size: str | None, files: str | None) ->
     Past a limit its writes fail with EDQUOT. df on its mount shows the bytes, and df -i the files.
     """
     from backends.postgres.replies import Quota
-    from vfs.control.as_json import quota_json
+    from vfs.client import shapes
     from vfs.core.access.agents import quota_text
     from vfs.formats.quantities import parse_size
     from vfs.host.connect import in_workspace
@@ -227,7 +228,7 @@ def quota(settings: Settings, name: str, size: str | None, files: str | None) ->
 
     most, used = in_workspace(settings, work, patient=True)
     if settings.json:
-        print_json({"quota": quota_json(most), "used": quota_json(used)})
+        print_json({"quota": shapes.Quota.of(most).as_json(), "used": shapes.Quota.of(used).as_json()})
     else:
         click.echo(f"{name}'s quota: {quota_text(most, used)}")
 

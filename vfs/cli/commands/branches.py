@@ -130,8 +130,8 @@ def merge(settings: Settings, name: str, dry_run: bool, message: str) -> None:
 
     async def work(workspace: "Workspace") -> "Outcome":
         workspace.set_message(message)
-        landing = workspace.branches.merge(await workspace.branches.named(name), dry_run=dry_run)
-        return await print_outcome(workspace, landing, f"Merged {name}", json=settings.json, dry_run=dry_run)
+        applying = workspace.branches.merge(await workspace.branches.named(name), dry_run=dry_run)
+        return await print_outcome(workspace, applying, f"Merged {name}", json=settings.json, dry_run=dry_run)
 
     exit_if_in_conflict(in_workspace(settings, work, patient=True), skipping=False)
 

@@ -87,10 +87,11 @@ def log(
 
 
 def _print_saves(saves: "list[Save]", *, json: bool, each_path: bool) -> None:
+    from vfs.client import shapes
     from vfs.control import save_cells
 
     if json:
-        print_json([save.as_json() for save in saves])
+        print_json([shapes.Save.of(save).as_json() for save in saves])
     elif saves:
         if each_path:
             saves = [save._replace(effects=[effect]) for save in saves for effect in save.effects]
@@ -103,14 +104,15 @@ async def _print_in_detail(
 ) -> None:
     from backends.postgres.arguments import Selection
     from vfs.cli.change_output import print_changes
+    from vfs.client import shapes
     from vfs.control import save_heading
 
     items = []
     for save in saves:
         changes = await workspace.history.changes(Selection(commit=save.commit), path, with_quiet=with_quiet)
         if json:
-            diffs = [await workspace.diffs.of(change, counts_only=not patch) for change in changes]
-            items.append(save.as_json() | {"changes": [diff.as_json() for diff in diffs]})
+            diffs = await shapes.Diff.of_all(workspace.diffs, changes, counts_only=not patch)
+            items.append(shapes.Save.of(save).as_json() | {"changes": [d.as_json("outcome") for d in diffs]})
         else:
             click.echo(save_heading(save), nl=False)
             await print_changes(workspace, changes, json=False, stat=not patch)
@@ -295,8 +297,8 @@ def restore(
 
     async def work(workspace: "Workspace") -> "Outcome":
         workspace.set_message(message)
-        landing = workspace.history.restore(where, when, dry_run=dry_run, skip_conflicts=skip_conflicts)
-        return await print_outcome(workspace, landing, "Restored", json=settings.json, dry_run=dry_run)
+        applying = workspace.history.restore(where, when, dry_run=dry_run, skip_conflicts=skip_conflicts)
+        return await print_outcome(workspace, applying, "Restored", json=settings.json, dry_run=dry_run)
 
     exit_if_in_conflict(in_workspace(settings, work, patient=True), skipping=skip_conflicts)
 
@@ -331,7 +333,7 @@ def undo(
 
     async def work(workspace: "Workspace") -> "Outcome":
         workspace.set_message(message)
-        landing = workspace.history.undo(where, dry_run=dry_run, skip_conflicts=skip_conflicts, **filters)
-        return await print_outcome(workspace, landing, "Undone", json=settings.json, dry_run=dry_run)
+        applying = workspace.history.undo(where, dry_run=dry_run, skip_conflicts=skip_conflicts, **filters)
+        return await print_outcome(workspace, applying, "Undone", json=settings.json, dry_run=dry_run)
 
     exit_if_in_conflict(in_workspace(settings, work, patient=True), skipping=skip_conflicts)

@@ -63,8 +63,8 @@ def list_(
     every: bool,
 ) -> None:
     """List the requests that wait, oldest first."""
+    from vfs.client import shapes
     from vfs.control import local_time, paths_summary
-    from vfs.control.as_json import request_json
     from vfs.core.access.agents import check_label
     from vfs.formats.paths import is_within, printable
     from vfs.history.when import time_at
@@ -96,7 +96,7 @@ def list_(
 
     found = in_workspace(settings, find, patient=True)
     if settings.json:
-        print_json([request_json(review) for review in found])
+        print_json([shapes.Request.of(review).as_json() for review in found])
         return
     rows = [
         [
@@ -119,14 +119,15 @@ def list_(
 def show(settings: Settings, reference: str, lines: bool) -> None:
     """Show a request's author, message, comments and diff."""
     from vfs.cli.change_output import print_content
+    from vfs.client import shapes
     from vfs.control import request_text
-    from vfs.control.as_json import whole_request_json
     from vfs.host.connect import in_workspace
 
     async def display(workspace: "Workspace") -> None:
         review = await workspace.requests.get(reference)
         if settings.json:
-            print_json(await whole_request_json(workspace, review, by_fields=not lines))
+            whole = await shapes.RequestInFull.with_diffs(workspace.diffs, review, by_fields=not lines)
+            print_json(whole.as_json())
         else:
             print_content(await request_text(workspace, review, by_fields=not lines), always_escaped=True)
             is_whole = not any(change.hidden and not change.outcome for change in review.request.changes)
@@ -167,7 +168,7 @@ def _decide(
     decide: "Callable[[Workspace, str, list[bytes]], Awaitable[str]]",
 ) -> None:
     """Each request is decided by itself, so one that fails does not hold up the rest."""
-    from vfs.control.as_json import request_json
+    from vfs.client import shapes
     from vfs.host.connect import in_workspace
     from vfs.host.mounts.path_arguments import locate
 
@@ -182,12 +183,12 @@ def _decide(
         for reference in references:
             try:
                 say(await decide(workspace, reference, [path for _, path in located]))
-                results.append(request_json(await workspace.requests.get(reference.partition("@")[0])))
+                results.append(await workspace.requests.get(reference.partition("@")[0]))
             except CairnError as error:
                 workspace.note_refusal(error)
                 failures.append(error)
         if settings.json:
-            print_json(results)
+            print_json([shapes.Request.of(review).as_json() for review in results])
         if failures:
             worst = next((error for error in failures if error.errno != errno.ESTALE), failures[0])
             raise CairnError(worst.errno, "\n".join(error.message for error in failures))

@@ -1,6 +1,7 @@
 """lock, unlock, locks, watch, conflicts and on-conflict."""
 
 import errno
+import itertools
 import json
 import os
 from typing import TYPE_CHECKING, Literal
@@ -67,8 +68,10 @@ def unlock(settings: Settings, path: str) -> None:
 @with_settings
 def locks(settings: Settings, broken: str | None) -> None:
     """Show who holds or awaits which lock, or break one."""
+    from msgspec import to_builtins
+
+    from vfs.client import shapes
     from vfs.control import lock_cells
-    from vfs.control.as_json import lock_json
     from vfs.formats.paths import display_path
     from vfs.host.connect import in_workspace
     from vfs.host.mounts.path_arguments import locate
@@ -84,7 +87,7 @@ def locks(settings: Settings, broken: str | None) -> None:
         return
     found = in_workspace(settings, lambda workspace: workspace.locks())
     if settings.json:
-        print_json([lock_json(item) for item in found])
+        print_json(to_builtins([*map(shapes.Lock.of, found)]))
     else:
         print_table(["path", "agent", "lock", "state", "process"], [lock_cells(item) for item in found])
 
@@ -98,18 +101,16 @@ def locks(settings: Settings, broken: str | None) -> None:
 @with_settings
 def watch(settings: Settings, path: str | None, after: int | None, limit: int | None) -> None:
     """Print each new save as a line of JSON."""
+    from vfs.client.history import Events
     from vfs.host.connect import in_workspace
     from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
 
     async def stream(workspace: "Workspace") -> None:
-        saves, printed = await workspace.watch(after), 0
-        while printed != limit:
-            for save in await saves.next():
-                if printed != limit and any((p + b"/").startswith(where + b"/") for p in save.paths):
-                    click.echo(json.dumps(save.as_json()))
-                    printed += 1
+        saves = Events(await workspace.watch(after), where)
+        for _ in range(limit) if limit else itertools.count():
+            click.echo(json.dumps((await anext(saves)).as_json()))
 
     in_workspace(settings, stream, live=True)
 
@@ -152,13 +153,13 @@ def conflicts(settings: Settings, every: bool) -> None:
     """
     if click.get_current_context().invoked_subcommand:
         return
-    from vfs.control.as_json import conflict_json
+    from vfs.client import shapes
     from vfs.formats.paths import display_path, printable
     from vfs.host.connect import in_workspace
 
     found = in_workspace(settings, lambda workspace: workspace.conflicts.recent(every=every))
     if settings.json:
-        print_json([conflict_json(conflict) for conflict in found])
+        print_json([shapes.Conflict.of(conflict).as_json() for conflict in found])
         return
     rows = [
         [
@@ -182,8 +183,8 @@ def conflicts(settings: Settings, every: bool) -> None:
 @with_settings
 def show(settings: Settings, number: int, side: "Side | None", version: int | None) -> None:
     """Show how the two sides differ, or print one of them whole."""
+    from vfs.client import shapes
     from vfs.control import conflict_sentence
-    from vfs.control.as_json import conflict_json
     from vfs.control.reports import overwritten_lines
     from vfs.formats.diff import lines_as_text
     from vfs.history.conflicts import at_version
@@ -197,7 +198,10 @@ def show(settings: Settings, number: int, side: "Side | None", version: int | No
                 click.echo(await workspace.conflicts.read(conflict, side, offset, _CHUNK), nl=False)
         elif settings.json:
             diff = await workspace.conflicts.diff(conflict)
-            print_json(conflict_json(conflict) | {"diff": escaped(lines_as_text(diff, workspace.encoding))})
+            print_json(
+                shapes.Conflict.of(conflict).as_json()
+                | {"diff": escaped(lines_as_text(diff, workspace.encoding))}
+            )
         else:
             click.echo(conflict_sentence(conflict))
             if conflict.overwritten[1:]:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from backends.postgres.arguments import Selection
+from vfs.client.shapes import Conflict, Effect
 from vfs.control import conflict_lines
-from vfs.control.as_json import conflict_json
 from vfs.core.local.rejected import RejectedFile
 from vfs.formats.paths import display_path, path_text, printable
 from vfs.host.output import plural, print_json, say
@@ -52,8 +52,8 @@ async def print_summary(
         print_json(
             {"run": workspace.run, "status": status, "branch": branch and branch.name}
             | {**obstacles}
-            | {"changes": [change.effect.as_json() for change in changes]}
-            | {"conflicts": [conflict_json(conflict) for conflict in conflicts]}
+            | {"changes": [Effect.of(change.effect).as_json() for change in changes]}
+            | {"conflicts": [Conflict.of(conflict).as_json() for conflict in conflicts]}
             | {"requests": proposals, "refusals": refusals, "refusal_count": workspace.refusal_count}
             | {
                 "rejected": [
