@@ -21,7 +21,7 @@ print("loaded:", *(name for name in sys.modules if name.startswith("vfs.cli.comm
     [
         (["--help"], []),
         (["--help", "--all"], []),
-        (["agent", "--help"], ["vfs.cli.commands.hosts", "vfs.cli.commands.agents"]),
+        (["agent", "--help"], ["vfs.cli.commands.invitations", "vfs.cli.commands.agents"]),
     ],
 )
 def test_only_the_module_of_the_command_is_loaded(arguments, modules):
@@ -57,3 +57,9 @@ def test_a_mistyped_command_gets_a_suggestion():
     result = CliRunner().invoke(mountctl, ["stauts"])
     assert result.exit_code == 2
     assert "Did you mean one of: 'starter', 'status'?" in result.stderr
+
+
+def test_no_command_loads_the_core_before_it_runs():
+    program = "import sys; from vfs.cli.main import mountctl; dict(mountctl.commands); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"trio", "psycopg", "msgspec"} & set(loaded)

@@ -19,8 +19,8 @@ ROOT = Path(__file__).parents[2]
 IMPORT_ALL = """
 import importlib, pkgutil, sys
 sys.modules.update(dict.fromkeys(sys.argv[1:]))
-import cairnfs, vfs.cli
-for found in pkgutil.walk_packages(vfs.cli.__path__, "vfs.cli."):
+import cairnfs, vfs.cli, vfs.host
+for found in (m for p in (vfs.cli, vfs.host) for m in pkgutil.walk_packages(p.__path__, p.__name__ + ".")):
     if found.name != "vfs.host.server.process":
         importlib.import_module(found.name)
 """

@@ -22,8 +22,8 @@ from tests.actors import Cast, error_of
 from tests.hosted.servers import PASSWORD, connections_of
 from tests.observing import fails_with, fill
 from tests.site import MOUNTCTL, soon
-from vfs.host.invitations import parse_invitation, reachable_login
 from vfs.host.mounts import mounting
+from vfs.host.setup.invitations import parse_invitation, reachable_login
 from vfs.workspace import Options
 
 

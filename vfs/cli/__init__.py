@@ -1,6 +1,6 @@
-"""The `mountctl` commands: each parses, wires the parts together, calls and prints.
+"""The `mountctl` commands: each parses, calls and prints.
 
-They import the rest only when they run, which keeps `--help` quick.
+A command imports what loads trio or psycopg only when it runs, which keeps `--help` and completion quick.
 """
 
 from vfs.cli.main import main

@@ -11,8 +11,7 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import global_options
-from vfs.host.gc_tuning import collect_rarely
-from vfs.host.utf8 import use_utf8
+from vfs.host.interpreter import collect_rarely, use_utf8
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -74,17 +73,17 @@ _SECTIONS = {
         _Entry("request", "requests.request", "Review what agents have proposed."),
     ],
     "Agents and mounts": [
-        _Entry("group", "groups.group", "Name a list of rules, for agents to share."),
+        _Entry("group", "agents.group", "Name a list of rules, for agents to share."),
         _Entry("apply", "apply.apply", "Make agents, views, conflict rules and sources match a file."),
         _Entry("check", "mounts.check", "Succeed if DIR is a live mount that can reach its database."),
     ],
     "Working together": [
-        _Entry("lock", "sharing.lock", "Keep every other agent's writes off a file or folder."),
-        _Entry("unlock", "sharing.unlock", "End your lock on a file or folder."),
-        _Entry("locks", "sharing.locks", "Show who holds or awaits which lock, or break one."),
-        _Entry("watch", "sharing.watch", "Print each new save as a line of JSON."),
-        _Entry("conflicts", "sharing.conflicts", "List, show and resolve saves that could not be merged."),
-        _Entry("on-conflict", "sharing.on_conflict", "Choose what a stale save does under GLOB."),
+        _Entry("lock", "locks.lock", "Keep every other agent's writes off a file or folder."),
+        _Entry("unlock", "locks.unlock", "End your lock on a file or folder."),
+        _Entry("locks", "locks.locks", "Show who holds or awaits which lock, or break one."),
+        _Entry("watch", "history.watch", "Print each new save as a line of JSON."),
+        _Entry("conflicts", "conflicts.conflicts", "List, show and resolve saves that could not be merged."),
+        _Entry("on-conflict", "conflicts.on_conflict", "Choose what a stale save does under GLOB."),
     ],
     "Tables and buckets": [
         _Entry("source", "sources.source", "Show a database, a query or a bucket as files."),
@@ -101,19 +100,19 @@ _SECTIONS = {
         _Entry("share", "serving.share", "Print a signed link to a path, or make a folder public."),
     ],
     "Moving files": [
-        _Entry("import", "files.import_", "Copy what is in a local folder to PATH, or to the root."),
-        _Entry("export", "files.export", "Copy what is in PATH to a new or empty local folder."),
+        _Entry("import", "transfer.import_", "Copy what is in a local folder to PATH, or to the root."),
+        _Entry("export", "transfer.export", "Copy what is in PATH to a new or empty local folder."),
     ],
     "Operating": [
         _Entry("init", "database.init", "Use your own servers: --database URL --store s3://BUCKET/PREFIX"),
-        _Entry("join", "hosts.join", "Use another host's workspace, with its invitation."),
+        _Entry("join", "invitations.join", "Use another host's workspace, with its invitation."),
         _Entry("doctor", "doctor.doctor", "Check this host and its servers, and say what to fix."),
         _Entry("migrate", "database.migrate", "Upgrade the database's schema to this version's."),
         _Entry(
             "workspace", "workspaces.workspace", "Add, hand over and remove workspaces, which share nothing."
         ),
-        _Entry("worker", "worker.worker", "Run workflows, the search index and sources' schedules."),
-        _Entry("systemd", "systemd.systemd", "Run mounts, the server and the worker as services."),
+        _Entry("worker", "services.worker", "Run workflows, the search index and sources' schedules."),
+        _Entry("systemd", "services.systemd", "Run mounts, the server and the worker as services."),
         _Entry("audit", "upkeep.audit", "Show who read, wrote or was refused what, newest first."),
         _Entry("retention", "upkeep.retention", "Choose how long gc keeps old versions under GLOB."),
         _Entry("encoding", "upkeep.encoding", "Name the encoding of text that is not UTF-8."),
@@ -157,10 +156,17 @@ class _Commands(MutableMapping[str, click.Command]):
 
 
 class _Root(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:
+            from vfs.cli.commands.completion import teach_parameters
+
+            teach_parameters(self)
+        return super().parse_args(ctx, args)
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command = super().get_command(ctx, cmd_name)
         if command and ctx.resilient_parsing:
-            from vfs.cli.completion import teach
+            from vfs.cli.commands.completion import teach
 
             teach(command)
         return command

@@ -1,21 +1,25 @@
-"""The options that every command takes, before or after its name."""
+"""What commands share: their common options, the settings that those give, and opening the workspace."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import wraps
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from vfs.host.settings import Settings, load_settings
 
+if TYPE_CHECKING:
+    from vfs.formats.tables import LoadOptions
+    from vfs.workspace import Workspace
+
 # Of a user or a group. The next one stands for none.
 MAX_ID = (1 << 32) - 2
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-RUN = click.IntRange(1, (1 << 63) - 1)
-
+_RUN = click.IntRange(1, (1 << 63) - 1)
 _FLAGS = "cairnfs.flags"
 _OPTIONS = [
     ("--workspace", "workspace", "NAME", "The workspace to use. The default is main."),
@@ -31,12 +35,6 @@ def _remember(ctx: click.Context, option: click.Parameter, value: str | bool | N
         ctx.meta.setdefault(_FLAGS, {})[(option.name or "").removeprefix("global_")] = value
 
 
-def _agent_names(ctx: click.Context, option: click.Parameter, typed: str) -> list[str]:
-    from vfs.cli.completion import agent_names
-
-    return [item.value for item in agent_names(ctx, typed)]
-
-
 def global_options(*, hidden: bool) -> Callable[[F], F]:
     def add(function: F) -> F:
         for flag, name, metavar, text in reversed(_OPTIONS):
@@ -49,7 +47,6 @@ def global_options(*, hidden: bool) -> Callable[[F], F]:
                 hidden=hidden,
                 expose_value=False,
                 callback=_remember,
-                shell_complete=_agent_names if name == "agent" else None,
             )(function)
         return function
 
@@ -70,6 +67,13 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     return global_options(hidden=True)(run)
 
 
+def in_workspace(settings: Settings, work: Callable[["Workspace"], Awaitable[T]], **how: Any) -> T:
+    """Imports the core only when a command runs, so that its --help and completion stay quick."""
+    from vfs.host import connect
+
+    return connect.in_workspace(settings, work, **how)
+
+
 def _address(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[str, int] | None:
     if text is None:
         return None
@@ -86,3 +90,62 @@ metrics_option = click.option(
     callback=_address,
     help="Serve Prometheus metrics there. HOST is 127.0.0.1 by default.",
 )
+lines_option = click.option("--lines", is_flag=True, help="Compare JSON, YAML and front matter by lines too.")
+stat_option = click.option("--stat", is_flag=True, help="Count the lines added and removed in each file.")
+dry_run_option = click.option(
+    "--dry-run", "-n", is_flag=True, help="Show what it would do, and change nothing."
+)
+message_option = click.option("-m", "--message", default="", help="The message of its commit.")
+
+
+def selecting(command: Any) -> Any:
+    for option in (
+        click.option("--until", metavar="WHEN", help="Only up to this commit, tag, time or age."),
+        click.option("--since", metavar="WHEN", help="Only after this commit, tag, time or age."),
+        click.option("--run", type=_RUN, metavar="ID", help="Only what one mount or command did."),
+        click.option("--agent", metavar="AGENT", help="Only what this agent did."),
+    ):
+        command = option(command)
+    return command
+
+
+# The metavar of each, or None for a switch, and its help.
+_LOAD_FLAGS = {
+    "dates": ("dmy|mdy", "Whether 03/04/2024 has its day or its month first."),
+    "decimal": ("point|comma", "The decimal mark, which says what 1,234 is."),
+    "encoding": ("NAME", "The encoding of a file that is not UTF-8, such as windows-1251."),
+    "sheet": ("NAME", "The sheet to load, of a workbook that has several."),
+    "ignore-extra": (None, "Pass over columns that the table does not have."),
+    "upsert": ("KEY", "Update the row that has the same KEY. Put commas between the parts of one."),
+    "dry-run": (None, "Check the rows and count the changes, but make none."),
+}
+
+
+def load_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags of a command that loads rows, and passes them as `options`."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        from vfs.formats.tables import load_options
+
+        given = ((name, arguments.pop(name.replace("-", "_"))) for name in _LOAD_FLAGS)
+        pairs = [
+            (name, "" if value is True else value) for name, value in given if value not in (None, False)
+        ]
+        command(options=load_options(pairs, "flag"), **arguments)
+
+    for name, (metavar, text) in reversed(_LOAD_FLAGS.items()):
+        click.option(f"--{name}", metavar=metavar, is_flag=metavar is None, help=text)(run)
+    return run
+
+
+def load_json(counts: dict[str, Any], options: "LoadOptions") -> dict[str, Any]:
+    extra = {"dry_run": options.dry_run, "ignored": list(options.ignored)}
+    return counts | {name: value for name, value in extra.items() if value}
+
+
+def parse_claims(texts: tuple[str, ...]) -> dict[str, str | None]:
+    """A key with no value is to be removed."""
+    if not all("=" in text[1:] and text.isprintable() for text in texts):
+        raise click.UsageError("Write a claim as KEY=VALUE, or KEY= to remove it.")
+    return {key: value or None for key, _, value in (text.partition("=") for text in texts)}

@@ -13,7 +13,6 @@ from vfs.control.ctl import CtlFile
 from vfs.control.guide import GuideFile
 from vfs.control.history import AtFolder, HistoryFolder
 from vfs.control.objects import ObjectsFolder
-from vfs.control.playbooks import playbooks
 from vfs.control.search import AnswersFolder, Searches
 from vfs.control.status import status
 from vfs.control.virtual import AnswerFile, FixedFolder, StreamFile, TextFile
@@ -47,7 +46,7 @@ def attach(workspace: Workspace, *, downloads: Path, guide: bool) -> None:
         b"locks": lambda _: TextFile(partial(reports.locks, workspace)),
         b"log": lambda options: TextFile(partial(reports.log, workspace, options)),
         b"objects": lambda _: ObjectsFolder(workspace),
-        b"playbooks": lambda options: TextFile(partial(playbooks, workspace, downloads, options)),
+        b"playbooks": lambda options: TextFile(partial(memory.playbooks, workspace, downloads, options)),
         b"requests": lambda _: RequestsFolder(workspace),
         b"runs": lambda _: workflows.RunsFolder(workspace),
         b"search": lambda _: AnswersFolder(searches.search, AnswerFile),

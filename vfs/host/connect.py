@@ -2,21 +2,25 @@
 
 import errno
 import itertools
+import os
 import secrets
+import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import trio
+from psycopg.conninfo import conninfo_to_dict
 
 from backends import CairnError
 from backends.postgres.admin.owner import Admin, administer, administer_briefly
+from backends.postgres.driver.urls import without_password
 from backends.postgres.replies import Installation
 from backends.postgres.schema.migrate import require_compatible
 from vfs.core.access.agents import check_label
 from vfs.features import provide
-from vfs.host.output import say
+from vfs.host.messages import say
 from vfs.host.scanners import run_scanner
 from vfs.host.settings import DEFAULT_WORKSPACE, Settings, has_joined
 from vfs.host.stores import require_own_store
@@ -161,3 +165,18 @@ async def _saying_it_goes_on() -> AsyncIterator[None]:
         nursery.cancel_scope.cancel()
     if failure:
         raise failure
+
+
+def become_psql(settings: Settings, *, is_pooled: bool) -> None:
+    program = shutil.which("psql") if settings.database else str(settings.home.embedded().program("psql"))
+    if program is None:
+        raise CairnError(
+            errno.ENOENT,
+            "psql is not installed. Install postgresql-client, or give the query as an argument.",
+        )
+    url = database_url(settings)
+    # PgBouncer refuses a client that sends options.
+    environment = os.environ | ({} if is_pooled else {"PGOPTIONS": "-c search_path=public,cairnfs"})
+    if password := conninfo_to_dict(url).get("password"):
+        environment["PGPASSWORD"] = str(password)
+    os.execve(program, [program, without_password(url)], environment)

@@ -9,9 +9,8 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from vfs.host.gc_tuning import collect_rarely
+from vfs.host.interpreter import PYTHON, collect_rarely
 from vfs.host.settings import Home
-from vfs.host.utf8 import PYTHON
 
 # What such a process tells its starter; anything else is why it failed.
 READY = b"ready\n"

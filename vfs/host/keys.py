@@ -1,10 +1,12 @@
-"""Telling the owner about the database's key, and about the secrets that this host cannot read."""
+"""Rotating the database's key, and telling the owner about the secrets that this host cannot read."""
 
 from backends.postgres.admin.owner import Admin
 from backends.postgres.admin.stored_secrets import StoredSecret
-from backends.system.keyring import Keyring, NoKeyError
+from backends.system.keyring import GET_THE_KEY, Key, Keyring, NoKeyError
 from vfs.formats.paths import printable
-from vfs.host.output import plural, say
+from vfs.host.connect import as_admin
+from vfs.host.messages import plural, say
+from vfs.host.settings import Settings
 
 
 def unreadable_secrets(admin: Admin, keyring: Keyring) -> list[StoredSecret]:
@@ -35,3 +37,16 @@ def say_where_the_key_is(keyring: Keyring) -> None:
         f"Secrets are encrypted with the key in {place}, which no backup holds. Keep a copy from mountctl "
         "key export, and give it to mountctl key import on every other host."
     )
+
+
+def rotate_key(settings: Settings, chosen: Key, *, force: bool) -> tuple[bool, list[StoredSecret]]:
+    """Returns whether the mount role has a new password, and the secrets that must be set again."""
+    keyring = settings.home.keyring()
+    with as_admin(settings) as admin:
+        lacking = unreadable_secrets(admin, keyring)
+        if not force:
+            keyring.require(str(admin.key_id()), "rotate it")
+            if lacking:
+                raise NoKeyError(f"This host has no key for {lacking[0].title}. {GET_THE_KEY}")
+        keyring.add([chosen])
+        return admin.rotate_key(keyring, chosen), unreadable_secrets(admin, keyring)

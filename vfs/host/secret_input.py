@@ -4,10 +4,9 @@ import errno
 import os
 import re
 import sys
+from getpass import getpass
 from pathlib import Path
 from typing import BinaryIO
-
-import click
 
 from backends import CairnError
 from backends.decoding import WIDE, local_text, marked
@@ -73,4 +72,4 @@ def with_asked_password(url: str) -> str:
 
 
 def _ask(what: str) -> str:
-    return str(click.prompt(what, hide_input=True, err=True))
+    return getpass(f"{what}: ", sys.stderr) or _ask(what)

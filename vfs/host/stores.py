@@ -7,8 +7,10 @@ from typing import TypeVar
 
 from backends import CairnError
 from backends.blobs.store import Store, open_store
+from backends.postgres.admin.owner import Admin
 from backends.postgres.replies import Installation
 from backends.retry import patiently_blocking
+from vfs.core.content.blocks import BlockStore
 
 T = TypeVar("T")
 
@@ -53,3 +55,11 @@ def wrong_store(store: Store, installation: Installation) -> CairnError:
     else:
         fix = f"Use {installation.store}, or copy all of that there first and run mountctl init --store."
     return CairnError(errno.EIO, f"{store.url} does not hold this database's content. {fix}")
+
+
+def remove_workspace(admin: Admin, name: str, store: str | None) -> None:
+    """Removes its rows, and then its blocks."""
+    installation = admin.installation()
+    require_own_store(url := store or installation.store or "", installation)
+    blocks = BlockStore(url, installation.id, admin.remove_workspace(name))
+    retried(lambda: blocks.store.delete([key for key, _ in blocks.store.sizes(blocks.prefix)]))

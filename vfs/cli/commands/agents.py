@@ -1,13 +1,17 @@
-"""mountctl agent …"""
+"""mountctl agent …, and group …"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 import click
 
-from vfs.cli.commands.hosts import invite
-from vfs.cli.options import global_options, with_settings
-from vfs.host.output import print_json, print_table, say
+from vfs.cli.commands.invitations import invite
+from vfs.cli.options import global_options, in_workspace, parse_claims, with_settings
+from vfs.cli.output import print_json, print_table
+from vfs.formats.paths import display_path, path_text
+from vfs.formats.quantities import parse_duration, parse_size
+from vfs.host.messages import say
+from vfs.host.mounts.path_arguments import locate, rule_in_workspace
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -45,8 +49,6 @@ def _put(
     person: bool | None,
 ) -> None:
     from vfs.client import shapes
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import rule_in_workspace
 
     rules = tuple(map(rule_in_workspace, rules))
     found = shapes.Agent.of(in_workspace(settings, lambda w: w.agents.put(how, name, rules, person=person)))
@@ -92,7 +94,6 @@ def grant(settings: Settings, name: str, rules: tuple[str, ...]) -> None:
 def list_(settings: Settings) -> None:
     """List the agents."""
     from vfs.client import shapes
-    from vfs.host.connect import in_workspace
 
     agents = [*map(shapes.Agent.of, in_workspace(settings, lambda workspace: workspace.agents.all()))]
     if settings.json:
@@ -114,7 +115,6 @@ def show(settings: Settings, name: str, path: str | None) -> None:
     from vfs.control import local_time
     from vfs.core.access.agents import quota_text
     from vfs.core.access.globs import Level, rule_text
-    from vfs.host.connect import in_workspace
 
     if path is not None:
         _show_decision(settings, name, path)
@@ -164,9 +164,6 @@ def show(settings: Settings, name: str, path: str | None) -> None:
 def _show_decision(settings: Settings, name: str, path: str) -> None:
     from vfs.core.access.globs import Level, rule_text
     from vfs.core.access.view import View
-    from vfs.formats.paths import display_path, path_text
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
 
@@ -210,8 +207,6 @@ def quota(settings: Settings, name: str, size: str | None, files: str | None) ->
     from backends.postgres.replies import Quota
     from vfs.client import shapes
     from vfs.core.access.agents import quota_text
-    from vfs.formats.quantities import parse_size
-    from vfs.host.connect import in_workspace
 
     def limit(text: str | None, parse: Callable[[str], int], before: int | None) -> int | None:
         return before if text is None else None if text.strip().lower() == "none" else parse(text)
@@ -245,9 +240,6 @@ def token(settings: Settings, name: str, expires: str | None, revoke: str | None
 
     A token reads cairn_ID_SECRET. Revoking one ends the access of the mounts that were made with it.
     """
-    from vfs.formats.quantities import parse_duration
-    from vfs.host.connect import in_workspace
-
     if revoke is not None:
         in_workspace(
             settings, lambda workspace: workspace.agents.revoke(name, None if revoke == "all" else revoke)
@@ -268,7 +260,6 @@ def token(settings: Settings, name: str, expires: str | None, revoke: str | None
 def prompt(settings: Settings, name: str) -> None:
     """Print an agent's WORKSPACE.md, for its system prompt."""
     from vfs.control import guide_text
-    from vfs.host.connect import in_workspace
 
     async def text(workspace: "Workspace") -> str:
         return guide_text(workspace.name, await workspace.agents.named(name))
@@ -281,8 +272,6 @@ def prompt(settings: Settings, name: str) -> None:
 @with_settings
 def remove(settings: Settings, name: str) -> None:
     """Remove an agent and end its access. Its files and history stay."""
-    from vfs.host.connect import in_workspace
-
     in_workspace(settings, lambda workspace: workspace.agents.remove(name))
     say(f"Removed {name}. Any mount of it has lost its access; end that with mountctl unmount.")
 
@@ -292,8 +281,6 @@ def remove(settings: Settings, name: str) -> None:
 @with_settings
 def pause(settings: Settings, name: str) -> None:
     """Refuse an agent's writes, at once. It can still read."""
-    from vfs.host.connect import in_workspace
-
     in_workspace(settings, lambda workspace: workspace.agents.pause(name, paused=True))
     say(f"Paused {name}. Let it write again with: mountctl agent resume {name}")
 
@@ -303,8 +290,6 @@ def pause(settings: Settings, name: str) -> None:
 @with_settings
 def resume(settings: Settings, name: str) -> None:
     """Let a paused agent write again."""
-    from vfs.host.connect import in_workspace
-
     in_workspace(settings, lambda workspace: workspace.agents.pause(name, paused=False))
     say(f"Resumed {name}.")
 
@@ -319,9 +304,49 @@ def claims(settings: Settings, name: str, pairs: tuple[str, ...]) -> None:
     They go in request.jwt.claims, where `sub` and `agent` are its name unless they are set here. KEY=
     removes one.
     """
-    from vfs.host.connect import in_workspace
-    from vfs.host.setup.source_setup import parse_claims
-
     given = parse_claims(pairs)
     found = in_workspace(settings, lambda workspace: workspace.agents.set_claims(name, given))
     say(f"{name}: {' '.join(f'{key}={value}' for key, value in found.claims.items()) or 'no claims'}")
+
+
+@click.group()
+@global_options(hidden=True)
+def group() -> None:
+    """Name a list of rules, for agents to share.
+
+    The rule group:NAME in an agent's view stands for the group's rules, in that place.
+    """
+
+
+@group.command("set")
+@click.argument("name")
+@click.argument("rules", metavar="RULE...", nargs=-1, required=True)
+@with_settings
+def set_group(settings: Settings, name: str, rules: tuple[str, ...]) -> None:
+    """Make a group, or replace its rules. Its agents' mounts follow at once."""
+    rules = tuple(map(rule_in_workspace, rules))
+    in_workspace(settings, lambda workspace: workspace.agents.put_group(name, rules))
+    say(f"Give it to an agent with: mountctl agent grant AGENT group:{name}")
+
+
+@group.command("list")
+@with_settings
+def list_groups(settings: Settings) -> None:
+    """List the groups."""
+    from vfs.core.access.globs import rule_text
+
+    found = in_workspace(settings, lambda workspace: workspace.agents.groups())
+    groups = {name: [rule_text(*rule) for rule in rules] for name, rules in found.items()}
+    if settings.json:
+        print_json([{"name": name, "rules": rules} for name, rules in groups.items()])
+    else:
+        print_table(["name", "rules"], [[name, " ".join(rules)] for name, rules in groups.items()])
+
+
+@group.command("remove")
+@click.argument("name")
+@with_settings
+def remove_group(settings: Settings, name: str) -> None:
+    """Remove a group that no agent has."""
+    in_workspace(settings, lambda workspace: workspace.agents.put_group(name, None))
+    say(f"Removed {name}.")

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from backends import CairnError
-from vfs.cli.commands.history import dry_run_option
-from vfs.cli.options import with_settings
-from vfs.host.output import plural, print_json, say
+from vfs.cli.options import dry_run_option, in_workspace, with_settings
+from vfs.cli.output import print_json
+from vfs.host.messages import plural, say
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -44,7 +44,6 @@ def apply(settings: Settings, file: str, dry_run: bool, yes: bool) -> None:
 
     from vfs.host.apply.differences import differences
     from vfs.host.apply.wanted import read_wanted
-    from vfs.host.connect import in_workspace
 
     wanted = read_wanted(file)
 

@@ -8,8 +8,10 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import global_options, with_settings
-from vfs.host.output import plural, print_json, progress, say, say_now_and_then, size_text
-from vfs.host.settings import Settings, read_config, write_config
+from vfs.cli.output import print_json, progress, say_now_and_then
+from vfs.host.messages import plural, say, size_text
+from vfs.host.secret_input import database_from
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.backup import Input, Manifest, Totals
@@ -105,23 +107,14 @@ def restore(settings: Settings, file: str, identities: tuple[str, ...]) -> None:
     They are those of --database and --store, or this home's own. It overwrites nothing, and lands whole or
     not at all. Without the key for its secrets, it restores all else and names those to set again.
     """
-    from functools import partial
-
-    from backends.postgres.admin.load import require_empty
     from backends.postgres.driver.urls import without_password
-    from vfs import backup
-    from vfs.host.connect import as_admin
-    from vfs.host.keys import say_what_to_set_again, unreadable_secrets
-    from vfs.host.secret_input import database_from
-    from vfs.host.setup.database import checked_store, set_up
-    from vfs.host.stores import mark
+    from vfs.host.keys import say_what_to_set_again
+    from vfs.host.setup.database import restore_backup
 
     if file == settings.database == "-":
         raise click.UsageError("Standard input is the backup. Give --database as env:NAME or file:PATH.")
     if settings.database:
         settings = settings._replace(database=database_from(settings.database))
-    config, embedded = read_config(settings.home), settings.home.embedded()
-    is_new_home = "database" not in config and not embedded.exists()
     with _opened(file, identities, rereadable=True) as opened:
         manifest, totals = _verified(opened)
         if settings.workspace is not None and list(manifest.workspaces) != [settings.workspace]:
@@ -129,28 +122,13 @@ def restore(settings: Settings, file: str, identities: tuple[str, ...]) -> None:
                 errno.EINVAL,
                 f"A backup is restored whole, and this one holds {_names(manifest)}. Drop --workspace.",
             )
-        if not settings.database:
-            settings.home.create()
-            embedded.start(say)
-        url = settings.database or embedded.url
-        with as_admin(settings, checked=False) as admin:
-            known = admin.installation().store if admin.is_installed() else None
-        require_empty(url)
-        store = checked_store(settings._replace(store=settings.store or known))
-        with progress("Restoring") as report:
-            backup.restore(opened, url, store, settings.home.keyring(), partial(mark, store), report)
-    with as_admin(settings) as admin:
-        set_up(admin, settings, store)
-        lacking = unreadable_secrets(admin, settings.home.keyring())
-    if settings.database and is_new_home:
-        write_config(settings.home, config | {"database": url})
+        url, store, lacking, is_used = restore_backup(settings, opened, progress("Restoring"))
     _report(settings, "Restored", file, manifest, totals, set_again=[one.command for one in lacking])
     say_what_to_set_again(lacking)
-    is_used = is_new_home or settings.database == config.get("database")
     following = (
         "mountctl up ~/workspace" if is_used else "mountctl init --database URL, to use it on this host"
     )
-    say(f"It is in {without_password(url)}, with content in {store.url}.\nNext: {following}")
+    say(f"It is in {without_password(url)}, with content in {store}.\nNext: {following}")
 
 
 def _opened(file: str, identities: tuple[str, ...], *, rereadable: bool) -> "AbstractContextManager[Input]":

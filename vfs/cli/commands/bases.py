@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from vfs.cli.load_flags import load_flags, load_json
-from vfs.cli.options import global_options, with_settings
-from vfs.host.output import print_json, print_table, say, say_now_and_then
+from backends import CairnError
+from vfs.cli.options import global_options, in_workspace, load_flags, load_json, with_settings
+from vfs.cli.output import print_content, print_json, print_table, say_now_and_then
+from vfs.formats.paths import display_path, path_text, printable
+from vfs.host.messages import say
+from vfs.host.mounts.path_arguments import searched_place
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -30,9 +33,6 @@ def base() -> None:
 @with_settings
 def list_(settings: Settings, path: str | None) -> None:
     """List the bases in your view, or those under PATH."""
-    from vfs.formats.paths import path_text, printable
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import searched_place
     from vfs.memory.base import bases_under
     from vfs.memory.rows import names_of
 
@@ -69,13 +69,9 @@ def show(settings: Settings, path: str, csv: bool) -> None:
 
     PATH may end in a query, as in '/memory/people?stage=eq.lead&order=name&select=file,name'.
     """
-    from vfs.cli.change_output import print_content
     from vfs.core.processes import Process
-    from vfs.formats.paths import printable
     from vfs.formats.tables import parse_query
     from vfs.formats.tables.export import cell_text
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import searched_place
     from vfs.memory.base import base_at
     from vfs.memory.exports import export, site_of
     from vfs.memory.rows import rows_of
@@ -115,11 +111,7 @@ def load(settings: Settings, path: str, file: BinaryIO, force: bool, options: "L
     FILE is CSV, .xlsx, JSON or JSON lines, or - for standard input. A row whose `file` names a record updates
     it, and so does one with a record's `unique` key under --upsert. No record is deleted.
     """
-    from backends import CairnError
     from vfs.core.processes import Process
-    from vfs.formats.paths import display_path
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import searched_place
     from vfs.memory.base import base_at
     from vfs.memory.load import SIZE_LIMIT, Loaded, RecordLoad
 

@@ -6,15 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from vfs.cli.commands.history import (
+from vfs.cli.options import (
     dry_run_option,
-    exit_if_in_conflict,
+    global_options,
+    in_workspace,
     lines_option,
     message_option,
     stat_option,
+    with_settings,
 )
-from vfs.cli.options import global_options, with_settings
-from vfs.host.output import plural, print_json, print_table, say
+from vfs.cli.output import exit_if_in_conflict, print_changes, print_json, print_outcome, print_table
+from vfs.formats.paths import is_within
+from vfs.host.messages import plural, say
+from vfs.host.mounts import mount_points
+from vfs.host.mounts.path_arguments import locate, working_place
 from vfs.host.settings import DEFAULT_WORKSPACE, Settings
 
 if TYPE_CHECKING:
@@ -43,7 +48,6 @@ def _as_json(found: "Branch") -> dict[str, Any]:
 @with_settings
 def add(settings: Settings, name: str, when: str) -> None:
     """Add a branch. Every agent may use one that the owner adds."""
-    from vfs.host.connect import in_workspace
 
     async def work(workspace: "Workspace") -> "Branch":
         return await workspace.branches.add(name, await workspace.history.commit_at(when))
@@ -61,7 +65,6 @@ def add(settings: Settings, name: str, when: str) -> None:
 def list_(settings: Settings, removed: bool) -> None:
     """List the branches that you may use."""
     from vfs.control import local_time
-    from vfs.host.connect import in_workspace
 
     if removed:
         _list_removed(settings)
@@ -76,7 +79,6 @@ def list_(settings: Settings, removed: bool) -> None:
 
 def _list_removed(settings: Settings) -> None:
     from vfs.control import local_time
-    from vfs.host.connect import in_workspace
 
     found = in_workspace(settings, lambda workspace: workspace.branches.removed(), patient=True)
     if settings.json:
@@ -100,11 +102,6 @@ def _list_removed(settings: Settings) -> None:
 @with_settings
 def diff(settings: Settings, name: str, path: str | None, stat: bool, lines: bool) -> None:
     """Show what a branch has changed since its fork."""
-    from vfs.cli.change_output import print_changes
-    from vfs.formats.paths import is_within
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
-
     settings, where = locate(settings, path)
 
     async def show(workspace: "Workspace") -> None:
@@ -125,8 +122,6 @@ def merge(settings: Settings, name: str, dry_run: bool, message: str) -> None:
 
     Afterwards the branch is a fresh copy of main.
     """
-    from vfs.cli.change_output import print_outcome
-    from vfs.host.connect import in_workspace
 
     async def work(workspace: "Workspace") -> "Outcome":
         workspace.set_message(message)
@@ -142,7 +137,6 @@ def merge(settings: Settings, name: str, dry_run: bool, message: str) -> None:
 @with_settings
 def submit(settings: Settings, name: str, message: str) -> None:
     """Send a branch for review, as it is now."""
-    from vfs.host.connect import in_workspace
 
     async def work(workspace: "Workspace") -> int:
         return await workspace.branches.submit(await workspace.branches.named(name), message)
@@ -159,7 +153,6 @@ def submit(settings: Settings, name: str, message: str) -> None:
 @with_settings
 def remove(settings: Settings, name: str) -> None:
     """Remove a branch. What it has not merged can be restored, until its retention ends."""
-    from vfs.host.connect import in_workspace
 
     async def work(workspace: "Workspace") -> "RemovedBranch | None":
         return await workspace.branches.remove(await workspace.branches.named(name))
@@ -178,7 +171,6 @@ def restore(settings: Settings, name: str) -> None:
 
     NAME is as mountctl branch list --removed shows it. Without its @ID, it means the last one of that name.
     """
-    from vfs.host.connect import in_workspace
 
     async def work(workspace: "Workspace") -> None:
         print_restored(workspace, await workspace.branches.restore(name), json=settings.json)
@@ -209,9 +201,6 @@ def txn(settings: Settings, command: tuple[str, ...], message: str) -> None:
     the exit status is 1, and if a file that it read or wrote has changed meanwhile, 75. What it
     wrote is then kept, for mountctl branch restore.
     """
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts import mount_points
-    from vfs.host.mounts.path_arguments import working_place
     from vfs.host.mounts.transaction import Aborted, run_transaction
 
     mount_points.require_fuse()

@@ -8,8 +8,10 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import with_settings
-from vfs.host.output import plural, print_json, print_table, progress, say
-from vfs.host.settings import Settings, read_config, write_config
+from vfs.cli.output import print_json, print_table, progress
+from vfs.formats.paths import printable
+from vfs.host.messages import plural, say
+from vfs.host.settings import Settings
 
 
 @click.command()
@@ -22,33 +24,10 @@ def init(settings: Settings) -> None:
     or leave the password out, and it is taken from PGPASSWORD or ~/.pgpass, or asked for. S3 credentials come
     from the usual AWS variables and files; add ?endpoint=URL to the store for a server other than AWS.
     """
-    from backends.postgres.driver.urls import without_password
-    from backends.postgres.schema.migrate import require_compatible
-    from vfs.host.connect import as_admin
-    from vfs.host.keys import say_if_the_key_is_lacking, say_where_the_key_is
-    from vfs.host.mounts.mounting import require_no_other_mounts
-    from vfs.host.secret_input import database_from
-    from vfs.host.setup.database import checked_store, set_up, start_embedded
+    from vfs.host.setup.database import initialize
 
-    if settings.database:
-        settings = settings._replace(database=database_from(settings.database))
-    store = checked_store(settings) if settings.store else None
-    url = settings.database or start_embedded(settings)
-    with as_admin(settings, checked=False) as admin:
-        is_installed = admin.is_installed()
-        require_no_other_mounts(settings, admin.installation().id.hex if is_installed else None)
-        if not is_installed:
-            admin.migrate(settings.home.keyring())
-            say_where_the_key_is(settings.home.keyring())
-        installation = admin.installation()
-        require_compatible(installation)
-        store = store or checked_store(settings._replace(store=installation.store))
-        set_up(admin, settings, store)
-        say_if_the_key_is_lacking(admin, settings.home.keyring())
-    config = read_config(settings.home)
-    config.pop("store", None)
-    write_config(settings.home, config | ({"database": settings.database} if settings.database else {}))
-    say(f"Using {without_password(url)}, with content in {store.url}.\nNext: mountctl up ~/workspace")
+    database, store = initialize(settings)
+    say(f"Using {database}, with content in {store}.\nNext: mountctl up ~/workspace")
 
 
 @click.command()
@@ -113,12 +92,11 @@ def sql(settings: Settings, query: str | None, command: str | None) -> None:
 
     The query may also come on standard input. Changing cairnfs's own tables can damage a workspace.
     """
-    from vfs.formats.paths import printable
-    from vfs.host.connect import as_admin
+    from vfs.host.connect import as_admin, become_psql
 
     with as_admin(settings, checked=False) as admin:
         if not (query or command) and sys.stdin.isatty():
-            _become_psql(settings, is_pooled=admin.is_pooled())
+            become_psql(settings, is_pooled=admin.is_pooled())
         columns, rows = admin.query(os.fsencode(query or command or "") or sys.stdin.buffer.read())
     cells = [
         [value.decode(errors="backslashreplace") if isinstance(value, bytes) else value for value in row]
@@ -130,25 +108,3 @@ def sql(settings: Settings, query: str | None, command: str | None) -> None:
         print_table(
             columns, [["" if value is None else printable(str(value)) for value in row] for row in cells]
         )
-
-
-def _become_psql(settings: Settings, *, is_pooled: bool) -> None:
-    import shutil
-
-    from psycopg.conninfo import conninfo_to_dict
-
-    from backends.postgres.driver.urls import without_password
-    from vfs.host.connect import database_url
-
-    program = shutil.which("psql") if settings.database else str(settings.home.embedded().program("psql"))
-    if program is None:
-        raise CairnError(
-            errno.ENOENT,
-            "psql is not installed. Install postgresql-client, or give the query as an argument.",
-        )
-    url = database_url(settings)
-    # PgBouncer refuses a client that sends options.
-    environment = os.environ | ({} if is_pooled else {"PGOPTIONS": "-c search_path=public,cairnfs"})
-    if password := conninfo_to_dict(url).get("password"):
-        environment["PGPASSWORD"] = str(password)
-    os.execve(program, [program, without_password(url)], environment)

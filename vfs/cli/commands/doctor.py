@@ -8,7 +8,9 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import with_settings
-from vfs.host.output import plural, print_json
+from vfs.cli.output import print_json
+from vfs.formats.paths import printable
+from vfs.host.messages import plural
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,8 +36,6 @@ def doctor(settings: Settings) -> None:
     the key, the store and each source of the workspace. It sets nothing up. A failure makes the exit status
     1, and a warning does not.
     """
-    from vfs.formats.paths import printable
-
     findings = []
     for finding in _findings(settings):
         findings.append(finding)

@@ -1,14 +1,33 @@
-"""log, diff, blame, tag, restore and undo."""
+"""log, diff, blame, tag, restore, undo and watch."""
 
-import sys
+import itertools
+import json
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from backends.decoding import escaped
-from vfs.cli.options import RUN, with_settings
-from vfs.host.output import print_json, print_table, say
+from vfs.cli.options import (
+    dry_run_option,
+    in_workspace,
+    lines_option,
+    message_option,
+    selecting,
+    stat_option,
+    with_settings,
+)
+from vfs.cli.output import (
+    exit_if_in_conflict,
+    print_changes,
+    print_content,
+    print_json,
+    print_outcome,
+    print_table,
+)
+from vfs.formats.paths import display_path
+from vfs.host.messages import say
+from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -17,26 +36,9 @@ if TYPE_CHECKING:
     from vfs.history.timeline import BlamedLine
     from vfs.workspace import Workspace
 
-lines_option = click.option("--lines", is_flag=True, help="Compare JSON, YAML and front matter by lines too.")
-stat_option = click.option("--stat", is_flag=True, help="Count the lines added and removed in each file.")
-dry_run_option = click.option(
-    "--dry-run", "-n", is_flag=True, help="Show what it would do, and change nothing."
-)
-message_option = click.option("-m", "--message", default="", help="The message of its commit.")
 _skip = click.option(
     "--skip-conflicts", is_flag=True, help="Leave out the files that conflict, and do the rest."
 )
-
-
-def selecting(command: Any) -> Any:
-    for option in (
-        click.option("--until", metavar="WHEN", help="Only up to this commit, tag, time or age."),
-        click.option("--since", metavar="WHEN", help="Only after this commit, tag, time or age."),
-        click.option("--run", type=RUN, metavar="ID", help="Only what one mount or command did."),
-        click.option("--agent", metavar="AGENT", help="Only what this agent did."),
-    ):
-        command = option(command)
-    return command
 
 
 @click.command()
@@ -62,10 +64,6 @@ def log(
 
     With PATH, show that file or folder, followed back through its renames.
     """
-    from vfs.formats.paths import display_path
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
-
     settings, where = locate(settings, path)
 
     async def show(workspace: "Workspace") -> None:
@@ -103,7 +101,6 @@ async def _print_in_detail(
     workspace: "Workspace", saves: "list[Save]", path: bytes, *, json: bool, patch: bool, with_quiet: bool
 ) -> None:
     from backends.postgres.arguments import Selection
-    from vfs.cli.change_output import print_changes
     from vfs.client import shapes
     from vfs.control import save_heading
 
@@ -133,9 +130,6 @@ def diff(settings: Settings, words: tuple[str, ...], stat: bool, lines: bool, wi
     WHEN is a commit number, a tag, a local time, or an age such as 2h.
     """
     from backends.postgres.arguments import Selection
-    from vfs.cli.change_output import print_changes
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
 
     words = (*filter(None, words[0].split("..", 1)), *words[1:]) or words
     if len(words) > 3:
@@ -158,8 +152,6 @@ def diff(settings: Settings, words: tuple[str, ...], stat: bool, lines: bool, wi
 def _names_a_moment(settings: Settings, word: str) -> bool:
     """A word that has never been a path in the workspace is taken for a tag, if only a mistyped one."""
     from vfs.history.when import is_when
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
 
     if "/" in word or word == "." or is_when(word):
         return is_when(word)
@@ -179,11 +171,8 @@ def _names_a_moment(settings: Settings, word: str) -> bool:
 @with_settings
 def blame(settings: Settings, path: str) -> None:
     """Show who last wrote each line of a file."""
-    from vfs.cli.change_output import print_content
     from vfs.control import local_time
     from vfs.formats.diff import lines_as_text
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
 
@@ -230,7 +219,6 @@ def tag(settings: Settings, name: str | None, when: str | None, at: str | None, 
     gc keeps all that a tag names. With no NAME, list the tags.
     """
     from vfs.control import local_time
-    from vfs.host.connect import in_workspace
 
     # Other commands have these as subcommands, so they must not become tags.
     if name in ("list", "add", "remove"):
@@ -269,12 +257,6 @@ def tag(settings: Settings, name: str | None, when: str | None, at: str | None, 
             )
 
 
-def exit_if_in_conflict(outcome: "Outcome", *, skipping: bool) -> None:
-    """A dry run ends as the real one would."""
-    if outcome.conflicts and not skipping:
-        sys.exit(75)
-
-
 @click.command()
 @click.argument("path")
 @click.option("--to", "when", metavar="WHEN", required=True, help="A commit, tag, time or age.")
@@ -289,10 +271,6 @@ def restore(
 
     It may have been removed since. What has been added to a folder since is removed, and stays in history.
     """
-    from vfs.cli.change_output import print_outcome
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
-
     settings, where = locate(settings, path)
 
     async def work(workspace: "Workspace") -> "Outcome":
@@ -323,10 +301,6 @@ def undo(
 
     Give --agent with --since, or --run, or --commit. If any file cannot be undone, nothing is changed.
     """
-    from vfs.cli.change_output import print_outcome
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
-
     if filters["commit"] is None and filters["run"] is None and None in (filters["agent"], filters["since"]):
         raise click.UsageError("Say what to undo: --agent AGENT --since WHEN, or --run ID, or --commit N.")
     settings, where = locate(settings, path)
@@ -337,3 +311,24 @@ def undo(
         return await print_outcome(workspace, applying, "Undone", json=settings.json, dry_run=dry_run)
 
     exit_if_in_conflict(in_workspace(settings, work, patient=True), skipping=skip_conflicts)
+
+
+@click.command()
+@click.argument("path", required=False)
+@click.option(
+    "--after", "--since", "--from", type=click.IntRange(0), metavar="N", help="Resume after commit N."
+)
+@click.option("-n", "--limit", type=click.IntRange(1), metavar="N", help="Stop after N saves.")
+@with_settings
+def watch(settings: Settings, path: str | None, after: int | None, limit: int | None) -> None:
+    """Print each new save as a line of JSON."""
+    from vfs.client.history import Events
+
+    settings, where = locate(settings, path)
+
+    async def stream(workspace: "Workspace") -> None:
+        saves = Events(await workspace.watch(after), where)
+        for _ in range(limit) if limit else itertools.count():
+            click.echo(json.dumps((await anext(saves)).as_json()))
+
+    in_workspace(settings, stream, live=True)

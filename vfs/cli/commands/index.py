@@ -10,10 +10,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from backends import CairnError
-from vfs.cli.options import with_settings
-from vfs.host.output import plural, print_json, say, say_now_and_then
+from vfs.cli.options import in_workspace, with_settings
+from vfs.cli.output import print_json, say_now_and_then
+from vfs.formats.paths import printable
+from vfs.host.messages import plural, say
+from vfs.host.mounts.path_arguments import glob_in_workspace
 from vfs.host.secret_input import first_line
 from vfs.host.settings import Settings
+from vfs.host.worker import workers
 
 if TYPE_CHECKING:
     from backends.postgres.api.search import Progress
@@ -59,9 +63,6 @@ def index(settings: Settings, wait: bool) -> None:
 
     A worker keeps it, and is started here if none runs. What it lacks is still found by its words.
     """
-    from vfs.formats.paths import printable
-    from vfs.host.connect import in_workspace
-    from vfs.host.worker import workers
     from vfs.search.state import index_state, wait_for_index
 
     if click.get_current_context().invoked_subcommand:
@@ -128,8 +129,6 @@ def _choosing(role: "Role", description: str) -> None:
     @with_settings
     def choose(settings: Settings, name: str, api: Any, url: str | None, key: str | None) -> None:
         from backends.models import DEFAULT_EMBEDDER, DEFAULT_RERANKER, Model
-        from vfs.host.connect import in_workspace
-        from vfs.host.worker import workers
         from vfs.search import models
 
         api = api or ("openai" if url else "local")
@@ -177,8 +176,6 @@ _choosing("chat", "Choose the chat model with which ask answers.\n\nNAME is none
 @with_settings
 def ignore(settings: Settings, globs: tuple[str, ...], remove: bool) -> None:
     """List the globs that search skips, or add some. grep skips none."""
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import glob_in_workspace
     from vfs.search.ignore_list import change_ignored
 
     if remove and not globs:
@@ -197,9 +194,6 @@ def ignore(settings: Settings, globs: tuple[str, ...], remove: bool) -> None:
 @with_settings
 def rebuild(settings: Settings) -> None:
     """Throw the index away, and have it made again."""
-    from vfs.host.connect import in_workspace
-    from vfs.host.worker import workers
-
     in_workspace(settings, lambda workspace: workspace.search_calls.rebuild(), patient=True)
     workers.start_if_allowed(settings)
     say("The index is being made again. See mountctl index --wait.")

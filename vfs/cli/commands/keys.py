@@ -8,7 +8,8 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import global_options, with_settings
-from vfs.host.output import plural, print_json, say
+from vfs.cli.output import print_json
+from vfs.host.messages import plural, say
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -64,9 +65,8 @@ def rotate(settings: Settings, file: str | None, force: bool) -> None:
     It is all or nothing, and earlier keys stay on this host for earlier backups. With several hosts, make
     FILE with mountctl key new, and import it on each of them first.
     """
-    from backends.system.keyring import GET_THE_KEY, Key, NoKeyError
-    from vfs.host.connect import as_admin
-    from vfs.host.keys import say_what_to_set_again, unreadable_secrets
+    from backends.system.keyring import Key
+    from vfs.host.keys import rotate_key, say_what_to_set_again
 
     keyring = settings.home.keyring()
     if file is None and keyring.provided():
@@ -76,15 +76,7 @@ def rotate(settings: Settings, file: str | None, force: bool) -> None:
             "from mountctl key new to that credential, and give it to this command as FILE.",
         )
     chosen = Key.generate() if file is None else _read_keys(file)[-1]
-    with as_admin(settings) as admin:
-        lacking = unreadable_secrets(admin, keyring)
-        if not force:
-            keyring.require(str(admin.key_id()), "rotate it")
-            if lacking:
-                raise NoKeyError(f"This host has no key for {lacking[0].title}. {GET_THE_KEY}")
-        keyring.add([chosen])
-        has_new_login = admin.rotate_key(keyring, chosen)
-        lacking = unreadable_secrets(admin, keyring)
+    has_new_login, lacking = rotate_key(settings, chosen, force=force)
     if settings.json:
         print_json({"key": chosen.id, "set_again": [one.command for one in lacking]})
     say(f"Secrets are encrypted with the key {chosen.id}. Keep a copy, and give other hosts one.")

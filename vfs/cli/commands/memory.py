@@ -4,8 +4,10 @@ import sys
 
 import click
 
-from vfs.cli.options import with_settings
-from vfs.host.output import plural, print_json, say, say_now_and_then
+from vfs.cli.options import in_workspace, with_settings
+from vfs.cli.output import print_json, say_now_and_then
+from vfs.host.messages import plural, say
+from vfs.host.mounts.path_arguments import searched_place
 from vfs.host.settings import Settings
 
 _branch = click.option("--branch", metavar="NAME", help="As a branch has it, and not the live tree.")
@@ -21,8 +23,6 @@ def links(settings: Settings, path: str, depth: int, branch: str | None) -> None
 
     Relations, [[wikilinks]] and cited sources are links. With --depth, so are those of the files they reach.
     """
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import searched_place
     from vfs.memory.links import links_around, links_text
 
     settings, where = searched_place(settings, path, branch)
@@ -42,8 +42,6 @@ def links(settings: Settings, path: str, depth: int, branch: str | None) -> None
 @with_settings
 def why(settings: Settings, path: str, versions: int, branch: str | None) -> None:
     """Show what a file's writers had read, and what of it has changed."""
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import searched_place
     from vfs.memory.why import why, why_text
 
     settings, where = searched_place(settings, path, branch)
@@ -64,8 +62,6 @@ def lint(settings: Settings, path: str | None, branch: str | None) -> None:
     It also reports faulty skills and rules, and text that a later policy forbids. It changes nothing, and
     exits with 1 if there is anything to put right.
     """
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import searched_place
     from vfs.memory.lint import lint
 
     settings, where = searched_place(settings, path, branch)

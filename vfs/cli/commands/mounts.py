@@ -3,19 +3,21 @@
 import errno
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from backends import CairnError
+from vfs.cli.commands.index import lag_text
 from vfs.cli.options import MAX_ID, metrics_option, with_settings
-from vfs.host.output import print_json, print_table, say
-from vfs.host.settings import DEFAULT_WORKSPACE, Settings
-
-if TYPE_CHECKING:
-    from vfs.workspace import Workspace
+from vfs.cli.output import print_json, print_table
+from vfs.formats.paths import printable
+from vfs.host.messages import say
+from vfs.host.mounts import mount_points
+from vfs.host.settings import Settings
 
 _CHECK_SECONDS = 5
 _ID = click.IntRange(0, MAX_ID)
@@ -40,66 +42,23 @@ def up(settings: Settings, folder: str | None) -> None:
     Unless a database is set, a private Postgres is installed and started. DIR is mounted as the owner.
     A worker is started too, for the search index and sources' schedules.
     """
-    from vfs.host.connect import in_workspace, installation_id
-    from vfs.host.mounts import mount_points, mounting
-    from vfs.host.mounts.records import MountRecord, MountRecords
-    from vfs.host.setup.database import start_embedded
-    from vfs.host.worker import workers
+    from vfs.host.setup.lifecycle import bring_up
 
-    records = MountRecords(settings.home)
     path = mount_points.real_path(folder) if folder else None
-    earlier = records.get(path) if path else None
-    if path and not mounting.is_serving(settings, path):
-        records.log_file(path)
-        mount_points.require_fuse()
-        mount_points.prepare(path)
-    if not settings.database:
-        start_embedded(settings)
-
-    async def identify(workspace: "Workspace") -> tuple[str, str, bool]:
-        is_alone = [agent.owner for agent in await workspace.agents.all()] == [True]
-        return workspace.agent, workspace.name, is_alone
-
-    wanted = {record.path: record for record in records.all() if record.comes_back}
-    is_new = not wanted
-    if path or not wanted:
-        agent, name, is_alone = in_workspace(settings, identify)
-        is_new = is_new and is_alone
-        same = (agent, name, installation_id(settings), True)
-        if path and not (
-            earlier
-            and (earlier.agent, earlier.workspace, earlier.installation, earlier.comes_back) == same
-            and (earlier.branch, earlier.at) == (None, None)
-        ):
-            wanted[path] = MountRecord(bytes(path), agent, name, settings.token)
-    failures = 0
-    for record in wanted.values():
-        try:
-            if not (mounting.is_serving(settings, record.path) and records.get(record.path) == record):
-                mounting.start(settings, record)
-            say(f"{record.path} is mounted as {record.agent}.")
-        except (CairnError, OSError) as error:
-            if record.path == path:
-                raise
-            failures += 1
-            say(f"mountctl: {record.path} did not come back: {error} (mountctl unmount forgets it.)")
-    try:
-        workers.start_if_allowed(settings)
-    except CairnError as error:
-        say(f"mountctl: No worker was started: {error}")
+    is_new, mounts, failures = bring_up(settings, path)
     if settings.json:
-        print_json(_status(settings))
+        from vfs.host.doctor.status import host_status
+
+        print_json(host_status(settings))
     elif is_new:
         click.echo(_first_steps(path))
-    elif not wanted:
+    elif not mounts:
         say("Nothing is mounted. Next: mountctl up DIR, or mountctl mount AGENT DIR")
     if failures and not path:
         sys.exit(1)
 
 
 def _first_steps(folder: Path | None) -> str:
-    import shutil
-
     commands = [
         f"echo hello > {shlex.quote(str(folder / 'hello.md'))}" if folder else "mountctl up ~/workspace",
         "mountctl agent add researcher read:/ write:/research",
@@ -119,27 +78,9 @@ def _first_steps(folder: Path | None) -> str:
 @with_settings
 def down(settings: Settings, force: bool) -> None:
     """Unmount all, and stop the worker and database. Nothing is lost."""
-    from vfs.host.mounts import mount_points, mounting
-    from vfs.host.mounts.records import MountRecords
-    from vfs.host.worker import workers
+    from vfs.host.setup.lifecycle import take_down
 
-    busy, records = [], MountRecords(settings.home)
-    for record in records.all():
-        try:
-            # A process may go on serving a container after its folder here was unmounted.
-            if records.pid(record.path) or mount_points.is_dead(record.path):
-                mounting.stop(settings, record.path, force=force)
-                say(f"Unmounted {record.path}.")
-        except CairnError as error:
-            busy.append(error.message)
-    if busy:
-        raise CairnError(errno.EBUSY, "\n".join(busy))
-    if workers.stop_all(settings.home):
-        say("Stopped the worker.")
-    server = settings.home.embedded()
-    if server.running():
-        server.stop()
-        say("Stopped the database.")
+    take_down(settings, force=force)
 
 
 @click.command()
@@ -186,7 +127,7 @@ def mount(
     DIR may be /dev/fd/N: a /dev/fuse that a supervisor has opened and mounted. That is served in the
     foreground, and needs no privilege.
     """
-    from vfs.host.mounts import mount_points, mounting
+    from vfs.host.mounts import mounting
     from vfs.host.mounts.descriptors import descriptor_in
     from vfs.host.mounts.records import MountRecord
 
@@ -225,7 +166,7 @@ def mount(
 @with_settings
 def unmount(settings: Settings, folder: str, force: bool) -> None:
     """Unmount DIR, and do not bring it back."""
-    from vfs.host.mounts import mount_points, mounting
+    from vfs.host.mounts import mounting
     from vfs.host.mounts.records import MountRecords
 
     path, records = mount_points.real_path(folder), MountRecords(settings.home)
@@ -240,8 +181,6 @@ def unmount(settings: Settings, folder: str, force: bool) -> None:
 @with_settings
 def check(settings: Settings, folder: str) -> None:
     """Succeed if DIR is a live mount that can reach its database."""
-    from vfs.host.mounts import mount_points
-
     path = mount_points.real_path(folder)
     if not mount_points.is_ours(path):
         raise CairnError(
@@ -268,10 +207,10 @@ def check(settings: Settings, folder: str) -> None:
 @with_settings
 def status(settings: Settings, everywhere: bool) -> None:
     """Show the database, the worker, the index and the mounts."""
-    state = _status(settings)
-    if everywhere:
-        from vfs.host.leases import lease_json, live_leases, print_leases
+    from vfs.host.doctor.status import host_status, lease_json, live_leases
 
+    state = host_status(settings)
+    if everywhere:
         state["leases"] = [lease_json(lease) for lease in live_leases(settings)]
     if settings.json:
         print_json(state)
@@ -282,8 +221,6 @@ def status(settings: Settings, everywhere: bool) -> None:
     worker = f"pid {pid}" if pid else "not running (mountctl up starts it)"
     click.echo(f"worker:    {worker}{f', log in {log}' if log else ''}")
     if state["index"]:
-        from vfs.cli.commands.index import lag_text
-
         click.echo(f"index:     {lag_text(state['index'])}")
     rows = [
         [
@@ -301,52 +238,12 @@ def status(settings: Settings, everywhere: bool) -> None:
         print_table(["mount", "agent", "workspace", "run", "pid"], rows)
     if state.get("leases"):
         click.echo()
-        print_leases(state["leases"])
+        _print_leases(state["leases"])
 
 
-def _name_and_index(settings: Settings) -> tuple[str | None, dict[str, Any] | None]:
-    """None where the workspace cannot be opened, which must not hide the rest. A token knows its name."""
-    from vfs.host.connect import in_workspace
-    from vfs.search.state import index_state
-
-    async def look(workspace: Any) -> tuple[str, dict[str, Any]]:
-        return workspace.name, await index_state(workspace)
-
-    try:
-        return in_workspace(settings, look)
-    except CairnError:
-        return None, None
-
-
-def _status(settings: Settings) -> dict[str, Any]:
-    from backends.postgres.admin.owner import administer
-    from backends.postgres.driver.urls import check_url, without_password
-    from vfs.host.connect import database_url
-    from vfs.host.mounts.records import MountRecords
-    from vfs.host.worker.workers import worker_state
-
-    url = check_url(settings.database or settings.home.embedded().url)
-    store = problem = None
-    try:
-        with administer(database_url(settings)) as admin:
-            store = admin.installation().store
-    except CairnError as error:
-        problem = error.message
-    name, index = (None, None) if problem else _name_and_index(settings)
-    records = MountRecords(settings.home)
-    mounts = [
-        {"path": str(r.path), "agent": r.agent, "workspace": r.workspace, "pid": records.pid(r.path)}
-        | {"log": str(records.log_file(r.path)), "run": r.run, "branch": r.branch, "at": r.at and int(r.at)}
-        for r in records.all()
-    ]
-    return {
-        "database": without_password(url),
-        "store": store,
-        "workspace": name or settings.workspace or DEFAULT_WORKSPACE,
-        "running": problem is None,
-        "problem": problem,
-        "worker": worker_state(settings),
-        "index": index,
-        "mounts": [entry for entry in mounts if entry["pid"]],
-        "stopped": [entry for entry in mounts if not entry["pid"]],
-    }
+def _print_leases(leases: list[dict[str, Any]]) -> None:
+    columns = ("host", "pid", "version", "schema_version", "workspace", "agent", "mount", "since")
+    print_table(
+        [name.removesuffix("_version") for name in columns],
+        [[printable(str(lease[name] or "-")) for name in columns] for lease in leases],
+    )

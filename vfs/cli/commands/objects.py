@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING
 import click
 
 from backends import CairnError
-from vfs.cli.options import with_settings
-from vfs.host.output import print_json, print_table, say
+from vfs.cli.options import in_workspace, with_settings
+from vfs.cli.output import print_json, print_table
+from vfs.formats.paths import display_path, normal_path, printable
+from vfs.host.messages import say
+from vfs.host.mounts.path_arguments import searched_place
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -35,9 +38,6 @@ def objects(
     Alone it lists the kinds, and with KIND their objects. NAME shows one, with its links and the record or
     row that it is. LINK lists all that one of its links leads to.
     """
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import searched_place
-
     settings, _ = searched_place(settings, None, branch)
     in_workspace(settings, partial(_show, kind=kind, name=name, link=link, as_json=settings.json))
 
@@ -78,8 +78,6 @@ def _one_of(given: str, known: Collection[str], noun: str) -> str:
 
 async def _object_name(found: "Objects", given: bytes) -> bytes:
     """The name or the path of its record or row will do as well."""
-    from vfs.formats.paths import normal_path
-
     file = normal_path(given).removeprefix(found.kind.path + b"/").removeprefix(b"/")
     for name in (file, file.rpartition(b".")[0]):
         is_meant = name == file or found.origin(name) == found.kind.path + b"/" + file
@@ -94,7 +92,6 @@ def _no_object(found: "Objects", name: bytes) -> CairnError:
 
 
 async def _print_kinds(catalog: "Catalog", as_json: bool) -> None:
-    from vfs.formats.paths import display_path, printable
     from vfs.memory.objects import NO_KINDS, overview
 
     kinds = await overview(catalog)
@@ -120,7 +117,6 @@ async def _print_kinds(catalog: "Catalog", as_json: bool) -> None:
 async def _print_all(found: "Objects", pages: Callable[[bytes], Awaitable["Page"]], as_json: bool) -> None:
     """A page at a time, since a table may be larger than memory."""
     from backends.tables.values import compact
-    from vfs.formats.paths import display_path, printable
     from vfs.formats.tables import JsonArray
     from vfs.memory.objects import summaries
 

@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from vfs.cli.options import with_settings
-from vfs.host.output import plural, print_json, say
+from vfs.cli.options import in_workspace, with_settings
+from vfs.cli.output import print_json
+from vfs.formats.paths import display_path, path_text, printable
+from vfs.host.messages import plural, say
+from vfs.host.mounts.path_arguments import locate, searched_place
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,8 +29,6 @@ def starter(settings: Settings) -> None:
 
     It adds the files that are missing, in one commit, and never changes one that is there.
     """
-    from vfs.formats.paths import display_path, path_text
-    from vfs.host.connect import in_workspace
     from vfs.memory.starter import AGENT_VIEW, make_starter
 
     made, kept = in_workspace(settings, lambda workspace: make_starter(workspace.reader()))
@@ -64,8 +65,6 @@ def playbooks(
 
     The catalog has each SKILL.md, POLICY.md and AGENTS.md, and each Markdown file's prompts: field.
     """
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import searched_place
     from vfs.memory.playbook_search import LIMIT, find_playbooks
 
     settings, query = searched_place(settings, None, branch)[0], " ".join(words).strip()
@@ -100,9 +99,6 @@ def promote(settings: Settings, lessons: tuple[str, ...], base: str) -> None:
     Each rule is added under the skill's Lessons heading, and its lesson is marked as promoted, once a
     person approves. A LESSON is a file's name or path, and need not be adopted first.
     """
-    from vfs.formats.paths import display_path, path_text
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
     from vfs.memory import lessons as promoting
 
     settings, folder = locate(settings, base)
@@ -144,8 +140,6 @@ def promote(settings: Settings, lessons: tuple[str, ...], base: str) -> None:
 
 
 def _print_promotion(promotion: "Promotion") -> None:
-    from vfs.formats.paths import display_path, printable
-
     for path, request in sorted(promotion.waiting.items()):
         click.echo(f"Request {request} already holds {display_path(path)}.")
     for skill, lessons in promotion.promoted.items():

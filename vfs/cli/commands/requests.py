@@ -8,9 +8,11 @@ import click
 
 from backends import CairnError
 from vfs.cli.commands import branches
-from vfs.cli.commands.history import lines_option
-from vfs.cli.options import global_options, with_settings
-from vfs.host.output import plural, print_json, print_table, say
+from vfs.cli.options import global_options, in_workspace, lines_option, with_settings
+from vfs.cli.output import print_content, print_json, print_table
+from vfs.formats.paths import is_within, printable
+from vfs.host.messages import plural, say
+from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -66,10 +68,7 @@ def list_(
     from vfs.client import shapes
     from vfs.control import local_time, paths_summary
     from vfs.core.access.agents import check_label
-    from vfs.formats.paths import is_within, printable
     from vfs.history.when import time_at
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path or path_option)
     for given in filter(None, (older_than, newer_than)):
@@ -118,10 +117,8 @@ def list_(
 @with_settings
 def show(settings: Settings, reference: str, lines: bool) -> None:
     """Show a request's author, message, comments and diff."""
-    from vfs.cli.change_output import print_content
     from vfs.client import shapes
     from vfs.control import request_text
-    from vfs.host.connect import in_workspace
 
     async def display(workspace: "Workspace") -> None:
         review = await workspace.requests.get(reference)
@@ -155,8 +152,6 @@ def comment(
     settings: Settings, reference: str, words: tuple[str, ...], text: str, request_changes: bool
 ) -> None:
     """Add a comment, which its agent reads in .vfs/requests."""
-    from vfs.host.connect import in_workspace
-
     text = " ".join([*words, text])
     in_workspace(settings, lambda w: w.requests.comment(reference, text, request_changes=request_changes))
 
@@ -169,8 +164,6 @@ def _decide(
 ) -> None:
     """Each request is decided by itself, so one that fails does not hold up the rest."""
     from vfs.client import shapes
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
 
     references = [word for word in words if "/" not in word]
     located = [locate(settings, path) for path in (*paths, *(word for word in words if "/" in word))]
@@ -263,9 +256,6 @@ async def _kept(workspace: "Workspace", reference: str) -> str:
 @with_settings
 def restore(settings: Settings, reference: str, paths: tuple[str, ...]) -> None:
     """Get what was rejected or withdrawn, as a branch of your own."""
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
-
     located = [locate(settings, path) for path in paths]
 
     async def work(workspace: "Workspace") -> None:

@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from vfs.cli.options import with_settings
-from vfs.host.output import print_json, say
+from backends import CairnError
+from vfs.cli.options import in_workspace, with_settings
+from vfs.cli.output import print_content, print_json
+from vfs.formats.paths import display_path, path_text
+from vfs.host.messages import say
+from vfs.host.mounts.path_arguments import searched_place
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -79,9 +83,6 @@ def search(
 
     Each hit is printed as PATH:LINE: TEXT. --json gives its whole passage and its commit.
     """
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import searched_place
-
     settings, where = searched_place(settings, path, branch)
     hits = in_workspace(
         settings, lambda workspace: _search(settings, workspace, query, where, limit=limit, **filters)
@@ -118,10 +119,6 @@ def grep(
 
     PATTERN is a basic regular expression, as for grep. Put -- before one that starts with a dash.
     """
-    from vfs.cli.change_output import print_content
-    from vfs.formats.paths import display_path, path_text
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import searched_place
     from vfs.search import grep as grepping
 
     settings, where = searched_place(settings, path, branch)
@@ -197,10 +194,6 @@ def ask(
 
     Each passage comes with its path, lines and commit. For an answer, see mountctl index chat.
     """
-    from backends import CairnError
-    from vfs.cli.change_output import print_content
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import searched_place
     from vfs.search import asking
 
     settings, where = searched_place(settings, path, branch)

@@ -10,8 +10,13 @@ import click
 
 from backends import CairnError
 from backends.extras import require_extra
-from vfs.cli.options import metrics_option, with_settings
-from vfs.host.output import print_json, print_table, say
+from vfs.cli.options import in_workspace, metrics_option, with_settings
+from vfs.cli.output import print_json, print_table
+from vfs.formats.paths import printable
+from vfs.formats.quantities import parse_size
+from vfs.host.messages import say
+from vfs.host.mounts.path_arguments import locate
+from vfs.host.server.address import server_url
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -77,14 +82,13 @@ def serve(
 ) -> None:
     """Serve the page, the REST API, uploads and MCP over HTTP."""
     require_extra("server", "mountctl serve")
-    from vfs.formats.quantities import parse_size
-    from vfs.host.server.process import Wishes, run_server
+    from vfs.host.server.process import ServerOptions, run_server
 
     if key and not certificate:
         raise click.UsageError("--key goes with --certificate. Give both.")
     tls = (certificate, key or certificate) if certificate else None
     with_link = not no_link and "JOURNAL_STREAM" not in os.environ
-    wishes = Wishes(
+    chosen = ServerOptions(
         host,
         port,
         [*map(_origin, urls)],
@@ -98,7 +102,16 @@ def serve(
         from vfs.host.metrics import serve_metrics
 
         serve_metrics(metrics, role="server")
-    run_server(settings, wishes)
+
+    def announce(url: str, port: int, link: str | None) -> None:
+        if settings.json:
+            print_json({"url": url, "port": port, "sign_in": link})
+            return
+        click.echo(f"Serving {url}, with the API under /v1/WORKSPACE and MCP at /mcp.")
+        if link:
+            click.echo(f"Sign in, once, at: {link}")
+
+    run_server(settings, chosen, announce)
 
 
 @click.command()
@@ -147,9 +160,6 @@ def share(
     It works while mountctl serve runs.
     """
     from vfs.client import Client
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
-    from vfs.host.server.address import server_url
 
     if sum((path is not None, listing, revoke is not None)) > 1 or (
         path is None and (duration or public or stable)
@@ -186,7 +196,6 @@ def _as_json(url: str, found: "Share") -> dict[str, object]:
 
 def _print_shares(settings: Settings, url: str, shares: "list[Share]") -> None:
     from vfs.control import local_time
-    from vfs.formats.paths import printable
 
     if settings.json:
         print_json([_as_json(url, one) for one in shares])

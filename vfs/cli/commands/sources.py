@@ -10,9 +10,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from backends import CairnError
-from vfs.cli.load_flags import load_flags, load_json
-from vfs.cli.options import global_options, with_settings
-from vfs.host.output import plural, print_json, print_table, say
+from vfs.cli.options import global_options, in_workspace, load_flags, load_json, parse_claims, with_settings
+from vfs.cli.output import print_json, print_table
+from vfs.formats.paths import display_path, normal_path, path_text, printable
+from vfs.formats.quantities import duration_text
+from vfs.host.messages import plural, say
+from vfs.host.mounts.path_arguments import is_local_file, locate
+from vfs.host.secret_input import url_from, with_asked_password
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -21,7 +25,6 @@ if TYPE_CHECKING:
     from vfs.sources.materialize import Materialized
     from vfs.workspace import Workspace
 
-_REFRESHED_AT_ONCE = 8
 _OPTIONS = [
     click.option(
         "--writable/--read-only", default=None, help="Whether it may be written. The default is not."
@@ -37,7 +40,12 @@ _OPTIONS = [
         "--role", metavar="ROLE", help="Act as this role, with each agent's claims, for row security."
     ),
     click.option(
-        "--claim", "claims", metavar="KEY=VALUE", multiple=True, help="A claim that every agent has."
+        "--claim",
+        "claims",
+        metavar="KEY=VALUE",
+        multiple=True,
+        callback=lambda _, __, texts: parse_claims(texts),
+        help="A claim that every agent has.",
     ),
     click.option("--schema", "schemas", metavar="NAME", multiple=True, help="Show only these schemas."),
     click.option("--query", metavar="SQL", help="Make PATH a file with this query's result."),
@@ -91,15 +99,12 @@ def source() -> None:
 
 
 def _address(url: str) -> str:
-    from vfs.host.secret_input import url_from, with_asked_password
-
     return with_asked_password(url_from(url))
 
 
 def _as_json(found: "Source") -> dict[str, Any]:
     from msgspec.structs import asdict
 
-    from vfs.formats.paths import path_text
     from vfs.sources import settings_of
 
     refreshed = found.refreshed.astimezone().isoformat() if found.refreshed else None
@@ -122,9 +127,6 @@ def add(settings: Settings, path: str, url: str | None, host_keys: bool, **optio
     folder it may be left out.
     """
     from vfs import sources
-    from vfs.formats.paths import display_path
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
     from vfs.host.setup import source_setup
 
     settings, where = locate(settings, path)
@@ -165,11 +167,7 @@ def set_(settings: Settings, path: str, url: str | None, host_keys: bool, **opti
 
     Live mounts follow at once, so this is how a password or key is rotated.
     """
-    from msgspec.structs import replace
-
     from vfs import sources
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
     from vfs.host.setup import source_setup
 
     settings, where = locate(settings, path)
@@ -180,18 +178,11 @@ def set_(settings: Settings, path: str, url: str | None, host_keys: bool, **opti
         )
     if not given:
         raise click.UsageError("Give a new URL, or the options to change.")
-    # Taking a right away takes those that rest on it.
-    if "every" in given and not given["every"]:
-        given.setdefault("watched", ())
-    if given.get("writable") is False:
-        given.setdefault("allow_delete", False)
-    if given.get("allow_delete") is False:
-        given.setdefault("allow_cascade", False)
 
     async def work(workspace: "Workspace") -> None:
         found = await sources.source_at(workspace, where)
         await source_setup.change(
-            settings, workspace, found, replace(sources.settings_of(found), **given), secret
+            settings, workspace, found, source_setup.revised(sources.settings_of(found), given), secret
         )
 
     in_workspace(settings._replace(branch=None), work)
@@ -201,9 +192,6 @@ def set_(settings: Settings, path: str, url: str | None, host_keys: bool, **opti
 @with_settings
 def list_(settings: Settings) -> None:
     """List the sources in your view. No secret is shown."""
-    from vfs.formats.paths import display_path, printable
-    from vfs.formats.quantities import duration_text
-    from vfs.host.connect import in_workspace
     from vfs.sources import settings_of
 
     found = in_workspace(settings, lambda workspace: workspace.sources.all())
@@ -239,9 +227,6 @@ def list_(settings: Settings) -> None:
 @with_settings
 def remove(settings: Settings, path: str) -> None:
     """Stop showing a source, and forget its secret. Its data is not touched."""
-    from vfs.formats.paths import display_path
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
     from vfs.host.setup import source_setup
     from vfs.sources import source_at
 
@@ -263,33 +248,10 @@ def refresh(settings: Settings, path: str | None) -> None:
     A scheduled file gets its result, a folder with --every is looked at for outside changes, and any other
     source is only asked to answer.
     """
-    import trio
-
-    from vfs import sources
-    from vfs.formats.paths import display_path, path_text
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
+    from vfs.host.setup.source_setup import refresh_all
 
     settings, where = locate(settings, path)
-    changed: dict[bytes, int] = {}
-    problems: dict[bytes, str] = {}
-
-    async def refresh_one(workspace: "Workspace", found: "Source", limiter: trio.CapacityLimiter) -> None:
-        try:
-            async with limiter:
-                changed[found.path] = await sources.refresh_source(workspace, found, settings.home.data)
-        except CairnError as error:
-            problems[found.path] = error.message
-
-    async def work(workspace: "Workspace") -> None:
-        await sources.require_owner(workspace)
-        chosen = [await sources.source_at(workspace, where)] if where else await workspace.sources.all()
-        limiter = trio.CapacityLimiter(_REFRESHED_AT_ONCE)
-        async with trio.open_nursery() as nursery:
-            for found in chosen:
-                nursery.start_soon(refresh_one, workspace, found, limiter)
-
-    in_workspace(settings._replace(branch=None), work)
+    changed, problems = in_workspace(settings._replace(branch=None), partial(refresh_all, settings, where))
     if settings.json:
         print_json(
             [
@@ -320,8 +282,6 @@ def materialize(settings: Settings, path: str, into: str, append: bool, options:
     host's disk, or - for standard input.
     """
     from vfs import sources
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import is_local_file, locate
 
     is_local = path == "-" or is_local_file(path)
     settings, where = (settings, os.fsencode(path)) if is_local else locate(settings, path)
@@ -351,8 +311,6 @@ def materialize(settings: Settings, path: str, into: str, append: bool, options:
 
 async def _also_stored(workspace: "Workspace", path: str) -> bytes | None:
     """For the path of a local file. From the root, it means the workspace's file if there is one."""
-    from vfs.formats.paths import normal_path
-
     if ".." in path.split("/") or not await workspace.files.find(where := normal_path(os.fsencode(path))):
         return None
     if not path.startswith("/"):

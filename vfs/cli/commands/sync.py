@@ -11,7 +11,9 @@ import click
 from backends import CairnError
 from backends.decoding import local_text
 from vfs.cli.options import with_settings
-from vfs.host.output import plural, say
+from vfs.formats.paths import display_path, path_text
+from vfs.host.messages import plural, say
+from vfs.host.server.address import server_url
 from vfs.host.settings import DEFAULT_WORKSPACE, Settings
 
 if TYPE_CHECKING:
@@ -58,8 +60,6 @@ def sync(
 
     It needs no FUSE and no database: only the address of mountctl serve, and an agent's token.
     """
-    from vfs.formats.paths import display_path, path_text
-    from vfs.host.server.address import server_url
     from vfs.sync import Remote, open_syncing
 
     def tell(action: str, path: bytes, note: str) -> None:

@@ -8,9 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from vfs.cli.commands.history import dry_run_option, selecting
-from vfs.cli.options import with_settings
-from vfs.host.output import plural, print_json, print_table, say, say_now_and_then, size_text
+from backends.decoding import fallback_named
+from vfs.cli.options import dry_run_option, in_workspace, selecting, with_settings
+from vfs.cli.output import print_json, print_table, say_now_and_then
+from vfs.formats.paths import display_path, path_text, printable
+from vfs.formats.quantities import duration_text, parse_duration
+from vfs.host.messages import plural, say, size_text
+from vfs.host.mounts.path_arguments import glob_in_workspace, locate
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -37,8 +41,6 @@ _ACTIONS = [
 
 
 def _entry_json(entry: "AuditEntry") -> dict[str, Any]:
-    from vfs.formats.paths import path_text
-
     return {
         "time": entry.time.astimezone().isoformat(),
         "agent": entry.agent,
@@ -69,10 +71,7 @@ def audit(settings: Settings, path: str | None, limit: int | None, jsonl: bool, 
     """
     from vfs.control import local_time
     from vfs.core.access.agents import check_label
-    from vfs.formats.paths import display_path, printable
     from vfs.history.audit import AuditQuery
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
 
     settings, where = locate(settings, path)
     if filters["agent"] is not None:
@@ -118,11 +117,6 @@ def retention(settings: Settings, glob: str | None, length: str | None) -> None:
     The time counts from when a version was replaced or removed. The default is forever, and the last rule
     that matches decides. With no arguments, list the rules.
     """
-    from vfs.formats.paths import display_path
-    from vfs.formats.quantities import duration_text, parse_duration
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import glob_in_workspace
-
     if glob is not None:
         if length is None:
             raise click.UsageError("Say how long after the glob, such as 30d, or forever.")
@@ -151,8 +145,6 @@ def encoding(settings: Settings, name: str | None) -> None:
     NAME, such as windows-1251, is for files with no byte order mark. With utf-8, the default, such text is
     refused wherever it would be interpreted. No bytes change. With no NAME, print the setting.
     """
-    from backends.decoding import fallback_named
-    from vfs.host.connect import in_workspace
     from vfs.memory.encoding_change import change_encoding
 
     wanted = None if name is None else fallback_named(name)
@@ -181,7 +173,7 @@ def gc(settings: Settings) -> None:
     It keeps all that the present, tags, branches, requests and open files need. It collects every workspace,
     or with --workspace, --as or a token that one.
     """
-    from vfs.host.connect import as_admin, in_workspace
+    from vfs.host.connect import as_admin
 
     chosen = [settings]
     if not (settings.workspace or settings.agent or settings.token):
@@ -214,9 +206,6 @@ def purge(settings: Settings, path: str, dry_run: bool, yes: bool) -> None:
     Its content leaves history, tags, branches, requests and the store. The log keeps its name.
     Editors' copies of it and this host's .rejected files go too, and --dry-run lists them.
     """
-    from vfs.formats.paths import display_path, path_text
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
     from vfs.sources import Surveys
 
     settings, where = locate(settings, path)
@@ -267,8 +256,6 @@ def purge(settings: Settings, path: str, dry_run: bool, yes: bool) -> None:
 
 
 def _list_kept(done: "Collected") -> None:
-    from vfs.formats.paths import display_path
-
     for other in done.spared:
         say(f"{display_path(other)} came from there, and may hold the same content. Purge it too if it does.")
     for other in done.doubtful:
@@ -279,8 +266,6 @@ def _list_kept(done: "Collected") -> None:
 
 
 def _copy_lines(done: "Collected") -> list[str]:
-    from vfs.formats.paths import display_path
-
     lines = [display_path(path) for path in done.copies]
     lines += [f"{display_path(path)} (an agent's private file on this host)" for path in done.private]
     if done.surveyed_rows:

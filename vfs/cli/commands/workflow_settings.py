@@ -9,8 +9,9 @@ import click
 
 from backends import CairnError
 from backends.decoding import local_text
-from vfs.cli.options import global_options, with_settings
-from vfs.host.output import print_json, say
+from vfs.cli.options import global_options, in_workspace, with_settings
+from vfs.cli.output import print_json
+from vfs.host.messages import say
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -20,8 +21,6 @@ _MAX_SECRET_LENGTH = 32 << 10
 
 
 def _names(settings: Settings, what: Literal["hosts", "secrets"]) -> list[str]:
-    from vfs.host.connect import in_workspace
-
     names: list[str] | None = getattr(
         in_workspace(settings, lambda opened: opened.workflow_calls.needs()), what
     )
@@ -56,7 +55,6 @@ def list_hosts(settings: Settings) -> None:
 def add_hosts(settings: Settings, names: tuple[str, ...]) -> None:
     """Let webhooks go to a host, on one port or on any."""
     from backends.webhooks import listed_form
-    from vfs.host.connect import in_workspace
     from vfs.workflows.signing import ensure_signing_key
 
     hosts = [listed_form(name) for name in names]
@@ -76,7 +74,6 @@ def add_hosts(settings: Settings, names: tuple[str, ...]) -> None:
 def remove_host(settings: Settings, name: str) -> None:
     """Take a host off the list."""
     from backends.webhooks import listed_form
-    from vfs.host.connect import in_workspace
 
     if (listed := listed_form(name)) not in _names(settings, "hosts"):
         raise CairnError(errno.ENOENT, f"{listed} is not listed. See mountctl workflow host list.")
@@ -101,7 +98,6 @@ def list_secrets(settings: Settings) -> None:
 @with_settings
 def set_secret(settings: Settings, name: str) -> None:
     """Set one, from standard input or a prompt."""
-    from vfs.host.connect import in_workspace
     from vfs.workflows.masking import SHORTEST_SECRET
     from vfs.workflows.variables import require_secret_name
 
@@ -129,8 +125,6 @@ def set_secret(settings: Settings, name: str) -> None:
 @with_settings
 def remove_secret(settings: Settings, name: str) -> None:
     """Remove one."""
-    from vfs.host.connect import in_workspace
-
     if name not in _names(settings, "secrets"):
         raise CairnError(errno.ENOENT, "There is no such secret. See mountctl workflow secret list.")
     in_workspace(settings, lambda workspace: workspace.workflow_calls.set_secret(name, None))
@@ -141,7 +135,6 @@ def remove_secret(settings: Settings, name: str) -> None:
 @with_settings
 def signing_key(settings: Settings, renew: bool) -> None:
     """Print the key with which a receiver can check a webhook's signature."""
-    from vfs.host.connect import in_workspace
     from vfs.workflows.signing import ensure_signing_key, read_signing_key
 
     stored = in_workspace(settings, lambda workspace: ensure_signing_key(workspace, renew=renew))

@@ -10,9 +10,14 @@ import click
 
 from backends import CairnError
 from vfs.cli.commands import workflow_settings
-from vfs.cli.options import global_options, with_settings
-from vfs.host.output import plural, print_json, print_table, say, say_now_and_then
+from vfs.cli.options import global_options, in_workspace, with_settings
+from vfs.cli.output import print_content, print_json, print_table, say_now_and_then
+from vfs.formats.paths import display_path, path_text
+from vfs.host.messages import plural, say
+from vfs.host.mounts.mount_points import our_mounts
+from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings
+from vfs.host.worker.workers import worker_state
 
 if TYPE_CHECKING:
     from backends.postgres.api.workflows import Run
@@ -38,8 +43,6 @@ for _command in (workflow_settings.host, workflow_settings.secret, workflow_sett
 
 def _located(settings: Settings, word: str) -> tuple[Settings, str]:
     """A name stays as it is, and a path may be inside a mount."""
-    from vfs.host.mounts.path_arguments import locate
-
     if "/" not in word:
         return settings, word
     settings, path = locate(settings, word)
@@ -50,7 +53,6 @@ def _located(settings: Settings, word: str) -> tuple[Settings, str]:
 @with_settings
 def list_(settings: Settings) -> None:
     """List the workflows and functions, and whether each is in effect."""
-    from vfs.host.connect import in_workspace
     from vfs.workflows.reports import WORKFLOW_COLUMNS, workflow_cells, workflow_json
 
     found = in_workspace(settings, lambda workspace: workspace.workflow_calls.listed())
@@ -72,10 +74,6 @@ def check(settings: Settings, given: str | None) -> None:
     or on this host, and names that only look like a workflow's. It names the narrower agents that can write
     what a command may read, which is no problem in itself.
     """
-    from vfs.formats.paths import display_path, path_text
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.mount_points import our_mounts
-    from vfs.host.mounts.path_arguments import locate
     from vfs.workflows.managing import find_workflow
     from vfs.workflows.problems import cautions_of, misnamed, problems_of
 
@@ -142,7 +140,6 @@ async def _followed(workspace: "Workspace", number: int, *, wait: bool) -> "Run"
 
 
 def _report(settings: Settings, run: "Run", *, waited: bool) -> None:
-    from vfs.host.worker.workers import worker_state
     from vfs.workflows.reports import run_json, run_text
 
     if settings.json:
@@ -169,7 +166,6 @@ def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> 
 
     Its steps get FILE as $FILE, and each NAME=TEXT as $INPUT_NAME.
     """
-    from vfs.host.connect import in_workspace
     from vfs.workflows import managing
 
     settings, name = _located(settings, name)
@@ -196,7 +192,6 @@ def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> 
 @with_settings
 def runs(settings: Settings, name: str | None, state: str | None, limit: int | None) -> None:
     """List the runs, newest first."""
-    from vfs.host.connect import in_workspace
     from vfs.workflows.managing import path_for_runs
     from vfs.workflows.reports import RUN_COLUMNS, run_cells, run_json
 
@@ -222,8 +217,6 @@ def runs(settings: Settings, name: str | None, state: str | None, limit: int | N
 @with_settings
 def show(settings: Settings, run: str, wait: bool) -> None:
     """Show how each step of a run stands, and its log."""
-    from vfs.cli.change_output import print_content
-    from vfs.host.connect import in_workspace
     from vfs.workflows.managing import run_number
     from vfs.workflows.reports import run_json, run_text
 
@@ -242,7 +235,6 @@ def show(settings: Settings, run: str, wait: bool) -> None:
 @with_settings
 def cancel(settings: Settings, run: str) -> None:
     """End a run. What its finished steps wrote stays, and nothing more lands."""
-    from vfs.host.connect import in_workspace
     from vfs.workflows.managing import run_number
 
     in_workspace(settings, lambda workspace: workspace.workflow_calls.cancel(run_number(run)))
@@ -255,7 +247,6 @@ def cancel(settings: Settings, run: str) -> None:
 @with_settings
 def retry(settings: Settings, run: str, wait: bool) -> None:
     """Go on with a failed or cancelled run, from the steps that did not finish."""
-    from vfs.host.connect import in_workspace
     from vfs.workflows.managing import run_number
 
     async def work(workspace: "Workspace") -> "Run":
@@ -271,7 +262,6 @@ def retry(settings: Settings, run: str, wait: bool) -> None:
 @with_settings
 def graph(settings: Settings, name: str, mermaid: bool) -> None:
     """Show a workflow's steps, and which wait for which."""
-    from vfs.host.connect import in_workspace
     from vfs.workflows.managing import find_workflow
     from vfs.workflows.reports import graph_json, graph_mermaid, graph_text
 

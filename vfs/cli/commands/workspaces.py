@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from backends import CairnError
-from vfs.cli.options import global_options, with_settings
-from vfs.host.output import plural, print_json, print_table, say
+from vfs.cli.options import global_options, in_workspace, with_settings
+from vfs.cli.output import print_json, print_table
+from vfs.host.messages import plural, say
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -46,8 +47,6 @@ def transfer(settings: Settings, words: tuple[str, ...], to: str | None) -> None
     The old owner is left with no rules, until the new one gives it a view. Tokens that it made for others
     with a token of its own are revoked.
     """
-    from vfs.host.connect import in_workspace
-
     *names, person = (*words, to) if to else words or ("",)
     if not person or len(names) > 1 or (names and settings.workspace not in (None, names[0])):
         raise click.UsageError("Name one workspace, and the person who is to own it.")
@@ -92,12 +91,11 @@ def list_(settings: Settings) -> None:
 @with_settings
 def remove(settings: Settings, name: str, yes: bool) -> None:
     """Remove a workspace with its files and history, for good."""
-    from vfs.core.content.blocks import BlockStore
     from vfs.host.connect import as_admin
-    from vfs.host.stores import require_own_store, retried
+    from vfs.host.stores import remove_workspace
 
     with as_admin(settings) as admin:
-        doomed, installation = admin.workspace(name), admin.installation()
+        doomed = admin.workspace(name)
         if doomed.commits and not yes:
             warning = (
                 f"Workspace {name} has {plural(doomed.commits, 'commit')}, and removing it cannot be undone."
@@ -105,8 +103,5 @@ def remove(settings: Settings, name: str, yes: bool) -> None:
             if not sys.stdin.isatty():
                 raise CairnError(errno.ENOTEMPTY, f"{warning} Add --yes if you mean it.")
             click.confirm(f"{warning} Remove it?", abort=True, err=True)
-        url = settings.store or installation.store or ""
-        require_own_store(url, installation)
-        blocks = BlockStore(url, installation.id, admin.remove_workspace(name))
-    retried(lambda: blocks.store.delete([key for key, _ in blocks.store.sizes(blocks.prefix)]))
+        remove_workspace(admin, name, settings.store)
     say(f"Removed {name}.")

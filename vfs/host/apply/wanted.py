@@ -3,12 +3,12 @@
 import errno
 import os
 import re
+import sys
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
-import click
 import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
@@ -103,7 +103,7 @@ class Wanted(NamedTuple):
 
 
 def read_wanted(file: str) -> Wanted:
-    with click.open_file(file, "rb") as opened:
+    with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as opened:
         raw = opened.read(_LARGEST + 1)
     with _at("Standard input" if file == "-" else file):
         if len(raw) > _LARGEST:
@@ -191,7 +191,6 @@ def _sources(tables: dict[str, Any]) -> dict[bytes, WantedSource]:
             if path in own or path in borrowers:
                 raise CairnError(errno.EINVAL, "that path is there twice. Keep one.")
             url, own_keys = options.pop("url"), options.pop("host_keys")
-            options["claims"] = tuple(map("=".join, options["claims"].items()))
             given = source_setup.given_settings(options)
             if url is None or url.startswith("/"):
                 borrowers[path] = normal_path(os.fsencode(url)) if url else path.rpartition(b"/")[0], given

@@ -1,4 +1,4 @@
-"""The checks of `mountctl doctor`: of this machine, and of the servers that it uses.
+"""What `mountctl status` and `mountctl doctor` find out: of this machine, and of the servers that it uses.
 
 They set nothing up, and change nothing.
 """

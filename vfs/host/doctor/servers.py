@@ -21,8 +21,8 @@ from backends.version import VERSION
 from vfs.formats.paths import display_path
 from vfs.host.connect import database_url, in_workspace
 from vfs.host.doctor.findings import Finding, failure
+from vfs.host.doctor.status import live_leases
 from vfs.host.keys import unreadable_secrets
-from vfs.host.leases import live_leases
 from vfs.host.settings import Settings
 from vfs.host.stores import is_marked, mark, wrong_store
 from vfs.sources import probe_source, settings_of

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backends import CairnError
-from vfs.host.output import say
+from vfs.host.messages import say
 
 OUR_TYPE = "fuse.cairnfs"
 

@@ -17,7 +17,7 @@ from vfs.features import provide
 from vfs.formats.paths import display_path
 from vfs.fuse import prove_serving, serve, wait_for_stop
 from vfs.host.detached import READY
-from vfs.host.gc_tuning import collect_as_usual
+from vfs.host.interpreter import collect_as_usual
 from vfs.host.logs import add_to_log_lines, start_logging
 from vfs.host.mounts.records import MountRecord, MountRecords
 from vfs.host.scanners import run_scanner

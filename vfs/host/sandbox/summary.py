@@ -1,17 +1,23 @@
-"""What a run changed, and what can be done about it."""
+"""What a run changed, what its sandbox kept it from, and what can be done about each."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from backends.postgres.arguments import Selection
 from vfs.client.shapes import Conflict, Effect
 from vfs.control import conflict_lines
 from vfs.core.local.rejected import RejectedFile
 from vfs.formats.paths import display_path, path_text, printable
-from vfs.host.output import plural, print_json, say
+from vfs.host.messages import plural, say
+from vfs.host.sandbox.limits import Limiter
 from vfs.host.settings import DEFAULT_WORKSPACE
 from vfs.workspace import Workspace
 
-_MAX_CHANGES, _MAX_REFUSALS = 20, 20
+if TYPE_CHECKING:
+    from vfs.host.sandbox.network.routing import Router
+
+_MAX_CHANGES, _MAX_REFUSALS, _MAX_HOSTS = 20, 20, 20
 
 
 def unsaved_files(workspace: Workspace) -> list[RejectedFile]:
@@ -32,9 +38,13 @@ def _refusal_lines(workspace: Workspace) -> list[str]:
     return lines
 
 
-async def print_summary(
-    workspace: Workspace, status: int, obstacles: Mapping[str, object], *, json: bool
+async def report_changes(
+    workspace: Workspace,
+    status: int,
+    obstacles: Mapping[str, object],
+    print_json: Callable[[object], None] | None,
 ) -> None:
+    """In words, unless there is a `print_json`."""
     branch = await workspace.branches.current()
     changes = await (
         workspace.branches.changes(branch)
@@ -48,7 +58,7 @@ async def print_summary(
     ]
     refusals = [refusal.message for refusal in workspace.recent_refusals]
     conflicts = await workspace.conflicts.own()
-    if json:
+    if print_json:
         print_json(
             {"run": workspace.run, "status": status, "branch": branch and branch.name}
             | {**obstacles}
@@ -84,3 +94,23 @@ async def print_summary(
         lines.append(f"See it:  {mountctl} log -p --run {workspace.run}")
         lines.append(f"Undo it: {mountctl} undo --run {workspace.run}")
     say("\n".join(lines))
+
+
+def obstacle_lines(limiter: Limiter, router: "Router | None") -> Iterator[str]:
+    if router:
+        blocked = [*router.blocked]
+        why = " is not a public address" * router.policy.internet
+        for target in blocked[:_MAX_HOSTS]:
+            yield f"Blocked: {target}{why}. To allow it: --allow-host {shlex.quote(str(target))}"
+        if len(blocked) > _MAX_HOSTS:
+            yield f"Blocked: {len(blocked) - _MAX_HOSTS:,} more, which --json lists."
+        for target, reason in [*router.failures.items()][:_MAX_HOSTS]:
+            yield f"Not reached: {target}: {reason}."
+        if router.waited_at:
+            yield f"Limit: connections waited, since {router.waited_at:,} were open. Use fewer at once."
+    for flag, sentence in limiter.hit.items():
+        yield f"Limit: {sentence} Raise it with --{flag}."
+
+
+def obstacles_json(limiter: Limiter, router: "Router | None") -> dict[str, Any]:
+    return {"blocked": [*map(str, router.blocked if router else ())], "limits": [*limiter.hit]}

@@ -1,15 +1,17 @@
 """Running the server in this process, until a signal."""
 
 import errno
+import http.client
 import ipaddress
 import signal
 import socket
 import ssl
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import click
 import trio
 
 from backends import CairnError
@@ -18,10 +20,9 @@ from backends.postgres.schema.migrate import require_compatible
 from vfs.core.access.agents import check_label
 from vfs.host.connect import database_url, open_access
 from vfs.host.logs import start_logging
-from vfs.host.output import print_json, say
+from vfs.host.messages import say
 from vfs.host.scanners import run_scanner
 from vfs.host.server.address import note_server_url
-from vfs.host.server.watchdog import prove_answering
 from vfs.host.settings import Settings
 from vfs.host.stores import require_own_store
 from vfs.host.supervisor import Supervisor
@@ -30,9 +31,13 @@ from vfs.server.http.sessions import Logins
 from vfs.workspace import Options
 
 _BACKLOG = 1024
+_HEALTH_SECONDS = 10
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-class Wishes(NamedTuple):
+class ServerOptions(NamedTuple):
+    """The options of `mountctl serve`."""
+
     host: str
     port: int
     urls: list[str]
@@ -43,11 +48,11 @@ class Wishes(NamedTuple):
     tool_rate: int
 
 
-def _listen(wishes: Wishes) -> socket.socket:
-    host = wishes.host.strip("[]")
+def _listen(chosen: ServerOptions) -> socket.socket:
+    host = chosen.host.strip("[]")
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, wishes.port), family=family, backlog=_BACKLOG)
+        return socket.create_server((host, chosen.port), family=family, backlog=_BACKLOG)
     except OSError as error:
         fix = (
             "Choose another with --port"
@@ -56,7 +61,7 @@ def _listen(wishes: Wishes) -> socket.socket:
         )
         reason = (error.strerror or str(error)).partition(" (while")[0]
         raise CairnError(
-            errno.EINVAL, f"Cannot listen on {host}, port {wishes.port} ({reason}). {fix}."
+            errno.EINVAL, f"Cannot listen on {host}, port {chosen.port} ({reason}). {fix}."
         ) from None
 
 
@@ -79,43 +84,41 @@ def _logins(settings: Settings) -> Logins:
         )
 
 
-def run_server(settings: Settings, wishes: Wishes) -> None:
+def run_server(
+    settings: Settings, chosen: ServerOptions, report: Callable[[str, int, str | None], None]
+) -> None:
+    """Once it listens, `report` gets its address, its port and any sign-in link."""
     start_logging("server")
     if settings.workspace is not None:
         check_label(settings.workspace, "a workspace")
-    if wishes.tls:
-        _require_usable(wishes.tls)
-    logins, listener, home = _logins(settings), _listen(wishes), settings.home
+    if chosen.tls:
+        _require_usable(chosen.tls)
+    logins, listener, home = _logins(settings), _listen(chosen), settings.home
     host, port = listener.getsockname()[:2]
     address = ipaddress.ip_address(host)
     name = "127.0.0.1" if address.is_unspecified else f"[{host}]" if address.version == 6 else host
-    url = wishes.urls[0] if wishes.urls else f"{'https' if wishes.tls else 'http'}://{name}:{port}"
+    url = chosen.urls[0] if chosen.urls else f"{'https' if chosen.tls else 'http'}://{name}:{port}"
     options = Options(home.data, home.blocks, run_scanner=partial(run_scanner, settings))
     serving = Serving(
         listener,
         logins,
         options,
         home.downloads,
-        wishes.largest_file,
-        wishes.tool_rate,
-        wishes.urls,
-        wishes.origins,
-        wishes.tls,
+        chosen.largest_file,
+        chosen.tool_rate,
+        chosen.urls,
+        chosen.origins,
+        chosen.tls,
     )
 
     supervisor, stopping = Supervisor(), trio.Event()
 
     def announce(link: str) -> None:
         note_server_url(settings, url)
-        supervisor.ready(partial(prove_answering, host, port, tls=bool(wishes.tls)), until=stopping.wait)
+        supervisor.ready(partial(prove_answering, host, port, tls=bool(chosen.tls)), until=stopping.wait)
         if not address.is_loopback and not url.startswith("https:"):
             say("Other hosts can reach this, and tokens would travel unencrypted. See --certificate.")
-        if settings.json:
-            print_json({"url": url, "port": port, "sign_in": url + link if wishes.with_link else None})
-            return
-        click.echo(f"Serving {url}, with the API under /v1/WORKSPACE and MCP at /mcp.")
-        if wishes.with_link:
-            click.echo(f"Sign in, once, at: {url}{link}")
+        report(url, port, url + link if chosen.with_link else None)
 
     async def main() -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -125,3 +128,26 @@ def run_server(settings: Settings, wishes: Wishes) -> None:
                 stopping.set()
 
     trio.run(main)
+
+
+async def prove_answering(host: str, port: int, *, tls: bool) -> None:
+    """For the watchdog: the server answers a request on its own port."""
+    await trio.to_thread.run_sync(_ask_health, _LOOPBACK.get(host, host), port, tls, abandon_on_cancel=True)
+
+
+def _ask_health(host: str, port: int, tls: bool) -> None:
+    connection = http.client.HTTPConnection(host, port, timeout=_HEALTH_SECONDS)
+    if tls:
+        # The certificate names the public address, and nothing secret is sent or believed.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        connection = http.client.HTTPSConnection(host, port, timeout=_HEALTH_SECONDS, context=context)
+    try:
+        with closing(connection):
+            connection.request("GET", "/health")
+            response = connection.getresponse()
+            response.read()
+    except http.client.HTTPException as error:
+        raise OSError(f"/health gave no whole answer ({error!r})") from error
+    if response.status != http.HTTPStatus.OK:
+        raise OSError(f"/health answered {response.status}")

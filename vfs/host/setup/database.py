@@ -1,17 +1,54 @@
 """Getting a database and a store ready for use."""
 
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
+from functools import partial
+from typing import TYPE_CHECKING
 
 from backends import CairnError
 from backends.blobs.store import Store, open_store
+from backends.postgres.admin.load import require_empty
 from backends.postgres.admin.owner import Admin, administer
+from backends.postgres.admin.stored_secrets import StoredSecret
 from backends.postgres.driver.connection import connect
+from backends.postgres.driver.urls import without_password
+from backends.postgres.schema.migrate import require_compatible
 from backends.system.file_lock import exclusive
 from backends.system.keyring import Keyring
-from vfs.host.output import say
-from vfs.host.settings import DEFAULT_WORKSPACE, Settings
+from vfs.host.connect import as_admin
+from vfs.host.keys import say_if_the_key_is_lacking, say_where_the_key_is, unreadable_secrets
+from vfs.host.messages import say
+from vfs.host.mounts.mounting import require_no_other_mounts
+from vfs.host.secret_input import database_from
+from vfs.host.settings import DEFAULT_WORKSPACE, Settings, read_config, write_config
 from vfs.host.setup.upgrade import upgrade
 from vfs.host.stores import is_marked, mark, retried, wrong_store
+
+if TYPE_CHECKING:
+    from vfs.backup import Input
+
+
+def initialize(settings: Settings) -> tuple[str, str]:
+    """Sets up the database and store, and remembers them for this host. Returns their addresses."""
+    if settings.database:
+        settings = settings._replace(database=database_from(settings.database))
+    store = checked_store(settings) if settings.store else None
+    url = settings.database or start_embedded(settings)
+    with as_admin(settings, checked=False) as admin:
+        is_installed = admin.is_installed()
+        require_no_other_mounts(settings, admin.installation().id.hex if is_installed else None)
+        if not is_installed:
+            admin.migrate(settings.home.keyring())
+            say_where_the_key_is(settings.home.keyring())
+        installation = admin.installation()
+        require_compatible(installation)
+        store = store or checked_store(settings._replace(store=installation.store))
+        set_up(admin, settings, store)
+        say_if_the_key_is_lacking(admin, settings.home.keyring())
+    config = read_config(settings.home)
+    config.pop("store", None)
+    write_config(settings.home, config | ({"database": settings.database} if settings.database else {}))
+    return without_password(url), store.url
 
 
 def start_embedded(settings: Settings) -> str:
@@ -66,3 +103,31 @@ def _add_mount_role(admin: Admin, keyring: Keyring) -> None:
         f"Note: mounts will log in as this role, and not as one without table rights, because {reason} "
         "and run mountctl init again. Views hold either way."
     )
+
+
+def restore_backup(
+    settings: Settings,
+    opened: "Input",
+    progress: AbstractContextManager[Callable[[int, int, int, int], None]],
+) -> tuple[str, str, list[StoredSecret], bool]:
+    """Returns the database's and store's URLs, the secrets to set again, and whether this home uses it."""
+    from vfs import backup
+
+    config, embedded = read_config(settings.home), settings.home.embedded()
+    is_new_home = "database" not in config and not embedded.exists()
+    if not settings.database:
+        settings.home.create()
+        embedded.start(say)
+    url = settings.database or embedded.url
+    with as_admin(settings, checked=False) as admin:
+        known = admin.installation().store if admin.is_installed() else None
+    require_empty(url)
+    store = checked_store(settings._replace(store=settings.store or known))
+    with progress as report:
+        backup.restore(opened, url, store, settings.home.keyring(), partial(mark, store), report)
+    with as_admin(settings) as admin:
+        set_up(admin, settings, store)
+        lacking = unreadable_secrets(admin, settings.home.keyring())
+    if settings.database and is_new_home:
+        write_config(settings.home, config | {"database": url})
+    return url, store.url, lacking, is_new_home or settings.database == config.get("database")

@@ -3,31 +3,26 @@
 import errno
 from typing import Any
 
-import click
+import trio
+from msgspec.structs import replace
 
 from backends import CairnError
 from backends.postgres.replies import Source
 from vfs import sources
 from vfs.formats.quantities import parse_duration, parse_size
-from vfs.host.output import say
+from vfs.host.messages import say
 from vfs.host.settings import Settings
 from vfs.host.worker import workers
 from vfs.sources import refresh_source, settings_of, source_at
 from vfs.workspace import Workspace
 
+_REFRESHED_AT_ONCE = 8
 # The settings that decide what a refresh finds.
 _DECIDING = ("url", "query", "snapshot", "schemas", "watched", "role", "claims")
 
 
-def parse_claims(texts: tuple[str, ...]) -> dict[str, str | None]:
-    """A key with no value is to be removed."""
-    if not all("=" in text[1:] and text.isprintable() for text in texts):
-        raise click.UsageError("Write a claim as KEY=VALUE, or KEY= to remove it.")
-    return {key: value or None for key, _, value in (text.partition("=") for text in texts)}
-
-
 def given_settings(options: dict[str, Any]) -> dict[str, Any]:
-    given = {name: value for name, value in options.items() if value not in (None, ())}
+    given = {name: value for name, value in options.items() if value not in (None, (), {})}
     if "every" in given:
         given["every"] = None if given["every"].lower() == "never" else parse_duration(given["every"])
     if given.pop("no_index", None):
@@ -37,13 +32,27 @@ def given_settings(options: dict[str, Any]) -> dict[str, Any]:
     if "keep" in given:
         given["keep"] = parse_size(given["keep"])
     if "claims" in given:
-        given["claims"] = {key: value for key, value in parse_claims(given["claims"]).items() if value}
+        if not all(key and f"{key}{value}".isprintable() for key, value in given["claims"].items()):
+            raise CairnError(errno.EINVAL, "A claim needs a key, and must be printable text.")
+        given["claims"] = {key: value for key, value in given["claims"].items() if value}
     if (
         not all(str(value).isprintable() or name == "query" for name, value in given.items())
         or "\udc80" <= max(given.get("query") or " ") <= "\udcff"
     ):
         raise CairnError(errno.EINVAL, "A source's settings must be printable UTF-8 text.")
     return given
+
+
+def revised(before: sources.Settings, given: dict[str, Any]) -> sources.Settings:
+    """Taking a right away takes those that rest on it."""
+    given = dict(given)
+    if "every" in given and not given["every"]:
+        given.setdefault("watched", ())
+    if given.get("writable") is False:
+        given.setdefault("allow_delete", False)
+    if given.get("allow_delete") is False:
+        given.setdefault("allow_cascade", False)
+    return replace(before, **given)
 
 
 def borrowing(parent: sources.Settings, given: dict[str, Any]) -> sources.Settings:
@@ -95,6 +104,29 @@ async def change(
 async def remove(settings: Settings, workspace: Workspace, found: Source) -> None:
     await workspace.sources.remove(found)
     sources.Surveys(settings.home.data, workspace).forget(found)
+
+
+async def refresh_all(
+    settings: Settings, path: bytes, workspace: Workspace
+) -> tuple[dict[bytes, int], dict[bytes, str]]:
+    """Refreshes the source at a path, or with none all. Returns their counts of changes, and the failures."""
+    changed: dict[bytes, int] = {}
+    problems: dict[bytes, str] = {}
+    limiter = trio.CapacityLimiter(_REFRESHED_AT_ONCE)
+
+    async def refresh(found: Source) -> None:
+        try:
+            async with limiter:
+                changed[found.path] = await refresh_source(workspace, found, settings.home.data)
+        except CairnError as error:
+            problems[found.path] = error.message
+
+    await sources.require_owner(workspace)
+    chosen = [await source_at(workspace, path)] if path else await workspace.sources.all()
+    async with trio.open_nursery() as nursery:
+        for found in chosen:
+            nursery.start_soon(refresh, found)
+    return changed, problems
 
 
 async def _begin_schedule(settings: Settings, workspace: Workspace, found: Source) -> None:

@@ -9,8 +9,8 @@ from backends.postgres.replies import Installation
 from backends.postgres.schema import migrate
 from vfs.formats.paths import printable
 from vfs.host.keys import say_where_the_key_is
+from vfs.host.messages import say
 from vfs.host.mounts.records import MountRecords
-from vfs.host.output import say
 from vfs.host.settings import Settings
 from vfs.host.worker.workers import worker_state
 

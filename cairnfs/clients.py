@@ -1,19 +1,24 @@
-"""A `Client` for code that is not async. The real one runs in a thread, which also keeps its lease alive."""
+"""Opening a `Client` with `mountctl`'s settings, for trio or for code that is not async.
+
+A `BlockingClient` runs the real one in a thread, which also keeps its lease alive.
+"""
 
 import atexit
 import errno
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from functools import partial, wraps
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from anyio.from_thread import start_blocking_portal
 
 from backends import CairnError
-from cairnfs.opening import connect_async
+from cairnfs.arguments import check_arguments
 from vfs.client import Client
 from vfs.client.base import WorkspacePath
 from vfs.client.shapes import Save
+from vfs.host.connect import open_client
+from vfs.host.settings import load_settings
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -138,3 +143,23 @@ def connect(
 ) -> BlockingClient:
     """Like `connect_async`. Use it in `with`, or call `close`."""
     return BlockingClient(agent=agent, workspace=workspace, token=token, database=database, branch=branch)
+
+
+@asynccontextmanager
+async def connect_async(
+    agent: str | None = None,
+    *,
+    workspace: str | None = None,
+    token: str | None = None,
+    database: str | None = None,
+    branch: str | None = None,
+) -> AsyncIterator[Client]:
+    """What is not given comes from the environment and the config file. The agent is by default the token's,
+    or else the owner."""
+    given = {"agent": agent, "workspace": workspace, "token": token, "database": database}
+    settings = load_settings(
+        json=False, **{name: value for name, value in given.items() if value is not None}
+    )
+    async with open_client(settings._replace(branch=branch)) as client:
+        check_arguments(client)
+        yield client

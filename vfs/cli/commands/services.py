@@ -1,4 +1,4 @@
-"""mountctl systemd"""
+"""worker and systemd: what runs as a service."""
 
 import errno
 import os
@@ -8,9 +8,11 @@ from pathlib import Path
 import click
 
 from backends import CairnError
-from vfs.cli.options import with_settings
-from vfs.host.output import print_json, say
+from vfs.cli.options import in_workspace, metrics_option, with_settings
+from vfs.cli.output import print_json
+from vfs.host.messages import say
 from vfs.host.settings import Settings, has_joined
+from vfs.host.worker.workers import Post
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
@@ -97,3 +99,30 @@ def _owner_of_home(settings: Settings) -> pwd.struct_passwd | None:
             errno.ENOENT,
             f"{settings.home.data} belongs to user {uid}, who has no account. Add one, or chown it.",
         ) from None
+
+
+@click.command()
+@metrics_option
+@with_settings
+def worker(settings: Settings, metrics: tuple[str, int] | None) -> None:
+    """Run workflows, the search index and sources' schedules.
+
+    It runs until it is stopped, and serves every workspace as its owner; or only the one that --workspace
+    or the owner's token names. Several may run at once. mountctl up starts one in the background.
+    """
+    from vfs.host.connect import as_admin
+    from vfs.host.worker.main import work
+    from vfs.sources import require_owner
+
+    if settings.agent:
+        raise CairnError(errno.EINVAL, "A worker acts as each workspace's owner. Drop --as.")
+    if settings.token or settings.workspace:
+        in_workspace(settings, require_owner)
+    else:
+        with as_admin(settings):
+            pass
+    if metrics:
+        from vfs.host.metrics import serve_metrics
+
+        serve_metrics(metrics, role="worker")
+    work(settings, Post(settings))

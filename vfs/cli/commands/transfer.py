@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING
 import click
 
 from backends import CairnError
-from vfs.cli.options import with_settings
-from vfs.host.output import plural, print_json, progress, say, say_now_and_then, size_text
+from vfs.cli.options import in_workspace, with_settings
+from vfs.cli.output import print_json, progress, say_if_proposed, say_now_and_then
+from vfs.formats.paths import display_path, path_text
+from vfs.host.messages import plural, say, size_text
+from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -30,15 +33,11 @@ def import_(settings: Settings, folder: Path, path: str | None, message: str | N
     Files that are already there and unchanged are skipped, and nothing is removed, so running it again
     resumes it. A folder that is already there keeps its own mode and times.
     """
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
-
     if not folder.is_dir():
         raise CairnError(errno.ENOTDIR, f"{folder} is not a folder. Give the local folder to copy from.")
     settings, where = locate(settings, path)
     if not where and (folder / ".vfs").exists():
         say("Skipping .vfs, which is the name of the control folder.")
-    from vfs.cli.change_output import say_if_proposed
     from vfs.core.commit.committer import commit_context
 
     label = message or f"Import {folder.resolve().name}"
@@ -78,10 +77,6 @@ def export(settings: Settings, path: str, folder: Path, git: bool, at: str | Non
 
     With --git its history comes too, with the authors, times, messages and tags.
     """
-    from vfs.formats.paths import display_path
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
-
     settings, where = locate(settings, path)
     if git:
         _export_git(settings, where, folder, at)
@@ -105,9 +100,6 @@ def _say_withheld(reasons: list[str]) -> None:
 
 
 def _export_git(settings: Settings, where: bytes, folder: Path, at: str | None) -> None:
-    from vfs.formats.paths import display_path, path_text
-    from vfs.host.connect import in_workspace
-
     if at is None and not settings.branch:
         # An open snapshot keeps gc from the last tree.
         at = "now"

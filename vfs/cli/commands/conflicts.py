@@ -1,17 +1,15 @@
-"""lock, unlock, locks, watch, conflicts and on-conflict."""
+"""conflicts and on-conflict."""
 
-import errno
-import itertools
-import json
 import os
 from typing import TYPE_CHECKING, Literal
 
 import click
 
-from backends import CairnError
 from backends.decoding import escaped
-from vfs.cli.options import with_settings
-from vfs.host.output import plural, print_json, print_table, say
+from vfs.cli.options import in_workspace, with_settings
+from vfs.cli.output import print_json, print_table
+from vfs.formats.paths import display_path, printable
+from vfs.host.messages import say
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
@@ -20,99 +18,6 @@ if TYPE_CHECKING:
 
 _SIDES = click.Choice(["ours", "theirs"])
 _CHUNK = 4 << 20
-
-
-@click.command()
-@click.argument("path")
-@click.option("--for", "length", metavar="TIME", default="10m", show_default=True, help="How long it lasts.")
-@with_settings
-def lock(settings: Settings, path: str, length: str) -> None:
-    """Keep every other agent's writes off a file or folder.
-
-    It is the owner's lock, or with --as that agent's. Run it again to extend it.
-    """
-    from vfs.control import local_time
-    from vfs.formats.paths import display_path
-    from vfs.formats.quantities import parse_duration
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
-
-    settings, where = locate(settings, path)
-    seconds = parse_duration(length)
-    try:
-        until = in_workspace(settings, lambda workspace: workspace.hold(where, seconds))
-    except CairnError as error:
-        raise CairnError(errno.EAGAIN, error.message) if error.errno == errno.EBUSY else error from None
-    if settings.json:
-        print_json({"path": os.fsdecode(where) or "/", "until": until.isoformat()})
-    else:
-        say(f"Locked {display_path(where)} until {local_time(until)}.")
-
-
-@click.command()
-@click.argument("path")
-@with_settings
-def unlock(settings: Settings, path: str) -> None:
-    """End your lock on a file or folder."""
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
-
-    settings, where = locate(settings, path)
-    in_workspace(settings, lambda workspace: workspace.release_hold(where))
-
-
-@click.command()
-@click.option(
-    "--break", "broken", metavar="PATH", help="End every lock on PATH. Its holders' late writes fail."
-)
-@with_settings
-def locks(settings: Settings, broken: str | None) -> None:
-    """Show who holds or awaits which lock, or break one."""
-    from msgspec import to_builtins
-
-    from vfs.client import shapes
-    from vfs.control import lock_cells
-    from vfs.formats.paths import display_path
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
-
-    if broken is not None:
-        settings, where = locate(settings, broken)
-        count = in_workspace(settings, lambda workspace: workspace.break_locks(where))
-        if not count:
-            raise CairnError(
-                errno.ENOLCK, f"{display_path(where)} has no lock that you may break. See mountctl locks."
-            )
-        say(f"Broke {plural(count, 'lock')}.")
-        return
-    found = in_workspace(settings, lambda workspace: workspace.locks())
-    if settings.json:
-        print_json(to_builtins([*map(shapes.Lock.of, found)]))
-    else:
-        print_table(["path", "agent", "lock", "state", "process"], [lock_cells(item) for item in found])
-
-
-@click.command()
-@click.argument("path", required=False)
-@click.option(
-    "--after", "--since", "--from", type=click.IntRange(0), metavar="N", help="Resume after commit N."
-)
-@click.option("-n", "--limit", type=click.IntRange(1), metavar="N", help="Stop after N saves.")
-@with_settings
-def watch(settings: Settings, path: str | None, after: int | None, limit: int | None) -> None:
-    """Print each new save as a line of JSON."""
-    from vfs.client.history import Events
-    from vfs.host.connect import in_workspace
-    from vfs.host.mounts.path_arguments import locate
-
-    settings, where = locate(settings, path)
-
-    async def stream(workspace: "Workspace") -> None:
-        saves = Events(await workspace.watch(after), where)
-        for _ in range(limit) if limit else itertools.count():
-            click.echo(json.dumps((await anext(saves)).as_json()))
-
-    in_workspace(settings, stream, live=True)
 
 
 @click.command("on-conflict")
@@ -128,9 +33,6 @@ def on_conflict(
 
     The default is merge, and the last rule that matches decides. With no arguments, list the rules.
     """
-    from vfs.formats.paths import display_path
-    from vfs.host.connect import in_workspace
-
     if glob is not None:
         if policy is None:
             raise click.UsageError("Say merge, reject or overwrite after the glob.")
@@ -154,8 +56,6 @@ def conflicts(settings: Settings, every: bool) -> None:
     if click.get_current_context().invoked_subcommand:
         return
     from vfs.client import shapes
-    from vfs.formats.paths import display_path, printable
-    from vfs.host.connect import in_workspace
 
     found = in_workspace(settings, lambda workspace: workspace.conflicts.recent(every=every))
     if settings.json:
@@ -188,7 +88,6 @@ def show(settings: Settings, number: int, side: "Side | None", version: int | No
     from vfs.control.reports import overwritten_lines
     from vfs.formats.diff import lines_as_text
     from vfs.history.conflicts import at_version
-    from vfs.host.connect import in_workspace
 
     async def display(workspace: "Workspace") -> None:
         conflict = await workspace.conflicts.get(number)
@@ -218,7 +117,5 @@ def show(settings: Settings, number: int, side: "Side | None", version: int | No
 @with_settings
 def resolve(settings: Settings, number: int, side: "Side | None") -> None:
     """Close a conflict, saving one side or leaving the file as it is."""
-    from vfs.host.connect import in_workspace
-
     in_workspace(settings, lambda workspace: workspace.conflicts.resolve(number, side))
     say(f"Resolved conflict {number}.")
