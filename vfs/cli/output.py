@@ -81,10 +81,14 @@ def print_content(text: bytes, *, always_escaped: bool = False) -> None:
     click.echo(text, nl=False)
 
 
-async def _diffs_json(workspace: "Workspace", changes: Sequence["Comparison"], **how: bool) -> list[object]:
+async def _diffs_json(
+    workspace: "Workspace", changes: Sequence["Comparison"], by_fields: bool
+) -> list[object]:
     from vfs.client.shapes import Diff
 
-    return [diff.as_json("outcome") for diff in await Diff.of_all(workspace.diffs, changes, **how)]
+    return [
+        diff.as_json("outcome") for diff in await Diff.of_all(workspace.diffs, changes, by_fields=by_fields)
+    ]
 
 
 async def print_changes(
@@ -124,7 +128,7 @@ async def print_outcome(
             print_json(Landed.of(Outcome([], error.conflicts)).as_json("request", "undone_by"))
         raise
     if json:
-        diffs = {"changes": await _diffs_json(workspace, outcome.changes)} if dry_run else {}
+        diffs = {"changes": await _diffs_json(workspace, outcome.changes, by_fields=True)} if dry_run else {}
         print_json(Landed.of(outcome).as_json("request", "undone_by") | diffs)
         return outcome
     if dry_run:

@@ -64,7 +64,7 @@ class History:
         commit: When | None = None,
         **more: Any,
     ) -> Selection:
-        """The commits that pass all these filters. An int for `commit` is not checked, and may match none."""
+        """The commits that pass all these filters."""
         number = await self.commit_at(commit) if isinstance(commit, str) else commit
         after, last = [None if when is None else await self.commit_at(when) for when in (since, until)]
         if after is not None and last is not None and after > last:

@@ -140,13 +140,8 @@ def show(settings: Settings, name: str, path: str | None) -> None:
             shapes.Agent.of(found).as_json() | {"used": shapes.Quota.of(used).as_json(), "moved": moved}
         )
         return
-    notes = {
-        (
-            one["rule"],
-            one["group"],
-        ): f"  (added when commit {one['commit']} moved what {one['follows']} names)"
-        for one in moved
-    }
+    added = "  (added when commit {commit} moved what {follows} names)"
+    notes = {(one["rule"], one["group"]): added.format_map(one) for one in moved}
     rules = [
         rule + (f"  (group {origin})" if origin else "") + notes.get((rule, origin), "")
         for rule, origin in zip(shapes.Agent.of(found).rules, found.origins, strict=True)
