@@ -5,14 +5,16 @@ import errno
 import hmac
 import time
 from collections.abc import Collection
+from contextlib import closing
 from typing import NamedTuple
 from urllib.parse import urljoin
 
 import urllib3
-from urllib3.exceptions import HTTPError, LocationParseError
+from urllib3.exceptions import LocationParseError
 from urllib3.util import Url, parse_url
 
 from backends.errors import CairnError, OutageError
+from backends.http import Address, Transport
 
 MAX_ANSWER_LENGTH = 64 << 10
 
@@ -77,28 +79,21 @@ def signature(key: bytes, call: Call, timestamp: int) -> str:
 def send(call: Call, hosts: Collection[str], signing_key: bytes, seconds: float) -> Answer:
     """Raises `OutageError` if there was no answer. The caller's headers do not follow it to another host."""
     deadline, first = time.monotonic() + seconds, require_listed(call.url, hosts)
-    with urllib3.PoolManager(retries=False) as pool:
-        for _ in range(_MAX_REDIRECTS + 1):
-            url = require_listed(call.url, hosts)
-            if (url.scheme, url.netloc) != (first.scheme, first.netloc):
-                kept = {name: text for name, text in call.headers.items() if name.lower() == "content-type"}
-                call = call._replace(headers=kept)
-            try:
-                answer, location = _exchange(pool, call._replace(url=url.url), signing_key, deadline)
-            except (HTTPError, OSError) as error:
-                cause = getattr(error.__cause__, "strerror", None) or type(error).__name__
-                raise OutageError(f"{url.netloc} did not answer ({cause}).") from None
-            if answer.status not in _REDIRECTS or not location:
-                return answer
-            call = call._replace(url=urljoin(call.url, location))
-            if answer.status == 303:
-                call = call._replace(method="GET", body=b"")
+    for _ in range(_MAX_REDIRECTS + 1):
+        url = require_listed(call.url, hosts)
+        if (url.scheme, url.netloc) != (first.scheme, first.netloc):
+            kept = {name: text for name, text in call.headers.items() if name.lower() == "content-type"}
+            call = call._replace(headers=kept)
+        answer, location = _exchange(url, call, signing_key, deadline)
+        if answer.status not in _REDIRECTS or not location:
+            return answer
+        call = call._replace(url=urljoin(call.url, location))
+        if answer.status == 303:
+            call = call._replace(method="GET", body=b"")
     raise CairnError(errno.ELOOP, f"it was redirected over {_MAX_REDIRECTS} times. Give the final URL.")
 
 
-def _exchange(
-    pool: urllib3.PoolManager, call: Call, key: bytes, deadline: float
-) -> tuple[Answer, str | None]:
+def _exchange(url: Url, call: Call, key: bytes, deadline: float) -> tuple[Answer, str | None]:
     now = int(time.time())
     # http.client sends Latin-1, so this makes it send UTF-8.
     headers = urllib3.HTTPHeaderDict(
@@ -113,21 +108,13 @@ def _exchange(
             "Webhook-Signature": signature(key, call, now),
         }
     )
-    timeout = urllib3.Timeout(total=max(deadline - time.monotonic(), 0.01))
-    with pool.request(
-        call.method,
-        call.url,
-        body=call.body or None,
-        headers=headers,
-        redirect=False,
-        preload_content=False,
-        timeout=timeout,
-    ) as response:
-        body = b""
-        while len(body) < MAX_ANSWER_LENGTH and (chunk := response.read1(MAX_ANSWER_LENGTH - len(body))):
-            body += chunk
-            if time.monotonic() > deadline:
-                raise TimeoutError
+    address = Address(url.scheme == "https", str(url.host), url.port or _PORTS[str(url.scheme)])
+    transport = Transport(address, lambda why: OutageError(f"{url.netloc} did not answer ({why.cause})."))
+    with (
+        closing(transport),
+        transport.request(call.method, url.request_uri, headers, call.body or None, deadline) as response,
+    ):
+        body = transport.read(response, MAX_ANSWER_LENGTH, deadline)
         wait = response.headers.get("Retry-After", "")
         seconds = int(wait) if wait.isascii() and wait.isdigit() and len(wait) < 9 else 0
         return Answer(response.status, body, seconds), response.headers.get("Location")

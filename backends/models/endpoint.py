@@ -4,7 +4,6 @@ import errno
 import math
 import random
 import re
-import ssl
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,11 +11,9 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple, TypeVar
 
 import msgspec
-import urllib3
-from urllib3.exceptions import HTTPError, LocationValueError, NewConnectionError, SSLError
 
-from backends.addresses import is_plain, parse_address
 from backends.errors import CairnError, OutageError
+from backends.http import Failure, Transport, is_plain, parse_address
 from backends.models.model import Model, RefusedInputError, clipped
 
 _QUOTED = 300
@@ -30,7 +27,6 @@ _URL_ADVICE = (
     "with no key, password or query in it."
 )
 _CONNECTIONS = 8
-_CHUNK = 256 * 1024
 _MAX_REPLY_SIZE = 64 * 1024 * 1024
 _FIRST_PAUSE = 0.25
 _MAX_PAUSE = 8.0
@@ -132,14 +128,11 @@ class Endpoint:
             )
         self._name = clipped(model.name, 1024)
         self._who = f"{self._name} at {address.host}"
-        self._base = address.base
         self._patience = patience
         self._headers = {"Content-Type": "application/json", "Accept": "application/json"}
         if self._key:
             self._headers["Authorization"] = f"Bearer {self._key}"
-        # A pool, unlike a PoolManager, can reach one host only.
-        pool = urllib3.HTTPSConnectionPool if address.secure else urllib3.HTTPConnectionPool
-        self._pool = pool(address.host, address.port, maxsize=_CONNECTIONS, retries=False)
+        self._transport = Transport(address, self._explain, connections=_CONNECTIONS)
         # Shared by all calls, so that one's rate limit holds the others back.
         self._silent_until = 0.0
 
@@ -177,53 +170,23 @@ class Endpoint:
             pause, backoff = backoff * random.uniform(0.5, 1), min(backoff * 2, _MAX_PAUSE)
 
     def _attempt(self, path: str, request: bytes, deadline: float) -> bytes:
-        timeout = urllib3.Timeout(total=deadline - time.monotonic())
-        try:
-            reply = self._pool.urlopen(
-                "POST",
-                self._base + path,
-                request,
-                self._headers,
-                redirect=False,
-                timeout=timeout,
-                preload_content=False,
-            )
-            body = self._read(reply, deadline)
-        except (HTTPError, OSError) as error:
-            # Not chained, because urllib3 quotes what the server sent.
-            raise self._unreachable(error) from None
+        with self._transport.request("POST", path, self._headers, request, deadline) as reply:
+            body = self._transport.read(reply, _MAX_REPLY_SIZE + 1, deadline)
+        if len(body) > _MAX_REPLY_SIZE:
+            raise self.unexpected(f"more than {_MAX_REPLY_SIZE >> 20} MiB")
         if wait := min(asked_wait(reply.headers), _MAX_SILENCE):
             self._silent_until = time.monotonic() + wait
         if reply.status >= 300:
             raise translate(self._who, reply.status, body, self._key)
         return body
 
-    def _read(self, reply: urllib3.BaseHTTPResponse, deadline: float) -> bytes:
-        body = bytearray()
-        try:
-            while True:
-                if (left := deadline - time.monotonic()) <= 0:
-                    raise TimeoutError
-                # A timeout holds for one read, so a reply that trickles would outlast it.
-                if socket := getattr(reply.connection, "sock", None):
-                    socket.settimeout(left)
-                if not (chunk := reply.read1(_CHUNK, decode_content=True)):
-                    return bytes(body)
-                body += chunk
-                if len(body) > _MAX_REPLY_SIZE:
-                    raise self.unexpected(f"more than {_MAX_REPLY_SIZE >> 20} MiB")
-        finally:
-            # A reply that was read to its end has already given its connection back.
-            reply.close()
-            reply.release_conn()
-
-    def _unreachable(self, error: Exception) -> CairnError:
-        if isinstance(error, SSLError) and isinstance(error.args[0], ssl.SSLCertVerificationError):
+    def _explain(self, failure: Failure) -> CairnError:
+        if failure.untrusted:
             return CairnError(
                 errno.EIO,
-                f"The certificate of {self._who} is not trusted ({error.args[0].verify_message}). "
+                f"The certificate of {self._who} is not trusted ({failure.untrusted}). "
                 "Check the URL, or name its authority in SSL_CERT_FILE.",
             )
-        if isinstance(error, NewConnectionError | SSLError | LocationValueError):
+        if failure.is_unsent or failure.tls:
             return OutageError(f"Cannot connect to {self._who}. Check the URL, and that it is running.")
         return OutageError(f"{self._who} did not answer in time. Check that it is running, then try again.")

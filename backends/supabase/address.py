@@ -4,8 +4,8 @@ import errno
 import ipaddress
 from urllib.parse import quote, urlsplit
 
-from backends.addresses import Address, parse_address
 from backends.errors import CairnError
+from backends.http import Address, parse_address
 
 
 def address_of(url: str) -> Address:

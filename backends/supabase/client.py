@@ -5,17 +5,15 @@ import errno
 import hmac
 import json
 import re
-import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 import trio
-import urllib3
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, SSLError
 
 from backends.errors import CairnError, OutageError
+from backends.http import CHUNK, Failure, Transport
 from backends.supabase.address import address_of
 from backends.supabase.errors import NotAppliedError, translate, unexpected
 from backends.tables.model import Login
@@ -25,7 +23,6 @@ _SECRET = re.compile(r"sb_(?:secret|publishable)_[\w-]+|eyJ[\w-]+\.[\w-]+\.[\w-]
 T = TypeVar("T")
 
 _THREADS = 8
-_CHUNK = 256 * 1024
 
 
 def _encoded(data: bytes) -> str:
@@ -88,10 +85,12 @@ class Client:
         self._credentials = Credentials(key, login, jwt_secret)
         self._timeout = login.timeout
         self._limiter = trio.CapacityLimiter(_THREADS)
-        # A pool, unlike a PoolManager, can reach one host only.
-        pool = urllib3.HTTPSConnectionPool if self._address.secure else urllib3.HTTPConnectionPool
-        self._pool = pool(
-            self._address.host, self._address.port, timeout=login.timeout, maxsize=_THREADS, retries=False
+        self._transport = Transport(
+            self._address,
+            self._explain,
+            connections=_THREADS,
+            connect_seconds=login.timeout,
+            read_seconds=login.timeout,
         )
 
     async def request(
@@ -126,7 +125,13 @@ class Client:
             trio.from_thread.check_cancelled()
             identity = self._credentials.of_key() if as_key else self._credentials.of_agent()
             content = _chunks(body, extend) if isinstance(body, Upload) else body
-            return self._send(method, target, {**(headers or {}), **identity}, content)
+            with self._transport.request(
+                method, target, {**(headers or {}), **identity}, content
+            ) as response:
+                reply = Reply(response.status, response.headers, response.read())
+            if reply.status >= 300:
+                raise translate(reply.status, reply.body, self._credentials.scrubbed)
+            return reply
 
         with scope:
             while True:
@@ -149,29 +154,16 @@ class Client:
             ) from failure
         raise failure
 
-    def _send(
-        self, method: str, target: str, headers: dict[str, str], body: bytes | Iterator[bytes] | None
-    ) -> Reply:
+    def _explain(self, failure: Failure) -> CairnError:
         host = self._address.host
-        try:
-            answer = self._pool.urlopen(method, self._address.base + target, body, headers, redirect=False)
-        except ConnectTimeoutError as error:
-            raise NotAppliedError(
-                f"Cannot connect to {host}. Check the project's URL and the network."
-            ) from error
-        except HTTPError as error:
-            if isinstance(error, SSLError) and isinstance(error.args[0], ssl.SSLCertVerificationError):
-                reason = error.args[0].verify_message
-                raise CairnError(
-                    errno.EIO, f"The certificate of {host} is not trusted ({reason})."
-                ) from error
-            raise OutageError(f"{host} did not answer. Check that the project is running.") from error
-        if answer.status >= 300:
-            raise translate(answer.status, answer.data, self._credentials.scrubbed)
-        return Reply(answer.status, answer.headers, answer.data)
+        if failure.is_unsent:
+            return NotAppliedError(f"Cannot connect to {host}. Check the project's URL and the network.")
+        if failure.untrusted:
+            return CairnError(errno.EIO, f"The certificate of {host} is not trusted ({failure.untrusted}).")
+        return OutageError(f"{host} did not answer. Check that the project is running.")
 
     def close(self) -> None:
-        self._pool.close()
+        self._transport.close()
 
 
 def _chunks(upload: Upload, progress: Callable[[], None]) -> Iterator[bytes]:
@@ -179,7 +171,7 @@ def _chunks(upload: Upload, progress: Callable[[], None]) -> Iterator[bytes]:
     left = upload.size
     while left:
         trio.from_thread.check_cancelled()
-        chunk = upload.file.read(min(left, _CHUNK))
+        chunk = upload.file.read(min(left, CHUNK))
         if not chunk:
             raise CairnError(errno.EIO, "The file shrank while it was being uploaded. Save it again.")
         left -= len(chunk)

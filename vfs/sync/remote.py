@@ -9,11 +9,9 @@ from typing import IO, Literal, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import msgspec
-import urllib3
-from urllib3.exceptions import HTTPError, SSLError
 
 from backends import CairnError, OutageError
-from backends.addresses import is_plain, parse_address
+from backends.http import CHUNK, Failure, Response, Transport, is_plain, parse_address
 from vfs.formats.paths import normal_path, printable
 
 T = TypeVar("T")
@@ -24,8 +22,6 @@ CONTROL = b"/.vfs"
 
 # What is refused stays in the folder, and may be sent again every few seconds.
 _OWN_COPY = {"Cairn-Keep-Refused": "no"}
-_CHUNK = 256 << 10
-_TIMEOUT = urllib3.Timeout(connect=10, read=120)
 _OUTAGES = (429, 502, 503, 504)
 _PASSING = (408, 423, 500, 507)
 
@@ -93,12 +89,10 @@ class Remote:
         address = parse_address(url, "That is no server's address. Write it like https://files.example.com.")
         if not is_plain(token):
             raise CairnError(errno.EINVAL, "That is not a token. Give what mountctl agent token NAME prints.")
-        self.url, self._root = url.strip(), f"{address.base}/v1/{quote(os.fsencode(workspace), safe='')}/"
+        self.url, self._root = url.strip(), f"/v1/{quote(os.fsencode(workspace), safe='')}/"
         self._authorization = {"Authorization": f"Bearer {token}"}
-        # A pool, unlike a PoolManager, can reach one host only, so no redirect takes the token elsewhere.
-        pool = urllib3.HTTPSConnectionPool if address.secure else urllib3.HTTPConnectionPool
-        self._pool = pool(
-            address.host, address.port, timeout=_TIMEOUT, maxsize=2, retries=False, blocksize=_CHUNK
+        self._transport = Transport(
+            address, self._explain, connections=2, connect_seconds=10, read_seconds=120
         )
 
     def tree(self, last: Tree | None) -> Tree:
@@ -120,7 +114,7 @@ class Remote:
     def download(self, path: bytes, into: IO[bytes]) -> str:
         """Returns the version."""
         with self._exchange("GET", _file(path), {"Sec-Purpose": "prefetch"}) as response:
-            for chunk in response.stream(_CHUNK):
+            for chunk in response.stream(CHUNK):
                 into.write(chunk)
             if "etag" not in response.headers:
                 raise RacedError
@@ -160,7 +154,7 @@ class Remote:
     def saves(self) -> Iterator[None]:
         """Yields on connecting and after each save, until the server ends the stream."""
         with self._exchange("GET", "events") as response:
-            while chunk := response.read1(_CHUNK):
+            while chunk := response.read1(CHUNK):
                 if chunk.strip(b":\n"):
                     yield
 
@@ -185,30 +179,27 @@ class Remote:
         target: str,
         headers: dict[str, str] | None = None,
         body: bytes | IO[bytes] | None = None,
-    ) -> Iterator[urllib3.BaseHTTPResponse]:
+    ) -> Iterator[Response]:
         """A file is sent from where it stands."""
         headers = self._authorization | (headers or {})
         if not isinstance(body, bytes | None):
             headers["Content-Length"] = str(os.fstat(body.fileno()).st_size - body.tell())
-        try:
-            response = self._pool.urlopen(
-                verb, self._root + target, body, headers, redirect=False, preload_content=False
-            )
-            with response:
-                if response.status >= 300:
-                    raise self._refusal(verb, target, response)
-                yield response
-        except HTTPError as error:
-            if isinstance(error, SSLError) and "EOF" not in str(error):
-                raise CairnError(
-                    errno.EPROTO,
-                    f"TLS with {self.url} failed: {error}. For your own certificate, set SSL_CERT_FILE.",
-                ) from None
-            raise OutageError(
-                f"{self.url} does not answer. Check the address, and that mountctl serve runs there."
-            ) from error
+        with self._transport.request(verb, self._root + target, headers, body) as response:
+            if response.status >= 300:
+                raise self._refusal(verb, target, response)
+            yield response
 
-    def _refusal(self, verb: str, target: str, response: urllib3.BaseHTTPResponse) -> Exception:
+    def _explain(self, failure: Failure) -> CairnError:
+        if failure.tls and "EOF" not in failure.tls:
+            return CairnError(
+                errno.EPROTO,
+                f"TLS with {self.url} failed: {failure.tls}. For your own certificate, set SSL_CERT_FILE.",
+            )
+        return OutageError(
+            f"{self.url} does not answer. Check the address, and that mountctl serve runs there."
+        )
+
+    def _refusal(self, verb: str, target: str, response: Response) -> Exception:
         status = response.status
         if status in _OUTAGES:
             return OutageError(f"{self.url} cannot serve now (status {status}). See the server's log.")
@@ -222,7 +213,7 @@ class Remote:
             return RacedError()
         return RefusedError(code, detail, is_passing=status in _PASSING or code == errno.EAGAIN)
 
-    def _decoded(self, response: urllib3.BaseHTTPResponse, shape: type[T]) -> T:
+    def _decoded(self, response: Response, shape: type[T]) -> T:
         try:
             # The standard library's decoder can read the stray bytes of a name.
             return msgspec.convert(json.loads(response.read()), shape)
