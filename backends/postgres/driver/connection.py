@@ -1,4 +1,4 @@
-"""Connections that run on trio. psycopg's own async API does not, so this drives its libpq layer."""
+"""Connections to the workspace's database: blocking ones, and ones that call its functions on trio."""
 
 import math
 import time
@@ -12,8 +12,8 @@ from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 
 from backends.errors import CairnError
-from backends.fast_poll import waiting
 from backends.postgres.driver.errors import translate, translate_connect
+from backends.postgres.driver.link import Link, Result
 from backends.postgres.driver.spares import Spare, put_aside, take_spare
 from backends.postgres.driver.urls import bad_url, check_url
 
@@ -79,16 +79,13 @@ def _connect_and_look(url: str) -> tuple[psycopg.Connection[Any], bool]:
         raise
 
 
-class Connection:
-    """One task at a time may use it. One whose call was cut short must be closed."""
+class Connection(Link):
+    """A connection that calls the schema's functions. One whose call was cut short must be closed."""
 
     def __init__(self, blocking: psycopg.Connection[Any], is_pooled: bool, prepared: set[str]) -> None:
+        super().__init__(blocking)
         self.is_pooled = is_pooled
         self.opened_at = trio.current_time()
-        self._blocking = blocking
-        self._pq = blocking.pgconn
-        self._socket = self._pq.socket
-        self._waiting = waiting()
         self._waiting.watch(self._socket)
         self._prepared = prepared
         # Whether each function's last call was quick, and so whether its reply is worth spinning for.
@@ -121,11 +118,11 @@ class Connection:
             else:
                 if function not in self._prepared:
                     self._pq.send_prepare(name, _query(function, len(arguments)))
-                    await self._finish(deadline)
+                    _first(await self._results(deadline))
                     self._prepared.add(function)
                 self._pq.send_query_prepared(name, values, formats)
             sent = time.monotonic()
-            result = await self._finish(deadline, self._was_quick.get(function, False))
+            result = _first(await self._results(deadline, self._was_quick.get(function, False)))
             self._was_quick[function] = time.monotonic() - sent < _QUICK_SECONDS
             return result.get_value(0, 0) or b"null"
         except psycopg.OperationalError as error:
@@ -141,7 +138,8 @@ class Connection:
         """Waits for at least one, and returns their payloads. This wait may be cut short."""
         try:
             while not (payloads := [note.extra for note in iter(self._pq.notifies, None)]):
-                await self._receive()
+                await self._waiting.readable(self._socket)
+                self._pq.consume_input()
         except psycopg.OperationalError as error:
             raise _lost(error) from error
         return payloads
@@ -149,32 +147,20 @@ class Connection:
     async def _command(self, verb: bytes, channel: str) -> None:
         try:
             self._pq.send_query(verb + b" " + pq.Escaping(self._pq).escape_identifier(channel.encode()))
-            await self._finish()
+            _first(await self._results())
         except psycopg.OperationalError as error:
             raise _lost(error) from error
 
-    async def _receive(self, deadline: float = math.inf, is_near: bool = False) -> None:
-        await self._waiting.readable(self._socket, deadline, is_near)
-        self._pq.consume_input()
 
-    async def _finish(self, deadline: float = math.inf, is_near: bool = False) -> pq.abc.PGresult:
-        """Reads to the end of the exchange: a commit can still fail after its rows have been sent."""
-        while self._pq.flush():
-            await self._waiting.writable(self._socket, deadline)
-        results: list[pq.abc.PGresult] = []
-        while True:
-            while self._pq.is_busy():
-                await self._receive(deadline, is_near)
-            if (result := self._pq.get_result()) is None:
-                break
-            results.append(result)
-        for result in results:
-            if result.status == pq.ExecStatus.FATAL_ERROR:
-                state = result.error_field(pq.DiagnosticField.SQLSTATE) or b""
-                text = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or b"the connection was lost"
-                detail = result.error_field(pq.DiagnosticField.MESSAGE_DETAIL)
-                raise translate(state.decode(), text.decode(errors="replace"), detail)
-        return results[0]
+def _first(results: list[Result]) -> Result:
+    """Raises if any of them is an error."""
+    for result in results:
+        if result.status == pq.ExecStatus.FATAL_ERROR:
+            state = result.error_field(pq.DiagnosticField.SQLSTATE) or b""
+            text = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or b"the connection was lost"
+            detail = result.error_field(pq.DiagnosticField.MESSAGE_DETAIL)
+            raise translate(state.decode(), text.decode(errors="replace"), detail)
+    return results[0]
 
 
 def _query(function: str, arguments: int) -> bytes:

@@ -1,22 +1,22 @@
 """One connection on trio: several statements in one round trip, COPY in both directions, and cancelling."""
 
 import errno
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import psycopg
 import trio
 from psycopg import pq
 
 from backends.errors import CairnError
-from backends.fast_poll import waiting
+from backends.postgres.driver.link import Link
 from backends.tables.postgres.errors import LostError, no_answer, translate
 
 Result = pq.abc.PGresult
 
 _FAILED = int(pq.ExecStatus.FATAL_ERROR)
-_SYNC = int(pq.ExecStatus.PIPELINE_SYNC)
 # How long a batch waits to be filled, once it has a record.
 _LINGER_SECONDS = 0.03
 
@@ -44,16 +44,19 @@ def cell(result: Result, column: int = 0, row: int = 0) -> str:
     return (result.get_value(row, column) or b"").decode()
 
 
-class Connection:
-    """One task at a time may use it."""
+@contextmanager
+def _loss_translated() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.OperationalError as error:
+        raise LostError(str(error)) from error
 
-    def __init__(self, blocking: psycopg.Connection[Any]) -> None:
-        self._blocking = blocking
-        self._pq = blocking.pgconn
-        self._socket = self._pq.socket
-        self._waiting = waiting()
-        # The server may be at work. If that is so between calls, the connection is of no further use.
-        self.busy = False
+
+class Connection(Link):
+    """A connection to a source's database."""
+
+    # The server may be at work. If that is so between calls, the connection is of no further use.
+    busy = False
 
     @property
     def reusable(self) -> bool:
@@ -81,9 +84,7 @@ class Connection:
         """One round trip, and unless a transaction is open, one transaction. The caller sets the deadline."""
         link = self._pq
         self.busy = True
-        self._waiting.watch(self._socket)
-        results = []
-        try:
+        with _loss_translated():
             link.enter_pipeline_mode()
             for sql, values, describe in statements:
                 if describe:
@@ -92,24 +93,8 @@ class Connection:
                 else:
                     link.send_query_params(sql, values)
             link.pipeline_sync()
-            if link.flush():
-                await self._flush()
-            while True:
-                while link.is_busy():
-                    await self._waiting.readable(self._socket)
-                    link.consume_input()
-                if (result := link.get_result()) is None:
-                    if link.status == pq.ConnStatus.BAD:
-                        raise LostError("")
-                elif result.status == _SYNC:
-                    break
-                else:
-                    results.append(result)
+            *results, _sync = await self._watched_results()
             link.exit_pipeline_mode()
-        except psycopg.OperationalError as error:
-            raise LostError(str(error)) from error
-        finally:
-            self._waiting.unwatch(self._socket)
         self.busy = False
         return _answers(statements, results)
 
@@ -117,21 +102,18 @@ class Connection:
         """Such a statement cannot be part of a pipeline."""
         command = encoded(sql)
         self.busy = True
-        try:
+        with _loss_translated():
             self._pq.send_query(command)
-            await self._flush()
-            result = await self._result()
-        except psycopg.OperationalError as error:
-            raise LostError(str(error)) from error
-        if result is None or result.status == _FAILED:
-            await self._end_copy(result)
+            results = await self._watched_results()
+        if not results or results[0].status == _FAILED:
+            self._end_copy(results)
 
     async def read_copy(self, size: int, patience: float) -> tuple[list[bytes], bool]:
         """About `size` bytes of records, and whether they are the last."""
         records: list[bytes] = []
         take, add = self._pq.get_copy_data, records.append
         began = trio.current_time()
-        try:
+        with _loss_translated():
             while size > 0:
                 length, data = take(1)
                 if length > 0:
@@ -139,7 +121,7 @@ class Connection:
                     size -= length
                 elif length < 0:
                     with trio.move_on_after(patience, shield=True):
-                        await self._end_copy()
+                        self._end_copy(await self._watched_results())
                         return records, True
                     raise no_answer(patience)
                 else:
@@ -155,53 +137,46 @@ class Connection:
                         break
                     else:
                         raise no_answer(patience)
-        except psycopg.OperationalError as error:
-            raise LostError(str(error)) from error
         return records, False
 
     async def write_copy(self, data: bytes) -> None:
-        try:
+        with _loss_translated():
             while not self._pq.put_copy_data(data):
                 await self._flush()
             await self._flush()
-        except psycopg.OperationalError as error:
-            raise LostError(str(error)) from error
         await trio.lowlevel.checkpoint()
 
     async def finish_writing(self) -> int:
         """Returns how many rows were stored."""
-        try:
+        with _loss_translated():
             while not self._pq.put_copy_end():
                 await self._flush()
-            await self._flush()
-        except psycopg.OperationalError as error:
-            raise LostError(str(error)) from error
-        return await self._end_copy()
+            return self._end_copy(await self._watched_results())
 
-    async def _end_copy(self, outcome: Result | None = None) -> int:
-        try:
-            while (result := await self._result()) is not None:
-                outcome = outcome or result
-        except psycopg.OperationalError as error:
-            raise LostError(str(error)) from error
+    def _end_copy(self, results: list[Result]) -> int:
         self.busy = False
-        if outcome is None:
+        if not results:
             raise LostError("")
-        if outcome.status == _FAILED:
-            raise translate(outcome)
-        return outcome.command_tuples or 0
+        if results[0].status == _FAILED:
+            raise translate(results[0])
+        return results[0].command_tuples or 0
 
-    async def _result(self) -> Result | None:
-        while self._pq.is_busy():
-            await trio.lowlevel.wait_readable(self._socket)
-            self._pq.consume_input()
-        return self._pq.get_result()
+    async def _watched_results(self) -> list[Result]:
+        """The socket is watched only meanwhile: a COPY's unread records would cut every other wait short."""
+        self._waiting.watch(self._socket)
+        try:
+            return await self._results()
+        finally:
+            self._waiting.unwatch(self._socket)
 
     async def _flush(self) -> None:
         while self._pq.flush():
-            # The server may itself be stuck sending notices, which each flush reads.
-            with trio.move_on_after(0.02):
-                await trio.lowlevel.wait_writable(self._socket)
+            await self._writable(math.inf)
+
+    async def _writable(self, deadline: float) -> None:
+        # The server may itself be stuck sending notices, which each flush reads.
+        with trio.move_on_after(0.02):
+            await trio.lowlevel.wait_writable(self._socket)
 
 
 def _answers(statements: Sequence[Statement], results: list[Result]) -> list[Result]:
