@@ -131,7 +131,6 @@ class Workspace:
         self._shared = Shared(
             lease=lease,
             line=CommitQueue(Validator(blocks, lease.encoding), self.read_set, tree),
-            blocks=blocks,
             contents=ContentReader(calls, blocks, nursery),
             reporter=reporter,
             providing=Providing(),
@@ -140,26 +139,29 @@ class Workspace:
             transaction=tree.branch if options.transaction else None,
         )
         self._trees = Trees(self._shared, tree, options.lag)
-        self._core, self._private = self._trees.first.core, self._trees.first.private
+        self._first = first = self._trees.first
+        self._metadata, self._private = first.metadata, first.private
         if not options.holds_history:
             lease.in_use = lambda: _NOTHING_IN_USE
         self._doors: list[Observer] = []
         self._grafts: WeakValueDictionary[tuple[bytes, Tree], Subtree] = WeakValueDictionary()
         self._streams: WeakSet[Watch | Tail] = WeakSet()
-        self.namespace = self._trees.first.namespace
-        self.files = Files(self._trees, self._trees.first)
+        self.namespace = first.namespace
+        self.files = Files(self._trees, first)
         self.snapshots = Snapshots(self._private)
         self.agents = Agents(calls)
         scanner = options.run_scanner and partial(options.run_scanner, installation.id.hex, self.name)
         self.git_scans = GitScans(lease, blocks, own, nursery, scanner)
-        self.conflicts = Conflicts(self._core, self._shared.line, self.files)
+        self.conflicts = Conflicts(
+            first.metadata, first.contents, first.saver.stale, self._shared.line, self.files
+        )
         self.history = History(self._trees)
-        self.diffs = Diffs(self._core)
+        self.diffs = Diffs(first.metadata, first.contents, reporter)
         self.branches = Branches(self._trees)
         self.requests = Requests(self._trees)
-        self.outside = self._core.outside
-        self.search_calls, self.index_calls = self._core.calls.search, calls.index
-        self.workflow_calls, self.share_calls = self._core.calls.workflows, calls.shares
+        self.outside = self._first.outside
+        self.search_calls, self.index_calls = self._first.calls.search, calls.index
+        self.workflow_calls, self.share_calls = self._first.calls.workflows, calls.shares
         self.secrets = calls.secrets
         self.sources = SourceAdmin(self._trees)
         self.forgetting = GarbageCollector(self._trees, self.block_store, cache)
@@ -169,7 +171,7 @@ class Workspace:
                 self._private.load()
             tasks.append(self._trees.close_sources_forever)
         if options.live:
-            listener = Listener(lease, self._core.metadata, lambda: bool(self._streams))
+            listener = Listener(lease, self._metadata, lambda: bool(self._streams))
             tasks += [
                 listener.listen,
                 listener.follow,
@@ -182,18 +184,18 @@ class Workspace:
 
     async def _catch_up_if_possible(self) -> None:
         try:
-            await self._core.metadata.catch_up()
+            await self._metadata.catch_up()
         except CairnError as error:
             self._trees.is_adrift = error.errno == errno.ESTALE
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:
-        for observers in (self._core.observers, self._doors):
+        for observers in (self._first.observers, self._doors):
             observers.append(observer)
         try:
             yield
         finally:
-            for observers in (self._core.observers, self._doors):
+            for observers in (self._first.observers, self._doors):
                 observers.remove(observer)
 
     def provide_sources(self, provider: Provider) -> None:
@@ -207,7 +209,7 @@ class Workspace:
     def show_local_paths(self) -> None:
         """For a mount. To every other door they are hidden."""
         if self.tree.at is None:
-            self.namespace.local = LocalPaths(self._core.metadata, self.agent, self._local_folder)
+            self.namespace.local = LocalPaths(self._metadata, self.agent, self._local_folder)
 
     @property
     def quota(self) -> Quota:
@@ -220,7 +222,7 @@ class Workspace:
 
     async def set_encoding(self, name: str | None) -> None:
         await self._shared.lease.calls.upkeep.set_encoding(name)
-        await self._core.metadata.catch_up()
+        await self._metadata.catch_up()
 
     def graft(self, name: bytes, tree: Tree) -> Node:
         """The root of another tree, to be shown under a name."""
@@ -228,29 +230,29 @@ class Workspace:
         if graft is None:
             graft = self._grafts[name, tree] = Subtree(opened, self._doors)
             if tree.branch:
-                opened.core.observers.append(graft)
+                opened.observers.append(graft)
         return graft.root
 
     @property
     def view_number(self) -> int:
         """Rises when the agent's view changes."""
-        return self._core.metadata.cursor.view
+        return self._metadata.cursor.view
 
     async def head(self) -> int:
-        await self._core.metadata.catch_up()
-        return self._core.metadata.cursor.commit
+        await self._metadata.catch_up()
+        return self._metadata.cursor.commit
 
     async def committed(self, path: bytes) -> Stat | None:
         """What is stored at a path, whatever this client has yet to commit."""
-        await self._core.metadata.catch_up()
-        return await self._core.metadata.at(path)
+        await self._metadata.catch_up()
+        return await self._metadata.at(path)
 
     async def committed_names(self, path: bytes) -> list[bytes]:
         folder = await self.committed(path)
-        return [name for name, _ in await self._core.metadata.children(folder.inode)] if folder else []
+        return [name for name, _ in await self._metadata.children(folder.inode)] if folder else []
 
     async def read_version(self, version: Stat, start: int, stop: int) -> bytes:
-        return bytes(await self._core.contents.read(version, start, stop))
+        return bytes(await self._first.contents.read(version, start, stop))
 
     def reader(self, tree: Tree | None = None) -> TreeReader:
         """Of this client's tree, or of another."""
@@ -267,9 +269,9 @@ class Workspace:
     async def rest(self) -> None:
         """Frees what is cached, and lets gc have what has been replaced."""
         await self._catch_up_if_possible()
-        self._core.metadata.forget()
+        self._metadata.forget()
         self._shared.contents.forget()
-        self._shared.blocks.forget()
+        self._shared.contents.blocks.forget()
 
     @property
     def message(self) -> str | None:
@@ -281,7 +283,7 @@ class Workspace:
 
     def note_refusal(self, error: CairnError) -> None:
         """For `.vfs/errors` and the audit trail."""
-        self._core.refusals.note(error)
+        self._first.refusals.note(error)
 
     @property
     def recent_refusals(self) -> list[Refusal]:
@@ -293,21 +295,21 @@ class Workspace:
 
     async def locate_rejected(self) -> None:
         for opened in list(self._trees):
-            await opened.core.refusals.locate_rejected()
+            await opened.refusals.locate_rejected()
 
     def rejected_files(self) -> list[RejectedFile]:
         """The agent's refused content on this host, oldest first."""
-        found = (file for opened in self._trees for file in opened.core.refusals.rejected_files())
+        found = (file for opened in self._trees for file in opened.refusals.rejected_files())
         return sorted(found, key=lambda file: file.time)
 
     async def keep_unsaved(self) -> None:
         """Keeps half-written rows and leftover scratch as refused content, once the mount has ended."""
         try:
             for opened in self._trees:
-                await opened.core.outside.aclose()
+                await opened.outside.aclose()
         finally:
             for opened in self._trees:
-                opened.core.refusals.reject_scratch()
+                opened.refusals.reject_scratch()
 
     async def commit_open_files(self) -> None:
         await self._trees.commit_open_files()
@@ -325,41 +327,41 @@ class Workspace:
         if after is not None and not 0 <= after <= head:
             raise CairnError(errno.EINVAL, f"There is no commit {after}. The latest is {head}.")
         self._streams.add(
-            watch := Watch(self._shared.lease, self._core.calls.history, head if after is None else after)
+            watch := Watch(self._shared.lease, self._first.calls.history, head if after is None else after)
         )
         return watch
 
     def tail(self, path: bytes, offset: int) -> Tail:
-        self._core.reporter.read(self.tree, None, path)
-        self._streams.add(tail := Tail(self._core.metadata, self._core.contents, path, offset))
+        self._first.reporter.read(self.tree, None, path)
+        self._streams.add(tail := Tail(self._metadata, self._first.contents, path, offset))
         return tail
 
     async def present(self) -> list[Presence]:
-        return await self._core.calls.present()
+        return await self._first.calls.present()
 
     async def leases(self) -> list[LiveLease]:
         """Every other for the owner, and for another agent its own."""
-        return await self._core.calls.leases()
+        return await self._first.calls.leases()
 
     async def locks(self) -> list[ListedLock]:
-        return await self._core.calls.locks()
+        return await self._first.calls.locks()
 
     async def hold(self, path: bytes, seconds: float) -> datetime:
         """Keeps every other agent's writes off a path, and returns until when."""
-        return await self._core.calls.hold(path, seconds)
+        return await self._first.calls.hold(path, seconds)
 
     async def release_hold(self, path: bytes) -> None:
-        if not await self._core.calls.release_hold(path):
+        if not await self._first.calls.release_hold(path):
             raise CairnError(
                 errno.ENOLCK, f"{self.agent} has no lock on {display_path(path)}. See who has, under locks."
             )
 
     async def break_locks(self, path: bytes) -> int:
-        return await self._core.calls.break_locks(path)
+        return await self._first.calls.break_locks(path)
 
     async def private_paths(self) -> list[tuple[bytes, bool]]:
         """Each private file, and whether it was refused."""
-        await self._core.refusals.adopt_from_removed_branches()
+        await self._first.refusals.adopt_from_removed_branches()
         self._private.refresh_all()
         found = []
         for place, file in self._private.all():
@@ -369,7 +371,7 @@ class Workspace:
 
     async def _private_path(self, place: DirEntry) -> bytes | None:
         """A file whose folder has gone moves to the folder that has its path, or else to the root."""
-        folder = await self._core.refusals.folder_path(place.folder)
+        folder = await self._first.refusals.folder_path(place.folder)
         if folder is not None or not self._private.get(place):
             return None if folder is None else folder + b"/" + place.name
         home, folder, reason = ROOT, b"", self._private.reason(place)
@@ -384,10 +386,10 @@ class Workspace:
         return folder + b"/" + place.name
 
     async def import_folder(self, local: Path, path: bytes, progress: Progress) -> Imported:
-        return await import_folder(self._core, self.agent, os.fsencode(local), path, progress)
+        return await import_folder(self._first, self.agent, os.fsencode(local), path, progress)
 
     async def export(self, path: bytes, local: Path, progress: Progress) -> Exported:
-        return await export_path(self._core, path, os.fsencode(local), progress)
+        return await export_path(self._first, path, os.fsencode(local), progress)
 
     async def export_git(
         self, path: bytes, local: Path, progress: Progress, note: Callable[[str], None]

@@ -101,7 +101,7 @@ class Branches:
 
     async def changes(self, branch: Branch) -> list[Comparison]:
         _, differences, _ = await self._calls.branch_changes(branch.id)
-        visible = await self._trees.open(MAIN).core.outside.visible(differences)
+        visible = await self._trees.open(MAIN).outside.visible(differences)
         return comparisons_of((d.before, d.after) for d in visible)
 
     async def submit(self, branch: Branch, message: str = "", *, may_approve: bool = False) -> int:
@@ -147,7 +147,7 @@ class Branches:
             branch, differences, read = await self._calls.branch_changes(branch.id)
             if transaction and branch.refusal:
                 raise _refused(branch.refusal)
-            if any(difference.hidden for difference in await plan.core.outside.visible(differences)):
+            if any(difference.hidden for difference in await plan.tree.outside.visible(differences)):
                 raise CairnError(
                     errno.EACCES,
                     "Nothing was merged, since some of the changes are out of your sight. Ask the owner.",
@@ -159,7 +159,7 @@ class Branches:
         def finish(writers: list[list[int]]) -> Merge:
             return Merge(branch.id, branch.head, branch.forked_at, transaction, writers)
 
-        return await plan_and_commit(self._trees.open(MAIN).core, make_plan, how._replace(finish=finish))
+        return await plan_and_commit(self._trees.open(MAIN), make_plan, how._replace(finish=finish))
 
 
 def _refuse_what_others_made_too(plan: Plan, differences: list[Difference]) -> None:

@@ -204,7 +204,7 @@ class Requests:
         )
         how = CommitOptions(request.message or f"Merge request {request.id}", advice, finish=op)
         whole = found.unmasked(chosen)
-        return await plan_and_commit(self._trees.open(MAIN).core, lambda plan: plan_merge(plan, whole), how)
+        return await plan_and_commit(self._trees.open(MAIN), lambda plan: plan_merge(plan, whole), how)
 
     async def restore(self, reference: str, paths: Sequence[bytes] = ()) -> Branch:
         """Makes a private branch that holds what was rejected or withdrawn, at or under some paths or all."""
@@ -218,13 +218,13 @@ class Requests:
         chosen = _under(turned_down, paths, f"Request {request.id} has no such change", with_folders=True)
         files = [difference for difference in chosen if not difference.outside]
         branch = await self._add_branch(f"request-{request.id}", await self._fork_point(request, files))
-        core, label = self._trees.open(Tree(branch.id)).core, f"Restore request {request.id}"
+        tree, label = self._trees.open(Tree(branch.id)), f"Restore request {request.id}"
         try:
             await plan_and_commit(
-                core, lambda plan: plan_merge(plan, files), CommitOptions(label, "Try again.")
+                tree, lambda plan: plan_merge(plan, files), CommitOptions(label, "Try again.")
             )
             if rows := [_staged(difference) for difference in found.unmasked(chosen) if difference.outside]:
-                await core.committer.commit(rows, OpenSave(os.getpid()), label=label)
+                await tree.committer.commit(rows, OpenSave(os.getpid()), label=label)
         except CairnError:
             await self._calls.remove_branch(branch.id)
             raise
@@ -244,22 +244,22 @@ class Requests:
 
         Proposals lie over the live tree, so each of their files may have started from another commit.
         """
-        main = self._trees.open(MAIN).core.metadata
+        main = self._trees.open(MAIN).metadata
         await main.catch_up()
         starts = {state.stat.version for d in changes for state in (d.before, d.after) if state}
         tried = sorted(starts, reverse=True)
         tried = tried[:_FORKS_TRIED] + tried[_FORKS_TRIED:][-_FORKS_TRIED:]
         for commit in (main.cursor.commit, *filter(None, [request.forked_at]), *tried):
-            core = self._trees.open(Tree(at=commit)).core
-            await core.metadata.catch_up()
-            if not (conflicts := (await plan_merge(Plan(core), changes)).conflicts):
+            tree = self._trees.open(Tree(at=commit))
+            await tree.metadata.catch_up()
+            if not (conflicts := (await plan_merge(Plan(tree), changes)).conflicts):
                 return commit
         raise PlanConflictsError(
             sorted(set(conflicts.values())), "Restore some paths at a time, with --path."
         )
 
     async def _visible(self, request: Request, *, ask_sources: bool = True) -> _Found:
-        outside = self._trees.open(MAIN).core.outside
+        outside = self._trees.open(MAIN).outside
         changes = await outside.visible(request.changes, ask_sources=ask_sources)
         return _Found(replace(request, changes=changes), request.changes)
 
@@ -267,7 +267,7 @@ class Requests:
         """None if all that Postgres showed of it is hidden rows, unless it is the caller's own."""
         found = await self._visible(request)
         is_all_hidden = any(map(_paths, found.whole)) and not any(map(_paths, found.request.changes))
-        return None if is_all_hidden and request.agent != self._trees.open(MAIN).core.outside.agent else found
+        return None if is_all_hidden and request.agent != self._trees.open(MAIN).outside.agent else found
 
     async def _listed(self, request: Request) -> _Found | None:
         """A source that fails must not hold up a list, so its request is listed with nothing that it says."""
@@ -299,9 +299,9 @@ class Requests:
         waiting = found.unmasked([d for d in _waiting(request) if d.outside or not d.hidden])
         if not waiting:
             return Review(request, [], [])
-        core = self._trees.open(MAIN).core
-        await core.metadata.catch_up()
-        plan = Plan(core)
+        tree = self._trees.open(MAIN)
+        await tree.metadata.catch_up()
+        plan = Plan(tree)
         # A source that is down must not hold up the list. An approval checks its rows again.
         with (
             trio.move_on_after(_SOURCE_SECONDS if any(d.outside for d in waiting) else math.inf),

@@ -12,9 +12,11 @@ from backends.postgres.replies import Conflict, Policy
 from vfs.core.access.globs import compile_glob
 from vfs.core.commit.committer import CommitQueue
 from vfs.core.content.blocks import BLOCK_SIZE
+from vfs.core.content.reader import ContentReader
 from vfs.core.fs.path_ops import Files
+from vfs.core.session.metadata_cache import MetadataCache
 from vfs.core.write.put import Condition, PutRequest, UnmetError, version_of
-from vfs.core.write.services import Core
+from vfs.core.write.stale_saves import StaleSaves
 from vfs.formats.diff import FieldDiff, field_diff, is_text, line_diff
 from vfs.formats.merge import MERGE_LIMIT
 from vfs.formats.paths import display_path
@@ -36,10 +38,17 @@ def at_version(conflict: Conflict, version: int) -> Conflict:
 class Conflicts:
     """The conflicts that one agent can see, and the rules for what a stale save does."""
 
-    def __init__(self, core: Core, line: CommitQueue, files: Files) -> None:
-        self._core, self._line, self._files = core, line, files
-        self._calls, self._contents = core.calls, core.contents
-        self._encoding = core.metadata.encoding
+    def __init__(
+        self,
+        metadata: MetadataCache,
+        contents: ContentReader,
+        stale: StaleSaves,
+        line: CommitQueue,
+        files: Files,
+    ) -> None:
+        self._metadata, self._stale, self._line, self._files = metadata, stale, line, files
+        self._calls, self._contents = metadata.calls, contents
+        self._encoding = metadata.encoding
         # As of the last `news`: the commit, how many conflicts this client had left, and each one's latest
         # commit.
         self._checked = -2, 0
@@ -62,9 +71,9 @@ class Conflicts:
 
     async def news(self) -> list[Conflict]:
         """Those of `own` that this has not given before. It asks only if there can be any."""
-        (commit, made), head = self._checked, self._core.metadata.cursor.commit
+        (commit, made), head = self._checked, self._metadata.cursor.commit
         is_quiet = head == commit or head == commit + 1 == self._line.last_commit
-        checked = head, self._core.stale.conflicts
+        checked = head, self._stale.conflicts
         if is_quiet and made == checked[1]:
             self._checked = checked
             return []

@@ -8,7 +8,9 @@ import trio
 
 from backends import CairnError
 from backends.postgres.driver.errors import WithheldError
-from vfs.core.write.services import Core
+from vfs.core.content.reader import ContentReader
+from vfs.core.session.audit_buffer import AuditBuffer
+from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.diff import FieldChange, field_diff, is_text, line_counts, line_diff
 from vfs.formats.merge import MERGE_LIMIT, is_markdown
 from vfs.formats.paths import display_path, name_text, printable
@@ -58,8 +60,8 @@ def _field_line(change: FieldChange) -> str:
 class Diffs:
     """Makes a `Diff` by reading both sides, which counts as a read of the file."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, metadata: MetadataCache, contents: ContentReader, reporter: AuditBuffer) -> None:
+        self._metadata, self._contents, self._reporter = metadata, contents, reporter
 
     async def of(
         self,
@@ -86,12 +88,12 @@ class Diffs:
             sizes = " -> ".join(f"{side.size:,}" for side in (before, after) if side)
             return Diff(comparison, [*notes, f"binary or over 1 MiB, {sizes} bytes"])
         if not counts_only:
-            self._core.reporter.read(self._core.calls.tree, None, comparison.path)
+            self._reporter.read(self._metadata.calls.tree, None, comparison.path)
         is_record = whole_records and is_markdown(comparison.path)
         by_fields = by_fields and (is_record or bool(before and after))
         return await trio.to_thread.run_sync(
             _compare,
-            Diff(comparison, notes, encoding=self._core.metadata.encoding.name),
+            Diff(comparison, notes, encoding=self._metadata.encoding.name),
             old,
             new,
             by_fields,
@@ -104,8 +106,8 @@ class Diffs:
         if side.size > MERGE_LIMIT:
             return None
         if (text := side.text) is None:
-            setting = self._core.metadata.encoding.name
-            text = await self._core.contents.read_for_text(side.stat, 0, side.size, setting)
+            setting = self._metadata.encoding.name
+            text = await self._contents.read_for_text(side.stat, 0, side.size, setting)
         return text if is_text(text) else None
 
 

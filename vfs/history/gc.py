@@ -97,7 +97,7 @@ class GarbageCollector:
             surveyed_rows=await trio.to_thread.run_sync(surveys, path, True) if surveys else 0,
         )
         is_known = versions or found.private or found.surveyed_rows
-        history = self._trees.open(MAIN).core.calls.history
+        history = self._trees.open(MAIN).calls.history
         if not is_known and not (await history.log(path, None, 1, True, Selection(everywhere=True)))[0]:
             raise CairnError(
                 errno.ENOENT, f"There has never been a {display_path(path)} in the workspace. Check the path."
@@ -108,7 +108,7 @@ class GarbageCollector:
             f"Purge {display_path(path)[:2000]}", "Pause whoever is writing there, and purge again."
         )
         removal = partial(_plan_removal, path=path, copies=copies.stored)
-        await plan_and_commit(self._trees.open(MAIN).core, removal, how)
+        await plan_and_commit(self._trees.open(MAIN), removal, how)
         # Before the call that makes every mount drop what it has cached.
         with on_disk():
             for copy in copies.private:
@@ -147,8 +147,8 @@ class GarbageCollector:
 
 
 async def _plan_removal(plan: Plan, path: bytes, copies: dict[int, list[bytes]]) -> None:
-    top = await plan.core.metadata.at(path)
-    documents = {stat.document for _, stat in await plan.core.metadata.walk(top, path)} if top else set()
+    top = await plan.tree.metadata.at(path)
+    documents = {stat.document for _, stat in await plan.tree.metadata.walk(top, path)} if top else set()
     documents |= copies.keys()
     await plan.load(documents)
     removals = []

@@ -50,8 +50,8 @@ class History:
 
     def __init__(self, trees: Trees) -> None:
         self._trees = trees
-        self._core = trees.first.core
-        self._calls = self._core.calls.history
+        self._tree = trees.first
+        self._calls = self._tree.calls.history
 
     async def commit_at(self, when: When) -> int:
         return await commit_at(self._calls, str(when))
@@ -81,7 +81,7 @@ class History:
         self, selection: Selection, path: bytes = b"", *, with_quiet: bool = True
     ) -> list[Comparison]:
         """What the selected commits did at or under a path, or to the file that is there."""
-        there = await self._core.metadata.at(path)
+        there = await self._tree.metadata.at(path)
         items = await revised(self._calls, selection, path)
         found = comparisons_of((r.before, r.after) for item in items for r in item.revisions)
         if there and path:
@@ -95,11 +95,11 @@ class History:
             }
         else:
             inside = set()
-        rows = comparisons_of(map(states_of, await self._core.outside.changes(selection, path)))
+        rows = comparisons_of(map(states_of, await self._tree.outside.changes(selection, path)))
         return [c for c in found if _concerns(c, path, inside) and (with_quiet or not c.is_quiet)] + rows
 
     async def blame(self, path: bytes) -> list[BlamedLine]:
-        metadata, contents = self._core.metadata, self._core.contents
+        metadata, contents = self._tree.metadata, self._tree.contents
         await metadata.catch_up()
         stat = await metadata.at(path)
         if stat is None or not stat.is_file:
@@ -110,7 +110,7 @@ class History:
             raise CairnError(
                 errno.EINVAL, f"{display_path(path)} is binary or over 1 MiB. See mountctl log instead."
             )
-        self._core.reporter.read(self._core.calls.tree, None, path, stat.document)
+        self._tree.reporter.read(self._tree.calls.tree, None, path, stat.document)
         blame: Blame[Moment] = Blame(text)
         newer: Moment | None = None
         async for older in self._timeline(stat.document, stat.version + 1):
@@ -161,18 +161,18 @@ class History:
     async def restore(
         self, path: bytes, to: When, *, dry_run: bool = False, skip_conflicts: bool = False
     ) -> Outcome:
-        commit, tree = await self.commit_at(to), self._core.calls.tree
+        commit, tree = await self.commit_at(to), self._tree.calls.tree
         if tree.branch and commit > (forked := await self._forked_at(tree.branch)):
             raise CairnError(
                 errno.EINVAL, f"In a branch, restore goes back to main's commits up to its fork, {forked}."
             )
         await self._trees.first.files.commit_all()
-        past = self._trees.open(Tree(at=commit)).core.metadata
+        past = self._trees.open(Tree(at=commit)).metadata
         advice = "Restore the rest with --skip-conflicts."
         how = CommitOptions(
             f"Restore {display_path(path)[:2000]} to commit {commit}", advice, dry_run, skip_conflicts
         )
-        return await plan_and_commit(self._core, partial(plan_restore, past=past, path=path), how)
+        return await plan_and_commit(self._tree, partial(plan_restore, past=past, path=path), how)
 
     async def undo(
         self, path: bytes = b"", *, dry_run: bool = False, skip_conflicts: bool = False, **filters: Any
@@ -188,7 +188,7 @@ class History:
             stored_advice="A stored file can go back to an earlier version with restore.",
             source_advice="In a source, undo the later changes first. A row's earlier values are in log -p.",
         )
-        outcome = await plan_and_commit(self._core, partial(plan_undo, selection=selection, path=path), how)
+        outcome = await plan_and_commit(self._tree, partial(plan_undo, selection=selection, path=path), how)
         if outcome.changes or outcome.conflicts:
             return outcome
         saves: list[Save] = []
@@ -198,7 +198,7 @@ class History:
         return outcome._replace(undone_by=tuple(sorted({by for save in saves for by in save.undone_by})))
 
     async def _forked_at(self, branch: int) -> int:
-        return next((b.forked_at for b in await self._core.calls.review.branches() if b.id == branch), 0)
+        return next((b.forked_at for b in await self._tree.calls.review.branches() if b.id == branch), 0)
 
 
 def _concerns(comparison: Comparison, path: bytes, inside: set[int]) -> bool:

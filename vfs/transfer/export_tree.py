@@ -12,8 +12,9 @@ from backends import CairnError
 from backends.postgres.driver.errors import WithheldError
 from backends.postgres.replies import Stat
 from vfs.core.content.blocks import BLOCK_SIZE
-from vfs.core.content.reader import forgotten
-from vfs.core.write.services import Core
+from vfs.core.content.reader import ContentReader, forgotten
+from vfs.core.fs.open_trees import OpenTree
+from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.paths import display_path
 from vfs.transfer.import_tree import Progress, local_files
 
@@ -39,9 +40,9 @@ def marks_source(stat: Stat) -> bool:
     return bool(stat.source and not stat.size)
 
 
-async def stored_at(core: Core, path: bytes) -> Stat:
+async def stored_at(metadata: MetadataCache, path: bytes) -> Stat:
     """What an export starts from."""
-    top = await core.metadata.at(path)
+    top = await metadata.at(path)
     only_stored = "An export has only stored files, so copy a table, a query or an object from a mount."
     if top is None:
         raise CairnError(
@@ -53,24 +54,24 @@ async def stored_at(core: Core, path: bytes) -> Stat:
     return top
 
 
-async def export_path(core: Core, path: bytes, local: bytes, progress: Progress) -> Exported:
+async def export_path(tree: OpenTree, path: bytes, local: bytes, progress: Progress) -> Exported:
     """A folder's content, or a single file, goes into `local`, where nothing is ever overwritten."""
-    await core.metadata.catch_up()
-    top = await stored_at(core, path)
+    await tree.metadata.catch_up()
+    top = await stored_at(tree.metadata, path)
     with local_files():
         os.makedirs(local, exist_ok=True)
         if top.is_folder and os.listdir(local):
             raise CairnError(
                 errno.ENOTEMPTY, f"{display_path(local)} is not empty. Export into a new or empty folder."
             )
-        items = await core.metadata.walk(
+        items = await tree.metadata.walk(
             top, local if top.is_folder else local + b"/" + path.rpartition(b"/")[2]
         )
         files = [(at, stat) for at, stat in items if not stat.is_folder and not marks_source(stat)]
         for target, stat in files:
             if stat.forgotten:
                 raise CairnError(errno.ENODATA, f"{display_path(target)}: {forgotten().message}")
-        core.reporter.read(core.calls.tree, None, path)
+        tree.reporter.read(tree.calls.tree, None, path)
         total, done, skipped = sum(stat.size for _, stat in files), 0, []
         for target, stat in items[1:]:
             if stat.is_folder:
@@ -85,7 +86,7 @@ async def export_path(core: Core, path: bytes, local: bytes, progress: Progress)
             try:
                 if stat.inode in first_names:
                     os.link(first_names[stat.inode], target, follow_symlinks=False)
-                elif await _write(core, stat, target, partial(report, count, done)):
+                elif await _write(tree.contents, stat, target, partial(report, count, done)):
                     first_names[stat.inode] = target
                     _set_attributes(stat, target)
                 else:
@@ -102,7 +103,9 @@ async def export_path(core: Core, path: bytes, local: bytes, progress: Progress)
     return Exported(copied, size, skipped, sources, sorted({reason for reason, _ in withheld}))
 
 
-async def _write(core: Core, stat: Stat, target: bytes, on_written: Callable[[int], None]) -> bool:
+async def _write(
+    contents: ContentReader, stat: Stat, target: bytes, on_written: Callable[[int], None]
+) -> bool:
     if stat.target is not None:
         os.symlink(stat.target, target)
     elif modes.S_ISFIFO(stat.mode):
@@ -110,8 +113,8 @@ async def _write(core: Core, stat: Stat, target: bytes, on_written: Callable[[in
     elif stat.is_file:
         with _new_file(target) as file:
             for offset in range(0, stat.size, BLOCK_SIZE):
-                core.contents.read_ahead(stat, offset + BLOCK_SIZE)
-                data = bytes(await core.contents.read(stat, offset, offset + BLOCK_SIZE))
+                contents.read_ahead(stat, offset + BLOCK_SIZE)
+                data = bytes(await contents.read(stat, offset, offset + BLOCK_SIZE))
                 if data.count(0) < len(data):
                     file.seek(offset)
                     file.write(data)

@@ -84,22 +84,22 @@ async def export_history(
     trees: Trees, workspace: str, path: bytes, local: Path, progress: Progress, note: Callable[[str], None]
 ) -> ExportedHistory:
     """Main's history, up to the commit that the workspace was opened at, or else the latest."""
-    core, repository = trees.first.core, NewRepository(local)
-    if core.calls.tree.branch:
+    tree, repository = trees.first, NewRepository(local)
+    if tree.calls.tree.branch:
         raise CairnError(
             errno.EINVAL, "--git writes the history of main. Merge this branch, or export it without --git."
         )
-    await core.metadata.catch_up()
-    last = core.metadata.cursor.commit if core.calls.tree.at is None else core.calls.tree.at
-    await stored_at(trees.open(Tree(at=last)).core, path)
+    await tree.metadata.catch_up()
+    last = tree.metadata.cursor.commit if tree.calls.tree.at is None else tree.calls.tree.at
+    await stored_at(trees.open(Tree(at=last)).metadata, path)
     with local_files():
         _require_empty(local)
         async with repository.building():
-            tags = [tag for tag in await core.calls.history.tags() if tag.commit <= last]
+            tags = [tag for tag in await tree.calls.history.tags() if tag.commit <= last]
             commits, empty = await replay(trees, path, last, [tag.commit for tag in tags], note)
-            core.reporter.read(core.calls.tree, None, path)
+            tree.reporter.read(tree.calls.tree, None, path)
             async with repository.importing() as stream:
-                writer = _Writer(stream, core.contents, workspace, commits, progress)
+                writer = _Writer(stream, tree.contents, workspace, commits, progress)
                 await writer.write_commits()
                 tagged = await writer.write_tags(tags)
             if writer.has_unused_blobs:

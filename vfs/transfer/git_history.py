@@ -169,7 +169,7 @@ class _Past:
 
     def __init__(self, trees: Trees, path: bytes, last: int) -> None:
         self._trees, self._path, self._last = trees, path, last
-        self._calls = trees.open(Tree(at=last)).core.calls.history
+        self._calls = trees.open(Tree(at=last)).calls.history
 
     async def saves(self, note: Callable[[str], None]) -> list[Entry]:
         """In the order in which they ended."""
@@ -228,7 +228,7 @@ class _Past:
 
     async def list_into(self, files: _Files, place: bytes, path: bytes, commit: int) -> None:
         """A folder moves by one change, and under its new name a view may show other things of it."""
-        metadata = self._trees.open(Tree(at=commit)).core.metadata
+        metadata = self._trees.open(Tree(at=commit)).metadata
         files.remove(path[len(place) :])
         if top := await metadata.at(path):
             for found, stat in await metadata.walk(top, path):
@@ -252,6 +252,6 @@ class _Past:
 
     async def _chain(self, place: bytes, commit: int) -> dict[int, bytes]:
         """The documents on the way to a place, outermost first, with their paths."""
-        metadata = self._trees.open(Tree(at=commit)).core.metadata
+        metadata = self._trees.open(Tree(at=commit)).metadata
         paths = itertools.accumulate(b"/" + name for name in place.split(b"/")[1:])
         return {stat.document: path for path in paths if (stat := await metadata.at(path))}

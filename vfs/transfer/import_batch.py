@@ -1,9 +1,9 @@
 """The ops of one of an import's commits, which are gathered while the one before is being committed."""
 
 from backends.postgres.arguments import Link, Make, Remove, Update, made_by
+from vfs.core.commit.committer import Committer
 from vfs.core.commit.save_groups import OpenSave
 from vfs.core.content.write_buffer import WriteBuffer
-from vfs.core.write.services import Core
 
 _INLINE_PER_COMMIT = 16 << 20
 
@@ -55,7 +55,7 @@ class Batch:
         self._buffers.append((op, buffer))
         self._inline += buffer.buffered
 
-    async def commit(self, core: Core, save: OpenSave) -> None:
+    async def commit(self, committer: Committer, save: OpenSave) -> None:
         for filled, buffer in self._buffers:
             await buffer.settle()
             filled.edit = buffer.edit()
@@ -65,7 +65,7 @@ class Batch:
             if isinstance(op, Link):
                 op.inode = self._named(op.inode)
         _mark_runs(self.ops)
-        receipt = await core.committer.commit(self.ops, save, unfinished=self.is_full)
+        receipt = await committer.commit(self.ops, save, unfinished=self.is_full)
         self._numbering.committed(self._first, len(self.ops), receipt.first_id)
 
     def _named(self, number: int) -> int:

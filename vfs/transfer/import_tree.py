@@ -13,6 +13,7 @@ import trio
 
 from backends import CairnError
 from backends.gather import together
+from backends.postgres.api.calls import Calls
 from backends.postgres.arguments import Link, Make, Remove, Update
 from backends.postgres.replies import Stat
 from vfs.core.access.globs import Level
@@ -21,8 +22,8 @@ from vfs.core.commit.save_groups import OpenSave
 from vfs.core.content.blocks import BLOCK_SIZE
 from vfs.core.content.reader import INLINE_LIMIT
 from vfs.core.content.write_buffer import WriteBuffer, check_size
+from vfs.core.fs.open_trees import OpenTree
 from vfs.core.session.metadata_cache import ROOT
-from vfs.core.write.services import Core
 from vfs.formats.paths import display_path
 from vfs.transfer.import_batch import Batch, Numbering
 
@@ -77,18 +78,20 @@ def local_files() -> Iterator[None]:
         ) from error
 
 
-async def import_folder(core: Core, agent: str, local: bytes, path: bytes, progress: Progress) -> Imported:
+async def import_folder(
+    tree: OpenTree, agent: str, local: bytes, path: bytes, progress: Progress
+) -> Imported:
     """Files whose size, mode and mtime match are skipped, so a second run resumes. Nothing is removed."""
     with local_files():
         scan = _Scan(local, path)
-        await _require_none_local(core, agent, scan)
-        await core.metadata.catch_up()
-        return await _Import(core, scan, progress).run()
+        await _require_none_local(tree.calls, agent, scan)
+        await tree.metadata.catch_up()
+        return await _Import(tree, scan, progress).run()
 
 
-async def _require_none_local(core: Core, agent: str, scan: "_Scan") -> None:
+async def _require_none_local(calls: Calls, agent: str, scan: "_Scan") -> None:
     """Postgres takes a local path for a hidden one, and lets the owner write there."""
-    rules = next(one.rules for one in await core.calls.agents() if one.name == agent)
+    rules = next(one.rules for one in await calls.agents() if one.name == agent)
     if all(access != Level.LOCAL for access, _ in rules):
         return
     view = View(rules)
@@ -144,8 +147,8 @@ class _Scan:
 
 
 class _Import:
-    def __init__(self, core: Core, scan: _Scan, progress: Progress) -> None:
-        self._core = core
+    def __init__(self, tree: OpenTree, scan: _Scan, progress: Progress) -> None:
+        self._tree = tree
         self._progress = progress
         self._totals = scan.files, scan.size
         self._copied = self._unchanged = self._bytes = 0
@@ -163,7 +166,7 @@ class _Import:
         while self._batch.ops:
             full, self._batch = self._batch, Batch(self._numbering, OPS_PER_COMMIT)
             both: list[Callable[[], Awaitable[CairnError | None]]] = [
-                partial(full.commit, self._core, self._save),
+                partial(full.commit, self._tree.committer, self._save),
                 self._gather_next,
             ]
             _, failure = await together(both)
@@ -255,9 +258,9 @@ class _Import:
             return None
         after: bytes | None = None if parent.is_listed else b""
         while after is not None:
-            after = (await self._core.metadata.names(parent.number, after)).after
+            after = (await self._tree.metadata.names(parent.number, after)).after
         parent.is_listed = True
-        return await self._core.metadata.child(parent.number, name, fresh=False)
+        return await self._tree.metadata.child(parent.number, name, fresh=False)
 
     def _described(self, parent: _Inode, name: bytes, item: _Item) -> Make:
         op = Make(parent.number, name, mode=modes.S_IFDIR | 0o755, uid=os.getuid(), gid=os.getgid())
@@ -278,7 +281,7 @@ class _Import:
         return _Inode(number, is_new=True, mtime=op.mtime)
 
     async def _fill(self, op: Make | Update, local: bytes) -> None:
-        buffer, offset = WriteBuffer(self._core.blocks), 0
+        buffer, offset = WriteBuffer(self._tree.contents.blocks), 0
         buffer.truncate(0)
         for chunk in _chunks(local):
             if len(chunk) < BLOCK_SIZE or chunk.count(0) < len(chunk):
@@ -307,7 +310,7 @@ class _Import:
         ]
         for first in range(0, len(ops), OPS_PER_COMMIT):
             try:
-                await self._core.committer.commit(ops[first : first + OPS_PER_COMMIT], self._save)
+                await self._tree.committer.commit(ops[first : first + OPS_PER_COMMIT], self._save)
             except CairnError as error:
                 # A view may let an agent make a folder, and yet not change it.
                 if error.errno != errno.EACCES:

@@ -53,7 +53,7 @@ async def lay(
 class ContentReader:
     def __init__(self, calls: Calls, blocks: Blocks, nursery: trio.Nursery) -> None:
         self._calls = calls
-        self._blocks = blocks
+        self.blocks = blocks
         self._nursery = nursery
         self._spans: OrderedDict[tuple[int, int], list[_Span]] = OrderedDict()
         self._weight = 0
@@ -85,11 +85,11 @@ class ContentReader:
             return b""
         extents = await self._extents(stat, start, stop)
         if len(extents) == 1 and (only := extents[0]).start <= start and stop <= only.stop:
-            source = await self._blocks.get(only.block) if only.block else only.data or b""
+            source = await self.blocks.get(only.block) if only.block else only.data or b""
             shift = only.skip - only.start
             return memoryview(source)[start + shift : stop + shift]
         data = bytearray(stop - start)
-        await lay(extents, start, data, self._blocks.get)
+        await lay(extents, start, data, self.blocks.get)
         return data
 
     async def read_all(self, stat: Stat) -> bytes:
@@ -125,7 +125,7 @@ class ContentReader:
                 extents = await self._extents(stat, offset, min(offset + BLOCK_SIZE, stat.size))
                 for extent in extents[:2]:
                     if extent.block:
-                        self._blocks.prefetch(extent.block, stat.size)
+                        self.blocks.prefetch(extent.block, stat.size)
 
     async def _extents(self, stat: Stat, start: int, stop: int) -> list[Extent]:
         for span in self._spans.get(stat.stamp, ()):

@@ -5,6 +5,7 @@ import itertools
 import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Literal
 
 import trio
@@ -13,17 +14,22 @@ from msgspec.structs import replace
 from backends import CairnError, UnfinishedError
 from backends.postgres.arguments import LockRequest
 from backends.postgres.replies import Holder, Stat
+from vfs.core.commit.committer import Committer
 from vfs.core.commit.save_groups import DirEntry
+from vfs.core.commit.validation import Validator
 from vfs.core.content.blocks import BLOCK_SIZE
 from vfs.core.content.reader import INLINE_LIMIT
 from vfs.core.fs.open_file import OpenFile
 from vfs.core.fs.write_checks import QuotaCheck, WriteChecks
+from vfs.core.local.rejected import Refusals
 from vfs.core.lru import LruDict
-from vfs.core.nodes import Caller, Handle, is_writing
-from vfs.core.processes import process_of
+from vfs.core.nodes import Caller, Handle, Observer, is_writing
+from vfs.core.processes import Process, Processes, process_of
+from vfs.core.session.audit_buffer import AuditBuffer
+from vfs.core.session.locks import Locks
+from vfs.core.session.metadata_cache import MetadataCache
 from vfs.core.write.failed_writes import IncompleteFiles, RefusedWrites
-from vfs.core.write.merge_bases import MAX_COUNTER
-from vfs.core.write.services import Core
+from vfs.core.write.merge_bases import MAX_COUNTER, MergeBases
 from vfs.formats.file_names import READINGS
 from vfs.formats.paths import display_path
 
@@ -40,9 +46,17 @@ _numbers = itertools.count()
 
 
 class FileHandle(Handle):
-    def __init__(self, files: "OpenFiles", core: Core, file: OpenFile, flags: int, pid: int) -> None:
-        self._files = files
-        self._core = core
+    def __init__(
+        self,
+        files: "OpenFiles",
+        locks: Locks,
+        bases: MergeBases,
+        file: OpenFile,
+        flags: int,
+        pid: int,
+        process: Process,
+    ) -> None:
+        self._files, self._locks, self._bases = files, locks, bases
         self.file = file
         self._number = next(_numbers)
         self.pid = self._closer = pid
@@ -54,7 +68,7 @@ class FileHandle(Handle):
         self._reads = flags & os.O_ACCMODE != os.O_WRONLY
         # Set while the next read is to be noted as a merge base for that path.
         self._unread: DirEntry | None = None
-        self._process = core.processes.known(pid)
+        self._process = process
         self._begun_with: Stat | None = None
         self._known_refusal = file.refusal
         # Set from the refusal of an append until the next one is let through.
@@ -71,26 +85,25 @@ class FileHandle(Handle):
 
         With no stamp the kernel drops its pages, and that read is sure to come here.
         """
-        if self._reads and stat.size and self._core.bases.is_news(place, stat, to_writer=self.writes):
+        if self._reads and stat.size and self._bases.is_news(place, stat, to_writer=self.writes):
             self._unread = place
             return
         self.stamp, self._begun_with = stat.stamp, stat
         if self._reads:
             self._note_read(place, stat)
 
-    def check_writes(self, size: int) -> None:
+    def check_writes(self, metadata: MetadataCache, validator: Validator, size: int) -> None:
         """Holds its writes to the rules and the quota. `size` is the file's once it has been opened."""
-        core, inode = self._core, self.file.inode
-        if terms := core.committer.checks.write_terms(core.calls.tree, inode):
-            self._checks = WriteChecks(core, self.file, size, terms)
-        if room := core.committer.checks.quota_room(core.calls.tree, inode):
-            self._quota = QuotaCheck(core, self.file, room)
+        if terms := validator.write_terms(metadata.calls.tree, self.file.inode):
+            self._checks = WriteChecks(metadata, validator, self.file, size, terms)
+        if room := validator.quota_room(metadata.calls.tree, self.file.inode):
+            self._quota = QuotaCheck(metadata, self.file, room)
         if terms or room:
             # The page cache cuts a write where a page ends, and never sends the rest of one that has failed.
             self.direct = self.direct or not (size or self._reads)
 
     def at_hand(self) -> bytes | None:
-        return self._core.contents.at_hand(self._begun_with) if self._begun_with and not self.writes else None
+        return self.file.at_hand(self._begun_with) if self._begun_with and not self.writes else None
 
     async def read(self, offset: int, size: int) -> bytes | bytearray | memoryview:
         if (place := self._unread) and not self.file.is_dirty:
@@ -134,7 +147,7 @@ class FileHandle(Handle):
     async def flush(self, lock_owner: int = 0) -> None:
         """Closing any descriptor frees its process's range locks."""
         request = LockRequest(self.file.inode, "range", lock_owner)
-        if self._core.locks.holds(request):
+        if self._locks.holds(request):
             await self.unlock(request)
         elif self._outcome == "refused":
             if self._refused_text_ends is not None:
@@ -160,7 +173,7 @@ class FileHandle(Handle):
         async with self.file.turn:
             await self._commit(self.file.flush)
             self.file.end_whole_save()
-        await self._core.locks.acquire(self._own(request), self, self.pid, give_up)
+        await self._locks.acquire(self._own(request), self, self.pid, give_up)
         self._files.drop_pins()
         # What is read under the lock is what a save under it is made from.
         self._unread = self.file.place if self._reads else None
@@ -171,10 +184,10 @@ class FileHandle(Handle):
                 await self._commit(self.file.commit)
                 self.file.end_whole_save()
             finally:
-                await self._core.locks.release(self._own(request))
+                await self._locks.release(self._own(request))
 
     async def test_lock(self, request: LockRequest) -> Holder | None:
-        return await self._core.locks.test(self._own(request))
+        return await self._locks.test(self._own(request))
 
     async def _check(self, offset: int | None, data: bytes) -> None:
         for one in (self._checks, self._quota):
@@ -182,8 +195,8 @@ class FileHandle(Handle):
                 await one.check(offset, data)
 
     def _note_read(self, place: DirEntry, stat: Stat) -> None:
-        under_lock = stat.size <= MAX_COUNTER and self._core.locks.covers(self.pid, stat.inode)
-        self._core.bases.note_open(place, stat, self._process, is_counter=under_lock)
+        under_lock = stat.size <= MAX_COUNTER and self._locks.covers(self.pid, stat.inode)
+        self._bases.note_open(place, stat, self._process, is_counter=under_lock)
 
     def _own(self, request: LockRequest) -> LockRequest:
         """Under `.vfs`, a door knows the file by another number."""
@@ -229,14 +242,25 @@ class FileHandle(Handle):
         zone = offset // BLOCK_SIZE
         if len(self._streak) >= _STREAK and zone != self._ahead_of:
             self._ahead_of = zone
-            if stat := self._core.metadata.cached_stat(self.file.inode):
-                self._core.contents.read_ahead(stat, (zone + 1) * BLOCK_SIZE)
+            self.file.read_ahead((zone + 1) * BLOCK_SIZE)
 
 
+@dataclass(eq=False, repr=False)
 class OpenFiles:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self.incomplete = IncompleteFiles(core.metadata)
+    """The table of one tree's open files and their handles. It passes invalidations on to them."""
+
+    _metadata: MetadataCache
+    _committer: Committer
+    _locks: Locks
+    _bases: MergeBases
+    _processes: Processes
+    _refusals: Refusals
+    _reporter: AuditBuffer
+    _observers: list[Observer]
+    _new_file: Callable[[IncompleteFiles, Stat, DirEntry], OpenFile]
+
+    def __post_init__(self) -> None:
+        self.incomplete = IncompleteFiles(self._metadata)
         self._files: dict[int, OpenFile] = {}
         self._handles: dict[int, list[FileHandle]] = {}
         # The documents that the branch is known to have on record as read.
@@ -255,15 +279,15 @@ class OpenFiles:
 
     async def report_read(self, stat: Stat, place: DirEntry) -> None:
         """A transaction is held to what was read in its branch, so there a read must be on record first."""
-        tree = self._core.calls.tree
-        self._core.reporter.read(tree, *place, stat.document)
-        self._core.reporter.read_set.note_version(stat)
-        self._core.committer.readings.note(stat)
+        tree = self._metadata.calls.tree
+        self._reporter.read(tree, *place, stat.document)
+        self._reporter.read_set.note_version(stat)
+        self._committer.readings.note(stat)
         if place.name in READINGS and stat.stamp not in self._rules_read:
-            await self._core.calls.rules.note_read(stat)
+            await self._metadata.calls.rules.note_read(stat)
             self._rules_read[stat.stamp] = None
         if tree.branch and stat.document not in self._read_in_branch:
-            await self._core.reporter.flush()
+            await self._reporter.flush()
             self._read_in_branch.add(stat.document)
 
     def is_written_by(self, inode: int, pid: int) -> bool:
@@ -290,15 +314,17 @@ class OpenFiles:
 
     async def open(self, stat: Stat, place: DirEntry, flags: int, caller: Caller) -> FileHandle:
         pid = caller.pid
-        self._core.refusals.cleanups.note_open(place, pid)
+        self._refusals.cleanups.note_open(place, pid)
         file = self._files.get(stat.inode) or self._files.setdefault(
-            stat.inode, OpenFile(self._core, stat, place, self.incomplete)
+            stat.inode, self._new_file(self.incomplete, stat, place)
         )
-        handle = FileHandle(self, self._core, file, flags, pid)
+        handle = FileHandle(self, self._locks, self._bases, file, flags, pid, self._processes.known(pid))
         self._handles.setdefault(stat.inode, []).append(handle)
         if handle.writes:
             file.admit_writer(caller, stat)
-            handle.check_writes(0 if flags & os.O_TRUNC else stat.size)
+            handle.check_writes(
+                self._metadata, self._committer.checks, 0 if flags & os.O_TRUNC else stat.size
+            )
         try:
             if place.name.endswith(b"-shm"):
                 await self._claim_shared_memory(file, pid)
@@ -318,7 +344,7 @@ class OpenFiles:
         """Nobody is left to be told of a failure here, but refused content is kept."""
         file, handles = handle.file, self._handles[handle.file.inode]
         async with file.turn:
-            locks = self._core.locks.taken_through(handle)
+            locks = self._locks.taken_through(handle)
             last_writer = handle.writes and not any(h.writes and h is not handle for h in handles)
             try:
                 if last_writer or locks:
@@ -328,14 +354,14 @@ class OpenFiles:
             except UnfinishedError:
                 pass
             except CairnError as error:
-                self._core.refusals.note(error)
+                self._refusals.note(error)
             if last_writer:
                 file.end_save()
             if len(handles) == 1:
-                locks += self._core.locks.taken_through(file)
+                locks += self._locks.taken_through(file)
             for request in locks:
                 with suppress(CairnError):
-                    await self._core.locks.release(request)
+                    await self._locks.release(request)
             handles.remove(handle)
             if all(other.writes for other in handles):
                 file.pin.drop()
@@ -360,11 +386,11 @@ class OpenFiles:
             file.pin.drop()
 
     def entry_changed(self, folder: int, name: bytes, inode: int | None) -> None:
-        for observer in self._core.observers:
+        for observer in self._observers:
             observer.entry_changed(folder, name, inode)
 
     def stat_changed(self, inode: int, stat: Stat | None) -> None:
-        for observer in self._core.observers:
+        for observer in self._observers:
             observer.attributes_changed(inode)
         # Removing a file changes none of its bytes.
         if (file := self._files.get(inode)) and (stat is None or stat.nlink):
@@ -372,7 +398,7 @@ class OpenFiles:
 
     def everything_changed(self) -> None:
         self._read_in_branch.clear()
-        for observer in self._core.observers:
+        for observer in self._observers:
             observer.everything_changed()
         for file in self._files.values():
             file.stored_changed(None)
@@ -384,14 +410,14 @@ class OpenFiles:
             except UnfinishedError:
                 pass
             except CairnError as error:
-                self._core.refusals.note(error)
+                self._refusals.note(error)
 
     async def _claim_shared_memory(self, file: OpenFile, pid: int) -> None:
         request = LockRequest(file.inode, "open", 0, pid)
         async with file.turn:
             try:
-                if not self._core.locks.holds(request):
-                    await self._core.locks.acquire(request, file, pid, None)
+                if not self._locks.holds(request):
+                    await self._locks.acquire(request, file, pid, None)
             except CairnError as error:
                 if error.errno != errno.EAGAIN:
                     raise

@@ -13,18 +13,21 @@ from backends import CairnError, UnfinishedError
 from backends.postgres.arguments import Attributes, Update
 from backends.postgres.driver.errors import ChangedError
 from backends.postgres.replies import Stat
+from vfs.core.commit.committer import Committer
 from vfs.core.commit.save_groups import DirEntry, OpenSave
 from vfs.core.commit.validation import BrokenRuleError
+from vfs.core.content.reader import ContentReader
 from vfs.core.content.write_buffer import WriteBuffer, check_size
 from vfs.core.fs.read_snapshot import ReadSnapshot
-from vfs.core.local.rejected import KeptError
-from vfs.core.nodes import Caller
+from vfs.core.local.rejected import KeptError, Refusals
+from vfs.core.nodes import Caller, Observer
+from vfs.core.session.locks import Locks
+from vfs.core.session.metadata_cache import MetadataCache
 from vfs.core.tasks import Mutex
 from vfs.core.write.failed_writes import IncompleteFiles, RefusedWrites, Remains
-from vfs.core.write.flush import FlushRequest, PreviousFlush, flush
-from vfs.core.write.rollback import CommittedParts, unmake
-from vfs.core.write.save import require_acceptable, target_of
-from vfs.core.write.services import Core
+from vfs.core.write.flush import Flusher, FlushRequest, PreviousFlush
+from vfs.core.write.rollback import CommittedParts, Rollback
+from vfs.core.write.save import Saver
 from vfs.formats.file_names import is_scratch
 from vfs.formats.merge import MERGE_LIMIT
 
@@ -37,13 +40,29 @@ _MAY_STOP_SHORT = "What is kept may lack the end, if the program stopped at the 
 class OpenFile:
     """Methods that change the draft need `turn` to be held."""
 
-    def __init__(self, core: Core, stat: Stat, place: DirEntry, incomplete: IncompleteFiles) -> None:
-        self._core = core
-        self._incomplete = incomplete
+    def __init__(
+        self,
+        metadata: MetadataCache,
+        contents: ContentReader,
+        committer: Committer,
+        locks: Locks,
+        saver: Saver,
+        flusher: Flusher,
+        rollback: Rollback,
+        refusals: Refusals,
+        observers: list[Observer],
+        nursery: trio.Nursery,
+        incomplete: IncompleteFiles,
+        stat: Stat,
+        place: DirEntry,
+    ) -> None:
+        self._metadata, self._contents, self._committer, self._locks = metadata, contents, committer, locks
+        self._saver, self._flusher, self._rollback = saver, flusher, rollback
+        self._refusals, self._incomplete, self._observers = refusals, incomplete, observers
         self.inode = stat.inode
         self.place = place
         self.turn = Mutex()
-        self.pin = ReadSnapshot(core.nursery, self._show_stored)
+        self.pin = ReadSnapshot(nursery, self._show_stored)
         # Once this mount has removed it, its draft is all that is left and is never committed.
         self.unlinked_here = False
         self.refusal: RefusedWrites | None = None
@@ -89,7 +108,7 @@ class OpenFile:
     @property
     def oldest_version(self) -> int:
         """gc must keep this one and all later ones."""
-        stat = self._core.metadata.cached_stat(self.inode)
+        stat = self._metadata.cached_stat(self.inode)
         if stat is None or self._parts or (self.buffer and not self.buffer.append):
             return self._opened_at
         return self.pin.apply(stat).version
@@ -98,7 +117,7 @@ class OpenFile:
         return self.buffer if self.buffer and self.buffer.dirty_from is not None else None
 
     async def stat(self) -> Stat:
-        stat = self.pin.apply(await self._core.metadata.stat(self.inode))
+        stat = self.pin.apply(await self._metadata.stat(self.inode))
         if self._pending is None:
             return stat
         changes = {name: value for name, value in asdict(self._pending).items() if value is not None}
@@ -131,15 +150,22 @@ class OpenFile:
             # Where an append lies is settled only by its commit.
             async with self.turn:
                 await self._commit_append()
-        stored = self.pin.apply(await self._core.metadata.stat(self.inode))
+        stored = self.pin.apply(await self._metadata.stat(self.inode))
         if (buffer := self._visible_buffer()) and not buffer.append:
-            return await buffer.read(self._core.contents, stored, offset, offset + size)
-        return await self._core.contents.read(stored, offset, offset + size)
+            return await buffer.read(self._contents, stored, offset, offset + size)
+        return await self._contents.read(stored, offset, offset + size)
+
+    def at_hand(self, version: Stat) -> bytes | None:
+        return self._contents.at_hand(version)
+
+    def read_ahead(self, start: int) -> None:
+        if stat := self._metadata.cached_stat(self.inode):
+            self._contents.read_ahead(stat, start)
 
     async def read_before(self, offset: int | None, size: int) -> bytes:
         """Up to `size` bytes before an offset, or before the end. Unlike `read`, it commits nothing."""
-        contents, stored = self._core.contents, await self._core.metadata.stat(self.inode)
-        buffer = self._visible_buffer() or WriteBuffer(self._core.blocks)
+        contents, stored = self._contents, await self._metadata.stat(self.inode)
+        buffer = self._visible_buffer() or WriteBuffer(self._contents.blocks)
         if buffer.append:
             data = bytes(await contents.read(stored, max(stored.size - size, 0), stored.size))
             return (data + await buffer.read(contents, None, max(buffer.size - size, 0), buffer.size))[-size:]
@@ -150,12 +176,12 @@ class OpenFile:
         """Whether the save that is under way may be committed as other bytes than its own."""
         if self._save is None:
             return False
-        theirs = await self._core.metadata.stat(self.inode)
+        theirs = await self._metadata.stat(self.inode)
         if self._previous and self._previous.version.stamp == theirs.stamp:
             target = self._previous.target
         else:
-            target = target_of(self._core, self.place, theirs, self._save)
-        return target is not None and await self._core.stale.has_outdated_base(target)
+            target = self._saver.target_of(self.place, theirs, self._save)
+        return target is not None and await self._saver.stale.has_outdated_base(target)
 
     def admit_writer(self, caller: Caller, stat: Stat) -> None:
         """As on Linux: root's writes keep the set-id bits, and the group's keep one that grants nothing."""
@@ -168,10 +194,10 @@ class OpenFile:
         self._incomplete.note_made(self.place, self.inode, is_whole=previous is not None)
         if save.displaced:
             self._is_rewrite = True
-            self._parts = CommittedParts(self._core, self.inode, save)
+            self._parts = CommittedParts(self.inode, save)
             self._parts.add(save.last_commit, None)
         if previous:
-            self.buffer = WriteBuffer(self._core.blocks)
+            self.buffer = WriteBuffer(self._contents.blocks)
             self.buffer.truncate(0)
             self.buffer.dirty_from = None
 
@@ -192,7 +218,7 @@ class OpenFile:
             self.end_save()
         await self.truncate(0, pid)
         self._bare, self._is_rewrite, self._parts = True, not was_empty, None
-        if self.buffer and was_empty and not (await self._core.metadata.stat(self.inode)).size:
+        if self.buffer and was_empty and not (await self._metadata.stat(self.inode)).size:
             self.buffer.dirty_from = None
 
     async def truncate(self, size: int, pid: int) -> None:
@@ -217,10 +243,10 @@ class OpenFile:
             buffer, start = await self._draft_for(offset)
             is_first = self._bare and self._previous is None
             await self._touch(pid)
-            self._core.locks.require_none_lost(pid, self.inode)
+            self._locks.require_none_lost(pid, self.inode)
             if is_first and self._save and not self.unlinked_here:
-                theirs = await self._core.metadata.stat(self.inode)
-                await require_acceptable(self._core, self.place, theirs, self._save)
+                theirs = await self._metadata.stat(self.inode)
+                await self._saver.require_acceptable(self.place, theirs, self._save)
             if not self.unlinked_here:
                 await check(offset, data)
             buffer.require_no_failed_upload()
@@ -271,8 +297,8 @@ class OpenFile:
         if (written := self._visible_buffer()) and not written.append:
             self._incomplete.discard(self.inode)
             if written.is_whole and written.size:
-                self._core.refusals.note_saved(self.place)
-        self._core.saves.remember(self.inode, self._save)
+                self._refusals.note_saved(self.place)
+        self._saver.groups.remember(self.inode, self._save)
         self._pending, self._bare = None, False
         buffer = self.buffer
         # More of this save may come, and could not be laid over what a function has made of the first part.
@@ -288,7 +314,7 @@ class OpenFile:
             if buffer and buffer.append:
                 # A log may stay open for ever, and its readers must not wait for that.
                 self._save = None
-        self.stored_changed(self._core.metadata.cached_stat(self.inode))
+        self.stored_changed(self._metadata.cached_stat(self.inode))
 
     async def keep_unfinished(self, error: UnfinishedError) -> CairnError:
         """The last close reaches nobody, and comes after its process has moved on."""
@@ -314,17 +340,17 @@ class OpenFile:
             self._show_stored()
 
     def drop_cached_pages(self) -> None:
-        for observer in self._core.observers:
+        for observer in self._observers:
             observer.content_changed(self.inode)
 
     def _show_stored(self) -> None:
-        stat = self._core.metadata.cached_stat(self.inode)
+        stat = self._metadata.cached_stat(self.inode)
         self._seen = stat.stamp if stat else (0, 0)
         self.drop_cached_pages()
 
     async def _is_orphan(self) -> bool:
         with suppress(CairnError):
-            return self.unlinked_here and not (await self._core.metadata.stat(self.inode)).nlink
+            return self.unlinked_here and not (await self._metadata.stat(self.inode)).nlink
         return False
 
     async def _commit_append(self) -> None:
@@ -332,15 +358,15 @@ class OpenFile:
             await self.commit()
         if self.buffer and self.buffer.append:
             # The file is an orphan, so its end can no longer move.
-            self.buffer.place_at((await self._core.metadata.stat(self.inode)).size)
+            self.buffer.place_at((await self._metadata.stat(self.inode)).size)
 
     def _positional_buffer(self) -> WriteBuffer:
-        self.buffer = self.buffer or WriteBuffer(self._core.blocks)
+        self.buffer = self.buffer or WriteBuffer(self._contents.blocks)
         return self.buffer
 
     async def _own_save(self, pid: int) -> OpenSave:
         if self._save is None:
-            self._save = self._core.saves.for_writing(await self._core.metadata.stat(self.inode), pid)
+            self._save = self._saver.groups.for_writing(await self._metadata.stat(self.inode), pid)
         return self._save
 
     async def _touch(self, pid: int) -> None:
@@ -364,8 +390,8 @@ class OpenFile:
             await self.commit()
             self.buffer = self._previous = None
         if self.buffer is None:
-            self._size_before_append = (await self._core.metadata.stat(self.inode)).size
-            self.buffer = WriteBuffer(self._core.blocks, append=True)
+            self._size_before_append = (await self._metadata.stat(self.inode)).size
+            self.buffer = WriteBuffer(self._contents.blocks, append=True)
         return self.buffer, self.buffer.size
 
     async def _commit_pending(self, attributes: Attributes, save: OpenSave) -> None:
@@ -374,13 +400,13 @@ class OpenFile:
             # Attributes of a file that is gone are nobody's loss.
             with suppress(ChangedError):
                 step = Update(inode=self.inode, **asdict(attributes))
-                await self._core.committer.commit([step], save, inode=self.inode, now=self._changed_at)
+                await self._committer.commit([step], save, inode=self.inode, now=self._changed_at)
             return
         request = FlushRequest(
             self.inode, self.place, buffer, attributes, self._changed_at, save, self._previous, self._spares
         )
-        parts = self._parts or (None if buffer.append else CommittedParts(self._core, self.inode, save))
-        result = await flush(self._core, request, self._seen)
+        parts = self._parts or (None if buffer.append else CommittedParts(self.inode, save))
+        result = await self._flusher.flush(request, self._seen)
         if parts:
             self._parts = parts
             parts.add(save.last_commit, result.previous.target if result.previous else None)
@@ -395,23 +421,23 @@ class OpenFile:
         if buffer and (buffer.extents or has_more):
             if has_more:
                 error = CairnError(error.errno, f"{error.message} {_MAY_STOP_SHORT}", error.path)
-            stored = self._core.metadata.cached_stat(self.inode)
-            if (folder := self._core.metadata.cached_path(self.place.folder)) is not None:
-                self._core.refusals.folder_paths[self.place.folder] = folder
-            return await self._core.refusals.keep(self.place, buffer, stored, error)
+            stored = self._metadata.cached_stat(self.inode)
+            if (folder := self._metadata.cached_path(self.place.folder)) is not None:
+                self._refusals.folder_paths[self.place.folder] = folder
+            return await self._refusals.keep(self.place, buffer, stored, error)
         if error.errno == errno.ENOENT:
             return CairnError(errno.ESTALE, "The file has left your view.")
         return CairnError(error.errno, error.message, error.path)
 
     def _take_back_kept(self) -> None:
         if self._kept:
-            self._core.refusals.take_back(self.place, self._kept[1])
+            self._refusals.take_back(self.place, self._kept[1])
         self._kept = None
 
     async def _refuse(self, cause: CairnError, *, has_more: bool = False) -> CairnError:
         """Ends the save: its content is kept as refused, and the file is left as it was before."""
         error, self._kept = await self._keep(cause, has_more=has_more), None
-        self._core.refusals.note(error)
+        self._refusals.note(error)
         left = await self._roll_back(cause)
         self._incomplete.note_failure(self.place, self.inode, left, self._idle_seconds)
         self._guard_old_content(left)
@@ -422,13 +448,13 @@ class OpenFile:
         return error
 
     async def _roll_back(self, cause: CairnError) -> Remains:
-        save, metadata = self._save, self._core.metadata
+        save, metadata = self._save, self._metadata
         is_whole = self._is_rewrite or (self.buffer is not None and self.buffer.is_whole)
         is_empty = (stored := metadata.cached_stat(self.inode)) is None or not stored.size
         if isinstance(cause, BrokenRuleError | UnfinishedError) and save and save.made and is_empty:
-            is_back = await unmake(self._core, self.place, self.inode, save)
+            is_back = await self._rollback.unmake(self.place, self.inode, save)
             return Remains.OLD_CONTENT if is_back else Remains.NOTHING
-        if self._parts and not await self._parts.roll_back(self.place, cause):
+        if self._parts and not await self._rollback.roll_back(self._parts, self.place, cause):
             return Remains.PART
         if self._parts and self._parts.has_removed_file:
             return Remains.NOTHING
@@ -440,7 +466,7 @@ class OpenFile:
 
     def _guard_old_content(self, left: Remains) -> None:
         """What is quiet is left to git and SQLite, which count on removing their locks and journals."""
-        save, metadata = self._save, self._core.metadata
+        save, metadata = self._save, self._metadata
         place: tuple[int, bytes] | None = None
         if save is None or is_scratch(self.place.name):
             return
@@ -450,4 +476,4 @@ class OpenFile:
         elif save.backed_up:
             place = metadata.cached_place(save.backed_up.inode)
         if place:
-            self._core.refusals.cleanups.add(DirEntry(*place), save.pid)
+            self._refusals.cleanups.add(DirEntry(*place), save.pid)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -12,14 +13,16 @@ from backends.postgres.arguments import InUse, Tree
 from backends.postgres.replies import Identity
 from vfs.core.commit.committer import CommitQueue, Committer
 from vfs.core.commit.save_groups import DirEntry, SaveGroups
-from vfs.core.content.blocks import Blocks
 from vfs.core.content.reader import ContentReader
 from vfs.core.fs.handles import OpenFiles
 from vfs.core.fs.namespace import Namespace
+from vfs.core.fs.open_file import OpenFile
+from vfs.core.fs.rename import Renamer
 from vfs.core.fs.stored_node import StoredNode
 from vfs.core.local.private_files import PrivateFiles
 from vfs.core.local.rejected import Refusals
 from vfs.core.lru import LruDict
+from vfs.core.nodes import Observer
 from vfs.core.processes import Processes
 from vfs.core.providers.kept_content import KeptContent
 from vfs.core.providers.source_bases import SourceBases
@@ -30,8 +33,10 @@ from vfs.core.session.lease import Lease
 from vfs.core.session.locks import Locks
 from vfs.core.session.metadata_cache import ROOT, MetadataCache
 from vfs.core.session.prefetch import Prefetch
+from vfs.core.write.flush import Flusher
 from vfs.core.write.merge_bases import MergeBases
-from vfs.core.write.services import Core
+from vfs.core.write.rollback import Rollback
+from vfs.core.write.save import Saver
 from vfs.core.write.stale_saves import StaleSaves
 
 _APPEND_INTERVAL = 1.0
@@ -46,7 +51,6 @@ class Shared:
 
     lease: Lease
     line: CommitQueue
-    blocks: Blocks
     contents: ContentReader
     reporter: AuditBuffer
     providing: Providing
@@ -59,60 +63,55 @@ class Shared:
 
 
 class OpenTree:
+    """One tree as a client has it open: the live one, a branch or a past commit.
+
+    It builds the parts that serve the tree, and gives each only what it uses.
+    """
+
     def __init__(self, shared: Shared, tree: Tree, lag: float) -> None:
-        lease, calls = shared.lease, shared.lease.calls.on(tree)
-        metadata = MetadataCache(
-            calls,
-            Cursor(lease.identity.head, lease.identity.view),
-            lag,
-            Prefetch(shared.contents),
-            lease.encoding,
-        )
-        locks = Locks(lease, metadata, shared.nursery)
+        lease, contents, reporter = shared.lease, shared.contents, shared.reporter
+        processes, nursery = shared.processes, shared.nursery
+        self.tree, self.contents, self.reporter = tree, contents, reporter
+        self.calls = calls = lease.calls.on(tree)
+        cursor = Cursor(lease.identity.head, lease.identity.view)
+        self.metadata = metadata = MetadataCache(calls, cursor, lag, Prefetch(contents), lease.encoding)
+        self.locks = locks = Locks(lease, metadata, nursery)
+        self.committer = committer = Committer(lease, shared.line, metadata, locks)
         suffix = f"-branch-{tree.branch}" if tree.branch and tree.branch != shared.transaction else ""
-        self.tree = tree
-        self.private = PrivateFiles(shared.rejected.with_name(shared.rejected.name + suffix))
-        committer = Committer(lease, shared.line, metadata, locks)
-        refusals = Refusals(calls, shared.contents, self.private, shared.reporter)
-        self.core = Core(
-            calls=calls,
-            metadata=metadata,
-            committer=committer,
-            blocks=shared.blocks,
-            contents=shared.contents,
-            saves=SaveGroups(shared.processes),
-            processes=shared.processes,
-            bases=MergeBases(tree, shared.reporter),
-            stale=StaleSaves(calls, shared.contents),
-            locks=locks,
-            refusals=refusals,
-            reporter=shared.reporter,
-            outside=SourceLog(
-                lease.identity.agent,
-                shared.providing,
-                metadata,
-                committer,
-                locks,
-                refusals,
-                shared.reporter,
-                self.private,
-                SourceBases(tree, shared.reporter, shared.processes),
-                KeptContent(calls.sources, shared.blocks),
-            ),
-            observers=[],
-            nursery=shared.nursery,
-        )
-        self.files = OpenFiles(self.core)
-        derived = Derived(metadata, lambda: shared.providing.deriver)
-        metadata.followers += [self.files, derived]
-        self.private.on_change.append(self.files.entry_changed)
-        self.namespace = Namespace(
-            StoredNode(self.core, self.files, ROOT, DirEntry(ROOT, b"")),
-            self.core.outside,
-            self.private,
+        self.private = private = PrivateFiles(shared.rejected.with_name(shared.rejected.name + suffix))
+        self.refusals = refusals = Refusals(calls, contents, private, reporter)
+        self.outside = SourceLog(
+            lease.identity.agent,
+            shared.providing,
+            metadata,
+            committer,
+            locks,
             refusals,
-            derived,
+            reporter,
+            private,
+            SourceBases(tree, reporter, processes),
+            KeptContent(calls.sources, contents.blocks),
         )
+
+        groups, bases, stale = SaveGroups(processes), MergeBases(tree, reporter), StaleSaves(calls, contents)
+        self.saver = saver = Saver(metadata, contents, committer, locks, groups, bases, stale)
+        flusher = Flusher(metadata, contents, saver)
+        rollback = Rollback(metadata, committer, bases, refusals, nursery)
+
+        self.observers: list[Observer] = []
+        new_file = partial(OpenFile, metadata, contents, committer, locks, saver, flusher, rollback, refusals)
+        new_file = partial(new_file, self.observers, nursery)
+        self.files = files = OpenFiles(
+            metadata, committer, locks, bases, processes, refusals, reporter, self.observers, new_file
+        )
+        derived = Derived(metadata, lambda: shared.providing.deriver)
+        metadata.followers += [files, derived]
+        private.on_change.append(files.entry_changed)
+        renamer, top = Renamer(metadata, contents, saver, refusals, files), DirEntry(ROOT, b"")
+        root = StoredNode(
+            metadata, contents, committer, saver, renamer, files, processes, reporter.read_set, ROOT, top
+        )
+        self.namespace = Namespace(root, self.outside, private, refusals, derived)
 
 
 class Trees:
@@ -144,7 +143,7 @@ class Trees:
             self._warm[tree] = opened
             if len(self._warm) > _WARM:
                 cold = self._warm.popitem(last=False)[1]
-                cold.core.metadata.forget()
+                cold.metadata.forget()
                 if cold.private.places():
                     self._with_private_files.add(cold)
         return opened
@@ -164,14 +163,14 @@ class Trees:
         connected: set[OpenTree] = set()
         while True:
             await trio.sleep(_SOURCES_INTERVAL)
-            connected = {opened for opened in (*self, *connected) if opened.core.outside.opened}
+            connected = {opened for opened in (*self, *connected) if opened.outside.opened}
             for opened in connected:
-                await opened.core.outside.close_removed()
+                await opened.outside.close_removed()
 
     def _in_use(self) -> InUse:
         files = tuple(file for opened in self for file in opened.files.in_use())
         return InUse(
-            None if self.is_adrift else self.first.core.metadata.cursor.commit,
+            None if self.is_adrift else self.first.metadata.cursor.commit,
             files,
             self.first.tree.at,
             saved=self.shared.line.last_commit,
@@ -184,8 +183,8 @@ class Trees:
         for opened in self:
             # Main alone is only ever merged into, and the locks on main are the live tree's.
             if opened.tree.at is None and opened.tree.proposals:
-                opened.core.locks.reconcile(identity)
+                opened.locks.reconcile(identity)
 
     def _reset(self) -> None:
         for opened in self:
-            opened.core.metadata.reset()
+            opened.metadata.reset()

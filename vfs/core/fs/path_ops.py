@@ -74,7 +74,7 @@ def written_in(version: str) -> int | None:
 class Files:
     def __init__(self, trees: Trees, opened: OpenTree) -> None:
         self._trees, self._opened = trees, opened
-        self._core, self._namespace, self._caller = opened.core, opened.namespace, Caller.myself()
+        self._metadata, self._namespace, self._caller = opened.metadata, opened.namespace, Caller.myself()
         # A proposed version is in no past tree.
         self._given: LruDict[str, Stat] = LruDict(1000)
 
@@ -100,7 +100,7 @@ class Files:
         return Found(found.path, node, await node.stat())
 
     async def path_of(self, document: int) -> bytes | None:
-        (state,) = await self._core.calls.history.states([document]) if 0 < document < 1 << 63 else [None]
+        (state,) = await self._opened.calls.history.states([document]) if 0 < document < 1 << 63 else [None]
         return state.spots[0].path if state and state.stat.nlink and state.spots else None
 
     async def children(
@@ -122,7 +122,7 @@ class Files:
 
     async def everything(self) -> list[tuple[bytes, Stat]]:
         """All that is stored, each folder before what is in it. It does not enter sources."""
-        metadata = self._core.metadata
+        metadata = self._metadata
         # A folder that moves during a walk could be missed. A repeat finds nearly all in the cache.
         for _ in range(_WALK_TRIES):
             await self._head()
@@ -158,13 +158,13 @@ class Files:
                 yield reading
             return
         await node.prepare_open(os.O_RDONLY)
-        stat = await self._core.metadata.stat(node.inode)
-        reading = stored_reading(self._core.contents, stat)
+        stat = await self._metadata.stat(node.inode)
+        reading = stored_reading(self._opened.contents, stat)
         await self._opened.files.report_read(stat, node.place)
         self._given[version_of(stat)] = stat
         if as_base:
-            self._core.bases.note_read(node.place, stat, Attention.READ)
-            seen = partial(self._core.bases.note_read, node.place, stat, Attention.SEEN)
+            self._opened.saver.bases.note_read(node.place, stat, Attention.READ)
+            seen = partial(self._opened.saver.bases.note_read, node.place, stat, Attention.SEEN)
             reading = reading._replace(note_seen=seen)
         yield reading
 
@@ -173,13 +173,13 @@ class Files:
         if not found.stat.is_file or start >= (stop := min(stop, found.stat.size)):
             return b""
         if found.is_stored:
-            return bytes(await self._core.contents.read(found.stat, start, stop))
+            return bytes(await self._opened.contents.read(found.stat, start, stop))
         return await found.node.peek_part(start, stop)
 
     @property
     def encoding(self) -> str | None:
         """The workspace's, for text that is not UTF-8."""
-        return self._core.metadata.encoding.name
+        return self._metadata.encoding.name
 
     async def base(self, version: str) -> Stat | None:
         """None for a source's, whose own files know what was read."""
@@ -189,7 +189,7 @@ class Files:
             return stat
         if (match := _VERSION.fullmatch(version)) and int(match[2]) <= await self._head():
             with suppress(CairnError):
-                stat = await self._trees.open(Tree(at=int(match[2]))).core.metadata.stat(int(match[1]))
+                stat = await self._trees.open(Tree(at=int(match[2]))).metadata.stat(int(match[1]))
         if stat is None or not stat.is_file or version_of(stat) != version:
             raise CairnError(errno.ESTALE, f"The version {version[:60]!r} is not known. Read the file again.")
         return stat
@@ -198,7 +198,7 @@ class Files:
         """Raises what would refuse a save there, whatever its content."""
         walk = await self._walk(path, follow=True)
         if walk.reached.is_stored:
-            await Putter(self._core, walk.path, how).rehearse()
+            await self._putter(walk.path, how).rehearse()
         elif not walk.missing:
             await walk.reached.node.prepare_open(os.O_WRONLY | os.O_APPEND * how.append)
 
@@ -208,7 +208,7 @@ class Files:
         if not walk.missing and not walk.reached.stat.is_file:
             raise CairnError(errno.EISDIR, f"{display_path(path)} is not a file. Use another name.")
         if walk.reached.is_stored:
-            return await Putter(self._core, walk.path, how).put(chunks)
+            return await self._putter(walk.path, how).put(chunks)
         spool, size = self._opened.private.new_file(0o600, self._caller), 0
         async for chunk in chunks:
             check_size(size + len(chunk))
@@ -271,7 +271,7 @@ class Files:
         """Makes hide rules follow the copy that the caller is about to make."""
         moved, walk = await self.need(path, follow=False), await self._walk(target, follow=False)
         root = self._namespace.root.inode
-        await self._core.calls.announce_move((root, moved.path[1:]), (root, walk.path[1:]))
+        await self._opened.calls.announce_move((root, moved.path[1:]), (root, walk.path[1:]))
 
     async def remove(self, path: bytes, condition: Condition = _ALWAYS, *, recursive: bool = False) -> None:
         """A stored folder goes in one commit."""
@@ -281,22 +281,22 @@ class Files:
         if not found.is_stored or not (recursive or condition.versions):
             await self._namespace.remove(folder, name, self._caller, is_folder=found.stat.is_folder)
             return
-        items = (
-            await self._core.metadata.walk(found.stat, found.path)
-            if recursive
-            else [(found.path, found.stat)]
-        )
+        items = await self._metadata.walk(found.stat, found.path) if recursive else [(found.path, found.stat)]
         inodes = {at: stat.inode for at, stat in items} | {found.path.rpartition(b"/")[0]: folder.inode}
         steps = [
             Remove(inodes[at.rpartition(b"/")[0]], at.rpartition(b"/")[2], stat.is_folder)
             for at, stat in reversed(items)
         ]
         guard = [Guard(found.stat.version, [found.stat.document])] * bool(condition.versions)
-        await self._core.committer.commit([*guard, *steps], OpenSave(self._caller.pid))
+        await self._opened.committer.commit([*guard, *steps], OpenSave(self._caller.pid))
+
+    def _putter(self, path: bytes, how: PutRequest) -> Putter:
+        tree = self._opened
+        return Putter(tree.metadata, tree.contents, tree.committer, tree.saver, tree.refusals, path, how)
 
     async def _head(self) -> int:
-        await self._core.metadata.catch_up()
-        return self._core.metadata.cursor.commit
+        await self._metadata.catch_up()
+        return self._metadata.cursor.commit
 
     async def _child(self, folder: Found, name: bytes, *, listed: bool = True) -> Found | None:
         node = await self._namespace.lookup(folder.node, name, listed=listed)

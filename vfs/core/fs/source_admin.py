@@ -24,9 +24,8 @@ from backends.postgres.replies import Source, SourceChange, Stat
 from vfs.core.commit.save_groups import OpenSave
 from vfs.core.content.blocks import BLOCK_SIZE
 from vfs.core.content.write_buffer import WriteBuffer
-from vfs.core.fs.open_trees import Trees
+from vfs.core.fs.open_trees import OpenTree, Trees
 from vfs.core.session.metadata_cache import ROOT
-from vfs.core.write.services import Core
 from vfs.formats.paths import display_path
 
 _CHANGES_PER_COMMIT = 1000
@@ -38,8 +37,8 @@ class SourceAdmin:
         self._calls = trees.shared.lease.calls.sources
 
     @property
-    def _core(self) -> Core:
-        return self._trees.open(MAIN).core
+    def _main(self) -> OpenTree:
+        return self._trees.open(MAIN)
 
     async def all(self) -> list[Source]:
         """Those in the caller's view."""
@@ -58,7 +57,7 @@ class SourceAdmin:
 
         A file's source goes at a new path, and a folder's also at an empty one.
         """
-        metadata = self._core.metadata
+        metadata = self._main.metadata
         await metadata.catch_up()
         steps: list[Op] = [Manage()]
         inode = ROOT
@@ -92,8 +91,8 @@ class SourceAdmin:
         """A file with content, or a folder with saved queries, stays as an ordinary one."""
         stored, (folder, _, name) = await self._stored(source), source.path.rpartition(b"/")
         steps: list[Op] = [Manage(), Detach(stored.inode)]
-        parent = await self._core.metadata.at(folder)
-        is_empty = not (await self._core.metadata.children(stored.inode) if stored.is_folder else stored.size)
+        parent = await self._main.metadata.at(folder)
+        is_empty = not (await self._main.metadata.children(stored.inode) if stored.is_folder else stored.size)
         if parent and (is_empty or parent.source):
             steps.append(Remove(parent.inode, name, stored.is_folder))
         await self._commit(steps, f"Remove the source {display_path(source.path)[:2000]}")
@@ -107,12 +106,12 @@ class SourceAdmin:
 
     async def save_result(self, source: Source, chunks: AsyncIterable[bytes]) -> bool:
         """Makes these the content of a scheduled source's file, and returns whether that changed it."""
-        core, stored = self._core, await self._stored(source)
-        buffer, offset, is_same = WriteBuffer(core.blocks), 0, not stored.forgotten
+        contents, stored = self._main.contents, await self._stored(source)
+        buffer, offset, is_same = WriteBuffer(contents.blocks), 0, not stored.forgotten
         buffer.truncate(0)
         async for chunk in chunks:
             # Nothing is uploaded for as long as it matches what is stored.
-            if is_same and chunk != await core.contents.read(stored, offset, offset + len(chunk)):
+            if is_same and chunk != await contents.read(stored, offset, offset + len(chunk)):
                 is_same = False
                 await self._copy_start(buffer, stored, offset)
             if chunk and not is_same:
@@ -139,16 +138,16 @@ class SourceAdmin:
     async def _copy_start(self, buffer: WriteBuffer, stored: Stat, size: int) -> None:
         for start in range(0, size, BLOCK_SIZE):
             buffer.write(
-                start, bytes(await self._core.contents.read(stored, start, min(size, start + BLOCK_SIZE)))
+                start, bytes(await self._main.contents.read(stored, start, min(size, start + BLOCK_SIZE)))
             )
             await buffer.spill(BLOCK_SIZE - 1)
 
     async def _stored(self, source: Source) -> Stat:
-        await self._core.metadata.catch_up()
-        stored = await self._core.metadata.at(source.path)
+        await self._main.metadata.catch_up()
+        stored = await self._main.metadata.at(source.path)
         if stored is None or stored.source != source.id:
             raise CairnError(errno.ESTALE, f"The source at {display_path(source.path)} has been removed.")
         return stored
 
     async def _commit(self, steps: list[Op], label: str | None) -> None:
-        await self._core.committer.commit(steps, OpenSave(os.getpid()), label=label)
+        await self._main.committer.commit(steps, OpenSave(os.getpid()), label=label)

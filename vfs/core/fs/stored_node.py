@@ -3,6 +3,7 @@
 import errno
 import os
 import stat as modes
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import asdict, replace
@@ -12,51 +13,70 @@ from backends.postgres.arguments import Attributes, Link, Make, Remove, RenameMo
 from backends.postgres.driver.errors import ChangedError
 from backends.postgres.replies import Invalidations, Opened, Receipt, Stat
 from vfs.core.access.globs import Level
+from vfs.core.commit.committer import Committer
 from vfs.core.commit.save_groups import DirEntry, OpenSave, UnlinkedName
-from vfs.core.content.reader import INLINE_LIMIT, forgotten
+from vfs.core.content.reader import INLINE_LIMIT, ContentReader, forgotten
 from vfs.core.fs.handles import FileHandle, OpenFiles
-from vfs.core.fs.rename import rename
+from vfs.core.fs.rename import Renamer
 from vfs.core.nodes import Caller, Handle, Node, Page, is_writing
+from vfs.core.processes import Processes
+from vfs.core.session.metadata_cache import MetadataCache
+from vfs.core.session.read_set import ReadSet
 from vfs.core.write.flush import PreviousFlush
-from vfs.core.write.save import look_up_for_save, needs_context, note_made, target_of
-from vfs.core.write.services import Core
+from vfs.core.write.save import Saver
 from vfs.formats.file_names import has_file_type, is_mkstemp, is_record_name, is_scratch_in_base
 
 
+@dataclass(eq=False, repr=False)
 class StoredNode(Node):
-    """An inode, and the name by which it was reached."""
+    """A file, folder or link that is stored in Postgres: an inode, and the name by which it was reached."""
 
     observed = True
 
-    def __init__(
-        self, core: Core, files: OpenFiles, inode: int, place: DirEntry, source: int | None = None
-    ) -> None:
-        self._core = core
-        self._files = files
-        self.inode = inode
-        self.place = place
-        self.source = source
+    _metadata: MetadataCache
+    _contents: ContentReader
+    _committer: Committer
+    _saver: Saver
+    _renamer: Renamer
+    _files: OpenFiles
+    _processes: Processes
+    _read_set: ReadSet
+    inode: int
+    place: DirEntry
+    source: int | None = None
 
     def _child(self, name: bytes, inode: int, source: int | None = None) -> "StoredNode":
-        return StoredNode(self._core, self._files, inode, DirEntry(self.inode, name), source)
+        return StoredNode(
+            self._metadata,
+            self._contents,
+            self._committer,
+            self._saver,
+            self._renamer,
+            self._files,
+            self._processes,
+            self._read_set,
+            inode,
+            DirEntry(self.inode, name),
+            source,
+        )
 
     async def stat(self) -> Stat:
         file = self._files.get(self.inode)
-        return await (file.stat() if file else self._core.metadata.stat(self.inode))
+        return await (file.stat() if file else self._metadata.stat(self.inode))
 
     async def lookup(self, name: bytes, *, listed: bool = False) -> "StoredNode | None":
         place = DirEntry(self.inode, name)
-        if not listed and needs_context(self._core, place):
-            stat = await look_up_for_save(self._core, place)
+        if not listed and self._saver.needs_context(place):
+            stat = await self._saver.look_up_for_save(place)
         else:
-            stat = await self._core.metadata.child(*place, fresh=not listed)
+            stat = await self._metadata.child(*place, fresh=not listed)
         if stat and not listed:
-            self._core.reporter.read_set.note_lookup(self._core.calls.tree, self.inode, stat)
+            self._read_set.note_lookup(self._metadata.calls.tree, self.inode, stat)
         return self._child(name, stat.inode, stat.source) if stat else None
 
     async def names(self, after: bytes = b"") -> Page:
-        page = await self._core.metadata.names(self.inode, after)
-        self._core.reporter.read_set.note_listing(self._core.calls.tree, self.inode, page.names)
+        page = await self._metadata.names(self.inode, after)
+        self._read_set.note_listing(self._metadata.calls.tree, self.inode, page.names)
         return page
 
     async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
@@ -64,35 +84,35 @@ class StoredNode(Node):
             return False
         for target in targets:
             is_likely = not target or has_file_type(target) or await self.lookup(target, listed=True)
-            if is_likely and await self._core.calls.hosts_scratch(self.inode, target):
+            if is_likely and await self._metadata.calls.hosts_scratch(self.inode, target):
                 return True
         return False
 
     async def readlink(self) -> bytes:
-        await self._core.metadata.catch_up(lagging=True)
-        self._core.reporter.read_set.note_version(stat := await self.stat())
+        await self._metadata.catch_up(lagging=True)
+        self._read_set.note_version(stat := await self.stat())
         return stat.target or await super().readlink()
 
     async def prepare_open(self, flags: int) -> None:
-        metadata = self._core.metadata
+        metadata = self._metadata
         if file := self._files.get(self.inode):
             # A commit that a last close set off may still be under way.
             async with file.turn:
                 pass
         cached = metadata.cached_stat(self.inode)
         reads = flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_TRUNC
-        bring = reads and not (cached and (cached.size > INLINE_LIMIT or self._core.contents.has(cached)))
+        bring = reads and not (cached and (cached.size > INLINE_LIMIT or self._contents.has(cached)))
         if is_writing(flags):
             level = Level.APPEND if flags & os.O_APPEND and not flags & os.O_TRUNC else Level.WRITE
-            is_known = cached is not None and self._core.bases.is_probably_current(self.place, cached)
+            is_known = cached is not None and self._saver.bases.is_probably_current(self.place, cached)
             await self._ask_to_open(level, bring, with_context=bool(flags & os.O_TRUNC) and not is_known)
         else:
             if cached and reads:
                 metadata.prefetch.note_reading(cached)
-            if not reads or (cached and self._core.contents.has(cached)):
+            if not reads or (cached and self._contents.has(cached)):
                 await metadata.catch_up(lagging=True)
             # A changed view has emptied the cache, and Postgres may now refuse the bytes.
-            is_fetched = not reads or (cached and self._core.contents.has(cached))
+            is_fetched = not reads or (cached and self._contents.has(cached))
             if not (is_fetched or (bring and cached and await self._fetch_with_neighbours(cached))):
                 await self._ask_to_open(Level.READ, bring)
         if file := self._files.get(self.inode):
@@ -100,29 +120,31 @@ class StoredNode(Node):
 
     async def _fetch_with_neighbours(self, believed: Stat) -> bool:
         """Returns whether that has caught up, and brought this file."""
-        metadata = self._core.metadata
+        metadata = self._metadata
         if (batch := metadata.prefetch.batch_for(*self.place, believed)) is None:
             return False
         await metadata.fetch_page(self.place.folder, *batch, metadata.prefetch.credit)
         stat = metadata.cached_stat(self.inode)
-        return stat is not None and self._core.contents.has(stat)
+        return stat is not None and self._contents.has(stat)
 
     async def _ask_to_open(self, level: Level, bring: bool, *, with_context: bool = False) -> None:
         def keep(news: Invalidations, opened: Opened | None) -> None:
             if opened:
-                self._core.metadata.keep_stat(news, opened.stat)
-                self._core.stale.keep_context(self.place, opened.stat.version, opened.save_context)
+                self._metadata.keep_stat(news, opened.stat)
+                self._saver.stale.keep_context(self.place, opened.stat.version, opened.save_context)
                 if opened.extents is not None:
-                    self._core.contents.keep(opened.stat, opened.extents)
+                    self._contents.keep(opened.stat, opened.extents)
 
-        call = partial(self._core.calls.open, inode=self.inode, access=int(level), bring=INLINE_LIMIT * bring)
+        call = partial(
+            self._metadata.calls.open, inode=self.inode, access=int(level), bring=INLINE_LIMIT * bring
+        )
         call = partial(call, saving_as=self.place if with_context else None)
-        if (opened := await self._core.metadata.ask(call, keep)) and level > Level.READ:
-            self._core.committer.checks.note_opened(self._core.calls.tree, self.place, self.inode, opened)
+        if (opened := await self._metadata.ask(call, keep)) and level > Level.READ:
+            self._committer.checks.note_opened(self._metadata.calls.tree, self.place, self.inode, opened)
 
     async def open(self, flags: int, caller: Caller) -> FileHandle:
-        await self._core.processes.inspect(caller.pid)
-        stat = await self._core.metadata.stat(self.inode)
+        await self._processes.inspect(caller.pid)
+        stat = await self._metadata.stat(self.inode)
         if not stat.is_file:
             raise CairnError(errno.EISDIR if stat.is_folder else errno.EINVAL, "That is not a regular file.")
         if stat.forgotten and not flags & os.O_TRUNC:
@@ -138,11 +160,11 @@ class StoredNode(Node):
 
     async def note_copy_read(self, copied: Stat, copy: DirEntry, caller: Caller) -> None:
         """A read of a private backup is a read of this file, until that has been saved again."""
-        current = self._core.metadata.cached_stat(self.inode)
+        current = self._metadata.cached_stat(self.inode)
         if current and current.stamp == copied.stamp:
-            process = await self._core.processes.inspect(caller.pid)
-            self._core.bases.note_backup(self.place, copied, copy)
-            self._core.bases.note_open(copy, copied, process, is_counter=False)
+            process = await self._processes.inspect(caller.pid)
+            self._saver.bases.note_backup(self.place, copied, copy)
+            self._saver.bases.note_open(copy, copied, process, is_counter=False)
 
     async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
         if not isinstance(handle, FileHandle) or handle.appends:
@@ -167,17 +189,17 @@ class StoredNode(Node):
                         await file.flush()
                     return
                 await file.flush()
-        save = self._core.saves.for_attributes(await self._core.metadata.stat(self.inode), caller.pid)
+        save = self._saver.groups.for_attributes(await self._metadata.stat(self.inode), caller.pid)
         try:
-            await self._core.committer.commit([Update(inode=self.inode, **asdict(attributes))], save)
+            await self._committer.commit([Update(inode=self.inode, **asdict(attributes))], save)
         except ChangedError as error:
             raise CairnError(errno.ESTALE, "Another agent has removed the file.") from error
         save.dated = save.dated or attributes.mtime is not None
-        self._core.saves.remember(self.inode, save)
+        self._saver.groups.remember(self.inode, save)
 
     async def create(self, name: bytes, mode: int, flags: int, caller: Caller) -> tuple[Node, Handle]:
-        await self._core.processes.inspect(caller.pid)
-        unlinked = self._core.saves.take_unlinked(DirEntry(self.inode, name))
+        await self._processes.inspect(caller.pid)
+        unlinked = self._saver.groups.take_unlinked(DirEntry(self.inode, name))
         while True:
             try:
                 node, save = await self._make(
@@ -188,19 +210,19 @@ class StoredNode(Node):
                 if error.errno != errno.EEXIST or flags & os.O_EXCL or name == b".vfs":
                     raise
             # Another mount made it first, and without O_EXCL that file is the one to open.
-            await self._core.metadata.catch_up()
+            await self._metadata.catch_up()
             if existing := await self.lookup(name, listed=True):
                 await existing.prepare_open(flags)
                 return existing, await existing.open(flags, caller)
-        stat = await self._core.metadata.stat(node.inode)
+        stat = await self._metadata.stat(node.inode)
         target = None
         if unlinked:
-            target = target_of(self._core, node.place, unlinked.stat, save, is_removed=not unlinked.backed_up)
+            target = self._saver.target_of(node.place, unlinked.stat, save, is_removed=not unlinked.backed_up)
         commit = save.last_commit
         empty = Stat(
             node.inode, stat.mode, version=commit, content=node.inode, written=commit, document=stat.document
         )
-        note_made(self._core, node.place, empty, save, target)
+        self._saver.note_made(node.place, empty, save, target)
         handle = await self._files.open(stat, node.place, flags & ~os.O_TRUNC, caller)
         is_whole = handle.writes and (unlinked or flags & os.O_TRUNC)
         handle.file.begin_new(save, PreviousFlush(empty, True, target) if is_whole else None)
@@ -223,21 +245,19 @@ class StoredNode(Node):
     ) -> tuple["StoredNode", OpenSave]:
         def keep(news: Invalidations, receipt: Receipt) -> None:
             if modes.S_ISDIR(mode) and news.head == receipt.commit:
-                self._core.metadata.keep_empty_folder(receipt.first_id)
+                self._metadata.keep_empty_folder(receipt.first_id)
 
-        save = self._core.saves.for_making(DirEntry(self.inode, name), caller.pid, unlinked)
+        save = self._saver.groups.for_making(DirEntry(self.inode, name), caller.pid, unlinked)
         step = Make(self.inode, name, rdev, target, mode=mode, uid=caller.uid, gid=caller.gid)
         is_temporary = is_mkstemp(flags, mode) and not is_record_name(name)
         step.scratch = modes.S_ISREG(mode) and (is_temporary or is_scratch_in_base(name))
-        step.copies = (
-            self._core.bases.just_read(self._core.processes.known(caller.pid)) if is_temporary else None
-        )
+        step.copies = self._saver.bases.just_read(self._processes.known(caller.pid)) if is_temporary else None
         step.succeeds = unlinked.stat.inode if unlinked else None
-        receipt = await self._core.committer.commit([step], save, keep=keep)
-        self._core.saves.remember(receipt.first_id, save)
+        receipt = await self._committer.commit([step], save, keep=keep)
+        self._saver.groups.remember(receipt.first_id, save)
         if modes.S_ISREG(mode):
-            self._core.committer.checks.note_opened(
-                self._core.calls.tree, DirEntry(self.inode, name), receipt.first_id, receipt
+            self._committer.checks.note_opened(
+                self._metadata.calls.tree, DirEntry(self.inode, name), receipt.first_id, receipt
             )
         return self._child(name, receipt.first_id), save
 
@@ -247,14 +267,14 @@ class StoredNode(Node):
         if file := self._files.get(node.inode):
             async with file.turn:
                 await file.flush()
-        stat = await self._core.metadata.stat(node.inode)
-        save = self._core.saves.for_landing(stat, caller.pid, replaces=False) or OpenSave(caller.pid)
-        await self._core.committer.commit([Link(self.inode, name, node.inode)], save)
+        stat = await self._metadata.stat(node.inode)
+        save = self._saver.groups.for_landing(stat, caller.pid, replaces=False) or OpenSave(caller.pid)
+        await self._committer.commit([Link(self.inode, name, node.inode)], save)
         return self._child(name, node.inode)
 
     async def remove(self, name: bytes, caller: Caller, *, folder: bool) -> None:
-        stat = None if folder else await self._core.metadata.child(self.inode, name, fresh=False)
-        save = (stat and self._core.saves.for_landing(stat, caller.pid, replaces=False)) or OpenSave(
+        stat = None if folder else await self._metadata.child(self.inode, name, fresh=False)
+        save = (stat and self._saver.groups.for_landing(stat, caller.pid, replaces=False)) or OpenSave(
             caller.pid
         )
 
@@ -265,18 +285,18 @@ class StoredNode(Node):
         step = Remove(self.inode, name, folder)
         if caller.recheck_path:
             caller.recheck_path()
-            step.paths_as_of = self._core.metadata.cursor.commit
+            step.paths_as_of = self._metadata.cursor.commit
         try:
             with self._files.unlinking(stat):
-                await self._core.committer.commit([step], save, keep=keep)
+                await self._committer.commit([step], save, keep=keep)
         except ChangedError:
-            await self._core.metadata.catch_up()
+            await self._metadata.catch_up()
             if caller.recheck_path:
                 caller.recheck_path()
             await self.remove(name, caller._replace(recheck_path=None), folder=folder)
             return
         if stat:
-            self._core.saves.vacate(DirEntry(self.inode, name), UnlinkedName(stat, save, backed_up=False))
+            self._saver.groups.vacate(DirEntry(self.inode, name), UnlinkedName(stat, save, backed_up=False))
 
     def address_of(self, name: bytes) -> tuple[int, bytes]:
         return self.inode, name
@@ -286,12 +306,13 @@ class StoredNode(Node):
     ) -> None:
         if not isinstance(new_parent, StoredNode):
             if target := new_parent.address_of(new_name):
-                await self._core.calls.announce_move(self.address_of(name), target)
+                await self._metadata.calls.announce_move(self.address_of(name), target)
             raise new_parent.unreachable()
         old, new = DirEntry(self.inode, name), DirEntry(new_parent.inode, new_name)
         if how != "exchange":
             await self._files.incomplete.require_renamable(old, new)
-        await rename(self._core, self._files, old, new, how, caller.pid)
+        await self._processes.inspect(caller.pid)
+        await self._renamer.rename(old, new, how, caller.pid)
 
 
 def _removed_version(news: Invalidations, place: DirEntry, believed: Stat) -> Stat:

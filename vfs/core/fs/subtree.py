@@ -61,7 +61,7 @@ class _Grafted(Node):
         try:
             yield
         except CairnError as error:
-            self._graft.tree.core.refusals.note(error)
+            self._graft.tree.refusals.note(error)
             raise
 
     def _inside(self, other: Node) -> Node:

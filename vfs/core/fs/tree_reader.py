@@ -1,15 +1,16 @@
 """One tree in bulk, for search and memory. Nothing here moves a base, or is a read until it is noted."""
 
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from backends.postgres.api.search import StoredFile
-from backends.postgres.arguments import Selection
+from backends.postgres.arguments import DryRun, Op, Selection
+from backends.postgres.driver.errors import DryRunError
 from backends.postgres.replies import Stat
 from vfs.core.commit.log import log
 from vfs.core.content.reader import INLINE_LIMIT
 from vfs.core.fs.open_trees import OpenTree
-from vfs.core.write.bulk_save import NewText, rehearse_all, save_all
+from vfs.core.write.bulk_save import NewText, save_all
 
 _FILES_AT_ONCE = 500
 _BYTES_AT_ONCE = 4 << 20
@@ -28,20 +29,20 @@ def _batches(files: Sequence[StoredFile]) -> Iterator[Sequence[StoredFile]]:
 
 class TreeReader:
     def __init__(self, opened: OpenTree) -> None:
-        self._opened, self._core = opened, opened.core
+        self._opened, self._metadata = opened, opened.metadata
         self.tree, self.namespace = opened.tree, opened.namespace
-        self.calls, self.outside = opened.core.calls.search, opened.core.outside
-        self.all_calls, self.keyring = opened.core.calls, opened.core.calls.secrets.keyring
+        self.calls, self.outside = opened.calls.search, opened.outside
+        self.all_calls, self.keyring = opened.calls, opened.calls.secrets.keyring
 
     @property
     def encoding(self) -> str | None:
         """The workspace's, for stored text that is not UTF-8."""
-        return self._core.metadata.encoding.name
+        return self._metadata.encoding.name
 
     async def stat(self, path: bytes) -> Stat | None:
         """What is stored at a path now."""
-        await self._core.metadata.catch_up()
-        return await self._core.metadata.at(path)
+        await self._metadata.catch_up()
+        return await self._metadata.at(path)
 
     async def files(
         self, path: bytes, *, names: Sequence[bytes] = (), suffix: bytes = b"", ignoring: bool = True
@@ -61,25 +62,29 @@ class TreeReader:
                 if version := await anext(versions):
                     yield file, await self.read(version, 0, MAX_TEXT_LENGTH)
 
-    async def save(self, texts: Sequence[NewText], label: str | None = None) -> int:
-        return await save_all(self._core, texts, label)
+    async def save(self, texts: Sequence[NewText], label: str | None = None, last: Sequence[Op] = ()) -> int:
+        return await save_all(
+            self._metadata, self._opened.committer, self._opened.contents.blocks, texts, label, last
+        )
 
     async def rehearse(self, texts: Sequence[NewText]) -> None:
-        await rehearse_all(self._core, texts)
+        """Raises what `save` would, and saves nothing."""
+        with suppress(DryRunError):
+            await self.save(texts, last=[DryRun(checked=True)])
 
     @property
     def commit(self) -> int:
         """The latest that this client has heard of."""
-        return self._core.metadata.cursor.commit
+        return self._metadata.cursor.commit
 
     async def changed_by_others(self, path: bytes, after: int) -> set[bytes]:
         """What any other run has changed under a path since a commit."""
-        others = Selection(after=after, run=self._core.committer.run, inverted=True)
+        others = Selection(after=after, run=self._opened.committer.run, inverted=True)
         saves = log(self.all_calls.history, path, others, with_quiet=True)
         return {changed async for save in saves for changed in save.paths}
 
     async def exists(self, path: bytes) -> bool:
-        await self._core.metadata.catch_up()
+        await self._metadata.catch_up()
         return bool(await self.namespace.resolve(path))
 
     async def fetch(self, files: Sequence[StoredFile]) -> AsyncGenerator[Stat | None, None]:
@@ -87,12 +92,12 @@ class TreeReader:
         for batch in _batches(files):
             for found in await self.calls.contents(batch, INLINE_LIMIT):
                 if found and found[1] is not None:
-                    self._core.contents.keep(found[0], found[1])
+                    self._opened.contents.keep(found[0], found[1])
                 yield found[0] if found else None
 
     async def read(self, version: Stat, start: int, stop: int) -> bytes:
         """To decode, so legacy text comes as UTF-8."""
-        return await self._core.contents.read_for_text(version, start, stop, self.encoding)
+        return await self._opened.contents.read_for_text(version, start, stop, self.encoding)
 
     def note_read(self, path: bytes) -> None:
-        self._core.outside.note_read(path)
+        self._opened.outside.note_read(path)

@@ -7,9 +7,9 @@ from backends import CairnError
 from backends.postgres.api.rules import ValidationResult, WriteConstraints, write_terms_in
 from backends.postgres.replies import Extent, QuotaRoom
 from vfs.core.access.globs import Level
-from vfs.core.commit.validation import BrokenRuleError, Screen
+from vfs.core.commit.validation import BrokenRuleError, Screen, Validator
 from vfs.core.fs.open_file import OpenFile
-from vfs.core.write.services import Core
+from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.paths import display_path
 
 _CONTEXT_BYTES = 1024
@@ -18,10 +18,16 @@ _CONTEXT_BYTES = 1024
 class WriteChecks:
     """Screens one descriptor's writes. Each run of consecutive writes gets a screen of its own."""
 
-    def __init__(self, core: Core, file: OpenFile, size: int, terms: WriteConstraints) -> None:
+    def __init__(
+        self,
+        metadata: MetadataCache,
+        validator: Validator,
+        file: OpenFile,
+        size: int,
+        terms: WriteConstraints,
+    ) -> None:
         """`size` is the file's once it has been opened."""
-        self._core = core
-        self._file = file
+        self._metadata, self._validator, self._file = metadata, validator, file
         self._terms = terms
         self._screen: Screen | None = None
         # Where the run ends, and whether its screen was given the bytes before it.
@@ -56,7 +62,7 @@ class WriteChecks:
             await self._require_allowed(claims)
 
     async def _require_allowed(self, claims: ValidationResult) -> None:
-        fault = await self._core.calls.rules.record_fault(self._file.inode, self._terms.digest, claims)
+        fault = await self._metadata.calls.rules.record_fault(self._file.inode, self._terms.digest, claims)
         # A merge may replace the value at fault with someone else's newer one.
         if fault and not await self._file.may_be_merged():
             self._screen = None
@@ -64,7 +70,7 @@ class WriteChecks:
 
     def _begin(self, start: int, before: bytes | None) -> None:
         self._has_context = before is not None
-        self._screen = self._core.committer.checks.screen(self._terms, start, before or b"")
+        self._screen = self._validator.screen(self._terms, start, before or b"")
 
     async def _fault(self, data: bytes) -> str | None:
         assert self._screen
@@ -76,11 +82,11 @@ class WriteChecks:
 
     async def _terms_still_hold(self) -> bool:
         """The file may have moved since it was opened, or a rule may have changed."""
-        core, old = self._core, self._terms
+        old = self._terms
         if old.role == "policy":
             return True
-        opened = await core.metadata.ask(
-            lambda at: core.calls.open(at, self._file.inode, int(Level.APPEND), 0)
+        opened = await self._metadata.ask(
+            lambda at: self._metadata.calls.open(at, self._file.inode, int(Level.APPEND), 0)
         )
         self._terms = (opened and write_terms_in(opened.write_terms)) or WriteConstraints()
         self._screen = None
@@ -90,8 +96,8 @@ class WriteChecks:
 class QuotaCheck:
     """Counts one descriptor's writes."""
 
-    def __init__(self, core: Core, file: OpenFile, room: QuotaRoom) -> None:
-        self._core, self._file = core, file
+    def __init__(self, metadata: MetadataCache, file: OpenFile, room: QuotaRoom) -> None:
+        self._metadata, self._file = metadata, file
         self._room: QuotaRoom | None = room
         self._written = 0
 
@@ -101,7 +107,7 @@ class QuotaCheck:
         self._written += len(data)
         if room is None or buffer is None or self._written <= room.left:
             return
-        stored = (await self._core.metadata.stat(self._file.inode)).size
+        stored = (await self._metadata.stat(self._file.inode)).size
         start = buffer.size if offset is None else offset
         stop = start + len(data)
         size = stored + stop if buffer.append else max(buffer.size_over(stored), stop)
@@ -115,7 +121,7 @@ class QuotaCheck:
             return _overlap(buffer.extents, first, size) - replaced + max(stop - new, 0)
 
         added = None if buffer.keep is not None else held_from(0 if buffer.append else stored)
-        self._room = await self._core.calls.require_quota_room(self._file.inode, held_from(0), added)
+        self._room = await self._metadata.calls.require_quota_room(self._file.inode, held_from(0), added)
         self._written = 0
 
 

@@ -5,17 +5,17 @@ import os
 import stat as modes
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from backends import CairnError
-from backends.postgres.arguments import DryRun, Make, Op, Update, made_by
-from backends.postgres.driver.errors import ChangedError, DryRunError
+from backends.postgres.arguments import Make, Op, Update, made_by
+from backends.postgres.driver.errors import ChangedError
 from backends.postgres.replies import Stat
+from vfs.core.commit.committer import Committer
 from vfs.core.commit.save_groups import OpenSave
+from vfs.core.content.blocks import Blocks
 from vfs.core.content.write_buffer import edit_of
-from vfs.core.session.metadata_cache import ROOT
-from vfs.core.write.services import Core
+from vfs.core.session.metadata_cache import ROOT, MetadataCache
 from vfs.formats.paths import display_path
 
 
@@ -29,8 +29,8 @@ class NewText(NamedTuple):
 class Making:
     """The steps of a commit that makes files, and the folders that are missing above them."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, metadata: MetadataCache) -> None:
+        self._metadata = metadata
         self._folders = {b"": ROOT}
         self.steps: list[Op] = []
 
@@ -44,7 +44,7 @@ class Making:
         if path not in self._folders:
             above, _, name = path.rpartition(b"/")
             parent = await self.folder(above)
-            found = await self._core.metadata.child(parent, name, fresh=False) if parent > 0 else None
+            found = await self._metadata.child(parent, name, fresh=False) if parent > 0 else None
             if found and not found.is_folder:
                 raise CairnError(
                     errno.ENOTDIR, f"{display_path(path)} is not a folder. Move it out of the way."
@@ -55,12 +55,19 @@ class Making:
         return self._folders[path]
 
 
-async def save_all(core: Core, texts: Sequence[NewText], label: str | None, last: Sequence[Op] = ()) -> int:
+async def save_all(
+    metadata: MetadataCache,
+    committer: Committer,
+    blocks: Blocks,
+    texts: Sequence[NewText],
+    label: str | None,
+    last: Sequence[Op] = (),
+) -> int:
     """Makes missing folders, and returns the commit. Raises `ChangedError` if a file is not as expected."""
-    await core.metadata.catch_up()
-    making = Making(core)
+    await metadata.catch_up()
+    making = Making(metadata)
     for path, data, over in texts:
-        edit = await edit_of(core.blocks, data)
+        edit = await edit_of(blocks, data)
         if over:
             making.steps.append(
                 Update(inode=over.inode, edit=edit, expect=over.written, mtime=time.time_ns())
@@ -68,16 +75,8 @@ async def save_all(core: Core, texts: Sequence[NewText], label: str | None, last
         else:
             (await making.make(path, modes.S_IFREG | 0o644)).edit = edit
     try:
-        return (
-            await core.committer.commit([*making.steps, *last], OpenSave(os.getpid()), label=label)
-        ).commit
+        return (await committer.commit([*making.steps, *last], OpenSave(os.getpid()), label=label)).commit
     except CairnError as error:
         if error.errno in (errno.EEXIST, errno.ENOENT):
             raise ChangedError(errno.ESTALE, f"{error.message} Try again.") from error
         raise
-
-
-async def rehearse_all(core: Core, texts: Sequence[NewText]) -> None:
-    """Raises what `save_all` would, and saves nothing."""
-    with suppress(DryRunError):
-        await save_all(core, texts, None, [DryRun(checked=True)])

@@ -11,10 +11,16 @@ from msgspec.structs import asdict, replace
 from backends import CairnError
 from backends.postgres.arguments import Attributes, Edit, Op, Update
 from backends.postgres.replies import Receipt, Stat
+from vfs.core.commit.committer import Committer
 from vfs.core.commit.save_groups import DirEntry, OpenSave
+from vfs.core.content.reader import ContentReader
 from vfs.core.content.write_buffer import WriteBuffer
-from vfs.core.write.save import SaveRequest, save, submission_of, target_of, until_unchanged, version_after
-from vfs.core.write.services import Core
+from vfs.core.session.metadata_cache import MetadataCache
+from vfs.core.write.save import (
+    Saver,
+    SaveRequest,
+    version_after,
+)
 from vfs.core.write.stale_saves import Submission, Target
 
 
@@ -48,94 +54,101 @@ class FlushResult(NamedTuple):
 
 
 class _Flush(SaveRequest):
-    def __init__(self, core: Core, request: FlushRequest, current: Stat, edit: Edit) -> None:
-        self._core, self._request, self._current, self._edit = core, request, current, edit
+    def __init__(self, request: FlushRequest, current: Stat, edit: Edit) -> None:
+        self._request, self._current, self._edit = request, current, edit
         self.place, self.group = request.place, request.group
 
-    async def commit(self, merged: Edit | None, record: Sequence[Op]) -> Receipt:
+    async def commit(self, committer: Committer, merged: Edit | None, record: Sequence[Op]) -> Receipt:
         request, self._edit = self._request, merged or self._edit
         op = Update(
             inode=self._current.inode, edit=self._edit, spares=request.spares, **asdict(request.attributes)
         )
         op.expect = self._current.written if self.target or request.buffer.is_whole else None
-        return await self._core.committer.commit(
+        return await committer.commit(
             [op, *record], request.group, inode=request.inode, now=request.now, place=request.place
         )
 
-    async def version(self, receipt: Receipt) -> Stat | None:
+    async def version(self, metadata: MetadataCache, receipt: Receipt) -> Stat | None:
         if not receipt.is_rewritten:
             return version_after(self._current, self._edit, receipt)
-        stat = await self._core.metadata.stat(self._current.inode)
+        stat = await metadata.stat(self._current.inode)
         return stat if stat.written == receipt.commit else None
 
 
-async def flush(core: Core, request: FlushRequest, seen: tuple[int, int]) -> FlushResult:
-    """`seen` is the stamp of the stored bytes that this mount's readers have been given."""
-    await request.buffer.settle()
-    if request.buffer.is_whole:
-        return await until_unchanged(core, partial(_flush_whole, core, request))
-    return await until_unchanged(core, partial(_flush_part, core, request, seen))
+@dataclass(eq=False, repr=False)
+class Flusher:
+    """Turns the write buffers of one tree's open files into saves."""
 
+    _metadata: MetadataCache
+    _contents: ContentReader
+    _saver: Saver
 
-async def _current(core: Core, request: FlushRequest) -> Stat:
-    """If another agent has saved by rename, the save goes to the file that now has the name."""
-    current = await core.metadata.stat(request.inode)
-    if current.nlink:
-        return current
-    successor = await core.metadata.child(*request.place, fresh=True)
-    if successor and successor.is_file and (request.buffer.is_whole or request.buffer.append):
-        return successor
-    raise CairnError(errno.ESTALE, "Another agent removed or replaced the file while you had it open.")
+    async def flush(self, request: FlushRequest, seen: tuple[int, int]) -> FlushResult:
+        """`seen` is the stamp of the stored bytes that this mount's readers have been given."""
+        await request.buffer.settle()
+        if request.buffer.is_whole:
+            return await self._saver.until_unchanged(partial(self._flush_whole, request))
+        return await self._saver.until_unchanged(partial(self._flush_part, request, seen))
 
+    async def _current(self, request: FlushRequest) -> Stat:
+        """If another agent has saved by rename, the save goes to the file that now has the name."""
+        current = await self._metadata.stat(request.inode)
+        if current.nlink:
+            return current
+        successor = await self._metadata.child(*request.place, fresh=True)
+        if successor and successor.is_file and (request.buffer.is_whole or request.buffer.append):
+            return successor
+        raise CairnError(errno.ESTALE, "Another agent removed or replaced the file while you had it open.")
 
-def _rewritten_in_place(core: Core, request: FlushRequest, current: Stat) -> Target | None:
-    """For byte ranges from the file's start that replace most of what their writer had read."""
-    buffer = request.buffer
-    if buffer.append or current.quiet or sum(extent.length for extent in buffer.extents) != buffer.size:
-        return None
-    target = target_of(core, request.place, current, request.group)
-    read = [base.version.size for base in target.bases if base.is_read]
-    return target if read and 0 < read[-1] < 2 * buffer.size else None
+    def _rewritten_in_place(self, request: FlushRequest, current: Stat) -> Target | None:
+        """For byte ranges from the file's start that replace most of what their writer had read."""
+        buffer = request.buffer
+        if buffer.append or current.quiet or sum(extent.length for extent in buffer.extents) != buffer.size:
+            return None
+        target = self._saver.target_of(request.place, current, request.group)
+        read = [base.version.size for base in target.bases if base.is_read]
+        return target if read and 0 < read[-1] < 2 * buffer.size else None
 
+    async def _flush_part(self, request: FlushRequest, seen: tuple[int, int]) -> FlushResult:
+        current, buffer = await self._current(request), request.buffer
+        attempt = _Flush(request, current, buffer.edit())
+        attempt.changes = current
+        if target := self._rewritten_in_place(request, current):
+            # It is not merged, since more writes or a truncate may follow at offsets of its own text.
+            reason = "it was written in place, with no truncate"
+            attempt.target = target
+            attempt.submission = Submission(
+                current.inode, buffer.size, partial(buffer.read_all, self._contents), reason
+            )
+        result = await self._saver.save(attempt)
+        is_undisturbed = result.receipt.replaced == current.written and current.stamp == seen
+        as_seen = is_undisturbed and not (buffer.append or result.receipt.is_rewritten)
+        return FlushResult(result.version.stamp if as_seen and result.version else None)
 
-async def _flush_part(core: Core, request: FlushRequest, seen: tuple[int, int]) -> FlushResult:
-    current, buffer = await _current(core, request), request.buffer
-    attempt = _Flush(core, request, current, buffer.edit())
-    attempt.changes = current
-    if target := _rewritten_in_place(core, request, current):
-        # It is not merged, since more writes or a truncate may follow at offsets of its own text.
-        reason = "it was written in place, with no truncate"
-        attempt.target = target
-        attempt.submission = Submission(
-            current.inode, buffer.size, partial(buffer.read_all, core.contents), reason
-        )
-    result = await save(core, attempt)
-    is_undisturbed = result.receipt.replaced == current.written and current.stamp == seen
-    as_seen = is_undisturbed and not (buffer.append or result.receipt.is_rewritten)
-    return FlushResult(result.version.stamp if as_seen and result.version else None)
+    async def _flush_whole(self, request: FlushRequest) -> FlushResult:
+        current, buffer, previous = await self._current(request), request.buffer, request.previous
+        if previous and previous.version.stamp != current.stamp:
+            previous = None
 
-
-async def _flush_whole(core: Core, request: FlushRequest) -> FlushResult:
-    current, buffer, previous = await _current(core, request), request.buffer, request.previous
-    if previous and previous.version.stamp != current.stamp:
-        previous = None
-
-    edit = buffer.edit_since_commit() if previous and previous.as_written else buffer.edit()
-    attempt = _Flush(core, request, current, edit)
-    target = previous.target if previous else target_of(core, request.place, current, request.group)
-    if target and previous and not previous.version.size:
-        # `sed … f.orig > f` reads the old text only once it has made the new file.
-        bases = target_of(core, request.place, target.theirs, request.group).bases
-        target.bases = [base for base in bases if base.version.version <= target.theirs.version]
-    if target:
-        read = partial(buffer.read_all, core.contents)
-        submission = submission_of(core, target, request.group, current.inode, buffer.size, read)
-        attempt.target, attempt.submission = target, replace(submission, is_quiet=bool(buffer.is_database))
-    result = await save(core, attempt)
-    if result.receipt.is_rewritten or result.version is None:
-        version = result.version or await core.metadata.stat(current.inode)
-        return FlushResult(None, PreviousFlush(version, False, target, is_rewritten=True))
-    core.contents.keep(result.version, result.merged.extents if result.merged else buffer.extents)
-    as_written = result.merged is None
-    seen = result.version.stamp if as_written and current.inode == request.inode else None
-    return FlushResult(seen, PreviousFlush(result.version, as_written, target))
+        edit = buffer.edit_since_commit() if previous and previous.as_written else buffer.edit()
+        attempt = _Flush(request, current, edit)
+        target = previous.target if previous else self._saver.target_of(request.place, current, request.group)
+        if target and previous and not previous.version.size:
+            # `sed … f.orig > f` reads the old text only once it has made the new file.
+            bases = self._saver.target_of(request.place, target.theirs, request.group).bases
+            target.bases = [base for base in bases if base.version.version <= target.theirs.version]
+        if target:
+            read = partial(buffer.read_all, self._contents)
+            submission = self._saver.submission_of(target, request.group, current.inode, buffer.size, read)
+            attempt.target, attempt.submission = (
+                target,
+                replace(submission, is_quiet=bool(buffer.is_database)),
+            )
+        result = await self._saver.save(attempt)
+        if result.receipt.is_rewritten or result.version is None:
+            version = result.version or await self._metadata.stat(current.inode)
+            return FlushResult(None, PreviousFlush(version, False, target, is_rewritten=True))
+        self._contents.keep(result.version, result.merged.extents if result.merged else buffer.extents)
+        as_written = result.merged is None
+        seen = result.version.stamp if as_written and current.inode == request.inode else None
+        return FlushResult(seen, PreviousFlush(result.version, as_written, target))

@@ -6,6 +6,7 @@ import stat as modes
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -13,16 +14,18 @@ from backends import CairnError, UnfinishedError
 from backends.postgres.arguments import DryRun, Edit, Op, Update
 from backends.postgres.driver.errors import ChangedError, DryRunError
 from backends.postgres.replies import Outcome, Receipt, Stat
+from vfs.core.commit.committer import Committer
 from vfs.core.commit.save_groups import DirEntry, OpenSave
 from vfs.core.commit.validation import BrokenRuleError
 from vfs.core.content.blocks import BLOCK_SIZE
+from vfs.core.content.reader import ContentReader
 from vfs.core.content.write_buffer import WriteBuffer
+from vfs.core.local.rejected import Refusals
 from vfs.core.programs import Attention
-from vfs.core.session.metadata_cache import ROOT
+from vfs.core.session.metadata_cache import ROOT, MetadataCache
 from vfs.core.write.bulk_save import Making
 from vfs.core.write.merge_bases import MergeBase
-from vfs.core.write.save import SaveRequest, save, target_of, until_unchanged, version_after
-from vfs.core.write.services import Core
+from vfs.core.write.save import Saver, SaveRequest, version_after
 from vfs.core.write.stale_saves import Submission, Target
 from vfs.formats.file_names import is_scratch_in_base
 from vfs.formats.paths import display_path
@@ -99,25 +102,25 @@ async def _chained(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[by
 
 class _Put(SaveRequest):
     def __init__(
-        self, core: Core, path: bytes, place: DirEntry | None, current: Stat | None, edit: Edit
+        self, metadata: MetadataCache, path: bytes, place: DirEntry | None, current: Stat | None, edit: Edit
     ) -> None:
-        self._core, self._path, self._current, self._edit = core, path, current, edit
+        self._metadata, self._path, self._current, self._edit = metadata, path, current, edit
         self.place, self.group = place, OpenSave(os.getpid())
         self.is_conditional = False
 
-    async def commit(self, merged: Edit | None, record: Sequence[Op]) -> Receipt:
+    async def commit(self, committer: Committer, merged: Edit | None, record: Sequence[Op]) -> Receipt:
         self._edit = merged or self._edit
         ops = await self._ops()
-        return await self._core.committer.commit([*ops, *record], self.group, place=self.place)
+        return await committer.commit([*ops, *record], self.group, place=self.place)
 
-    async def version(self, receipt: Receipt) -> Stat | None:
+    async def version(self, metadata: MetadataCache, receipt: Receipt) -> Stat | None:
         if self._current and not receipt.is_rewritten:
             return version_after(self._current, self._edit, receipt)
         above, _, name = self._path.rpartition(b"/")
-        if (folder := await self._core.metadata.at(above)) is None:
+        if (folder := await metadata.at(above)) is None:
             return None
         self.place = DirEntry(folder.inode, name)
-        stat = await self._core.metadata.child(*self.place, fresh=False)
+        stat = await metadata.child(*self.place, fresh=False)
         return stat if stat and stat.written == receipt.commit else None
 
     async def _ops(self) -> list[Op]:
@@ -125,28 +128,38 @@ class _Put(SaveRequest):
         if current:
             expect = current.written if self.target or self.is_conditional else None
             return [Update(inode=current.inode, edit=edit, expect=expect, mtime=time.time_ns())]
-        making = Making(self._core)
+        making = Making(self._metadata)
         op = await making.make(self._path, modes.S_IFREG | 0o644)
         op.edit = Edit(0, edit.size, edit.extents, False, edit.database)
         op.scratch = is_scratch_in_base(op.name)
         return making.steps
 
 
+@dataclass(eq=False, repr=False)
 class Putter:
-    """Its caller has just caught up with the workspace."""
+    """Saves one stream of bytes at a path. Its caller has just caught up with the workspace."""
 
-    def __init__(self, core: Core, path: bytes, how: PutRequest) -> None:
-        self._core, self._path, self._how = core, path, how
-        self._buffer = WriteBuffer(core.blocks, append=how.append)
-        if not how.append:
+    _metadata: MetadataCache
+    _contents: ContentReader
+    _committer: Committer
+    _saver: Saver
+    _refusals: Refusals
+    _path: bytes
+    _how: PutRequest
+
+    def __post_init__(self) -> None:
+        self._buffer = WriteBuffer(self._contents.blocks, append=self._how.append)
+        if not self._how.append:
             self._buffer.truncate(0)
 
     async def rehearse(self) -> None:
         """Raises what would refuse any content, so that none need be sent."""
         _, current = await self._present()
-        edit = WriteBuffer(self._core.blocks, append=self._how.append).edit()
+        edit = WriteBuffer(self._contents.blocks, append=self._how.append).edit()
         with suppress(DryRunError):
-            await _Put(self._core, self._path, None, current, edit).commit(None, [DryRun()])
+            await _Put(self._metadata, self._path, None, current, edit).commit(
+                self._committer, None, [DryRun()]
+            )
 
     async def put(self, chunks: AsyncIterable[bytes]) -> Put:
         buffer, is_rehearsed, stream = self._buffer, False, aiter(chunks)
@@ -165,7 +178,7 @@ class Putter:
                 raise await self._keep(error, _chained(chunk[buffer.size - size :], stream)) from error
         try:
             await buffer.settle()
-            return await until_unchanged(self._core, self._try)
+            return await self._saver.until_unchanged(self._try)
         except CairnError as error:
             if error.errno not in _NO_ROOM:
                 raise
@@ -175,8 +188,8 @@ class Putter:
         """Keeps the draft as refused content, with the `rest` of its stream. Returns what to raise."""
         if not self._how.keeps_refused:
             return CairnError(error.errno, error.message, error.path)
-        refusals, (above, _, name) = self._core.refusals, self._path.rpartition(b"/")
-        folder = await self._core.metadata.at(above)
+        refusals, (above, _, name) = self._refusals, self._path.rpartition(b"/")
+        folder = await self._metadata.at(above)
         place = DirEntry(folder.inode if folder and folder.is_folder else ROOT, name)
         kept = await refusals.keep(place, self._buffer, None, error, rest)
         if error.errno in _NO_ROOM:
@@ -191,7 +204,7 @@ class Putter:
             raise
         except CairnError as error:
             if error.errno in _RACES:
-                await self._core.metadata.catch_up()
+                await self._metadata.catch_up()
                 if await self._present() != (place, current):
                     raise ChangedError(errno.ESTALE, error.message) from error
             if isinstance(error, BrokenRuleError | UnfinishedError) or error.errno == errno.ESTALE:
@@ -203,7 +216,7 @@ class Putter:
 
     async def _present(self) -> tuple[DirEntry | None, Stat | None]:
         """The place is None while its folder is missing."""
-        metadata, (above, _, name) = self._core.metadata, self._path.rpartition(b"/")
+        metadata, (above, _, name) = self._metadata, self._path.rpartition(b"/")
         folder = await metadata.at(above)
         place = DirEntry(folder.inode, name) if folder and folder.is_folder else None
         current = await metadata.child(*place, fresh=False) if place else None
@@ -213,19 +226,19 @@ class Putter:
         return place, current
 
     async def _save(self, place: DirEntry | None, current: Stat | None) -> Put:
-        core, how, buffer = self._core, self._how, self._buffer
-        request = _Put(core, self._path, place, current, buffer.edit())
+        how, buffer = self._how, self._buffer
+        request = _Put(self._metadata, self._path, place, current, buffer.edit())
         request.is_conditional = how.condition.versions is not None
         if how.append or how.how == "replacement":
             request.changes = current
         elif place and current:
             overwrites = None if how.merges or how.base else "it named no version to merge from"
             request.target = self._target(place, current, request.group)
-            read = partial(buffer.read_all, core.contents)
+            read = partial(buffer.read_all, self._contents)
             request.submission = Submission(
                 current.inode, buffer.size, read, overwrites, bool(buffer.is_database)
             )
-        result = await save(core, request)
+        result = await self._saver.save(request)
         outcome = result.decision.record.outcome if result.decision.record else None
         # A conflict's bytes are usually those that were sent, so one that was merged in part must say
         # otherwise.
@@ -239,4 +252,4 @@ class Putter:
         if base := how.base or (current if version_of(current) in (how.condition.versions or ()) else None):
             given = MergeBase(base, Attention.SEEN if how.how == "read" else Attention.READ)
             return Target(place, current, [given], is_base_given=True, fetched_since=how.fetched_since)
-        return target_of(self._core, place, current, group)
+        return self._saver.target_of(place, current, group)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from backends import CairnError
 from backends.postgres.replies import CommitRange, Moment, Revised, Stat
-from vfs.core.write.services import Core
+from vfs.core.content.reader import ContentReader
+from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.merge import appends_stand_alone
 from vfs.history.plans.apply_change import LOG_LIMIT
 from vfs.history.plans.revisions import moments_from
@@ -26,7 +27,9 @@ class _Append(NamedTuple):
     version: Stat
 
 
-async def text_after_undo(core: Core, item: Revised, path: bytes, now: Stat) -> bytes | None:
+async def text_after_undo(
+    metadata: MetadataCache, contents: ContentReader, item: Revised, path: bytes, now: Stat
+) -> bytes | None:
     """The file's bytes without the item's revisions. None if it has been changed in other ways as well."""
     first = item.revisions[0].commit
     for reversal in item.reversals:
@@ -34,7 +37,7 @@ async def text_after_undo(core: Core, item: Revised, path: bytes, now: Stat) -> 
             if not reversal.exact:
                 return None
             first = min(first, reversal.commits[0][0])
-    if now.size > LOG_LIMIT or not (moments := await moments_from(core, item.document, first)):
+    if now.size > LOG_LIMIT or not (moments := await moments_from(metadata, item.document, first)):
         return None
     kept = moments[0].stat.size if moments[0].commit < first else 0
     if (appends := _appends(moments, first, {reversal.commit for reversal in item.reversals})) is None:
@@ -47,7 +50,7 @@ async def text_after_undo(core: Core, item: Revised, path: bytes, now: Stat) -> 
     if not appends_stand_alone(path, keeps_start=bool(kept) or not any(stays) or stays[0]):
         return None
     try:
-        return await _rebuilt(core, now, kept, appends, undone, to_be_undone)
+        return await _rebuilt(contents, now, kept, appends, undone, to_be_undone)
     except CairnError as error:
         if error.errno != errno.ENODATA:
             raise
@@ -89,12 +92,17 @@ def _undone(reversals: Sequence[tuple[int, Sequence[CommitRange]]], commits: lis
 
 
 async def _rebuilt(
-    core: Core, now: Stat, kept: int, appends: list[_Append], undone: set[int], to_be_undone: set[int]
+    contents: ContentReader,
+    now: Stat,
+    kept: int,
+    appends: list[_Append],
+    undone: set[int],
+    to_be_undone: set[int],
 ) -> bytes | None:
     """None if the file is not what its appends add up to."""
     if kept + sum(a.stop - a.start for a in appends if a.commit not in undone) != now.size:
         return None
-    whole = await core.contents.read_all(now)
+    whole = await contents.read_all(now)
     parts, offset = [whole[:kept]], kept
     version, version_bytes = now, whole
     for append in appends:
@@ -103,7 +111,7 @@ async def _rebuilt(
         offset += len(data)
         if is_there != is_wanted and not (is_there and append.version.forgotten):
             if append.version.stamp != version.stamp:
-                version, version_bytes = append.version, await core.contents.read_all(append.version)
+                version, version_bytes = append.version, await contents.read_all(append.version)
             if is_there and data != version_bytes[append.start : append.stop]:
                 return None
             data = version_bytes[append.start : append.stop]

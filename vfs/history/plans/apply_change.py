@@ -89,7 +89,7 @@ async def _revise(plan: Plan, change: Change, before: State, target: Target | No
         target.wanted = [key for key in target.wanted if key not in old]
         return target
     if after is None:
-        await _remove(plan.core.contents, target, change, before.stat, moved=set(target.wanted) != set(old))
+        await _remove(plan.tree.contents, target, change, before.stat, moved=set(target.wanted) != set(old))
         return target
     left, came = [key for key in old if key not in new], [key for key in new if key not in old]
     if came and not set(left) <= set(target.wanted) and not set(came) <= set(target.wanted):
@@ -97,12 +97,12 @@ async def _revise(plan: Plan, change: Change, before: State, target: Target | No
     target.wanted = [key for key in target.wanted if key not in left and key not in came] + came
     if not target.wanted and target.like.is_file:
         # Each side has removed the hard links that the other kept, so any edit would go with them.
-        contents = plan.core.contents
+        contents = plan.tree.contents
         if not await _holds(contents, target, before.stat) or not await _holds(contents, target, after.stat):
             raise MergeConflictError("one side has changed it, under a name that the other has removed")
     if differ(before.stat, after.stat):
         if target.like.is_file and before.stat.stamp != after.stat.stamp:
-            await _fold_bytes(plan.core.contents, target, change, before.stat, after.stat)
+            await _fold_bytes(plan.tree.contents, target, change, before.stat, after.stat)
         target.like = _fold_attributes(target.like, before.stat, after.stat)
     return target
 

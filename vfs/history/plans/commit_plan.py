@@ -14,7 +14,7 @@ from backends.postgres.arguments import DryRun, Guard, Logged, Op, Reverse
 from backends.postgres.driver.errors import ChangedError, DryRunError
 from backends.postgres.replies import NamedPath, State
 from vfs.core.commit.save_groups import OpenSave
-from vfs.core.write.services import Core
+from vfs.core.fs.open_trees import OpenTree
 from vfs.formats.paths import is_within
 from vfs.history.plans.comparisons import Comparison, comparisons_of, states_of
 from vfs.history.plans.order_ops import Ordering
@@ -75,19 +75,19 @@ class PlanConflictsError(CairnError):
 
 
 async def plan_and_commit(
-    core: Core, make_plan: Callable[[Plan], Awaitable[object]], how: CommitOptions
+    tree: OpenTree, make_plan: Callable[[Plan], Awaitable[object]], how: CommitOptions
 ) -> Outcome:
     deadline, races = None, 0
     occupied: set[bytes] = set()
     while deadline is None or trio.current_time() < deadline:
-        await core.metadata.catch_up()
-        plan = Plan(core, occupied)
+        await tree.metadata.catch_up()
+        plan = Plan(tree, occupied)
         await make_plan(plan)
         outcome = Outcome(_preview(plan), sorted(set(plan.conflicts.values())))
         if outcome.conflicts and not how.skip_conflicts:
             if how.dry_run:
                 return outcome
-            sources = [source.path for source in core.outside.sources.values()]
+            sources = [source.path for source in tree.outside.sources.values()]
             raise PlanConflictsError(outcome.conflicts, how.advice_for(outcome.conflicts, sources))
         try:
             return outcome._replace(commit=await _commit(plan, how))
@@ -105,7 +105,7 @@ async def plan_and_commit(
 
 async def _commit(plan: Plan, how: CommitOptions) -> int | None:
     """A source's transaction ends last, so that any refusal here still undoes it."""
-    ordering, outside = Ordering(plan), plan.core.outside
+    ordering, outside = Ordering(plan), plan.tree.outside
     ops, writers = ordering.ops, ordering.writers
     ops.append(Guard(plan.since, plan.guarded))
     writers.append([])
@@ -118,7 +118,7 @@ async def _commit(plan: Plan, how: CommitOptions) -> int | None:
     if applies and plan.reversals and len(ops) > 1:
         # A bucket cannot be rolled back, so the stored files' part of an undo is tried first.
         with suppress(DryRunError):
-            await plan.core.committer.commit([*ops, DryRun()], OpenSave(os.getpid()))
+            await plan.tree.committer.commit([*ops, DryRun()], OpenSave(os.getpid()))
     async with (
         outside.provider.applying(outside, plan.outside)
         if applies
@@ -137,7 +137,7 @@ async def _commit(plan: Plan, how: CommitOptions) -> int | None:
             return None
         if how.dry_run:
             ops.append(DryRun())
-        return (await plan.core.committer.commit(ops, OpenSave(os.getpid()), label=how.label)).commit
+        return (await plan.tree.committer.commit(ops, OpenSave(os.getpid()), label=how.label)).commit
 
 
 def _preview(plan: Plan) -> list[Comparison]:

@@ -77,7 +77,7 @@ class Ordering:
 
     async def _edit(self, target: Target) -> Edit | None:
         """What only adds to a file is committed as an append, which is all that some views allow."""
-        core, now, text = self._plan.core, target.now, target.text
+        tree, now, text = self._plan.tree, target.now, target.text
         size = target.like.size if text is None else len(text)
         if (
             now
@@ -85,10 +85,10 @@ class Ordering:
             and now.size < size <= min(LOG_LIMIT, now.size + MERGE_LIMIT)
             and not now.quiet
         ):
-            whole = await core.contents.read_all(target.like) if text is None else text
-            if not target.like.quiet and whole.startswith(await core.contents.read_all(now)):
-                return await edit_of(core.blocks, whole[now.size :], append=True)
-        return None if text is None else await edit_of(core.blocks, text)
+            whole = await tree.contents.read_all(target.like) if text is None else text
+            if not target.like.quiet and whole.startswith(await tree.contents.read_all(now)):
+                return await edit_of(tree.contents.blocks, whole[now.size :], append=True)
+        return None if text is None else await edit_of(tree.contents.blocks, text)
 
     async def _try(self, move: _Move) -> bool:
         target, old, new = move

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from backends.postgres.arguments import Reversal
 from backends.postgres.replies import SourceChange, Stat, State
+from vfs.core.fs.open_trees import OpenTree
 from vfs.core.providers.source_log import Assessment
-from vfs.core.write.services import Core
 from vfs.formats.paths import display_path
 
 ROOT_DOCUMENT = 1
@@ -66,11 +66,11 @@ class Target:
 class Plan:
     """What a change set would do to a tree. Its commit guards all that it has read, so it may be slow."""
 
-    def __init__(self, core: Core, occupied: Collection[bytes] = ()) -> None:
-        self.core = core
+    def __init__(self, tree: OpenTree, occupied: Collection[bytes] = ()) -> None:
+        self.tree = tree
         # The paths of folders that have turned out to hold what is out of sight.
         self.occupied = occupied
-        self.since = core.metadata.cursor.commit
+        self.since = tree.metadata.cursor.commit
         self.targets: dict[int, Target] = {}
         self.conflicts: dict[int, MergeConflict] = {}
         # Changes to sources, each from what is there now, and by their paths the agents who wrote them.
@@ -88,7 +88,7 @@ class Plan:
         self, changes: list[SourceChange], *, strict: bool = False, for_anyone: bool = False
     ) -> None:
         if changes:
-            outside = self.core.outside
+            outside = self.tree.outside
             self.take(await outside.provider.assess(outside, changes, strict=strict, for_anyone=for_anyone))
 
     def take(self, assessment: Assessment) -> None:
@@ -106,7 +106,7 @@ class Plan:
             asked = list(wanted)
             for first in range(0, len(asked), BATCH):
                 batch = asked[first : first + BATCH]
-                self._states.update(zip(batch, await self.core.calls.history.states(batch), strict=True))
+                self._states.update(zip(batch, await self.tree.calls.history.states(batch), strict=True))
             wanted = {spot.folder for d in asked if (state := self._states[d]) for spot in state.spots}
 
     async def target(self, document: int) -> Target | None:
@@ -129,7 +129,7 @@ class Plan:
         folder = await self.target(key[0])
         if folder is None or folder.now is None:
             return None
-        stat = await self.core.metadata.child(folder.now.inode, key[1], fresh=False)
+        stat = await self.tree.metadata.child(folder.now.inode, key[1], fresh=False)
         return await self.target(stat.document) if stat else None
 
     def ancestors(self, key: Key) -> list[Target]:

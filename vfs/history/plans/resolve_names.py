@@ -90,7 +90,7 @@ class _NameResolver:
             and target.wanted[0] in there.wanted
             and there.text is None
             and (there.like.mode, there.like.target) == (target.like.mode, target.like.target)
-            and (not there.like.is_file or await self._plan.core.contents.are_same(there.like, target.like))
+            and (not there.like.is_file or await self._plan.tree.contents.are_same(there.like, target.like))
         ):
             target.wanted = []
 
@@ -155,7 +155,7 @@ class _NameResolver:
                 continue
             if not any(child.wanted for child in inside[target.document]) and all(
                 stat.document in plan.targets
-                for _, stat in await plan.core.metadata.children(target.now.inode)
+                for _, stat in await plan.tree.metadata.children(target.now.inode)
             ):
                 target.wanted = []
 

@@ -20,10 +20,10 @@ _Listing = dict[bytes, Stat]
 
 async def plan_restore(plan: Plan, past: MetadataCache, path: bytes) -> Plan:
     """What has been made under the path since goes. What has been moved out of it stays, and is copied."""
-    present = plan.core.metadata
+    present = plan.tree.metadata
     await past.catch_up()
-    await plan.core.outside.refresh()
-    for source in plan.core.outside.sources.values():
+    await plan.tree.outside.refresh()
+    for source in plan.tree.outside.sources.values():
         if is_within(path, source.path):
             return await _plan_in_source(plan, source, past.calls.tree.at or 0, path)
     unit = unit_of(path, await past.at(path) or await present.at(path))
@@ -37,7 +37,7 @@ async def plan_restore(plan: Plan, past: MetadataCache, path: bytes) -> Plan:
         ):
             if top := await metadata.at(found_at):
                 listing.update(await metadata.walk(top, root))
-    for source in plan.core.outside.sources.values():
+    for source in plan.tree.outside.sources.values():
         now, then = (
             {p: s for p, s in listing.items() if not is_within(p, source.path)} for listing in (now, then)
         )
@@ -68,7 +68,7 @@ async def plan_restore(plan: Plan, past: MetadataCache, path: bytes) -> Plan:
 
 async def _plan_in_source(plan: Plan, source: Source, commit: int, path: bytes) -> Plan:
     """It takes back all that the log has there after the commit."""
-    outside = plan.core.outside
+    outside = plan.tree.outside
     if outside.tree.branch:
         raise CairnError(
             errno.EINVAL, f"{display_path(path)} is in a source, which restore reaches only on main."
@@ -84,7 +84,7 @@ async def _plan_in_source(plan: Plan, source: Source, commit: int, path: bytes) 
 
 async def _plan_buckets_under(plan: Plan, commit: int, path: bytes) -> None:
     """Objects that only an application has changed are its own, and stay."""
-    outside = plan.core.outside
+    outside = plan.tree.outside
     later = [
         change
         for source in list(outside.sources.values())
@@ -99,7 +99,7 @@ async def _plan_buckets_under(plan: Plan, commit: int, path: bytes) -> None:
 
 async def _take_back(plan: Plan, later: list[SourceChange]) -> None:
     if later:
-        outside = plan.core.outside
+        outside = plan.tree.outside
         changes = reversed_changes(later, is_owner=outside.is_owner)
         plan.take(await outside.provider.assess_restore(outside, changes))
         plan.reversals += row_reversals(later)
@@ -126,7 +126,7 @@ async def _former_path(plan: Plan, past: MetadataCache, path: bytes) -> bytes:
     commit = past.calls.tree.at
     if await past.at(path):
         return path
-    if stat := await plan.core.metadata.at(path):
+    if stat := await plan.tree.metadata.at(path):
         state = (await past.calls.history.states([stat.document]))[0]
         if state and state.stat.nlink:
             return state.spots[0].path

@@ -20,8 +20,8 @@ _LOOKALIKES = "its lines have been removed since, and the same lines that it has
 
 
 async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
-    history = plan.core.calls.history
-    unit = unit_of(path, await plan.core.metadata.at(path))
+    history = plan.tree.calls.history
+    unit = unit_of(path, await plan.tree.metadata.at(path))
     roots = parts_of(unit) if unit else [path]
     found = {r.document: r for root in roots for r in await revised(history, selection, root, for_undo=True)}
     await plan.load(found)
@@ -35,8 +35,12 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
             continue
         text = None
         if now and now.now and now.now.is_file and not unit_of(now.path, now.now):
-            text = await text_after_undo(plan.core, item, now.path, now.now) if item.reversals else None
-            if text is None and await has_lookalikes(plan.core, item, now.now):
+            text = (
+                await text_after_undo(plan.tree.metadata, plan.tree.contents, item, now.path, now.now)
+                if item.reversals
+                else None
+            )
+            if text is None and await has_lookalikes(plan.tree.metadata, plan.tree.contents, item, now.now):
                 plan.conflicts[document] = MergeConflict(now.path, _LOOKALIKES)
         changes += (_reversed(item, revision, text) for revision in reversed(item.revisions))
         state = next(_states(item))
@@ -58,7 +62,7 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
             conflict = MergeConflict(unit, "it has been changed since, and is undone whole or not at all")
             plan.conflicts.update((document, conflict) for document, own in units.items() if own == unit)
     await work_out(plan, changes, lambda change: units.get(change.origin, change.origin))
-    outside = plan.core.outside
+    outside = plan.tree.outside
     rows = [row for row in await outside.changes_to_reverse(selection, path) if not row.spent]
     await plan.add_outside(reversed_changes(rows, is_owner=outside.is_owner))
     # A load whose conflicts are skipped still stands, so that the rest of it can be undone later.
@@ -112,7 +116,7 @@ async def _changed_by_others(plan: Plan, selection: Selection, unit: bytes, firs
         others.append(Selection(after=selection.until))
     for part in parts_of(unit):
         for chosen in others:
-            items = await revised(plan.core.calls.history, chosen, part, for_undo=True)
+            items = await revised(plan.tree.calls.history, chosen, part, for_undo=True)
             changes = comparisons_of((r.before, r.after) for item in items for r in item.revisions)
             if any(is_within(path, part) and not path.endswith(b"-shm") for c in changes for path in c.paths):
                 return True
