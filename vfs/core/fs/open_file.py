@@ -4,7 +4,9 @@ import errno
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from enum import Enum, auto
 from stat import S_ISGID, S_ISUID, S_IXGRP
+from typing import NamedTuple
 
 import trio
 from msgspec.structs import asdict, replace
@@ -37,8 +39,37 @@ WriteCheck = Callable[[int | None, bytes], Awaitable[None]]
 _MAY_STOP_SHORT = "What is kept may lack the end, if the program stopped at the write that failed."
 
 
+class WriteState(Enum):
+    """How far an open file's save has come. `echo hi > f` goes through these in order, and back to IDLE."""
+
+    # No save is under way.
+    IDLE = auto()
+    # Opened with O_TRUNC and not yet written. Shells close a descriptor at just this point, so a flush
+    # commits nothing, and nobody sees the file empty.
+    TRUNCATED = auto()
+    # It has bytes or attributes to commit.
+    DIRTY = auto()
+    # Its commit is on its way. The reply's invalidations tell of that commit, and are ignored.
+    COMMITTING = auto()
+    # All is committed, but more commits may join the save until the last writer closes the file.
+    COMMITTED = auto()
+
+
+_UNCOMMITTED = (WriteState.DIRTY, WriteState.TRUNCATED, WriteState.COMMITTING)
+
+
+class _EarlyCopy(NamedTuple):
+    """A NAME.rejected that was made of a write buffer which more bytes could still put right."""
+
+    changed_at: int
+    refusal: CairnError
+
+
 class OpenFile:
-    """Methods that change the draft need `turn` to be held."""
+    """A stored file that is open on this mount, with the one write buffer that all its handles share.
+
+    A method that changes the buffer or the state needs `turn` to be held.
+    """
 
     def __init__(
         self,
@@ -59,42 +90,45 @@ class OpenFile:
         self._metadata, self._contents, self._committer, self._locks = metadata, contents, committer, locks
         self._saver, self._flusher, self._rollback = saver, flusher, rollback
         self._refusals, self._incomplete, self._observers = refusals, incomplete, observers
-        self.inode = stat.inode
-        self.place = place
+        self.inode, self.place = stat.inode, place
         self.turn = Mutex()
-        self.pin = ReadSnapshot(nursery, self._show_stored)
-        # Once this mount has removed it, its draft is all that is left and is never committed.
+        self._state = WriteState.IDLE
+        # Once this mount has removed the file, its buffer is all that is left and is never committed.
         self.unlinked_here = False
+        # The latest refusal. Each handle reports it to its writer.
         self.refusal: RefusedWrites | None = None
-        self.buffer: WriteBuffer | None = None
-        self._seen = stat.stamp
-        self._opened_at = stat.version
-        self._had_content = stat.size > 0
-        # How long its content had been at rest when it was opened.
+
+        # The file as it was opened, which gc must keep and a failed save is compared with.
+        self._opened_at, self._had_content = stat.version, stat.size > 0
+        # How long its content had been at rest by then.
         self._idle_seconds = (time.time_ns() - stat.ctime) / 1e9 if stat.size else 0
-        self._size_before_append = 0
-        # Not None exactly when there is something to commit.
-        self._pending: Attributes | None = None
-        self._changed_at = 0
-        # Opened with O_TRUNC and not yet written. Shells close a descriptor at just this point.
-        self._bare = False
-        self._save: OpenSave | None = None
-        self._previous: PreviousFlush | None = None
-        # What a failure of this save must take back, and the descriptor whose work that is.
-        self._parts: CommittedParts | None = None
-        self._writer: int | None = None
-        # Whether this save began by emptying or replacing the file.
-        self._is_rewrite = False
-        self._committing = False
-        self._spares = S_ISUID | S_ISGID
+
+        # For readers: the version that they are held to, and the one whose pages the kernel may have.
+        self.pin = ReadSnapshot(nursery, self._show_stored)
+        self._seen = stat.stamp
         # The reads that are under way, and their offsets.
         self._reads: dict[trio.Event, int] = {}
-        # While a draft that may still be finished is also kept as refused: as of when, and the refusal.
-        self._kept: tuple[int, CairnError] | None = None
+
+        # What is to be committed. `_pending` is set exactly while `is_dirty`.
+        self.buffer: WriteBuffer | None = None
+        self._pending: Attributes | None = None
+        self._changed_at = self._size_before_append = 0
+        # The set-id bits that its writers may leave on the file.
+        self._spares = S_ISUID | S_ISGID
+
+        # The save that is under way, in every state but IDLE, and what its last flush left.
+        self._save: OpenSave | None = None
+        self._previous: PreviousFlush | None = None
+        # Whether it began by emptying or replacing the file.
+        self._is_rewrite = False
+        # What its failure must take back, and the number of the handle whose work that is.
+        self._parts: CommittedParts | None = None
+        self._writer: int | None = None
+        self._kept: _EarlyCopy | None = None
 
     @property
     def is_dirty(self) -> bool:
-        return self._pending is not None
+        return self._state in _UNCOMMITTED
 
     @property
     def is_saving(self) -> bool:
@@ -103,7 +137,7 @@ class OpenFile:
     @property
     def is_mid_save(self) -> bool:
         """Whether more commits may join the last one."""
-        return self._save is not None
+        return self._state is not WriteState.IDLE
 
     @property
     def oldest_version(self) -> int:
@@ -191,6 +225,8 @@ class OpenFile:
     def begin_new(self, save: OpenSave, previous: PreviousFlush | None) -> None:
         """For a file just made. With `previous`, what is written to it is a whole-file save."""
         self._save, self._previous = save, previous
+        if self._state is WriteState.IDLE:
+            self._state = WriteState.COMMITTED
         self._incomplete.note_made(self.place, self.inode, is_whole=previous is not None)
         if save.displaced:
             self._is_rewrite = True
@@ -217,7 +253,7 @@ class OpenFile:
         if not self.is_dirty:
             self.end_save()
         await self.truncate(0, pid)
-        self._bare, self._is_rewrite, self._parts = True, not was_empty, None
+        self._state, self._is_rewrite, self._parts = WriteState.TRUNCATED, not was_empty, None
         if self.buffer and was_empty and not (await self._metadata.stat(self.inode)).size:
             self.buffer.dirty_from = None
 
@@ -241,7 +277,7 @@ class OpenFile:
         earlier_refusal = self.refusal
         try:
             buffer, start = await self._draft_for(offset)
-            is_first = self._bare and self._previous is None
+            is_first = self._state is WriteState.TRUNCATED and self._previous is None
             await self._touch(pid)
             self._locks.require_none_lost(pid, self.inode)
             if is_first and self._save and not self.unlinked_here:
@@ -266,13 +302,15 @@ class OpenFile:
         save = await self._own_save(pid)
         save.dated = save.dated or attributes.mtime is not None
         self._pending = pending = self._pending or Attributes()
+        if not self.is_dirty:
+            self._state = WriteState.DIRTY
         for name, value in asdict(attributes).items():
             if value is not None:
                 setattr(pending, name, (pending.xattrs or {}) | value if name == "xattrs" else value)
         self._changed_at = time.time_ns()
 
     async def flush(self) -> None:
-        if not self._bare:
+        if self._state is not WriteState.TRUNCATED:
             await self.commit()
 
     async def commit(self, *, last: bool = False) -> None:
@@ -280,9 +318,9 @@ class OpenFile:
         that more bytes could put right stays as it is."""
         if self._pending is None or self._save is None or await self._is_orphan():
             return
-        if last and self._kept and self._kept[0] == self._changed_at:
-            raise await self._refuse(UnfinishedError(self._kept[1].errno, self._kept[1].message))
-        self._committing = True
+        if last and self._kept and self._kept.changed_at == self._changed_at:
+            raise await self._refuse(UnfinishedError(self._kept.refusal.errno, self._kept.refusal.message))
+        before, self._state = self._state, WriteState.COMMITTING
         try:
             await self._commit_pending(self._pending, self._save)
         except CairnError as error:
@@ -292,14 +330,16 @@ class OpenFile:
                 raise
             raise await self._refuse(error) from error
         finally:
-            self._committing = False
+            # A refusal has moved it on already.
+            if self._state is WriteState.COMMITTING:
+                self._state = before
         self._take_back_kept()
         if (written := self._visible_buffer()) and not written.append:
             self._incomplete.discard(self.inode)
             if written.is_whole and written.size:
                 self._refusals.note_saved(self.place)
         self._saver.groups.remember(self.inode, self._save)
-        self._pending, self._bare = None, False
+        self._state, self._pending = WriteState.COMMITTED, None
         buffer = self.buffer
         # More of this save may come, and could not be laid over what a function has made of the first part.
         is_needed = self._previous is not None and self._previous.is_rewritten
@@ -313,28 +353,29 @@ class OpenFile:
             self.buffer = self._previous = None
             if buffer and buffer.append:
                 # A log may stay open for ever, and its readers must not wait for that.
-                self._save = None
+                self._state, self._save = WriteState.IDLE, None
         self.stored_changed(self._metadata.cached_stat(self.inode))
 
     async def keep_unfinished(self, error: UnfinishedError) -> CairnError:
-        """The last close reaches nobody, and comes after its process has moved on."""
-        self._kept = self._changed_at, await self._keep(error)
-        return self._kept[1]
+        """Saves the buffer as NAME.rejected now. FUSE's release is asynchronous, and can return no error."""
+        self._kept = _EarlyCopy(self._changed_at, await self._keep(error))
+        return self._kept.refusal
 
     def end_save(self) -> None:
         """What is written from now on is a new save, made of byte ranges."""
         if not self.is_dirty:
             self.buffer = self._previous = self._save = self._parts = None
-            self._is_rewrite = False
+            self._state, self._is_rewrite = WriteState.IDLE, False
 
     def end_whole_save(self) -> None:
+        """Like `end_save`, but what is written from now on still joins this save in the log."""
         if not self.is_dirty:
             self.buffer = self._previous = self._parts = None
             self._is_rewrite = False
 
     def stored_changed(self, stat: Stat | None) -> None:
         """`stat` is None if it is not known."""
-        if self._committing or (stat and stat.stamp == self._seen):
+        if self._state is WriteState.COMMITTING or (stat and stat.stamp == self._seen):
             return
         if stat is None or not self.pin.holds_back(stat):
             self._show_stored()
@@ -374,7 +415,7 @@ class OpenFile:
         self.pin.drop()
         self._pending = self._pending or Attributes()
         self._pending.mtime = self._changed_at = time.time_ns()
-        self._bare = False
+        self._state = WriteState.DIRTY
 
     async def _draft_for(self, offset: int | None) -> tuple[WriteBuffer, int]:
         """The draft that takes a write, and where in it. An append has no offset."""
@@ -414,8 +455,8 @@ class OpenFile:
 
     async def _keep(self, error: CairnError, *, has_more: bool = False) -> CairnError:
         """`has_more` says that there are bytes to keep beside the draft's."""
-        if self._kept and self._kept[0] == self._changed_at:
-            return self._kept[1]
+        if self._kept and self._kept.changed_at == self._changed_at:
+            return self._kept.refusal
         self._take_back_kept()
         buffer = self.buffer if has_more else self._visible_buffer()
         if buffer and (buffer.extents or has_more):
@@ -431,7 +472,7 @@ class OpenFile:
 
     def _take_back_kept(self) -> None:
         if self._kept:
-            self._refusals.take_back(self.place, self._kept[1])
+            self._refusals.take_back(self.place, self._kept.refusal)
         self._kept = None
 
     async def _refuse(self, cause: CairnError, *, has_more: bool = False) -> CairnError:
@@ -441,7 +482,7 @@ class OpenFile:
         left = await self._roll_back(cause)
         self._incomplete.note_failure(self.place, self.inode, left, self._idle_seconds)
         self._guard_old_content(left)
-        self._pending, self._bare = None, False
+        self._state, self._pending = WriteState.COMMITTED, None
         self.end_save()
         self._show_stored()
         self.refusal = RefusedWrites(cause, error, error.file if isinstance(error, KeptError) else None)
