@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
-from click.testing import CliRunner
+from click.testing import CliRunner, Result
 
 from backends.postgres.admin.embedded import EmbeddedPostgres
 from backends.postgres.driver.spares import keeping_spares
@@ -79,6 +79,9 @@ class Site:
         return done
 
     def call(self, *arguments, **environment) -> str:
+        return self.invoke(*arguments, **environment).stdout
+
+    def invoke(self, *arguments, **environment) -> Result:
         """mountctl in this process, which is much quicker. A failure raises its CairnError."""
         variables = self.environment | environment
         # Most of a call's cost is its new connection. Tests of other servers count those, or cut them.
@@ -89,7 +92,7 @@ class Site:
         ):
             result = CliRunner().invoke(mountctl, list(map(str, arguments)), catch_exceptions=False)
         assert result.exit_code == 0, result.output
-        return result.stdout
+        return result
 
     def json(self, *arguments, **environment):
         return json.loads(self.call("--json", *arguments, **environment))

@@ -7,20 +7,22 @@ import signal
 import subprocess
 from contextlib import closing, suppress
 from functools import cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import click
+import pytest
 from markdown_it import MarkdownIt
 
 from backends.postgres.driver.connection import connect
 from tests.services.host import free_port
-from tests.site import MOUNTCTL
+from tests.site import MOUNTCTL, Site
 from vfs.cli.main import mountctl
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *GUIDES]
 # Those that a page may name without `mountctl`. The two left out are also the system's.
 COMMANDS = set(mountctl.commands) - {"mount", "grep"}
 
@@ -124,6 +126,11 @@ RUN = [
     Example(
         "README.md",
         "./run up",
+        [r"^Launch: Monday\nBudget: 9000$", r"^Launch: Monday\nBudget: 100$"],
+    ),
+    Example(
+        "README.md",
+        "cp -r docs",
         [
             r"^add 'count.txt'\n/specs/history.md:\d+: ",
             r"executor .*/output/count.txt\n.*planner .*/plans/plan.md\n.*researcher .*/research/topics.md",
@@ -278,11 +285,10 @@ insert into invoice values (1, 5, null), (2, 25, 'acme.example'), (3, 40, null);
 
 @cache
 def blocks():
-    """All but the data and the output."""
-    data = {"", "ini", "markdown", "promql", "toml", "yaml"}
-    return [
-        (page.name, one.content) for page in PAGES for one in tokens(page, "fence") if one.info not in data
-    ]
+    """All but the data, the output and the walk-throughs, which are run whole."""
+    data = {"", "ini", "json", "markdown", "mermaid", "promql", "text", "toml", "yaml"}
+    fences = [(page, one) for page in PAGES if page not in GUIDES for one in tokens(page, "fence")]
+    return [(page.name, one.content) for page, one in fences if one.info not in data]
 
 
 def block(page, start):
@@ -299,7 +305,8 @@ def test_every_block_is_run_or_listed():
 class Terminal:
     """One bash in the checkout, which stops at the first command that fails."""
 
-    def __init__(self, site, **variables):
+    def __init__(self, site, *, with_errors=False, **variables):
+        self._with_errors = with_errors
         self._site, self._script, self._output = site, site.folder / "script", site.folder / "output"
         (programs := site.folder / "bin").mkdir()
         (programs / "mountctl").write_text(f'#!/bin/sh\nexec {shlex.join(MOUNTCTL)} "$@"\n')
@@ -309,14 +316,16 @@ class Terminal:
             env=site.environment | variables | {"PATH": f"{programs}:{os.environ['PATH']}"},
             start_new_session=True,
         )  # fmt: skip
-        self._source("trap 'kill $(jobs -p) || true; wait' EXIT")
+        self._source("trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT")
 
     def paste(self, text):
         """Returns what it printed. A plain mountctl line runs in this process, which is much quicker."""
         printed = ""
         for is_plain, lines in groupby(text.splitlines(), self._is_plain):
             if is_plain:
-                printed += "".join(self._site.call(*shlex.split(line, comments=True)[1:]) for line in lines)
+                for line in lines:
+                    result = self._site.invoke(*shlex.split(line, comments=True)[1:])
+                    printed += result.output if self._with_errors else result.stdout
             else:
                 printed += self._source("\n".join(lines))
         return printed
@@ -328,10 +337,9 @@ class Terminal:
 
     def _source(self, script):
         self._script.write_text(script)
-        errors = self._output.with_name("errors")
-        print(
-            f". {self._script} </dev/null >{self._output} 2>{errors}; echo", file=self._bash.stdin, flush=True
-        )
+        errors = self._output if self._with_errors else self._output.with_name("errors")
+        streams = f"</dev/null >{self._output} 2>{'&1' if self._with_errors else errors}"
+        print(f". {self._script} {streams}; echo", file=self._bash.stdin, flush=True)
         assert self._bash.stdout.readline(), f"{script}\n{errors.read_text()}"
         return self._output.read_text()
 
@@ -353,8 +361,6 @@ def test_the_examples_run_one_after_another(new_site, tmp_path):
     port = free_port()
     changes = {
         "./run ": "mountctl ",
-        # Restarting the whole host is slow, and cli/test_story.py does it.
-        "mountctl down; mountctl up": "",
         '"$URL"': shlex.quote(url),
         "~/": f"{tmp_path}/",
         "serve &": f"serve --port {port} &",
@@ -371,3 +377,29 @@ def test_the_examples_run_one_after_another(new_site, tmp_path):
                 found = re.compile(pattern, re.MULTILINE).search(printed, place)
                 assert found, f"{page}, {start}: no {pattern} in\n{printed[place:]}"
                 place = found.end()
+
+
+def comparable(output):
+    """Without what differs between two readers: times, commit and run numbers, and so columns' widths."""
+    output = re.sub(r"\d{4}-\d\d-\d\d[ T][\d:.+-]+", "TIME", output)
+    output = re.sub(r"(?im)(^|\b(?:commit|run) |txn@|  )\d+\b(?!,)", r"\1N", output)
+    return [" ".join(line.split()) for line in output.strip().splitlines()]
+
+
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
+def test_a_walk_through_example_prints_what_it_shows(guide, tmp_path):
+    """Each `sh` block must succeed, and print all of a `text` block that follows it and nothing else."""
+    (folder := tmp_path / guide.stem).mkdir()
+    with closing(Site(folder)) as site, closing(Terminal(site, with_errors=True, LC_ALL="C")) as terminal:
+        site.call("init")
+        site.call("index", "model", "none")
+        for commands, shown in pairwise([*tokens(guide, "fence"), None]):
+            if commands.info == "text":
+                continue
+            # `up` would also start a worker, which is slow and which nothing here needs.
+            text = commands.content.replace("./run up ", "mountctl mount owner ").replace(
+                "~/", f"{tmp_path}/"
+            )
+            printed = terminal.paste(text).replace(str(tmp_path), "/home/you")
+            if shown and shown.info == "text":
+                assert comparable(printed) == comparable(shown.content), f"{text}\n{printed}"
