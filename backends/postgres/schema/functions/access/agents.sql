@@ -17,20 +17,20 @@ create function rules_in(_rules jsonb) returns rule[] language sql stable
                    from jsonb_array_elements(_rules) with ordinality item (r, n) order by n);
 
 create function owners_rules() returns rule[] language sql immutable
-    return array[row(4, row('/', '', '^', '{}')::glob)::rule];
+    return array[row(level_write(), row('/', '', '^', '{}')::glob)::rule];
 
 -- The rules that an agent's own and its groups' come to, in order.
 create function spelled_out(a agent) returns table (access smallint, glob glob, origin text) language sql stable as $$
     select coalesce(r.access, own.access), coalesce(r.glob, own.glob), g.name
       from unnest(a.given) with ordinality own (access, glob, n)
-      left join rule_group g on own.access = -2 and g.workspace = a.workspace and g.name = encode((own.glob).source, 'escape')
+      left join rule_group g on own.access = level_group() and g.workspace = a.workspace and g.name = encode((own.glob).source, 'escape')
       left join unnest(g.rules) with ordinality r (access, glob, n) on true
-     where coalesce(r.access, own.access) <> -2
+     where coalesce(r.access, own.access) <> level_group()
      order by own.n, r.n
 $$;
 
 create function view_of(a agent) returns rule[] language sql stable
-    return array(select row(greatest(access, 0), glob)::rule from spelled_out(a) where access <> -3);
+    return array(select row(greatest(access, level_hide()), glob)::rule from spelled_out(a) where access <> level_git());
 
 create function rules_json(_rules rule[]) returns json language sql stable
     return (select coalesce(json_agg(json_build_array(access, b64((glob).source))), '[]') from unnest(_rules));
@@ -44,25 +44,26 @@ declare
 begin
     select array_agg(row(access, glob)::rule order by n), array_agg(origin order by n) into rules, origins
       from spelled_out(a) with ordinality r (access, glob, origin, n)
-     where c.is_owner or access <> 0 or is_told_rule(a, glob, origin) or _for_sources and reaches_source(c, glob);
+     where c.is_owner or access <> level_hide() or is_told_rule(a, glob, origin) or _for_sources and reaches_source(c, glob);
     return json_build_array(
         a.name, a.person, is_owner, rules_json(case when is_owner then owners_rules() end || rules),
         (select coalesce(json_agg(json_build_array(id, created, nullif(expires, 'infinity')) order by created), '[]')
            from token where workspace = a.workspace and agent = a.id and revoked is null and expires > now()),
         a.paused, a.claims,
-        rules_json(array(select r from unnest(a.given) r where c.is_owner or r.access <> 0 or is_told_rule(a, r.glob, null))),
+        rules_json(array(select r from unnest(a.given) r where c.is_owner or r.access <> level_hide() or is_told_rule(a, r.glob, null))),
         case when is_owner then array[null::text] end || coalesce(origins, '{}'),
         json_build_array(a.most_bytes, a.most_files));
 end $$;
 
 create function view_text(_rules rule[]) returns text language sql stable
-    return coalesce((select string_agg(('{git,group,local,hide,read,append,propose,write}'::text[])[access + 4] || ':' || shown((glob).source), ' ')
+    return coalesce((select string_agg(('{git,group,local,hide,read,append,propose,write}'::text[])[access - level_git() + 1]
+                                       || ':' || shown((glob).source), ' ')
                        from unnest(_rules)), 'no rules');
 
 -- Stores an agent whose given rules, or whose groups, have changed.
 create function put_view(c caller, a agent) returns agent language plpgsql as $$
 declare
-    unknown text := (select shown((glob).source) from unnest(a.given) where access = -2 and not exists (
+    unknown text := (select shown((glob).source) from unnest(a.given) where access = level_group() and not exists (
                         select from rule_group where workspace = c.workspace and name = shown((glob).source)) limit 1);
 begin
     a.rules := view_of(a);
@@ -71,12 +72,12 @@ begin
     elsif cardinality(a.rules) > 200 then
         perform fail('E2BIG', format('A view has at most 200 rules, and %s would have more. Cover more paths with each glob.', a.name));
     elsif a.id = c.agent then
-        if exists (select from spelled_out(a) where access <> -1) then
+        if exists (select from spelled_out(a) where access <> level_local()) then
             perform fail('EINVAL', format('%s may do everything, and takes only local: rules. Add another agent.', a.name));
         end if;
         a.rules := owners_rules();
     end if;
-    if a.proposals = 0 and exists (select from unnest(a.rules) where access = 3) then
+    if a.proposals = 0 and exists (select from unnest(a.rules) where access = level_propose()) then
         a.proposals := start_proposing(c, a);
     end if;
     update agent set given = a.given, rules = a.rules, person = a.person, proposals = a.proposals,
@@ -92,7 +93,7 @@ language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'change groups');
     members agent[] := array(select a from agent a where workspace = c.workspace and removed is null and exists (
-                           select from unnest(given) where access = -2 and shown((glob).source) = _name) order by id);
+                           select from unnest(given) where access = level_group() and shown((glob).source) = _name) order by id);
     member agent;
     old rule_group;
     kept rule[];
@@ -158,10 +159,10 @@ begin
     elsif _how = 'set' then
         a.moved_hides := '{}';
     elsif _how = 'grant' then
-        a.moved_hides := a.moved_hides - array(select b64((glob).source) from unnest(added) where access > -2);
+        a.moved_hides := a.moved_hides - array(select b64((glob).source) from unnest(added) where access > level_group());
         -- An earlier rule with the same glob could never decide again.
-        added := array(select r from unnest(a.given) r where (least(r.access, -1), (r.glob).source) not in (
-                           select least(n.access, -1), (n.glob).source from unnest(added) n)) || added;
+        added := array(select r from unnest(a.given) r where (least(r.access, level_local()), (r.glob).source) not in (
+                           select least(n.access, level_local()), (n.glob).source from unnest(added) n)) || added;
     end if;
     a.given := added;
     a.person := coalesce(_person, a.person);

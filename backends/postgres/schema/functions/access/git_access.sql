@@ -9,10 +9,10 @@ declare
     a agent;
 begin
     select * into a from agent where workspace = c.workspace and id = c.agent;
-    c.rules := array(select row(access, glob)::rule from spelled_out(a) where access >= 0);
-    if exists (select from spelled_out(a) where access = -3 and matches(glob, _path, subject_of(_path, true)))
+    c.rules := array(select row(access, glob)::rule from spelled_out(a) where access >= level_hide());
+    if exists (select from spelled_out(a) where access = level_git() and matches(glob, _path, subject_of(_path, true)))
        or not exists (select from git_work_trees(c, _repository, _path) tree
-                       where not tree.is_own or exists (select from unnest(outlook(c, tree.work_tree)) part where part like '0%'))
+                       where not tree.is_own or exists (select from unnest(outlook(c, tree.work_tree)) part where level_of(part) = level_hide()))
           and not exists (select from git_dirs_with_hides(c))
     then
         c.rules := null;
@@ -42,11 +42,11 @@ begin
         for tree in select * from git_work_trees(c, _repository, _path) loop
             reader.rules := case when tree.is_own then c.rules else owners_rules() || array(
                 select r from unnest(c.rules) r
-                 where r.access > 0 or not matches(r.glob, tree.work_tree, subject_of(tree.work_tree, true))) end;
+                 where r.access > level_hide() or not matches(r.glob, tree.work_tree, subject_of(tree.work_tree, true))) end;
             verdict.is_closed := verdict.is_closed or exists (
                 select from git_path
                  where repository = _repository and generation > verdict.generation and workspace = c.workspace
-                   and access_at(reader, tree.work_tree || '/'::bytea || rtrim(path, '/'::bytea), path like '%/') = 0);
+                   and not in_view(reader, tree.work_tree || '/'::bytea || rtrim(path, '/'::bytea), path like '%/'));
         end loop;
         insert into git_verdict values (c.workspace, _repository, verdict.basis, latest, verdict.is_closed)
         on conflict (workspace, repository, basis) do update
@@ -138,7 +138,7 @@ begin
             kind := git_file_kind(dir.inner_path);
             -- A local clone shares its objects by hard links, and answers for its own names.
             exit when kind = 'head' or v.nlink > 1 and c.branch = v.branch and not c.frozen and v.died is null
-                                       and access_at(c, dir.path || convert_to(dir.inner_path, 'LATIN1'), false) = 0;
+                                       and not in_view(c, dir.path || convert_to(dir.inner_path, 'LATIN1'), false);
             reader := git_reader(c, dir.repository, dir.path);
             continue when reader.rules is null;
             verdict := cached_git_verdict(reader, dir.repository, dir.path);

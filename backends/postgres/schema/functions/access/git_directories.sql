@@ -143,7 +143,7 @@ begin
     -- Submodules, linked work trees and --separate-git-dir. Merely to start that query costs more than all the rest.
     if exists (select from change where workspace = c.workspace and not is_folder and substring(path from length(path) - 4) = '/.git') then
         for linked in
-            select path, pointee !~ '/worktrees/[^/]+$' or access_at(c, path || '/.git'::bytea, false) > 0 as is_own
+            select path, pointee !~ '/worktrees/[^/]+$' or in_view(c, path || '/.git'::bytea, false) as is_own
               from (select distinct parent, inode from change
                      where workspace = c.workspace and not is_folder and substring(path from length(path) - 4) = '/.git') gitfile,
                    newest_version(c, gitfile.inode) v, extents_of(c, v, 0, 1) x,

@@ -6,7 +6,7 @@ declare
     found_at bytea := (select path from git_dirs_over(c, _repository, 'objects/00/'::bytea || convert_to(repeat('0', 38), 'UTF8'))
                         where repository = _repository);
 begin
-    if found_at is null or access_at(c, found_at, true) = 0 then
+    if found_at is null or not in_view(c, found_at, true) then
         perform missing();
     end if;
     return found_at;

@@ -11,7 +11,7 @@ create type moved_glob as (
 );
 
 create function is_anchored_hide(_access smallint, _glob glob) returns boolean language sql immutable
-    return _access = 0 and (_glob).stems[1] = '^/$';
+    return _access = level_hide() and (_glob).stems[1] = '^/$';
 
 create function note_anchored_hides(c caller) returns void language sql as $$
     update workspace set has_anchored_hides = exists (
@@ -95,13 +95,13 @@ end $$;
 create function is_overruled(_rules rule[], _position integer, _path bytea, _is_folder boolean) returns boolean
 language sql stable
     return exists (select from unnest(_rules[_position + 1:]) r
-                    where r.access > 0 and (matches(r.glob, _path, subject_of(_path, _is_folder))
+                    where r.access > level_hide() and (matches(r.glob, _path, subject_of(_path, _is_folder))
                                             or (r.glob).source = ((_rules[_position]).glob).source));
 
 -- Whether a later rule could show something of what was moved at its new path, and did not at the old.
 create function is_opened_by_move(_rules rule[], _position integer, m path_move) returns boolean language sql stable
     return exists (select from unnest(_rules[_position + 1:]) r, unnest((r.glob).pattern || (r.glob).stems) regex
-                    where r.access > 0 and subject_of((m).new_path, (m).is_folder) ~ regex
+                    where r.access > level_hide() and subject_of((m).new_path, (m).is_folder) ~ regex
                       and subject_of((m).old_path, (m).is_folder) !~ regex);
 
 -- The rules to add at the end of a view, where no other can overrule them, and for each the glob that it follows.
@@ -116,10 +116,10 @@ returns table (added glob, followed bytea, path bytea) language sql stable as $$
        and (not after.still_matches or is_opened_by_move(_before, r.n::integer, m))
        -- A rule that the view had for the new path keeps its exceptions, so moving back restores what was shown.
        and not exists (select from unnest(_before) with ordinality had (access, glob, n)
-                        where had.access = 0 and (had.glob).source = (after.glob).source
+                        where had.access = level_hide() and (had.glob).source = (after.glob).source
                           and not is_overruled(_before, had.n::integer, m.new_path || after.plain_rest, m.is_folder))
        and not exists (select from unnest(_now) with ordinality has (access, glob, n)
-                        where has.access = 0 and (has.glob).source = (after.glob).source
+                        where has.access = level_hide() and (has.glob).source = (after.glob).source
                           and not is_overruled(_now, has.n::integer, m.new_path || after.plain_rest, m.is_folder)
                           and not is_opened_by_move(_now, has.n::integer, m))
      order by (after.glob).source, r.n
@@ -142,8 +142,8 @@ create function moves_in_commit(c caller) returns path_move[] language sql stabl
 
 -- `a.rules`, but local rules, whose files are not in the tree, can be told from hide rules.
 create function rules_to_follow(a agent) returns rule[] language sql stable
-    return array(select case when r.access > 0 or (r.glob).source in (select (glob).source from spelled_out(a) where access = 0)
-                             then r else row(-1, r.glob)::rule end from unnest((a).rules) r);
+    return array(select case when r.access > level_hide() or (r.glob).source in (select (glob).source from spelled_out(a) where access = level_hide())
+                             then r else row(level_local(), r.glob)::rule end from unnest((a).rules) r);
 
 -- Adds to an agent's or a group's own rules, and tells the audit trail.
 create function follow_moves(c caller, _holder text, _before rule[], _now rule[], _moves path_move[],
@@ -157,10 +157,10 @@ begin
             perform fail('ENAMETOOLONG', 'Not moved: a hide rule must follow this move, and the new path is too long '
                                          'for a rule, or has too many of * ? [. Use a simpler path.');
         end if;
-        others := array(select r from unnest(own) r where (r.access, (r.glob).source) <> (0, (hide.added).source));
+        others := array(select r from unnest(own) r where (r.access, (r.glob).source) <> (level_hide(), (hide.added).source));
         moved_hides := moved_hides || jsonb_build_object(b64((hide.added).source), jsonb_build_array(
             c.head, b64(hide.followed), cardinality(others) < cardinality(own)));
-        own := others || row(0, hide.added)::rule;
+        own := others || row(level_hide(), hide.added)::rule;
         perform audit(c, 'view', format('%s: added hide:%s, since commit %s moved what hide:%s names', _holder,
                                         shown((hide.added).source), c.head, shown(hide.followed)), hide.path);
     end loop;
@@ -199,20 +199,20 @@ end $$;
 
 create function is_last_hide(_rules rule[], _position integer) returns boolean language sql immutable
     return not exists (select from unnest(_rules[_position + 1:]) r
-                        where r.access = 0 and (r.glob).source = ((_rules[_position]).glob).source);
+                        where r.access = level_hide() and (r.glob).source = ((_rules[_position]).glob).source);
 
 -- Of the rules that moves added, those whose glob `_wanted` does not mention. To repeat an overruled hide rule is no mention.
 create function unmentioned_hides(_rules rule[], _moved_hides jsonb, _wanted rule[]) returns rule[] language sql stable
     return array(select row(access, glob)::rule from unnest(_rules) with ordinality r (access, glob, n)
-                  where access = 0 and _moved_hides ? b64((glob).source) and is_last_hide(_rules, n::integer)
+                  where access = level_hide() and _moved_hides ? b64((glob).source) and is_last_hide(_rules, n::integer)
                     and not exists (select from unnest(_wanted) w
-                                     where (w.glob).source = (r.glob).source and w.access > -2
-                                       and (w.access <> 0 or _moved_hides -> b64((r.glob).source) -> 2 = 'false')));
+                                     where (w.glob).source = (r.glob).source and w.access > level_group()
+                                       and (w.access <> level_hide() or _moved_hides -> b64((r.glob).source) -> 2 = 'false')));
 
 -- The part of `_moved_hides` that is about these rules.
 create function moved_hides_of(_rules rule[], _moved_hides jsonb) returns jsonb language sql stable
     return (select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(_moved_hides)
-             where key in (select b64((r.glob).source) from unnest(_rules) r where r.access = 0));
+             where key in (select b64((r.glob).source) from unnest(_rules) r where r.access = level_hide()));
 
 -- Gives an agent new rules, and keeps what moves added to its own, and to those of the groups that it leaves.
 create function with_moved_hides(a agent, _wanted rule[]) returns agent language plpgsql stable as $$
@@ -221,8 +221,8 @@ declare
     g rule_group;
 begin
     for g in select * from rule_group where workspace = a.workspace and name in (
-                 select shown((glob).source) from unnest(a.given) where access = -2
-                 except select shown((glob).source) from unnest(_wanted) where access = -2) order by name loop
+                 select shown((glob).source) from unnest(a.given) where access = level_group()
+                 except select shown((glob).source) from unnest(_wanted) where access = level_group()) order by name loop
         kept := kept || unmentioned_hides(g.rules, g.moved_hides, _wanted || kept);
         a.moved_hides := g.moved_hides || a.moved_hides;
     end loop;
@@ -260,5 +260,5 @@ begin
                     select null, name, rules, moved_hides from rule_group
                      where workspace = c.workspace and c.is_owner) views (agent, grouped, rules, moved_hides),
                    unnest(rules) with ordinality r (access, glob, n), jsonb_extract_path(moved_hides, b64((r.glob).source)) move
-             where r.access = 0 and move is not null and is_last_hide(rules, r.n::integer));
+             where r.access = level_hide() and move is not null and is_last_hide(rules, r.n::integer));
 end $$;

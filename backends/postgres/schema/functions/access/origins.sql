@@ -45,7 +45,7 @@ begin
     end if;
     select is_folder into folder from change where document = _document and workspace = c.workspace limit 1;
     return exists (select from origins_of(c, _document, c.head) path, unnest(hides) g
-                    where matches(g, path, subject_of(path, folder)) and access_at(c, path, folder) = 0);
+                    where matches(g, path, subject_of(path, folder)) and not in_view(c, path, folder));
 end $$;
 
 -- What this commit has made on main, from its origins. What has only gone along with its folder is left out.
@@ -84,19 +84,20 @@ declare
     target version := resolve(c, m.new_path);
 begin
     m.is_folder := coalesce(is_folder(original.mode), _is_folder);
-    if (case when original.inode is null then is_in_source(c, m.old_path) and access_at(c, m.old_path, m.is_folder) > 0
+    if (case when original.inode is null then is_in_source(c, m.old_path) and in_view(c, m.old_path, m.is_folder)
              else can_see_at(c, original, m.old_path) end and m.is_folder is not null) is not true then
         perform missing();
     end if;
     -- An object shows as soon as it is in its bucket, so the rule cannot wait for a commit.
     if is_in_source(c, m.new_path) then
         perform require_unpaused(c), keep_moved_hidden(c, array[m])
-          where not c.frozen and (access_at(c, m.new_path, m.is_folder) in (2, 4) or m.is_folder and may_add_beneath(c, m.new_path));
+          where not c.frozen and (access_at(c, m.new_path, m.is_folder) in (level_append(), level_write()) or m.is_folder and may_add_beneath(c, m.new_path));
         return 'null';
     end if;
     -- The copy would be a proposed edit of files that others see, and so have no origin of its own.
     if target.inode is not null and can_see_at(c, target, m.new_path) and not c.frozen
-       and '3' in (select left(part, 1) from unnest(outlook(c, m.new_path) || access_at(c, m.new_path, m.is_folder)::text) part)
+       and level_propose() in (select level_of(part)
+                                 from unnest(outlook(c, m.new_path) || access_at(c, m.new_path, m.is_folder)::text) part)
        and exists (select from agent a, hides_to_add(rules_to_follow(a), a.rules, array[m])
                     where a.workspace = c.workspace and a.removed is null) then
         perform fail('EPERM', format('%s: not moved over %s, since that proposal could show others what is hidden from '

@@ -1,5 +1,16 @@
 -- What a view allows at a path. The root's path is empty; every other starts with a slash.
 
+-- The access levels, in rising order. The planner folds each call into its number, which is what a view stores.
+-- The first three occur only in an agent's rules as they were given. They must agree with `Level` in Python.
+create function level_git() returns integer language sql immutable return -3;
+create function level_group() returns integer language sql immutable return -2;
+create function level_local() returns integer language sql immutable return -1;
+create function level_hide() returns integer language sql immutable return 0;
+create function level_read() returns integer language sql immutable return 1;
+create function level_append() returns integer language sql immutable return 2;
+create function level_propose() returns integer language sql immutable return 3;
+create function level_write() returns integer language sql immutable return 4;
+
 create function is_folder(_mode integer) returns boolean language sql immutable
     return _mode & 61440 = 16384;
 
@@ -27,27 +38,30 @@ declare
     leads_somewhere boolean := _path = '';
 begin
     if c.rules is null then
-        return 4;
+        return level_write();
     end if;
     subject := subject_of(_path, _is_folder);
     for i in reverse cardinality(c.rules) .. 1 loop
         r := c.rules[i];
         if matches(r.glob, _path, subject) then
-            return greatest(r.access, leads_somewhere::integer);
+            return greatest(r.access, case when leads_somewhere then level_read() else level_hide() end);
         end if;
-        if _is_folder and r.access > 0 and not leads_somewhere then
+        if _is_folder and r.access > level_hide() and not leads_somewhere then
             leads_somewhere := subject ~ any((r.glob).stems);
         end if;
     end loop;
-    return leads_somewhere::integer;
+    return case leads_somewhere when true then level_read() when false then level_hide() end;
 end $$;
+
+create function in_view(c caller, _path bytea, _is_folder boolean) returns boolean language sql stable
+    return access_at(c, _path, _is_folder) > level_hide();
 
 -- All that decides access beneath a folder: the access of the rule that covers it, then each later rule
 -- that is partly matched and could differ, as access:rule:stem. Equal outlooks mean equal access.
 create function outlook(c caller, _path bytea) returns text[] language plpgsql stable as $$
 declare
     subject text := subject_of(_path, true);
-    result text[] := '{0}';
+    result text[] := array[level_hide()::text];
     r rule;
 begin
     for i in 1 .. cardinality(c.rules) loop
@@ -65,18 +79,23 @@ begin
     return result;
 end $$;
 
+create function level_of(_signature_part text) returns integer language sql immutable
+    return left(_signature_part, 1)::integer;
+
 create function is_seen_whole(c caller, _folder bytea) returns boolean language sql stable
-    return (c).rules is null or not (c).frozen and outlook(c, _folder) in ('{1}', '{2}', '{3}', '{4}');
+    return (c).rules is null or not (c).frozen
+       and outlook(c, _folder) <@ array[level_read(), level_append(), level_propose(), level_write()]::text[];
 
 create function may_add_beneath(c caller, _path bytea) returns boolean language sql stable
-    return (c).rules is null or exists (select from unnest(outlook(c, _path)) part
-                                         where left(part, 1) in ('2', '4') or left(part, 1) = '3' and (c).branch <> 0);
+    return (c).rules is null or exists (
+        select from unnest(outlook(c, _path)) part
+         where level_of(part) in (level_append(), level_write()) or level_of(part) = level_propose() and (c).branch <> 0);
 
 create function refuse_write(c caller, _path bytea, _access integer) returns void language sql stable
-    return fail(case _access when 3 then 'review' else 'EACCES' end, case _access
-        when 3 then format('%s: not changed: %s may only propose changes there. Submit them as a request.',
+    return fail(case _access when level_propose() then 'review' else 'EACCES' end, case _access
+        when level_propose() then format('%s: not changed: %s may only propose changes there. Submit them as a request.',
                            shown(_path), c.name)
-        when 2 then format('%s: not changed: %s may only add to it. Append with >>, or ask the owner for write access.',
+        when level_append() then format('%s: not changed: %s may only add to it. Append with >>, or ask the owner for write access.',
                            shown(_path), c.name)
         else format('%s: not changed: %s may not write there. Write where .vfs/status says you may, or ask the owner for access.',
                     shown(_path), c.name)
@@ -108,7 +127,8 @@ language plpgsql stable as $$
 declare
     access integer := access_at(c, _path, _is_folder);
 begin
-    if access < _needed and access <> 3 or access = 3 and c.branch = 0 and _needed > 1 then
+    if access < _needed and access <> level_propose()
+       or access = level_propose() and c.branch = 0 and _needed > level_read() then
         perform refuse_write(c, _path, access);
     end if;
     if c.holds_exist and c.branch = 0 then

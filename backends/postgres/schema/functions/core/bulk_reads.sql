@@ -16,7 +16,7 @@ create function files_under(c caller, _path bytea, _ignored text) returns setof 
 language plpgsql stable as $$
 declare
     -- What matches none of these and holds nothing is out of sight, which spares most of a narrow view's lookups.
-    granted text[] := array(select (glob).pattern from unnest(c.rules) where access > 0);
+    granted text[] := array(select (glob).pattern from unnest(c.rules) where access > level_hide());
     is_sifted boolean := not c.frozen and cardinality(granted) between 1 and 16;
     may_withhold boolean := c.rules is not null and may_have_git(c);
 begin

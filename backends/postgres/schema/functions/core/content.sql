@@ -55,7 +55,7 @@ declare
     c caller := authenticate(_secret);
 begin
     if c.rules is not null and not may_add_beneath(c, '') then
-        perform refuse_write(c, '', 1);
+        perform refuse_write(c, '', level_read());
     end if;
     insert into block (workspace, id, lease, size, checksum)
     values (c.workspace, _id, c.lease, _size, _checksum) on conflict do nothing;

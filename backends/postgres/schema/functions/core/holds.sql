@@ -9,7 +9,7 @@ begin
     if (_seconds > 0 and _seconds <= 7 * 86400) is not true then
         perform fail('EINVAL', 'A lock lasts at most 7 days. Ask for a shorter time, and lock again to extend it.');
     end if;
-    perform require_unpaused(c), require_access(on_main(c), _path, is_folder_at(on_main(c), _path, false), 4);
+    perform require_unpaused(c), require_access(on_main(c), _path, is_folder_at(on_main(c), _path, false), level_write());
     delete from hold where workspace = c.workspace and (until < clock_timestamp() or path = _path);
     insert into hold (workspace, path, agent, since, until) values (c.workspace, _path, c.agent, now(), ends);
     update workspace set held_until = greatest(held_until, ends) where id = c.workspace;
@@ -40,7 +40,7 @@ begin
              where k.workspace = c.workspace and k.branch = lock_branch(c) and l.ended is null
                and l.expires > clock_timestamp() and k.kind <> 'turn'
                and case when k.path is null then can_see(c, v)
-                        else access_at(c, k.path, false) > 0 and not exists (
+                        else in_view(c, k.path, false) and not exists (
                             select from source s
                              where s.workspace = c.workspace and s.removed is null and is_within(k.path, s.path)
                                and not may_see_rows_of(c, s.id, l.agent)) end
@@ -48,7 +48,7 @@ begin
             select h.path, 'path', a.name, true, false, null, null, h.since, h.until, null, null, h.id
               from hold h join agent a on a.workspace = h.workspace and a.id = h.agent
              where h.workspace = c.workspace and h.until > clock_timestamp()
-               and access_at(c, h.path, is_folder_at(c, h.path, false)) > 0) everything);
+               and in_view(c, h.path, is_folder_at(c, h.path, false))) everything);
 end $$;
 
 -- The owner may break any lock, and an agent its own. Answers how many there were.

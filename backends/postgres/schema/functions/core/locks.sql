@@ -98,7 +98,7 @@ create function require_lockable(c caller, wanted lock) returns void language pl
 begin
     if wanted.path is null then
         perform visible_version(c, wanted.inode, c.head);
-    elsif access_at(c, wanted.path, false) = 0
+    elsif not in_view(c, wanted.path, false)
           or wanted.inode is distinct from (case when wanted.kind = 'turn' then turn_inode(c, wanted.path)
                                                  else path_inode(wanted.path) end) then
         perform missing();

@@ -27,7 +27,7 @@ begin
                and size >= 0 and jsonb_array_length(edit -> 'extents') = least(size, 1)
                and length(name) <= least(255, 4096 - length(above))
                and position('\x00' in name) = 0 and encode(name, 'escape') !~ '/|^(\.|\.\.|\.vfs)?$|-(journal|wal|shm)$'
-               and (c.rules is null or access_at(c, above || name, false) = 4)
+               and (c.rules is null or access_at(c, above || name, false) = level_write())
                and not exists (select from entry e where e.parent = _parent and e.workspace = c.workspace and e.branch = 0
                                                      and e.name = given.name and e.died is null offset 0), false))
       into names, versions, are_ordinary

@@ -152,7 +152,7 @@ declare
     theirs version := case when reply ->> 1 is null then version_born(c, _inode, _version) else child(c, _folder, _name) end;
 begin
     if (is_file(theirs.mode) and may_read_version(c, theirs)
-        and access_at(c, folder_path(c, _folder, c.head), true) > 0) is not true then
+        and in_view(c, folder_path(c, _folder, c.head), true)) is not true then
         return json_build_array(reply -> 0, json_build_array(reply -> 1, null, null));
     end if;
     return json_build_array(reply -> 0, json_build_array(reply -> 1, theirs.born, save_context(c, _folder, _name, theirs)));

@@ -28,7 +28,7 @@ begin
                order by x.document, x.path, commit limit 2000
     loop
         v := present_holder(c, ch.document);
-        continue when v.inode is null or v.died is not null or access_at(c, ch.path, false) = 0;
+        continue when v.inode is null or v.died is not null or not in_view(c, ch.path, false);
         path := (select n.path from names_of(c, v, c.head) n where c.rules is null or can_see_at(c, v, n.path)
                   order by n.path = ch.path desc limit 1);
         if path is not null then

@@ -123,7 +123,7 @@ create function refuse_taken(c caller, _parent bigint, _name bytea, _path bytea)
 language plpgsql stable as $$
 begin
     if not can_see_at(c, child(c, _parent, _name), _path) then
-        perform refuse_write(c, _path, 0);
+        perform refuse_write(c, _path, level_hide());
     end if;
     perform fail('EEXIST', format('%s already exists.', shown(_path)));
 end $$;
@@ -269,11 +269,11 @@ begin
         perform require_no_scratch(c, _parent, path, (_step ->> 'copies')::bigint);
     end if;
     if c.rules is not null and is_folder(mode) and may_add_beneath(c, path) then
-        perform require_access(c, path, true, 1);
+        perform require_access(c, path, true, level_read());
     elsif c.rules is not null or c.holds_exist then
         -- An editor's own file is useless to an agent that could neither rename nor remove it.
         perform require_access(c, path, is_folder(mode), case
-            when is_editor_file(path) or convert_from(name, 'LATIN1') ~ '^sed(?![a-z]+$)[A-Za-z0-9]{6}$' then 4 else 2 end);
+            when is_editor_file(path) or convert_from(name, 'LATIN1') ~ '^sed(?![a-z]+$)[A-Za-z0-9]{6}$' then level_write() else level_append() end);
     end if;
     v := row(c.workspace, c.branch, c.id, c.head, null, c.id, c.save, mode, 1, 0, 0,
              coalesce((_step ->> 'rdev')::bigint & 4294967295, 0), coalesce(length(target), 0),
@@ -325,7 +325,7 @@ begin
              and (edit is not null and not _step ?| '{mode,uid,gid,xattrs}'
                   or exists (select from version_at(c, _inode, c.save) first where first.save = c.save)
                      and not exists (select from version_at(c, _inode, c.save - 1)) and old.save = c.save)
-            then 2 else 4 end);
+            then level_append() else level_write() end);
     end if;
     if _step ? 'expect' then
         perform require_unchanged(old, _step);
@@ -383,7 +383,7 @@ begin
         perform fail('EACCES', format('%s: not made: a write there would change a rule. Use cp or ln -s.', shown(path)), path);
     end if;
     -- A link shows the file to other views, and stops its writers unless they may write the new name too.
-    perform require_writable(c, v, 4), require_access(c, path, false, 2), touch_folder(c, _parent),
+    perform require_writable(c, v, level_write()), require_access(c, path, false, level_append()), touch_folder(c, _parent),
             require_free(c, _parent, name, path);
     v := changeable(c, v);
     perform add_entry(c, _parent, name, path, _inode);
@@ -396,7 +396,7 @@ begin
     perform from change
       where workspace = c.workspace and commit > greatest(_since, c.since) and is_folder
         and (branch = c.branch or branch = 0 and not c.frozen)
-        and kind in ('rename', 'remove') and access_at(c, coalesce(old_path, path), true) > 0 limit 1;
+        and kind in ('rename', 'remove') and in_view(c, coalesce(old_path, path), true) limit 1;
     if found then
         perform fail('changed', 'A folder has been moved meanwhile. Try again.');
     end if;
@@ -406,7 +406,7 @@ end $$;
 create function may_unmake_folder(c caller, _document bigint, _parent bigint, _path bytea) returns boolean
 language plpgsql stable as $$
 begin
-    return c.rules is not null and access_at(c, _path, true) in (1, 2) and may_add_beneath(c, _path) and exists (
+    return c.rules is not null and access_at(c, _path, true) in (level_read(), level_append()) and may_add_beneath(c, _path) and exists (
         select from change ch join commit k on k.workspace = ch.workspace and k.number = ch.commit
          where ch.document = _document and ch.workspace = c.workspace and ch.kind = 'create'
            and ch.parent = _parent and name_in(ch.path) = name_in(_path) and k.agent = c.agent);
@@ -432,8 +432,8 @@ begin
     )) then
         perform missing();
     elsif c.rules is not null or c.holds_exist then
-        perform require_access(c, path, folder, case when _step ? 'unmakes' then 2 when not folder then 4
-                                                     when may_unmake_folder(c, v.document, _parent, path) then 1 else 4 end);
+        perform require_access(c, path, folder, case when _step ? 'unmakes' then level_append() when not folder then level_write()
+                                                     when may_unmake_folder(c, v.document, _parent, path) then level_read() else level_write() end);
     end if;
     if v.source is not null then
         perform require_detached(c, v);

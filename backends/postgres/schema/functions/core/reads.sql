@@ -24,7 +24,7 @@ end $$;
 create function changes_sight(c caller, ch change) returns boolean language sql stable
     return (ch).kind = 'rename' and (c).rules is not null and case
         when (ch).is_folder then outlook(c, (ch).path) <> outlook(c, (ch).old_path)
-        else (access_at(c, (ch).path, false) > 0) <> (access_at(c, (ch).old_path, false) > 0) end;
+        else (in_view(c, (ch).path, false)) <> (in_view(c, (ch).old_path, false)) end;
 
 -- `entries` are [parent, name, inode or null] in the order they happened; `stats` are present states.
 -- A client that is several commits behind gets only the last one's. The other inodes are named as outdated,
@@ -58,7 +58,7 @@ begin
         if ch.kind = 'rename' then
             if (ch.is_folder or c.frozen and ch.branch = 0) and changes_sight(c, ch) then
                 return reset(c);
-            elsif not (c.frozen and ch.branch = 0) and access_at(c, ch.old_path, ch.is_folder) > 0 then
+            elsif not (c.frozen and ch.branch = 0) and in_view(c, ch.old_path, ch.is_folder) then
                 -- In an exchange, the other row has already given the old name its new inode.
                 if ch.part = 0 then
                     entries := entries || entry_json(c, ch.old_parent, ch.old_path, null);
@@ -66,7 +66,7 @@ begin
                 inodes := inodes || array[ch.inode, ch.old_parent];
             end if;
         end if;
-        continue when c.frozen and ch.branch = 0 or c.rules is not null and access_at(c, ch.path, ch.is_folder) = 0;
+        continue when c.frozen and ch.branch = 0 or c.rules is not null and not in_view(c, ch.path, ch.is_folder);
         if ch.kind in ('create', 'rename', 'remove') then
             entries := entries || entry_json(c, ch.parent, ch.path, case when ch.kind <> 'remove' then ch.inode end);
             inodes := inodes || array[ch.inode, ch.parent, ch.replaced];
@@ -165,7 +165,7 @@ begin
     return array(select (e.name, v)::listed from entry e, live_version(c, e.inode) v
                   where e.parent = _folder and e.workspace = c.workspace and e.branch = 0
                     and e.name > _after and e.died is null
-                    and (uniform or access_at(c, path || '/'::bytea || e.name, is_folder(v.mode)) > 0)
+                    and (uniform or in_view(c, path || '/'::bytea || e.name, is_folder(v.mode)))
                   order by e.name limit _limit);
 end $$;
 
@@ -223,7 +223,7 @@ begin
         perform require_access(c, '', true, _needed);
     end if;
     for path in select n.path from names_of(c, v, c.head) n loop
-        if v.nlink > 1 and access_at(c, path, false) = 0 then
+        if v.nlink > 1 and not in_view(c, path, false) then
             perform fail('EACCES', format('%s: not changed: it has a hard link that %s may not write. '
                 'Save a new file and rename it over this one.', shown(visible_path(c, v)), c.name), visible_path(c, v));
         end if;
@@ -249,25 +249,25 @@ begin
         return json_build_array(news(c, _cursor, _view), null);
     end if;
     if c.rules is not null then
-        perform refuse_git(c, repository, path, reason) from git_obstacle(c, v) where reason = 'closed' or _needed = 1 or _bytes > 0;
+        perform refuse_git(c, repository, path, reason) from git_obstacle(c, v) where reason = 'closed' or _needed = level_read() or _bytes > 0;
     end if;
-    if _needed > 1 and (c.frozen or c.paused) then
+    if _needed > level_read() and (c.frozen or c.paused) then
         perform require_changeable(c);
-    elsif _needed > 1 and v.source is not null then
+    elsif _needed > level_read() and v.source is not null then
         perform require_detached(c, v);
     end if;
-    if _needed > 1 and v.died is null and (c.rules is not null or c.holds_exist) then
+    if _needed > level_read() and v.died is null and (c.rules is not null or c.holds_exist) then
         perform require_writable(case when c.branch = 0 or c.frozen or proposes_inode(c, v) then c else on_main(c) end,
-                                 v, case v.size when 0 then 2 else _needed end);
+                                 v, case v.size when 0 then level_append() else _needed end);
     end if;
-    if _needed > 1 and v.died is null and c.governed and not c.frozen then
+    if _needed > level_read() and v.died is null and c.governed and not c.frozen then
         perform require_read(c, n.path) from names_of(c, v, c.head) n;
     end if;
     return json_build_array(news(c, _cursor, _view), json_build_array(
         stat_json(v), case when v.size between 1 and _bytes and not v.forgotten then extents_json(c, v, 0, v.size) end,
         case when _name is not null and v.died is null and is_file(v.mode) then save_context(c, _folder, _name, v) end,
-        case when _needed > 1 and c.governed then write_terms(c, v, _needed = 2) end,
-        case when _needed > 1 and c.has_quota then quota_room(c, v) end));
+        case when _needed > level_read() and c.governed then write_terms(c, v, _needed = level_append()) end,
+        case when _needed > level_read() and c.has_quota then quota_room(c, v) end));
 end $$;
 
 create function api_path(_secret bytea, _inode bigint) returns json language plpgsql stable as $$

@@ -12,14 +12,14 @@ begin
     elsif is_folder(v.mode) and c.branch <> 0 and not c.frozen
           and exists (select from newest_version(on_main(c), v.inode)) then
         if not may_add_beneath(c, _to) then
-            perform refuse_write(c, _to, 1);
+            perform refuse_write(c, _to, level_read());
         end if;
         perform fail('EXDEV', format('%s: not moved: a proposal cannot move a folder of the live tree. Use mv, '
                                      'which copies instead.', shown(_from)), _from);
     elsif c.rules is null and not c.holds_exist then
         return;
     end if;
-    perform require_access(c, _from, is_folder(v.mode), 4), require_access(c, _to, is_folder(v.mode), _needed);
+    perform require_access(c, _from, is_folder(v.mode), level_write()), require_access(c, _to, is_folder(v.mode), _needed);
     if is_folder(v.mode) and c.rules is not null and outlook(c, _from) <> outlook(c, _to) then
         perform fail('EXDEV', format('%s: not moved to %s, where other rules would apply to what is in it. '
                                      'Use mv, which copies instead.', shown(_from), shown(_to)), _from);
@@ -75,15 +75,15 @@ begin
     if _step ? 'scratch' then
         perform require_no_scratch(c, _to_parent, to_path);
     end if;
-    perform require_movable(c, v, path, to_path, case when target.inode is null then 2 else 4 end);
+    perform require_movable(c, v, path, to_path, case when target.inode is null then level_append() else level_write() end);
     if target.inode is not null then
-        perform require_access(c, to_path, is_folder(target.mode), 4);
+        perform require_access(c, to_path, is_folder(target.mode), level_write());
         if how = 'keep' then
             perform fail('EEXIST', format('%s already exists.', shown(to_path)));
         elsif target.inode = v.inode then
             return;
         elsif how = 'exchange' then
-            perform require_movable(c, target, to_path, path, 4);
+            perform require_movable(c, target, to_path, path, level_write());
         elsif is_folder(v.mode) <> is_folder(target.mode) then
             perform fail(case when is_folder(v.mode) then 'ENOTDIR' else 'EISDIR' end,
                          format('%s: a file and a folder cannot replace each other.', shown(to_path)));

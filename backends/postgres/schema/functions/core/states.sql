@@ -123,7 +123,7 @@ begin
         return null;
     elsif c.rules is not null and v.inode <> 1 then
         select jsonb_agg(spot) into _spots from jsonb_array_elements(_spots) spot
-         where access_at(c, decode(spot ->> 1, 'base64'), is_folder(v.mode)) > 0;
+         where in_view(c, decode(spot ->> 1, 'base64'), is_folder(v.mode));
         if _spots is null or not document_visible(c, v.document) then
             return null;
         end if;
@@ -252,7 +252,7 @@ begin
                order by commit desc, step desc
     loop
         continue when ch.commit = k.number;
-        exit when access_at(c, ch.path, ch.is_folder) = 0 or cardinality(items) >= _limit;
+        exit when not in_view(c, ch.path, ch.is_folder) or cardinality(items) >= _limit;
         select * into k from commit where workspace = c.workspace and number = ch.commit;
         v := version_born(c, ch.inode, ch.commit);
         items := items || json_build_array(k.number, agent_name(c, case cardinality(ch.writers) when 1 then ch.writers[1] else k.agent end),

@@ -138,7 +138,7 @@ begin
         return '';
     end if;
     return (select n.path from names_of(c, v, coalesce(v.died - 1, c.head)) n
-             where access_at(c, n.path, is_folder(v.mode)) > 0 limit 1);
+             where in_view(c, n.path, is_folder(v.mode)) limit 1);
 end $$;
 
 -- Whether the caller can see a document where main has it now. A removed one goes where its last folder goes,
@@ -157,8 +157,8 @@ begin
         return not has_hidden_origin(c, _document);
     end if;
     select * into v from newest_version(c, last.inode);
-    return coalesce(visible_path(c, v) is not null and (v.died is null or access_at(
-        c, folder_path(c, last.parent, c.head) || '/'::bytea || name_in(last.path), last.is_folder) > 0), false);
+    return coalesce(visible_path(c, v) is not null and (v.died is null or in_view(
+        c, folder_path(c, last.parent, c.head) || '/'::bytea || name_in(last.path), last.is_folder)), false);
 end $$;
 
 create function can_see(c caller, v version) returns boolean language sql stable
@@ -167,7 +167,7 @@ create function can_see(c caller, v version) returns boolean language sql stable
                                                or document_visible(c, (v).document)));
 
 create function can_see_at(c caller, v version, _path bytea) returns boolean language sql stable
-    return access_at(c, _path, is_folder((v).mode)) > 0 and (not (c).frozen or document_visible(c, (v).document));
+    return in_view(c, _path, is_folder((v).mode)) and (not (c).frozen or document_visible(c, (v).document));
 
 -- Hidden and missing give the same answer.
 create function missing() returns void language sql stable
@@ -220,7 +220,7 @@ begin
             or document_visible(c, v.document) and exists (
                 select from change
                  where document = v.document and workspace = c.workspace and commit = v.born and inode = v.inode
-                   and access_at(c, path, is_folder) > 0));
+                   and in_view(c, path, is_folder)));
 end $$;
 
 create function may_read_version(c caller, v version) returns boolean language plpgsql stable as $$
@@ -256,7 +256,7 @@ begin
     if path is not null and c.rules is null then
         return path;
     elsif path is null or not (
-        access_at(c, path, true) > 0
+        in_view(c, path, true)
         and exists (select from newest_version(c, _folder) v
                      where is_folder(v.mode) and v.died is null and (not c.frozen or document_visible(c, v.document)))
     ) then

@@ -224,12 +224,12 @@ begin
         perform fail('EACCES', format('%s: not moved to %s, where %s would have other rights to what is in it.',
                                       shown(ch.old_path), shown(ch.path), c.name), ch.old_path);
     elsif ch.kind = 'rename' then
-        perform require_movable(c, v, ch.old_path, ch.path, case when ch.replaced is null then 2 else 4 end);
+        perform require_movable(c, v, ch.old_path, ch.path, case when ch.replaced is null then level_append() else level_write() end);
     elsif ch.kind = 'create' and ch.is_folder and c.rules is not null and may_add_beneath(c, ch.path)
        or ch.kind = 'remove' and ch.is_folder and may_unmake_folder(c, ch.document, ch.parent, ch.path) then
-        perform require_access(c, ch.path, true, 1);
+        perform require_access(c, ch.path, true, level_read());
     else
-        perform require_access(c, ch.path, ch.is_folder, case when ch.kind in ('create', 'append') then 2 else 4 end);
+        perform require_access(c, ch.path, ch.is_folder, case when ch.kind in ('create', 'append') then level_append() else level_write() end);
     end if;
 end $$;
 

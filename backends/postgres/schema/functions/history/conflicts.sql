@@ -187,7 +187,7 @@ begin
     end if;
     perform require_unpaused(c), require_access(
         case when exists (select from conflict where workspace = c.workspace and id = own_id and branch = 0)
-             then on_main(c) else c end, decode(found_one ->> 2, 'base64'), false, 4);
+             then on_main(c) else c end, decode(found_one ->> 2, 'base64'), false, level_write());
     -- A repeat after a lost reply is the same agent's.
     if exists (select from conflict where workspace = c.workspace and id = own_id and resolved is not null
                                       and resolved_by is distinct from c.agent) then

@@ -5,8 +5,8 @@
 -- A rename with one hidden side looks like a creation or a removal.
 create function change_json(c caller, ch change) returns json language plpgsql stable as $$
 declare
-    now_visible boolean := access_at(c, ch.path, ch.is_folder) > 0;
-    was_visible boolean := ch.kind = 'rename' and access_at(c, ch.old_path, ch.is_folder) > 0;
+    now_visible boolean := in_view(c, ch.path, ch.is_folder);
+    was_visible boolean := ch.kind = 'rename' and in_view(c, ch.old_path, ch.is_folder);
 begin
     if not (now_visible or was_visible) or not document_visible(c, ch.document)
        or ch.document < 0 and not may_see_rows_of(c, -ch.document::integer, (
@@ -151,7 +151,7 @@ begin
     if _path = '' then
         open candidates for select * from commit
                              where workspace = c.workspace and number < _before and number > s.after order by number desc;
-    elsif access_at(c, _path, is_folder_at(c, _path, true)) = 0 then
+    elsif not in_view(c, _path, is_folder_at(c, _path, true)) then
         return '[[], null]';
     else
         aliases := aliases_of(c, _path);

@@ -2,9 +2,9 @@
 
 create function proposes_inode(c caller, v version) returns boolean language plpgsql stable as $$
 begin
-    return v.branch <> 0 or v.inode = 1 and access_at(c, '', true) = 3
+    return v.branch <> 0 or v.inode = 1 and access_at(c, '', true) = level_propose()
         or exists (select from names_of(c, v, c.head) n
-                    where access_at(c, n.path, is_folder(v.mode)) = 3 or must_propose(c, n.path));
+                    where access_at(c, n.path, is_folder(v.mode)) = level_propose() or must_propose(c, n.path));
 end $$;
 
 create function proposes_name(c caller, _parent bigint, _name bytea, _is_folder boolean) returns boolean
@@ -14,10 +14,10 @@ declare
     access integer := access_at(c, path, _is_folder);
 begin
     return coalesce(
-        access = 3 or must_propose(c, path) or (claim_on(c, _parent, _name)).inode is not null
+        access = level_propose() or must_propose(c, path) or (claim_on(c, _parent, _name)).inode is not null
         or not exists (select from newest_version(on_main(c), _parent) where died is null)
         or is_drafted(c, (child(on_main(c), _parent, _name)).inode)
-        or _is_folder and access < 2 and not may_add_beneath(on_main(c), path), false);
+        or _is_folder and access < level_append() and not may_add_beneath(on_main(c), path), false);
 end $$;
 
 -- An agent's reads take a shorter way while it has no proposals, so it is given the layer only when it needs it.

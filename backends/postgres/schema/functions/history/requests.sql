@@ -205,7 +205,7 @@ language sql stable as $$
       from paths_of(x) path,
            lateral (select is_folder((version_born(c, coalesce(x.after_inode, x.before_inode),
                                                    coalesce(x.after_born, x.before_born))).mode) is true as folder) kind
-     where c.rules is not null and access_at(c, path, folder) < 4
+     where c.rules is not null and access_at(c, path, folder) < level_write()
        and not (folder and x.before_inode is null and may_add_beneath(on_main(c), path))
 $$;
 
@@ -226,7 +226,7 @@ begin
     if found then
         perform fail('EACCES', format('%s may not write %s, and so cannot decide on all of request %s. Choose the '
                                       'paths that you may write with --path.', c.name,
-                                      case when access_at(c, refused, false) > 0 then shown(refused) else 'every path' end, r.id));
+                                      case when in_view(c, refused, false) then shown(refused) else 'every path' end, r.id));
     end if;
 end $$;
 
@@ -289,7 +289,7 @@ begin
          where e.parent = folder and e.workspace = c.workspace and e.branch = r.branch and e.died is null
            and is_editor_file('/'::bytea || e.name) and not exists (select from newest_version(on_main(c), folder))));
     update agent set view_number = view_number + 1, view_since = c.head, proposals = case
-               when exists (select from unnest(rules) where access = 3)
+               when exists (select from unnest(rules) where access = level_propose())
                  or exists (select from drafted where workspace = c.workspace and branch = r.branch)
                  or exists (select from outside_change where workspace = c.workspace and branch = r.branch)
                then proposals else 0 end

@@ -8,7 +8,7 @@ begin
     perform require_unpaused(c), require_label(_name), require_commit(c, _commit);
     -- A tag keeps gc from what it names, which is not for an agent that may only read to decide.
     if c.rules is not null and not may_add_beneath(c, '') then
-        perform refuse_write(c, '', 1);
+        perform refuse_write(c, '', level_read());
     end if;
     select commit into named from tag where workspace = c.workspace and name = _name;
     if not found then

@@ -15,7 +15,7 @@ begin
         union
         select moved from above, change m, lateral (select folder_path(c, ch.parent, m.commit) || '/'::bytea || name_in(ch.path)) p (moved)
          where m.document = folder and m.workspace = c.workspace and m.commit > ch.commit and m.kind = 'rename'
-           and in_line(c, m.branch, m.commit) and access_at(c, moved, false) > 0);
+           and in_line(c, m.branch, m.commit) and in_view(c, moved, false));
 end $$;
 
 -- For each slug, the files that have or had it: [file, the commit that wrote its bytes, the paths at which it had the name,
@@ -39,7 +39,7 @@ create function slugs_of_file(c caller, _path bytea) returns setof text language
     union
     select slug_of(ch.path) from resolve(c, _path) v, change ch
      where ch.document = v.document and ch.workspace = c.workspace and ch.kind in ('create', 'rename') and not ch.aside
-       and in_line(c, ch.branch, ch.commit) and can_see_at(c, v, _path) and access_at(c, ch.path, false) > 0
+       and in_line(c, ch.branch, ch.commit) and can_see_at(c, v, _path) and in_view(c, ch.path, false)
 $$;
 
 create function links_among(_links jsonb, _slugs text[]) returns jsonb language sql stable
@@ -81,7 +81,7 @@ begin
               from records r join rule_file b on (b.workspace, b.folder, b.name) = (c.workspace, r.folder, 'BASE.yaml'),
                    newest_version(on_main(c), r.inode) v
              where not c.frozen and (c.branch = 0 or not is_drafted(c, r.inode))
-               and (c.rules is null or access_at(c, b.path || '/'::bytea || r.name, false) > 0)
+               and (c.rules is null or in_view(c, b.path || '/'::bytea || r.name, false))
             union all
             select f.path, f.inode, f.born, f.size, f.written, kept.links
               from (select inode, content, written, links from records where c.frozen or c.branch <> 0 and is_drafted(c, inode)

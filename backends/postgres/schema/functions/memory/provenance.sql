@@ -55,7 +55,7 @@ create function outside_reading(c caller, _path bytea, _commit bigint) returns j
       from (select max(commit) as changed from change
              where substring(path for 512) = substring(_path for 512) and workspace = c.workspace and commit > _commit
                and path = _path and branch = 0 and document < 0) latest
-     where access_at(c, _path, false) > 0
+     where in_view(c, _path, false)
 $$;
 
 -- For each [inode, commit], the last `_most` other files that its writer's lease had read, the latest first. With

@@ -2,11 +2,11 @@
 
 -- A function binds only what the person who wrote or approved it may write.
 create function functions_over(c caller, _path bytea) returns jsonb language sql stable
-    return (select jsonb_agg(jsonb_build_array(case when access_at(c, own, false) > 0 then b64(own) end, w.spec) order by own)
+    return (select jsonb_agg(jsonb_build_array(case when in_view(c, own, false) then b64(own) end, w.spec) order by own)
               from workflow w, lateral (select folder_path(on_main(c), w.folder, (c).head) || '/'::bytea || w.name) at (own)
              where w.workspace = (c).workspace and w.is_function and w.spec is not null
                and exists (select from unnest(w.globs) g where matches(g, _path, subject_of(_path, false)))
-               and access_at(as_agent(c, w.granted_by), _path, false) = 4);
+               and access_at(as_agent(c, w.granted_by), _path, false) = level_write());
 
 create function has_functions(c caller) returns boolean language sql stable
     return exists (select from workflow where workspace = (c).workspace and is_function and spec is not null);

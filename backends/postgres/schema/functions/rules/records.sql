@@ -61,7 +61,7 @@ begin
                    and r.name not in (select unnest(unlike))
                    and case when is_whole then true
                             when c.frozen then (select can_see_at(c, v, prefix || r.name) from newest_version(c, r.inode) v)
-                            else access_at(c, prefix || r.name, false) > 0 end
+                            else in_view(c, prefix || r.name, false) end
                  order by r.name limit (_sieve ->> 'limit')::bigint) kept;
         unlike := case when names is null then unlike else array(select unnest(unlike) intersect select unnest(names)) end;
     else

@@ -63,8 +63,8 @@ begin
         select from agent a, entry e, cast(parent_path(_path) || '/'::bytea || e.name as bytea) copied
          where a.workspace = c.workspace and a.removed is null and not a.unrestricted
            and e.workspace = c.workspace and e.inode = _copied and e.parent + 0 = _folder and e.died is null
-           and exists (select from unnest(a.rules) r where r.access = 0 and matches(r.glob, copied, subject_of(copied, false)))
-           and access_at(as_agent(c, a.id), copied, false) = 0 and access_at(as_agent(c, a.id), _path, false) > 0);
+           and exists (select from unnest(a.rules) r where r.access = level_hide() and matches(r.glob, copied, subject_of(copied, false)))
+           and not in_view(as_agent(c, a.id), copied, false) and in_view(as_agent(c, a.id), _path, false));
 end $$;
 
 -- Refuses a temporary file where storing it would do harm. The client then makes it a private one.
@@ -72,7 +72,7 @@ create function require_no_scratch(c caller, _folder bigint, _path bytea, _copie
 language plpgsql stable as $$
 declare
     reason text := case
-        when is_base(c, _folder) and access_at(c, _path, false) = 2
+        when is_base(c, _folder) and access_at(c, _path, false) = level_append()
             then format('%s may only add to this base, and could not rename or remove a temporary file', c.name)
         when _copied is not null and would_uncover(c, _folder, _path, _copied)
             then 'it may be a copy of a file that another agent may not see'
@@ -91,7 +91,7 @@ create function may_write_in(c caller, _folder bigint, _path bytea) returns bool
     return exists (
         select from unnest(outlook(c, _path)) part,
                lateral (select ((c).rules[nullif(split_part(part, ':', 2), '')::integer]).glob) r (glob)
-         where left(part, 1) >= case when is_base(c, _folder) then '2' else '3' end
+         where level_of(part) >= case when is_base(c, _folder) then level_append() else level_propose() end
            and (length(part) = 1 or split_part(part, ':', 3)::integer = cardinality((r.glob).stems)
                 and not coalesce(is_folder((child(c, _folder, name_in((r.glob).source))).mode), name_in((r.glob).source) = '')));
 
@@ -105,7 +105,7 @@ declare
 begin
     return to_json(not c.paused and may_add_beneath(c, path) and case
         when _name = '' then c.rules is null or may_write_in(c, _folder, path)
-        else access_at(c, path || '/'::bytea || _name, false) >= 3 and access_at(c, path, true) < 3
+        else access_at(c, path || '/'::bytea || _name, false) >= level_propose() and access_at(c, path, true) < level_propose()
              and not coalesce(is_folder((child(c, _folder, _name)).mode), false) end);
 end $$;
 
@@ -147,14 +147,14 @@ begin
         return;
     end if;
     for needed in select * from required_reading(c, _path) loop
-        if (needed.v).inode is null and access_at(c, needed.path, false) > 0 then
+        if (needed.v).inode is null and in_view(c, needed.path, false) then
             perform fail('EACCES', format('%s: not changed: a policy requires reading %s, which is not there. Ask a person to '
                                           'put the policy right.', shown(_path), shown(needed.path)), _path);
         end if;
         continue when (needed.v).size = 0 or exists (
             select from has_read where workspace = c.workspace and agent = c.agent
                                    and content = (needed.v).content and written = (needed.v).written);
-        if access_at(c, needed.path, false) = 0 then
+        if not in_view(c, needed.path, false) then
             perform fail('EACCES', format('%s: not changed: writing there requires reading a policy or skill that is not in '
                                           '%s''s view. Ask the owner for read access to it.', shown(_path), c.name), _path);
         end if;
@@ -208,5 +208,5 @@ declare
     c caller := authenticate(_secret);
 begin
     return (select coalesce(json_agg(json_build_array(b64(path), folder, b64(name), spec) order by path, name), '[]')
-              from rule_file where workspace = c.workspace and access_at(c, path || '/'::bytea || name, false) > 0);
+              from rule_file where workspace = c.workspace and in_view(c, path || '/'::bytea || name, false));
 end $$;

@@ -86,7 +86,7 @@ begin
         for f in select * from files_under(everything, moved.path, null) loop
             continue when moved.is_covered and coalesce(functions_over(everything, moved.old_path || substring(f.path from length(moved.path) + 1)), '[]')
                                                @> coalesce(functions_over(everything, f.path), '[]');
-            if access_at(c, f.path, false) = 0 or cardinality(arrived) >= 20000 then
+            if not in_view(c, f.path, false) or cardinality(arrived) >= 20000 then
                 perform fail('EXDEV', format('%s: not moved: a policy or function holds there, and not all of its files can be checked at '
                                              'once. Use mv, which copies instead.', shown(moved.path)), moved.path);
             end if;
@@ -143,7 +143,7 @@ begin
     return nullif(jsonb_strip_nulls(jsonb_build_object(
         'base', case when _schema is not null then b64(_folder) end,
         'forbidden', (select jsonb_agg(jsonb_build_array(
-                                 case when access_at(c, path || '/POLICY.md'::bytea, false) > 0 then b64(path || '/POLICY.md'::bytea) end,
+                                 case when in_view(c, path || '/POLICY.md'::bytea, false) then b64(path || '/POLICY.md'::bytea) end,
                                  spec -> 'forbid') order by path)
                         from rules_over(c, 'POLICY.md', reaches_over(_folder)) where spec ? 'forbid')))
         || case when _schema is null then '{}' else jsonb_build_object('schema', _schema) end, '{}');
@@ -179,7 +179,7 @@ begin
            and (c.branch = 0 or (child(c, n.parent, 'BASE.yaml')).branch = 0);
         terms := terms_in(c, folder_of(n.path), schema);
         role := role_of(n.name, terms);
-        continue when role is null or access_at(c, n.path, false) = 0;
+        continue when role is null or not in_view(c, n.path, false);
         return json_build_array(role, md5(terms::text), terms, b64(n.path),
                                 case when _appends and terms ? 'forbidden' and not v.forgotten then (
             select b64(tail) from (
@@ -245,7 +245,7 @@ begin
             continue;
         end if;
         other := folder_of(_path) || '/'::bytea || other;
-        return next fault(_path, case when access_at(c, other, false) > 0
+        return next fault(_path, case when in_view(c, other, false)
             then format('%s has the same %s. Update that record instead.', shown(other), item ->> 0)
             else format('its %s cannot be used in this base. Ask the owner.', item ->> 0) end);
         return;
@@ -281,7 +281,7 @@ begin
     elsif c.branch <> 0 and not proposes_inode(c, v) then
         c := on_main(c);
     end if;
-    perform require_writable(c, v, 2);
+    perform require_writable(c, v, level_append());
     select parent, path, name_in(path) as name into n from names_of(c, v, c.head) where b64(path) = terms ->> 3;
     return coalesce((
         select item from check_record(c, row(c.branch, n.parent, n.name, null)::touched, v, n.path, _verdict, coalesce(
@@ -340,7 +340,7 @@ begin
         v := child(c, t.parent, t.name);
         path := home || '/'::bytea || t.name;
         continue when v.inode is null or role = 'file' and not has_bytes(v) or is_file(v.mode) and is_placeholder(t, v);
-        if c.rules is not null and access_at(c, path, is_folder(v.mode)) = 0 then
+        if c.rules is not null and not in_view(c, path, is_folder(v.mode)) then
             continue when t.branch <> 0;
             perform fail('EACCES', format('%s/BASE.yaml: not changed: only someone who can see every record can check them '
                                           'against a new schema. Ask the owner.', shown(home)), home);

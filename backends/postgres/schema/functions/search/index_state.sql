@@ -3,7 +3,7 @@
 -- The sources in the caller's view that the index could not read whole.
 create function unread_sources(c caller) returns setof source language sql stable as $$
     select * from source where workspace = c.workspace and removed is null and settings ? 'indexed'
-                           and index_problem is not null and access_at(c, path, true) > 0
+                           and index_problem is not null and in_view(c, path, true)
 $$;
 
 -- [settings, the ignore list, the seed of words' hashes, whether there is pgvector, the vectors in use as

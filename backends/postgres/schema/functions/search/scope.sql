@@ -34,7 +34,7 @@ create function is_written_in(c caller, s selection, _written bigint) returns bo
 
 create function shows_item(c caller, sc scope, i indexed) returns boolean language sql stable
     return ((i).part = any((sc).parts) or (sc).rows ? b64((i).path)) and is_within((i).path, (sc).path)
-       and not is_ignored((i).path, false, (sc).ignored) and access_at(c, (i).path, false) > 0;
+       and not is_ignored((i).path, false, (sc).ignored) and in_view(c, (i).path, false);
 
 -- Where the caller finds what was indexed, or null.
 create function found_at(c caller, sc scope, _file bigint) returns bytea language plpgsql stable as $$
@@ -142,7 +142,7 @@ create function unindexed_items_json(c caller, sc scope) returns json language s
         select ch.path, max(ch.commit) as commit from source s, change ch
          where s.workspace = (c).workspace and s.removed is null and s.settings ? 'indexed'
            and ch.document = -s.id and ch.workspace = (c).workspace and ch.commit > s.indexed_until and ch.branch = 0
-           and ch.kind <> 'remove' and is_within(ch.path, (sc).path) and access_at(c, ch.path, false) > 0
+           and ch.kind <> 'remove' and is_within(ch.path, (sc).path) and in_view(c, ch.path, false)
            and not is_ignored(ch.path, false, (sc).ignored) and is_written_in(c, (sc).commits, ch.commit)
            and ((sc).rows ? b64(ch.path) or exists (select from unnest((sc).parts) part where is_within(ch.path, part)))
          group by ch.path order by 2 desc limit 200) recent);

@@ -30,7 +30,7 @@ create function is_under_way(c caller, o outside_change) returns boolean languag
                            and lease = -(o).branch and not waiting);
 
 create function may_settle(c caller, o outside_change) returns boolean language sql stable
-    return not (c).frozen and access_at(c, (o).path, false) >= 2 and may_see_rows_of(c, (o).source, (o).agent);
+    return not (c).frozen and access_at(c, (o).path, false) >= level_append() and may_see_rows_of(c, (o).source, (o).agent);
 
 -- [the change, its run, whether it is under way, whether its writer is gone, whether it is too old to land still].
 create function pending_json(c caller, o outside_change) returns json language sql stable

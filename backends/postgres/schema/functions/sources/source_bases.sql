@@ -93,7 +93,7 @@ declare
     known jsonb;
     walked jsonb;
 begin
-    if _path is null or access_at(c, _path, false) = 0 then
+    if _path is null or not in_view(c, _path, false) then
         return 'null';
     end if;
     select (array_agg(fingerprints) filter (where not is_walk))[1], (array_agg(fingerprints) filter (where is_walk))[1]

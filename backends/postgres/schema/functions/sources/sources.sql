@@ -24,7 +24,7 @@ begin
                            select p.secret from source p where p.workspace = c.workspace and p.id = s.parent)) end,
                        s.refreshed, s.problem) order by s.path), '[]')
               from source s
-             where s.workspace = c.workspace and s.removed is null and access_at(c, s.path, is_source_folder(s)) > 0);
+             where s.workspace = c.workspace and s.removed is null and in_view(c, s.path, is_source_folder(s)));
 end $$;
 
 -- A change is applied as the agent who wrote it, by whoever lands it.
@@ -118,7 +118,7 @@ returns void language plpgsql stable as $$
 begin
     if not exists (select from source s
                     where workspace = c.workspace and id = _source and removed is null and is_source_folder(s)
-                      and is_within(_path, path) and is_within(_through, path) and access_at(c, path, true) > 0) then
+                      and is_within(_path, path) and is_within(_through, path) and in_view(c, path, true)) then
         perform fail('ESTALE', 'The source has been removed. See mountctl source list.');
     elsif length(_path) > 4096 then
         perform fail('ENAMETOOLONG', 'A path has at most 4,096 bytes. Use a shorter one.');
@@ -149,10 +149,10 @@ begin
     if _step ->> 'kind' <> 'append' then
         perform fail('EINVAL', 'That is no kind of change.');
     elsif o.before is not distinct from o.after and c.branch <> 0 then
-        perform require_outside_change(c, o.source, o.path, o.path, 1);
+        perform require_outside_change(c, o.source, o.path, o.path, level_read());
     else
         perform require_outside_change(c, o.source, o.path, coalesce(bytes_of(_step, 'through'), o.path),
-                                       case when o.before is null or o.after is not null and o.is_append then 2 else 4 end);
+                                       case when o.before is null or o.after is not null and o.is_append then level_append() else level_write() end);
     end if;
     return o;
 end $$;
@@ -266,7 +266,7 @@ $$;
 
 -- A state like a file's, whose bytes come with it. `_side` gives the two sides different stamps.
 create function text_state_json(c caller, _spots jsonb, _text bytea, _side integer) returns json language sql stable
-    return case when _text is not null and access_at(c, decode(_spots -> 0 ->> 1, 'base64'), false) > 0 then
+    return case when _text is not null and in_view(c, decode(_spots -> 0 ->> 1, 'base64'), false) then
         json_build_array(json_build_array(0, 33188, 1, 0, 0, 0, length(_text), 0, 0, 0, 0, 0, _side), _spots, b64(_text)) end;
 
 create function outside_change_json(c caller, o outside_change) returns json language sql stable
@@ -279,7 +279,7 @@ declare
 begin
     return (select coalesce(json_agg(outside_change_json(c, o) order by id), '[]') from outside_change o
              where workspace = c.workspace and branch = c.branch and branch <> 0 and is_within(path, _path)
-               and before is distinct from after and access_at(c, path, false) > 0 and may_see_rows_of(c, source, agent));
+               and before is distinct from after and in_view(c, path, false) and may_see_rows_of(c, source, agent));
 end $$;
 
 -- What the selected commits changed in sources under a path, oldest first. Each also has its commit, whether an
@@ -295,7 +295,7 @@ declare
 begin
     for o in select * from outside_change
               where commit > s.after and commit <= s.until and workspace = c.workspace and branch = 0 and not c.frozen
-                and is_within(path, _path) and access_at(c, path, false) > 0
+                and is_within(path, _path) and in_view(c, path, false)
               order by commit, id
     loop
         select * into k from commit where workspace = c.workspace and number = o.commit;
@@ -324,7 +324,7 @@ begin
                                         join block b on b.workspace = c.workspace and b.id = k.id order by place),
                                 b64(o.kept_tail))
           from outside_change o
-         where workspace = c.workspace and branch <= 0 and id = _id and kept_tail is not null and access_at(c, path, false) > 0
+         where workspace = c.workspace and branch <= 0 and id = _id and kept_tail is not null and in_view(c, path, false)
            and may_see_rows_of(c, source, agent)), 'null');
 end $$;
 

@@ -6,7 +6,7 @@ begin
     return (select path from differences(c, b, null) x, paths_of(x) path,
                    lateral (select is_folder((version_born(c, coalesce(x.after_inode, x.before_inode),
                                                            coalesce(x.after_born, x.before_born))).mode) is true as folder) kind
-             where access_at(c, path, folder) > 0 or x.source is not null and not hides_row(c, path)
+             where in_view(c, path, folder) or x.source is not null and not hides_row(c, path)
                 or exists (select from share s where workspace = c.workspace and expires > now() and is_public
                                                  and is_within(path, coalesce(latest_path(c, s.document), s.path)))
              order by folder, path limit 1);
@@ -58,7 +58,7 @@ declare
     is_command boolean := spec ->> 'kind' = 'run';
     b branch := transaction_of(c);
     versions version[] := array(select v from jsonb_array_elements(_reads -> 'versions') named, version_read(c, named) v);
-    trigger_file lineage := case when r.file is not null and access_at(c, r.file, false) > 0 then
+    trigger_file lineage := case when r.file is not null and in_view(c, r.file, false) then
                                  path_lineage(on_main(c), r.file) end;
     outputs lineage := outputs_lineage(r, _reads -> 'outputs');
     files lineage;
@@ -162,12 +162,12 @@ begin
         select json_build_array(a.name, case when may_run(c, runner.agent) then globs else '{}' end)
           from agent a, as_agent(c, a.id) viewer,
                lateral (select array_agg(b64((glob).source)) as globs from unnest(a.rules)
-                         where access in (2, 4) and sees_any_in(runner, top_of(glob))) writable
+                         where access in (level_append(), level_write()) and sees_any_in(runner, top_of(glob))) writable
          where a.workspace = c.workspace and a.id > 0 and removed is null and not viewer.is_owner and globs is not null
            and (c.agent = runner.agent or may_run(c, runner.agent)) and _spec @? '$.steps[*] ? (@.kind == "run")'
            and not (_spec ? 'discloses_to_all' or coalesce(_spec -> 'discloses_to' ? a.name, false))
            and (_spec @? '$.steps[*].secrets[*]' or not covers_view(viewer, runner.agent) or exists (
-                select from source s where workspace = c.workspace and removed is null and access_at(runner, path, true) > 0
+                select from source s where workspace = c.workspace and removed is null and in_view(runner, path, true)
                                        and not may_see_rows_of(viewer, s.id, runner.agent)))
          order by a.name));
 end $$;

@@ -11,11 +11,11 @@ create function run_with(s step) returns run language sql stable
 create function sees_all_in(c caller, _folder bytea, _is_table boolean) returns boolean language sql stable
     return (c).rules is null or not exists (
         select from unnest(outlook(c, _folder)) part
-         where part = '0' or part like '0:%' and not (_is_table and starts_with(convert_from(name_in(rtrim(
+         where level_of(part) = level_hide() and not (part like '%:%' and _is_table and starts_with(convert_from(name_in(rtrim(
                    ((c).rules[nullif(split_part(part, ':', 2), '')::integer]).glob.source, '/')), 'LATIN1'), '.')));
 
 create function sees_any_in(c caller, _folder bytea) returns boolean language sql stable
-    return (c).rules is null or exists (select from unnest(outlook(c, _folder)) part where part !~ '^0');
+    return (c).rules is null or exists (select from unnest(outlook(c, _folder)) part where level_of(part) > level_hide());
 
 create function source_holding(c caller, _path bytea) returns source language sql stable
     return (select s from source s where workspace = (c).workspace and removed is null and is_within(_path, path));
@@ -33,7 +33,7 @@ end $$;
 -- Whether a view hides a row, by a rule for its file or for the folder of its columns. It agrees with `shows_row` in Python.
 create function hides_row(c caller, _path bytea) returns boolean language sql stable
     return (c).rules is not null and coalesce((
-        select access = 0 from unnest((c).rules) with ordinality r (access, glob, place),
+        select access = level_hide() from unnest((c).rules) with ordinality r (access, glob, place),
                convert_to(regexp_replace(convert_from(_path, 'LATIN1'), '\.json$', ''), 'LATIN1') folder
          where matches(glob, _path, subject_of(_path, false)) or matches(glob, folder, subject_of(folder, true))
          order by place desc limit 1), true);
@@ -43,7 +43,7 @@ create function covers_view(c caller, _agent integer) returns boolean language p
 begin
     return c.agent = _agent or not exists (
         select from agent a, unnest(a.rules) r
-         where workspace = c.workspace and id = _agent and r.access > 0 and not sees_all_in(c, top_of(r.glob), false));
+         where workspace = c.workspace and id = _agent and r.access > level_hide() and not sees_all_in(c, top_of(r.glob), false));
 end $$;
 
 -- Whether what a step of `_runner` read is hidden from the caller. Row security may show any two agents different rows.
@@ -56,17 +56,17 @@ begin
         s := source_holding(c, _input.path);
         scope := rows_scope(s, _input.path);
         return not c.is_owner and (s.id is null or not may_see_rows_of(c, s.id, _runner) or case
-            when s.settings ->> 'kind' = 'bucket' then access_at(c, _input.path, false) = 0
+            when s.settings ->> 'kind' = 'bucket' then not in_view(c, _input.path, false)
             when c.agent = _runner then not sees_any_in(c, scope) and hides_row(c, _input.path)
             else not sees_all_in(c, scope, true) or _input.path = scope || '.json' and hides_row(c, _input.path)
                  and name_in(scope) <> substring(scope from length(s.path) + 2) end);
     end if;
     return not c.is_owner and case _input.kind
         when 'secret' then true
-        when 'file' then access_at(c, _input.path, false) = 0
+        when 'file' then not in_view(c, _input.path, false)
                       or c.rules is not null and may_have_git(c) and is_withheld_by_git(on_main(c), resolve(on_main(c), _input.path))
-        when 'listing' then access_at(c, _input.path, true) = 0
-        when 'name' then access_at(c, rtrim(_input.path, '/'), rtrim(_input.path, '/') <> _input.path) = 0
+        when 'listing' then not in_view(c, _input.path, true)
+        when 'name' then not in_view(c, rtrim(_input.path, '/'), rtrim(_input.path, '/') <> _input.path)
         when 'tree' then c.agent <> _runner and not sees_all_in(c, _input.path, false)
         when 'view' then not covers_view(c, _runner)
         when 'branch' then c.agent <> _runner and not exists (

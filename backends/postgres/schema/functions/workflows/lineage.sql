@@ -114,7 +114,7 @@ begin
     select (select jsonb_object_agg(key, shown(paths[1])) from saves, jsonb_each(writers)),
            (select jsonb_object_agg(key, format('%s was made by %s''s code from what is hidden from %2$s',
                                                 shown(paths[1]), agent_name(c, key::integer)))
-              from saves, jsonb_each(withheld) where access_at(as_agent(c, key::integer), paths[1], false) = 0)
+              from saves, jsonb_each(withheld) where not in_view(as_agent(c, key::integer), paths[1], false))
       into own.writers, own.withheld;
     return own;
 end $$;

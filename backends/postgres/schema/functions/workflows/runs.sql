@@ -85,7 +85,7 @@ end $$;
 create function sight_of(c caller, r run) returns integer language plpgsql stable as $$
 begin
     return case when c.is_owner then 2
-                when access_at(c, r.path, false) = 0 or r.file is not null and not may_hear_of(c, r.file, r.agent) then 0
+                when not in_view(c, r.path, false) or r.file is not null and not may_hear_of(c, r.file, r.agent) then 0
                 when c.agent = r.agent or c.person and may_grant(c, c.agent, r.agent) then 2 else 1 end;
 end $$;
 
@@ -94,7 +94,7 @@ create function may_hear_of(c caller, _path bytea, _knower integer) returns bool
 declare
     s source := source_holding(c, _path);
 begin
-    return access_at(c, _path, false) > 0
+    return in_view(c, _path, false)
        and (is_source_folder(s) is not true or may_see_rows_of(c, s.id, _knower) and not hides_row(c, _path))
        -- The source may have been removed since.
        and not exists (select from change where substring(path for 512) = substring(_path for 512) and workspace = c.workspace
@@ -154,7 +154,7 @@ begin
     end if;
     perform require_unpaused(c);
     select * into w from workflow x
-     where workspace = c.workspace and not is_function and spec is not null and path_of(c, x) = _path and access_at(c, _path, false) > 0;
+     where workspace = c.workspace and not is_function and spec is not null and path_of(c, x) = _path and in_view(c, _path, false);
     if not found then
         perform fail('ENOENT', 'There is no such workflow. See mountctl workflow list or .vfs/workflows.');
     elsif c.frozen then

@@ -76,7 +76,7 @@ begin
         when s.tries >= 200 then 'it was begun 200 times, and each time was cut short or met a conflict.'
         when (select paused from agent where workspace = s.workspace and id = r.agent)
         then format('%s is paused. Resume it, and retry the run.', r.spec ->> 'agent')
-        when spec ->> 'kind' = 'refresh' and access_at(as_agent(c, r.agent), convert_to(spec ->> 'subject', 'UTF8'), true) = 0
+        when spec ->> 'kind' = 'refresh' and not in_view(as_agent(c, r.agent), convert_to(spec ->> 'subject', 'UTF8'), true)
         then format('%s is not in the view of %s.', spec ->> 'subject', r.spec ->> 'agent') end,
         (select format('there is no secret %s. The owner sets one with mountctl workflow secret set %1$s.', min(wanted))
            from jsonb_array_elements_text(spec -> 'secrets') wanted

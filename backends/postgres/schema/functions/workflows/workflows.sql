@@ -46,9 +46,9 @@ begin
     end if;
     return not (as_agent(c, _agent)).is_owner
        and not exists (select from source where workspace = c.workspace and removed is null and settings ? 'role')
-       and (p.rules is null or not exists (select from spelled_out(a) where access = -3) and not exists (
-            select from unnest(a.rules) r, unnest(outlook(p, top_of(r.glob))) possible, cast(left(possible, 1) as integer) level
-             where r.access > 0 and not (level in (4, r.access) or r.access = 1 and level > 0)));
+       and (p.rules is null or not exists (select from spelled_out(a) where access = level_git()) and not exists (
+            select from unnest(a.rules) r, unnest(outlook(p, top_of(r.glob))) possible, level_of(possible) level
+             where r.access > level_hide() and not (level in (level_write(), r.access) or r.access = level_read() and level > level_hide())));
 end $$;
 
 -- Why a workflow is not in effect, or null. Views change, so this is asked before each run and each step.
@@ -99,7 +99,7 @@ begin
                 (select json_build_array(id, state) from (select * from run where workflow = w.id order by id desc limit 1) r
                   where sight_of(c, r) > 0), not is_function and may_start(c, spec)) order by path), '[]')
               from workflow w, path_of(c, w) path
-             where workspace = c.workspace and spec is not null and access_at(c, path, false) > 0);
+             where workspace = c.workspace and spec is not null and in_view(c, path, false));
 end $$;
 
 -- [what `workflow_faults` gives, the listed hosts, the secrets' names, its agent's rules, `narrower_writers`]. Only people
