@@ -38,7 +38,7 @@ class Link(NamedTuple):
 
 @lru_cache(1 << 14)
 def slug_of(path: bytes) -> str:
-    """It must agree with `slug_of` in core/names.sql."""
+    """It must agree with `slug_of` in rules/names.sql."""
     kept = _OUTSIDE_A_SLUG.sub(b"", path.rpartition(b"/")[2].lower())
     return "".join(chr(byte) if byte < 128 else f"{byte:o}" for byte in kept)
 

@@ -1,6 +1,6 @@
 """A view evaluated in this process, for sources, whose many paths Postgres never sees.
 
-It must agree with `access_at` in `access/views.sql`.
+It must agree with `access_at` in `core/views.sql`.
 """
 
 import re

@@ -1,17 +1,5 @@
 -- Agents, their views and their tokens.
 
-create function agent_named(_workspace integer, _name text) returns agent language plpgsql stable as $$
-declare
-    a agent;
-begin
-    select * into a from agent where workspace = _workspace and name = _name and removed is null;
-    if not found then
-        perform fail('ENOENT', format('There is no agent named %s. See mountctl agent list, or add it with '
-                                      'mountctl agent add.', _name));
-    end if;
-    return a;
-end $$;
-
 create function rules_in(_rules jsonb) returns rule[] language sql stable
     return array(select row((r ->> 'access')::smallint, glob_in(r -> 'glob'))::rule
                    from jsonb_array_elements(_rules) with ordinality item (r, n) order by n);

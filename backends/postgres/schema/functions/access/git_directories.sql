@@ -134,7 +134,7 @@ declare
     linked record;
 begin
     foreach place in array places loop
-        own := own || case name_in(place) when '.git' then parent_path(place) else place end;
+        own := own || case name_in(place) when '.git' then folder_of(place) else place end;
         -- A submodule is named after its path, and need not be checked out.
         if position('/.git/modules/' in place) > 0 then
             own := own || convert_to(replace(subject_of(place, false), '/.git/modules/', '/'), 'LATIN1');

@@ -1,6 +1,8 @@
 -- Hide rules follow moves: a commit that moves what an anchored one names adds the rule for the new path.
 -- Globs are built here as `compile_glob` in vfs/core/access/globs.py builds them, and must match the same paths.
 
+create type path_move as (old_path bytea, new_path bytea, is_folder boolean, is_temporary boolean);
+
 -- One way in which a rule applied to what was moved.
 create type moved_glob as (
     glob glob,
@@ -35,9 +37,6 @@ create function literal_stems(_path bytea) returns text[] language sql stable
     return array(select '^' || literal_regex(substring(_path for n)) || '$'
                    from generate_series(1, length(_path)) n where get_byte(_path, n - 1) = 47 order by n);
 
-create function parent_path(_path bytea) returns bytea language sql stable
-    return substring(_path for length(_path) - length(name_in(_path)) - 1);
-
 -- The glob of a hide rule for one path, and for its editors' backups.
 create function hiding_glob(_path bytea, _folders_only boolean) returns glob language sql stable
     return row(
@@ -45,7 +44,7 @@ create function hiding_glob(_path bytea, _folders_only boolean) returns glob lan
         format(case when _folders_only then '^%s/%s/' else
                    '^%s/(?:%s(?:/|$)|(?:(?:\.#|[.#])?%2$s(?:~|#|\.~[0-9]+~|\.un~|\.sw[a-px]x?|___jb_(?:old|tmp)___'
                    '|\.(?:bak|orig|rej|old|save|tmp|kate-swp)(?:\.[^/]*)?)|\.#%2$s)$)' end,
-               literal_regex(parent_path(_path)), literal_regex(name_in(_path))),
+               literal_regex(folder_of(_path)), literal_regex(name_in(_path))),
         literal_stems(_path))::glob;
 
 -- The globs that match, after a move, what an anchored glob matched of the moved file or folder.
@@ -65,7 +64,7 @@ begin
     if old_subject ~ g.pattern then
         -- What leaves a hidden folder is published, and `folder/*` is a way to write such a folder. A temporary file
         -- that a wildcard happens to match is only the next version of the file whose name it takes.
-        if subject_of(parent_path(m.old_path), true) !~ g.pattern and last_name !~ '^\*+$'
+        if subject_of(folder_of(m.old_path), true) !~ g.pattern and last_name !~ '^\*+$'
            and not (m.is_temporary and last_name <> literal_glob(name_in(m.old_path))) then
             return next row(hiding_glob(m.new_path, source like '%/'), '', new_subject ~ g.pattern)::moved_glob;
         end if;

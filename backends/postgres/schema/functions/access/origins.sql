@@ -1,12 +1,6 @@
 -- Where a file came from, when it reaches its place by no rename on main: it was copied for a move, or was made and
 -- moved in a branch, or was removed and has come back elsewhere. Hide rules follow these as they follow a rename.
 
-create function last_change_on_main(c caller, _document bigint, _commit bigint) returns setof change
-language sql stable as $$
-    select * from change where document = _document and workspace = c.workspace and branch + 0 = 0 and commit <= _commit
-     order by commit desc, step desc, part desc limit 1
-$$;
-
 -- The paths that a document would have had on main at a commit, if no branch had moved it or a folder above it. One that
 -- main has had has its last path there. A folder is older than what is made in it, so the recursion ends.
 create function origins_of(c caller, _document bigint, _commit bigint, _with_renames boolean default true)
@@ -68,16 +62,13 @@ create function note_announced_moves(c caller) returns void language sql as $$
      where id = c.workspace
 $$;
 
-create function is_in_source(c caller, _path bytea) returns boolean language sql stable
-    return exists (select from source where workspace = (c).workspace and removed is null and is_within(_path, path));
-
 -- Says that the caller is about to move something by copying it. Each path is given from a folder. `_is_folder` is
 -- for what is in a source, where only the client can look.
 create function api_announce_move(_secret bytea, _old_folder bigint, _old bytea, _new_folder bigint, _new bytea,
                                   _is_folder boolean default null) returns json language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
-    tree integer := case when c.frozen then c.branch else 0 end;
+    tree integer := frozen_branch(c);
     m path_move := row(visible_folder_path(c, _old_folder) || '/'::bytea || _old,
                        visible_folder_path(c, _new_folder) || '/'::bytea || _new, null, false);
     original version := resolve(c, m.old_path);
@@ -119,7 +110,7 @@ declare
 begin
     with begun as (
         delete from announced_move m using change ch
-         where m.workspace = c.workspace and m.agent = c.agent and m.branch = case when c.frozen then c.branch else 0 end
+         where m.workspace = c.workspace and m.agent = c.agent and m.branch = frozen_branch(c)
            and ch.workspace = c.workspace and ch.commit = c.head and ch.kind <> 'remove'
            and (ch.path = m.new_path or ch.branch = 0 and is_within(ch.path, m.new_path))
         returning row(m.old_path, m.new_path, m.is_folder, false)::path_move as move, ch.branch, ch.document),
@@ -128,4 +119,16 @@ begin
     select array_agg(move) filter (where branch = 0), count(*) > 0 into moves, any_begun from begun;
     perform note_announced_moves(c) where any_begun;
     return moves;
+end $$;
+
+-- Ends a commit that may have moved something. The first two flags are the workspace's, read with its lock.
+create function follow_commit_moves(c caller, _has_hides boolean, _has_announced boolean, _has_renamed boolean,
+                                    _is_change_set boolean) returns void language plpgsql as $$
+declare
+    copied path_move[] := case when _has_announced then begin_announced_moves(c) end;
+begin
+    if _has_hides and not c.frozen and (_has_renamed or copied is not null or _is_change_set) then
+        perform keep_moved_hidden(c, moves_in_commit(on_main(c)) || copied
+                                     || case when _is_change_set then arrivals_in_commit(on_main(c)) end);
+    end if;
 end $$;

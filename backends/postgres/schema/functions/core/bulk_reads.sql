@@ -88,17 +88,3 @@ begin
     end loop;
     return to_json(items);
 end $$;
-
--- Those under a path with one of the names or, in any letter case, the suffix. With neither, all.
-create function api_files(_secret bytea, _path bytea, _names jsonb, _suffix bytea, _ignoring boolean) returns json
-language plpgsql stable as $$
-declare
-    c caller := authenticate(_secret);
-    names bytea[] := paths_in(_names);
-    suffix text := lower(encode(_suffix, 'escape'));
-begin
-    return (select coalesce(json_agg(file_json(f) order by f.path), '[]')
-              from files_under(c, _path, (select ignored_pattern from search_index where workspace = c.workspace and _ignoring)) f
-             where name_in(f.path) = any(names)
-                or (suffix <> '' or names = '{}') and lower(right(encode(f.path, 'escape'), length(suffix))) = suffix);
-end $$;

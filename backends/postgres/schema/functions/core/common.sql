@@ -33,7 +33,9 @@ create type caller as (
     id bigint,
     time bigint,
     request integer,
-    manages_sources boolean
+    manages_sources boolean,
+    -- The agent that the commit is credited to, if an op has named one.
+    author integer
 );
 
 create function the_present() returns bigint language sql immutable
@@ -76,6 +78,18 @@ create function lease_hash(_secret bytea) returns bytea language sql immutable
 create function agent_name(c caller, _agent integer) returns text language sql stable
     return (select name from agent where workspace = (c).workspace and id = _agent);
 
+create function agent_named(_workspace integer, _name text) returns agent language plpgsql stable as $$
+declare
+    a agent;
+begin
+    select * into a from agent where workspace = _workspace and name = _name and removed is null;
+    if not found then
+        perform fail('ENOENT', format('There is no agent named %s. See mountctl agent list, or add it with '
+                                      'mountctl agent add.', _name));
+    end if;
+    return a;
+end $$;
+
 create function on_main(c caller) returns caller language plpgsql immutable as $$
 begin
     c.branch := 0;
@@ -92,6 +106,28 @@ begin
     -- A merge moves the fork, and what was cached before that is wrong.
     c.since := greatest(c.since, b.forked_at);
     return c;
+end $$;
+
+-- The branch that the caller's locks, merge bases and announced moves belong to. Under proposals they are main's.
+create function frozen_branch(c caller) returns integer language sql immutable
+    return case when (c).frozen then (c).branch else 0 end;
+
+-- The same lease and tree, with another agent's standing.
+create function as_agent(c caller, _agent integer) returns caller language plpgsql stable as $$
+begin
+    select a.id, a.name, a.person, a.id = w.owner, case when not unrestricted then rules end
+      into c.agent, c.name, c.person, c.is_owner, c.rules
+      from agent a join workspace w on w.id = a.workspace where a.workspace = c.workspace and a.id = _agent;
+    return c;
+end $$;
+
+-- For work that is no agent's.
+create function workspace_caller(_workspace integer) returns caller language plpgsql stable as $$
+declare
+    c caller;
+begin
+    select id, head, channel, owner into c.workspace, c.head, c.channel, c.agent from workspace where id = _workspace;
+    return as_agent(on_main(c), c.agent);
 end $$;
 
 create function may_enter(c caller, b branch) returns boolean language sql immutable

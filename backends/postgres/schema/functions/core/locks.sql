@@ -1,9 +1,5 @@
 -- Locks that the kernel asks for. A release hands the lock to the waiters, in order, in the same transaction.
 
--- A branch's files are its own, and so are the locks on them.
-create function lock_branch(c caller) returns integer language sql immutable
-    return case when (c).frozen then (c).branch else 0 end;
-
 create function clashes(a lock, b lock) returns boolean language sql immutable
     return (a).kind = (b).kind and (a).branch = (b).branch and ((a).lease, (a).owner) <> ((b).lease, (b).owner)
        and ((a).exclusive or (b).exclusive) and (a).first <= (b).last and (b).first <= (a).last;
@@ -92,15 +88,13 @@ create function lock_in(c caller, _request jsonb) returns lock language sql stab
     return row((c).workspace, null, (_request ->> 'inode')::bigint, _request ->> 'kind', (c).lease,
                (_request ->> 'owner')::bigint, (_request ->> 'pid')::integer, (_request ->> 'exclusive')::boolean,
                (_request ->> 'first')::bigint, (_request ->> 'last')::bigint, false, clock_timestamp(),
-               lock_branch(c), bytes_of(_request, 'path'))::lock;
+               frozen_branch(c), bytes_of(_request, 'path'))::lock;
 
 create function require_lockable(c caller, wanted lock) returns void language plpgsql stable as $$
 begin
     if wanted.path is null then
         perform visible_version(c, wanted.inode, c.head);
-    elsif not in_view(c, wanted.path, false)
-          or wanted.inode is distinct from (case when wanted.kind = 'turn' then turn_inode(c, wanted.path)
-                                                 else path_inode(wanted.path) end) then
+    elsif not in_view(c, wanted.path, false) or wanted.inode is distinct from lock_inode(c, wanted) then
         perform missing();
     end if;
 end $$;

@@ -1,13 +1,10 @@
 -- What a save may have been made from: the versions that its agent opened or wrote, and who changed the file since.
 
-create function merge_base_branch(c caller) returns integer language sql immutable
-    return case when (c).frozen then (c).branch else 0 end;
-
 -- `_item` is a report whose name, document and [inode, version, attention] are at 4, 5 and 7. It is only the client's
 -- claim, so the view is checked when it is given back. A name keeps its last four reads, and two lesser looks.
 create function keep_merge_base(c caller, _folder bigint, _item jsonb) returns void language plpgsql as $$
 declare
-    new merge_base := row(c.workspace, merge_base_branch(c), c.agent, _folder, decode(_item ->> 4, 'base64'),
+    new merge_base := row(c.workspace, frozen_branch(c), c.agent, _folder, decode(_item ->> 4, 'base64'),
                           (_item -> 7 ->> 0)::bigint, (_item -> 7 ->> 1)::bigint, (_item ->> 5)::bigint, c.lease,
                           least(greatest((_item -> 7 ->> 2)::integer, 1), 4));
 begin
@@ -113,7 +110,7 @@ begin
           from (select * from merge_base where folder = _folder and name = _name and workspace = c.workspace and agent = c.agent
                 union
                 select * from merge_base where document = theirs.document and workspace = c.workspace and agent = c.agent) m
-         where m.version <= theirs.born and (m.branch = merge_base_branch(c) or m.branch = 0 and m.version <= c.base)
+         where m.version <= theirs.born and (m.branch = frozen_branch(c) or m.branch = 0 and m.version <= c.base)
            -- A concurrent run that reads its own edit shows it to nobody else.
            and not exists (select from commit where workspace = c.workspace and number = m.version and number > began
                                                 and lease + 0 = m.lease and lease <> c.lease)

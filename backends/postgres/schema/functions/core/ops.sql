@@ -50,19 +50,11 @@ end $$;
 create function changeable(c caller, v version) returns version language sql
     return case when (v).branch <> (c).branch then copy_up(c, v) else v end;
 
-create function require_detached(c caller, v version) returns void language plpgsql stable as $$
-begin
-    if c.manages_sources is not true then
-        perform fail('EPERM', format('%s: not changed: it shows a source. The owner can end that with mountctl '
-                                     'source remove.', shown(visible_path(c, v))), visible_path(c, v));
-    end if;
-end $$;
-
 -- Ends the version that `v` was read from, and makes `v` the next unless it has no name left.
 create function supersede(c caller, v version) returns void language plpgsql as $$
 begin
     if v.source is not null then
-        perform require_detached(c, v);
+        perform check_inode(c, v);
     end if;
     if v.born = c.head then
         delete from version where workspace = c.workspace and branch = c.branch and inode = v.inode and born = v.born;
@@ -97,7 +89,7 @@ begin
     if not found or v.died is not null or not is_folder(v.mode) then
         perform missing();
     elsif v.source is not null then
-        perform require_detached(c, v);
+        perform check_inode(c, v);
     elsif v.branch <> c.branch and c.frozen then
         perform copy_up(c, v);
         return touch_folder(c, _folder);
@@ -231,8 +223,10 @@ begin
 end $$;
 
 -- `like` is [inode, commit], and names the version whose bytes a step gives to its file.
-create function source_in(c caller, _step jsonb) returns version language sql stable
+create function source_in(c caller, _step jsonb) returns version language plpgsql stable as $$
+begin
     return require_git_readable(c, readable_version(c, (_step -> 'like' ->> 0)::bigint, (_step -> 'like' ->> 1)::bigint));
+end $$;
 
 -- What is made in the likeness of a version goes on with its document, unless another file has that now. A
 -- draft that reaches main also keeps its inode, so that those who have it open need not notice.
@@ -266,7 +260,7 @@ begin
         perform fail('EINVAL', 'That is no kind of file.');
     end if;
     if _step ? 'scratch' then
-        perform require_no_scratch(c, _parent, path, (_step ->> 'copies')::bigint);
+        perform check_scratch_name(c, _parent, path, (_step ->> 'copies')::bigint);
     end if;
     if c.rules is not null and is_folder(mode) and may_add_beneath(c, path) then
         perform require_access(c, path, true, level_read());
@@ -379,9 +373,8 @@ begin
         perform missing();
     elsif is_folder(v.mode) then
         perform fail('EPERM', 'A folder cannot have a hard link. Use ln -s.');
-    elsif exists (select from names_of(c, v, c.head) n where must_propose(c, n.path)) then
-        perform fail('EACCES', format('%s: not made: a write there would change a rule. Use cp or ln -s.', shown(path)), path);
     end if;
+    perform check_link(c, v, path);
     -- A link shows the file to other views, and stops its writers unless they may write the new name too.
     perform require_writable(c, v, level_write()), require_access(c, path, false, level_append()), touch_folder(c, _parent),
             require_free(c, _parent, name, path);
@@ -436,7 +429,7 @@ begin
                                                      when may_unmake_folder(c, v.document, _parent, path) then level_read() else level_write() end);
     end if;
     if v.source is not null then
-        perform require_detached(c, v);
+        perform check_inode(c, v);
     end if;
     if folder <> (_step ->> 'folder')::boolean then
         perform fail(case when folder then 'EISDIR' else 'ENOTDIR' end,

@@ -29,12 +29,9 @@ create function changes_sight(c caller, ch change) returns boolean language sql 
 -- `entries` are [parent, name, inode or null] in the order they happened; `stats` are present states.
 -- A client that is several commits behind gets only the last one's. The other inodes are named as outdated,
 -- since it will never look at most of them.
-create function changes_since(c caller, _cursor bigint) returns json language plpgsql stable as $$
+create function changes_since(c caller, _cursor bigint, _view integer) returns json language plpgsql stable as $$
 declare
-    changes change[] := array(select x from change x
-                               where workspace = c.workspace and commit > _cursor and (branch = 0 or branch = c.branch)
-                                 and document > 0
-                               order by commit, step, part limit 1001);
+    changes change[];
     is_behind boolean := _cursor < c.head - 3;
     ch change;
     entries json[];
@@ -46,6 +43,12 @@ declare
     hidden bigint[];
     outdated bigint[];
 begin
+    if (_view = c.view_number and _cursor between c.since and c.head) is not true then
+        return reset(c);
+    end if;
+    changes := array(select x from change x
+                      where workspace = c.workspace and commit > _cursor and (branch = 0 or branch = c.branch) and document > 0
+                      order by commit, step, part limit 1001);
     if cardinality(changes) > 1000 then
         return reset(c);
     end if;
@@ -92,19 +95,15 @@ begin
                             coalesce(hidden, '{}'), coalesce(outdated, '{}'));
 end $$;
 
-create function news(c caller, _cursor bigint, _view integer) returns json language plpgsql stable as $$
-begin
-    if _cursor = c.head and _view = c.view_number then
-        return json_build_array(_cursor, _view, false);
-    elsif _view = c.view_number and _cursor between c.since and c.head then
-        return changes_since(c, _cursor);
-    end if;
-    return reset(c);
-end $$;
+create function news(c caller, _cursor bigint, _view integer) returns json language sql stable
+    return case when _cursor = (c).head and _view = (c).view_number then json_build_array(_cursor, _view, false)
+                else changes_since(c, _cursor, _view) end;
 
 -- Every open asks, and mostly there is none. On the live tree, that answer needs less than `authenticate` reads.
 create function api_news(_secret bytea, _cursor bigint, _view integer) returns json
 language plpgsql stable as $$
+declare
+    c caller;
 begin
     perform from lease l
       where l.hash = sha256(_secret) and l.ended is null and l.token_expires > clock_timestamp()
@@ -113,7 +112,8 @@ begin
     if found then
         return format('[[%s,%s,false],null]', _cursor, _view);
     end if;
-    return json_build_array(news(authenticate(_secret), _cursor, _view), null);
+    c := authenticate(_secret);
+    return json_build_array(news(c, _cursor, _view), null);
 end $$;
 
 create function api_stat(_secret bytea, _cursor bigint, _view integer, _inode bigint) returns json
@@ -214,31 +214,17 @@ begin
     return json_build_array(news(c, _cursor, _view), coalesce(pages, '{}'));
 end $$;
 
-create function require_writable(c caller, v version, _needed integer) returns void
-language plpgsql stable as $$
-declare
-    path bytea;
-begin
-    if v.inode = 1 then
-        perform require_access(c, '', true, _needed);
-    end if;
-    for path in select n.path from names_of(c, v, c.head) n loop
-        if v.nlink > 1 and not in_view(c, path, false) then
-            perform fail('EACCES', format('%s: not changed: it has a hard link that %s may not write. '
-                'Save a new file and rename it over this one.', shown(visible_path(c, v)), c.name), visible_path(c, v));
-        end if;
-        perform require_access(c, path, is_folder(v.mode), _needed);
-    end loop;
-end $$;
-
 -- Refuses at open what would be refused at close, and brings the first `_bytes` bytes along.
--- The answer is [stat, extents, the context for a save as `_name` in `_folder`], or null if the file is out of sight.
+-- The reply is [stat, extents, the context for a save as `_name` in `_folder`, the two limits of `after_open`],
+-- or null if the file is out of sight.
 create function api_open(_secret bytea, _cursor bigint, _view integer, _inode bigint, _needed integer, _bytes integer,
                          _folder bigint default null, _name bytea default null)
 returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
     v version;
+    writer caller;
+    limits json[];
 begin
     if is_live(c) then
         select * into v from live_version(c, _inode);
@@ -249,25 +235,27 @@ begin
         return json_build_array(news(c, _cursor, _view), null);
     end if;
     if c.rules is not null then
-        perform refuse_git(c, repository, path, reason) from git_obstacle(c, v) where reason = 'closed' or _needed = level_read() or _bytes > 0;
+        perform refuse_git(c, repository, path, reason) from git_obstacle(c, v)
+          where reason = 'closed' or _needed = level_read() or _bytes > 0;
     end if;
-    if _needed > level_read() and (c.frozen or c.paused) then
-        perform require_changeable(c);
-    elsif _needed > level_read() and v.source is not null then
-        perform require_detached(c, v);
-    end if;
-    if _needed > level_read() and v.died is null and (c.rules is not null or c.holds_exist) then
-        perform require_writable(case when c.branch = 0 or c.frozen or proposes_inode(c, v) then c else on_main(c) end,
-                                 v, case v.size when 0 then level_append() else _needed end);
-    end if;
-    if _needed > level_read() and v.died is null and c.governed and not c.frozen then
-        perform require_read(c, n.path) from names_of(c, v, c.head) n;
+    if _needed > level_read() then
+        if c.frozen or c.paused then
+            perform require_changeable(c);
+        end if;
+        if not c.frozen and (v.source is not null or c.branch <> 0) then
+            writer := before_open(c, v);
+        end if;
+        if v.died is null and (c.rules is not null or c.holds_exist) then
+            perform require_writable(coalesce(writer, c), v, case v.size when 0 then level_append() else _needed end);
+        end if;
+        if c.governed or c.has_quota then
+            limits := after_open(c, v, _needed = level_append());
+        end if;
     end if;
     return json_build_array(news(c, _cursor, _view), json_build_array(
         stat_json(v), case when v.size between 1 and _bytes and not v.forgotten then extents_json(c, v, 0, v.size) end,
         case when _name is not null and v.died is null and is_file(v.mode) then save_context(c, _folder, _name, v) end,
-        case when _needed > level_read() and c.governed then write_terms(c, v, _needed = level_append()) end,
-        case when _needed > level_read() and c.has_quota then quota_room(c, v) end));
+        limits[1], limits[2]));
 end $$;
 
 create function api_path(_secret bytea, _inode bigint) returns json language plpgsql stable as $$

@@ -1,22 +1,14 @@
 -- Renaming. A folder's move rewrites one entry, whatever is beneath it.
 
-create type path_move as (old_path bytea, new_path bytea, is_folder boolean, is_temporary boolean);
-
 create function require_movable(c caller, v version, _from bytea, _to bytea, _needed integer) returns void
 language plpgsql stable as $$
 begin
     if is_folder(v.mode) and is_within(_to, _from) then
         perform fail('EINVAL', format('%s cannot move into itself.', shown(_from)));
-    elsif is_folder(v.mode) and holds_source(c, _from) then
-        perform fail('EPERM', format('%s: not moved: a source is shown in it.', shown(_from)), _from);
-    elsif is_folder(v.mode) and c.branch <> 0 and not c.frozen
-          and exists (select from newest_version(on_main(c), v.inode)) then
-        if not may_add_beneath(c, _to) then
-            perform refuse_write(c, _to, level_read());
-        end if;
-        perform fail('EXDEV', format('%s: not moved: a proposal cannot move a folder of the live tree. Use mv, '
-                                     'which copies instead.', shown(_from)), _from);
-    elsif c.rules is null and not c.holds_exist then
+    elsif is_folder(v.mode) then
+        perform check_folder_move(c, v, _from, _to);
+    end if;
+    if c.rules is null and not c.holds_exist then
         return;
     end if;
     perform require_access(c, _from, is_folder(v.mode), level_write()), require_access(c, _to, is_folder(v.mode), _needed);
@@ -70,10 +62,10 @@ begin
         return;
     end if;
     if v.source is not null or target.source is not null and can_see_at(c, target, to_path) then
-        perform require_detached(c, case when v.source is null then target else v end);
+        perform check_inode(c, case when v.source is null then target else v end);
     end if;
     if _step ? 'scratch' then
-        perform require_no_scratch(c, _to_parent, to_path);
+        perform check_scratch_name(c, _to_parent, to_path);
     end if;
     perform require_movable(c, v, path, to_path, case when target.inode is null then level_append() else level_write() end);
     if target.inode is not null then

@@ -141,6 +141,12 @@ begin
              where in_view(c, n.path, is_folder(v.mode)) limit 1);
 end $$;
 
+create function last_change_on_main(c caller, _document bigint, _commit bigint) returns setof change
+language sql stable as $$
+    select * from change where document = _document and workspace = c.workspace and branch + 0 = 0 and commit <= _commit
+     order by commit desc, step desc, part desc limit 1
+$$;
+
 -- Whether the caller can see a document where main has it now. A removed one goes where its last folder goes,
 -- and one that main has never had by where it came from.
 create function document_visible(c caller, _document bigint) returns boolean language plpgsql stable as $$
@@ -204,25 +210,6 @@ begin
     return case when draft.inode is null then v else draft end;
 end $$;
 
--- A draft is for its writer and its branch's users, and for people once it is up for review.
-create function may_read_draft(c caller, v version) returns boolean language plpgsql stable as $$
-begin
-    return (c.is_owner
-            or exists (select from commit where workspace = c.workspace and number = v.born and agent = c.agent)
-            or exists (select from branch b where workspace = c.workspace and id = v.branch
-                                              and (may_enter(c, b) or c.person and b.kind = 'proposals'))
-            or exists (select from request_change x, request r
-                        where x.after_inode = v.inode and x.after_born = v.born and x.workspace = c.workspace
-                          and r.workspace = c.workspace and r.id = x.request and (c.person or r.agent = c.agent)))
-       and not is_withheld(c, (select lease from commit where workspace = c.workspace and number = v.born))
-       and (c.rules is null
-            or v.branch = c.branch and is_drafted(c, v.inode) and can_see(c, v)
-            or document_visible(c, v.document) and exists (
-                select from change
-                 where document = v.document and workspace = c.workspace and commit = v.born and inode = v.inode
-                   and in_view(c, path, is_folder)));
-end $$;
-
 create function may_read_version(c caller, v version) returns boolean language plpgsql stable as $$
 declare
     latest version;
@@ -245,6 +232,46 @@ declare
 begin
     if may_read_version(c, v) is not true then
         perform missing();
+    end if;
+    return v;
+end $$;
+
+-- History is main's; in a branch, main's up to the fork and then its own. Proposals have none.
+create function in_line(c caller, _branch integer, _commit bigint) returns boolean language sql immutable
+    return case _branch when 0 then _commit <= (c).base
+                        else _branch = (c).branch and (c).frozen and _commit > (c).base end;
+
+-- The version that was a document at a commit, which is dead if the document had been removed by then.
+create function holder_at(c caller, _document bigint, _commit bigint) returns version language plpgsql stable as $$
+declare
+    v version;
+begin
+    select x.* into v
+      from (select inode from change
+             where document = _document and workspace = c.workspace and commit <= _commit and not aside
+               and in_line(c, branch, commit)
+             order by commit desc, step desc limit 1) last, version_at(c, last.inode, _commit) x;
+    v.died := case when v.died <= _commit then v.died end;
+    return case when v.document = _document then v end;
+end $$;
+
+create function present_holder(c caller, _document bigint) returns version language plpgsql stable as $$
+declare
+    v version;
+begin
+    if _document = 1 then
+        select * into v from newest_version(c, 1);
+        return v;
+    elsif c.branch <> 0 then
+        select x.* into v
+          from (select inode from change
+                 where document = _document and workspace = c.workspace and branch = c.branch and not aside
+                 order by commit desc, step desc limit 1) last, newest_version(c, last.inode) x
+         where x.branch = c.branch and x.document = _document;
+    end if;
+    if v.inode is null then
+        select * into v from newest_version(c, (holder_at(on_main(c), _document, least(c.base, c.head))).inode)
+         where document = _document;
     end if;
     return v;
 end $$;
@@ -281,17 +308,25 @@ end $$;
 create function is_folder_at(c caller, _path bytea, _if_missing boolean) returns boolean language sql stable
     return coalesce(is_folder((resolve(c, _path)).mode), _if_missing);
 
+create function require_writable(c caller, v version, _needed integer) returns void
+language plpgsql stable as $$
+declare
+    path bytea;
+begin
+    if v.inode = 1 then
+        perform require_access(c, '', true, _needed);
+    end if;
+    for path in select n.path from names_of(c, v, c.head) n loop
+        if v.nlink > 1 and not in_view(c, path, false) then
+            perform fail('EACCES', format('%s: not changed: it has a hard link that %s may not write. '
+                'Save a new file and rename it over this one.', shown(visible_path(c, v)), c.name), visible_path(c, v));
+        end if;
+        perform require_access(c, path, is_folder(v.mode), _needed);
+    end loop;
+end $$;
+
 create function stat_json(v version) returns json language sql stable
     return json_build_array(
         (v).inode, (v).mode, case when (v).died is null then (v).nlink else 0 end, (v).uid, (v).gid, (v).rdev,
         (v).size, (v).atime, (v).mtime, (v).ctime, (v).born, (v).content, (v).written, (v).quiet,
         b64((v).target), (v).xattrs, (v).document, (v).forgotten, (v).source, (v).legacy_text);
-
-create function is_editor_file(_path bytea) returns boolean language sql stable
-    return convert_from(_path, 'LATIN1') ~ '(~|/\.[^/]+\.sw[a-px]x?|/4913|/#[^/]+#|/\.#[^/]+)$';
-
-create function is_in_git(_path bytea) returns boolean language sql immutable
-    return position('/.git/'::bytea in _path || '/'::bytea) > 0;
-
-create function is_quiet(_path bytea) returns boolean language sql stable
-    return is_in_git(_path) or is_editor_file(_path);

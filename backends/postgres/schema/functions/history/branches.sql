@@ -147,6 +147,23 @@ begin
          where before_text is not distinct from after_text and before_text is not null));
 end $$;
 
+-- Takes inodes out of a branch, so that main's show again. The versions that it wrote stay, in no tree.
+create function settle(c caller, _branch integer, _inodes bigint[]) returns void language plpgsql as $$
+declare
+    settled bigint;
+begin
+    foreach settled in array _inodes loop
+        delete from drafted where workspace = c.workspace and branch = _branch and inode = settled;
+        delete from entry where workspace = c.workspace and inode = settled and branch = _branch;
+        delete from version v
+         where workspace = c.workspace and branch = _branch and inode = settled
+           and not exists (select from change where document = v.document and workspace = c.workspace
+                                                and commit = v.born and branch = _branch);
+        update version set branch = -1 where workspace = c.workspace and branch = _branch and inode = settled;
+    end loop;
+    delete from conflict where workspace = c.workspace and branch = _branch and inode = any(_inodes);
+end $$;
+
 -- Afterwards the branch is a fresh copy of main.
 create function empty_branch(c caller, b branch) returns void language plpgsql as $$
 begin

@@ -30,23 +30,6 @@ begin
     return a.proposals;
 end $$;
 
-create function is_pending(r request) returns boolean language sql immutable
-    return (r).state in ('open', 'changes requested');
-
-create function add_request(c caller, _branch integer, _submitted boolean) returns integer language plpgsql as $$
-declare
-    number integer := (select coalesce(max(id), 0) + 1 from request where workspace = c.workspace);
-begin
-    insert into request (workspace, id, agent, lease, branch, state, revision, written, submitted)
-    values (c.workspace, number, c.agent, c.lease, _branch, 'open', 0, 0, _submitted);
-    perform note_request_event(c.workspace, number, 'opened');
-    return number;
-end $$;
-
-create function gathering_request(c caller) returns integer language sql stable
-    return (select id from request r
-             where lease = (c).lease and not submitted and workspace = (c).workspace and is_pending(r));
-
 -- An agent that may write a file and moves it onto a path that it may only propose has given it up on main.
 create function take_from_main(c caller, _step jsonb, _parent bigint, v version) returns void
 language plpgsql as $$
@@ -117,21 +100,4 @@ begin
             set request = c.request, writers = array_remove(d.writers, c.agent) || c.agent
           where d.request is distinct from c.request or c.agent <> all(d.writers);
     end loop;
-end $$;
-
--- Takes inodes out of a branch, so that main's show again. The versions that it wrote stay, in no tree.
-create function settle(c caller, _branch integer, _inodes bigint[]) returns void language plpgsql as $$
-declare
-    settled bigint;
-begin
-    foreach settled in array _inodes loop
-        delete from drafted where workspace = c.workspace and branch = _branch and inode = settled;
-        delete from entry where workspace = c.workspace and inode = settled and branch = _branch;
-        delete from version v
-         where workspace = c.workspace and branch = _branch and inode = settled
-           and not exists (select from change where document = v.document and workspace = c.workspace
-                                                and commit = v.born and branch = _branch);
-        update version set branch = -1 where workspace = c.workspace and branch = _branch and inode = settled;
-    end loop;
-    delete from conflict where workspace = c.workspace and branch = _branch and inode = any(_inodes);
 end $$;

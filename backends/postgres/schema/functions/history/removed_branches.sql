@@ -25,9 +25,11 @@ create function waits_for_review(b branch) returns boolean language sql stable
     return exists (select from request r
                     where written = (b).head and workspace = (b).workspace and branch = (b).id and is_pending(r));
 
-create function may_restore(c caller, b branch) returns boolean language sql stable
-    return (b).kind <> 'proposals' and (b).id > 0 and not is_withheld(c, (b).lease)
-       and ((c).is_owner or (b).agent = (c).agent or (c).agent = any(writers_of(c, b)));
+create function may_restore(c caller, b branch) returns boolean language plpgsql stable as $$
+begin
+    return b.kind <> 'proposals' and b.id > 0 and not is_withheld(c, b.lease)
+       and (c.is_owner or b.agent = c.agent or c.agent = any(writers_of(c, b)));
+end $$;
 
 -- NAME@ID, since a name can be used again.
 create function branch_reference(b branch) returns text language sql stable
@@ -42,16 +44,6 @@ create function removed_branch_json(c caller, b branch) returns json language sq
     return json_build_array((b).id, branch_reference(b), agent_name(c, (b).agent),
                             array(select agent_name(c, writer) from unnest(writers_of(c, b)) writer order by 1),
                             removal_time(b), restore_command(b));
-
--- What to tell a caller who still uses a branch that has gone.
-create function removal_message(c caller, _tree text) returns text language sql stable
-    return 'This branch has been removed. ' || coalesce((
-        select format('Its unmerged work is kept. To get it back, write undrop %s to .vfs/ctl, or run: %s',
-                      branch_reference(b), restore_command(b))
-          from branch b
-         where workspace = (c).workspace and id = substring(_tree from '^branch ([0-9]{1,9})$')::integer
-           and removed is not null and has_overlay(b) and may_restore(c, b)),
-        'See .vfs/branches or mountctl branch list.');
 
 create function remove_branch(c caller, b branch) returns void language plpgsql as $$
 begin
@@ -163,9 +155,7 @@ begin
     loop
         if (select coalesce(bool_and(expired) filter (where not folder), bool_and(expired), true)
               from differences(c, b, null) x,
-                   lateral (select has_expired(c, b, retention_path(c, x)) as expired,
-                                   is_folder((version_born(c, coalesce(x.after_inode, x.before_inode),
-                                                           coalesce(x.after_born, x.before_born))).mode) is true as folder) one)
+                   lateral (select has_expired(c, b, retention_path(c, x)) as expired, is_of_folder(c, x) as folder) one)
         then
             perform empty_branch(c, b);
         else

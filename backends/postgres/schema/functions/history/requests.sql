@@ -1,5 +1,22 @@
 -- Change requests: what each holds, who may see it, and the decisions on it.
 
+create function is_pending(r request) returns boolean language sql immutable
+    return (r).state in ('open', 'changes requested');
+
+create function add_request(c caller, _branch integer, _submitted boolean) returns integer language plpgsql as $$
+declare
+    number integer := (select coalesce(max(id), 0) + 1 from request where workspace = c.workspace);
+begin
+    insert into request (workspace, id, agent, lease, branch, state, revision, written, submitted)
+    values (c.workspace, number, c.agent, c.lease, _branch, 'open', 0, 0, _submitted);
+    perform note_request_event(c.workspace, number, 'opened');
+    return number;
+end $$;
+
+create function gathering_request(c caller) returns integer language sql stable
+    return (select id from request r
+             where lease = (c).lease and not submitted and workspace = (c).workspace and is_pending(r));
+
 -- An editor's swap and backup files are no part of what is reviewed.
 create function pending_changes(c caller, r request) returns setof request_change language plpgsql stable as $$
 declare
@@ -18,6 +35,10 @@ create function paths_of(x request_change) returns setof bytea language sql immu
     select decode(spot ->> 1, 'base64')
       from jsonb_array_elements(coalesce(x.before_spots, '[]') || coalesce(x.after_spots, '[]')) spot
 $$;
+
+create function is_of_folder(c caller, x request_change) returns boolean language sql stable
+    return is_folder((version_born(c, coalesce((x).after_inode, (x).before_inode),
+                                   coalesce((x).after_born, (x).before_born))).mode) is true;
 
 create function is_editors_own(x request_change) returns boolean language sql stable
     return (x).before_inode is null and not exists (select from paths_of(x) path where not is_editor_file(path));
@@ -202,9 +223,7 @@ end $$;
 create function undecidable_paths(c caller, x request_change) returns table (path bytea, folder boolean)
 language sql stable as $$
     select path, folder
-      from paths_of(x) path,
-           lateral (select is_folder((version_born(c, coalesce(x.after_inode, x.before_inode),
-                                                   coalesce(x.after_born, x.before_born))).mode) is true as folder) kind
+      from paths_of(x) path, lateral (select is_of_folder(c, x) as folder) kind
      where c.rules is not null and access_at(c, path, folder) < level_write()
        and not (folder and x.before_inode is null and may_add_beneath(on_main(c), path))
 $$;

@@ -16,9 +16,6 @@ create function is_record_name(_name bytea) returns boolean language sql stable
     return convert_from(_name, 'LATIN1') ~ '^[^.].*\.[mM][dD]$'
        and _name not in ('README.md', 'AGENTS.md', 'CLAUDE.md', 'POLICY.md', 'SKILL.md');
 
-create function folder_of(_path bytea) returns bytea language sql stable
-    return substring(_path for greatest(length(_path) - length(name_in(_path)) - 1, 0));
-
 -- A skill covers its folder; or, in a folder named skills, all of that, so that a new one is reviewed whole.
 create function reach_of(_name bytea, _folder bytea) returns text language sql stable
     return case when _name <> 'SKILL.md' then md5(_folder)
@@ -37,15 +34,6 @@ begin
     return reaches;
 end $$;
 
--- The same lease and tree, with another agent's standing.
-create function as_agent(c caller, _agent integer) returns caller language plpgsql stable as $$
-begin
-    select a.id, a.name, a.person, a.id = w.owner, case when not unrestricted then rules end
-      into c.agent, c.name, c.person, c.is_owner, c.rules
-      from agent a join workspace w on w.id = a.workspace where a.workspace = c.workspace and a.id = _agent;
-    return c;
-end $$;
-
 create function rules_over(c caller, _name bytea, _reaches text[]) returns setof rule_file language sql stable as $$
     select * from rule_file where reach = any(_reaches) and workspace + 0 = c.workspace and name = _name
 $$;
@@ -60,30 +48,11 @@ end $$;
 create function would_uncover(c caller, _folder bigint, _path bytea, _copied bigint) returns boolean language plpgsql stable as $$
 begin
     return exists (
-        select from agent a, entry e, cast(parent_path(_path) || '/'::bytea || e.name as bytea) copied
+        select from agent a, entry e, cast(folder_of(_path) || '/'::bytea || e.name as bytea) copied
          where a.workspace = c.workspace and a.removed is null and not a.unrestricted
            and e.workspace = c.workspace and e.inode = _copied and e.parent + 0 = _folder and e.died is null
            and exists (select from unnest(a.rules) r where r.access = level_hide() and matches(r.glob, copied, subject_of(copied, false)))
            and not in_view(as_agent(c, a.id), copied, false) and in_view(as_agent(c, a.id), _path, false));
-end $$;
-
--- Refuses a temporary file where storing it would do harm. The client then makes it a private one.
-create function require_no_scratch(c caller, _folder bigint, _path bytea, _copied bigint default null) returns void
-language plpgsql stable as $$
-declare
-    reason text := case
-        when is_base(c, _folder) and access_at(c, _path, false) = level_append()
-            then format('%s may only add to this base, and could not rename or remove a temporary file', c.name)
-        when _copied is not null and would_uncover(c, _folder, _path, _copied)
-            then 'it may be a copy of a file that another agent may not see'
-        when not is_editor_file(_path) then null
-        when c.request is not null then 'that is a name for an editor''s scratch, which is never proposed'
-        when c.governed and functions_over(c, _path) is not null
-            then 'under a function, that is a name for an editor''s scratch' end;
-begin
-    if reason is not null then
-        perform fail('EACCES', format('%s: not made: %s. Use another name.', shown(_path), reason), _path);
-    end if;
 end $$;
 
 -- Whether a rule could let the caller write a file directly in a folder. One that names a subfolder cannot.

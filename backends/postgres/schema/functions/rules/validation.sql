@@ -369,10 +369,9 @@ begin
     end loop;
 end $$;
 
--- `unchecked` is null if the commit may land. `terms` are then those of one folder that it changed.
-create function check_commit(c caller, _steps jsonb, _notes jsonb, out unchecked json, out terms text)
-language plpgsql as $$
+create function validate_commit(c caller, _steps jsonb, _notes jsonb) returns commit_check language plpgsql as $$
 declare
+    checked commit_check;
     names touched[] := touched_names(c);
     t touched;
     result record;
@@ -425,5 +424,6 @@ begin
                'faults', coalesce(json_agg(item) filter (where kind = 'fault'), '[]'),
                'new_schema', new_schemas <> '{}') end,
            max(item ->> 0) filter (where kind = 'terms')
-      into unchecked, terms from unnest(findings);
+      into checked from unnest(findings);
+    return checked;
 end $$;

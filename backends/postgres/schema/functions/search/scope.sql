@@ -12,9 +12,6 @@ create type scope as (
     veiled bytea[]
 );
 
-create function paths_in(_list jsonb) returns bytea[] language sql immutable
-    return array(select decode(path, 'base64') from jsonb_array_elements_text(_list) path);
-
 create function scope_in(c caller, x search_index, _given jsonb) returns scope language sql stable
     return row(bytes_of(_given, 'path'), (x).ignored_pattern,
                case when _given -> 'commits' <> '{}' then selection_in(c, _given -> 'commits') end,
@@ -146,3 +143,17 @@ create function unindexed_items_json(c caller, sc scope) returns json language s
            and not is_ignored(ch.path, false, (sc).ignored) and is_written_in(c, (sc).commits, ch.commit)
            and ((sc).rows ? b64(ch.path) or exists (select from unnest((sc).parts) part where is_within(ch.path, part)))
          group by ch.path order by 2 desc limit 200) recent);
+
+-- Those under a path with one of the names or, in any letter case, the suffix. With neither, all.
+create function api_files(_secret bytea, _path bytea, _names jsonb, _suffix bytea, _ignoring boolean) returns json
+language plpgsql stable as $$
+declare
+    c caller := authenticate(_secret);
+    names bytea[] := paths_in(_names);
+    suffix text := lower(encode(_suffix, 'escape'));
+begin
+    return (select coalesce(json_agg(file_json(f) order by f.path), '[]')
+              from files_under(c, _path, (select ignored_pattern from search_index where workspace = c.workspace and _ignoring)) f
+             where name_in(f.path) = any(names)
+                or (suffix <> '' or names = '{}') and lower(right(encode(f.path, 'escape'), length(suffix))) = suffix);
+end $$;

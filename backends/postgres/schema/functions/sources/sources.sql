@@ -4,6 +4,12 @@
 create function holds_source(c caller, _folder bytea) returns boolean language sql stable
     return exists (select from source where workspace = (c).workspace and removed is null and is_within(path, _folder));
 
+create function is_in_source(c caller, _path bytea) returns boolean language sql stable
+    return exists (select from source where workspace = (c).workspace and removed is null and is_within(_path, path));
+
+create function source_holding(c caller, _path bytea) returns source language sql stable
+    return (select s from source s where workspace = (c).workspace and removed is null and is_within(_path, path));
+
 create function is_source_folder(s source) returns boolean language sql immutable
     return not (s).settings ?| '{query,snapshot}';
 

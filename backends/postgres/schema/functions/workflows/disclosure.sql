@@ -3,9 +3,7 @@
 -- A path of a step's transaction that the caller could see, by its view or as a public folder.
 create function first_disclosed(c caller, b branch) returns bytea language plpgsql stable as $$
 begin
-    return (select path from differences(c, b, null) x, paths_of(x) path,
-                   lateral (select is_folder((version_born(c, coalesce(x.after_inode, x.before_inode),
-                                                           coalesce(x.after_born, x.before_born))).mode) is true as folder) kind
+    return (select path from differences(c, b, null) x, paths_of(x) path, lateral (select is_of_folder(c, x) as folder) kind
              where in_view(c, path, folder) or x.source is not null and not hides_row(c, path)
                 or exists (select from share s where workspace = c.workspace and expires > now() and is_public
                                                  and is_within(path, coalesce(latest_path(c, s.document), s.path)))

@@ -17,9 +17,6 @@ create function sees_all_in(c caller, _folder bytea, _is_table boolean) returns 
 create function sees_any_in(c caller, _folder bytea) returns boolean language sql stable
     return (c).rules is null or exists (select from unnest(outlook(c, _folder)) part where level_of(part) > level_hide());
 
-create function source_holding(c caller, _path bytea) returns source language sql stable
-    return (select s from source s where workspace = (c).workspace and removed is null and is_within(_path, path));
-
 -- The row that a path in a source is of, as the folder of its columns; or else its table, or the whole source for a query.
 create function rows_scope(s source, _path bytea) returns bytea language plpgsql stable as $$
 declare

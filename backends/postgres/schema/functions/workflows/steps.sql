@@ -30,15 +30,6 @@ begin
     return s.commit is not null or s.request is not null;
 end $$;
 
--- For work that is no agent's.
-create function workspace_caller(_workspace integer) returns caller language plpgsql stable as $$
-declare
-    c caller;
-begin
-    select id, head, channel, owner into c.workspace, c.head, c.channel, c.agent from workspace where id = _workspace;
-    return as_agent(on_main(c), c.agent);
-end $$;
-
 create function locked_step(_id bigint) returns step language plpgsql as $$
 begin
     perform commit_durably() from workspace where id = (select workspace from step where id = _id) for no key update;

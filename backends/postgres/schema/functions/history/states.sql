@@ -1,10 +1,5 @@
 -- Documents as they stood at a commit, which is what a change set is made of, and which commits are meant.
 
--- History is main's; in a branch, main's up to the fork and then its own. Proposals have none.
-create function in_line(c caller, _branch integer, _commit bigint) returns boolean language sql immutable
-    return case _branch when 0 then _commit <= (c).base
-                        else _branch = (c).branch and (c).frozen and _commit > (c).base end;
-
 create function require_commit(c caller, _commit bigint) returns void language plpgsql stable as $$
 begin
     if _commit not between 0 and c.head then
@@ -71,41 +66,6 @@ create function is_selected(s selection, k commit) returns boolean language sql 
 create function is_selected_change(s selection, k commit, ch change) returns boolean language sql stable
     return case when (ch).writers is null or (s).agents is null or (k).agent = any((s).agents) or (ch).writers && (s).agents
                 then is_selected(s, k) else (s).inverted end;
-
--- The version that was a document at a commit, which is dead if the document had been removed by then.
-create function holder_at(c caller, _document bigint, _commit bigint) returns version language plpgsql stable as $$
-declare
-    v version;
-begin
-    select x.* into v
-      from (select inode from change
-             where document = _document and workspace = c.workspace and commit <= _commit and not aside
-               and in_line(c, branch, commit)
-             order by commit desc, step desc limit 1) last, version_at(c, last.inode, _commit) x;
-    v.died := case when v.died <= _commit then v.died end;
-    return case when v.document = _document then v end;
-end $$;
-
-create function present_holder(c caller, _document bigint) returns version language plpgsql stable as $$
-declare
-    v version;
-begin
-    if _document = 1 then
-        select * into v from newest_version(c, 1);
-        return v;
-    elsif c.branch <> 0 then
-        select x.* into v
-          from (select inode from change
-                 where document = _document and workspace = c.workspace and branch = c.branch and not aside
-                 order by commit desc, step desc limit 1) last, newest_version(c, last.inode) x
-         where x.branch = c.branch and x.document = _document;
-    end if;
-    if v.inode is null then
-        select * into v from newest_version(c, (holder_at(on_main(c), _document, least(c.base, c.head))).inode)
-         where document = _document;
-    end if;
-    return v;
-end $$;
 
 -- Where a version was at a commit, as [its folder's document, path in base64] for each name.
 create function spots_of(c caller, v version, _commit bigint) returns jsonb language plpgsql stable as $$

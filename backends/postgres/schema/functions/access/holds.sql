@@ -1,5 +1,25 @@
 -- Holds, which are locks on paths that bind every other agent; and listing and breaking both sorts of lock.
 
+create function roughly(_seconds numeric) returns text language sql immutable
+    return case when _seconds < 120 then _seconds::text || ' s' when _seconds < 7200 then ceil(_seconds / 60)::text || ' minutes'
+                else ceil(_seconds / 3600)::text || ' hours' end;
+
+create function require_unheld(c caller, _path bytea) returns void language plpgsql stable as $$
+declare
+    h record;
+begin
+    select hold.path, hold.until, a.name into h
+      from hold join agent a on a.workspace = hold.workspace and a.id = hold.agent
+     where hold.workspace = c.workspace and hold.agent <> c.agent and hold.until > clock_timestamp()
+       and (is_within(_path, hold.path) or is_within(hold.path, _path))
+     order by hold.until desc limit 1;
+    if found then
+        perform fail('EBUSY', format('%s: %s has locked %s for another %s. Wait, or ask %2$s to unlock it.',
+            shown(_path), h.name, case when is_within(_path, h.path) then shown(h.path) else 'something in it' end,
+            roughly(ceil(extract(epoch from h.until - clock_timestamp())))), _path);
+    end if;
+end $$;
+
 create function api_hold(_secret bytea, _path bytea, _seconds double precision) returns json
 language plpgsql as $$
 declare
@@ -37,7 +57,7 @@ begin
               join lease l on l.workspace = k.workspace and l.id = k.lease
               join agent a on a.workspace = l.workspace and a.id = l.agent
               left join newest_version(c, k.inode) v on true
-             where k.workspace = c.workspace and k.branch = lock_branch(c) and l.ended is null
+             where k.workspace = c.workspace and k.branch = frozen_branch(c) and l.ended is null
                and l.expires > clock_timestamp() and k.kind <> 'turn'
                and case when k.path is null then can_see(c, v)
                         else in_view(c, k.path, false) and not exists (
@@ -64,7 +84,7 @@ begin
         returning id
     ), locks as (
         delete from lock k using lease l
-         where k.workspace = c.workspace and k.branch = lock_branch(c) and not k.waiting
+         where k.workspace = c.workspace and k.branch = frozen_branch(c) and not k.waiting
            and l.workspace = k.workspace and l.id = k.lease
            and (c.is_owner or l.agent = c.agent)
            and (k.path = _path or k.inode = (resolve(c, _path)).inode

@@ -11,25 +11,6 @@ create function level_append() returns integer language sql immutable return 2;
 create function level_propose() returns integer language sql immutable return 3;
 create function level_write() returns integer language sql immutable return 4;
 
-create function is_folder(_mode integer) returns boolean language sql immutable
-    return _mode & 61440 = 16384;
-
-create function is_file(_mode integer) returns boolean language sql immutable
-    return _mode & 61440 = 32768;
-
-create function is_within(_path bytea, _folder bytea) returns boolean language sql immutable
-    return substring(_path || '/'::bytea for length(_folder) + 1) = _folder || '/'::bytea;
-
-create function name_in(_path bytea) returns bytea language sql stable
-    return convert_to(split_part(convert_from(_path, 'LATIN1'), '/', -1), 'LATIN1');
-
-create function subject_of(_path bytea, _is_folder boolean) returns text language sql stable
-    return convert_from(_path, 'LATIN1') || case when _is_folder then '/' else '' end;
-
--- The needle spares most regular expressions, of which Postgres keeps only 32 compiled.
-create function matches(_glob glob, _path bytea, _subject text) returns boolean language sql stable
-    return position((_glob).needle in _path) > 0 and _subject ~ (_glob).pattern;
-
 create function access_at(c caller, _path bytea, _is_folder boolean) returns integer
 language plpgsql stable as $$
 declare
@@ -100,26 +81,6 @@ create function refuse_write(c caller, _path bytea, _access integer) returns voi
         else format('%s: not changed: %s may not write there. Write where .vfs/status says you may, or ask the owner for access.',
                     shown(_path), c.name)
     end, _path);
-
-create function roughly(_seconds numeric) returns text language sql immutable
-    return case when _seconds < 120 then _seconds::text || ' s' when _seconds < 7200 then ceil(_seconds / 60)::text || ' minutes'
-                else ceil(_seconds / 3600)::text || ' hours' end;
-
-create function require_unheld(c caller, _path bytea) returns void language plpgsql stable as $$
-declare
-    h record;
-begin
-    select hold.path, hold.until, a.name into h
-      from hold join agent a on a.workspace = hold.workspace and a.id = hold.agent
-     where hold.workspace = c.workspace and hold.agent <> c.agent and hold.until > clock_timestamp()
-       and (is_within(_path, hold.path) or is_within(hold.path, _path))
-     order by hold.until desc limit 1;
-    if found then
-        perform fail('EBUSY', format('%s: %s has locked %s for another %s. Wait, or ask %2$s to unlock it.',
-            shown(_path), h.name, case when is_within(_path, h.path) then shown(h.path) else 'something in it' end,
-            roughly(ceil(extract(epoch from h.until - clock_timestamp())))), _path);
-    end if;
-end $$;
 
 -- In a branch, `propose` is as good as `write`, and holds do not bind.
 create function require_access(c caller, _path bytea, _is_folder boolean, _needed integer) returns void

@@ -1,9 +1,5 @@
 -- What a stale save does at each path, and the records that stale saves leave.
 
-create function glob_in(_item jsonb) returns glob language sql stable
-    return row(bytes_of(_item, 'source'), bytes_of(_item, 'needle'), _item ->> 'pattern',
-               array(select jsonb_array_elements_text(_item -> 'stems')))::glob;
-
 create function api_set_conflict_rule(_secret bytea, _glob jsonb, _policy text) returns json
 language plpgsql as $$
 declare
