@@ -1,6 +1,7 @@
 """Only mountctl migrate changes a shared schema, and hosts can upgrade one by one."""
 
 import errno
+import re
 import secrets
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -166,3 +167,15 @@ def test_the_load_order_names_every_file_of_functions_once():
     folder = migrate.SQL_FOLDER / "functions"
     listed = [line for line in (folder / "load_order.txt").read_text().splitlines() if line[0] != "#"]
     assert sorted(listed) == sorted(str(file.relative_to(folder)) for file in folder.rglob("*.sql"))
+
+
+def test_the_core_reaches_features_only_through_hooks():
+    folder = migrate.SQL_FOLDER / "functions"
+    texts = {str(file.relative_to(folder)): file.read_text() for file in folder.rglob("*.sql")}
+    core = "".join(text for name, text in texts.items() if name.startswith("core/"))
+    features = "".join(
+        text
+        for name, text in texts.items()
+        if name == "access/quotas.sql" or not name.startswith(("core/", "access/", "hooks.sql"))
+    )
+    assert {*re.findall(r"create function (\w+)", features)} & {*re.findall(r"(\w+)\(", core)} == set()

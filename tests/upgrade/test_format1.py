@@ -40,6 +40,18 @@ def test_the_fixture_has_rows_in_every_table_of_its_schema(upgraded):
     assert {name for name in tables if not upgraded.had_rows[name]} <= MAY_BE_EMPTY < tables
 
 
+def test_an_upgrade_leaves_none_of_the_releases_own_types_and_functions(upgraded):
+    defined = "".join(file.read_text() for file in migrate.SQL_FOLDER.rglob("*.sql"))
+    with connect(upgraded.embedded.url) as connection:
+        present = connection.execute(
+            """select proname from pg_proc where pronamespace = 'cairnfs'::regnamespace
+               union
+               select relname from pg_class where relnamespace = 'cairnfs'::regnamespace and relkind = 'c'"""
+        )
+        ours = {name for (name,) in present if not name.startswith("procrastinate_")}
+    assert ours == set(re.findall(r"^create (?:function|type) (\w+)[ (]", defined, re.MULTILINE))
+
+
 def test_commands_answer_as_the_release_did(opened, surveyed):
     assert opened.json("migrate")["version"] == len(migrate.migrations())
     assert opened.json("fsck") == []

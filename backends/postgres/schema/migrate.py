@@ -24,6 +24,9 @@ OLDEST_POSTGRES = 15
 
 _ENGINE_SCHEMA = "procrastinate/sql/schema.sql"
 _MIGRATION_LOCK = 0x636169726E6673
+# Those that `functions/` defines, and then the two that only the first release did.
+_FUNCTION_TYPES = """caller, commit_check, dir_entry, finding, former_path, lineage, moved_glob, path_move,
+    scope, selection, stored_file, touched_name, listed, touched"""
 
 # The plans must suit a large table even if they were made while it was small.
 _API_SETTINGS = f"""security definer set search_path = {SCHEMA}, pg_temp
@@ -227,7 +230,4 @@ def _functions(connection: psycopg.Connection[Any]) -> list[tuple[str, str]]:
 def _drop_functions(connection: psycopg.Connection[Any]) -> None:
     if signatures := [signature for _, signature in _functions(connection)]:
         connection.execute(f"drop function {', '.join(signatures)}".encode())
-    connection.execute(
-        "drop type if exists caller, former_path, selection, stored_file, scope, touched, finding, listed,"
-        " path_move, moved_glob, lineage"
-    )
+    connection.execute(f"drop type if exists {_FUNCTION_TYPES}")

@@ -9,7 +9,7 @@ from vfs.core.lru import LruDict
 
 PAUSE_SECONDS = 2.0
 
-# These two must agree with `freight` in core/reads.sql.
+# These two must agree with `prefetch_cost` in core/reads.sql.
 _LARGEST = 64 << 10
 _OVERHEAD = 4096
 

@@ -6,8 +6,8 @@
 
 -- Reading.
 
--- A draft is for its writer and its branch's users, and for people once it is up for review.
-create function may_read_draft(c caller, v version) returns boolean language plpgsql stable as $$
+-- A version in an overlay is for its writer and its branch's users, and for people once it is up for review.
+create function may_read_overlay(c caller, v version) returns boolean language plpgsql stable as $$
 begin
     return (c.is_owner
             or exists (select from commit where workspace = c.workspace and number = v.born and agent = c.agent)
@@ -18,7 +18,7 @@ begin
                           and r.workspace = c.workspace and r.id = x.request and (c.person or r.agent = c.agent)))
        and not is_withheld(c, (select lease from commit where workspace = c.workspace and number = v.born))
        and (c.rules is null
-            or v.branch = c.branch and is_drafted(c, v.inode) and can_see(c, v)
+            or v.branch = c.branch and in_overlay(c, v.inode) and can_see(c, v)
             or document_visible(c, v.document) and exists (
                 select from change
                  where document = v.document and workspace = c.workspace and commit = v.born and inode = v.inode
@@ -49,10 +49,10 @@ end $$;
 -- With rule files or a quota. Returns what the mount holds its writes to: [terms, room in the quota].
 create function after_open(c caller, v version, _appends boolean) returns json[] language plpgsql stable as $$
 begin
-    if v.died is null and c.governed and not c.frozen then
+    if v.died is null and c.has_rule_files and not c.frozen then
         perform require_read(c, n.path) from names_of(c, v, c.head) n;
     end if;
-    return array[case when c.governed then write_terms(c, v, _appends) end,
+    return array[case when c.has_rule_files then write_terms(c, v, _appends) end,
                  case when c.has_quota then quota_room(c, v) end];
 end $$;
 
@@ -78,7 +78,7 @@ declare
             then 'it may be a copy of a file that another agent may not see'
         when not is_editor_file(_path) then null
         when c.request is not null then 'that is a name for an editor''s scratch, which is never proposed'
-        when c.governed and functions_over(c, _path) is not null
+        when c.has_rule_files and functions_over(c, _path) is not null
             then 'under a function, that is a name for an editor''s scratch' end;
 begin
     if reason is not null then
@@ -110,30 +110,30 @@ end $$;
 -- The stages of a commit, in order.
 
 -- Under proposals. Returns the caller as the op has it: on main, or in the proposals and with a request.
-create function before_op(c caller, _step jsonb, _parent bigint, _new_parent bigint, _inode bigint) returns caller
-language sql return routed(c, _step, _parent, _new_parent, _inode);
+create function before_op(c caller, _op jsonb, _parent bigint, _new_parent bigint, _inode bigint) returns caller
+language sql return route_op(c, _op, _parent, _new_parent, _inode);
 
 -- For an op that the core does not know. Returns the caller for the rest of the commit.
-create function apply_feature_op(c caller, _step jsonb, _inode bigint) returns caller language plpgsql as $$
+create function apply_feature_op(c caller, _op jsonb, _inode bigint) returns caller language plpgsql as $$
 begin
-    case _step ->> 'do'
-        when 'record' then perform step_record(c, _step);
-        when 'stage' then perform step_stage(c, _step);
+    case _op ->> 'do'
+        when 'record' then perform op_record(c, _op);
+        when 'stage' then perform op_stage(c, _op);
         when 'manage' then
             perform require_owner(c, 'manage sources');
             c.manages_sources := true;
-            c.author := case when (_step ->> 'from_outside')::boolean then 0 end;
-        when 'attach' then perform step_attach(c, _step, _inode);
-        when 'detach' then perform step_detach(c, _inode);
-        when 'reverse' then perform step_reverse(c, _step);
-        when 'merge' then c.author := step_merge(c, _step);
-        when 'approve' then c.author := step_approve(c, _step);
+            c.author := case when (_op ->> 'from_outside')::boolean then 0 end;
+        when 'attach' then perform op_attach(c, _op, _inode);
+        when 'detach' then perform op_detach(c, _inode);
+        when 'reverse' then perform op_reverse(c, _op);
+        when 'merge' then c.author := op_merge(c, _op);
+        when 'approve' then c.author := op_approve(c, _op);
     end case;
     return c;
 end $$;
 
 -- For an op that went to a branch or to proposals.
-create function after_op(c caller) returns void language sql return note_drafted(c);
+create function after_op(c caller) returns void language sql return note_overlay_writers(c);
 
 -- A workspace with no rule files needs `check_commit` only if there are any of these, which may bring the first.
 create function changes_to_check(c caller) returns setof change language sql stable as $$
@@ -143,8 +143,8 @@ create function changes_to_check(c caller) returns setof change language sql sta
 $$;
 
 -- Once all ops have been applied, on main or under proposals.
-create function check_commit(c caller, _steps jsonb, _notes jsonb) returns commit_check language sql
-    return validate_commit(c, _steps, _notes);
+create function check_commit(c caller, _ops jsonb, _notes jsonb) returns commit_check language sql
+    return validate_commit(c, _ops, _notes);
 
 -- If the commit was refused because an agent with no proposals has changed a rule file. It is then made again.
 create function before_retry(c caller) returns integer language sql

@@ -8,17 +8,18 @@ create function owners_rules() returns rule[] language sql immutable
     return array[row(level_write(), row('/', '', '^', '{}')::glob)::rule];
 
 -- The rules that an agent's own and its groups' come to, in order.
-create function spelled_out(a agent) returns table (access smallint, glob glob, origin text) language sql stable as $$
+create function expanded_rules(a agent) returns table (access smallint, glob glob, origin text) language sql stable as $$
     select coalesce(r.access, own.access), coalesce(r.glob, own.glob), g.name
       from unnest(a.given) with ordinality own (access, glob, n)
-      left join rule_group g on own.access = level_group() and g.workspace = a.workspace and g.name = encode((own.glob).source, 'escape')
+      left join rule_group g on own.access = level_group() and g.workspace = a.workspace
+                            and g.name = encode((own.glob).source, 'escape')
       left join unnest(g.rules) with ordinality r (access, glob, n) on true
      where coalesce(r.access, own.access) <> level_group()
      order by own.n, r.n
 $$;
 
 create function view_of(a agent) returns rule[] language sql stable
-    return array(select row(greatest(access, level_hide()), glob)::rule from spelled_out(a) where access <> level_git());
+    return array(select row(greatest(access, level_hide()), glob)::rule from expanded_rules(a) where access <> level_git());
 
 create function rules_json(_rules rule[]) returns json language sql stable
     return (select coalesce(json_agg(json_build_array(access, b64((glob).source))), '[]') from unnest(_rules));
@@ -31,14 +32,15 @@ declare
     origins text[];
 begin
     select array_agg(row(access, glob)::rule order by n), array_agg(origin order by n) into rules, origins
-      from spelled_out(a) with ordinality r (access, glob, origin, n)
+      from expanded_rules(a) with ordinality r (access, glob, origin, n)
      where c.is_owner or access <> level_hide() or is_told_rule(a, glob, origin) or _for_sources and reaches_source(c, glob);
     return json_build_array(
         a.name, a.person, is_owner, rules_json(case when is_owner then owners_rules() end || rules),
         (select coalesce(json_agg(json_build_array(id, created, nullif(expires, 'infinity')) order by created), '[]')
            from token where workspace = a.workspace and agent = a.id and revoked is null and expires > now()),
         a.paused, a.claims,
-        rules_json(array(select r from unnest(a.given) r where c.is_owner or r.access <> level_hide() or is_told_rule(a, r.glob, null))),
+        rules_json(array(select r from unnest(a.given) r
+                         where c.is_owner or r.access <> level_hide() or is_told_rule(a, r.glob, null))),
         case when is_owner then array[null::text] end || coalesce(origins, '{}'),
         json_build_array(a.most_bytes, a.most_files));
 end $$;
@@ -60,7 +62,7 @@ begin
     elsif cardinality(a.rules) > 200 then
         perform fail('E2BIG', format('A view has at most 200 rules, and %s would have more. Cover more paths with each glob.', a.name));
     elsif a.id = c.agent then
-        if exists (select from spelled_out(a) where access <> level_local()) then
+        if exists (select from expanded_rules(a) where access <> level_local()) then
             perform fail('EINVAL', format('%s may do everything, and takes only local: rules. Add another agent.', a.name));
         end if;
         a.rules := owners_rules();

@@ -9,10 +9,11 @@ declare
     a agent;
 begin
     select * into a from agent where workspace = c.workspace and id = c.agent;
-    c.rules := array(select row(access, glob)::rule from spelled_out(a) where access >= level_hide());
-    if exists (select from spelled_out(a) where access = level_git() and matches(glob, _path, subject_of(_path, true)))
+    c.rules := array(select row(access, glob)::rule from expanded_rules(a) where access >= level_hide());
+    if exists (select from expanded_rules(a) where access = level_git() and matches(glob, _path, subject_of(_path, true)))
        or not exists (select from git_work_trees(c, _repository, _path) tree
-                       where not tree.is_own or exists (select from unnest(outlook(c, tree.work_tree)) part where level_of(part) = level_hide()))
+                       where not tree.is_own
+                          or exists (select from unnest(access_signature(c, tree.work_tree)) part where level_of(part) = level_hide()))
           and not exists (select from git_dirs_with_hides(c))
     then
         c.rules := null;

@@ -28,7 +28,7 @@ begin
 end $$;
 
 -- Asks for a scan up to a commit, by default the latest, of a repository and of those that it may be a clone of.
--- The answer is [that commit, whether it is done, for how many seconds no client has taken the work on].
+-- The reply is [that commit, whether it is done, for how many seconds no client has taken the work on].
 create function api_request_git_scan(_secret bytea, _repository bigint, _until bigint) returns json language plpgsql as $$
 declare
     c caller := authenticate(_secret);
@@ -83,7 +83,7 @@ language sql stable as $$
                lateral (select * from entry where parent = b.inode and workspace = c.workspace and died is null
                         union all
                         select * from entry where parent = b.inode and workspace = c.workspace and died is not null
-                                              and (c.rules is null or not is_live(c)) and (c.rules is null or died > c.base)) e
+                                              and (c.rules is null or not is_live(c)) and (c.rules is null or died > c.fork_point)) e
          where b.path ~ '^(/worktrees(/[^/]+)?)?$'
             or c.rules is null and b.path ~ '^/objects(/[^/]*incoming-[^/]*)?(/[0-9a-f]{2}|/pack)?$|^/lfs(/objects(/[0-9a-f]{2}){0,2})?$')
     select distinct on (x.content, x.written) x.whole, b.path, is_git_recorded(c, _repository, x.whole)
@@ -93,7 +93,7 @@ language sql stable as $$
      where (git_file_kind(b.path) = 'index' or b.path ~ '^/objects/(.*/)?([0-9a-f]{2}/[0-9a-f]{38}([0-9a-f]{24})?|pack/[^/]+\.pack)$'
             or b.path ~ '^/lfs/objects/../../[0-9a-f]{64}$' or c.rules is null and b.path ~ '^/(worktrees/[^/]+/)?AUTO_MERGE$')
        and greatest(b.arrived, x.born) > _after and is_file(x.mode) and x.size > 0 and not x.forgotten
-       and (c.rules is null or (x.died is null or x.died > c.base) and is_own_file(c, x.whole))
+       and (c.rules is null or (x.died is null or x.died > c.fork_point) and is_own_file(c, x.whole))
      order by x.content, x.written, x.died desc
 $$;
 
@@ -124,7 +124,7 @@ end $$;
 
 -- Adds paths, and then the files, as [content, written], that hold nothing under any other path. Each commit is
 -- [id, first parent or null]. `_until` ends a scan of all that the repository had up to that commit.
--- The answer is whether it was taken, which from a narrow client needs an index of its own that is still there.
+-- The reply is whether it was taken, which from a narrow client needs an index of its own that is still there.
 create function api_record_git_scan(_secret bytea, _repository bigint, _paths jsonb, _files jsonb, _commits jsonb,
                                     _until bigint) returns json language plpgsql as $$
 declare

@@ -1,6 +1,6 @@
 -- Holds, which are locks on paths that bind every other agent; and listing and breaking both sorts of lock.
 
-create function roughly(_seconds numeric) returns text language sql immutable
+create function duration_text(_seconds numeric) returns text language sql immutable
     return case when _seconds < 120 then _seconds::text || ' s' when _seconds < 7200 then ceil(_seconds / 60)::text || ' minutes'
                 else ceil(_seconds / 3600)::text || ' hours' end;
 
@@ -16,7 +16,7 @@ begin
     if found then
         perform fail('EBUSY', format('%s: %s has locked %s for another %s. Wait, or ask %2$s to unlock it.',
             shown(_path), h.name, case when is_within(_path, h.path) then shown(h.path) else 'something in it' end,
-            roughly(ceil(extract(epoch from h.until - clock_timestamp())))), _path);
+            duration_text(ceil(extract(epoch from h.until - clock_timestamp())))), _path);
     end if;
 end $$;
 

@@ -1,4 +1,4 @@
--- Hide rules follow moves: a commit that moves what an anchored one names adds the rule for the new path.
+-- Making hide rules follow moves: a commit that moves what an anchored one names adds the rule for the new path.
 -- Globs are built here as `compile_glob` in vfs/core/access/globs.py builds them, and must match the same paths.
 
 create type path_move as (old_path bytea, new_path bytea, is_folder boolean, is_temporary boolean);
@@ -141,11 +141,12 @@ create function moves_in_commit(c caller) returns path_move[] language sql stabl
 
 -- `a.rules`, but local rules, whose files are not in the tree, can be told from hide rules.
 create function rules_to_follow(a agent) returns rule[] language sql stable
-    return array(select case when r.access > level_hide() or (r.glob).source in (select (glob).source from spelled_out(a) where access = level_hide())
+    return array(select case when r.access > level_hide()
+                               or (r.glob).source in (select (glob).source from expanded_rules(a) where access = level_hide())
                              then r else row(level_local(), r.glob)::rule end from unnest((a).rules) r);
 
 -- Adds to an agent's or a group's own rules, and tells the audit trail.
-create function follow_moves(c caller, _holder text, _before rule[], _now rule[], _moves path_move[],
+create function add_moved_hides(c caller, _holder text, _before rule[], _now rule[], _moves path_move[],
                              inout own rule[], inout moved_hides jsonb) language plpgsql as $$
 declare
     hide record;
@@ -176,13 +177,13 @@ begin
         return;
     end if;
     for g in select * from rule_group where workspace = c.workspace order by name loop
-        followed := follow_moves(c, 'group ' || g.name, g.rules, g.rules, _moves, g.rules, g.moved_hides);
+        followed := add_moved_hides(c, 'group ' || g.name, g.rules, g.rules, _moves, g.rules, g.moved_hides);
         update rule_group set rules = followed.own, moved_hides = followed.moved_hides
          where workspace = c.workspace and name = g.name and moved_hides <> followed.moved_hides;
     end loop;
     for a in select * from agent where workspace = c.workspace and removed is null
                 and exists (select from unnest(rules) r where is_anchored_hide(r.access, r.glob)) order by id loop
-        followed := follow_moves(c, a.name, rules_to_follow(a), view_of(a), _moves, a.given, a.moved_hides);
+        followed := add_moved_hides(c, a.name, rules_to_follow(a), view_of(a), _moves, a.given, a.moved_hides);
         a.given := followed.own;
         continue when view_of(a) = a.rules;
         if cardinality(view_of(a)) > 200 then

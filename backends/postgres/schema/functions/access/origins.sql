@@ -82,13 +82,14 @@ begin
     -- An object shows as soon as it is in its bucket, so the rule cannot wait for a commit.
     if is_in_source(c, m.new_path) then
         perform require_unpaused(c), keep_moved_hidden(c, array[m])
-          where not c.frozen and (access_at(c, m.new_path, m.is_folder) in (level_append(), level_write()) or m.is_folder and may_add_beneath(c, m.new_path));
+          where not c.frozen and (access_at(c, m.new_path, m.is_folder) in (level_append(), level_write())
+                                  or m.is_folder and may_add_beneath(c, m.new_path));
         return 'null';
     end if;
     -- The copy would be a proposed edit of files that others see, and so have no origin of its own.
     if target.inode is not null and can_see_at(c, target, m.new_path) and not c.frozen
        and level_propose() in (select level_of(part)
-                                 from unnest(outlook(c, m.new_path) || access_at(c, m.new_path, m.is_folder)::text) part)
+                                 from unnest(access_signature(c, m.new_path) || access_at(c, m.new_path, m.is_folder)::text) part)
        and exists (select from agent a, hides_to_add(rules_to_follow(a), a.rules, array[m])
                     where a.workspace = c.workspace and a.removed is null) then
         perform fail('EPERM', format('%s: not moved over %s, since that proposal could show others what is hidden from '

@@ -1,5 +1,5 @@
--- Quotas. An agent is charged for the files that it made, and for its own bytes in any file as that is now, drafts
--- included. Only the commits of an agent that has a quota do any counting.
+-- Quotas. An agent is charged for the files that it made, and for its own bytes in any file as that is now,
+-- branches included. Only the commits of an agent that has a quota do any counting.
 
 -- An inode's version in main, if it is alive there, and in each branch that has it.
 create function living_versions(c caller, _inode bigint) returns setof version language sql stable as $$

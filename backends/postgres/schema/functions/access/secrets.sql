@@ -1,4 +1,4 @@
--- Clients encrypt and decrypt secrets. Postgres knows only which key is the current one.
+-- Keeping stored secrets under the current key. Clients encrypt and decrypt them, and Postgres knows only the key's id.
 
 create function api_key_id(_secret bytea) returns json language plpgsql stable as $$
 begin

@@ -1,4 +1,4 @@
--- For the role that owns the schema. The mount's role may call only the functions named api_*.
+-- Adding, listing and removing workspaces, and opening a lease with no token. Only the schema's owner may call these.
 
 create function workspace_named(_name text) returns workspace language plpgsql as $$
 declare

@@ -1,3 +1,5 @@
+-- What backup and restore need of Postgres.
+--
 -- A backup holds `migration` in share mode from before its snapshot until it has copied the last block. That keeps
 -- every block of the snapshot in the store, and unlike a session's lock it works through a pooler.
 

@@ -1,4 +1,4 @@
--- The invariants that no constraint holds. Each query finds the rows that break one.
+-- The checks of `mountctl fsck`: the invariants that no constraint holds. Each query finds the rows that break one.
 
 create function broken_rows(w workspace) returns table (problem text, example text) language sql stable as $$
     with recursive
@@ -101,7 +101,7 @@ create function broken_rows(w workspace) returns table (problem text, example te
     union all
     select 'two held locks exclude each other', 'inode ' || a.inode
       from lock a join lock b on b.workspace = a.workspace and b.inode = a.inode and b.id > a.id
-     where a.workspace = w.id and not a.waiting and not b.waiting and clashes(a, b)
+     where a.workspace = w.id and not a.waiting and not b.waiting and locks_conflict(a, b)
     union all
     select 'a conflict record has lost a side', 'conflict ' || f.save
       from conflict f left join every_version v on v.inode = f.their_inode and v.born = f.their_version

@@ -1,30 +1,31 @@
--- The only way to change a tree: one call, one transaction, one commit.
+-- The only way to change a tree: one call, one transaction, one commit. Read it from the end: `api_commit` calls
+-- `apply_commit`, which calls `apply_ops`. The ops are in core/ops.sql, and the hooks that it calls in hooks.sql.
 
 -- Fails as changed if the caller's tree has changed any of the documents since the commit was worked out.
-create function step_guard(c caller, _step jsonb) returns void language plpgsql as $$
+create function op_guard(c caller, _op jsonb) returns void language plpgsql as $$
 begin
     perform from change
-      where workspace = c.workspace and commit > (_step ->> 'since')::bigint and commit < c.head
+      where workspace = c.workspace and commit > (_op ->> 'since')::bigint and commit < c.head
         and (branch = c.branch or branch = 0 and not c.frozen)
-        and document in (select jsonb_array_elements_text(_step -> 'documents')::bigint)
+        and document in (select jsonb_array_elements_text(_op -> 'documents')::bigint)
         and document_visible(c, document) limit 1;
     if found then
         perform fail('changed', 'The files changed meanwhile. Try again.');
     end if;
 end $$;
 
--- A later step names the inode that step i made as -(i + 1).
+-- A later op names the inode that op i made as -(i + 1).
 create function inode_for(_named bigint, _made bigint[]) returns bigint language sql immutable
     return case when _named < 0 then _made[-_named::integer] else _named end;
 
 -- Op i may use the number `_first_id` + i for what it makes. `made` has those inodes, `updated` is what the last
 -- update returned, and `layer` is the branch that any op went to.
-create function apply_ops(inout c caller, _steps jsonb, _first_id bigint, out made bigint[], out updated bigint[],
+create function apply_ops(inout c caller, _ops jsonb, _first_id bigint, out made bigint[], out updated bigint[],
                           out layer integer, out has_renamed boolean) language plpgsql as $$
 declare
     -- The caller as one op has it.
     w caller;
-    step jsonb;
+    op jsonb;
     parent bigint;
     new_parent bigint;
     inode bigint;
@@ -33,40 +34,40 @@ declare
 begin
     layer := 0;
     has_renamed := false;
-    for i in 0 .. jsonb_array_length(_steps) - 1 loop
+    for i in 0 .. jsonb_array_length(_ops) - 1 loop
         continue when i < next_op;
-        step := _steps -> i;
+        op := _ops -> i;
         -- The even numbers are for a removal from main that an op brings about.
-        c.step := 2 * i + 1;
+        c.op_number := 2 * i + 1;
         c.id := _first_id + i;
-        parent := (step ->> 'parent')::bigint;
-        new_parent := (step ->> 'new_parent')::bigint;
-        inode := (step ->> 'inode')::bigint;
+        parent := (op ->> 'parent')::bigint;
+        new_parent := (op ->> 'new_parent')::bigint;
+        inode := (op ->> 'inode')::bigint;
         if least(parent, new_parent, inode) < 0 then
             parent := inode_for(parent, made);
             new_parent := inode_for(new_parent, made);
             inode := inode_for(inode, made);
         end if;
-        if step ? 'alike' then
-            next_op := i + make_files(c, _steps, i, (step ->> 'alike')::integer, parent);
+        if op ? 'alike' then
+            next_op := i + make_files(c, _ops, i, (op ->> 'alike')::integer, parent);
             continue when next_op > i;
         end if;
         w := c;
         if c.branch <> 0 and not c.frozen then
-            w := before_op(c, step, parent, new_parent, inode);
+            w := before_op(c, op, parent, new_parent, inode);
         end if;
-        case step ->> 'do'
-            when 'make' then made[i + 1] := step_make(w, step, parent);
-            when 'update' then updated := step_update(w, step, inode);
-            when 'link' then perform step_link(w, step, parent, inode);
-            when 'remove' then perform step_remove(w, step, parent);
+        case op ->> 'do'
+            when 'make' then made[i + 1] := op_make(w, op, parent);
+            when 'update' then updated := op_update(w, op, inode);
+            when 'link' then perform op_link(w, op, parent, inode);
+            when 'remove' then perform op_remove(w, op, parent);
             when 'rename' then
-                perform step_rename(w, step, parent, new_parent);
+                perform op_rename(w, op, parent, new_parent);
                 has_renamed := true;
-            when 'stale' then perform record_stale_save(w, step, inode);
-            when 'guard' then perform step_guard(c, step);
+            when 'stale' then perform op_stale(w, op, inode);
+            when 'guard' then perform op_guard(c, op);
             when 'rehearse' then null;
-            else c := apply_feature_op(c, step, inode);
+            else c := apply_feature_op(c, op, inode);
         end case;
         if w.branch <> 0 then
             perform after_op(w);
@@ -79,7 +80,7 @@ end $$;
 create function repeat_reply(c caller, _cursor bigint, _view integer, k commit) returns json language plpgsql as $$
 begin
     update workspace set head = head - 1 where id = c.workspace returning head into c.head;
-    return json_build_array(news(c, _cursor, _view), json_build_array(
+    return json_build_array(invalidations(c, _cursor, _view), json_build_array(
         k.number, k.save, k.first_id, null, null, null, request_of(c, k.branch, k.number)));
 end $$;
 
@@ -89,11 +90,11 @@ create type commit_check as (unchecked json, terms text);
 -- The reply is [commit, save, first id, the commit that wrote the bytes that the last update found, the content that it
 -- left, the terms that it was checked under, the three values of `after_commit`]. With `unchecked`, it must be undone.
 create function apply_commit(_secret bytea, _cursor bigint, _view integer, _epoch integer, _retry_key bigint,
-                             _save bigint, _time bigint, _message text, _steps jsonb, _notes jsonb,
+                             _save bigint, _time bigint, _message text, _ops jsonb, _notes jsonb,
                              out reply json, out unchecked json) language plpgsql as $$
 declare
-    op_count integer := jsonb_array_length(_steps);
-    last_op jsonb := _steps -> -1;
+    op_count integer := jsonb_array_length(_ops);
+    last_op jsonb := _ops -> -1;
     is_change_set boolean := last_op ->> 'do' in ('merge', 'approve', 'reverse');
     c caller;
     earlier commit;
@@ -129,14 +130,14 @@ begin
         c.save := coalesce((select save from commit
                              where workspace = c.workspace and number = _save and lease + 0 = c.lease), c.head);
     end if;
-    done := apply_ops(c, _steps, first_id);
+    done := apply_ops(c, _ops, first_id);
     c := done.c;
     if c.rules is not null and may_have_git(c) then
         perform require_git_writable(c);
     end if;
     if (last_op ->> 'do' <> 'rehearse' or last_op ? 'checked')
-       and not c.frozen and (c.governed or exists (select from changes_to_check(c))) then
-        checked := check_commit(c, _steps, _notes);
+       and not c.frozen and (c.has_rule_files or exists (select from changes_to_check(c))) then
+        checked := check_commit(c, _ops, _notes);
     end if;
     if checked.unchecked is not null then
         unchecked := checked.unchecked;
@@ -158,7 +159,7 @@ begin
                               case when op_count = 1 and not last_op ? 'edit' then done.made[1] end);
     end if;
     perform pg_notify(c.channel || '_commits', c.head::text), commit_durably();
-    reply := json_build_array(news(c, _cursor, _view), json_build_array(
+    reply := json_build_array(invalidations(c, _cursor, _view), json_build_array(
         c.head, c.save, first_id, done.updated[1], done.updated[2], checked.terms, extra[1], extra[2], extra[3]));
 end $$;
 
@@ -180,7 +181,7 @@ begin
     exception
         when sqlstate 'CFUNC' then
             c := authenticate(_secret);
-            return json_build_array(news(c, _cursor, _view), null, done.unchecked);
+            return json_build_array(invalidations(c, _cursor, _view), null, done.unchecked);
         when sqlstate 'CFREV' then
             c := authenticate_locked(_secret);
             if c.branch <> 0 or length(_secret) > 32 then

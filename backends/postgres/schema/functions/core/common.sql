@@ -1,11 +1,21 @@
--- Who is calling, and how a call is refused.
+-- Who is calling, and how a call is refused. Nearly every function takes the `caller` first.
+--
+-- What holds in all of these files:
+--  * A mount may call only `api_*`, and the schema's owner also calls `admin_*`. `migrate` gives each `api_*` function
+--    generic plans, so a plan that was made while a table was small must still suit it when it is large.
+--  * `offset 0` changes no result. It stops the planner from merging a subquery into the query around it, so the
+--    subquery is run as written, by the index that its own conditions name.
+--  * `workspace + 0`, or `+ 0` on any column, changes no result either. It hides that column from the indexes, so the
+--    planner cannot choose one that starts with it over the narrower one that the other conditions name.
+--  * The planner inlines a `language sql` function that is one plain expression or one set-returning query. Any other
+--    may be planned again in each statement, so a query on a hot path goes in plpgsql, which keeps its plans.
 
 create type caller as (
     workspace integer,
-    -- The tree that it sees: this branch's rows, over main as it was at commit `base`.
+    -- The tree that it sees: this branch's rows, over main as it was at commit `fork_point`.
     branch integer,
-    base bigint,
-    -- Whether `base` stands still, as in a branch or the past. Under proposals it does not.
+    fork_point bigint,
+    -- Whether that stands still, as in a branch or the past. Under proposals it does not.
     frozen boolean,
     lease bigint,
     agent integer,
@@ -13,7 +23,7 @@ create type caller as (
     is_owner boolean,
     person boolean,
     paused boolean,
-    -- Null when the view is write access to everything.
+    -- Its view's rules. Null when the view is write access to everything.
     rules rule[],
     view_number integer,
     -- Changes up to this commit were made before the lease had its present view.
@@ -23,15 +33,17 @@ create type caller as (
     epoch integer,
     expired boolean,
     holds_exist boolean,
-    governed boolean,
-    -- The step of a run that its lease is for.
+    has_rule_files boolean,
+    -- The workflow step that its lease is for.
     for_step bigint,
     has_quota boolean,
     -- Set while a commit is being made; `head` is then its number.
     save bigint,
-    step integer,
+    -- The present op's `change.step`, and the number that it may use for what it makes.
+    op_number integer,
     id bigint,
     time bigint,
+    -- These three are set by hooks.
     request integer,
     manages_sources boolean,
     -- The agent that the commit is credited to, if an op has named one.
@@ -93,7 +105,7 @@ end $$;
 create function on_main(c caller) returns caller language plpgsql immutable as $$
 begin
     c.branch := 0;
-    c.base := the_present();
+    c.fork_point := the_present();
     c.frozen := false;
     return c;
 end $$;
@@ -101,7 +113,7 @@ end $$;
 create function in_branch(c caller, b branch) returns caller language plpgsql immutable as $$
 begin
     c.branch := b.id;
-    c.base := coalesce(b.forked_at, the_present());
+    c.fork_point := coalesce(b.forked_at, the_present());
     c.frozen := b.forked_at is not null;
     -- A merge moves the fork, and what was cached before that is wrong.
     c.since := greatest(c.since, b.forked_at);
@@ -148,7 +160,7 @@ begin
         return on_main(c);
     elsif _tree like 'at %' and number <= c.head then
         c.branch := 0;
-        c.base := number;
+        c.fork_point := number;
         c.frozen := true;
         return c;
     end if;

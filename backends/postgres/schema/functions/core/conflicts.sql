@@ -1,4 +1,4 @@
--- What a stale save does at each path, and the records that stale saves leave.
+-- Stale saves: the policy for them at each path, and the conflicts that they leave.
 
 create function api_set_conflict_rule(_secret bytea, _glob jsonb, _policy text) returns json
 language plpgsql as $$
@@ -20,7 +20,7 @@ begin
 end $$;
 
 create function document_path(c caller, _document bigint) returns bytea language sql stable
-    return visible_path(c, present_holder(c, _document));
+    return visible_path(c, current_version(c, _document));
 
 -- Who changed a document after the commit `_since`, up to the version that a stale save found: the latest first.
 -- The caller's agent is among them for what its other runs did.
@@ -29,7 +29,7 @@ begin
     return coalesce((
         select array_agg(agent order by last desc)
           from (select author as agent, max(commit) as last
-                  from revisions_of(c, theirs) r, unnest(coalesce(r.writers, array[r.agent])) author
+                  from recent_changes(c, theirs) r, unnest(coalesce(r.writers, array[r.agent])) author
                  where r.commit > _since and (author <> c.agent or r.lease <> c.lease) group by author) others), array[c.agent]);
 end $$;
 
@@ -39,9 +39,9 @@ create function open_conflict_on(c caller, _document bigint, _branch integer) re
                and outcome = 'conflict' and resolved is null limit 1);
 
 -- A later flush of the same save replaces the earlier one's record, or with no outcome withdraws it.
-create function record_stale_save(c caller, _step jsonb, _inode bigint) returns void language plpgsql as $$
+create function op_stale(c caller, _op jsonb, _inode bigint) returns void language plpgsql as $$
 declare
-    theirs version := readable_version(c, (_step ->> 'their_inode')::bigint, (_step ->> 'their_version')::bigint);
+    theirs version := readable_version(c, (_op ->> 'their_inode')::bigint, (_op ->> 'their_version')::bigint);
     saved bigint := (select document from change
                       where workspace = c.workspace and commit = c.head and inode = _inode order by step desc limit 1);
     joined bigint;
@@ -50,7 +50,7 @@ begin
         perform fail('EINVAL', 'A stale save is recorded only by the commit that makes it.');
     end if;
     delete from conflict where workspace = c.workspace and save = c.save and their_version = theirs.born;
-    if _step ->> 'outcome' = 'conflict' then
+    if _op ->> 'outcome' = 'conflict' then
         -- Another file that was moved over the name takes the name's conflict with it.
         joined := coalesce(open_conflict_on(c, saved, c.branch), open_conflict_on(c, theirs.document, c.branch));
         update conflict set id = joined, document = saved
@@ -62,9 +62,9 @@ begin
     select c.workspace,
            coalesce(joined, case when exists (select from conflict where workspace = c.workspace and id = c.save)
                                  then c.head else c.save end),
-           c.save, c.head, c.branch, _step ->> 'outcome', _step ->> 'reason', saved, _inode, bytes_of(_step, 'submitted'),
-           theirs.inode, theirs.born, authors_since(c, theirs, coalesce((_step ->> 'since')::bigint, 0))
-     where _step ->> 'outcome' is not null;
+           c.save, c.head, c.branch, _op ->> 'outcome', _op ->> 'reason', saved, _inode, bytes_of(_op, 'submitted'),
+           theirs.inode, theirs.born, authors_since(c, theirs, coalesce((_op ->> 'since')::bigint, 0))
+     where _op ->> 'outcome' is not null;
 end $$;
 
 -- A branch's open conflicts go to main with the files that the commit under way has merged.
@@ -75,7 +75,7 @@ begin
            id = coalesce(open_conflict_on(c, f.document, 0), f.id)
       from (select distinct document from conflict
              where workspace = c.workspace and branch = _branch and outcome = 'conflict' and resolved is null) carried,
-           present_holder(on_main(c), carried.document) holder
+           current_version(on_main(c), carried.document) holder
      where f.workspace = c.workspace and f.branch = _branch and f.outcome = 'conflict' and f.resolved is null
        and f.document = carried.document and holder.inode is not null;
 end $$;
@@ -92,7 +92,7 @@ begin
     return case when not theirs.forgotten and may_read_version(c, theirs) then theirs end;
 end $$;
 
--- A conflict by its latest row: [id, commit, path, outcome, reason, resolved, time, agent, other agent, landed, theirs,
+-- A conflict by its latest row: [id, commit, path, outcome, reason, resolved, time, agent, other agent, saved, theirs,
 -- submitted, overwritten, whether it was merged at all, who resolved it]. `overwritten` has [version, time, agent, other agents, reason]
 -- for each row, newest first. Null if it is out of sight, or if it is quiet and those are not wanted.
 create function conflict_json(c caller, f conflict, _with_quiet boolean, _with_text boolean) returns json

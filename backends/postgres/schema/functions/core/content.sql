@@ -86,7 +86,7 @@ begin
 end $$;
 
 -- Empties a range, keeping the parts of extents that reach outside it.
-create function carve(c caller, _content bigint, _start bigint, _stop bigint) returns void
+create function punch_hole(c caller, _content bigint, _start bigint, _stop bigint) returns void
 language plpgsql as $$
 declare
     x extent;
@@ -102,7 +102,7 @@ begin
 end $$;
 
 -- Joins the many small extents that appends leave, so that reading a log is not a row per line.
-create function pack(c caller, _content bigint, _start bigint, _stop bigint) returns void
+create function compact_extents(c caller, _content bigint, _start bigint, _stop bigint) returns void
 language plpgsql as $$
 declare
     run record;
@@ -110,7 +110,7 @@ begin
     select min(start) as start, string_agg(data, '' order by start) as data, count(*) as parts into run
       from live_extents(c, _content, _start, _stop) where start >= _start;
     if run.parts > 8 and length(run.data) = _stop - run.start then
-        perform carve(c, _content, run.start, _stop);
+        perform punch_hole(c, _content, run.start, _stop);
         insert into extent (workspace, content, start, length, born, data)
         values (c.workspace, _content, run.start, length(run.data), c.head, run.data);
     end if;
@@ -165,19 +165,19 @@ begin
     end if;
     if keep = 0 then
         if v.written = c.head and v.size > 0 and not v.borrowed then
-            -- An earlier step of this commit wrote them, so no version will ever have had them.
+            -- An earlier op of this commit wrote them, so no version will ever have had them.
             delete from extent where workspace = c.workspace and content = v.content and died is null and born = c.head;
         end if;
         v.content := c.id;
         v.size := 0;
     elsif keep < v.size then
-        perform carve(c, v.content, greatest(keep, 0), v.size);
+        perform punch_hole(c, v.content, greatest(keep, 0), v.size);
         v.size := greatest(keep, 0);
     end if;
     if (_edit ->> 'append')::boolean then
         shift := v.size;
         if (shift + size) / window_size > shift / window_size then
-            perform pack(c, v.content, shift / window_size * window_size, shift);
+            perform compact_extents(c, v.content, shift / window_size * window_size, shift);
         end if;
     end if;
     if shift + size > 1::bigint << 40 then
@@ -204,7 +204,7 @@ begin
             end if;
         end if;
         if x.start < v.size then
-            perform carve(c, v.content, x.start, x.start + x.length);
+            perform punch_hole(c, v.content, x.start, x.start + x.length);
         end if;
         insert into extent values (x.*);
         reached := x.start + x.length - shift;

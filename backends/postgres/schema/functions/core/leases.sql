@@ -50,7 +50,7 @@ begin
 end $$;
 
 -- The heartbeat. A lease that had expired goes on without its locks.
--- The answer is [lease, workspace id, workspace, agent id, agent, channel, epoch, head, view, locks held,
+-- The reply is [lease, workspace id, workspace, agent id, agent, channel, epoch, head, view, locks held,
 -- roll call, quota, encoding]. `_in_use` is [horizon, open files, snapshot, the last roll call that it has answered, its own last
 -- commit, the inodes that it is still saving]. `_client` is its release, and `_schema` the last migration that it knows.
 create function api_renew(_secret bytea, _seconds double precision, _host text, _pid integer, _mount text,

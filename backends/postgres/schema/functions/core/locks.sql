@@ -1,6 +1,6 @@
 -- Locks that the kernel asks for. A release hands the lock to the waiters, in order, in the same transaction.
 
-create function clashes(a lock, b lock) returns boolean language sql immutable
+create function locks_conflict(a lock, b lock) returns boolean language sql immutable
     return (a).kind = (b).kind and (a).branch = (b).branch and ((a).lease, (a).owner) <> ((b).lease, (b).owner)
        and ((a).exclusive or (b).exclusive) and (a).first <= (b).last and (b).first <= (a).last;
 
@@ -8,7 +8,7 @@ create function clashes(a lock, b lock) returns boolean language sql immutable
 -- owner or its process already holds a lock: they may be waiting for that, directly or through others.
 create function blockers(wanted lock) returns setof lock language sql stable as $$
     select * from lock l
-     where l.workspace = wanted.workspace and l.inode = wanted.inode and clashes(l, wanted)
+     where l.workspace = wanted.workspace and l.inode = wanted.inode and locks_conflict(l, wanted)
        and (not l.waiting or wanted.waiting and l.id < wanted.id and not exists (
             select from lock own
              where own.workspace = wanted.workspace and own.lease = wanted.lease and not own.waiting
@@ -142,7 +142,7 @@ begin
     select * into blocker from blockers(wanted) order by waiting, first limit 1;
     if not found then
         perform grant_lock(wanted), serve_waiters(c.workspace);
-        return json_build_array(news(c, _cursor, _view), null);
+        return json_build_array(invalidations(c, _cursor, _view), null);
     elsif _wait and not queued then
         if wanted.kind = 'range' and would_deadlock(wanted) then
             perform fail('EDEADLK', 'Waiting for this lock would deadlock. Release your other locks first.');
@@ -153,7 +153,7 @@ begin
         insert into lock overriding system value values (wanted.*);
         perform serve_waiters(c.workspace);
     end if;
-    return json_build_array(news(c, _cursor, _view), holder_json(c, blocker));
+    return json_build_array(invalidations(c, _cursor, _view), holder_json(c, blocker));
 end $$;
 
 create function api_test_lock(_secret bytea, _request jsonb) returns json language plpgsql as $$

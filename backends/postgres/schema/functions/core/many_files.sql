@@ -1,8 +1,8 @@
 -- Making many small files in one folder, with one statement for each table.
 
--- Does the `_count` steps from number `_first` on as `step_make` would, and returns `_count`. If any of them is out of
--- the ordinary or might be refused, it does nothing and returns 0. No later step can name these files.
-create function make_files(c caller, _steps jsonb, _first integer, _count integer, _parent bigint) returns integer
+-- Does the `_count` ops from number `_first` on as `op_make` would, and returns `_count`. If any of them is out of
+-- the ordinary or might be refused, it does nothing and returns 0. No later op can name these files.
+create function make_files(c caller, _ops jsonb, _first integer, _count integer, _parent bigint) returns integer
 language plpgsql as $$
 declare
     above bytea := visible_folder_path(c, _parent) || '/'::bytea;
@@ -11,7 +11,7 @@ declare
     versions version[];
     are_ordinary boolean;
 begin
-    if c.branch <> 0 or c.holds_exist or _count not between 1 and jsonb_array_length(_steps) - _first then
+    if c.branch <> 0 or c.holds_exist or _count not between 1 and jsonb_array_length(_ops) - _first then
         return 0;
     end if;
     select * into folder from live_version(c, _parent);
@@ -21,8 +21,8 @@ begin
                          coalesce(atime, c.time), coalesce(mtime, c.time), c.time, c.id + n, c.head, false, null, null,
                          false, false, null, false)::version),
            count(distinct name) = _count and bool_and(coalesce(
-               step ->> 'do' = 'make' and step -> 'parent' = _steps -> _first -> 'parent' and is_file(mode)
-               and not step ?| '{rdev,target,xattrs,succeeds,like,scratch}'
+               op ->> 'do' = 'make' and op -> 'parent' = _ops -> _first -> 'parent' and is_file(mode)
+               and not op ?| '{rdev,target,xattrs,succeeds,like,scratch}'
                and (edit -> 'keep', edit -> 'append', edit -> 'database') = ('0', 'false', 'false')
                and size >= 0 and jsonb_array_length(edit -> 'extents') = least(size, 1)
                and length(name) <= least(255, 4096 - length(above))
@@ -31,10 +31,10 @@ begin
                and not exists (select from entry e where e.parent = _parent and e.workspace = c.workspace and e.branch = 0
                                                      and e.name = given.name and e.died is null offset 0), false))
       into names, versions, are_ordinary
-      from (select n, step, step -> 'edit' as edit, bytes_of(step, 'name') as name, (step ->> 'mode')::integer as mode,
-                   (step ->> 'uid')::bigint as uid, (step ->> 'gid')::bigint as gid, (step ->> 'atime')::bigint as atime,
-                   (step ->> 'mtime')::bigint as mtime, (step #>> '{edit,size}')::bigint as size
-              from (select n, _steps -> _first + n as step from generate_series(0, _count - 1) n offset 0) one offset 0) given;
+      from (select n, op, op -> 'edit' as edit, bytes_of(op, 'name') as name, (op ->> 'mode')::integer as mode,
+                   (op ->> 'uid')::bigint as uid, (op ->> 'gid')::bigint as gid, (op ->> 'atime')::bigint as atime,
+                   (op ->> 'mtime')::bigint as mtime, (op #>> '{edit,size}')::bigint as size
+              from (select n, _ops -> _first + n as op from generate_series(0, _count - 1) n offset 0) one offset 0) given;
     if not are_ordinary then
         return 0;
     end if;
@@ -43,13 +43,13 @@ begin
     select c.workspace, 0, c.id + n - 1, c.head, _parent, name from unnest(names) with ordinality given (name, n);
     insert into version select * from unnest(versions);
     insert into change (workspace, commit, step, part, kind, path, parent, inode, document, is_folder, quiet, branch)
-    select c.workspace, c.head, c.step + 2 * (n - 1), 0, 'create', above || name, _parent, c.id + n - 1, c.id + n - 1, false,
+    select c.workspace, c.head, c.op_number + 2 * (n - 1), 0, 'create', above || name, _parent, c.id + n - 1, c.id + n - 1, false,
            is_quiet(above || name), 0
       from unnest(names) with ordinality given (name, n);
     with added as (
         insert into extent (workspace, content, start, length, born, data)
         select c.workspace, inode, 0, size, c.head,
-               decode(_steps #>> array[(_first + inode - c.id)::text, 'edit', 'extents', '0', '2'], 'base64')
+               decode(_ops #>> array[(_first + inode - c.id)::text, 'edit', 'extents', '0', '2'], 'base64')
           from unnest(versions) where size > 0
         returning length, data)
     select bool_and(length(data) is not distinct from length) into are_ordinary from added;

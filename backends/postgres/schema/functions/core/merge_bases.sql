@@ -24,7 +24,7 @@ begin
         select m.ctid from merge_base m, version_born(c, m.inode, m.version) v
          where m.workspace = c.workspace
            and (v.inode is null or v.forgotten
-                or m.branch = 0 and (present_holder(on_main(c), m.document)).died is not null
+                or m.branch = 0 and (current_version(on_main(c), m.document)).died is not null
                                 and (child(on_main(c), m.folder, m.name)).inode is null
                 or exists (select from agent where workspace = c.workspace and id = m.agent and removed is not null)
                 or exists (select from branch where workspace = c.workspace and id = m.branch and removed is not null))
@@ -32,14 +32,14 @@ begin
 end $$;
 
 -- The latest changes to a document's bytes or name in the caller's tree, up to a version, newest first.
-create function revisions_of(c caller, v version)
+create function recent_changes(c caller, v version)
 returns table (commit bigint, inode bigint, kind text, save bigint, agent integer, lease bigint, writers integer[])
 language sql stable as $$
     select ch.commit, ch.inode, ch.kind, k.save, k.agent, k.lease, ch.writers
       from (select * from change
              where document = v.document and workspace = c.workspace and commit <= v.born and not aside
                and kind in ('create', 'write', 'append', 'rename')
-               and (branch + 0 = c.branch or branch + 0 = 0 and commit <= c.base)
+               and (branch + 0 = c.branch or branch + 0 = 0 and commit <= c.fork_point)
              order by commit desc, step desc limit 200) ch,
            lateral (select * from commit where workspace = c.workspace and number = ch.commit offset 0) k
      order by ch.commit desc, ch.step desc
@@ -76,7 +76,7 @@ begin
                   from (select *, (save = lag(save) over w
                                    or kind = 'append' and lag(kind) over w = 'append' and lease = lag(lease) over w)
                                   is not true as starts
-                          from revisions_of(c, theirs) window w as (order by commit desc)) marked) numbered
+                          from recent_changes(c, theirs) window w as (order by commit desc)) marked) numbered
          group by part order by part
     loop
         changes := changes + r.changes;
@@ -92,9 +92,9 @@ begin
         if is_whole then
             revisions := revisions || json_build_array(stat_json(v), author, r.is_append);
             is_shared := is_shared or author in ('other', 'concurrent');
-            if cardinality(revisions) <= 2 or is_shared and freight(v) <= credit then
+            if cardinality(revisions) <= 2 or is_shared and prefetch_cost(v) <= credit then
                 wanted := wanted || v;
-                credit := credit - coalesce(freight(v), 0);
+                credit := credit - coalesce(prefetch_cost(v), 0);
             end if;
         end if;
         if author <> 'other' and not r.is_append and writes < 3 then
@@ -110,7 +110,7 @@ begin
           from (select * from merge_base where folder = _folder and name = _name and workspace = c.workspace and agent = c.agent
                 union
                 select * from merge_base where document = theirs.document and workspace = c.workspace and agent = c.agent) m
-         where m.version <= theirs.born and (m.branch = frozen_branch(c) or m.branch = 0 and m.version <= c.base)
+         where m.version <= theirs.born and (m.branch = frozen_branch(c) or m.branch = 0 and m.version <= c.fork_point)
            -- A concurrent run that reads its own edit shows it to nobody else.
            and not exists (select from commit where workspace = c.workspace and number = m.version and number > began
                                                 and lease + 0 = m.lease and lease <> c.lease)
@@ -128,7 +128,7 @@ begin
                    order by id desc limit 1), 'merge'),
         is_quiet(path), revisions, is_whole and changes < 200, bases,
         array(select distinct on (w.content, w.written) json_build_array(stat_json(w), extents_json(c, w, 0, w.size))
-                from unnest(wanted) w where freight(w) is not null and not is_withheld_by_git(c, w)));
+                from unnest(wanted) w where prefetch_cost(w) is not null and not is_withheld_by_git(c, w)));
 end $$;
 
 create function api_save_context(_secret bytea, _folder bigint, _name bytea, _inode bigint, _version bigint)
@@ -140,7 +140,7 @@ begin
 end $$;
 
 -- As `api_lookup`, for a name that is probably about to be saved over. `_inode` and `_version` are what the caller has
--- removed from it, if anything. The answer is [stat or null, the version to be replaced or null, the context for that].
+-- removed from it, if anything. The reply is [stat or null, the version to be replaced or null, the context for that].
 create function api_lookup_for_save(_secret bytea, _cursor bigint, _view integer, _folder bigint, _name bytea,
                                     _inode bigint, _version bigint) returns json language plpgsql stable as $$
 declare

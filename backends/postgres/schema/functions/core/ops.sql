@@ -1,11 +1,11 @@
--- The steps that a commit is made of. Each runs under the workspace's lock.
+-- The ops that a commit is made of: make, update, link and remove. Each runs under the workspace's lock.
 
 create function record_change(c caller, _part integer, _kind text, _parent bigint, _path bytea, v version)
 returns void language plpgsql as $$
 begin
     insert into change (workspace, commit, step, part, kind, path, parent, inode, document, is_folder, quiet,
                         branch)
-    values (c.workspace, c.head, c.step, _part, _kind, _path, _parent, v.inode, v.document, is_folder(v.mode),
+    values (c.workspace, c.head, c.op_number, _part, _kind, _path, _parent, v.inode, v.document, is_folder(v.mode),
             v.quiet or is_quiet(_path), c.branch);
 end $$;
 
@@ -20,20 +20,20 @@ end $$;
 -- Copies an inode of main into the caller's branch, with all its names, before it is changed there.
 create function copy_up(c caller, v version) returns version language plpgsql as $$
 declare
-    base bigint := least(c.base, c.head);
+    base bigint := least(c.fork_point, c.head);
 begin
     if not can_see(c, v) then
         perform missing();
     elsif not c.frozen and exists (
         select from change where document = v.document and workspace = c.workspace and branch = c.branch
-                             and is_drafted(c, inode)
+                             and in_overlay(c, inode)
     ) then
         -- A request has one change for a document, and main may have given this one a new inode and name.
         perform fail('EBUSY', format('%s: not changed: your waiting request changes this file under an earlier name. '
                                      'Withdraw that, or wait for the decision.', shown(visible_path(c, v))),
                      visible_path(c, v));
     end if;
-    insert into drafted values (c.workspace, c.branch, v.inode, least(c.base, c.head - 1), c.request, '{}');
+    insert into drafted values (c.workspace, c.branch, v.inode, least(c.fork_point, c.head - 1), c.request, '{}');
     insert into entry (workspace, branch, inode, born, parent, name)
     select workspace, c.branch, inode, born, parent, name from entry
      where workspace = c.workspace and inode = v.inode and branch = 0 and born <= base
@@ -153,23 +153,23 @@ begin
     end if;
 end $$;
 
--- `expect` is the commit that wrote the bytes that the step was worked out from.
-create function require_unchanged(v version, _step jsonb) returns void language plpgsql stable as $$
+-- `expect` is the commit that wrote the bytes that the op was worked out from.
+create function require_unchanged(v version, _op jsonb) returns void language plpgsql stable as $$
 begin
-    if (_step ->> 'expect')::bigint is distinct from coalesce(v.written, 0) then
+    if (_op ->> 'expect')::bigint is distinct from coalesce(v.written, 0) then
         perform fail('changed', 'The file changed meanwhile. Try again.');
     end if;
 end $$;
 
-create function with_attributes(v version, _step jsonb) returns version language plpgsql stable as $$
+create function with_attributes(v version, _op jsonb) returns version language plpgsql stable as $$
 declare
-    item jsonb := _step -> 'xattrs';
+    item jsonb := _op -> 'xattrs';
 begin
-    v.mode := (v.mode & 61440) | (coalesce((_step ->> 'mode')::integer, v.mode) & 4095);
-    v.uid := coalesce((_step ->> 'uid')::bigint & 4294967295, v.uid);
-    v.gid := coalesce((_step ->> 'gid')::bigint & 4294967295, v.gid);
-    v.atime := coalesce((_step ->> 'atime')::bigint, v.atime);
-    v.mtime := coalesce((_step ->> 'mtime')::bigint, v.mtime);
+    v.mode := (v.mode & 61440) | (coalesce((_op ->> 'mode')::integer, v.mode) & 4095);
+    v.uid := coalesce((_op ->> 'uid')::bigint & 4294967295, v.uid);
+    v.gid := coalesce((_op ->> 'gid')::bigint & 4294967295, v.gid);
+    v.atime := coalesce((_op ->> 'atime')::bigint, v.atime);
+    v.mtime := coalesce((_op ->> 'mtime')::bigint, v.mtime);
     if item is not null then
         -- Encoding them again keeps out anything that another mount could not decode.
         select jsonb_object_agg(b64(decode(key, 'base64')), b64(decode(value, 'base64'))) into v.xattrs
@@ -222,17 +222,17 @@ begin
     return coalesce(database.quiet or is_file(database.mode) and database.size = 0, false);
 end $$;
 
--- `like` is [inode, commit], and names the version whose bytes a step gives to its file.
-create function source_in(c caller, _step jsonb) returns version language plpgsql stable as $$
+-- `like` is [inode, commit], and names the version whose bytes an op gives to its file.
+create function cloned_version(c caller, _op jsonb) returns version language plpgsql stable as $$
 begin
-    return require_git_readable(c, readable_version(c, (_step -> 'like' ->> 0)::bigint, (_step -> 'like' ->> 1)::bigint));
+    return require_git_readable(c, readable_version(c, (_op -> 'like' ->> 0)::bigint, (_op -> 'like' ->> 1)::bigint));
 end $$;
 
--- What is made in the likeness of a version goes on with its document, unless another file has that now. A
--- draft that reaches main also keeps its inode, so that those who have it open need not notice.
-create function in_likeness(c caller, v version, _source version) returns version language plpgsql stable as $$
+-- A clone of a version goes on with its document, unless another file has that now. A branch's
+-- file that reaches main also keeps its inode, so that those who have it open need not notice.
+create function as_clone_of(c caller, v version, _source version) returns version language plpgsql stable as $$
 declare
-    holder version := present_holder(c, _source.document);
+    holder version := current_version(c, _source.document);
 begin
     if v.mode >> 12 <> _source.mode >> 12 then
         perform fail('EINVAL', 'That is no version of this kind of file.');
@@ -246,64 +246,65 @@ begin
 end $$;
 
 -- Returns the inode.
-create function step_make(c caller, _step jsonb, _parent bigint) returns bigint language plpgsql as $$
+create function op_make(c caller, _op jsonb, _parent bigint) returns bigint language plpgsql as $$
 declare
-    name bytea := bytes_of(_step, 'name');
+    name bytea := bytes_of(_op, 'name');
     path bytea := new_path(c, _parent, name);
-    mode integer := (_step ->> 'mode')::integer & 65535;
-    target bytea := bytes_of(_step, 'target');
+    mode integer := (_op ->> 'mode')::integer & 65535;
+    target bytea := bytes_of(_op, 'target');
     folder version := touch_folder(c, _parent);
     v version;
 begin
     if mode >> 12 not in (1, 2, 4, 6, 8, 10, 12) or (mode >> 12 = 10) <> (target is not null)
-       or length(target) not between 1 and 4095 or _step ? 'edit' and not is_file(mode) then
+       or length(target) not between 1 and 4095 or _op ? 'edit' and not is_file(mode) then
         perform fail('EINVAL', 'That is no kind of file.');
     end if;
-    if _step ? 'scratch' then
-        perform check_scratch_name(c, _parent, path, (_step ->> 'copies')::bigint);
+    if _op ? 'scratch' then
+        perform check_scratch_name(c, _parent, path, (_op ->> 'copies')::bigint);
     end if;
     if c.rules is not null and is_folder(mode) and may_add_beneath(c, path) then
         perform require_access(c, path, true, level_read());
     elsif c.rules is not null or c.holds_exist then
         -- An editor's own file is useless to an agent that could neither rename nor remove it.
         perform require_access(c, path, is_folder(mode), case
-            when is_editor_file(path) or convert_from(name, 'LATIN1') ~ '^sed(?![a-z]+$)[A-Za-z0-9]{6}$' then level_write() else level_append() end);
+            when is_editor_file(path) or convert_from(name, 'LATIN1') ~ '^sed(?![a-z]+$)[A-Za-z0-9]{6}$'
+            then level_write() else level_append() end);
     end if;
     v := row(c.workspace, c.branch, c.id, c.head, null, c.id, c.save, mode, 1, 0, 0,
-             coalesce((_step ->> 'rdev')::bigint & 4294967295, 0), coalesce(length(target), 0),
+             coalesce((_op ->> 'rdev')::bigint & 4294967295, 0), coalesce(length(target), 0),
              c.time, c.time, c.time, c.id, c.head, is_file(mode) and is_journal(c, _parent, name), target, null,
              false, false, null, false);
     if c.branch <> 0 then
         perform require_free(c, _parent, name, path);
     end if;
-    if _step ? 'like' then
-        v := in_likeness(c, v, source_in(c, _step));
+    if _op ? 'like' then
+        v := as_clone_of(c, v, cloned_version(c, _op));
     end if;
     perform add_entry(c, _parent, name, path, v.inode);
-    v := with_attributes(v, _step);
+    v := with_attributes(v, _op);
     if folder.mode & 1024 <> 0 then
         v.gid := folder.gid;
         v.mode := v.mode | case when is_folder(mode) then 1024 else 0 end;
     end if;
-    if _step ? 'succeeds' then
-        v.document := coalesce(inherit_document(c, (_step ->> 'succeeds')::bigint, _parent, name), v.document);
+    if _op ? 'succeeds' then
+        v.document := coalesce(inherit_document(c, (_op ->> 'succeeds')::bigint, _parent, name), v.document);
     end if;
-    if _step ? 'edit' then
-        v := write_content(c, v, _step -> 'edit');
+    if _op ? 'edit' then
+        v := write_content(c, v, _op -> 'edit');
     end if;
     insert into version values (v.*);
     perform record_change(c, 0, 'create', _parent, path, v);
     return v.inode;
 end $$;
 
--- Returns the commit that wrote the bytes that the step found, and the content that it left.
-create function step_update(c caller, _step jsonb, _inode bigint) returns bigint[] language plpgsql as $$
+-- Returns the commit that wrote the bytes that the op found, and the content that it left.
+create function op_update(c caller, _op jsonb, _inode bigint) returns bigint[] language plpgsql as $$
 declare
     old version := visible_version(c, _inode, c.head);
     v version;
-    edit jsonb := _step -> 'edit';
+    edit jsonb := _op -> 'edit';
     own entry;
-    kind text := case when _step ? 'like' then 'write' when edit is null then 'set'
+    kind text := case when _op ? 'like' then 'write' when edit is null then 'set'
                       when (edit ->> 'append')::boolean then 'append' else 'write' end;
 begin
     if old.died is not null then
@@ -311,34 +312,34 @@ begin
     elsif kind <> 'set' and not is_file(old.mode) then
         perform fail('EINVAL', 'Only a regular file has content.');
     end if;
-    v := with_attributes(old, _step);
+    v := with_attributes(old, _op);
     if c.rules is not null or c.holds_exist then
         -- Who may only append may still set the attributes of what it has just made.
         perform require_writable(c, old, case
-            when (edit is null or only_adds(old, edit)) and not _step ? 'like'
-             and (edit is not null and not _step ?| '{mode,uid,gid,xattrs}'
+            when (edit is null or only_adds(old, edit)) and not _op ? 'like'
+             and (edit is not null and not _op ?| '{mode,uid,gid,xattrs}'
                   or exists (select from version_at(c, _inode, c.save) first where first.save = c.save)
                      and not exists (select from version_at(c, _inode, c.save - 1)) and old.save = c.save)
             then level_append() else level_write() end);
     end if;
-    if _step ? 'expect' then
-        perform require_unchanged(old, _step);
+    if _op ? 'expect' then
+        perform require_unchanged(old, _op);
     end if;
     if old.branch <> c.branch then
         -- New times or a new owner alone are nothing to review.
         if not c.frozen and kind = 'set' and v.mode = old.mode and v.xattrs is not distinct from old.xattrs then
             return array[old.written, old.content];
         end if;
-        v := with_attributes(copy_up(c, old), _step);
+        v := with_attributes(copy_up(c, old), _op);
     end if;
-    if _step ? 'like' then
-        v := borrow_content(v, source_in(c, _step));
+    if _op ? 'like' then
+        v := borrow_content(v, cloned_version(c, _op));
     end if;
     if edit is not null then
         v := write_content(c, v, edit);
         -- The set-user-id and set-group-id bits vouched for the old bytes. The kernel clears them only for some writes.
-        if v.mode & 3072 <> 0 and not _step ? 'mode' then
-            v.mode := v.mode & ~(3072 & ~coalesce((_step ->> 'spares')::integer, 0));
+        if v.mode & 3072 <> 0 and not _op ? 'mode' then
+            v.mode := v.mode & ~(3072 & ~coalesce((_op ->> 'spares')::integer, 0));
         end if;
     end if;
     if v.quiet and not old.quiet and old.size = 0 then
@@ -362,10 +363,10 @@ begin
     return array[old.written, v.content];
 end $$;
 
-create function step_link(c caller, _step jsonb, _parent bigint, _inode bigint) returns void
+create function op_link(c caller, _op jsonb, _parent bigint, _inode bigint) returns void
 language plpgsql as $$
 declare
-    name bytea := bytes_of(_step, 'name');
+    name bytea := bytes_of(_op, 'name');
     path bytea := new_path(c, _parent, name);
     v version := visible_version(c, _inode, c.head);
 begin
@@ -396,42 +397,44 @@ begin
 end $$;
 
 -- A folder can be made wherever something could be written beneath it, and its maker can remove it there.
-create function may_unmake_folder(c caller, _document bigint, _parent bigint, _path bytea) returns boolean
+create function may_remove_own_folder(c caller, _document bigint, _parent bigint, _path bytea) returns boolean
 language plpgsql stable as $$
 begin
-    return c.rules is not null and access_at(c, _path, true) in (level_read(), level_append()) and may_add_beneath(c, _path) and exists (
+    return c.rules is not null and access_at(c, _path, true) in (level_read(), level_append())
+       and may_add_beneath(c, _path) and exists (
         select from change ch join commit k on k.workspace = ch.workspace and k.number = ch.commit
          where ch.document = _document and ch.workspace = c.workspace and ch.kind = 'create'
            and ch.parent = _parent and name_in(ch.path) = name_in(_path) and k.agent = c.agent);
 end $$;
 
-create function step_remove(c caller, _step jsonb, _parent bigint) returns void language plpgsql as $$
+create function op_remove(c caller, _op jsonb, _parent bigint) returns void language plpgsql as $$
 declare
-    name bytea := bytes_of(_step, 'name');
+    name bytea := bytes_of(_op, 'name');
     path bytea;
     v version := child(c, _parent, name);
     folder boolean := is_folder(v.mode);
 begin
-    if (_step ->> 'paths_as_of')::bigint < c.head - 1 then
-        perform require_folders_unmoved(c, (_step ->> 'paths_as_of')::bigint);
+    if (_op ->> 'paths_as_of')::bigint < c.head - 1 then
+        perform require_folders_unmoved(c, (_op ->> 'paths_as_of')::bigint);
     end if;
     path := visible_folder_path(c, _parent) || '/'::bytea || name;
     if v.inode is null or c.rules is not null and not can_see_at(c, v, path) then
         perform missing();
-    elsif _step ? 'unmakes' and not (v.inode = (_step ->> 'unmakes')::bigint and is_file(v.mode) and exists (
+    elsif _op ? 'unmakes' and not (v.inode = (_op ->> 'unmakes')::bigint and is_file(v.mode) and exists (
         select from change ch, commit k
          where ch.workspace = c.workspace and ch.commit = v.written and ch.inode = v.inode and ch.kind = 'create'
            and k.workspace = c.workspace and k.number = v.written and k.lease = c.lease and v.size = 0
     )) then
         perform missing();
     elsif c.rules is not null or c.holds_exist then
-        perform require_access(c, path, folder, case when _step ? 'unmakes' then level_append() when not folder then level_write()
-                                                     when may_unmake_folder(c, v.document, _parent, path) then level_read() else level_write() end);
+        perform require_access(c, path, folder, case when _op ? 'unmakes' then level_append() when not folder then level_write()
+                                                     when may_remove_own_folder(c, v.document, _parent, path) then level_read()
+                                                     else level_write() end);
     end if;
     if v.source is not null then
         perform check_inode(c, v);
     end if;
-    if folder <> (_step ->> 'folder')::boolean then
+    if folder <> (_op ->> 'folder')::boolean then
         perform fail(case when folder then 'EISDIR' else 'ENOTDIR' end,
                      format('%s is %sa folder.', shown(path), case when not folder then 'not ' end));
     elsif folder then

@@ -12,7 +12,7 @@ begin
         return;
     end if;
     perform require_access(c, _from, is_folder(v.mode), level_write()), require_access(c, _to, is_folder(v.mode), _needed);
-    if is_folder(v.mode) and c.rules is not null and outlook(c, _from) <> outlook(c, _to) then
+    if is_folder(v.mode) and c.rules is not null and access_signature(c, _from) <> access_signature(c, _to) then
         perform fail('EXDEV', format('%s: not moved to %s, where other rules would apply to what is in it. '
                                      'Use mv, which copies instead.', shown(_from), shown(_to)), _from);
     end if;
@@ -23,7 +23,7 @@ create function record_rename(c caller, _part integer, v version, _old_parent bi
 language plpgsql as $$
 begin
     insert into change values (
-        c.workspace, c.head, c.step, _part, 'rename', _path, _parent, v.inode, v.document, is_folder(v.mode),
+        c.workspace, c.head, c.op_number, _part, 'rename', _path, _parent, v.inode, v.document, is_folder(v.mode),
         v.quiet or is_quiet(_path) and is_quiet(_old_path), _old_path, _old_parent, _replaced, c.branch);
 end $$;
 
@@ -44,13 +44,13 @@ begin
 end $$;
 
 -- `how` is replace, keep (RENAME_NOREPLACE) or exchange.
-create function step_rename(c caller, _step jsonb, _parent bigint, _to_parent bigint) returns void
+create function op_rename(c caller, _op jsonb, _parent bigint, _to_parent bigint) returns void
 language plpgsql as $$
 declare
-    how text := _step ->> 'how';
-    name bytea := bytes_of(_step, 'name');
+    how text := _op ->> 'how';
+    name bytea := bytes_of(_op, 'name');
     path bytea := visible_folder_path(c, _parent) || '/'::bytea || name;
-    to_name bytea := bytes_of(_step, 'new_name');
+    to_name bytea := bytes_of(_op, 'new_name');
     to_path bytea := new_path(c, _to_parent, to_name);
     v version := child(c, _parent, name);
     target version := child(c, _to_parent, to_name);
@@ -64,7 +64,7 @@ begin
     if v.source is not null or target.source is not null and can_see_at(c, target, to_path) then
         perform check_inode(c, case when v.source is null then target else v end);
     end if;
-    if _step ? 'scratch' then
+    if _op ? 'scratch' then
         perform check_scratch_name(c, _to_parent, to_path);
     end if;
     perform require_movable(c, v, path, to_path, case when target.inode is null then level_append() else level_write() end);
@@ -85,8 +85,8 @@ begin
         target := changeable(c, target);
         perform end_entry(c, _to_parent, to_name);
     end if;
-    if _step ? 'expect' then
-        perform require_unchanged(target, _step);
+    if _op ? 'expect' then
+        perform require_unchanged(target, _op);
     end if;
     v := changeable(c, v);
     perform end_entry(c, _parent, name), add_entry(c, _to_parent, to_name, to_path, v.inode), touch_folder(c, _parent);
@@ -103,8 +103,8 @@ begin
         if v.document <> target.document then
             perform record_change(c, -1, 'remove', _to_parent, to_path, target);
         end if;
-    elsif _step ? 'succeeds' then
-        v := adopt_document(c, v, inherit_document(c, (_step ->> 'succeeds')::bigint, _to_parent, to_name));
+    elsif _op ? 'succeeds' then
+        v := adopt_document(c, v, inherit_document(c, (_op ->> 'succeeds')::bigint, _to_parent, to_name));
     end if;
     perform supersede(c, v), record_rename(c, 0, v, _parent, path, _to_parent, to_path, target.inode);
 end $$;

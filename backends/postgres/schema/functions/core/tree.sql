@@ -1,17 +1,17 @@
--- Finding things in the caller's tree. Lookups by inode read the newest row of the primary key, so they do
--- not slow down as history grows.
+-- Finding things in the caller's tree, which is main or a branch's overlay on main. The table `drafted` lists the inodes
+-- of each overlay. Lookups by inode read the newest row of the primary key, so they do not slow down as history grows.
 
-create function is_drafted(c caller, _inode bigint) returns boolean language plpgsql stable as $$
+create function in_overlay(c caller, _inode bigint) returns boolean language plpgsql stable as $$
 begin
     return exists (select from drafted where workspace = c.workspace and branch = c.branch and inode = _inode);
 end $$;
 
 -- The branch whose rows count for an inode.
 create function layer_of(c caller, _inode bigint) returns integer language sql stable
-    return case when (c).branch = 0 then 0 when is_drafted(c, _inode) then (c).branch else 0 end;
+    return case when (c).branch = 0 then 0 when in_overlay(c, _inode) then (c).branch else 0 end;
 
 create function seen_at(c caller, _layer integer, _commit bigint) returns bigint language sql immutable
-    return case _layer when 0 then least(_commit, (c).base) else _commit end;
+    return case _layer when 0 then least(_commit, (c).fork_point) else _commit end;
 
 -- Main's version is alive for a caller whose tree stopped before it died.
 create function version_at(c caller, _inode bigint, _commit bigint) returns setof version
@@ -57,8 +57,8 @@ begin
 end $$;
 
 create function shows_through(c caller, e entry) returns boolean language sql stable
-    return (e).born <= (c).base and ((c).branch = 0
-        or not is_drafted(c, (e).inode) and ((c).frozen or (claim_on(c, (e).parent, (e).name)).inode is null));
+    return (e).born <= (c).fork_point and ((c).branch = 0
+        or not in_overlay(c, (e).inode) and ((c).frozen or (claim_on(c, (e).parent, (e).name)).inode is null));
 
 -- A folder's names in any tree. The present of main has a shorter way.
 create function entries_in(c caller, _folder bigint) returns table (name bytea, inode bigint)
@@ -72,7 +72,7 @@ language sql stable as $$
       order by name)
     union all
     (select name, inode from entry e
-      where parent = _folder and workspace = c.workspace and branch = 0 and died > c.base and shows_through(c, e)
+      where parent = _folder and workspace = c.workspace and branch = 0 and died > c.fork_point and shows_through(c, e)
         and c.frozen
       order by name)
 $$;
@@ -100,7 +100,7 @@ declare
     path bytea := '';
     part bytea;
     layer integer := 0;
-    until bigint := least(_commit, c.base);
+    until bigint := least(_commit, c.fork_point);
 begin
     while _folder <> 1 loop
         if c.branch <> 0 then
@@ -200,14 +200,14 @@ create function version_born(c caller, _inode bigint, _commit bigint) returns ve
 language plpgsql stable as $$
 declare
     v version;
-    draft version;
+    overlaid version;
 begin
     select * into v from version_at(on_main(c), _inode, _commit);
     if v.born is distinct from _commit then
-        select * into draft from version
+        select * into overlaid from version
          where inode = _inode and born = _commit and workspace = c.workspace and branch <> 0;
     end if;
-    return case when draft.inode is null then v else draft end;
+    return case when overlaid.inode is null then v else overlaid end;
 end $$;
 
 create function may_read_version(c caller, v version) returns boolean language plpgsql stable as $$
@@ -215,7 +215,7 @@ declare
     latest version;
 begin
     if v.branch <> 0 then
-        return may_read_draft(c, v);
+        return may_read_overlay(c, v);
     elsif c.rules is null or v.inode is null then
         return v.inode is not null;
     end if;
@@ -237,25 +237,25 @@ begin
 end $$;
 
 -- History is main's; in a branch, main's up to the fork and then its own. Proposals have none.
-create function in_line(c caller, _branch integer, _commit bigint) returns boolean language sql immutable
-    return case _branch when 0 then _commit <= (c).base
-                        else _branch = (c).branch and (c).frozen and _commit > (c).base end;
+create function in_history(c caller, _branch integer, _commit bigint) returns boolean language sql immutable
+    return case _branch when 0 then _commit <= (c).fork_point
+                        else _branch = (c).branch and (c).frozen and _commit > (c).fork_point end;
 
 -- The version that was a document at a commit, which is dead if the document had been removed by then.
-create function holder_at(c caller, _document bigint, _commit bigint) returns version language plpgsql stable as $$
+create function document_version(c caller, _document bigint, _commit bigint) returns version language plpgsql stable as $$
 declare
     v version;
 begin
     select x.* into v
       from (select inode from change
              where document = _document and workspace = c.workspace and commit <= _commit and not aside
-               and in_line(c, branch, commit)
+               and in_history(c, branch, commit)
              order by commit desc, step desc limit 1) last, version_at(c, last.inode, _commit) x;
     v.died := case when v.died <= _commit then v.died end;
     return case when v.document = _document then v end;
 end $$;
 
-create function present_holder(c caller, _document bigint) returns version language plpgsql stable as $$
+create function current_version(c caller, _document bigint) returns version language plpgsql stable as $$
 declare
     v version;
 begin
@@ -270,7 +270,7 @@ begin
          where x.branch = c.branch and x.document = _document;
     end if;
     if v.inode is null then
-        select * into v from newest_version(c, (holder_at(on_main(c), _document, least(c.base, c.head))).inode)
+        select * into v from newest_version(c, (document_version(on_main(c), _document, least(c.fork_point, c.head))).inode)
          where document = _document;
     end if;
     return v;

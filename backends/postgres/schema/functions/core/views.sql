@@ -1,4 +1,4 @@
--- What a view allows at a path. The root's path is empty; every other starts with a slash.
+-- Access levels, and the level that the caller's view gives at a path.
 
 -- The access levels, in rising order. The planner folds each call into its number, which is what a view stores.
 -- The first three occur only in an agent's rules as they were given. They must agree with `Level` in Python.
@@ -38,8 +38,8 @@ create function in_view(c caller, _path bytea, _is_folder boolean) returns boole
     return access_at(c, _path, _is_folder) > level_hide();
 
 -- All that decides access beneath a folder: the access of the rule that covers it, then each later rule
--- that is partly matched and could differ, as access:rule:stem. Equal outlooks mean equal access.
-create function outlook(c caller, _path bytea) returns text[] language plpgsql stable as $$
+-- that is partly matched and could differ, as access:rule:stem. Equal signatures mean equal access.
+create function access_signature(c caller, _path bytea) returns text[] language plpgsql stable as $$
 declare
     subject text := subject_of(_path, true);
     result text[] := array[level_hide()::text];
@@ -65,11 +65,11 @@ create function level_of(_signature_part text) returns integer language sql immu
 
 create function is_seen_whole(c caller, _folder bytea) returns boolean language sql stable
     return (c).rules is null or not (c).frozen
-       and outlook(c, _folder) <@ array[level_read(), level_append(), level_propose(), level_write()]::text[];
+       and access_signature(c, _folder) <@ array[level_read(), level_append(), level_propose(), level_write()]::text[];
 
 create function may_add_beneath(c caller, _path bytea) returns boolean language sql stable
     return (c).rules is null or exists (
-        select from unnest(outlook(c, _path)) part
+        select from unnest(access_signature(c, _path)) part
          where level_of(part) in (level_append(), level_write()) or level_of(part) = level_propose() and (c).branch <> 0);
 
 create function refuse_write(c caller, _path bytea, _access integer) returns void language sql stable

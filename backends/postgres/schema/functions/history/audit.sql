@@ -1,4 +1,5 @@
--- The audit trail. A lease can only add to it, in its own name, and only the owner reads it.
+-- The audit trail, and the reports from clients that fill it. A lease can only add to it, in its own name, and only
+-- the owner reads it.
 
 -- Each entry is [read or refused, seconds ago, tree, folder, name or path, document, detail]. What is read or
 -- refused in a branch is also what its commit is held to.

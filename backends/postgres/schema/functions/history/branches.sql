@@ -103,10 +103,10 @@ begin
                        (array_agg(spots order by inode desc) filter (where not was))[1] as after_spots,
                        string_agg(nullif(array_to_string(writers, ','), ''), ',') as writers
                   from (select document_in_branch(c, v) as document, v.inode, v.born, true as was,
-                               spots_of(main, v, d.base) as spots, d.writers
+                               locations_of(main, v, d.base) as spots, d.writers
                           from unnest(own) d, version_at(main, d.inode, d.base) v where d.base is not null
                         union all
-                        select v.document, v.inode, v.born, false, spots_of(layer, v, c.head), d.writers
+                        select v.document, v.inode, v.born, false, locations_of(layer, v, c.head), d.writers
                           from unnest(own) d, newest_version(layer, d.inode) v where v.died is null) sides
                  where document <> 1
                  group by document) paired
@@ -148,18 +148,18 @@ begin
 end $$;
 
 -- Takes inodes out of a branch, so that main's show again. The versions that it wrote stay, in no tree.
-create function settle(c caller, _branch integer, _inodes bigint[]) returns void language plpgsql as $$
+create function drop_overlay(c caller, _branch integer, _inodes bigint[]) returns void language plpgsql as $$
 declare
-    settled bigint;
+    dropped bigint;
 begin
-    foreach settled in array _inodes loop
-        delete from drafted where workspace = c.workspace and branch = _branch and inode = settled;
-        delete from entry where workspace = c.workspace and inode = settled and branch = _branch;
+    foreach dropped in array _inodes loop
+        delete from drafted where workspace = c.workspace and branch = _branch and inode = dropped;
+        delete from entry where workspace = c.workspace and inode = dropped and branch = _branch;
         delete from version v
-         where workspace = c.workspace and branch = _branch and inode = settled
+         where workspace = c.workspace and branch = _branch and inode = dropped
            and not exists (select from change where document = v.document and workspace = c.workspace
                                                 and commit = v.born and branch = _branch);
-        update version set branch = -1 where workspace = c.workspace and branch = _branch and inode = settled;
+        update version set branch = -1 where workspace = c.workspace and branch = _branch and inode = dropped;
     end loop;
     delete from conflict where workspace = c.workspace and branch = _branch and inode = any(_inodes);
 end $$;
@@ -167,7 +167,7 @@ end $$;
 -- Afterwards the branch is a fresh copy of main.
 create function empty_branch(c caller, b branch) returns void language plpgsql as $$
 begin
-    perform settle(c, b.id, array(select inode from drafted where workspace = c.workspace and branch = b.id));
+    perform drop_overlay(c, b.id, array(select inode from drafted where workspace = c.workspace and branch = b.id));
     delete from branch_read where workspace = c.workspace and branch = b.id;
     delete from outside_change where workspace = c.workspace and branch = b.id;
     delete from reversal where branch = b.id and workspace = c.workspace and base is not null;
@@ -237,28 +237,31 @@ begin
     else
         perform require_authority(c, ch);
     end if;
-    if ch.kind = 'rename' and ch.is_folder and c.rules is not null and outlook(c, ch.old_path) <> outlook(c, ch.path) then
+    if ch.kind = 'rename' and ch.is_folder and c.rules is not null
+       and access_signature(c, ch.old_path) <> access_signature(c, ch.path) then
         perform fail('EACCES', format('%s: not moved to %s, where %s would have other rights to what is in it.',
                                       shown(ch.old_path), shown(ch.path), c.name), ch.old_path);
     elsif ch.kind = 'rename' then
-        perform require_movable(c, v, ch.old_path, ch.path, case when ch.replaced is null then level_append() else level_write() end);
+        perform require_movable(c, v, ch.old_path, ch.path,
+                                case when ch.replaced is null then level_append() else level_write() end);
     elsif ch.kind = 'create' and ch.is_folder and c.rules is not null and may_add_beneath(c, ch.path)
-       or ch.kind = 'remove' and ch.is_folder and may_unmake_folder(c, ch.document, ch.parent, ch.path) then
+       or ch.kind = 'remove' and ch.is_folder and may_remove_own_folder(c, ch.document, ch.parent, ch.path) then
         perform require_access(c, ch.path, true, level_read());
     else
-        perform require_access(c, ch.path, ch.is_folder, case when ch.kind in ('create', 'append') then level_append() else level_write() end);
+        perform require_access(c, ch.path, ch.is_folder,
+                               case when ch.kind in ('create', 'append') then level_append() else level_write() end);
     end if;
 end $$;
 
--- `_by_step` has, for each step of this commit, the agents whose work it lands. Several are each credited.
-create function hold_to_writers(c caller, _writers integer[], _by_step jsonb, _proposed boolean) returns void
+-- `_by_op` has, for each op of this commit, the agents whose work it applies. Several are each credited.
+create function check_writers(c caller, _writers integer[], _by_op jsonb, _proposed boolean) returns void
 language plpgsql as $$
 declare
     ch change;
     own integer[];
 begin
     for ch in select * from change where workspace = c.workspace and commit = c.head loop
-        own := array(select writer from unnest(_writers) writer where _by_step -> (ch.step / 2) @> to_jsonb(writer));
+        own := array(select writer from unnest(_writers) writer where _by_op -> (ch.step / 2) @> to_jsonb(writer));
         perform require_within_view(c, writer, ch, _proposed) from unnest(own) writer where writer <> c.agent;
         if cardinality(_writers) > 1 then
             update change set writers = own
@@ -274,24 +277,24 @@ begin
     end if;
 end $$;
 
--- The last step of a merge. Returns the author, if there is just one.
-create function step_merge(c caller, _step jsonb) returns integer language plpgsql as $$
+-- The last op of a merge. Returns the author, if there is just one.
+create function op_merge(c caller, _op jsonb) returns integer language plpgsql as $$
 declare
-    b branch := open_branch(c, (_step ->> 'branch')::integer);
+    b branch := open_branch(c, (_op ->> 'branch')::integer);
     writers integer[] := writers_of(c, b);
 begin
     perform require_main_alone(c);
-    if (b.head, b.forked_at) is distinct from ((_step ->> 'head')::bigint, (_step ->> 'forked_at')::bigint) then
+    if (b.head, b.forked_at) is distinct from ((_op ->> 'head')::bigint, (_op ->> 'forked_at')::bigint) then
         perform fail('changed', 'The branch changed meanwhile. Try again.');
     end if;
     perform require_standing(c, b);
-    if (_step ->> 'transaction')::boolean then
+    if (_op ->> 'transaction')::boolean then
         perform require_own_branch(c, b), require_undisturbed(c, b);
         perform require_still_approved(c) where c.for_step is not null;
     end if;
-    perform hold_to_writers(c, writers, _step -> 'writers', false);
+    perform check_writers(c, writers, _op -> 'writers', false);
     perform carry_conflicts(c, b.id), carry_reversals(c, b, b.head, null), empty_branch(c, b);
-    if (_step ->> 'transaction')::boolean then
+    if (_op ->> 'transaction')::boolean then
         perform remove_branch(c, b);
     end if;
     return case when cardinality(writers) = 1 then writers[1] end;

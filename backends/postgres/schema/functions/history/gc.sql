@@ -144,7 +144,7 @@ end $$;
 -- Every document that has been at or under a path, in any branch.
 create function documents_ever_at(c caller, _path bytea) returns setof bigint language sql stable as $$
     with recursive inside (inode) as (
-        select ch.inode from unnest(aliases_of(c, _path)) a, change ch
+        select ch.inode from unnest(former_paths_of(c, _path)) a, change ch
          where substring(ch.path for 512) between substring(a.path for 512) and substring(a.path || '0'::bytea for 512)
            and ch.workspace = c.workspace and is_within(ch.path, a.path)
            and (a.path = _path or ch.commit between a.after and a.until)
@@ -182,7 +182,7 @@ begin
     with related as (
         select v, case when holder.died is null and not (_dry_run and v.document = any(copies))
                        then visible_path(c, holder) end as lives_at
-          from version v, present_holder(c, v.document) holder
+          from version v, current_version(c, v.document) holder
          where v.workspace = c.workspace and not is_folder(v.mode) and not v.forgotten
            and (v.document in (select unnest(documents)) or v.content in (select unnest(contents))))
     select array_agg(v) filter (where lives_at is null or _dry_run and is_within(lives_at, _path)
@@ -235,7 +235,7 @@ begin
     return to_json(freed);
 end $$;
 
--- Dooms the blocks that no extent or change to a source names and no live draft can be about to, and answers all that are doomed.
+-- Dooms the blocks that no extent or change to a source names and no write buffer can be about to, and answers all that are doomed.
 -- While a backup may still need them, it answers null.
 create function api_doom_blocks(_secret bytea) returns json language plpgsql as $$
 declare

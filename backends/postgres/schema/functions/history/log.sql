@@ -39,7 +39,7 @@ create function commit_json(c caller, k commit, _changes json) returns json lang
 -- A path that a folder had between two commits.
 create type former_path as (path bytea, after bigint, until bigint);
 
-create function aliases_of(c caller, _path bytea) returns former_path[] language plpgsql stable as $$
+create function former_paths_of(c caller, _path bytea) returns former_path[] language plpgsql stable as $$
 declare
     result former_path[] := '{}';
     until bigint := c.head;
@@ -52,7 +52,7 @@ begin
                          where substring(path for 512) = substring(_path for least(n, 512))
                            and workspace = c.workspace and commit + 0 <= until
                            and path = substring(_path for n) and kind = 'rename' and is_folder
-                           and in_line(c, branch, commit)
+                           and in_history(c, branch, commit)
                          order by commit + 0 desc limit 1) ch
          where is_within(_path, substring(_path for n))
          order by ch.commit desc limit 1;
@@ -70,7 +70,7 @@ create function concerns(ch change, _aliases former_path[], _document bigint) re
          where (ch).commit between a.after and a.until
            and (is_within((ch).path, a.path) or is_within((ch).old_path, a.path)));
 
--- Here `offset 0` keeps the planner from a scan by commit, which reads all of history.
+-- A scan by commit would read all of history.
 create function changes_within(c caller, _path bytea) returns setof change language sql stable as $$
     select * from change
      where substring(path for 512) between substring(_path for 512) and substring(_path || '0'::bytea for 512)
@@ -111,7 +111,7 @@ begin
                    lateral (select json_agg(shown) as changes
                               from (select change_json(c, ch) as shown from change ch
                                      where ch.workspace = c.workspace and ch.commit = k.number
-                                       and (s.everywhere or in_line(c, ch.branch, ch.commit))
+                                       and (s.everywhere or in_history(c, ch.branch, ch.commit))
                                        and concerns(ch, _aliases, _document)
                                      order by ch.step, ch.part) each_change
                              where shown is not null) seen
@@ -124,11 +124,11 @@ create function document_at(c caller, _path bytea) returns bigint language sql s
     return coalesce((resolve(c, _path)).document, (
         select document from change
          where substring(path for 512) = substring(_path for 512) and workspace = (c).workspace and path = _path
-           and in_line(c, branch, commit) and document > 0
+           and in_history(c, branch, commit) and document > 0
          order by commit desc limit 1));
 
 -- Up to `_limit` selected saves with a commit before `_before`, newest first, each as its visible commits.
--- The answer is [saves, the `_before` of the next page or null].
+-- The reply is [saves, the `_before` of the next page or null].
 create function api_log(_secret bytea, _path bytea, _before bigint, _limit integer, _with_quiet boolean,
                         _selection jsonb) returns json language plpgsql stable as $$
 declare
@@ -154,7 +154,7 @@ begin
     elsif not in_view(c, _path, is_folder_at(c, _path, true)) then
         return '[[], null]';
     else
-        aliases := aliases_of(c, _path);
+        aliases := former_paths_of(c, _path);
         followed := document_at(c, _path);
         hits := array(select n from commits_concerning(c, aliases, followed) n
                        where n > s.after and n <= s.until order by n desc);
@@ -169,7 +169,7 @@ begin
         continue when k.save = any(seen) or not is_selected(s, k);
         continue when not exists (
             select from change where workspace = c.workspace and commit = k.number and (_with_quiet or not quiet)
-                                 and (s.everywhere or in_line(c, branch, commit)) and (kind = 'remove' or not removals));
+                                 and (s.everywhere or in_history(c, branch, commit)) and (kind = 'remove' or not removals));
         seen := seen[cardinality(seen) - 100:] || k.save;
         save := save_json(c, s, k.save, aliases, followed, hits);
         if save is not null then
@@ -196,7 +196,7 @@ begin
         c := on_main(c);
     end if;
     if _path <> '' then
-        aliases := aliases_of(c, _path);
+        aliases := former_paths_of(c, _path);
         followed := document_at(c, _path);
         if not exists (select from unnest(aliases) a, changes_within(c, a.path) ch where ch.is_folder) then
             hits := array(select commits_concerning(c, aliases, followed) union select commits_above(c, _path));
@@ -209,7 +209,7 @@ begin
                        lateral (select * from change where workspace = c.workspace and commit = k.number offset 0) ch
                  where k.workspace = c.workspace and k.number between s.after + 1 and s.until and is_selected(s, k)
                    and (hits is null or k.number = any(hits)) and is_selected_change(s, k, ch)
-                   and in_line(c, ch.branch, ch.commit) and not ch.aside and ch.document > 1
+                   and in_history(c, ch.branch, ch.commit) and not ch.aside and ch.document > 1
                    and case when _path = '' then true
                             else concerns(ch, aliases, followed)
                               or is_within(_path, ch.path) or is_within(_path, ch.old_path)
@@ -229,7 +229,7 @@ begin
                lateral (select json_agg(shown) as changes
                           from (select change_json(c, ch) as shown from change ch
                                  where ch.workspace = c.workspace and ch.commit = k.number and not ch.quiet
-                                   and in_line(c, ch.branch, ch.commit) and (ch.branch <> 0 or not c.frozen)
+                                   and in_history(c, ch.branch, ch.commit) and (ch.branch <> 0 or not c.frozen)
                                  order by ch.step, ch.part) each_change
                          where shown is not null) seen
          where k.workspace = c.workspace and k.number between _after + 1 and _after + _limit

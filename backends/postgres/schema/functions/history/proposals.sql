@@ -1,4 +1,4 @@
--- Proposals: an agent's own branch over the live tree. This decides which steps go there, and into which request.
+-- Proposals: an agent's own overlay on the live tree. This decides which ops go there, and into which request.
 
 create function proposes_inode(c caller, v version) returns boolean language plpgsql stable as $$
 begin
@@ -16,7 +16,7 @@ begin
     return coalesce(
         access = level_propose() or must_propose(c, path) or (claim_on(c, _parent, _name)).inode is not null
         or not exists (select from newest_version(on_main(c), _parent) where died is null)
-        or is_drafted(c, (child(on_main(c), _parent, _name)).inode)
+        or in_overlay(c, (child(on_main(c), _parent, _name)).inode)
         or _is_folder and access < level_append() and not may_add_beneath(on_main(c), path), false);
 end $$;
 
@@ -31,43 +31,43 @@ begin
 end $$;
 
 -- An agent that may write a file and moves it onto a path that it may only propose has given it up on main.
-create function take_from_main(c caller, _step jsonb, _parent bigint, v version) returns void
+create function take_from_main(c caller, _op jsonb, _parent bigint, v version) returns void
 language plpgsql as $$
 declare
     main caller := on_main(c);
 begin
-    if is_folder(v.mode) or v.nlink > 1 or _step ->> 'how' = 'exchange' then
+    if is_folder(v.mode) or v.nlink > 1 or _op ->> 'how' = 'exchange' then
         return;
     end if;
     perform copy_up(c, v);
     update drafted set base = null where workspace = c.workspace and branch = c.branch and inode = v.inode;
-    main.step := c.step - 1;
-    perform step_remove(main, _step || '{"folder": false}', _parent);
+    main.op_number := c.op_number - 1;
+    perform op_remove(main, _op || '{"folder": false}', _parent);
 end $$;
 
 -- A change to what a waiting request holds revises that request. Any other gathers in the run's open one.
-create function routed(c caller, _step jsonb, _parent bigint, _new_parent bigint, _inode bigint) returns caller
+create function route_op(c caller, _op jsonb, _parent bigint, _new_parent bigint, _inode bigint) returns caller
 language plpgsql as $$
 declare
-    name bytea := bytes_of(_step, 'name');
-    new_name bytea := bytes_of(_step, 'new_name');
+    name bytea := bytes_of(_op, 'name');
+    new_name bytea := bytes_of(_op, 'new_name');
     v version;
     folder boolean;
     source_proposed boolean;
     request integer;
 begin
-    if _step ->> 'do' = 'stage' then
+    if _op ->> 'do' = 'stage' then
         return c;
     elsif _inode is not null then
         select * into v from newest_version(c, _inode);
     elsif _parent is not null then
         v := child(c, _parent, name);
     end if;
-    folder := coalesce(is_folder(v.mode), is_folder((_step ->> 'mode')::integer), false);
+    folder := coalesce(is_folder(v.mode), is_folder((_op ->> 'mode')::integer), false);
     source_proposed := v.inode is not null and proposes_inode(c, v)
                     or _parent is not null and proposes_name(c, _parent, name, folder);
     if not (source_proposed or _new_parent is not null and proposes_name(c, _new_parent, new_name, folder)) then
-        if folder and _step ->> 'do' = 'remove' and can_see(c, v) then
+        if folder and _op ->> 'do' = 'remove' and can_see(c, v) then
             perform require_empty(c, v, visible_path(c, v));
         end if;
         return on_main(c);
@@ -77,18 +77,18 @@ begin
         (select d.request from drafted d where workspace = c.workspace and branch = c.branch and inode = v.inode),
         gathering_request(c), add_request(c, c.branch, false));
     if not source_proposed and can_see(c, v) then
-        perform take_from_main(c, _step, _parent, v);
+        perform take_from_main(c, _op, _parent, v);
     end if;
     return c;
 end $$;
 
--- After a step in any branch: who wrote the inodes that it changed, and for which request.
-create function note_drafted(c caller) returns void language plpgsql as $$
+-- After an op in any branch: who wrote the inodes that it changed, and for which request.
+create function note_overlay_writers(c caller) returns void language plpgsql as $$
 declare
     touched bigint;
 begin
     for touched in select distinct i from change ch, unnest(array[ch.inode, ch.replaced]) i
-                    where ch.workspace = c.workspace and ch.commit = c.head and ch.step = c.step and i > 0
+                    where ch.workspace = c.workspace and ch.commit = c.head and ch.step = c.op_number and i > 0
     loop
         if c.request is not null then
             update request set revision = revision + 1, written = c.head, state = 'open'

@@ -197,7 +197,7 @@ begin
         perform fail('EINVAL', format('Branch %s has no changes to submit.', b.name));
     end if;
     perform require_read(as_agent(c, writer), path) from request_change x, unnest(x.writers) writer, paths_of(x) path
-      where workspace = c.workspace and request = number and outcome is null and source is null and c.governed;
+      where workspace = c.workspace and request = number and outcome is null and source is null and c.has_rule_files;
     update request set revision = revision + 1, written = b.head, state = 'open', message = coalesce(_message, message),
                        own_decision = _own_decision and c.person
      where workspace = c.workspace and id = number returning * into r;
@@ -283,7 +283,7 @@ create function chosen_changes(c caller, r request, _documents jsonb) returns re
                      or document in (select jsonb_array_elements_text(nullif(_documents, 'null'))::bigint));
 
 -- A new folder stays, and goes to their request, while other proposals are in it and main does not have it.
-create function settle_proposals(c caller, r request, _inodes bigint[]) returns void language plpgsql as $$
+create function drop_proposals(c caller, r request, _inodes bigint[]) returns void language plpgsql as $$
 declare
     kept bigint[];
 begin
@@ -303,7 +303,7 @@ begin
         exit when kept is null;
         _inodes := array(select unnest(_inodes) except select unnest(kept));
     end loop;
-    perform settle(c, r.branch, _inodes || array(
+    perform drop_overlay(c, r.branch, _inodes || array(
         select e.inode from unnest(_inodes) folder, entry e
          where e.parent = folder and e.workspace = c.workspace and e.branch = r.branch and e.died is null
            and is_editor_file('/'::bytea || e.name) and not exists (select from newest_version(on_main(c), folder))));
@@ -337,14 +337,14 @@ begin
         delete from outside_change
          where workspace = c.workspace and branch = b.id and request = r.id
            and (is_whole or -id in (select document from unnest(_changes)));
-        perform settle_proposals(c, r, array(
+        perform drop_proposals(c, r, array(
             select i from unnest(_changes) x, unnest(array[x.before_inode, x.after_inode]) i where i is not null
             union
             select inode from drafted where request = r.id and workspace = c.workspace and is_whole));
         delete from reversal x
          where branch = b.id and workspace = c.workspace and base is not null and not exists (
             select from change where document = x.through and workspace = c.workspace and commit = x.commit
-                                 and is_drafted(in_branch(c, b), inode));
+                                 and in_overlay(in_branch(c, b), inode));
     else
         update request_change set outcome = _outcome
          where workspace = c.workspace and request = r.id and id = any(array(select id from unnest(_changes)));
@@ -365,19 +365,19 @@ end $$;
 create function part_of(c caller, r request, _changes request_change[]) returns text language sql stable
     return case when cardinality(_changes) < (select count(*) from pending_changes(c, r)) then ' in part' else '' end;
 
--- The last step of an approval. Returns the author.
-create function step_approve(c caller, _step jsonb) returns integer language plpgsql as $$
+-- The last op of an approval. Returns the author.
+create function op_approve(c caller, _op jsonb) returns integer language plpgsql as $$
 declare
-    r request := visible_request(c, (_step ->> 'request')::integer);
-    changes request_change[] := chosen_changes(c, r, _step -> 'documents');
+    r request := visible_request(c, (_op ->> 'request')::integer);
+    changes request_change[] := chosen_changes(c, r, _op -> 'documents');
 begin
     if r.approver is not null then
         perform fail('EINVAL', 'A workflow''s question has no changes to land.');
     end if;
-    perform require_main_alone(c), require_pending(r, (_step ->> 'revision')::integer), require_reviewer(c, r, changes),
+    perform require_main_alone(c), require_pending(r, (_op ->> 'revision')::integer), require_reviewer(c, r, changes),
             require_authors_present(c, r, changes);
-    perform hold_to_writers(c, array(select distinct unnest(writers) from unnest(changes)), _step -> 'writers', true);
-    perform add_note(c, r, gen_random_uuid(), 'approved' || part_of(c, r, changes), _step ->> 'text', c.head),
+    perform check_writers(c, array(select distinct unnest(writers) from unnest(changes)), _op -> 'writers', true);
+    perform add_note(c, r, gen_random_uuid(), 'approved' || part_of(c, r, changes), _op ->> 'text', c.head),
             decide(c, r, changes, 'merged');
     return r.agent;
 end $$;

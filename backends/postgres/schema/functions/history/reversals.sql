@@ -4,7 +4,7 @@
 create function row_path(ch change) returns bytea language sql immutable
     return case when (ch).document < 0 then (ch).path else '' end;
 
--- `offset 0` keeps the planner from a scan by commit, which would read all of a large commit for each of its files.
+-- A scan by commit would read all of a large commit for each of its files.
 create function changes_of(c caller, _document bigint, _path bytea) returns setof change language sql stable as $$
     (select * from change where _document > 0 and document = _document and workspace = c.workspace offset 0)
     union all
@@ -14,13 +14,13 @@ $$;
 
 create function changes_among(c caller, _document bigint, _path bytea, _commits int8multirange) returns setof change
 language sql stable as $$
-    select * from changes_of(c, _document, _path) where _commits @> commit and not aside and in_line(c, branch, commit)
+    select * from changes_of(c, _document, _path) where _commits @> commit and not aside and in_history(c, branch, commit)
 $$;
 
 create function single_commit(_commit bigint) returns int8multirange language sql immutable
     return int8multirange(int8range(_commit, _commit, '[]'));
 
--- Those after a commit that the caller's tree has, newest first. Its proposals will land after all of main.
+-- Those after a commit that the caller's tree has, newest first. Its proposals will be committed after all of main.
 create function reversals_of(c caller, _document bigint, _path bytea, _after bigint) returns setof reversal
 language sql stable as $$
     select * from (select * from reversal
@@ -28,7 +28,7 @@ language sql stable as $$
                    union all
                    select * from reversal
                     where through = _document and through <> document and workspace = c.workspace and commit > _after) own
-     where in_line(c, branch, commit) or branch = c.branch and base is not null
+     where in_history(c, branch, commit) or branch = c.branch and base is not null
      order by base is not null desc, commit desc
 $$;
 
@@ -86,15 +86,15 @@ create function reversals_json(c caller, _document bigint) returns json language
                        select array[lower(span), upper(span) - 1] from unnest(commits) span))), '[]')
               from reversals_of(c, _document, '', 0));
 
--- Follows the steps that take changes back. Each item is [document, through, a row's path, ranges of commits as
+-- Follows the ops that take changes back. Each item is [document, through, a row's path, ranges of commits as
 -- [first, last], whether their renames are taken back too]. It counts only if this commit has changed `through`.
-create function step_reverse(c caller, _step jsonb) returns void language plpgsql as $$
+create function op_reverse(c caller, _op jsonb) returns void language plpgsql as $$
 declare
     item jsonb;
     r reversal;
     made change;
 begin
-    for item in select jsonb_array_elements(_step -> 'items') loop
+    for item in select jsonb_array_elements(_op -> 'items') loop
         r.document := item ->> 0;
         r.through := item ->> 1;
         r.path := decode(item ->> 2, 'base64');
@@ -111,7 +111,7 @@ begin
         insert into reversal (workspace, commit, branch, document, path, commits, through, base)
         select c.workspace, c.head, made.branch, r.document, r.path,
                r.commits * int8multirange(int8range(min(commit), max(commit), '[]')), r.through,
-               case when made.branch <> 0 then least(c.base, c.head - 1) end
+               case when made.branch <> 0 then least(c.fork_point, c.head - 1) end
           from changes_among(c, r.document, r.path, r.commits) having count(*) > 0;
     end loop;
 end $$;

@@ -1,4 +1,4 @@
--- Documents as they stood at a commit, which is what a change set is made of, and which commits are meant.
+-- Selecting commits, and the states of documents before and after them, from which a client plans an undo or a restore.
 
 create function require_commit(c caller, _commit bigint) returns void language plpgsql stable as $$
 begin
@@ -68,7 +68,7 @@ create function is_selected_change(s selection, k commit, ch change) returns boo
                 then is_selected(s, k) else (s).inverted end;
 
 -- Where a version was at a commit, as [its folder's document, path in base64] for each name.
-create function spots_of(c caller, v version, _commit bigint) returns jsonb language plpgsql stable as $$
+create function locations_of(c caller, v version, _commit bigint) returns jsonb language plpgsql stable as $$
 begin
     return (select coalesce(jsonb_agg(jsonb_build_array(
                        (select document from newest_version(c, n.parent)), b64(n.path))), '[]')
@@ -104,8 +104,8 @@ declare
     states json[] := '{}';
 begin
     for document in select jsonb_array_elements_text(_documents) loop
-        v := present_holder(c, document);
-        states := array_append(states, state_json(c, v, spots_of(c, v, coalesce(v.died - 1, c.head)), true));
+        v := current_version(c, document);
+        states := array_append(states, state_json(c, v, locations_of(c, v, coalesce(v.died - 1, c.head)), true));
     end loop;
     return to_json(states);
 end $$;
@@ -122,12 +122,12 @@ declare
     spots jsonb;
 begin
     foreach at in array array[_first - 1, _last] loop
-        tree := case when c.frozen and at > c.base and c.branch <> 0 then c else on_main(c) end;
-        v := holder_at(tree, _document, at);
+        tree := case when c.frozen and at > c.fork_point and c.branch <> 0 then c else on_main(c) end;
+        v := document_version(tree, _document, at);
         if v.died is not null then
             v := null;
         end if;
-        spots := spots_of(tree, v, at);
+        spots := locations_of(tree, v, at);
         states := array_append(states, state_json(c, v, spots));
         hidden := hidden or is_partly_hidden(states[cardinality(states)], spots);
     end loop;
@@ -138,7 +138,7 @@ end $$;
 create function revisions_of(c caller, s selection, _document bigint, _left_out int8multirange) returns json[]
 language plpgsql stable as $$
 declare
-    step record;
+    one record;
     first bigint;
     last bigint;
     revisions json[] := '{}';
@@ -146,16 +146,16 @@ begin
     if s.agents is null and s.run is null and s.save is null and not s.inverted and isempty(_left_out) then
         return array[revision_json(c, _document, s.after + 1, s.until)];
     end if;
-    for step in select ch.commit, (select is_selected_change(s, k, ch) from commit k
+    for one in select ch.commit, (select is_selected_change(s, k, ch) from commit k
                                     where workspace = c.workspace and number = ch.commit) as selected
                   from change ch
                  where document = _document and workspace = c.workspace and commit > s.after and commit <= s.until
-                   and not aside and in_line(c, branch, commit)
+                   and not aside and in_history(c, branch, commit)
                  order by ch.commit
     loop
-        if step.selected and not _left_out @> step.commit then
-            first := coalesce(first, step.commit);
-            last := step.commit;
+        if one.selected and not _left_out @> one.commit then
+            first := coalesce(first, one.commit);
+            last := one.commit;
         elsif first is not null then
             revisions := revisions || revision_json(c, _document, first, last);
             first := null;
@@ -184,7 +184,7 @@ begin
         continue when cardinality(revisions) = 0;
         items := items || json_build_array(wanted, revisions, case when _for_undo then (
             select commit from change
-             where document = wanted and workspace = c.workspace and not aside and in_line(c, branch, commit)
+             where document = wanted and workspace = c.workspace and not aside and in_history(c, branch, commit)
                and (kind in ('create', 'write', 'remove') or replaced is not null)
              order by commit desc limit 1) end, _for_undo and s.agents is not null and exists (
             select from change
@@ -208,7 +208,7 @@ declare
 begin
     for ch in select * from change
                where document = _document and workspace = c.workspace and commit < _before and not aside
-                 and kind not in ('set', 'remove') and in_line(c, branch, commit) and document_visible(c, _document)
+                 and kind not in ('set', 'remove') and in_history(c, branch, commit) and document_visible(c, _document)
                order by commit desc, step desc
     loop
         continue when ch.commit = k.number;

@@ -15,7 +15,7 @@ begin
         union
         select moved from above, change m, lateral (select folder_path(c, ch.parent, m.commit) || '/'::bytea || name_in(ch.path)) p (moved)
          where m.document = folder and m.workspace = c.workspace and m.commit > ch.commit and m.kind = 'rename'
-           and in_line(c, m.branch, m.commit) and in_view(c, moved, false));
+           and in_history(c, m.branch, m.commit) and in_view(c, moved, false));
 end $$;
 
 -- For each slug, the files that have or had it: [file, the commit that wrote its bytes, the paths at which it had the name,
@@ -39,14 +39,14 @@ create function slugs_of_file(c caller, _path bytea) returns setof text language
     union
     select slug_of(ch.path) from resolve(c, _path) v, change ch
      where ch.document = v.document and ch.workspace = c.workspace and ch.kind in ('create', 'rename') and not ch.aside
-       and in_line(c, ch.branch, ch.commit) and can_see_at(c, v, _path) and in_view(c, ch.path, false)
+       and in_history(c, ch.branch, ch.commit) and can_see_at(c, v, _path) and in_view(c, ch.path, false)
 $$;
 
 create function links_among(_links jsonb, _slugs text[]) returns jsonb language sql stable
     return case when jsonb_array_length(_links) = 1 then _links else (
         select jsonb_agg(link) from jsonb_array_elements(_links) link where slug_of(convert_to(link ->> 0, 'UTF8')) = any(_slugs)) end;
 
--- The Markdown files whose links are not kept as the caller's tree has them. With `_all` false, only its drafts.
+-- The Markdown files whose links are not kept as the caller's tree has them. With `_all` false, only its overlay.
 create function unlinked_files(c caller, x search_index, _all boolean) returns setof stored_file language sql stable as $$
     select f.* from (select inode from drafted where workspace = c.workspace and branch = c.branch
                      union
@@ -56,13 +56,13 @@ create function unlinked_files(c caller, x search_index, _all boolean) returns s
      where lower(encode(f.path, 'escape')) ~ '\.(md|markdown)$'
        and not exists (select from record where inode = f.inode and (content, written) = (f.content, f.written)
                                             and workspace + 0 = c.workspace)
-       and (c.frozen or is_drafted(c, f.inode) or not exists (
+       and (c.frozen or in_overlay(c, f.inode) or not exists (
                 select from indexed where inode = f.inode and (content, written) = (f.content, f.written)
                                       and workspace + 0 = c.workspace and label = label_of(f, x.ignored_pattern)))
 $$;
 
 -- The files that may link to any of the paths: [their slugs, [file, the commit that wrote it, links, writer], the files that
--- the client must read for itself]. A search gets the latest thousand with their writers, and reads only its own drafts.
+-- the client must read for itself]. A search gets the latest thousand with their writers, and reads only its own overlay.
 create function api_linking(_secret bytea, _paths jsonb, _for_search boolean) returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
@@ -80,11 +80,11 @@ begin
             select b.path || '/'::bytea || r.name as path, r.inode, v.born, v.size, r.written, r.links
               from records r join rule_file b on (b.workspace, b.folder, b.name) = (c.workspace, r.folder, 'BASE.yaml'),
                    newest_version(on_main(c), r.inode) v
-             where not c.frozen and (c.branch = 0 or not is_drafted(c, r.inode))
+             where not c.frozen and (c.branch = 0 or not in_overlay(c, r.inode))
                and (c.rules is null or in_view(c, b.path || '/'::bytea || r.name, false))
             union all
             select f.path, f.inode, f.born, f.size, f.written, kept.links
-              from (select inode, content, written, links from records where c.frozen or c.branch <> 0 and is_drafted(c, inode)
+              from (select inode, content, written, links from records where c.frozen or c.branch <> 0 and in_overlay(c, inode)
                     union all
                     (select inode, content, written, links from (select * from indexed where slugs && wanted offset 0) i
                       where workspace = c.workspace and inode <> all(array(select inode from unnest(unread)))

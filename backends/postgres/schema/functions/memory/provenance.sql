@@ -1,16 +1,16 @@
 -- What the writer of a version had read, and what has become of that.
 
--- The commit in which an agent wrote a version's bytes. Those that a merge made were written in a draft before.
+-- The commit in which an agent wrote a version's bytes. Those that a merge made were written in a branch before.
 create function writing_commit(c caller, v version) returns commit language plpgsql stable as $$
 declare
     k commit;
-    draft bigint;
+    earlier bigint;
 begin
     select * into k from commit where workspace = c.workspace and number = v.written;
     if k.landed_by is not null or k.request is not null or k.writers is not null then
-        select max(commit) into draft from change
+        select max(commit) into earlier from change
          where document = v.document and workspace = c.workspace and commit < v.written and branch <> 0;
-        select * into k from commit where workspace = c.workspace and number = coalesce(draft, v.written);
+        select * into k from commit where workspace = c.workspace and number = coalesce(earlier, v.written);
     end if;
     return k;
 end $$;
@@ -19,7 +19,7 @@ end $$;
 -- a lease has itself written before commit `k`, it knows as if it had read it.
 create function stored_reading(c caller, _read version, k commit) returns json language plpgsql stable as $$
 declare
-    now version := present_holder(c, _read.document);
+    now version := current_version(c, _read.document);
     path bytea;
     state text;
     changed bigint;
@@ -41,7 +41,7 @@ begin
     else
         select 'changed', coalesce(min(commit), now.written) into state, changed from change
          where document = now.document and workspace = c.workspace and commit >= now.written and not aside
-           and in_line(c, branch, commit);
+           and in_history(c, branch, commit);
     end if;
     return json_build_array(b64(path), _read.born, state, changed, writer_json(c, changed) -> 1);
 exception when sqlstate 'CF002' then
@@ -93,8 +93,8 @@ begin
         loop
             exit when counted >= _most;
             path := case when jsonb_typeof(entry -> 0) = 'string' then decode(entry ->> 0, 'base64') end;
-            past.base := (entry ->> 1)::bigint;
-            read := case when path is null then version_born(c, (entry ->> 0)::bigint, past.base) else resolve(past, path) end;
+            past.fork_point := (entry ->> 1)::bigint;
+            read := case when path is null then version_born(c, (entry ->> 0)::bigint, past.fork_point) else resolve(past, path) end;
             continue when is_folder(read.mode) or read.quiet or coalesce(read.document::text, b64(path)) = any(seen);
             seen := seen || coalesce(read.document::text, b64(path));
             if _only_changed and c.rules is null and c.branch = 0 and not c.frozen and path is null and read.died is null
@@ -103,7 +103,7 @@ begin
                 continue;
             end if;
             one := case when read.inode is not null then stored_reading(c, read, k)
-                        when path is not null then outside_reading(c, path, past.base) end;
+                        when path is not null then outside_reading(c, path, past.fork_point) end;
             continue when one is null;
             counted := counted + 1;
             if not _only_changed or one ->> 3 is not null then

@@ -15,11 +15,11 @@ create function has_functions(c caller) returns boolean language sql stable
 create function reaches_into(_glob glob, _folder bytea) returns boolean language sql stable
     return subject_of(_folder, true) ~ (_glob).pattern or subject_of(_folder, true) ~ any((_glob).stems);
 
--- Where a verdict brings new bytes, they are written as one more step, which is added to `steps`.
-create function pass_functions(c caller, _names touched[], _verdicts jsonb, inout steps jsonb, out findings finding[])
+-- Where a verdict brings new bytes, they are written as one more op, which is added to `ops`.
+create function pass_functions(c caller, _names touched_name[], _verdicts jsonb, inout ops jsonb, out findings finding[])
 language plpgsql as $$
 declare
-    t touched;
+    t touched_name;
     w caller;
     v version;
     path bytea;
@@ -42,16 +42,16 @@ begin
         end if;
         terms := terms || jsonb_build_object('path', b64(path));
         digest := md5(terms::text);
-        key := 'function:' || digest || ':' || bytes_key(w, v, steps);
+        key := 'function:' || digest || ':' || bytes_key(w, v, ops);
         if not _verdicts ? key then
             findings := findings || array[row('terms', json_build_array(digest, terms))::finding,
                                           subject(w, key, path, 'function', digest, v, null)];
         elsif _verdicts -> key ? 'edit' then
             w.rules := null;
-            w.step := 2 * jsonb_array_length(steps) + 1;
+            w.op_number := 2 * jsonb_array_length(ops) + 1;
             update workspace set last_id = last_id + 1 where id = c.workspace returning last_id into w.id;
-            steps := steps || jsonb_build_object('edit', jsonb_build_object('keep', 0), 'key', md5(key));
-            perform step_update(w, jsonb_build_object('edit', _verdicts -> key -> 'edit'), v.inode);
+            ops := ops || jsonb_build_object('edit', jsonb_build_object('keep', 0), 'key', md5(key));
+            perform op_update(w, jsonb_build_object('edit', _verdicts -> key -> 'edit'), v.inode);
         end if;
     end loop;
 end $$;

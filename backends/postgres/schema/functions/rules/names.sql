@@ -14,7 +14,7 @@ create function slugs_in(_links jsonb) returns text[] language sql stable
 create function name_lost(c caller, ch change) returns bigint language sql stable
     return (select max(commit) from change
              where document = (ch).document and workspace = (c).workspace and commit >= (ch).commit and kind = 'rename'
-               and not aside and in_line(c, branch, commit) and old_parent = (ch).parent and name_in(old_path) = name_in((ch).path));
+               and not aside and in_history(c, branch, commit) and old_parent = (ch).parent and name_in(old_path) = name_in((ch).path));
 
 -- Each time that a file of the caller's tree was given a name, unless it has gone or is out of sight.
 create function named(c caller, _slug text) returns table (ch change, v version, path bytea)
@@ -24,10 +24,10 @@ begin
                 from (select * from change where slug_of(change.path) = _slug collate "C" and kind in ('create', 'rename')
                                              and not is_folder and not quiet offset 0) x
                where workspace = c.workspace and not aside and document > 0
-                 and (branch = c.branch and branch <> 0 or branch = 0 and commit <= c.base)
+                 and (branch = c.branch and branch <> 0 or branch = 0 and commit <= c.fork_point)
                order by x.document, x.path, commit limit 2000
     loop
-        v := present_holder(c, ch.document);
+        v := current_version(c, ch.document);
         continue when v.inode is null or v.died is not null or not in_view(c, ch.path, false);
         path := (select n.path from names_of(c, v, c.head) n where c.rules is null or can_see_at(c, v, n.path)
                   order by n.path = ch.path desc limit 1);
@@ -38,12 +38,12 @@ begin
 end $$;
 
 -- The slugs by which a relation may name the same records as this one does.
-create function aliases_of(c caller, _slug text, _folder bytea) returns setof text language sql stable as $$
+create function slug_aliases(c caller, _slug text, _folder bytea) returns setof text language sql stable as $$
     select _slug
     union
     select slug_of(x.path) from named(c, _slug) n, change x
      where _folder in (folder_of(n.path), folder_of((n.ch).path)) and x.document = (n.ch).document and x.workspace = c.workspace
-       and x.kind in ('create', 'rename') and not x.aside and not x.quiet and in_line(c, x.branch, x.commit)
+       and x.kind in ('create', 'rename') and not x.aside and not x.quiet and in_history(c, x.branch, x.commit)
 $$;
 
 -- The names that a folder's records have lost, as [slug, the commit that took it, the record's name now, whether another has it].

@@ -16,7 +16,7 @@ begin
         return query
         select name_in(spot.path)
           from change ch, lateral (values (ch.parent, ch.path), (ch.old_parent, ch.old_path)) spot (parent, path)
-         where ch.workspace = c.workspace and ch.commit > c.base and ch.branch = 0 and spot.parent = _folder;
+         where ch.workspace = c.workspace and ch.commit > c.fork_point and ch.branch = 0 and spot.parent = _folder;
     end if;
 end $$;
 

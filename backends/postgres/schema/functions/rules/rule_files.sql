@@ -40,7 +40,7 @@ $$;
 
 create function is_base(c caller, _folder bigint) returns boolean language plpgsql stable as $$
 begin
-    return c.governed and exists (select from rule_file where workspace = c.workspace and folder = _folder
+    return c.has_rule_files and exists (select from rule_file where workspace = c.workspace and folder = _folder
                                                           and name = 'BASE.yaml' and spec is not null);
 end $$;
 
@@ -51,14 +51,15 @@ begin
         select from agent a, entry e, cast(folder_of(_path) || '/'::bytea || e.name as bytea) copied
          where a.workspace = c.workspace and a.removed is null and not a.unrestricted
            and e.workspace = c.workspace and e.inode = _copied and e.parent + 0 = _folder and e.died is null
-           and exists (select from unnest(a.rules) r where r.access = level_hide() and matches(r.glob, copied, subject_of(copied, false)))
+           and exists (select from unnest(a.rules) r
+                        where r.access = level_hide() and matches(r.glob, copied, subject_of(copied, false)))
            and not in_view(as_agent(c, a.id), copied, false) and in_view(as_agent(c, a.id), _path, false));
 end $$;
 
 -- Whether a rule could let the caller write a file directly in a folder. One that names a subfolder cannot.
 create function may_write_in(c caller, _folder bigint, _path bytea) returns boolean language sql stable
     return exists (
-        select from unnest(outlook(c, _path)) part,
+        select from unnest(access_signature(c, _path)) part,
                lateral (select ((c).rules[nullif(split_part(part, ':', 2), '')::integer]).glob) r (glob)
          where level_of(part) >= case when is_base(c, _folder) then level_append() else level_propose() end
            and (length(part) = 1 or split_part(part, ':', 3)::integer = cardinality((r.glob).stems)
@@ -85,7 +86,8 @@ declare
 begin
     if c.person or c.is_owner or _path is null then
         return false;
-    elsif is_rule_name(name_in(_path)) or c.governed and exists (select from rules_over(c, 'SKILL.md', reaches_over(folder))) then
+    elsif is_rule_name(name_in(_path))
+          or c.has_rule_files and exists (select from rules_over(c, 'SKILL.md', reaches_over(folder))) then
         return true;
     elsif c.branch = 0 or not exists (select from drafted where workspace = c.workspace and branch = c.branch) then
         return false;
@@ -112,7 +114,7 @@ declare
     unread text[];
 begin
     -- A run does what a person has approved.
-    if c.person or c.is_owner or c.for_step is not null or not c.governed then
+    if c.person or c.is_owner or c.for_step is not null or not c.has_rule_files then
         return;
     end if;
     for needed in select * from required_reading(c, _path) loop

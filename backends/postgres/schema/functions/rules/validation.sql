@@ -1,10 +1,10 @@
--- Holding a commit to the rules, once its steps have been applied.
+-- Validating a commit against the rule files, once its ops have been applied.
 --
 -- Postgres works out which files need a check, under which terms. The client reads them, and sends the commit again
 -- with a verdict for each. A verdict's key names the terms and the bytes, so it fits only while neither has changed.
 
 -- A name that the commit has changed, in main or in the caller's proposals. `ch` is its last change, if it had one.
-create type touched as (branch integer, parent bigint, name bytea, ch change);
+create type touched_name as (branch integer, parent bigint, name bytea, ch change);
 
 -- `kind` is terms, subject or fault.
 create type finding as (kind text, item json);
@@ -12,26 +12,26 @@ create type finding as (kind text, item json);
 create function fault(_path bytea, _text text) returns finding language sql stable
     return row('fault', json_build_array(b64(_path), _text))::finding;
 
-create function touched_names(c caller) returns touched[] language plpgsql stable as $$
+create function touched_names(c caller) returns touched_name[] language plpgsql stable as $$
 begin
     return array(
         select distinct on (ch.branch, spot.parent, name_in(spot.path))
-               row(ch.branch, spot.parent, name_in(spot.path), ch)::touched
+               row(ch.branch, spot.parent, name_in(spot.path), ch)::touched_name
           from change ch, lateral (values (ch.parent, ch.path), (ch.old_parent, ch.old_path)) spot (parent, path)
          where ch.workspace = c.workspace and ch.commit = c.head and ch.document > 0 and ch.kind <> 'set'
            and spot.path is not null
          order by ch.branch, spot.parent, name_in(spot.path), ch.step desc, spot.path = ch.path desc);
 end $$;
 
-create function tree_of(c caller, t touched) returns caller language sql immutable
+create function tree_of(c caller, t touched_name) returns caller language sql immutable
     return case (t).branch when 0 then on_main(c) else c end;
 
 -- A file is made empty, and gets its bytes in a later commit.
-create function is_placeholder(t touched, v version) returns boolean language sql immutable
+create function is_placeholder(t touched_name, v version) returns boolean language sql immutable
     return (v).size = 0 and coalesce(((t).ch).kind, 'create') = 'create';
 
--- Tells apart the bytes that a file could have after the same steps.
-create function bytes_key(c caller, v version, _steps jsonb) returns text language plpgsql stable as $$
+-- Tells apart the bytes that a file could have after the same ops.
+create function bytes_key(c caller, v version, _ops jsonb) returns text language plpgsql stable as $$
 declare
     number integer;
 begin
@@ -40,9 +40,9 @@ begin
     end if;
     select max(step / 2) into number from change
      where document = v.document and workspace = c.workspace and commit = c.head and inode = v.inode
-       and _steps -> (step / 2) ? 'edit';
-    return case when _steps -> number ? 'key' then 'function ' || (_steps -> number ->> 'key')
-                when _steps -> number -> 'edit' ->> 'keep' = '0' then 'step ' || number
+       and _ops -> (step / 2) ? 'edit';
+    return case when _ops -> number ? 'key' then 'function ' || (_ops -> number ->> 'key')
+                when _ops -> number -> 'edit' ->> 'keep' = '0' then 'step ' || number
                 else format('step %s on %s', number, (select written from version_at(c, v.inode, c.head - 1))) end;
 end $$;
 
@@ -60,12 +60,12 @@ create function policies_over(c caller, _folder bytea) returns bigint[] language
     return array(select folder from rules_over(c, 'POLICY.md', reaches_over(_folder)) where spec ? 'forbid');
 
 -- The files in moved folders that other policies or functions now cover. It also gives rule files their new paths.
-create function follow_moves(c caller) returns touched[] language plpgsql as $$
+create function follow_folder_moves(c caller) returns touched_name[] language plpgsql as $$
 declare
     moved record;
     moves jsonb := '{}';
     f record;
-    arrived touched[] := '{}';
+    arrived touched_name[] := '{}';
     main caller := on_main(c);
     everything caller := main;
 begin
@@ -90,14 +90,14 @@ begin
                 perform fail('EXDEV', format('%s: not moved: a policy or function holds there, and not all of its files can be checked at '
                                              'once. Use mv, which copies instead.', shown(moved.path)), moved.path);
             end if;
-            arrived := array_append(arrived, row(0, (resolve(main, folder_of(f.path))).inode, name_in(f.path), null)::touched);
+            arrived := array_append(arrived, row(0, (resolve(main, folder_of(f.path))).inode, name_in(f.path), null)::touched_name);
         end loop;
     end loop;
     return arrived;
 end $$;
 
 -- `changed` is set if it is a schema that now says something else, or has gone.
-create function check_rule_file(c caller, t touched, _steps jsonb, _verdicts jsonb, out needed finding, out changed boolean)
+create function check_rule_file(c caller, t touched_name, _ops jsonb, _verdicts jsonb, out needed finding, out changed boolean)
 language plpgsql as $$
 declare
     v version := child(c, t.parent, t.name);
@@ -114,7 +114,7 @@ begin
         needed := fault(path, 'it must be a plain file, so that what it says can be reviewed. Copy the text here.');
         return;
     elsif v.inode is not null and role is not null and not is_placeholder(t, v) then
-        key := role || '::' || bytes_key(c, v, _steps);
+        key := role || '::' || bytes_key(c, v, _ops);
         if not _verdicts ? key then
             needed := subject(c, key, path, role, '', v, null);
             return;
@@ -156,7 +156,8 @@ create function role_of(_name bytea, _terms jsonb) returns text language sql sta
 
 create function is_under_function(c caller, v version) returns boolean language plpgsql stable as $$
 begin
-    return c.governed and has_functions(c) and exists (select from names_of(c, v, c.head) where functions_over(c, path) is not null);
+    return c.has_rule_files and has_functions(c)
+       and exists (select from names_of(c, v, c.head) where functions_over(c, path) is not null);
 end $$;
 
 -- What `check_folder` would hold a file's next bytes to, so that a mount can refuse them at `write`: [role, digest,
@@ -170,7 +171,7 @@ declare
     role text;
     first bigint := greatest(v.size - 1024, 0);
 begin
-    if c.frozen or not c.governed or v.died is not null or not is_file(v.mode) or is_under_function(c, v) then
+    if c.frozen or not c.has_rule_files or v.died is not null or not is_file(v.mode) or is_under_function(c, v) then
         return null;
     end if;
     for n in select parent, path, name_in(path) as name from names_of(c, v, c.head) loop
@@ -192,15 +193,15 @@ begin
 end $$;
 
 -- Which of a plain file's bytes are new to the policies over it: null for all, and empty for none. `alone` says that
--- they are the step's own, and start a line.
-create function new_spans(c caller, t touched, v version, _folder bytea, _steps jsonb, out spans int8multirange, out alone boolean)
+-- they are the op's own, and start a line.
+create function new_spans(c caller, t touched_name, v version, _folder bytea, _ops jsonb, out spans int8multirange, out alone boolean)
 language plpgsql stable as $$
 declare
     ch change := t.ch;
-    edit jsonb := _steps -> (ch.step / 2) -> 'edit';
+    edit jsonb := _ops -> (ch.step / 2) -> 'edit';
     shift bigint := case when (edit ->> 'append')::boolean then v.size - (edit ->> 'size')::bigint else 0 end;
 begin
-    if ch.kind is null or edit ->> 'keep' = '0' or ch.kind = 'create' or _steps -> (ch.step / 2) ? 'like' or exists (
+    if ch.kind is null or edit ->> 'keep' = '0' or ch.kind = 'create' or _ops -> (ch.step / 2) ? 'like' or exists (
         select from change where document = v.document and workspace = c.workspace and commit = c.head
                              and inode = v.inode and step <> ch.step
     ) then
@@ -217,7 +218,7 @@ end $$;
 
 -- Answers its faults, and with `_stores` indexes it. A proposal is held to main's keys. A relation that is not in
 -- `_known` must lead to a record, and with null none need.
-create function check_record(c caller, t touched, v version, _path bytea, _verdict jsonb, _known text[], _stores boolean)
+create function check_record(c caller, t touched_name, v version, _path bytea, _verdict jsonb, _known text[], _stores boolean)
 returns setof finding language plpgsql as $$
 declare
     item jsonb;
@@ -235,11 +236,11 @@ begin
             slug := slug_of(convert_to(relation ->> 0, 'UTF8'));
             own := md5(own || slug);
             spellings := array(select md5(spelling || alias) from unnest(spellings) spelling,
-                                      aliases_of(c, slug, convert_to(relation ->> 1, 'UTF8')) alias limit 1000);
+                                      slug_aliases(c, slug, convert_to(relation ->> 1, 'UTF8')) alias limit 1000);
         end loop;
         select name into other from record_key k
          where workspace = c.workspace and folder = t.parent and key = any((spellings || own)::uuid[]) and name <> t.name
-           and (t.branch = 0 or not is_drafted(c, (child(on_main(c), t.parent, name)).inode)) limit 1;
+           and (t.branch = 0 or not in_overlay(c, (child(on_main(c), t.parent, name)).inode)) limit 1;
         if not found then
             insert into record_key select c.workspace, t.parent, own::uuid, t.name where _stores on conflict do nothing;
             continue;
@@ -284,16 +285,16 @@ begin
     perform require_writable(c, v, level_append());
     select parent, path, name_in(path) as name into n from names_of(c, v, c.head) where b64(path) = terms ->> 3;
     return coalesce((
-        select item from check_record(c, row(c.branch, n.parent, n.name, null)::touched, v, n.path, _verdict, coalesce(
+        select item from check_record(c, row(c.branch, n.parent, n.name, null)::touched_name, v, n.path, _verdict, coalesce(
             (select slugs from record where workspace = c.workspace and folder = n.parent and name = n.name), '{}'), false)
          limit 1), 'null');
 end $$;
 
 -- The touched files of one folder. With `_whole` its schema has changed, and every record is read again.
-create function check_folder(c caller, _names touched[], _whole boolean, _steps jsonb, _notes jsonb)
+create function check_folder(c caller, _names touched_name[], _whole boolean, _ops jsonb, _notes jsonb)
 returns setof finding language plpgsql as $$
 declare
-    t touched := _names[1];
+    t touched_name := _names[1];
     home bytea := folder_path(c, t.parent, c.head);
     verdicts jsonb := coalesce(_notes -> 'verdicts', '{}');
     schema jsonb := (select spec from rule_file where workspace = c.workspace and folder = t.parent and name = 'BASE.yaml');
@@ -310,14 +311,14 @@ begin
     if t.branch <> 0 then
         -- Under a proposed schema, records are checked when that is saved, and when they are approved.
         v := child(c, t.parent, 'BASE.yaml');
-        schema := case when _whole and v.size > 0 then verdicts -> ('schema::' || bytes_key(c, v, _steps)) -> 'spec'
+        schema := case when _whole and v.size > 0 then verdicts -> ('schema::' || bytes_key(c, v, _ops)) -> 'spec'
                        when v.branch = 0 then schema end;
     elsif _whole then
         delete from record where workspace = c.workspace and folder = t.parent;
         delete from record_key where workspace = c.workspace and folder = t.parent;
     end if;
     if _whole and schema is not null then
-        _names := _names || array(select row(t.branch, t.parent, name, null)::touched from (
+        _names := _names || array(select row(t.branch, t.parent, name, null)::touched_name from (
             select name from entries_in(c, t.parent) where is_record_name(name) except select name from unnest(_names)) others);
     elsif schema is not null then
         known := '{}';
@@ -350,13 +351,13 @@ begin
         end if;
         spans := null;
         if role = 'file' then
-            part := new_spans(c, t, v, home, _steps);
+            part := new_spans(c, t, v, home, _ops);
             spans := part.spans;
             continue when isempty(spans);
         end if;
         key := role || ':' || digest || ':';
         if spans is null then
-            key := key || bytes_key(c, v, _steps);
+            key := key || bytes_key(c, v, _ops);
         else
             key := key || case when part.alone then 'step ' else 'part ' end || (t.ch).step / 2;
         end if;
@@ -369,16 +370,16 @@ begin
     end loop;
 end $$;
 
-create function validate_commit(c caller, _steps jsonb, _notes jsonb) returns commit_check language plpgsql as $$
+create function validate_commit(c caller, _ops jsonb, _notes jsonb) returns commit_check language plpgsql as $$
 declare
     checked commit_check;
-    names touched[] := touched_names(c);
-    t touched;
+    names touched_name[] := touched_names(c);
+    t touched_name;
     result record;
     findings finding[] := '{}';
     new_schemas bigint[] := '{}';
     has_moves boolean := false;
-    has_rule_files boolean := false;
+    touches_rule_files boolean := false;
 begin
     if not (c.person or c.is_owner) then
         -- What is made or changed in one folder is mostly judged alike.
@@ -389,15 +390,15 @@ begin
     end if;
     foreach t in array names loop
         has_moves := has_moves or (t.ch).is_folder and (t.ch).kind = 'rename';
-        has_rule_files := has_rule_files or is_rule_name(t.name);
+        touches_rule_files := touches_rule_files or is_rule_name(t.name);
     end loop;
     if has_moves then
-        names := array(select distinct on (branch, parent, name) row(branch, parent, name, ch)::touched
-                         from unnest(follow_moves(c) || names) order by branch, parent, name, (ch).step nulls first);
+        names := array(select distinct on (branch, parent, name) row(branch, parent, name, ch)::touched_name
+                         from unnest(follow_folder_moves(c) || names) order by branch, parent, name, (ch).step nulls first);
     end if;
-    if has_rule_files then
+    if touches_rule_files then
         for t in select * from unnest(names) where is_rule_name(name) and (ch).kind is not null loop
-            result := check_rule_file(tree_of(c, t), t, _steps, coalesce(_notes -> 'verdicts', '{}'));
+            result := check_rule_file(tree_of(c, t), t, _ops, coalesce(_notes -> 'verdicts', '{}'));
             findings := findings || array(select result.needed where (result.needed).kind is not null);
             new_schemas := new_schemas || array(select t.parent where result.changed);
         end loop;
@@ -405,18 +406,18 @@ begin
          where id = c.workspace;
     end if;
     if cardinality(findings) = 0 and has_functions(c) then
-        result := pass_functions(c, names, coalesce(_notes -> 'verdicts', '{}'), _steps);
+        result := pass_functions(c, names, coalesce(_notes -> 'verdicts', '{}'), _ops);
         findings := result.findings;
-        if result.steps <> _steps then
-            _steps := result.steps;
-            names := array(select distinct on (branch, parent, name) row(branch, parent, name, ch)::touched
+        if result.ops <> _ops then
+            _ops := result.ops;
+            names := array(select distinct on (branch, parent, name) row(branch, parent, name, ch)::touched_name
                              from unnest(touched_names(c) || names) order by branch, parent, name, (ch).step desc nulls last);
         end if;
     end if;
     if cardinality(findings) = 0 then
         findings := array(
             select f from (select array_agg(one) as own, branch, parent from unnest(names) one group by branch, parent) folder,
-                   check_folder(tree_of(c, own[1]), own, parent = any(new_schemas), _steps, _notes) f);
+                   check_folder(tree_of(c, own[1]), own, parent = any(new_schemas), _ops, _notes) f);
     end if;
     select case when bool_or(kind <> 'terms') then json_build_object(
                'terms', coalesce(json_agg(item) filter (where kind = 'terms'), '[]'),

@@ -1,4 +1,4 @@
--- The workspace's encoding, for text that has no byte order mark and is not UTF-8.
+-- Setting the workspace's encoding, for text that has no byte order mark and is not UTF-8, and indexing that text again.
 
 -- Raising every view's number makes each client's next reply a reset, which brings the new setting.
 create function api_set_encoding(_secret bytea, _name text) returns json language plpgsql as $$

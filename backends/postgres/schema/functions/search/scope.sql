@@ -99,7 +99,7 @@ language sql stable as $$
         select unnest(case when not is_folder then array[inode, case when c.frozen then replaced end]
                            when changes_ignoring(x, ch) then array(select inodes_in(c, inode)) end), commit
           from change ch
-         where workspace = c.workspace and commit > least(x.followed, c.base) and branch = 0 and document > 0
+         where workspace = c.workspace and commit > least(x.followed, c.fork_point) and branch = 0 and document > 0
            and (_with_quiet or c.frozen or not quiet)) recent
      where inode is not null group by inode order by max(commit) desc, inode desc
 $$;

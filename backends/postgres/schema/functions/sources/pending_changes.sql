@@ -1,5 +1,5 @@
 -- Changes to objects that are stored before the bucket is written, so that what they replace outlives their writer.
--- `step_record` moves one to the log. If its writer never gets there, another client looks at the object and settles it.
+-- `op_record` moves one to the log. If its writer never gets there, another client looks at the object and resolves it.
 
 -- What stands for an inode in a lock on a file of a source.
 create function path_inode(_path bytea) returns bigint language sql immutable
@@ -29,10 +29,10 @@ create function is_under_way(c caller, o outside_change) returns boolean languag
         select from lock where workspace = (c).workspace and inode = turn_inode(c, (o).path) and kind = 'turn'
                            and lease = -(o).branch and not waiting);
 
-create function may_settle(c caller, o outside_change) returns boolean language sql stable
+create function may_resolve(c caller, o outside_change) returns boolean language sql stable
     return not (c).frozen and access_at(c, (o).path, false) >= level_append() and may_see_rows_of(c, (o).source, (o).agent);
 
--- [the change, its run, whether it is under way, whether its writer is gone, whether it is too old to land still].
+-- [the change, its run, whether it is under way, whether its writer is gone, whether it is too old to reach the bucket still].
 create function pending_json(c caller, o outside_change) returns json language sql stable
     return json_build_array(outside_change_json(c, o)::jsonb || jsonb_build_array(0, false, (o).id), -(o).branch,
                             is_under_way(c, o), not is_writer_alive(o), (o).prepared < now() - interval '5 minutes');
@@ -42,18 +42,18 @@ declare
     c caller := authenticate(_secret);
 begin
     return (select coalesce(json_agg(pending_json(c, o) order by id), '[]') from outside_change o
-             where workspace = c.workspace and branch < 0 and is_within(path, _path) and may_settle(c, o));
+             where workspace = c.workspace and branch < 0 and is_within(path, _path) and may_resolve(c, o));
 end $$;
 
--- Takes `record` steps from the holder of their turns, and refuses what recording them would. Answers [their numbers, []].
+-- Takes `record` ops from the holder of their turns, and refuses what recording them would. Answers [their numbers, []].
 -- If earlier changes are pending at those paths it stores nothing, and answers [[], all that their writers left in the
 -- bucket at `_bucket`], which keeps the halves of a rename together.
 create function api_prepare_changes(_secret bytea, _bucket bytea, _steps jsonb) returns json language plpgsql as $$
 declare
     c caller := authenticate(_secret);
-    paths bytea[] := array(select bytes_of(step, 'path') from jsonb_array_elements(_steps) step);
+    paths bytea[] := array(select bytes_of(op, 'path') from jsonb_array_elements(_steps) op);
     earlier json;
-    step jsonb;
+    op jsonb;
     o outside_change;
     numbers bigint[] := '{}';
 begin
@@ -61,15 +61,15 @@ begin
         perform fail('EINVAL', 'In a branch, a change to a source can only wait for the merge.');
     end if;
     select json_agg(pending_json(c, p) order by id) into earlier from outside_change p
-     where workspace = c.workspace and branch < 0 and is_within(path, _bucket) and may_settle(c, p)
+     where workspace = c.workspace and branch < 0 and is_within(path, _bucket) and may_resolve(c, p)
        and branch in (select branch from outside_change x
-                       where workspace = c.workspace and branch < 0 and path = any(paths) and may_settle(c, x))
+                       where workspace = c.workspace and branch < 0 and path = any(paths) and may_resolve(c, x))
        and (path = any(paths) and branch = -c.lease or not is_under_way(c, p));
     if earlier is not null then
         return json_build_array('[]'::json, earlier);
     end if;
-    for step in select jsonb_array_elements(_steps) loop
-        o := with_kept(c, outside_change_in(on_main(c), step), step);
+    for op in select jsonb_array_elements(_steps) loop
+        o := with_kept(c, outside_change_in(on_main(c), op), op);
         insert into outside_change (workspace, branch, source, commit, agent, path, before, after, kept_blocks, kept_tail,
                                     prepared, is_append)
         values (o.workspace, -c.lease, o.source, o.commit, o.agent, o.path, o.before, o.after, o.kept_blocks, o.kept_tail,
@@ -92,18 +92,18 @@ declare
     writer integer;
 begin
     c.head := c.head + 1;
-    c.step := 1;
+    c.op_number := 1;
     for item in select jsonb_array_elements(_dropped || _landed) loop
         select * into o from outside_change
          where workspace = c.workspace and branch = -_run and branch < 0 and id = coalesce(item -> 0, item)::bigint for update;
-        continue when not found or not may_settle(c, o) or _run <> c.lease and is_under_way(c, o);
+        continue when not found or not may_resolve(c, o) or _run <> c.lease and is_under_way(c, o);
         if jsonb_typeof(item) = 'number' then
             delete from outside_change where workspace = o.workspace and branch = o.branch and id = o.id;
         else
             o.after := case when o.after is not null then coalesce(decode(item ->> 1, 'base64'), o.after) end;
             perform log_outside_change(c, o), move_to_log(c, o);
             writer := o.agent;
-            c.step := c.step + 2;
+            c.op_number := c.op_number + 2;
         end if;
     end loop;
     if writer is not null then

@@ -33,7 +33,7 @@ begin
              where s.workspace = c.workspace and s.removed is null and in_view(c, s.path, is_source_folder(s)));
 end $$;
 
--- A change is applied as the agent who wrote it, by whoever lands it.
+-- A change is applied as the agent who wrote it, by whoever merges it.
 create function api_claims(_secret bytea, _name text) returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
@@ -55,7 +55,7 @@ begin
     perform supersede(c, v), record_change(c, 0, 'set', n.parent, n.path, v) from names_of(c, v, c.head) n;
 end $$;
 
-create function step_attach(c caller, _step jsonb, _inode bigint) returns void language plpgsql as $$
+create function op_attach(c caller, _op jsonb, _inode bigint) returns void language plpgsql as $$
 declare
     v version := visible_version(c, _inode, c.head);
     place bytea := visible_path(c, v);
@@ -65,16 +65,16 @@ begin
     if v.source is not null or v.died is not null or v.inode = 1 or v.nlink > 1 then
         perform fail('EEXIST', format('%s cannot show a source. Choose a new path.', shown(place)));
     end if;
-    perform require_empty(c, v, place), require_current_key(_step ->> 'secret');
+    perform require_empty(c, v, place), require_current_key(_op ->> 'secret');
     insert into source (workspace, id, path, settings, secret, parent)
-    select c.workspace, coalesce(max(id), 0) + 1, place, _step -> 'settings', _step ->> 'secret',
-           (_step ->> 'secret_of')::integer
+    select c.workspace, coalesce(max(id), 0) + 1, place, _op -> 'settings', _op ->> 'secret',
+           (_op ->> 'secret_of')::integer
       from source where workspace = c.workspace
     returning id into number;
-    perform mark_source(c, v, number), announce_sources(c, 'added ' || (_step -> 'settings')::text, place);
+    perform mark_source(c, v, number), announce_sources(c, 'added ' || (_op -> 'settings')::text, place);
 end $$;
 
-create function step_detach(c caller, _inode bigint) returns void language plpgsql as $$
+create function op_detach(c caller, _inode bigint) returns void language plpgsql as $$
 declare
     v version := visible_version(c, _inode, c.head);
     s source;
@@ -146,37 +146,38 @@ begin
     return source_base_json(c, _source, _base, _with_writers);
 end $$;
 
-create function outside_change_in(c caller, _step jsonb) returns outside_change language plpgsql as $$
+create function outside_change_in(c caller, _op jsonb) returns outside_change language plpgsql as $$
 declare
-    o outside_change := row(c.workspace, c.branch, null, (_step ->> 'source')::integer, c.head, null, c.agent,
-                            bytes_of(_step, 'path'), bytes_of(_step, 'before'), bytes_of(_step, 'after'), null, null,
-                            null, _step ? 'kind');
+    o outside_change := row(c.workspace, c.branch, null, (_op ->> 'source')::integer, c.head, null, c.agent,
+                            bytes_of(_op, 'path'), bytes_of(_op, 'before'), bytes_of(_op, 'after'), null, null,
+                            null, _op ? 'kind');
 begin
-    if _step ->> 'kind' <> 'append' then
+    if _op ->> 'kind' <> 'append' then
         perform fail('EINVAL', 'That is no kind of change.');
     elsif o.before is not distinct from o.after and c.branch <> 0 then
         perform require_outside_change(c, o.source, o.path, o.path, level_read());
     else
-        perform require_outside_change(c, o.source, o.path, coalesce(bytes_of(_step, 'through'), o.path),
-                                       case when o.before is null or o.after is not null and o.is_append then level_append() else level_write() end);
+        perform require_outside_change(c, o.source, o.path, coalesce(bytes_of(_op, 'through'), o.path),
+                                       case when o.before is null or o.after is not null and o.is_append then level_append()
+                                            else level_write() end);
     end if;
     return o;
 end $$;
 
 create function log_outside_change(c caller, o outside_change) returns void language sql as $$
     insert into change (workspace, commit, step, part, kind, path, parent, inode, document, is_folder, quiet, branch)
-    values (c.workspace, c.head, c.step, 0,
+    values (c.workspace, c.head, c.op_number, 0,
             case when o.is_append then 'append' when o.before is null then 'create' when o.after is null then 'remove' else 'write' end,
             o.path, 0, 0, -o.source, false, false, c.branch)
 $$;
 
-create function with_kept(c caller, o outside_change, _step jsonb) returns outside_change language plpgsql as $$
+create function with_kept(c caller, o outside_change, _op jsonb) returns outside_change language plpgsql as $$
 declare
     named integer;
 begin
-    if _step ? 'kept' then
-        o.kept_blocks := array(select (item ->> 0)::uuid from jsonb_array_elements(_step -> 'kept' -> 0) item);
-        o.kept_tail := decode(_step -> 'kept' ->> 1, 'base64');
+    if _op ? 'kept' then
+        o.kept_blocks := array(select (item ->> 0)::uuid from jsonb_array_elements(_op -> 'kept' -> 0) item);
+        o.kept_tail := decode(_op -> 'kept' ->> 1, 'base64');
         -- Naming another lease's block would be a way to read it.
         update block set used = true where workspace = c.workspace and id = any(o.kept_blocks) and lease = c.lease and not doomed;
         get diagnostics named = row_count;
@@ -188,7 +189,7 @@ begin
     return o;
 end $$;
 
-create function step_record(c caller, _step jsonb) returns void language plpgsql as $$
+create function op_record(c caller, _op jsonb) returns void language plpgsql as $$
 declare
     o outside_change;
     pending outside_change;
@@ -196,15 +197,15 @@ begin
     if c.frozen then
         perform fail('EINVAL', 'In a branch, a change to a source can only wait for the merge.');
     end if;
-    o := with_kept(c, outside_change_in(on_main(c), _step), _step);
-    if _step ? 'turn' then
-        perform end_turn(c, o.path, (_step ->> 'turn')::bigint);
+    o := with_kept(c, outside_change_in(on_main(c), _op), _op);
+    if _op ? 'turn' then
+        perform end_turn(c, o.path, (_op ->> 'turn')::bigint);
     end if;
-    if _step ? 'pending' then
+    if _op ? 'pending' then
         select * into pending from outside_change
-         where workspace = c.workspace and branch in (0, -c.lease) and id = (_step ->> 'pending')::bigint
+         where workspace = c.workspace and branch in (0, -c.lease) and id = (_op ->> 'pending')::bigint
            and path = o.path and agent = c.agent;
-        -- Another client has settled it meanwhile.
+        -- Another client has resolved it meanwhile.
         if pending.branch = 0 then
             return;
         end if;
@@ -219,16 +220,16 @@ begin
     end if;
 end $$;
 
--- The first `before` stays, since that is what the landing checks; and a read does not replace a change.
-create function step_stage(c caller, _step jsonb) returns void language plpgsql as $$
+-- The first `before` stays, since that is what the merge checks; and a read does not replace a change.
+create function op_stage(c caller, _op jsonb) returns void language plpgsql as $$
 declare
     o outside_change;
     earlier outside_change;
 begin
-    if c.branch = 0 or _step ? 'kind' then
+    if c.branch = 0 or _op ? 'kind' then
         perform fail('EINVAL', 'A change to a source can wait only in a branch or a request.');
     end if;
-    o := outside_change_in(c, _step);
+    o := outside_change_in(c, _op);
     if o.before is distinct from o.after then
         perform log_outside_change(c, o);
     end if;
@@ -249,7 +250,7 @@ begin
         update outside_change set after = o.after, commit = o.commit, agent = o.agent
          where workspace = c.workspace and branch = c.branch and id = earlier.id;
     else
-        -- Changes land in the order of their ids, and this is the path's first.
+        -- Changes are applied in the order of their ids, and this is the path's first.
         delete from outside_change where workspace = c.workspace and branch = c.branch and id = earlier.id;
         insert into outside_change (workspace, branch, source, commit, request, agent, path, before, after)
         values (o.workspace, o.branch, o.source, o.commit, o.request, o.agent, o.path,

@@ -10,12 +10,12 @@ create function run_with(s step) returns run language sql stable
 -- Whether a view shows all that could be in a folder. No name in a table starts with a dot.
 create function sees_all_in(c caller, _folder bytea, _is_table boolean) returns boolean language sql stable
     return (c).rules is null or not exists (
-        select from unnest(outlook(c, _folder)) part
+        select from unnest(access_signature(c, _folder)) part
          where level_of(part) = level_hide() and not (part like '%:%' and _is_table and starts_with(convert_from(name_in(rtrim(
                    ((c).rules[nullif(split_part(part, ':', 2), '')::integer]).glob.source, '/')), 'LATIN1'), '.')));
 
 create function sees_any_in(c caller, _folder bytea) returns boolean language sql stable
-    return (c).rules is null or exists (select from unnest(outlook(c, _folder)) part where level_of(part) > level_hide());
+    return (c).rules is null or exists (select from unnest(access_signature(c, _folder)) part where level_of(part) > level_hide());
 
 -- The row that a path in a source is of, as the folder of its columns; or else its table, or the whole source for a query.
 create function rows_scope(s source, _path bytea) returns bytea language plpgsql stable as $$

@@ -95,7 +95,7 @@ create function joined(_parts lineage[]) returns lineage language sql immutable
 -- Of one version, without the saves in `_overwritten`. Who moved a folder above it counts as a writer too.
 create function file_lineage(c caller, v version, _overwritten jsonb) returns lineage language plpgsql stable as $$
 declare
-    latest version := present_holder(on_main(c), v.document);
+    latest version := current_version(on_main(c), v.document);
     paths bytea[] := array_remove(array[
         case when v.branch = 0 and (latest.content, latest.written) is distinct from (v.content, v.written)
              then visible_path(on_main(c), v) end,

@@ -47,7 +47,7 @@ begin
     return to_json(array(
         select state from (select distinct f.inode from unnest(r.about) own, files_under(c, own, null) f
                             where is_pending(r) and (c.person or c.is_owner) limit 500) files,
-               newest_version(c, inode) v, state_json(c, v, spots_of(c, v, c.head)) state
+               newest_version(c, inode) v, state_json(c, v, locations_of(c, v, c.head)) state
          where state is not null));
 end $$;
 
@@ -98,7 +98,7 @@ begin
     return null;
 end $$;
 
--- For the commit that lands a step's transaction. The step is then done again, and finds that it must ask.
+-- For the commit that merges a step's transaction. The step is then done again, and finds that it must ask.
 create function require_still_approved(c caller) returns void language plpgsql stable as $$
 begin
     if (select (outdated_approval(c, s)).id from step s where id = c.for_step) is not null then

@@ -62,7 +62,7 @@ declare
     rounds integer := cardinality(array_positions(chain, w.id));
     loops boolean := rounds > coalesce((w.spec ->> 'repeats')::integer, 0);
 begin
-    if w.spec is null or hindrance(c, w.spec, w.granted_by) is not null then
+    if w.spec is null or disabled_reason(c, w.spec, w.granted_by) is not null then
         return null;
     end if;
     update automation set last_run = last_run + 1 where workspace = c.workspace returning last_run into r.id;
@@ -82,7 +82,7 @@ begin
 end $$;
 
 -- 2 if the caller may see all of a run, 1 if only how it stands, and 0 if nothing. A log shows what the run's agent sees.
-create function sight_of(c caller, r run) returns integer language plpgsql stable as $$
+create function run_visibility(c caller, r run) returns integer language plpgsql stable as $$
 begin
     return case when c.is_owner then 2
                 when not in_view(c, r.path, false) or r.file is not null and not may_hear_of(c, r.file, r.agent) then 0
@@ -104,7 +104,7 @@ end $$;
 -- Its errors, outputs and logs. A later step may repeat what an earlier one printed, so they are shown all or none.
 create function may_see_logs(c caller, r run) returns boolean language plpgsql stable as $$
 begin
-    return sight_of(c, r) = 2
+    return run_visibility(c, r) = 2
        and not exists (select from step s where workspace = c.workspace and run = r.id and not may_see_result(c, s));
 end $$;
 
@@ -131,14 +131,14 @@ begin
     return to_json(array(
         select run_json(c, r, false) from (
             select r from run r where workspace = c.workspace and path = coalesce(_path, path) and state = coalesce(_state, state)
-                                  and sight_of(c, r) > 0 order by id desc limit _limit) latest));
+                                  and run_visibility(c, r) > 0 order by id desc limit _limit) latest));
 end $$;
 
 create function api_run(_secret bytea, _id bigint) returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
 begin
-    return (select run_json(c, r, true) from run r where workspace = c.workspace and id = _id and sight_of(c, r) > 0);
+    return (select run_json(c, r, true) from run r where workspace = c.workspace and id = _id and run_visibility(c, r) > 0);
 end $$;
 
 -- The client chooses the key, so asking twice starts one run.
@@ -159,8 +159,8 @@ begin
         perform fail('ENOENT', 'There is no such workflow. See mountctl workflow list or .vfs/workflows.');
     elsif c.frozen then
         perform fail('EINVAL', 'Branches and transactions start nothing. Start it from the live tree.');
-    elsif hindrance(c, w.spec, w.granted_by) is not null then
-        perform fail('EACCES', format('%s is not in effect: %s', shown(_path), hindrance(c, w.spec, w.granted_by)), _path);
+    elsif disabled_reason(c, w.spec, w.granted_by) is not null then
+        perform fail('EACCES', format('%s is not in effect: %s', shown(_path), disabled_reason(c, w.spec, w.granted_by)), _path);
     elsif not may_start(c, w.spec) then
         perform fail('EACCES', format('%s is not one that %s may start. Propose manual: true under its `on`, or ask the owner.',
                                       shown(_path), c.name), _path);
@@ -182,7 +182,7 @@ declare
     r run;
 begin
     select * into r from run where workspace = c.workspace and id = _id;
-    if not found or sight_of(c, r) = 0 then
+    if not found or run_visibility(c, r) = 0 then
         perform fail('ENOENT', format('There is no run %s. See mountctl workflow runs or .vfs/runs.', _id));
     elsif not (may_run(c, r.agent) or r.started_by is not distinct from c.agent) then
         perform fail('EACCES', format('Run %s is for whoever started it, or a person who may grant its view. Ask the owner.', _id));
@@ -202,8 +202,8 @@ begin
         perform fail('EINVAL', format('Run %s has already ended: it %s.', _id, replace(r.state, 'stopped', 'was stopped')));
     end if;
     for s in select * from step where workspace = c.workspace and run = r.id and state not in ('done', 'skipped', 'failed', 'cancelled') loop
-        -- `has_landed` may itself update the row, so it cannot be a part of this update.
-        outcome := case when has_landed(s) then 'done' else 'cancelled' end;
+        -- `end_attempt` may itself update the row, so it cannot be a part of this update.
+        outcome := case when end_attempt(s) then 'done' else 'cancelled' end;
         update step set state = outcome, ended = clock_timestamp(), due = null where id = s.id;
         perform withdraw_question(s, c.agent, 'The run was cancelled.');
     end loop;

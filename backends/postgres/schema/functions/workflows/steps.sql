@@ -1,6 +1,6 @@
--- One step of a run, as a worker begins and ends it. A step may be begun many times, and lands once.
+-- One step of a run, as a worker begins and ends it. A step may be begun many times, and commits once.
 
--- A line for the log of a step whose last attempt has left changes that did not land.
+-- A line for the log of a step whose last attempt has left changes that were not committed.
 create function kept_work_note(s step) returns text language plpgsql stable as $$
 begin
     return coalesce((select format(E'# Its changes did not land, and are kept. To get them as a branch, run: %s\n', restore_command(b))
@@ -9,8 +9,8 @@ begin
                         and has_unmerged_work(workspace_caller(s.workspace), b)), '');
 end $$;
 
--- Ends the lease of a step's last attempt, so that it can change nothing more, and answers whether its work had landed.
-create function has_landed(s step) returns boolean language plpgsql as $$
+-- Ends the lease of a step's last attempt, so that it can change nothing more, and answers whether its work was committed.
+create function end_attempt(s step) returns boolean language plpgsql as $$
 begin
     update lease set ended = now(), expires = least(expires, now()) where workspace = s.workspace and id = s.lease and ended is null;
     if found then
@@ -24,7 +24,7 @@ begin
     end if;
     s.commit := (select max(number) from commit where lease = s.lease and number > s.staged and branch = 0);
     s.request := (select max(id) from request where workspace = s.workspace and lease = s.lease and submitted and step is null);
-    -- A step that only read lands as a commit with no changes, which no log shows.
+    -- A step that only read makes a commit with no changes, which no log shows.
     update step set commit = (select commit from change where workspace = s.workspace and commit = s.commit limit 1), request = s.request
      where id = s.id;
     return s.commit is not null or s.request is not null;
@@ -54,7 +54,7 @@ declare
 begin
     if (s.turn = _turn and s.state in ('queued', 'running', 'asleep', 'asking')) is not true then
         return 'null';
-    elsif s.state = 'asleep' or has_landed(s) then
+    elsif s.state = 'asleep' or end_attempt(s) then
         perform end_step(s, 'done', null, null);
         return 'null';
     elsif s.state = 'asking' then
@@ -62,7 +62,7 @@ begin
                 end_step(s, 'failed', 'timed out', format('%s did not answer in time.', spec ->> 'subject'));
         return 'null';
     end if;
-    problem := coalesce(hindrance(c, r.spec, r.granted_by), case
+    problem := coalesce(disabled_reason(c, r.spec, r.granted_by), case
         when r.agent <> agent_of(c, r.spec) then 'its agent was removed. Start a new run.'
         when s.tries >= 200 then 'it was begun 200 times, and each time was cut short or met a conflict.'
         when (select paused from agent where workspace = s.workspace and id = r.agent)
@@ -95,12 +95,12 @@ begin
         'hosts', hosts, 'signing_key', coalesce(signing_key, '')) from automation where workspace = s.workspace);
 end $$;
 
--- Keeps a running step's log. With `_output` its work is done, and is about to land.
+-- Keeps a running step's log. With `_output` its work is done, and is about to be committed.
 create function api_report_step(_secret bytea, _log text, _output text) returns json language plpgsql as $$
 declare
     c caller := authenticate(_secret);
 begin
-    -- The commit that lands the work makes this durable too.
+    -- The commit of the work makes this durable too.
     perform set_config('synchronous_commit', 'off', true);
     update step set log = _log, output = coalesce(_output, output), staged = case when _output is not null then c.head end
      where id = c.for_step and lease = c.lease and state = 'running';
@@ -117,7 +117,7 @@ declare
 begin
     if (s.attempt = _attempt and s.state = 'running') is not true then
         return 'null';
-    elsif has_landed(s) then
+    elsif end_attempt(s) then
         perform end_step(s, 'done', null, null);
         return 'null';
     end if;

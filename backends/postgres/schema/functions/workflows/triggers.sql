@@ -111,7 +111,7 @@ begin
         before, after, case when s.old_path is not null then file_at(c, s.first_commit - 1, s.old_path) end);
 end $$;
 
-create function tell_of_request(c caller, e request_event) returns void language plpgsql as $$
+create function start_request_runs(c caller, e request_event) returns void language plpgsql as $$
 declare
     r request := (select x from request x where workspace = c.workspace and id = e.request);
     changes request_change[] := array(select x from pending_changes(c, r) x union all select x from request_change x
@@ -131,13 +131,13 @@ begin
                        where asker.id is null and may_hear_of(runner, path, x.writers[1]) and document_visible(runner, x.document)
                        order by path limit 100);
         -- What a step asks or holds has no paths, and is heard of by those who may see its run.
-        continue when seen = '{}' and (asker.id is null or sight_of(runner, asker) = 0);
+        continue when seen = '{}' and (asker.id is null or run_visibility(runner, asker) = 0);
         started := start_run(c, w, e.kind, null, jsonb_build_object(
             'REQUEST', r.id::text, 'AGENT', agent_name(c, r.agent),
             -- Its text may hold what the run's agent has read, and passes on to runs that know nothing of who may see it.
             'MESSAGE', case when asker.id is null and not exists (select from provenance where workspace = c.workspace
                                                                      and lease = r.lease and withheld <> '{}')
-                              or (is_seen_whole(runner, '') or sight_of(runner, asker) = 2) and may_see_result(runner, asking)
+                              or (is_seen_whole(runner, '') or run_visibility(runner, asker) = 2) and may_see_result(runner, asking)
                                  and not exists (select from provenance where step = asking.id and withheld <> '{}')
                             then coalesce(r.message, '')
                             when asker.id is null then ''
@@ -178,7 +178,7 @@ begin
         c := on_main(authenticate_locked(_secret));
         for e in select * from due_request_events(c) limit 100 loop
             delete from request_event where (workspace, request, kind) = (e.workspace, e.request, e.kind);
-            perform tell_of_request(c, e);
+            perform start_request_runs(c, e);
         end loop;
     else
         perform follow_commits(c);

@@ -46,13 +46,14 @@ begin
     end if;
     return not (as_agent(c, _agent)).is_owner
        and not exists (select from source where workspace = c.workspace and removed is null and settings ? 'role')
-       and (p.rules is null or not exists (select from spelled_out(a) where access = level_git()) and not exists (
-            select from unnest(a.rules) r, unnest(outlook(p, top_of(r.glob))) possible, level_of(possible) level
-             where r.access > level_hide() and not (level in (level_write(), r.access) or r.access = level_read() and level > level_hide())));
+       and (p.rules is null or not exists (select from expanded_rules(a) where access = level_git()) and not exists (
+            select from unnest(a.rules) r, unnest(access_signature(p, top_of(r.glob))) possible, level_of(possible) level
+             where r.access > level_hide()
+               and not (level in (level_write(), r.access) or r.access = level_read() and level > level_hide())));
 end $$;
 
 -- Why a workflow is not in effect, or null. Views change, so this is asked before each run and each step.
-create function hindrance(c caller, _spec jsonb, _granted_by integer) returns text language plpgsql stable as $$
+create function disabled_reason(c caller, _spec jsonb, _granted_by integer) returns text language plpgsql stable as $$
 declare
     person text := agent_name(c, _granted_by);
 begin
@@ -95,9 +96,9 @@ declare
     c caller := authenticate(_secret);
 begin
     return (select coalesce(json_agg(json_build_array(
-                b64(path), spec, agent_name(c, granted_by), case when not is_function then hindrance(c, spec, granted_by) end, due,
+                b64(path), spec, agent_name(c, granted_by), case when not is_function then disabled_reason(c, spec, granted_by) end, due,
                 (select json_build_array(id, state) from (select * from run where workflow = w.id order by id desc limit 1) r
-                  where sight_of(c, r) > 0), not is_function and may_start(c, spec)) order by path), '[]')
+                  where run_visibility(c, r) > 0), not is_function and may_start(c, spec)) order by path), '[]')
               from workflow w, path_of(c, w) path
              where workspace = c.workspace and spec is not null and in_view(c, path, false));
 end $$;
