@@ -21,7 +21,7 @@ _TURN_SECONDS = 0.01
 
 
 class Waiting:
-    """For the tasks of one thread."""
+    """The descriptors that the tasks of one thread wait for."""
 
     def __init__(self) -> None:
         self._poll = select.poll()

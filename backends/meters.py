@@ -14,12 +14,16 @@ Kind = Literal["fuse", "database", "store", "http", "step"]
 
 
 class Listener(Protocol):
+    """What receives the measurements."""
+
     def count(self, kind: Kind, name: str, result: str, seconds: float) -> None:
         """`name` and `result` come from the code, never from a user. Any thread may call this."""
 
 
 @dataclass(slots=True)
 class Measure:
+    """The result of the work being measured, which its caller may set."""
+
     result: str = "ok"
 
 

@@ -24,6 +24,8 @@ _PORTS = {"http": 80, "https": 443}
 
 
 class Call(NamedTuple):
+    """A request to a webhook."""
+
     method: str
     url: str
     headers: dict[str, str]
@@ -33,6 +35,8 @@ class Call(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """A webhook's response, with the start of its body."""
+
     status: int
     body: bytes
     retry_after: float = 0

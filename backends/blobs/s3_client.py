@@ -60,7 +60,7 @@ _SET_KEYS = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
 
 
 class S3Client:
-    """`noun` is what messages call it. Without a key, boto3 looks for credentials in its usual places."""
+    """A client for one bucket, which messages call `noun`. Without a key, boto3 looks in its usual places."""
 
     def __init__(
         self,

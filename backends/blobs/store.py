@@ -11,7 +11,7 @@ from backends.errors import CairnError
 
 
 class Store(Protocol):
-    """Blocking and thread-safe. A fault that may pass raises `OutageError`, and the caller tries again."""
+    """Blocks by key. Blocking and thread-safe. A fault that may pass raises `OutageError`, to be retried."""
 
     url: str
 

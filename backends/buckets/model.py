@@ -7,6 +7,8 @@ ENCODING = "ContentEncoding"
 
 
 class Object(NamedTuple):
+    """What a bucket says of one object."""
+
     # From the source's prefix.
     key: str
     size: int
@@ -23,6 +25,8 @@ class Object(NamedTuple):
 
 
 class Listing(NamedTuple):
+    """One page of a bucket's listing."""
+
     objects: list[Object]
     # Each ends with a slash.
     prefixes: list[str]
@@ -31,11 +35,7 @@ class Listing(NamedTuple):
 
 
 class Bucket(Protocol):
-    """A call that gets no answer within the source's timeout fails with EIO, and delays no other source.
-
-    `expect` is the tag that the key must still have, or empty if it must not exist. Otherwise the call fails
-    with ESTALE. With None, anything goes. A write without `headers` takes over those of what it replaces.
-    """
+    """A source's bucket. A call with no answer in its timeout fails with EIO, and delays no other source."""
 
     async def list(self, prefix: str, token: str | None, *, limit: int = 1000, deep: bool = False) -> Listing:
         """One level; or with `deep` every key under the prefix, and no prefixes."""

@@ -34,11 +34,15 @@ _VERBATIM = """\
 
 
 class Person(NamedTuple):
+    """A commit's author."""
+
     name: str
     address: str
 
 
 class Blob(NamedTuple):
+    """A file's mode, and the mark by which the stream names its bytes."""
+
     mode: int
     mark: int
 
@@ -140,7 +144,7 @@ class Stream:
 
 
 class NewRepository:
-    """It is built under another name, so the folder has a `.git` only once all is there."""
+    """A repository being made. It has another name meanwhile, so `.git` appears only once all is there."""
 
     def __init__(self, folder: Path) -> None:
         program = shutil.which("git")

@@ -31,6 +31,8 @@ class UnreadableError(ValueError):
 
 
 class GitObject(NamedTuple):
+    """A commit, tree, blob or tag."""
+
     id: bytes
     kind: str
     # Empty for a blob.

@@ -1,8 +1,17 @@
 """Embedders, rerankers and chat: on this machine, or behind an OpenAI-compatible or Cohere endpoint.
 
 Every call blocks, is safe from any thread, and fails with a CairnError. Importing this loads no runtime.
+
+`patience` is the most seconds that one call waits: for an endpoint, retries included, or for a download
+that makes no progress. Passages and answers wait longer for an endpoint that is only slow or rate-limited.
 """
 
+import errno
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from backends.errors import CairnError
+from backends.extras import require_extra
 from backends.models.model import (
     DEFAULT_EMBEDDER,
     DEFAULT_RERANKER,
@@ -11,7 +20,10 @@ from backends.models.model import (
     RefusedInputError,
     Reranker,
 )
-from backends.models.opening import answer, open_embedder, open_reranker
+
+if TYPE_CHECKING:
+    from backends.models.cohere import Cohere
+    from backends.models.openai import OpenAI
 
 __all__ = [
     "DEFAULT_EMBEDDER",
@@ -24,3 +36,39 @@ __all__ = [
     "open_embedder",
     "open_reranker",
 ]
+
+
+def open_embedder(model: Model, downloads: Path, *, patience: float) -> Embedder:
+    if model.api != "local":
+        return _remote(model, patience)
+    require_extra("embeddings", "A local model")
+    from backends.models.hub import fetch
+    from backends.models.local import LocalEmbedder
+
+    return LocalEmbedder(fetch(model.name, "embedder", downloads, patience))
+
+
+def open_reranker(model: Model, downloads: Path, *, patience: float) -> Reranker:
+    if model.api != "local":
+        return _remote(model, patience)
+    require_extra("embeddings", "A local model")
+    from backends.models.hub import fetch
+    from backends.models.local import LocalReranker
+
+    return LocalReranker(fetch(model.name, "reranker", downloads, patience))
+
+
+def answer(model: Model, instructions: str, prompt: str, *, patience: float) -> str:
+    if model.api == "local":
+        raise CairnError(
+            errno.EINVAL,
+            f"{model.name} cannot answer: chat needs an OpenAI-compatible or Cohere endpoint. Configure one.",
+        )
+    return _remote(model, patience).answer(instructions, prompt)
+
+
+def _remote(model: Model, patience: float) -> "OpenAI | Cohere":
+    from backends.models.cohere import Cohere
+    from backends.models.openai import OpenAI
+
+    return Cohere(model, patience) if model.api == "cohere" else OpenAI(model, patience)

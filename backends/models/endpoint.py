@@ -111,13 +111,15 @@ def _until_reset(headers: Mapping[str, str], allowance: str) -> float:
 
 
 class Deadline(NamedTuple):
-    """For retrying a server that fails, and for waiting on one that works or limits requests."""
+    """When to stop retrying a server that fails, and to stop waiting on one that works or limits requests."""
 
     failing: float
     working: float
 
 
 class Endpoint:
+    """One model's server, with its key and its rate limit."""
+
     def __init__(self, model: Model, url: str, patience: float) -> None:
         address = parse_address(url, _URL_ADVICE)
         self._key = (model.key or "").strip()

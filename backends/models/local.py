@@ -42,6 +42,8 @@ class _Module(msgspec.Struct):
 
 
 class LocalEmbedder:
+    """An `Embedder` in ONNX."""
+
     batch_size = 32
 
     def __init__(self, folder: Folder) -> None:
@@ -93,6 +95,8 @@ def _prefixes(folder: Folder) -> tuple[str, str]:
 
 
 class LocalReranker:
+    """A `Reranker` in ONNX, or a plain BERT that has no ONNX export."""
+
     def __init__(self, folder: Folder) -> None:
         file = folder.weights()
         self._folder = folder

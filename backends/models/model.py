@@ -11,6 +11,8 @@ from backends.errors import CairnError
 
 
 class Model(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Which model to use, and where it runs."""
+
     # A hub repository or an absolute folder, or else the endpoint's name for the model.
     name: str
     api: Literal["local", "openai", "cohere"] = "local"
@@ -31,7 +33,7 @@ DEFAULT_RERANKER = Model("cross-encoder/ms-marco-MiniLM-L6-v2")
 
 
 class Embedder(Protocol):
-    """Vectors have unit length. A text that is too long for the model is cut."""
+    """Turns texts into vectors of unit length. A text that is too long for the model is cut."""
 
     # A good number of texts for one call of `passages`, which takes any number.
     batch_size: int
@@ -43,6 +45,8 @@ class Embedder(Protocol):
 
 
 class Reranker(Protocol):
+    """Scores texts by how well each answers a query."""
+
     def scores(self, query: str, texts: Sequence[str]) -> list[float]:
         """From 0 to 1, in the order of `texts`. Higher is better."""
 

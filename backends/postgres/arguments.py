@@ -1,4 +1,4 @@
-"""What the SQL functions are given: the steps of a commit, rules and lock requests."""
+"""What the SQL functions are given: the ops of a commit, rules and lock requests."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -45,8 +45,8 @@ class Selection(Struct, omit_defaults=True, frozen=True, kw_only=True):
 
 
 class Edit(Struct, omit_defaults=True):
-    """Keeps the first `keep` bytes (all, if None), lays the extents over them and makes the file at least
-    `size` long. In an append, positions count from the end of the file."""
+    """A change to a file's bytes. It keeps the first `keep` (all, if None), lays the extents over them and
+    makes the file at least `size` long. In an append, positions count from the end of the file."""
 
     keep: int | None
     size: int
@@ -57,7 +57,7 @@ class Edit(Struct, omit_defaults=True):
 
 
 class Attributes(Struct, omit_defaults=True, kw_only=True):
-    """None leaves one as it is. In `xattrs`, None removes that name."""
+    """The attributes that an op sets. None leaves one as it is. In `xattrs`, None removes that name."""
 
     mode: int | None = None
     uid: int | None = None
@@ -68,6 +68,8 @@ class Attributes(Struct, omit_defaults=True, kw_only=True):
 
 
 class Make(Attributes, tag_field="do", tag="make"):
+    """Makes a file, folder, link or special file."""
+
     parent: int
     name: bytes
     rdev: int = 0
@@ -81,11 +83,13 @@ class Make(Attributes, tag_field="do", tag="make"):
     scratch: bool = False
     # For a temporary file: the inode that its process has just read, and so may be about to copy into it.
     copies: int | None = None
-    # A hint: this many steps from here on make small files in this folder, and no later step names them.
+    # A hint: this many ops from here on make small files in this folder, and no later op names them.
     alike: int = 0
 
 
 class Update(Attributes, tag_field="do", tag="update"):
+    """Changes an inode's bytes or attributes."""
+
     inode: int
     edit: Edit | None = None
     expect: int | None = None
@@ -95,12 +99,16 @@ class Update(Attributes, tag_field="do", tag="update"):
 
 
 class Link(Struct, tag_field="do", tag="link"):
+    """Gives an inode another name."""
+
     parent: int
     name: bytes
     inode: int
 
 
 class Remove(Struct, omit_defaults=True, tag_field="do", tag="remove"):
+    """Removes a name."""
+
     parent: int
     name: bytes
     folder: bool
@@ -111,6 +119,8 @@ class Remove(Struct, omit_defaults=True, tag_field="do", tag="remove"):
 
 
 class Rename(Struct, omit_defaults=True, tag_field="do", tag="rename"):
+    """Moves a name, or swaps two."""
+
     parent: int
     name: bytes
     new_parent: int
@@ -143,7 +153,7 @@ class Guard(Struct, tag_field="do", tag="guard"):
 
 
 class Merge(Struct, tag_field="do", tag="merge"):
-    """The last step of a merge. `writers` has, for each earlier step, whose views it is held to."""
+    """The last op of a merge. `writers` has, for each earlier op, whose views it is held to."""
 
     branch: int
     head: int
@@ -153,7 +163,7 @@ class Merge(Struct, tag_field="do", tag="merge"):
 
 
 class Approve(Struct, tag_field="do", tag="approve"):
-    """The last step of an approval, of some documents or with None of all."""
+    """The last op of an approval, of some documents or with None of all."""
 
     request: int
     revision: int
@@ -174,7 +184,7 @@ class Reversal(NamedTuple):
 
 
 class Reverse(Struct, tag_field="do", tag="reverse"):
-    """Records what the steps before it have undone."""
+    """Records what the ops before it have undone."""
 
     items: list[Reversal]
 
@@ -214,13 +224,15 @@ class Stage(Struct, tag_field="do", tag="stage"):
 
 
 class Manage(Struct, tag_field="do", tag="manage"):
-    """Lets the owner's later steps change the inodes that show sources."""
+    """Lets the owner's later ops change the inodes that show sources."""
 
     # Whether the commit is in the name of whoever changed the source from outside.
     from_outside: bool = False
 
 
 class Attach(Struct, tag_field="do", tag="attach"):
+    """Makes an inode show a source."""
+
     inode: int
     settings: dict[str, Any]
     secret: str | None
@@ -231,6 +243,8 @@ class Attach(Struct, tag_field="do", tag="attach"):
 
 
 class Detach(Struct, tag_field="do", tag="detach"):
+    """Makes an inode show its source no longer."""
+
     inode: int
 
 
@@ -251,12 +265,14 @@ Op = (
 )
 
 
-def made_by(step: int) -> int:
-    """How a later step of a commit names the inode that step number `step` makes."""
-    return -step - 1
+def made_by(op: int) -> int:
+    """How a later op of a commit names the inode that op number `op` makes."""
+    return -op - 1
 
 
 class Glob(Struct, frozen=True):
+    """A view rule's glob, compiled."""
+
     source: bytes
     needle: bytes
     pattern: str
@@ -264,11 +280,15 @@ class Glob(Struct, frozen=True):
 
 
 class Rule(Struct, frozen=True):
+    """One rule of a view."""
+
     access: int
     glob: Glob
 
 
 class LockRequest(Struct, frozen=True):
+    """A lock to take, test or release."""
+
     inode: int
     kind: LockKind
     owner: int

@@ -17,10 +17,12 @@ CommitRange = tuple[int, int]
 
 
 class Reply(Struct, array_like=True, frozen=True):
-    pass
+    """What a SQL function answers, or a part of that."""
 
 
 class Stat(Reply, frozen=True, gc=False):
+    """One version of an inode."""
+
     inode: int
     mode: int
     nlink: int = 1
@@ -60,6 +62,8 @@ class Stat(Reply, frozen=True, gc=False):
 
 
 class Block(Reply, frozen=True):
+    """An object in the store, which holds bytes of files."""
+
     id: UUID
     size: int
     checksum: str
@@ -80,10 +84,14 @@ class Extent(Reply, frozen=True, gc=False):
 
 
 class EncodingSetting(Reply, frozen=True):
+    """The workspace's encoding, if it has one."""
+
     name: str | None = None
 
 
 class Invalidations(Reply, frozen=True):
+    """What has changed in the caller's view since its cursor. With `reset`, all that it caches is void."""
+
     head: int
     view: int
     reset: bool
@@ -138,6 +146,8 @@ class QuotaRoom(Reply, frozen=True):
 
 
 class Opened(Reply, frozen=True):
+    """The reply to an open."""
+
     stat: Stat
     extents: list[Extent] | None
     save_context: SaveContext | None = None
@@ -147,12 +157,16 @@ class Opened(Reply, frozen=True):
 
 
 class Listed(Reply, frozen=True, gc=False):
+    """One entry of a folder, with its extents if they were prefetched."""
+
     name: bytes
     stat: Stat
     extents: list[Extent] | None
 
 
 class Receipt(Reply, frozen=True):
+    """The reply to a commit."""
+
     commit: int
     save: int
     first_id: int
@@ -172,6 +186,8 @@ class Receipt(Reply, frozen=True):
 
 
 class Installation(Reply, frozen=True):
+    """What the database says of the schema and the store."""
+
     id: UUID
     schema_version: int
     oldest_client: int
@@ -179,13 +195,15 @@ class Installation(Reply, frozen=True):
 
 
 class Quota(Reply, frozen=True):
-    """None is no limit; or as a usage, that nothing is counted."""
+    """An agent's limits, where None is no limit; or its usage, where None is not counted."""
 
     size: int | None = None
     files: int | None = None
 
 
 class Identity(Reply, frozen=True):
+    """Who a lease acts as, and the state that it starts from."""
+
     lease: int
     workspace_id: int
     workspace: str
@@ -203,6 +221,8 @@ class Identity(Reply, frozen=True):
 
 
 class Pulse(Reply, frozen=True):
+    """The reply to a heartbeat."""
+
     head: int
     view: int
     epoch: int
@@ -212,6 +232,8 @@ class Pulse(Reply, frozen=True):
 
 
 class LiveLease(Reply, frozen=True):
+    """A client that is connected now."""
+
     workspace: str
     id: int
     agent: str
@@ -224,12 +246,16 @@ class LiveLease(Reply, frozen=True):
 
 
 class Token(Reply, frozen=True):
+    """An agent's token, without its secret."""
+
     id: str
     created: datetime
     expires: datetime | None
 
 
 class Agent(Reply, frozen=True):
+    """An agent or a person, with its view and its tokens."""
+
     name: str
     person: bool
     owner: bool
@@ -258,6 +284,8 @@ class MovedHide(Reply, frozen=True):
 
 
 class Presence(Reply, frozen=True):
+    """An agent that is connected now."""
+
     agent: str
     person: bool
     host: str
@@ -265,6 +293,8 @@ class Presence(Reply, frozen=True):
 
 
 class WorkspaceSummary(Reply, frozen=True):
+    """One workspace in a listing."""
+
     id: int
     name: str
     owner: str
@@ -273,6 +303,8 @@ class WorkspaceSummary(Reply, frozen=True):
 
 
 class Change(Reply, frozen=True):
+    """What a commit did to one path."""
+
     kind: Verb
     path: bytes
     old_path: bytes | None
@@ -284,6 +316,8 @@ class Change(Reply, frozen=True):
 
 
 class Commit(Reply, frozen=True):
+    """One commit in the log."""
+
     number: int
     save: int
     agent: str
@@ -298,6 +332,8 @@ class Commit(Reply, frozen=True):
 
 
 class Holder(Reply, frozen=True):
+    """Who holds the lock that stands in the way."""
+
     agent: str
     exclusive: bool
     first: int
@@ -306,6 +342,8 @@ class Holder(Reply, frozen=True):
 
 
 class ListedLock(Reply, frozen=True):
+    """A lock that is held or waited for."""
+
     path: bytes
     kind: LockKind | Literal["path"]
     agent: str
@@ -364,6 +402,8 @@ class NamedPath(Reply, frozen=True):
 
 
 class State(Reply, frozen=True):
+    """A document at one commit: its version and its names."""
+
     stat: Stat
     spots: list[NamedPath]
     # A source's row has no version, and its bytes come along.
@@ -371,7 +411,7 @@ class State(Reply, frozen=True):
 
 
 class Difference(Reply, frozen=True):
-    """A side is None where the document does not exist, or is out of sight."""
+    """A document before and after. A side is None where it does not exist, or is out of sight."""
 
     document: int
     before: State | None
@@ -406,6 +446,8 @@ class PastReversal(Reply, frozen=True):
 
 
 class Revised(Reply, frozen=True):
+    """What the selected commits did to one document."""
+
     document: int
     revisions: list[Revision]
     # Since this commit, bytes have only been added to its end.
@@ -417,6 +459,8 @@ class Revised(Reply, frozen=True):
 
 
 class Moment(Reply, frozen=True):
+    """One commit in a file's history, and the version that it left."""
+
     commit: int
     agent: str
     time: datetime
@@ -426,6 +470,8 @@ class Moment(Reply, frozen=True):
 
 
 class Tag(Reply, frozen=True):
+    """A name for a commit."""
+
     name: str
     commit: int
     agent: str
@@ -433,6 +479,8 @@ class Tag(Reply, frozen=True):
 
 
 class Branch(Reply, frozen=True):
+    """A branch, and the commit at which it forked."""
+
     id: int
     name: str
     agent: str
@@ -456,6 +504,8 @@ class RemovedBranch(Reply, frozen=True):
 
 
 class Note(Reply, frozen=True):
+    """One entry in a change request's discussion, such as a comment or a decision."""
+
     agent: str
     time: datetime
     kind: str
@@ -465,6 +515,8 @@ class Note(Reply, frozen=True):
 
 
 class Request(Reply, frozen=True):
+    """A change request, or a workflow's question."""
+
     id: int
     agent: str
     state: Literal["open", "changes requested"] | Decision
@@ -488,6 +540,8 @@ class Request(Reply, frozen=True):
 
 
 class AuditEntry(Reply, frozen=True):
+    """One entry of the audit trail."""
+
     time: datetime
     id: int
     agent: str
@@ -498,6 +552,8 @@ class AuditEntry(Reply, frozen=True):
 
 
 class Source(Reply, frozen=True):
+    """A source as the core stores it."""
+
     id: int
     path: bytes
     # The core does not look into these two.

@@ -51,12 +51,16 @@ class _Document(msgspec.Struct):
 
 
 class Reference(NamedTuple):
+    """A foreign key."""
+
     column: str
     parent: str
     parent_column: str
 
 
 class Described(NamedTuple):
+    """A table, with its foreign keys and comments."""
+
     table: Table
     references: list[Reference]
     comment: str

@@ -30,6 +30,8 @@ def _encoded(data: bytes) -> str:
 
 
 class Credentials:
+    """The headers that sign a request in, as the project's key or as the agent."""
+
     def __init__(self, key: str, login: Login, jwt_secret: str | None) -> None:
         self._key = key.strip()
         # http.client would refuse such a header with a message that quotes it.
@@ -68,6 +70,8 @@ class Upload(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """A response that has been read whole."""
+
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -80,6 +84,8 @@ class Reply(NamedTuple):
 
 
 class Client:
+    """Sends requests to one project, and repeats those that are safe to repeat."""
+
     def __init__(self, url: str, key: str, login: Login, jwt_secret: str | None) -> None:
         self._address = address_of(url)
         self._credentials = Credentials(key, login, jwt_secret)

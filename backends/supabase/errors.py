@@ -39,7 +39,7 @@ _BAD_REQUESTS = ("09", "21", "42", "54", "55", "P0")
 
 
 class RefusedError(CairnError):
-    """`code` is the server's own: a SQLSTATE, PostgREST's or Storage's."""
+    """The server refused a request. `code` is its own: a SQLSTATE, PostgREST's or Storage's."""
 
     def __init__(self, number: int, message: str, status: int, code: str, details: str) -> None:
         super().__init__(number, message)

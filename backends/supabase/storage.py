@@ -51,6 +51,8 @@ class _Info(msgspec.Struct):
 
 
 class StorageBucket:
+    """A `Bucket` in Storage."""
+
     def __init__(self, client: Client, name: str) -> None:
         self._client = client
         self._name = name
@@ -244,6 +246,8 @@ class _Named(msgspec.Struct):
 
 
 class SupabaseStorage:
+    """The buckets of one project."""
+
     def __init__(self, url: str, key: str, login: Login, jwt_secret: str | None = None) -> None:
         self._client = Client(url, key, login, jwt_secret)
 

@@ -38,6 +38,8 @@ class NoKeyError(CairnError):
 
 
 class Key:
+    """One key that encrypts secrets."""
+
     def __init__(self, identity: pyrage.x25519.Identity) -> None:
         self.identity = identity
         self.public = identity.to_public()

@@ -14,6 +14,8 @@ _FIELD = re.compile(rb"^(\w+):\s+(\d+)(?: kB)?$", re.MULTILINE)
 
 
 class Process(NamedTuple):
+    """What one process uses."""
+
     pid: int
     threads: int
     # Bytes that no file backs, in memory or in swap. Pages that a fork shares count for each process.

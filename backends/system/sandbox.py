@@ -36,6 +36,8 @@ _LOOK_SECONDS = 0.1
 
 
 class Limits(NamedTuple):
+    """The most that a command may use."""
+
     seconds: float
     memory: int
     # Of standard output and standard error together.
@@ -43,6 +45,8 @@ class Limits(NamedTuple):
 
 
 class Finished(NamedTuple):
+    """A command's output, and why it failed if it did."""
+
     stdout: bytes
     stderr: bytes
     # How it failed, to follow "the command".

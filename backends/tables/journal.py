@@ -21,7 +21,7 @@ _UNPACKED_AT_ONCE = 1 << 20
 
 
 class Journal:
-    """It gives up past its limits, or when a change cannot be told, and the load then cannot be undone."""
+    """What one load changed. Past its limits, or if a change cannot be told, it gives up the undo."""
 
     def __init__(self, key: Sequence[str], max_rows: int = sys.maxsize, max_bytes: int = sys.maxsize) -> None:
         # How many more rows it takes.

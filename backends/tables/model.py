@@ -30,6 +30,8 @@ class Nesting(NamedTuple):
 
 
 class Column(NamedTuple):
+    """One column of a table."""
+
     name: str
     # As SQL spells it.
     type: str
@@ -49,7 +51,7 @@ class Column(NamedTuple):
 
 
 class Table(NamedTuple):
-    """A caller may leave out columns that are not in its key, and they are then neither read nor written."""
+    """A table or view. A caller may leave out columns outside its key, which are then not read or written."""
 
     # None for the database's default schema.
     schema: str | None
@@ -60,7 +62,7 @@ class Table(NamedTuple):
 
 
 class Filter(NamedTuple):
-    """`operator` is PostgREST's name for it. The operand is a list for `in`, and otherwise its text."""
+    """One condition, by PostgREST's name for its operator. The operand is a list for `in`, or else text."""
 
     column: str
     operator: str
@@ -74,19 +76,23 @@ class Filter(NamedTuple):
 
 
 class Group(NamedTuple):
+    """Conditions joined by `and` or `or`."""
+
     operator: Literal["and", "or"]
     conditions: "tuple[Filter | Group, ...]"
     negated: bool = False
 
 
 class Order(NamedTuple):
+    """One column to sort by."""
+
     column: str
     descending: bool = False
     nulls_first: bool | None = None
 
 
 class Query(NamedTuple):
-    """Every column that it names has been checked to exist."""
+    """Which rows and columns to read. Every column that it names has been checked to exist."""
 
     where: tuple[Filter | Group, ...] = ()
     # Each as the name to show, and its column. Empty for all.
@@ -106,6 +112,8 @@ class Staged(NamedTuple):
 
 
 class RowChange(NamedTuple):
+    """One row before and after a change. None is no row."""
+
     key: Key
     before: Row | None
     after: Row | None
@@ -114,6 +122,8 @@ class RowChange(NamedTuple):
 
 
 class Loaded(NamedTuple):
+    """What a load did."""
+
     inserted: int
     updated: int = 0
     deleted: int = 0
@@ -133,6 +143,8 @@ class Conflict(NamedTuple):
 
 
 class Reverted(NamedTuple):
+    """What the undoing of loads did, and what it left."""
+
     loaded: Loaded
     # How many rows are left as they are, and the first of them. A table with no key names none.
     refused: int
@@ -164,7 +176,7 @@ class Records(Protocol):
 
 
 class Transaction(Protocol):
-    """Deferred constraints are checked by `check`. A refusal gives the database's own reason."""
+    """Changes to one source. `check` checks deferred constraints. A refusal gives the database's reason."""
 
     async def row(self, table: Table, key: Key) -> Row | None:
         """Locks it."""

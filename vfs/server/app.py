@@ -64,6 +64,8 @@ def _metered(app: ASGIApp) -> ASGIApp:
 
 @dataclass(frozen=True)
 class Serving:
+    """What a server is started with."""
+
     listener: socket.socket
     logins: Logins
     options: Options

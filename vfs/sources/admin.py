@@ -15,8 +15,7 @@ from backends.tables.model import Database, Query, Table
 from vfs.formats.paths import display_path, is_within
 from vfs.sources.common.connections import login_for, open_bucket, open_database, open_storage
 from vfs.sources.common.settings import DEFAULT_KEEP, Secret, Settings, secret_of, settings_of
-from vfs.sources.tables import FORMATS
-from vfs.sources.tables.names import table_name
+from vfs.sources.tables.names import FORMATS, table_name
 from vfs.workspace import Workspace
 
 SHORTEST_INTERVAL = 1.0

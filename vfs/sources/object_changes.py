@@ -16,7 +16,10 @@ from backends.postgres.arguments import Logged, Selection
 from backends.postgres.replies import SourceChange
 from vfs.core.providers.source_log import Assessment, SourceLog
 from vfs.formats.paths import display_path
-from vfs.sources.buckets import ObjectChange, ObjectLocks, Objects, ObjectUndo, assess_objects
+from vfs.sources.buckets.object_locks import ObjectLocks
+from vfs.sources.buckets.objects import Objects
+from vfs.sources.buckets.undo import ObjectUndo
+from vfs.sources.buckets.undo_plan import ObjectChange, assess_objects
 from vfs.sources.common.connections import login_for, open_bucket, open_storage
 from vfs.sources.common.settings import objects_in
 from vfs.sources.common.site import Site

@@ -14,7 +14,7 @@ from backends.postgres.replies import Source
 from backends.tables.model import Database, Query, Table
 from vfs.core.providers.row_masks import column_name
 from vfs.formats.paths import display_path
-from vfs.sources.buckets import BucketSurvey
+from vfs.sources.buckets.survey import BucketSurvey
 from vfs.sources.common.connections import login_for, open_bucket, open_database, open_storage
 from vfs.sources.common.settings import secret_of, settings_of
 from vfs.sources.tables.names import ROW, row_stem, table_name
@@ -29,6 +29,8 @@ Found = AsyncGenerator[list[tuple[bytes, bytes]], None]
 
 
 class Part(NamedTuple):
+    """One table or bucket of a source."""
+
     path: bytes
     read: Callable[[], Found]
     # It has one of these two.

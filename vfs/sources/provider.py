@@ -10,20 +10,17 @@ from backends.postgres.replies import Source, SourceChange
 from backends.system.keyring import NoKeyError
 from vfs.core.nodes import Node, Page
 from vfs.core.providers.source_log import Assessment, SourceLog
-from vfs.sources.buckets import BucketState, ObjectChange
+from vfs.sources.buckets.folders import BucketState
+from vfs.sources.buckets.undo_plan import ObjectChange
 from vfs.sources.common.connections import open_bucket
 from vfs.sources.common.nodes import SourceFolder
 from vfs.sources.common.settings import objects_in, settings_of
 from vfs.sources.common.site import Site
 from vfs.sources.object_changes import assess_object_changes, bucket_path, changing_objects, settle_selected
-from vfs.sources.tables import (
-    DatabaseFolder,
-    QueryFile,
-    Tables,
-    apply_change,
-    assess_changes,
-    readable_changes,
-)
+from vfs.sources.tables.folders import DatabaseFolder
+from vfs.sources.tables.queries import QueryFile
+from vfs.sources.tables.staged_changes import apply_change, assess_changes, readable_changes
+from vfs.sources.tables.state import Tables
 from vfs.workspace import Workspace
 
 
@@ -67,6 +64,8 @@ class _LockedBucket(SourceFolder):
 
 
 class Sources:
+    """What the core calls for all that concerns a source."""
+
     async def node(self, outside: SourceLog, source: Source, stored: Node) -> Node:
         settings, opened = settings_of(source), _opened(outside, source)
         if settings.is_file:

@@ -56,13 +56,15 @@ class Mark(NamedTuple):
 
 
 class Difference(NamedTuple):
+    """A row or an object that is not what it was. None is its absence."""
+
     path: bytes
     before: Row | None
     after: Row | None
 
 
 class Surveys:
-    """One workspace's, under a home's data folder."""
+    """One workspace's surveys, under a home's data folder."""
 
     def __init__(self, state: Path, workspace: Workspace) -> None:
         self._folder = state / "surveys"
@@ -104,7 +106,7 @@ class Surveys:
 
 
 class Survey:
-    """One source's, in parts: a table or a bucket each. What follows `begin` lasts only with `keep`."""
+    """One source's survey, a part for each table or bucket. What follows `begin` lasts only with `keep`."""
 
     def __init__(self, file: Path) -> None:
         file.parent.mkdir(mode=0o700, exist_ok=True)

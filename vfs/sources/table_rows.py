@@ -34,7 +34,7 @@ def _where(conditions: Sequence[str]) -> bytes:
 
 
 class TableRows:
-    """A row goes by its stem: its file's name without .json. Conditions are in PostgREST's grammar."""
+    """One table's rows, each by its file's name without .json. Conditions are in PostgREST's grammar."""
 
     def __init__(self, tables: Tables, name: bytes, access: Access) -> None:
         self._tables, self._name, self._access = tables, name, access

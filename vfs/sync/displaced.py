@@ -134,7 +134,7 @@ def _is_disposable(at: At, known: list[bytes]) -> bool | None:
 
 
 class Displaced:
-    """Each entry is ID.note, the file ID, and ID.new while the name waits for a fetched file."""
+    """The folder of such files. Each is ID.note, the file ID, and ID.new while the name waits for a fetch."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

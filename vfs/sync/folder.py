@@ -27,6 +27,8 @@ _MAX_STEM_LENGTH = 230
 
 
 class Stamp(NamedTuple):
+    """What `stat` says of a file, by which a change to it is noticed."""
+
     inode: int
     size: int
     mtime: int
@@ -34,6 +36,8 @@ class Stamp(NamedTuple):
 
 
 class Local(NamedTuple):
+    """One entry of the local folder."""
+
     kind: Kind
     stamp: Stamp
     mode: int
@@ -75,6 +79,8 @@ def is_workspace(folder: bytes) -> bool:
 
 
 class Folder:
+    """The local side of a sync."""
+
     def __init__(self, root: Path) -> None:
         self.root, self.control = root, root / os.fsdecode(CONTROL[1:])
         self._displaced = Displaced(self.control / "displaced")
@@ -249,7 +255,7 @@ class Folder:
 
     @contextmanager
     def _finished(self, spool: IO[bytes], mode: int) -> Iterator[At]:
-        """Makes it durable, since after a power cut a file that is older than its record would pass for an
+        """Makes it durable, since after a power cut a file that is older than its entry would pass for an
         edit. It is closed, so as not to count as having a writer."""
         spool.flush()
         os.fchmod(spool.fileno(), mode)

@@ -1,6 +1,6 @@
 """What each path was when the folder and the workspace last agreed on it.
 
-A record is written after the change that it tells of. So a kill leaves two equal sides and an old record, or
+An entry is written after the change that it tells of. So a kill leaves two equal sides and an old entry, or
 none, and the next round finds that they agree.
 """
 
@@ -27,7 +27,9 @@ _OPENING = """
     commit;"""
 
 
-class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+class Synced(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one path was when the two sides last agreed on it."""
+
     kind: Kind
     target: bytes | None = None
     # The document there and the inode here, by which a rename is known.
@@ -48,14 +50,16 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Ledger:
+    """The entries of all paths, kept on disk."""
+
     def __init__(self, control: Path) -> None:
         self._path = control / LEDGER
         try:
             self._database = sqlite3.connect(self._path, timeout=0, isolation_level=None)
             self._database.executescript(_OPENING)
             self.origin: str | None = self._database.execute("select max(name) from origin").fetchone()[0]
-            self.records: dict[bytes, Record] = {
-                path: msgspec.msgpack.decode(fields, type=Record)
+            self.agreed: dict[bytes, Synced] = {
+                path: msgspec.msgpack.decode(fields, type=Synced)
                 for path, fields in self._database.execute("select path, fields from record")
             }
         except (sqlite3.Error, msgspec.DecodeError) as error:
@@ -77,24 +81,24 @@ class Ledger:
         self._write("insert into origin values (?)", origin)
         self.origin = origin
 
-    def put(self, path: bytes, record: Record) -> None:
-        if self.records.get(path) != record:
-            self._write("replace into record values (?, ?)", path, msgspec.msgpack.encode(record))
-            self.records[path] = record
+    def put(self, path: bytes, synced: Synced) -> None:
+        if self.agreed.get(path) != synced:
+            self._write("replace into record values (?, ?)", path, msgspec.msgpack.encode(synced))
+            self.agreed[path] = synced
 
     def forget(self, path: bytes) -> None:
-        if self.records.pop(path, None):
+        if self.agreed.pop(path, None):
             self._write("delete from record where path = ?", path)
 
     def at_or_under(self, top: bytes) -> list[bytes]:
-        if top not in self.records:
+        if top not in self.agreed:
             return []
-        return [p for p in self.records if is_within(p, top)] if self.records[top].kind == "folder" else [top]
+        return [p for p in self.agreed if is_within(p, top)] if self.agreed[top].kind == "folder" else [top]
 
     def move(self, old: bytes, new: bytes) -> None:
         self._write("begin")
         for path in self.at_or_under(old):
-            self.put(new + path[len(old) :], self.records[path])
+            self.put(new + path[len(old) :], self.agreed[path])
             self.forget(path)
         self._write("commit")
 

@@ -22,10 +22,10 @@ def follow_moves(sides: Sides, *, may_send: bool) -> bool:
     for kinds in (("folder",), ("file", "link")):
         touched: set[bytes] = set()
         for old, new, is_ours in sorted(moves, key=lambda move: move[1]):
-            record = sides.ledger.records.get(old)
+            synced = sides.ledger.agreed.get(old)
             if (
-                record
-                and record.kind in kinds
+                synced
+                and synced.kind in kinds
                 and not (is_under_any(old, touched) or is_under_any(new, touched))
             ):
                 with suppress(RacedError, OSError):
@@ -51,43 +51,43 @@ def announce_moves(sides: Sides) -> set[bytes]:
 
 
 def _possibly_moved_here(sides: Sides) -> Iterator[tuple[bytes, bytes]]:
-    """Each inode that is at another path than its record's, unless it has only gone along with its folder."""
-    records = sides.ledger.records
+    """Each inode that is at another path than the ledger's, unless it has only gone along with its folder."""
+    agreed = sides.ledger.agreed
     paths = {one.stamp.inode: path for path, one in sides.here.items()}
     moved = {
         old: new
         for old in sides.known
         if old in sides.there
-        and (new := paths.get(records[old].inode or 0))
-        and is_same_thing(records[old], sides.here[new])
-        and (old not in sides.here or sides.here[old].stamp.inode != records[old].inode)
+        and (new := paths.get(agreed[old].inode or 0))
+        and is_same_thing(agreed[old], sides.here[new])
+        and (old not in sides.here or sides.here[old].stamp.inode != agreed[old].inode)
     }
     for old, new in moved.items():
         (old_folder, _, old_name), (new_folder, _, new_name) = old.rpartition(b"/"), new.rpartition(b"/")
         if (moved.get(old_folder), old_name) != (new_folder, new_name):
             with suppress(RacedError, OSError):
                 # A save by rename frees the file's inode, which the next new file is likely to get.
-                if old not in sides.here or not sides.is_edited_here(new, records[old]):
+                if old not in sides.here or not sides.is_edited_here(new, agreed[old]):
                     yield old, new
 
 
 def _moved_there(sides: Sides) -> Iterator[tuple[bytes, bytes]]:
-    records = sides.ledger.records
-    arrived = {one.id: p for p, one in sides.there.items() if p not in records and p not in sides.here}
+    agreed = sides.ledger.agreed
+    arrived = {one.id: p for p, one in sides.there.items() if p not in agreed and p not in sides.here}
     for old in sides.known if arrived else ():
-        record = records[old]
-        new = arrived.get(record.id) if old not in sides.there else None
-        if new and is_same_thing(record, sides.there[new]) and is_same_thing(record, sides.here.get(old)):
+        synced = agreed[old]
+        new = arrived.get(synced.id) if old not in sides.there else None
+        if new and is_same_thing(synced, sides.there[new]) and is_same_thing(synced, sides.here.get(old)):
             yield old, new
 
 
 def _moved_here(sides: Sides) -> Iterator[tuple[bytes, bytes]]:
-    records = sides.ledger.records
+    agreed = sides.ledger.agreed
     arrived = {
-        one.stamp.inode: p for p, one in sides.here.items() if p not in records and p not in sides.there
+        one.stamp.inode: p for p, one in sides.here.items() if p not in agreed and p not in sides.there
     }
     for old in sides.missing() if arrived else ():
-        new = arrived.get(records[old].inode or 0)
+        new = arrived.get(agreed[old].inode or 0)
         if new and old not in sides.here and not is_scratch(new.rpartition(b"/")[2]):
             with suppress(RacedError, OSError):
                 if _is_the_same(sides, old, new):
@@ -96,17 +96,17 @@ def _moved_here(sides: Sides) -> Iterator[tuple[bytes, bytes]]:
 
 def _is_the_same(sides: Sides, old: bytes, new: bytes) -> bool:
     """An inode's number is soon used again, so it proves nothing alone."""
-    records = sides.ledger.records
+    agreed = sides.ledger.agreed
     # A file that has just been sent is known only by its version.
-    is_known = records[old].id == sides.there[old].id or records[old].version == sides.there[old].version
-    if not is_same_thing(records[old], sides.here.get(new)) or not is_known:
+    is_known = agreed[old].id == sides.there[old].id or agreed[old].version == sides.there[old].version
+    if not is_same_thing(agreed[old], sides.here.get(new)) or not is_known:
         return False
-    if records[old].kind != "folder":
-        return records[old].kind == "link" or (
-            records[old].size > 0 and not sides.is_edited_here(new, records[old])
+    if agreed[old].kind != "folder":
+        return agreed[old].kind == "link" or (
+            agreed[old].size > 0 and not sides.is_edited_here(new, agreed[old])
         )
     return any(
-        (inside := sides.here.get(new + path[len(old) :])) and inside.stamp.inode == records[path].inode
+        (inside := sides.here.get(new + path[len(old) :])) and inside.stamp.inode == agreed[path].inode
         for path in sides.known
         if path != old and is_within(path, old)
     )

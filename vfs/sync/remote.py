@@ -27,7 +27,7 @@ _PASSING = (408, 423, 500, 507)
 
 
 class RefusedError(CairnError):
-    """`is_passing` if the same request may be taken later, as after a lock."""
+    """The server refused a change. `is_passing` if it may be taken later, as after a lock."""
 
     def __init__(self, code: int, message: str, *, is_passing: bool) -> None:
         super().__init__(code, message)
@@ -39,6 +39,8 @@ class RacedError(Exception):
 
 
 class Listed(msgspec.Struct, frozen=True):
+    """One entry of the workspace."""
+
     path: str
     kind: Kind
     size: int
@@ -53,12 +55,16 @@ class Listed(msgspec.Struct, frozen=True):
 
 
 class Agent(msgspec.Struct, frozen=True):
+    """The agent that the token stands for."""
+
     name: str
     paused: bool
     rules: list[str]
 
 
 class Saved(msgspec.Struct, frozen=True):
+    """The server's answer to a change."""
+
     request: int | None
     version: str | None
     stale: str | None
@@ -78,6 +84,8 @@ class _Problem(msgspec.Struct, frozen=True):
 
 
 class Tree(NamedTuple):
+    """All that the agent sees of the workspace, at one moment."""
+
     origin: str
     stamp: str
     agent: Agent
@@ -85,6 +93,8 @@ class Tree(NamedTuple):
 
 
 class Remote:
+    """The workspace's side of a sync."""
+
     def __init__(self, url: str, workspace: str, token: str) -> None:
         address = parse_address(url, "That is no server's address. Write it like https://files.example.com.")
         if not is_plain(token):

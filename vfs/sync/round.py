@@ -1,4 +1,4 @@
-"""One round: each path's two sides are compared with its record, and the one that changed is followed."""
+"""One round: each path's two sides are compared with the ledger, and the one that changed is followed."""
 
 import errno
 from collections.abc import Callable, Hashable
@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from vfs.formats.file_names import is_scratch
 from vfs.sync import contents
-from vfs.sync.ledger import Record
+from vfs.sync.ledger import Synced
 from vfs.sync.remote import RacedError, RefusedError
-from vfs.sync.sides import Sides, is_same_thing, is_trusted, is_under_any, record_of
+from vfs.sync.sides import Sides, as_synced, is_same_thing, is_trusted, is_under_any
 
 # What to do about files that are gone from the folder.
 Missing = Literal["remove", "restore", "hold"]
@@ -33,11 +33,11 @@ class Round:
     def run(self) -> None:
         sides = self._sides
         for path in reversed(sides.known):
-            record = self._ledger.records[path]
+            synced = self._ledger.agreed[path]
             if not (
-                is_same_thing(record, sides.here.get(path)) and is_same_thing(record, sides.there.get(path))
+                is_same_thing(synced, sides.here.get(path)) and is_same_thing(synced, sides.there.get(path))
             ):
-                self._try(path, partial(self._follow_removal, path, record))
+                self._try(path, partial(self._follow_removal, path, synced))
         # One file may be what a rule wants of another, such as a record that it links to.
         paths = sorted(sides.here.keys() | sides.there.keys())
         while paths:
@@ -79,16 +79,16 @@ class Round:
     def _is_final(self, error: RefusedError) -> bool:
         return not (error.is_passing or self._sides.agent.paused)
 
-    def _follow_removal(self, path: bytes, record: Record) -> None:
-        """An edit outweighs a removal. Without its record the file is new, and so goes to the other side."""
+    def _follow_removal(self, path: bytes, synced: Synced) -> None:
+        """An edit outweighs a removal. Not in the ledger, the file is new, and so goes to the other side."""
         sides = self._sides
-        if is_same_thing(record, sides.there.get(path)):
+        if is_same_thing(synced, sides.there.get(path)):
             if self._missing == "hold":
                 return
-            if self._missing == "remove" and not sides.is_edited_there(path, record):
-                self._remove_there(path, record)
-        elif is_same_thing(record, sides.here.get(path)) and not sides.is_edited_here(path, record):
-            if sides.folder.remove(path, sides.here[path], record.digest):
+            if self._missing == "remove" and not sides.is_edited_there(path, synced):
+                self._remove_there(path, synced)
+        elif is_same_thing(synced, sides.here.get(path)) and not sides.is_edited_here(path, synced):
+            if sides.folder.remove(path, sides.here[path], synced.digest):
                 del sides.here[path]
                 self._report.did("removed here", path)
             elif path not in sides.there:
@@ -96,9 +96,9 @@ class Round:
                 return
         self._ledger.forget(path)
 
-    def _remove_there(self, path: bytes, record: Record) -> None:
+    def _remove_there(self, path: bytes, synced: Synced) -> None:
         try:
-            saved = self._sides.remote.remove(path, record.version)
+            saved = self._sides.remote.remove(path, synced.version)
         except RefusedError as error:
             if not self._is_final(error) or any(one.startswith(path + b"/") for one in self.troubled):
                 raise
@@ -109,12 +109,12 @@ class Round:
         self._report.sent("removed", path, saved)
 
     def _follow(self, path: bytes) -> None:
-        sides, record = self._sides, self._ledger.records.get(path)
+        sides, synced = self._sides, self._ledger.agreed.get(path)
         here, there = sides.here.get(path), sides.there.get(path)
-        if record:
-            if is_same_thing(record, here) and is_same_thing(record, there):
-                self._keep_in_step(path, record)
-            elif not is_same_thing(record, here):
+        if synced:
+            if is_same_thing(synced, here) and is_same_thing(synced, there):
+                self._keep_in_step(path, synced)
+            elif not is_same_thing(synced, here):
                 self._later.add(path)
         elif there is None:
             self._sending(path, partial(self._send_new, path))
@@ -122,8 +122,8 @@ class Round:
             self._fetch_new(path)
         elif here.kind == there.kind == "file":
             contents.compare(sides, path)
-        elif is_same_thing(record_of(there), here):
-            self._ledger.put(path, replace(record_of(there), id=there.id, inode=here.stamp.inode))
+        elif is_same_thing(as_synced(there), here):
+            self._ledger.put(path, replace(as_synced(there), id=there.id, inode=here.stamp.inode))
         else:
             self._later.add(path)
             contents.give_way(sides, path, f"not saved: the workspace has another {there.kind} of this name.")
@@ -134,7 +134,7 @@ class Round:
             contents.fetch(self._sides, path, None)
             return
         self._sides.folder.make(path, there.target)
-        self._ledger.put(path, replace(record_of(there), id=there.id))
+        self._ledger.put(path, replace(as_synced(there), id=there.id))
         self._report.did("fetched", path)
 
     def _send_new(self, path: bytes) -> None:
@@ -143,30 +143,30 @@ class Round:
             contents.send_new(self._sides, path)
             return
         saved = remote.make_folder(path) if here.target is None else remote.make_link(path, here.target)
-        self._ledger.put(path, replace(record_of(here), inode=here.stamp.inode))
+        self._ledger.put(path, replace(as_synced(here), inode=here.stamp.inode))
         self._report.sent("sent", path, saved)
 
-    def _keep_in_step(self, path: bytes, record: Record) -> None:
+    def _keep_in_step(self, path: bytes, synced: Synced) -> None:
         sides = self._sides
         here, there = sides.here[path], sides.there[path]
         is_file, was_trusted = here.kind == "file", is_trusted(here)
-        if sides.is_edited_here(path, record):
-            self._sending(path, partial(contents.send_edit, sides, path, record))
-        elif sides.is_edited_there(path, record):
-            contents.fetch(sides, path, record)
+        if sides.is_edited_here(path, synced):
+            self._sending(path, partial(contents.send_edit, sides, path, synced))
+        elif sides.is_edited_there(path, synced):
+            contents.fetch(sides, path, synced)
         else:
             if is_file and here.executable != there.executable:
-                record = replace(record, executable=self._agree_on_mode(path, record))
+                synced = replace(synced, executable=self._agree_on_mode(path, synced))
             elif is_file:
-                record = replace(
-                    record, executable=here.executable, stamp=here.stamp if was_trusted else None
+                synced = replace(
+                    synced, executable=here.executable, stamp=here.stamp if was_trusted else None
                 )
-            self._ledger.put(path, replace(record, id=there.id, inode=here.stamp.inode))
+            self._ledger.put(path, replace(synced, id=there.id, inode=here.stamp.inode))
 
-    def _agree_on_mode(self, path: bytes, record: Record) -> bool:
+    def _agree_on_mode(self, path: bytes, synced: Synced) -> bool:
         sides = self._sides
         here, there = sides.here[path], sides.there[path]
-        if here.executable != record.executable:
+        if here.executable != synced.executable:
             try:
                 sides.report.sent(
                     "sent", path, sides.remote.set_executable(path, here.executable), "its mode"
@@ -194,7 +194,7 @@ class Round:
                 self._later.add(path)
 
     def _take_refusal(self, path: bytes, error: RefusedError) -> None:
-        if path in self._ledger.records:
+        if path in self._ledger.agreed:
             contents.give_way(self._sides, path, error.message)
         else:
             is_noise = is_scratch(path.rpartition(b"/")[2]) and not path.lower().endswith(b".md")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from vfs.core.access.globs import compile_glob
 from vfs.core.access.view import glob_matches
 from vfs.sync.folder import REJECTED, Folder, Local
-from vfs.sync.ledger import Ledger, Record
+from vfs.sync.ledger import Ledger, Synced
 from vfs.sync.remote import Listed, Remote, Tree
 from vfs.sync.reporter import Reporter
 
@@ -18,6 +18,8 @@ _TRUSTED_AGE = 2.0
 
 
 class Access:
+    """The agent's view, as far as sync needs it."""
+
     def __init__(self, rules: Sequence[str]) -> None:
         parts = [rule.partition(":") for rule in reversed(rules)]
         self._rules = [(level, compile_glob(glob)) for level, _, glob in parts if level != "git"]
@@ -35,14 +37,14 @@ class Access:
         )
 
 
-def is_same_thing(record: Record, side: Local | Listed | None) -> bool:
+def is_same_thing(synced: Synced, side: Local | Listed | None) -> bool:
     """A link that leads elsewhere is another link."""
-    return side is not None and (record.kind, record.target) == (side.kind, _target(side))
+    return side is not None and (synced.kind, synced.target) == (side.kind, _target(side))
 
 
-def record_of(side: Local | Listed) -> Record:
+def as_synced(side: Local | Listed) -> Synced:
     """For a folder or a link."""
-    return Record(side.kind, _target(side))
+    return Synced(side.kind, _target(side))
 
 
 def is_trusted(here: Local) -> bool:
@@ -62,7 +64,7 @@ def is_under_any(path: bytes, tops: set[bytes]) -> bool:
 
 
 class Sides:
-    """What cannot be synced is on neither side: sources, devices, and folders that cannot be read."""
+    """Both sides of a round. What cannot be synced is on neither: sources, devices and unreadable folders."""
 
     def __init__(self, folder: Folder, remote: Remote, ledger: Ledger, report: Reporter, tree: Tree) -> None:
         self.folder, self.remote, self.ledger, self.report = folder, remote, ledger, report
@@ -72,13 +74,13 @@ class Sides:
             if there := tree.entries.get(path):
                 return there.kind == "special"
             return self.access.is_local(path, is_folder) or (
-                path.endswith(REJECTED) and path not in ledger.records
+                path.endswith(REJECTED) and path not in ledger.agreed
             )
 
         here, self.unread = folder.scan(is_left_alone)
         apart = {*self.unread, *(path for path, one in here.items() if one.kind == "special")}
         apart |= {path for path, one in tree.entries.items() if one.kind == "special"}
-        self.here, self.there, self.known = here, tree.entries, sorted(ledger.records)
+        self.here, self.there, self.known = here, tree.entries, sorted(ledger.agreed)
         self.leave_alone(apart)
 
     def leave_alone(self, tops: set[bytes]) -> None:
@@ -88,19 +90,19 @@ class Sides:
 
     def missing(self) -> set[bytes]:
         """What the workspace still has, and the folder no longer."""
-        records = self.ledger.records
+        agreed = self.ledger.agreed
         return {
             path
             for path in self.known
-            if is_same_thing(records[path], self.there.get(path))
-            and not is_same_thing(records[path], self.here.get(path))
+            if is_same_thing(agreed[path], self.there.get(path))
+            and not is_same_thing(agreed[path], self.here.get(path))
         }
 
-    def is_edited_here(self, path: bytes, record: Record) -> bool:
+    def is_edited_here(self, path: bytes, synced: Synced) -> bool:
         here = self.here[path]
-        if here.kind != "file" or here.stamp == record.stamp:
+        if here.kind != "file" or here.stamp == synced.stamp:
             return False
-        return here.stamp.size != record.size or self.folder.digest(path, here) != record.digest
+        return here.stamp.size != synced.size or self.folder.digest(path, here) != synced.digest
 
-    def is_edited_there(self, path: bytes, record: Record) -> bool:
-        return record.kind == "file" and (record.is_behind or self.there[path].version != record.version)
+    def is_edited_there(self, path: bytes, synced: Synced) -> bool:
+        return synced.kind == "file" and (synced.is_behind or self.there[path].version != synced.version)

@@ -232,9 +232,9 @@ class Syncer:
 
 def _why_not_to_remove(sides: Sides) -> str | None:
     """A repository's own files come and go by the thousand, so they are not counted."""
-    records = sides.ledger.records
+    agreed = sides.ledger.agreed
     gone = sides.missing()
-    files = [p for p in sides.known if records[p].kind == "file" and b"/.git/" not in p] if gone else []
+    files = [p for p in sides.known if agreed[p].kind == "file" and b"/.git/" not in p] if gone else []
     count = sum(path in gone for path in files)
     # `rm -rf *` spares dotted names, and `find -type f -delete` folders.
     left = [path for path, one in sides.here.items() if one.kind != "folder"]

@@ -26,11 +26,7 @@ _NO_SPACE = re.compile("No space left on device|Disk quota exceeded|Check free d
 
 
 class Cluster:
-    """Keeps `data`, `postgres.log` and `processes.lock` in `folder`.
-
-    Every process that works on the data inherits a lock on `processes.lock`. Unlike a pid file, that
-    stays true through a reboot, a reused pid, and a killed server whose children are still writing.
-    """
+    """One Postgres server. It keeps `data`, `postgres.log` and `processes.lock` in `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self.data = folder / "data"

@@ -53,6 +53,8 @@ _COUNTERS = f"""
 
 
 class Table(msgspec.Struct, frozen=True):
+    """A table as a backup describes it."""
+
     name: str
     columns: list[str]
     # The last number that each identity column has given out.
@@ -99,7 +101,7 @@ def tables_in(connection: psycopg.Connection[Any]) -> list[Table]:
 
 
 class Snapshot:
-    """Of one workspace, or of all."""
+    """The rows of one workspace, or of all, as of one moment."""
 
     def __init__(self, connection: psycopg.Connection[Any], workspace: str | None) -> None:
         self._connection = connection

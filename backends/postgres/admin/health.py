@@ -11,6 +11,8 @@ _TRIPS = 9
 
 
 class Server(NamedTuple):
+    """What a database server says of itself and of this connection."""
+
     version: str
     major: int
     encoding: str

@@ -68,6 +68,8 @@ _COLUMNS = (
 
 
 class StoredSecret(NamedTuple):
+    """One secret in the database, and the command that sets it again."""
+
     workspace: str | None
     title: str
     # What sets it again, if anything needs that.

@@ -14,7 +14,7 @@ class NoPasswordError(CairnError):
 
 
 class ChangedError(CairnError):
-    """A step's file is no longer what the step was worked out from."""
+    """An op's file is no longer what the op was worked out from."""
 
 
 class RenewError(CairnError):

@@ -33,7 +33,7 @@ def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
 
 
 class Database:
-    """Every function that is called through this must be safe to call twice."""
+    """The pool of connections to the workspace's database. Each function called must be safe to repeat."""
 
     def __init__(self, url: str, patience: float, connections: int = MAX_CONNECTIONS) -> None:
         self.url = url

@@ -15,6 +15,8 @@ _PORTABLE = ("sslmode", "sslnegotiation", "channel_binding", "target_session_att
 
 
 class Login(msgspec.Struct, frozen=True, omit_defaults=True):
+    """All that another host needs to connect to the database."""
+
     # Several are separated by commas, as are their ports.
     host: str
     port: str

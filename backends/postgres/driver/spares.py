@@ -16,6 +16,8 @@ SPARE_SECONDS = 5.0
 
 
 class Spare(NamedTuple):
+    """An idle connection, and the statements that it has prepared."""
+
     blocking: psycopg.Connection[Any]
     is_pooled: bool
     prepared: set[str]

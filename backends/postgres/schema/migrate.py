@@ -35,6 +35,8 @@ _API_SETTINGS = f"""security definer set search_path = {SCHEMA}, pg_temp
 
 
 class Migration(NamedTuple):
+    """One file of `migrations/`."""
+
     number: int
     name: str
     oldest_client: int

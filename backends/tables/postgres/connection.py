@@ -22,6 +22,8 @@ _LINGER_SECONDS = 0.03
 
 
 class Statement(NamedTuple):
+    """One SQL statement, and the values of its parameters."""
+
     sql: bytes
     values: Sequence[bytes] = ()
     # If given, the statement is only parsed. This sees its description before any later error is raised.

@@ -30,7 +30,7 @@ def parse_keys(shape: Shape, listing: str) -> list[Key]:
 
 
 class Stream:
-    """It holds a connection only while the server has more to send."""
+    """The `Records` of one COPY. It holds a connection only while the server has more to send."""
 
     def __init__(self, pool: Pool, shape: Shape, form: Format, with_keys: bool) -> None:
         self._pool = pool

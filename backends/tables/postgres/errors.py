@@ -41,6 +41,8 @@ class RefusalError(CairnError):
 
 
 class LostError(OutageError):
+    """The connection to a source has been lost."""
+
     def __init__(self, reason: str) -> None:
         reason = reason.strip().partition("\n")[0] or "the connection was lost"
         super().__init__(f"The source's database is unavailable ({reason}). Try again once it is back.")

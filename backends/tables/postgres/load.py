@@ -92,6 +92,8 @@ class Incoming:
 
 
 class Load:
+    """One load of CSV into one table."""
+
     def __init__(
         self,
         session: Session,

@@ -24,10 +24,7 @@ def fills_gaps(field: Field) -> bool:
 
 
 class Merge:
-    """In its SQL the temporary table is called `s`. Its columns are `n`, and the given ones by position.
-
-    `doomed` is a condition on the rows to delete. For a replacement it is those that are not given.
-    """
+    """One load's SQL. The temporary table is `s`, with the column `n` and the given ones by position."""
 
     def __init__(
         self, shape: Shape, fields: Sequence[Field], target: Target, mode: LoadMode, doomed: str | None = None

@@ -31,6 +31,8 @@ _COPY_OPTIONS = {"csv": "format csv, header", "jsonl": r"format csv, quote e'\x0
 
 
 class Parameters:
+    """The operands of a statement that is being put together."""
+
     def __init__(self, values: Sequence[bytes] = ()) -> None:
         self.values = list(values)
 
@@ -44,7 +46,7 @@ class Parameters:
 
 
 class Settings(Parameters):
-    """COPY takes no parameters, so its operands travel in settings of its transaction."""
+    """Operands for COPY, which takes no parameters. They travel in settings of its transaction."""
 
     def bind(self, text: str, type_name: str) -> str:
         self.values.append(encoded(text))

@@ -53,7 +53,7 @@ class _Count(NamedTuple):
 
 
 class Arrivals:
-    """Of the rows that are inserted after `begin`."""
+    """Counts the arrival of the rows that are inserted after `begin`."""
 
     def __init__(self, session: Session, shape: Shape, target: Target) -> None:
         self._session, self._shape, self._target = session, shape, target

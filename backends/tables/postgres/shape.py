@@ -49,6 +49,8 @@ def key_text(value: Value) -> str:
 
 
 class Field(NamedTuple):
+    """A column, with what SQL must know of its type."""
+
     column: Column
     # Its name in SQL.
     sql: str
@@ -72,7 +74,7 @@ class Field(NamedTuple):
 
 
 class Shape:
-    """In its SQL the table is called `t`."""
+    """A table and its fields. In its SQL the table is called `t`."""
 
     def __init__(
         self, table: Table, relation: str, fields: Sequence[Field], signature: Signature, *, lockable: bool

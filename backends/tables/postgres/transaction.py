@@ -25,7 +25,7 @@ _UNDO = statement("rollback to attempt")
 
 
 class PostgresTransaction:
-    """Once a call has failed, so does every later one and the commit: its changes may be half made."""
+    """A `Transaction`. Once a call fails, so do later ones and the commit: its changes may be half made."""
 
     def __init__(self, session: Session, catalog: Catalog) -> None:
         self._session = session

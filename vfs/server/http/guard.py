@@ -31,10 +31,7 @@ def _is_address(name: str) -> bool:
 
 
 class Guard:
-    """`urls` are the server's public addresses, and `origins` the sites whose pages may call the API.
-
-    Only a name can be rebound to this server by another site, so any numeric address is let in.
-    """
+    """Checks each request. `urls` are the server's public addresses. Pages of `origins` may call the API."""
 
     def __init__(self, app: ASGIApp, urls: Collection[str], origins: Collection[str]) -> None:
         self._app, self._urls, self._origins = app, urls, origins

@@ -44,7 +44,7 @@ _GOODBYE_SECONDS = 5
 
 
 class FailedSignIns:
-    """Repeats count once, so that a program with a revoked token shuts out none of its neighbours."""
+    """The limit on guesses. Repeats count once, so a program with a revoked token shuts out no neighbour."""
 
     def __init__(self) -> None:
         self._by_address: LruDict[str, dict[Hashable, float]] = LruDict(10_000)
@@ -68,6 +68,8 @@ class FailedSignIns:
 
 @dataclass(frozen=True)
 class Logins:
+    """How the server reaches the database and the store."""
+
     # The role with no table rights, if there is one; and the one that the server was started with.
     mount: str = field(repr=False)
     own: str = field(repr=False)
@@ -87,6 +89,8 @@ class _Session:
 
 
 class Sessions:
+    """The clients that the server has open."""
+
     def __init__(self, logins: Logins, options: Options, downloads: Path, nursery: trio.Nursery) -> None:
         self._logins, self._downloads, self._nursery = logins, downloads, nursery
         self._shared_pool = SharedPool(logins.mount, options.timeout, nursery)

@@ -13,7 +13,7 @@ from vfs.formats.tables.names import did_you_mean
 
 
 class Signature:
-    """The first parameter is the client, and is left out."""
+    """A function's parameters, but for the first, which is the client."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         hints = get_type_hints(function, include_extras=True)

@@ -25,6 +25,8 @@ _SILENCE_SECONDS = 120
 
 @dataclass(frozen=True)
 class Site:
+    """The server's state, which every route is given."""
+
     sessions: Sessions
     # Where uploads gather.
     uploads: Path

@@ -28,7 +28,7 @@ _SIGNATURES = {
 
 
 class Place(NamedTuple):
-    """Both count from 1. Only a line feed ends a line, as for grep."""
+    """A place in a text. Both count from 1. Only a line feed ends a line, as for grep."""
 
     line: int = 1
     column: int = 1
@@ -91,6 +91,8 @@ async def lines_of(
 
 
 class Image(NamedTuple):
+    """An image that `read` gives as such."""
+
     media_type: str
     data: bytes
 

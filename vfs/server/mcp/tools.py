@@ -400,6 +400,8 @@ async def agents(
 
 
 class Tool(NamedTuple):
+    """A tool's function, and what is known of its effects."""
+
     run: Callable[..., Awaitable[str | Image]]
     only_reads: bool = False
     is_owners: bool = False

@@ -8,6 +8,8 @@ from vfs.server.page.gate import Gate
 
 
 class Page:
+    """The page's routes, and the link that signs in."""
+
     def __init__(self, site: Site) -> None:
         self._gate = Gate(site)
 

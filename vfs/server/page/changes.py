@@ -28,6 +28,8 @@ def are_cut(fields: Sequence[Sequence[str | None]]) -> bool:
 
 
 class Change(NamedTuple):
+    """One file's diff."""
+
     # Its place among all, on every page.
     place: int
     diff: Diff
@@ -39,6 +41,8 @@ class Change(NamedTuple):
 
 
 class Changes(NamedTuple):
+    """One page of diffs."""
+
     shown: list[Change]
     total: int
     # What the links to more of them must keep the same.

@@ -14,6 +14,8 @@ _TRIGGER = ""
 
 
 class Box(NamedTuple):
+    """One step, and where it is drawn."""
+
     name: str
     title: str
     x: float
@@ -21,6 +23,8 @@ class Box(NamedTuple):
 
 
 class Graph(NamedTuple):
+    """A workflow, laid out."""
+
     width: float
     height: float
     # The first is the trigger's.

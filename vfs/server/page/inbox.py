@@ -31,6 +31,8 @@ _SIDES: dict[str, Side] = {"ours": "ours", "theirs": "theirs"}
 
 
 class Question(NamedTuple):
+    """A workflow's question, and where it comes from."""
+
     text: str
     origin: str = ""
 

@@ -32,11 +32,15 @@ _TASKS = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 
 
 class Value(NamedTuple):
+    """A field's value, and the address that it links to."""
+
     text: str
     address: str | None = None
 
 
 class Document(NamedTuple):
+    """A Markdown file as its front matter's fields and its body."""
+
     fields: dict[str, list[Value]]
     body: Markup
 
@@ -61,7 +65,7 @@ def _slug(heading: str) -> str:
 
 
 class Renderer:
-    """For one file. `ends` has the path that each of its wikilinks and relations leads to."""
+    """Renders one file. `ends` has the path that each of its wikilinks and relations leads to."""
 
     def __init__(self, path: bytes, ends: Mapping[tuple[str | None, str], bytes], at: int | None) -> None:
         self._folder, self._ends, self._at = path.rpartition(b"/")[0], ends, at

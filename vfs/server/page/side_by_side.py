@@ -15,7 +15,7 @@ _UNENDED = "\0"
 
 
 class Side(NamedTuple):
-    """`changed` is the part of the line that the other side lacks."""
+    """One side of a row. `changed` is the part of the line that the other side lacks."""
 
     number: int
     before: str
@@ -25,12 +25,16 @@ class Side(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One row of a diff."""
+
     kind: Literal["gap", "same", "changed"]
     old: Side | None = None
     new: Side | None = None
 
 
 class Rows(NamedTuple):
+    """The rows of a diff, as far as they are shown."""
+
     rows: list[Row]
     is_cut: bool
 

@@ -40,6 +40,8 @@ _IMAGE = re.compile(r"image/(png|jpeg|gif|webp|avif|svg\+xml)")
 
 @dataclass(eq=False)
 class Visitor:
+    """One browser that is signed in."""
+
     # None for whoever started the server.
     token: str | None = field(repr=False)
     expires: float
@@ -54,6 +56,8 @@ def digest(secret: str) -> bytes:
 
 
 class Visitors:
+    """The browsers that are signed in, and the secrets of links that sign in."""
+
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
         self._by_cookie: dict[bytes, Visitor] = {}
@@ -100,6 +104,8 @@ def nothing_here() -> HttpError:
 
 @dataclass(frozen=True)
 class Visit:
+    """One request by a visitor."""
+
     site: Site
     request: Request
     reply: Reply

@@ -19,6 +19,8 @@ ROOT = "/v1/{workspace}"
 
 
 class Call(NamedTuple):
+    """A route, and the method of `Client` that answers it."""
+
     verb: str
     path: str
     method: Callable[..., Awaitable[Any]]

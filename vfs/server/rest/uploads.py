@@ -23,6 +23,8 @@ _ID = re.compile(r"[0-9a-f]{32}")
 
 
 class Upload(msgspec.Struct):
+    """One upload, without its bytes."""
+
     id: str
     # Its agent, as no other ever is.
     owner: str
@@ -42,6 +44,8 @@ class Upload(msgspec.Struct):
 
 
 class Uploads:
+    """The folder of uploads."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

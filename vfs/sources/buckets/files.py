@@ -28,7 +28,7 @@ _PEEK_TRIES = 20
 
 
 class BucketFile(SourceFile):
-    """Without `found`, it exists only as a write buffer."""
+    """An object as a file. Without `found`, it exists only as a write buffer."""
 
     def __init__(self, objects: Objects, key: str, found: Object | None, *, listed: bool = False) -> None:
         super().__init__(objects.site, objects.path_of(key))

@@ -35,6 +35,8 @@ class BucketState:
 
 
 class BucketFolder(SourceFolder):
+    """A prefix as a folder."""
+
     def __init__(self, objects: Objects, prefix: str) -> None:
         super().__init__(objects.site, folder_path(objects.path, prefix))
         self._objects, self._prefix = objects, prefix

@@ -19,7 +19,7 @@ NOTHING = Kept([], b"")
 
 
 class Note(msgspec.Struct, omit_defaults=True, kw_only=True):
-    """It is the first line of the kept content's tail, so reading it needs no store."""
+    """How to undo one change. As the first line of the kept content's tail, it is read with no store."""
 
     # A purge of this path takes what is kept at the entry's own: the content went there, or is a copy of what
     # is there. With a slash at its end it is any file in that folder.

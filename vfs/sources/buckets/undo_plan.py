@@ -29,6 +29,8 @@ class Piece(NamedTuple):
 
 
 class Version(NamedTuple):
+    """One version of an object, as the pieces from which it can be made again."""
+
     tag: str
     pieces: tuple[Piece, ...]
     properties: dict[str, str]

@@ -30,7 +30,7 @@ def is_value(content: bytes) -> bool:
 
 
 class SourceHandle(Handle):
-    """It can be locked, which binds every mount."""
+    """An open file of a source. It can be locked, which binds every mount."""
 
     direct = True
 
@@ -75,7 +75,7 @@ class SourceHandle(Handle):
 
 
 class SavingHandle(SourceHandle):
-    """A subclass says what a save does. If that fails, the content is kept as refused."""
+    """A file open for writing. A subclass says what a save does. If that fails, it is kept as refused."""
 
     # If so, a save changes nothing, and what it refuses is not kept.
     is_dry_run = False

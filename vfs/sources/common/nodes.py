@@ -12,6 +12,8 @@ from vfs.sources.common.site import Site
 
 
 class SourceFile(Node):
+    """A file in a source."""
+
     def __init__(self, site: Site, path: bytes, size: int = 0, mtime: int | None = None) -> None:
         self.site, self.path = site, path
         self.inode = site.outside.inode_of(path)
@@ -42,6 +44,8 @@ class SourceFile(Node):
 
 
 class SourceFolder(Node):
+    """A folder in a source."""
+
     # What is in it is checked at each lookup, so it does no harm if the folder lingers.
     steady_seconds = 1.0
 

@@ -39,7 +39,7 @@ _NAME_LENGTH = 15
 
 
 class Place(Enum):
-    """Of a write or a close, among those of its redirection."""
+    """Where a write or a close stands among those of its redirection."""
 
     # Where a script has several redirections that it may be of, the first of these holds.
     EARLIER = auto()

@@ -24,6 +24,8 @@ _SUPABASE_KEYS = ("SUPABASE_KEY", "SUPABASE_SERVICE_ROLE_KEY", "SUPABASE_SECRET_
 
 
 class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A source's kind and address, and what it allows."""
+
     kind: Kind
     # With no password or key in it.
     url: str
@@ -57,6 +59,8 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Secret(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The part of a source's login that is stored encrypted."""
+
     # A database's whole URL.
     url: str | None = None
     # A bucket's access key and its secret; or a Supabase project's key and its JWT secret.

@@ -26,6 +26,8 @@ _MOMENT = 5.0
 
 
 class Site:
+    """One source, as one tree of one client has it."""
+
     def __init__(self, outside: SourceLog, source: Source) -> None:
         self.outside, self.bases = outside, outside.bases
         self.id, self.path = source.id, source.path

@@ -23,7 +23,7 @@ _BOUNDS = re.compile(r"(\[-?\d+:-?\d+\])+=")
 
 
 class ColumnFile(RowFile):
-    """NULL reads as an empty file, and any other value ends with a newline."""
+    """One value of a row. NULL reads as an empty file, and any other value ends with a newline."""
 
     def __init__(
         self, tables: Tables, table: bytes, stem: bytes, path: bytes, found: Found | None, column: Column
@@ -85,6 +85,8 @@ class ColumnFile(RowFile):
 
 
 class RowFolder(SourceFolder):
+    """A row as a folder of its columns."""
+
     def __init__(self, tables: Tables, table: bytes, stem: bytes) -> None:
         super().__init__(tables.site, tables.site.path + b"/" + table + b"/" + stem)
         self._tables, self._table, self._stem = tables, table, stem

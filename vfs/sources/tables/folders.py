@@ -13,7 +13,7 @@ from vfs.core.nodes import Caller, Handle, Node, Page
 from vfs.core.providers.row_masks import column_name
 from vfs.formats.file_names import ANY_FILE, is_mkstemp, is_set_aside, scratch_targets
 from vfs.formats.tables import parse_query
-from vfs.sources.buckets import BucketState
+from vfs.sources.buckets.folders import BucketState
 from vfs.sources.common.connections import login_for, open_storage
 from vfs.sources.common.nodes import SourceFolder
 from vfs.sources.common.writers import is_mover
@@ -33,6 +33,8 @@ _FIRST_PAGE, _PAGE = 500, 5000
 
 
 class StorageFolder(SourceFolder):
+    """A Supabase project's `.storage`, with a folder for each bucket."""
+
     def __init__(self, tables: Tables) -> None:
         super().__init__(tables.site, tables.site.path + b"/.storage")
         self._tables = tables
@@ -66,6 +68,8 @@ class StorageFolder(SourceFolder):
 
 
 class DatabaseFolder(SourceFolder):
+    """The top folder of a database source."""
+
     def __init__(self, tables: Tables, stored: Node) -> None:
         super().__init__(tables.site, tables.site.path)
         self._tables, self._stored = tables, stored
@@ -151,6 +155,8 @@ class _Position(msgspec.Struct, array_like=True):
 
 
 class TableFolder(SourceFolder):
+    """A table as a folder of its rows."""
+
     def __init__(self, tables: Tables, table: bytes, options: bytes | None) -> None:
         super().__init__(tables.site, tables.site.path + b"/" + table)
         self._tables, self._table, self._options = tables, table, options

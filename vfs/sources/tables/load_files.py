@@ -72,7 +72,7 @@ class _Start(io.RawIOBase):
 
 
 class LoadHandle(SavingHandle):
-    """A subclass says how rows are tried and saved. What it is given outlasts a killed mount."""
+    """A file open for a load. A subclass says how rows are tried and saved. It outlasts a killed mount."""
 
     def __init__(
         self,

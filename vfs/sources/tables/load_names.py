@@ -31,12 +31,14 @@ def is_for_loading(options: bytes | None) -> bool:
 
 
 class LoadableFile(SourceFile):
+    """A table's or a base's file, which loads the rows that are written to it."""
+
     # Those of the next open for writing.
     load_options = LoadOptions(spelling="name")
 
 
 class LoadName(SourceFile):
-    """Writing it loads `file`, and reading it tells what came of that."""
+    """A name with a load's options. Writing it loads `file`, and reading it tells what came of that."""
 
     def __init__(self, file: LoadableFile, options: bytes) -> None:
         super().__init__(file.site, file.path)

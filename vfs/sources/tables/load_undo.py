@@ -24,7 +24,7 @@ from vfs.sources.tables.state import Tables, row_in
 
 
 class CannotError(Exception):
-    """Its text is the reason."""
+    """A change cannot be taken back. The text is the reason."""
 
 
 def reason_for(conflict: Conflict) -> str:
@@ -56,6 +56,8 @@ class LoadsReversal(SourceChange, frozen=True):
 
 
 class AssessedLoads(NamedTuple):
+    """What an undo can and cannot take back of one table's loads."""
+
     reversal: LoadsReversal | None
     refused: dict[bytes, str]
     # For each row that is apart, the loads' steps, newest first. Each has its load's place among them.

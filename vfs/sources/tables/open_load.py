@@ -67,7 +67,7 @@ def _after(origin: Callable[[int], str], skipped: int) -> Callable[[int], str]:
 
 
 class OpenLoad:
-    """Any error rolls it back, and the next call begins again from the file's start."""
+    """An insert in an open transaction. Any error rolls it back, and the next call starts the file again."""
 
     def __init__(self) -> None:
         self._open: tuple[AsyncExitStack, Loading] | None = None

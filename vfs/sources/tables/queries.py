@@ -79,6 +79,8 @@ class _Result(SourceFile):
 
 
 class QueryFile(_Result, FromTables):
+    """The result of a saved query."""
+
     def __init__(self, tables: Tables, options: bytes = b"") -> None:
         super().__init__(tables, tables.site.path, partial(saved_result, tables, options), options)
         self.tables = tables
@@ -88,7 +90,7 @@ class QueryFile(_Result, FromTables):
 
 
 class SchemaFolder(SourceFolder):
-    """A table's definition is shown where all its columns are."""
+    """The tables' definitions. Each is shown where all its columns are."""
 
     def __init__(self, tables: Tables) -> None:
         super().__init__(tables.site, tables.site.path + b"/.schema")
@@ -123,8 +125,8 @@ class SchemaFolder(SourceFolder):
 
 
 class SqlFolder(SourceFolder):
-    """An agent writes NAME.sql here, as a private file, and reads its result as NAME.csv or in another
-    format."""
+    """`.sql`: an agent writes NAME.sql here, as a private file, and reads its result as NAME.csv or in
+    another format."""
 
     def __init__(self, tables: Tables) -> None:
         super().__init__(tables.site, tables.site.path + b"/.sql")

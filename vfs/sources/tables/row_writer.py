@@ -136,7 +136,7 @@ def overlaid(row: Row | None, staged: SourceChange, table: Table) -> Row | None:
 
 
 class RowWriter:
-    """`through` is the file that is being written, which is the row's own or one column's."""
+    """Changes one row. `through` is the file that is being written: the row's own or one column's."""
 
     def __init__(self, tables: Tables, access: Access, stem: bytes, through: bytes, pid: int) -> None:
         self._tables, self._site, self._access = tables, tables.site, access

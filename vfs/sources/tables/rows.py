@@ -74,6 +74,8 @@ class _Text(SourceHandle):
 
 
 class RowBuffer(SavingHandle):
+    """The write buffer of a row's or a column's file."""
+
     def __init__(self, file: "RowFile", caller: Caller, saver: Process, *, appends: bool) -> None:
         super().__init__(file.site, file.path, caller, appends=appends)
         self._file, self.saver = file, saver
@@ -113,6 +115,8 @@ class RowBuffer(SavingHandle):
 
 
 class RowFile(SourceFile):
+    """One row as a JSON file."""
+
     def __init__(self, tables: Tables, table: bytes, stem: bytes, path: bytes, found: Found | None) -> None:
         """Without `found`, it has only been listed."""
         self._tables, self._table, self._stem = tables, table, stem

@@ -36,7 +36,7 @@ Exporter = Callable[[Format], Awaitable[RowHasher]]
 
 
 class BaseLog(NamedTuple):
-    """A base's history tells which changes are this run's own, which a load may take back."""
+    """A base's history, which tells the changes that are this run's own. A load may take those back."""
 
     commit: int
     # Gives the keys of the rows that the load has, and that another run has changed since a commit.
@@ -92,10 +92,7 @@ async def note_export(
 
 
 class StaleCheck:
-    """For one load into the table or base at `path`, through `file` or else by a command.
-
-    Its methods are called in their order.
-    """
+    """The check of one load into the table or base at `path`, through `file` or else by a command."""
 
     def __init__(self, site: Site, path: bytes, file: bytes | None, saver: Process) -> None:
         self._site, self._path, self._file, self._saver = site, path, file or path, saver

@@ -58,6 +58,8 @@ class _DryRunError(Exception):
 
 
 class Tables:
+    """One database source, as its files share it."""
+
     def __init__(self, site: Site) -> None:
         self.site = site
         # The row that was last inserted under a name such as new.json.

@@ -43,6 +43,8 @@ def _renderer(form: bytes, columns: Sequence[Column], query: Query) -> _Renderer
 
 
 class Stream:
+    """A result's bytes, a piece at a time."""
+
     def __init__(
         self,
         records: Records,
@@ -92,7 +94,7 @@ class Stream:
 
 
 class StreamHandle(SourceHandle):
-    """The query runs at the first read, and again if a later one is from the start."""
+    """An open result. The query runs at the first read, and again if a later one is from the start."""
 
     def __init__(
         self, site: Site, path: bytes, caller: Caller, start: Callable[[], Awaitable[Stream]]
