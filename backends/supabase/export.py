@@ -1,9 +1,9 @@
 """A table as CSV or JSON lines. Each page is a snapshot of its own."""
 
-from backends.supabase.copy_text import as_text, cell, record
-from backends.supabase.grammar import column_of, plain, quoted
+from backends.supabase.grammar import as_text, cell, column_of, plain, quoted
 from backends.supabase.pages import Pages
 from backends.supabase.rest import Rest
+from backends.tables.copy_csv import text_record
 from backends.tables.model import Format, Key, Query, Table
 from backends.tables.values import Value, compact
 
@@ -28,7 +28,7 @@ class Export:
         self._keys = [tuple(map(plain, row[width:])) for row in rows]
         if self._header_due:
             self._header_due = False
-            records.insert(0, record(self._names))
+            records.insert(0, text_record(self._names))
             self._keys.insert(0, ())
         return records
 
@@ -40,5 +40,5 @@ class Export:
 
     def _record(self, values: list[Value]) -> bytes:
         if self._csv:
-            return record(map(cell, values))
+            return text_record(map(cell, values))
         return f"{compact(dict(zip(self._names, values, strict=True)))}\n".encode()

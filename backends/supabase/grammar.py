@@ -135,3 +135,15 @@ def ordering(order: Iterable[Order]) -> Parameters:
         f"{quoted(by.column)}.{'desc' if by.descending else 'asc'}{nulls[by.nulls_first]}" for by in order
     ]
     return [("order", ",".join(terms))] if terms else []
+
+
+def as_text(column: Column) -> str:
+    """What to select, so that `cell` can make the column's text from it. PostgREST's CSV is not COPY's."""
+    # A cast to text gives what COPY gives, except for these types, whose JSON is closer.
+    return quoted(column.name) + ("" if column.type in ("boolean", "character", "inet") else "::text")
+
+
+def cell(value: Value) -> str | None:
+    if isinstance(value, bool):
+        return "t" if value else "f"
+    return None if value is None else plain(value)

@@ -7,11 +7,20 @@ from collections.abc import AsyncIterable, Iterator, Sequence
 import trio
 
 from backends.errors import CairnError
-from backends.supabase.copy_text import Cells, as_text, cell, records
 from backends.supabase.errors import RefusedError, needs_postgres
-from backends.supabase.grammar import URL_BUDGET, Parameters, column_of, query_string, quoted, where
+from backends.supabase.grammar import (
+    URL_BUDGET,
+    Parameters,
+    as_text,
+    cell,
+    column_of,
+    query_string,
+    quoted,
+    where,
+)
 from backends.supabase.pages import Pages
 from backends.supabase.rest import Rest, key_of
+from backends.tables.copy_csv import TextCells, records
 from backends.tables.model import Column, Filter, Group, Key, Loaded, Query, RowChange, Table
 from backends.tables.values import Row, Value, compact, parse
 
@@ -82,7 +91,7 @@ async def upsert_all(
     return Loaded(inserted, len(changes) - inserted, changes=changes if len(changes) <= details else None)
 
 
-async def _gathered(csv: AsyncIterable[bytes], width: int) -> list[Cells]:
+async def _gathered(csv: AsyncIterable[bytes], width: int) -> list[TextCells]:
     data = bytearray()
     async for chunk in csv:
         data += chunk
@@ -98,7 +107,7 @@ async def _gathered(csv: AsyncIterable[bytes], width: int) -> list[Cells]:
     return given
 
 
-def _body(table: Table, names: Sequence[str], given: list[Cells]) -> str:
+def _body(table: Table, names: Sequence[str], given: list[TextCells]) -> str:
     columns = [column_of(table, name) for name in names]
     labels = [compact(name) for name in names]
     rows = (

@@ -6,8 +6,16 @@ rows have no place, and are counted instead.
 
 from collections.abc import Sequence
 
-from backends.supabase.copy_text import as_text, cell
-from backends.supabase.grammar import URL_BUDGET, column_of, comparable, ordering, query_string, where
+from backends.supabase.grammar import (
+    URL_BUDGET,
+    as_text,
+    cell,
+    column_of,
+    comparable,
+    ordering,
+    query_string,
+    where,
+)
 from backends.supabase.rest import Rest
 from backends.tables.model import Filter, Group, Order, Query, Table
 from backends.tables.values import Row, Value

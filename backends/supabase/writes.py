@@ -5,12 +5,13 @@ from collections.abc import AsyncIterable, Callable, Sequence
 
 from backends.errors import CairnError
 from backends.supabase.catalog import describe
-from backends.supabase.copy_text import as_text, cell
 from backends.supabase.errors import needs_postgres
 from backends.supabase.grammar import (
     URL_BUDGET,
     Parameters,
+    as_text,
     by_key,
+    cell,
     column_of,
     comparable,
     equals,

@@ -1,12 +1,17 @@
-"""Rows as JSON, with every number kept to the digit."""
+"""Rows and documents as JSON, with every number kept to the digit."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from backends.errors import shown
 
 
 @dataclass(frozen=True, slots=True)
 class Number:
+    """A number as it was spelled."""
+
     text: str
 
 
@@ -20,7 +25,29 @@ def _no_constant(name: str) -> None:
     raise ValueError(f'{name} is not JSON; write it as the string "{name}"')
 
 
-_decoder = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=_no_constant)
+def unique_keys(pairs: list[tuple[str, Value]]) -> Row:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        seen = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ValueError(f"the key {shown(key)} is given twice. Remove one.")
+            seen.add(key)
+    return found
+
+
+def exact_decoder(
+    number: Callable[[str], object] = Number,
+    members: Callable[[list[tuple[str, Any]]], object] | None = None,
+    constant: Callable[[str], object] = _no_constant,
+) -> json.JSONDecoder:
+    """A decoder that gives `number` each number's spelling, `members` each object's, and `constant` a NaN."""
+    return json.JSONDecoder(
+        parse_float=number, parse_int=number, parse_constant=constant, object_pairs_hook=members
+    )
+
+
+_decoder = exact_decoder()
 
 
 def parse(text: str) -> Value:

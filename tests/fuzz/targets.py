@@ -18,7 +18,7 @@ from vfs.formats.paths import MAX_NAME_LENGTH, MAX_PATH_LENGTH
 from vfs.formats.quantities import parse_duration, parse_size
 from vfs.formats.tables import front_matter_row, load_csv, parse_query
 from vfs.formats.tables.evaluator import OPERANDS, Evaluator
-from vfs.formats.tables.yaml_tree import SIZE_LIMIT
+from vfs.formats.yaml_tree import SIZE_LIMIT
 from vfs.history.when import is_when, time_at
 from vfs.host.apply.wanted import read_wanted
 from vfs.rules.policies import parse_policy

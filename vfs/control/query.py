@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from backends import CairnError
+from backends.errors import shown
 from backends.tables.model import Column, Query
 from vfs.formats.tables.evaluator import TIME, Evaluator
 from vfs.formats.tables.query import count_in, options_in, query_of
-from vfs.formats.tables.refusals import shown
 
 
 def text_field(name: str) -> Column:

@@ -8,10 +8,10 @@ from weakref import WeakValueDictionary
 import trio
 
 from backends.postgres.replies import Source
+from backends.tables.copy_csv import record
 from backends.tables.model import Format, Key, Query
 from backends.tables.values import Row, Value
 from vfs.core.fs.tree_reader import TreeReader
-from vfs.formats.tables.copy_format import record
 from vfs.formats.tables.export import exported
 from vfs.formats.tables.row_hashes import RowHasher, key_hash
 from vfs.memory.base import Base

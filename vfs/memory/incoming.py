@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
+from backends.errors import refusal, shown
+from backends.tables.copy_csv import Cell
 from backends.tables.model import Column, Format
 from backends.tables.values import Number, Row, Value, compact, parse
 from vfs.formats.tables import LoadOptions, load_csv, load_json
 from vfs.formats.tables.arrays import array_items
 from vfs.formats.tables.cells import Typed
-from vfs.formats.tables.copy_format import Cell
-from vfs.formats.tables.refusals import refusal, shown
 from vfs.formats.tables.values import read_text
 from vfs.memory.base import Base, column_of
 from vfs.rules.field_values import value_of

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from backends.decoding import decoded, saved_like
+from vfs.formats.front_matter import find_front_matter
 from vfs.formats.paths import display_path
-from vfs.formats.tables.front_matter import find_front_matter
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(.*?)[ \t#:]*")

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import trio
 
 from backends import CairnError
+from backends.errors import refusal, shown
 from backends.postgres.driver.errors import ChangedError
 from backends.postgres.replies import Stat
 from backends.tables.model import Format
@@ -26,7 +27,6 @@ from vfs.formats.file_names import is_record_name
 from vfs.formats.paths import display_path, name_text
 from vfs.formats.tables import LoadOptions, form_of
 from vfs.formats.tables.export import cell_text
-from vfs.formats.tables.refusals import refusal, shown
 from vfs.memory.base import Base
 from vfs.memory.exports import require_fresh, site_of
 from vfs.memory.incoming import PADDING, Incoming, incoming_rows

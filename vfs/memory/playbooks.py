@@ -11,6 +11,7 @@ from backends import CairnError
 from backends.decoding import NotTextError
 from backends.postgres.api.search import StoredFile
 from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.front_matter import YAML_FENCE, split_page
 from vfs.formats.paths import display_path, path_text, printable
 from vfs.memory.skills import folder_name, plain_keys
 from vfs.rules.yaml_text import Yaml, parse_page
@@ -28,7 +29,6 @@ _PROMPTS = "prompts"
 _HEAD = 256 << 10
 _MAX_LINE_LENGTH = 300
 
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _TITLE = re.compile(r"^#{1,6}[ \t]+(.*)", re.MULTILINE)
 _NOT_PROSE = re.compile(
     r"<!--.*?(?:-->|\Z)|^(?:```|~~~).*?(?:^(?:```|~~~)|\Z)|^(?:#{1,6}[ \t]|\||[-=]{3})[^\n]*",
@@ -102,9 +102,8 @@ def _page(text: str) -> tuple[dict[str, Yaml], str]:
     try:
         page = parse_page(text.encode())
     except CairnError:
-        front = _FRONT_MATTER.match(text)
-        lines = re.findall(r"^(\w+)[ \t]*:(.*)", front[1] if front else "", re.MULTILINE)
-        return plain_keys(dict(lines)), text[front.end() if front else 0 :]
+        parts = split_page(text, closings=(YAML_FENCE,))
+        return plain_keys(dict(re.findall(r"^(\w+)[ \t]*:(.*)", parts.matter, re.MULTILINE))), parts.body
     return plain_keys(page.fields.values) if page.fields else {}, page.body
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from backends.errors import refusal, shown
 from backends.tables.values import Row
 from vfs.formats.tables.names import loose_name
-from vfs.formats.tables.refusals import refusal, shown
 from vfs.memory.base import Base
 from vfs.memory.incoming import Incoming
 from vfs.rules.records import keys_of

@@ -5,11 +5,11 @@ import re
 
 from backends import CairnError
 from backends.decoding import BOM, decoded, saved_like
+from backends.errors import refusal
 from backends.tables.values import Number, Value
-from vfs.formats.tables.front_matter import FrontMatter, find_front_matter
+from vfs.formats.front_matter import FrontMatter, find_front_matter
 from vfs.formats.tables.names import loose_name
-from vfs.formats.tables.refusals import refusal
-from vfs.formats.tables.yaml_tree import Node, pairs_of
+from vfs.formats.yaml_tree import Node, pairs_of
 
 # What every YAML reader takes for this same text, or for this date.
 # Before Python 3.11.5, a group under *+ keeps a part of its last, failed try unless it is atomic.

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 
+from backends.errors import shown
 from backends.tables.values import Number, Value
 from vfs.formats.paths import name_bytes
 from vfs.formats.tables import NO_OPTIONS, dates
 from vfs.formats.tables.cells import BOOLEANS
 from vfs.formats.tables.names import loose_name
-from vfs.formats.tables.refusals import shown
 from vfs.formats.tables.values import AmbiguousError, meaning, usual_marks
 from vfs.rules.folding import folded
 from vfs.rules.schema import Field, FieldType

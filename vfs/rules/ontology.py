@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from backends import CairnError
+from backends.errors import refusal, shown
 from vfs.formats.paths import is_within, normal_path
 from vfs.formats.tables.names import did_you_mean, loose_name
-from vfs.formats.tables.refusals import refusal, shown
-from vfs.formats.tables.yaml_tree import Node, Pairs
+from vfs.formats.yaml_tree import Node, Pairs
 from vfs.rules.settings import items_in, settings_in, word_in
 from vfs.rules.yaml_text import maybe_unfinished, parse_pairs
 

@@ -5,9 +5,9 @@ from itertools import product
 from typing import NamedTuple
 
 from backends import CairnError, UnfinishedError
+from backends.errors import refusal, shown
 from backends.tables.values import Value, compact
 from vfs.formats.tables.names import did_you_mean
-from vfs.formats.tables.refusals import refusal, shown
 from vfs.rules.editing import with_body, with_fields
 from vfs.rules.field_values import example, key_part, texts_of, value_of
 from vfs.rules.schema import Field, Schema

@@ -7,10 +7,10 @@ from typing import Literal, cast, get_args
 
 import msgspec
 
+from backends.errors import refusal, shown
 from vfs.formats.tables.cells import BOOLEANS
 from vfs.formats.tables.names import did_you_mean, loose_name
-from vfs.formats.tables.refusals import refusal, shown
-from vfs.formats.tables.yaml_tree import Node, Pairs
+from vfs.formats.yaml_tree import Node, Pairs
 from vfs.rules.folding import folded
 from vfs.rules.settings import items_in, word_in
 from vfs.rules.yaml_text import maybe_unfinished, parse_pairs

@@ -7,6 +7,7 @@ from contextlib import suppress
 from backends import UnfinishedError
 from backends.decoding import BOM, Decoder, NotTextError
 from backends.postgres.api.rules import ValidationResult, WriteConstraints
+from vfs.formats.front_matter import YAML_CLOSINGS, YAML_FENCE
 from vfs.rules.checking import compiled, require_small, verdict_of
 from vfs.rules.forbidding import ForbiddenScreen
 
@@ -77,13 +78,13 @@ class _Head:
         self._parts.append(text)
         *lines, rest = _LINE_END.split(self._line + text.replace(BOM, ""))
         self._line = rest[:_LINE_START]
-        if any(map(self._ends_fields, lines)) or not (self._is_open or "---".startswith(rest.strip())):
+        if any(map(self._ends_fields, lines)) or not (self._is_open or YAML_FENCE.startswith(rest.strip())):
             head, self._parts = "".join(self._parts), None
             return head
         return None
 
     def _ends_fields(self, line: str) -> bool:
         if self._is_open:
-            return line.rstrip() in ("---", "...")
-        self._is_open = line.strip() == "---"
+            return line.rstrip() in YAML_CLOSINGS
+        self._is_open = line.strip() == YAML_FENCE
         return not self._is_open and bool(line.strip())

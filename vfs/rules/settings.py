@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from itertools import pairwise
 
+from backends.errors import refusal, shown
 from vfs.formats.tables.names import did_you_mean, loose_name
-from vfs.formats.tables.refusals import refusal, shown
-from vfs.formats.tables.yaml_tree import Node, Pairs
+from vfs.formats.yaml_tree import Node, Pairs
 
 
 def settings_in(pairs: Pairs, known: Collection[str]) -> dict[str, Node]:

@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeAlias
 
 from backends import CairnError, UnfinishedError
 from backends.decoding import BOM, Decoder, NotTextError, decoded
-from vfs.formats.tables.front_matter import find_front_matter, line_breaks, not_closed
-from vfs.formats.tables.refusals import refusal
-from vfs.formats.tables.yaml_tree import SIZE_LIMIT, Node, Pairs, mapping_node, pairs_of
+from backends.errors import refusal
+from vfs.formats.front_matter import find_front_matter, line_breaks, not_closed
+from vfs.formats.yaml_tree import SIZE_LIMIT, Node, Pairs, mapping_node, pairs_of
 
 Yaml: TypeAlias = "str | list[Yaml] | dict[str, Yaml] | None"
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import BinaryIO
 
 from backends import CairnError
+from backends.tables.copy_csv import cells_in, quoted
 from backends.tables.model import Format, Table
 from backends.tables.values import Row
 from vfs.formats.paths import display_path, name_bytes, name_text
@@ -22,7 +23,6 @@ from vfs.formats.tables import (
     read_value,
     rows_as_csv,
 )
-from vfs.formats.tables.copy_format import cells_in, quoted
 from vfs.sources.tables.loader import Batch, batches_in, batches_of
 
 MARKDOWN = (b".md", b".markdown")

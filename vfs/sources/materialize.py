@@ -3,7 +3,6 @@
 import errno
 import io
 import os
-import re
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import aclosing, closing
@@ -19,6 +18,7 @@ from backends.tables.model import LoadMode
 from vfs.core.content.encoding import legacy_as_utf8
 from vfs.core.nodes import Caller, Node
 from vfs.formats.file_names import is_scratch
+from vfs.formats.front_matter import opens_yaml
 from vfs.formats.paths import display_path, path_text
 from vfs.formats.tables import NO_OPTIONS, LoadOptions
 from vfs.sources.common.settings import settings_of
@@ -33,8 +33,6 @@ MAX_MARKDOWN_SIZE = 64 << 20
 
 _FORM = b".csv"
 _CHUNK = 4 << 20
-# In UTF-8 or UTF-16, once the NULs are dropped.
-_FRONT_MATTER = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*---[ \t]*\r?\n").match
 
 
 class Materialized(NamedTuple):
@@ -219,7 +217,7 @@ class _Files:
             return None
         file = await _copy(node, self._options)
         if suffix in MARKDOWN:
-            if not _FRONT_MATTER(file.read(4096).replace(b"\0", b"")):
+            if not _has_front_matter(file.read(4096)):
                 file.close()
                 return None
             if stat.size > MAX_MARKDOWN_SIZE:
@@ -229,6 +227,12 @@ class _Files:
                 )
             file.seek(0)
         return file
+
+
+def _has_front_matter(head: bytes) -> bool:
+    """Without its NULs and byte order mark, a fence in UTF-16 is ASCII too."""
+    text = head.translate(None, b"\0\r").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    return opens_yaml(text.decode("ascii", "replace"))
 
 
 async def _copy(node: Node, options: LoadOptions) -> BinaryIO:

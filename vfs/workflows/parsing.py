@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from backends.errors import refusal, shown
 from vfs.core.access.agents import check_label
 from vfs.formats.tables.names import did_you_mean
-from vfs.formats.tables.refusals import refusal, shown
-from vfs.formats.tables.yaml_tree import Node, pairs_of
+from vfs.formats.yaml_tree import Node, pairs_of
 from vfs.rules.settings import items_in, require_whole_texts, settings_in, word_in
 from vfs.rules.yaml_text import maybe_unfinished, parse_pairs
 from vfs.workflows.model import Function, Step, Trigger, Workflow

@@ -3,12 +3,11 @@
 import re
 from typing import Any
 
+from backends.errors import refusal, shown
 from backends.tables.values import Number, Value, compact
 from vfs.formats.paths import normal_path
-from vfs.formats.tables.front_matter import typed_value
 from vfs.formats.tables.load_options import OPTIONS, load_options
-from vfs.formats.tables.refusals import refusal, shown
-from vfs.formats.tables.yaml_tree import Node, pairs_of
+from vfs.formats.yaml_tree import Node, pairs_of, typed_value
 from vfs.rules.settings import items_in, word_in
 from vfs.workflows.conditions import parse_condition
 from vfs.workflows.model import Step, StepKind

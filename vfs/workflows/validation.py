@@ -10,7 +10,7 @@ from backends.postgres.api.rules import Constraints, Role, ValidationResult
 from backends.system.sandbox import Limits, run_sandboxed
 from vfs.core.commit.validation import Content
 from vfs.formats.paths import display_path, printable
-from vfs.formats.tables.yaml_tree import SIZE_LIMIT
+from vfs.formats.yaml_tree import SIZE_LIMIT
 from vfs.workflows.model import Function
 from vfs.workflows.variables import file_variables
 

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from backends import CairnError
+from backends.errors import refusal, shown
 from backends.postgres.arguments import Glob
 from vfs.core.access.globs import compile_glob
 from vfs.formats.quantities import duration_text, parse_duration, parse_size
 from vfs.formats.tables.cells import BOOLEANS
-from vfs.formats.tables.refusals import refusal, shown
-from vfs.formats.tables.yaml_tree import Node
+from vfs.formats.yaml_tree import Node
 from vfs.rules.settings import settings_in, word_in
 
 _LEAST_MEMORY, _MAX_MEMORY, MEMORY = 16 << 20, 64 << 30, 1 << 30

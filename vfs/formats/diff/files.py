@@ -4,14 +4,12 @@ from typing import NamedTuple
 
 from backends.decoding import readable
 from vfs.formats.diff.fields import FieldChange, changed_fields
-from vfs.formats.diff.json_values import read_json
 from vfs.formats.diff.text import is_text
 from vfs.formats.diff.unified import excerpt_diff
-from vfs.formats.diff.values import Document, IncomparableError
-from vfs.formats.diff.yaml_values import read_yaml
+from vfs.formats.diff.values import Document, IncomparableError, read_json, read_yaml
+from vfs.formats.front_matter import PageParts, split_page
 from vfs.formats.merge.formats import Format, format_of
 from vfs.formats.merge.framing import has_stray_bytes, wide_codec
-from vfs.formats.merge.markdown import Page, split_page
 
 
 class FieldDiff(NamedTuple):
@@ -34,14 +32,14 @@ def field_diff(name: bytes, old: bytes, new: bytes, encoding: str | None = None)
 
 def _compare(form: Format, old: str, new: str) -> FieldDiff:
     if form is Format.MARKDOWN:
-        return _compare_pages(_page(old), _page(new))
+        return _compare_pages(split_page(old), split_page(new))
     if form not in (Format.JSON, Format.YAML):
         raise IncomparableError
     read = read_json if form is Format.JSON else read_yaml
     return FieldDiff(changed_fields(read(_unicode(old)), read(_unicode(new))), b"")
 
 
-def _compare_pages(old: Page, new: Page) -> FieldDiff:
+def _compare_pages(old: PageParts, new: PageParts) -> FieldDiff:
     fields = changed_fields(_front_matter(old), _front_matter(new))
     if old.opening and new.opening:
         fences_are_told = (old.opening.rstrip(), old.closing.rstrip()) == (
@@ -56,13 +54,7 @@ def _compare_pages(old: Page, new: Page) -> FieldDiff:
     return FieldDiff(fields, excerpt_diff(old_body, new_body, old.lines_above_body, new.lines_above_body))
 
 
-def _page(text: str) -> Page:
-    page = split_page(text)
-    # The closing fence may be a last line with no newline.
-    return page if page.opening or not (ended := split_page(text + "\n")).opening else ended
-
-
-def _front_matter(page: Page) -> Document:
+def _front_matter(page: PageParts) -> Document:
     if page.is_toml:
         raise IncomparableError
     document = read_yaml(_unicode(page.matter))

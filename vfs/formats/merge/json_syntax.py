@@ -4,7 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 from operator import itemgetter
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
+
+from backends.tables.values import exact_decoder, unique_keys
 
 SPACE = " \t\r\n"
 _PUNCTUATION = re.compile(r"[ \t\r\n,:]*")
@@ -19,27 +21,14 @@ class Member(NamedTuple):
     value: str
 
 
-def _not_json(constant: str) -> NoReturn:
-    raise ValueError(constant)
-
-
 def _by_key(pairs: list[tuple[str, object]]) -> tuple[tuple[str, object], ...]:
     return tuple(sorted(pairs, key=itemgetter(0)) if len(pairs) > 1 else pairs)
 
 
-def _no_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        raise ValueError("duplicate key")
-    return found
-
-
 # Numbers become the bytes of their spelling: exact at any size, and equal to no string or boolean.
-_SCANNER = json.JSONDecoder(parse_int=str.encode, parse_float=str.encode, parse_constant=_not_json)
-_VALUES = json.JSONDecoder(parse_int=str.encode, parse_float=str.encode, object_pairs_hook=_by_key)
-_STRICT = json.JSONDecoder(
-    parse_int=str.encode, parse_float=str.encode, parse_constant=_not_json, object_pairs_hook=_no_duplicates
-)
+_SCANNER = exact_decoder(str.encode)
+_VALUES = exact_decoder(str.encode, _by_key, float)
+_STRICT = exact_decoder(str.encode, unique_keys)
 
 
 def parse(text: str) -> object:

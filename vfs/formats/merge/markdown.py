@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from vfs.formats.front_matter import TOML_FENCE, PageParts, split_page
 from vfs.formats.merge.choice import Attempt, UnmergeableError, prefer
 from vfs.formats.merge.code import repeated_declarations
 from vfs.formats.merge.documents import merge_document
@@ -13,37 +13,10 @@ from vfs.formats.merge.sequences import Rules, line_name
 from vfs.formats.merge.toml_syntax import parse_toml
 from vfs.formats.merge.yaml_syntax import parse_yaml
 
-_OPENING = re.compile(r"\s*+(---|\+\+\+)[^\S\n]*+\n")
-_CLOSINGS = {
-    "---": re.compile(r"^(?:---|\.\.\.)[^\S\n]*+\n", re.MULTILINE),
-    "+++": re.compile(r"^\+\+\+[^\S\n]*+\n", re.MULTILINE),
-}
 _KEY = re.compile(r"^[^\n:=]++(?::\s|=)", re.MULTILINE)
 _FENCE = re.compile(r"[ \t>]*+(`{3,}+(?!.*`)|~{3,}+)(.*)")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[-|: \t\r]+")
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
-
-
-class Page(NamedTuple):
-    # With any blank lines above the fence.
-    opening: str
-    matter: str
-    closing: str
-    body: str
-
-    @property
-    def is_toml(self) -> bool:
-        return "+" in self.opening
-
-    @property
-    def lines_above_body(self) -> int:
-        return (self.opening + self.matter + self.closing).count("\n")
-
-
-def split_page(text: str) -> Page:
-    if (opening := _OPENING.match(text)) and (closing := _CLOSINGS[opening[1]].search(text, opening.end())):
-        return Page(opening[0], text[opening.end() : closing.start()], closing[0], text[closing.end() :])
-    return Page("", "", "", text)
 
 
 def merge_markdown(base: str, ours: str, theirs: str, attempt: Attempt) -> str:
@@ -52,9 +25,9 @@ def merge_markdown(base: str, ours: str, theirs: str, attempt: Attempt) -> str:
     if not any(_KEY.search(page.matter) for page in pages):
         return merge_prose(base, ours, theirs, attempt)
     opening = prefer(old.opening, our.opening, their.opening)
-    parse = parse_toml if "+" in opening else parse_yaml
+    parse = parse_toml if TOML_FENCE in opening else parse_yaml
     matter = merge_document(old.matter, our.matter, their.matter, parse, attempt, opening.count("\n"))
-    top = Page(opening, matter, prefer(old.closing, our.closing, their.closing), "")
+    top = PageParts(opening, matter, prefer(old.closing, our.closing, their.closing), "")
     merged = top._replace(body=merge_prose(old.body, our.body, their.body, attempt, top.lines_above_body))
     text = "".join(merged)
     # Keys may have lost their fences, or a body may have gained some.

@@ -1,17 +1,16 @@
-"""Reads YAML from a parser's events. Nothing is constructed, so aliases and tags cost nothing."""
+"""Reads YAML for a merge, and cuts it into blocks of lines under keys. No alias is expanded."""
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 from vfs.formats.merge.choice import UnmergeableError
 from vfs.formats.merge.documents import Block, Document
 from vfs.formats.merge.lines import join_lines, split_lines
+from vfs.formats.yaml_tree import Event, Walker, is_mapping, kind_of, yaml_1_1_events, yaml_1_2_events
 
-DEPTH_LIMIT = 32
 # Past these a merge could not be checked in time, so it is refused.
 MAX_EVENTS = 100_000
 # The parser of YAML 1.2 is pure Python.
@@ -20,24 +19,22 @@ EVENT_LIMIT = 1_500
 # Its look-ahead is quadratic in the brackets that one line opens, before any event is seen.
 BRACKET_LIMIT = 100
 
-Events = Iterator[tuple[str, Any]]
-
 
 @dataclass(slots=True)
 class _Node:
     # A scalar is its text, and an alias is * and its name.
     value: object
+    line: int = 0
     # The line and the value of each key, if it is a block mapping that repeats none.
     keys: "dict[str, tuple[int, _Node]] | None" = None
 
 
 def parse_yaml(text: str) -> Document | None:
     """None if `text` is invalid."""
-    # libyaml is far quicker, but knows only YAML 1.1.
     for events in (_quick_events, parse_events):
         try:
             reader = _Reader(events(text))
-            documents = reader.documents() or [_Node({}, {})]
+            documents = reader.documents() or [_Node({}, keys={})]
         except (UnmergeableError, ImportError):
             raise
         except Exception:  # noqa: BLE001 - bad input also draws ValueError and AssertionError from the parser
@@ -47,28 +44,24 @@ def parse_yaml(text: str) -> Document | None:
     return None
 
 
-def parse_events(text: str) -> Events:
-    """YAML 1.2's events, each after its kind. Raises UnmergeableError past limits, anything on bad input."""
-    from ruamel.yaml import YAML
-
+def parse_events(text: str) -> Iterator[Event]:
+    """YAML 1.2's events. Raises UnmergeableError past the limits, and anything on bad input."""
     if len(text) > SIZE_LIMIT or any(
         line.count("[") + line.count("{") > BRACKET_LIMIT for line in text.split("\n")
     ):
         raise UnmergeableError
-    return _named(YAML(typ="safe", pure=True).parse(_readable(text)), EVENT_LIMIT)
+    return _limited(yaml_1_2_events(_readable(text)), EVENT_LIMIT)
 
 
-def _quick_events(text: str) -> Events:
-    from yaml._yaml import CParser
-
-    return _named(iter(CParser(_readable(text)).get_event, None), MAX_EVENTS)
+def _quick_events(text: str) -> Iterator[Event]:
+    return _limited(yaml_1_1_events(_readable(text)), MAX_EVENTS)
 
 
-def _named(events: Iterator[Any], limit: int) -> Events:
+def _limited(events: Iterator[Event], limit: int) -> Iterator[Event]:
     for count, event in enumerate(events):
         if count > limit:
             raise UnmergeableError
-        yield type(event).__name__.removesuffix("Event"), event
+        yield event
 
 
 def _readable(text: str) -> str:
@@ -76,51 +69,55 @@ def _readable(text: str) -> str:
     return text.translate({0xDC00 + byte: 0xF700 + byte for byte in range(128, 256)})
 
 
-@dataclass(slots=True)
-class _Reader:
-    events: Events
-    faults: Counter[str] = field(default_factory=Counter)
-    anchors: set[str] = field(default_factory=set)
+class _Reader(Walker[_Node]):
+    """A repeated key or anchor is counted in `faults`, since a merge may keep one that a side had."""
+
+    def __init__(self, events: Iterator[Event]) -> None:
+        super().__init__(events)
+        self.faults: Counter[str] = Counter()
+        self._anchors: set[str] = set()
 
     def documents(self) -> list[_Node]:
         found = []
-        for kind, _ in self.events:
-            if kind == "DocumentStart":
-                self.anchors.clear()
-                found.append(self._node(*next(self.events), depth=0))
+        for event in self.events:
+            if kind_of(event) == "DocumentStartEvent":
+                self._anchors.clear()
+                found.append(self.node(next(self.events)))
         return found
 
-    def _node(self, kind: str, event: Any, depth: int) -> _Node:
-        if kind == "Alias":
-            if event.anchor not in self.anchors:
-                raise ValueError("an alias with no anchor")
-            return _Node(f"*{event.anchor}")
-        if event.anchor in self.anchors:
-            self.faults[f"anchor {event.anchor}"] += 1
-        elif event.anchor:
-            self.anchors.add(event.anchor)
-        if kind == "Scalar":
-            # The newline marks text that is written on lines of its own, and so merges by lines.
-            return _Node(event.value + "\n" * (event.style in ("|", ">")))
-        if depth >= DEPTH_LIMIT:
-            raise UnmergeableError
-        if kind == "SequenceStart":
-            return _Node([self._node(*item, depth + 1).value for item in self._until("SequenceEnd")])
+    def node(self, event: Event, depth: int = 0) -> _Node:
+        if event.anchor and kind_of(event) != "AliasEvent":
+            if event.anchor in self._anchors:
+                self.faults[f"anchor {event.anchor}"] += 1
+            self._anchors.add(event.anchor)
+        return Walker.node(self, event, depth)
+
+    def alias(self, event: Event, depth: int) -> _Node:
+        if event.anchor not in self._anchors:
+            raise ValueError("an alias with no anchor")
+        return _Node(f"*{event.anchor}", event.start_mark.line)
+
+    def scalar(self, event: Event) -> _Node:
+        # The newline marks text that is written on lines of its own, and so merges by lines.
+        return _Node(event.value + "\n" * (event.style in ("|", ">")), event.start_mark.line)
+
+    def collection(self, opening: Event, items: list[_Node], closing: Event) -> _Node:
+        if not is_mapping(opening):
+            return _Node([item.value for item in items], opening.start_mark.line)
         value: dict[str, object] = {}
         keys = {}
-        for key_kind, key_event in self._until("MappingEnd"):
-            key = str(self._node(key_kind, key_event, depth + 1).value)
-            child = self._node(*next(self.events), depth + 1)
-            keys[key] = key_event.start_mark.line, child
+        for key_node, child in zip(items[::2], items[1::2], strict=True):
+            keys[key := str(key_node.value)] = key_node.line, child
             if key in value:
                 self.faults[f"key {key}"] += 1
                 key += f"\0{len(value)}"
             value[key] = child.value
-        return _Node(value, None if event.flow_style or len(keys) < len(value) else keys)
+        return _Node(
+            value, opening.start_mark.line, None if opening.flow_style or len(keys) < len(value) else keys
+        )
 
-    def _until(self, end: str) -> Events:
-        while (item := next(self.events))[0] != end:
-            yield item
+    def too_deep(self, event: Event) -> Exception:
+        return UnmergeableError()
 
 
 def _root(text: str, node: _Node) -> Block:

@@ -5,13 +5,13 @@ Everything here blocks, and touches nothing but the file that it is given.
 
 from vfs.formats.tables.cells import is_doubtful
 from vfs.formats.tables.changes import changed_columns, fingerprint, same_value
-from vfs.formats.tables.copy_format import rows_as_csv
 from vfs.formats.tables.csv_layout import titles_in
 from vfs.formats.tables.csv_load import Load, form_of, load_csv
-from vfs.formats.tables.front_matter import front_matter_row
+from vfs.formats.tables.export import rows_as_csv
 from vfs.formats.tables.json_rows import load_json, parse_row, parse_row_so_far
 from vfs.formats.tables.line_screen import LineScreen
 from vfs.formats.tables.load_options import NO_OPTIONS, LoadOptions, load_options
+from vfs.formats.tables.markdown_rows import front_matter_row
 from vfs.formats.tables.query import parse_query
 from vfs.formats.tables.render import JsonArray, MarkdownTable, SpreadsheetCsv
 from vfs.formats.tables.values import read_value

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Hashable, Iterator
 from decimal import Decimal, InvalidOperation
 
+from backends.errors import refusal, shown
 from backends.tables.values import Number, Row, Value
-from vfs.formats.tables.refusals import refusal, shown
 
 
 def same_value(a: Value, b: Value) -> bool:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache, partial
 
+from backends.errors import refusal, shown
+from backends.tables.copy_csv import Cell
 from backends.tables.model import Column
 from vfs.formats.tables import numbers
 from vfs.formats.tables.cells import CLEAN, READINGS, Faulty, Typed, kind_of
-from vfs.formats.tables.copy_format import Cell
 from vfs.formats.tables.csv_records import Record
 from vfs.formats.tables.load_options import LoadOptions
-from vfs.formats.tables.refusals import refusal, shown
 from vfs.formats.tables.values import DATED, NUMERIC, AmbiguousError, is_read, meaning, read_text, usual_marks
 
 _may_be_grouped = re.compile(rb"-?[1-9][0-9]{0,2}\.[0-9]{3}").fullmatch

@@ -7,14 +7,14 @@ from itertools import chain, islice
 from typing import BinaryIO, NamedTuple
 
 from backends import CairnError
+from backends.errors import refusal
+from backends.tables import copy_csv
 from backends.tables.model import Column
-from vfs.formats.tables import copy_format
 from vfs.formats.tables.cells import could_hold
 from vfs.formats.tables.csv_records import Record, Scanner
 from vfs.formats.tables.encoding import Text
 from vfs.formats.tables.load_options import LoadOptions
 from vfs.formats.tables.names import Names
-from vfs.formats.tables.refusals import refusal
 
 _DELIMITERS = (b",", b";", b"\t", b"|")
 _DECLARED = re.compile(rb'"?sep=([,;\t|^~])"?[,;\t]*[\r\n]', re.IGNORECASE)
@@ -47,7 +47,7 @@ class _Head(NamedTuple):
 def find_layout(text: Text, names: Names) -> Layout:
     start = next(text.blocks(), b"")
     layout = _layout(*_heads(text, start), names)
-    header = copy_format.record(column.name.encode() for column in names.columns)
+    header = copy_csv.record(column.name.encode() for column in names.columns)
     all_nullable = all(column.nullable for column in names.columns)
     is_export = layout.has_header and not text.has_mark and all_nullable and start.startswith(header)
     own = {column.name for column in names.columns}

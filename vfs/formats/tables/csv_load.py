@@ -7,18 +7,18 @@ from itertools import islice
 from typing import BinaryIO
 
 from backends import CairnError
+from backends.errors import refusal
+from backends.tables import copy_csv
+from backends.tables.copy_csv import Cell
 from backends.tables.model import Column, Format
-from vfs.formats.tables import copy_format
 from vfs.formats.tables.cells import CLEAN, kind_of
 from vfs.formats.tables.conventions import Conventions
-from vfs.formats.tables.copy_format import Cell
 from vfs.formats.tables.csv_layout import find_layout, padded, sheet_layout, slots_of
 from vfs.formats.tables.csv_records import Record, Scanner
 from vfs.formats.tables.csv_runs import Runs
 from vfs.formats.tables.encoding import BLOCK, Text
 from vfs.formats.tables.load_options import NO_OPTIONS, LoadOptions
 from vfs.formats.tables.names import Names
-from vfs.formats.tables.refusals import refusal
 from vfs.formats.tables.workbooks import is_workbook, sheet_records
 
 
@@ -44,7 +44,7 @@ class Load:
         parts: list[bytes] = []
         size = 0
         for item in self._read(pass_clean=not self._layout.is_spaced):
-            parts.append(item if isinstance(item, bytes) else copy_format.record(clean(item)))
+            parts.append(item if isinstance(item, bytes) else copy_csv.record(clean(item)))
             size += len(parts[-1])
             if size >= BLOCK * 3 // 4:
                 yield b"".join(parts)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vfs.formats.tables.copy_format import Cell
+from backends.errors import refusal
+from backends.tables.copy_csv import Cell
 from vfs.formats.tables.encoding import RECORD_LIMIT
-from vfs.formats.tables.refusals import refusal
 
 _INSIDE_QUOTES = rb'[^"]*+(?:""[^"]*+)*'
 _END = rb"(?:\r?\n|\r(?=[^\n]))"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from backends.decoding import marked
+from backends.errors import refusal
 from vfs.formats.tables.load_options import LoadOptions
-from vfs.formats.tables.refusals import refusal
 
 BLOCK = 1 << 20
 # One record is held whole, so without a limit an unclosed quote would bring the whole file into memory.

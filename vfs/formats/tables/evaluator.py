@@ -10,13 +10,13 @@ from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from backends.errors import refusal, shown
 from backends.tables.model import Column, Filter, Group, Order, Query
 from backends.tables.values import Row, Value, compact, parse
 from vfs.formats.tables import dates, patterns
 from vfs.formats.tables.arrays import array_items
 from vfs.formats.tables.cells import BOOLEANS
 from vfs.formats.tables.export import cell_text
-from vfs.formats.tables.refusals import refusal, shown
 
 # None is SQL's unknown.
 _Test = Callable[[Any], bool | None]

@@ -1,10 +1,12 @@
-"""Rows in memory as the records that Postgres would export."""
+"""Rows in memory as the records that Postgres would export, or would load."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from backends.tables.model import Format
+from backends.errors import refusal, shown
+from backends.tables.arrays import text_of
+from backends.tables.copy_csv import Cell, record, text_record
+from backends.tables.model import Column, Format
 from backends.tables.values import Number, Row, Value, compact
-from vfs.formats.tables import copy_format
 from vfs.formats.tables.arrays import array_text
 
 
@@ -23,8 +25,21 @@ def exported(rows: Iterable[Row], names: Sequence[str], form: Format) -> Iterato
     if form == "jsonl":
         yield from (f"{compact(row)}\n".encode() for row in rows)
         return
-    yield copy_format.record(name.encode() for name in names)
+    yield text_record(names)
     for row in rows:
-        yield copy_format.record(
-            [None if each is None else cell_text(each).encode() for each in row.values()]
+        yield record([None if each is None else cell_text(each).encode() for each in row.values()])
+
+
+def rows_as_csv(rows: Iterable[Row], columns: Sequence[Column]) -> bytes:
+    return b"".join(record([_cell(row[column.name], column) for column in columns]) for row in rows)
+
+
+def _cell(value: Value, column: Column) -> Cell:
+    if value is None:
+        return None
+    text = text_of(value, column)
+    if "\0" in text:
+        raise refusal(
+            f"the column {shown(column.name)} has a NUL character, which cannot be stored. Remove it."
         )
+    return text.encode()

@@ -8,12 +8,12 @@ from typing import BinaryIO
 
 from backends import CairnError
 from backends.decoding import Decoder, NotTextError
+from backends.errors import refusal
 from backends.tables.model import Column
-from backends.tables.values import Number, Row, Value, compact
+from backends.tables.values import Row, Value, compact, exact_decoder, unique_keys
 from vfs.formats.tables.encoding import RECORD_LIMIT, Text
 from vfs.formats.tables.load_options import NO_OPTIONS, LoadOptions
 from vfs.formats.tables.names import Names
-from vfs.formats.tables.refusals import refusal, shown
 from vfs.formats.tables.values import is_read, read_value
 
 # Values are compared and printed by recursion.
@@ -28,24 +28,11 @@ _MAX_TOKEN_LENGTH = 12
 _is_cut_token = re.compile(rf"[\w.+\-\\]{{0,{_MAX_TOKEN_LENGTH}}}").fullmatch
 
 
-def _object(pairs: list[tuple[str, Value]]) -> Row:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the key {shown(key)} is given twice. Remove one.")
-            seen.add(key)
-    return found
-
-
 def _no_constant(name: str) -> None:
     raise ValueError(f'{name} is not JSON. Write it as the string "{name}".')
 
 
-_decode = json.JSONDecoder(
-    parse_float=Number, parse_int=Number, parse_constant=_no_constant, object_pairs_hook=_object
-).raw_decode
+_decode = exact_decoder(members=unique_keys, constant=_no_constant).raw_decode
 
 
 def load_json(

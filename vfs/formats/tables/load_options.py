@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from backends.decoding import Decoder, encoding_named
-from vfs.formats.tables.refusals import refusal, shown
+from backends.errors import refusal, shown
 
 Spelling = Literal["name", "flag", "key"]
 

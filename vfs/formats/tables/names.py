@@ -5,9 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from backends.errors import refusal, shown
 from backends.tables.model import Column
 from vfs.formats.tables.load_options import NO_OPTIONS, LoadOptions
-from vfs.formats.tables.refusals import refusal, shown
 
 _SEPARATORS = re.compile(r"[\s_\-\ufeff\u200b]+")
 # Low enough for two swapped letters in a name of four.

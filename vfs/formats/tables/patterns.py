@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from vfs.formats.tables.refusals import refusal, shown
+from backends.errors import refusal, shown
 
 _MATCH_SECONDS = 1.0
 _REPEAT_LIMIT = 255

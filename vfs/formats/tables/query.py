@@ -8,9 +8,9 @@ from typing import TypeVar
 from urllib.parse import unquote_to_bytes
 
 from backends import CairnError
+from backends.errors import refusal, shown
 from backends.tables.model import Column, Filter, Group, Order, Query
 from vfs.formats.tables.names import Names
-from vfs.formats.tables.refusals import refusal, shown
 from vfs.formats.tables.values import read_text
 
 _QUANTIFIABLE = ("eq", "neq", "gt", "gte", "lt", "lte", "like", "ilike", "match", "imatch")

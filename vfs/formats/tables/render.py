@@ -4,9 +4,9 @@ import codecs
 import re
 from collections.abc import Sequence
 
+from backends.tables.copy_csv import Cell, quoted
 from backends.tables.model import Column
 from vfs.formats.tables.cells import kind_of
-from vfs.formats.tables.copy_format import Cell, quoted
 from vfs.formats.tables.csv_records import Splitter
 from vfs.formats.tables.numbers import EXACT_DIGITS
 

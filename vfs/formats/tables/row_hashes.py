@@ -11,9 +11,9 @@ from typing import NamedTuple, cast
 import msgspec
 import xxhash
 
+from backends.tables.copy_csv import cells_in, quoted
 from backends.tables.model import Column, Format
 from backends.tables.values import Row, Value, compact, parse
-from vfs.formats.tables.copy_format import cells_in, quoted
 
 # A larger export has only its digest.
 MAX_CELLS = 500_000

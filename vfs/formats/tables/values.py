@@ -7,12 +7,12 @@ import re
 from collections.abc import Callable, Collection
 from functools import partial
 
+from backends.errors import refusal, shown
 from backends.tables.model import Column, Kind, Nesting
 from backends.tables.values import Number, Value
 from vfs.formats.tables import dates, literals, numbers
 from vfs.formats.tables.cells import CLEAN, READINGS, kind_of
 from vfs.formats.tables.load_options import NO_OPTIONS, LoadOptions
-from vfs.formats.tables.refusals import refusal, shown
 
 NUMERIC = ("integer", "decimal")
 DATED = ("date", "timestamp")

@@ -10,12 +10,12 @@ from decimal import Decimal
 from typing import Any, BinaryIO
 
 from backends import CairnError
+from backends.errors import refusal, shown
+from backends.tables.copy_csv import Cell
 from vfs.formats.tables.cells import Faulty, Typed
-from vfs.formats.tables.copy_format import Cell
 from vfs.formats.tables.csv_records import Record
 from vfs.formats.tables.load_options import LoadOptions
 from vfs.formats.tables.numbers import EXACT_DIGITS
-from vfs.formats.tables.refusals import refusal, shown
 
 # A sheet is held in memory. The second limit is on its text too, since cells can share theirs.
 MAX_CELLS = 2_000_000

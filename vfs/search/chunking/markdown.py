@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from vfs.formats.front_matter import split_page
 from vfs.search.chunking.outline import Heading, sections_of
 from vfs.search.chunking.passage import Passage, cut
 
-_FRONT_MATTER = re.compile(
-    r"(---|\+\+\+)[ \t]*\n(?=[^\n]).*?\n(?:\1|\.\.\.)[ \t]*+$", re.MULTILINE | re.DOTALL
-)
 _MARKUP = re.compile(
     r"\n(?: {0,3}(?:(?P<hashes>#{1,6})(?:[ \t](?P<title>.*))?|(?P<rule>=++|-++)[ \t]*+)"
     r"|[ \t]*+(?:(?:[-*+]|\d{1,9}[.)]) ++)?(?P<fence>`{3,}+(?!.*`)|~{3,}+)(?P<info>.*))$",
@@ -20,8 +18,11 @@ _MAX_TITLE_LINES = 3
 
 
 def markdown_passages(text: str) -> list[Passage]:
-    front = _FRONT_MATTER.match(text)
-    return cut(text, sections_of(text, _headings(text, front.end() if front else 0)))
+    page = split_page(text)
+    # With a blank line above or under it, the first fence may be a rule, and headings may follow.
+    is_front_matter = page.closing and not text[0].isspace() and not page.matter.startswith("\n")
+    start = len(text) - len(page.body) - page.closing.endswith("\n") if is_front_matter else 0
+    return cut(text, sections_of(text, _headings(text, start)))
 
 
 def _headings(text: str, start: int) -> Iterator[Heading]:

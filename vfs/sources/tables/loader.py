@@ -1,7 +1,6 @@
 """Putting many rows into a table, all or none."""
 
 import errno
-import re
 import uuid
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
@@ -14,6 +13,7 @@ import trio
 from backends import CairnError
 from backends.postgres.arguments import Logged
 from backends.postgres.replies import SourceChange
+from backends.tables.copy_csv import records
 from backends.tables.journal import Journal
 from backends.tables.model import (
     Column,
@@ -53,7 +53,6 @@ UNDOABLE = f"up to {UNDOABLE_ROWS:,} changed rows and {UNDOABLE_BYTES >> 30} GiB
 _ROWS_PER_CHUNK = 2000
 # Over REST they must fit in a URL.
 _KEYS_PER_QUERY = 100
-_CELL = re.compile(r'(?:"((?:[^"]|"")*)"|([^,\n"]*))(,|\r?\n)')
 
 
 class Batch(NamedTuple):
@@ -342,12 +341,8 @@ def _rows_in(batches: Iterator[Batch], columns: tuple[Column, ...]) -> Iterator[
         if not batch.columns:
             raise CairnError(errno.EINVAL, "a row names no column. Give at least one.")
         for chunk in batch.chunks:
-            cells: list[str | None] = []
-            for quoted, plain, end in (match.groups() for match in _CELL.finditer(chunk.decode())):
-                cells.append(quoted.replace('""', '"') if quoted is not None else plain or None)
-                if end != ",":
-                    yield _row(dict(zip((by_name[name] for name in batch.columns), cells, strict=True)))
-                    cells = []
+            for cells in records(chunk.decode()):
+                yield _row(dict(zip((by_name[name] for name in batch.columns), cells, strict=True)))
 
 
 def _row(cells: dict[Column, str | None]) -> Row:
