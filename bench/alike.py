@@ -13,8 +13,7 @@ from backends.models import DEFAULT_EMBEDDER, Model, open_embedder
 from bench.command import execute, new_parser
 from bench.report import Report
 from tests.services.host import downloads
-from vfs.memory.similarity import BY_WORDS, by_meaning, gist_of, similarities
-from vfs.memory.vectors import unit
+from vfs.memory.similarity import BY_WORDS, by_meaning, gist_of, similarities, unit
 from vfs.rules.records import with_fields
 from vfs.rules.schema import parse_schema
 

@@ -26,7 +26,7 @@ from vfs.rules.schema import parse_schema
 from vfs.rules.wikilinks import LARGEST, links_in
 from vfs.search.patterns import Pattern, needed
 from vfs.sources.tables.names import key_in, split_name
-from vfs.workflows.parsing import parse_function, parse_workflow
+from vfs.workflows.parser import parse_function, parse_workflow
 
 COLUMNS = (
     Column("id", "numeric", "integer", nullable=False),

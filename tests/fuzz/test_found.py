@@ -9,7 +9,7 @@ from vfs.core.access.view import glob_matches
 from vfs.formats.quantities import parse_size
 from vfs.rules.policies import parse_policy
 from vfs.rules.wikilinks import links_in
-from vfs.workflows.parsing import parse_workflow
+from vfs.workflows.parser import parse_workflow
 
 NESTED = "(" * 30 + "a" + ")+" * 30
 ALIASES = f"[&a {'a/' * 500}{', *a' * 1000}]"

@@ -12,7 +12,7 @@ from backends import CairnError
 from backends.webhooks import listed_form, require_listed
 from tests.observing import fails_with
 from vfs.workflows.conditions import holds, parse_condition
-from vfs.workflows.parsing import parse_function, parse_workflow
+from vfs.workflows.parser import parse_function, parse_workflow
 from vfs.workflows.schedules import due_between, times_after
 
 TEXT = """\

@@ -48,8 +48,7 @@ class SearchMethods(ClientBase):
         width: Annotated[int, Meta(ge=20, le=100_000, description="Longer lines are cut.")] = 2000,
     ) -> list[Line]:
         """Find the lines that match a pattern, in the order of their paths."""
-        from vfs.search.grep import grep, pattern_with
-        from vfs.search.long_lines import excerpt_of
+        from vfs.search.grep import excerpt_of, grep, pattern_with
 
         wanted, found = pattern_with(pattern.encode(errors="replace"), flags), list[Line]()
         with trio.move_on_after(_GREP_SECONDS):

@@ -26,7 +26,7 @@ class WorkflowMethods(ClientBase):
         key: str | None = None,
     ) -> Run:
         """Start a workflow, by its name or path. With a `key` that was used before, get that run instead."""
-        from vfs.workflows.managing import start_with
+        from vfs.workflows.operations import start_with
 
         with self._changing():
             path = None if file is None else path_in(file)
@@ -34,7 +34,7 @@ class WorkflowMethods(ClientBase):
 
     async def runs(self, workflow: str | None = None, *, limit: Limit = 50) -> list[Run]:
         """List runs, newest first."""
-        from vfs.workflows.managing import find_workflow
+        from vfs.workflows.operations import find_workflow
         from vfs.workflows.reports import run_json
 
         path = (await find_workflow(self.workspace, workflow)).path if workflow else None
@@ -43,7 +43,7 @@ class WorkflowMethods(ClientBase):
 
     async def run(self, number: Number) -> Run:
         """Show a run, with its steps' outputs and logs."""
-        from vfs.workflows.managing import find_run
+        from vfs.workflows.operations import find_run
         from vfs.workflows.reports import run_json
 
         return convert(run_json(await find_run(self.workspace, number), with_logs=True), Run)

@@ -103,7 +103,7 @@ async def _run_with_text(workspace: Workspace, verb: str, text: str) -> bool:
 
 
 async def _steer(workspace: Workspace, verb: str, first: str, rest: list[str]) -> None:
-    from vfs.workflows.managing import run_number, start
+    from vfs.workflows.operations import run_number, start
 
     calls = workspace.workflow_calls
     if verb == "start":

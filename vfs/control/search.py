@@ -109,15 +109,15 @@ class Searches:
         return _text("".join(f"{hit.as_line()}\n" for hit in found.hits), found.notes)
 
     async def ask(self, name: bytes) -> bytes:
-        from vfs.search import asking
+        from vfs.search import answers
 
         question, given = _split(name, (*_FILTERS, "budget"))
         searcher, filters = await self._searcher(given)
-        found = await searcher.gather(name_text(question), filters, _number(given, "budget", asking.BUDGET))
-        answer = await asking.answer_from(self._workspace.reader(), name_text(question), found.hits)
-        if isinstance(answer, asking.Answer):
+        found = await searcher.gather(name_text(question), filters, _number(given, "budget", answers.BUDGET))
+        answer = await answers.answer_from(self._workspace.reader(), name_text(question), found.hits)
+        if isinstance(answer, answers.Answer):
             return _text(answer.with_citations(found.hits), [*found.notes, answer.warning])
-        return _text(asking.context(found.hits), [*found.notes, answer.message if answer else None])
+        return _text(answers.context(found.hits), [*found.notes, answer.message if answer else None])
 
     async def grep(self, name: bytes) -> bytes:
         from vfs.search.grep import grep, pattern_with

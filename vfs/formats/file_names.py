@@ -5,6 +5,8 @@ import os
 import re
 from functools import cache
 
+from vfs.formats.paths import display_path
+
 _RANDOM = rb"[A-Za-z0-9_]"
 _BACKUP = re.compile(rb"(.+?)(?:~|\.~\d+~|\.bak|\.orig|___jb_old___)", re.DOTALL)
 _SCRATCH_ENDING = rb"(?:[._-](?:tmp|temp)(?:[._-][\w.-]+)?|\.new|\.part|___jb_tmp___)"
@@ -70,6 +72,11 @@ ANY_FILE = b""
 _NO_RECORDS = (b"README.md", b"AGENTS.md", b"CLAUDE.md", b"POLICY.md", b"SKILL.md")
 # The files that a policy can require an agent to have read.
 READINGS = (b"POLICY.md", b"SKILL.md")
+
+RULE_NAMES = (b"BASE.yaml", b"POLICY.md", b"SKILL.md", b"ONTOLOGY.yaml")
+
+# ._NAME holds what macOS keeps beside NAME.
+_AUTOMATION = re.compile(rb"(?!\._|\.#)\.*(.*?)\.(workflow|function)s?(\.ya?ml)", re.IGNORECASE | re.DOTALL)
 
 
 def is_record_name(name: bytes) -> bool:
@@ -182,3 +189,14 @@ def _file_types() -> frozenset[bytes]:
     known = mimetypes.MimeTypes()
     endings = (*known.types_map[True], *known.types_map[False], *known.encodings_map, *known.suffix_map)
     return frozenset([*(ending[1:].lower().encode() for ending in endings), *_MORE_FILE_TYPES.split()])
+
+
+def near_miss(name: bytes) -> str | None:
+    """What to say of a name that looks like a rule file's, and is not."""
+    meant = next((one for one in RULE_NAMES if name.lower().replace(b".yml", b".yaml") == one.lower()), name)
+    if found := _AUTOMATION.fullmatch(name):
+        meant = (found[1] or b"NAME") + b"." + (found[2] + found[3]).lower()
+    # policy.md is a common name for a page that is only a page.
+    if name in (meant, b"policy.md"):
+        return None
+    return f"it has no effect under this name. Rename it {display_path(meant)}."

@@ -17,10 +17,18 @@ from backends.decoding import escaped, readable
 from backends.models import Embedder, Model
 from backends.postgres.api.search import Setup, StoredFile
 from vfs.core.fs.tree_reader import TreeReader
-from vfs.memory.base import find_base
-from vfs.memory.record_files import records_of
-from vfs.memory.similarity import BY_WORDS, Measure, alike_pairs, by_meaning, gist_of, likeliest, word_vectors
-from vfs.memory.vectors import Vectors, stored_vectors
+from vfs.memory.bases.base import find_base, records_of
+from vfs.memory.similarity import (
+    BY_WORDS,
+    Measure,
+    Vectors,
+    alike_pairs,
+    by_meaning,
+    gist_of,
+    likeliest,
+    stored_vectors,
+    word_vectors,
+)
 from vfs.rules.schema import Schema
 from vfs.search.models import Models, chosen_in, in_thread
 

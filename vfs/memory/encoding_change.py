@@ -8,7 +8,7 @@ from backends.decoding import NotTextError, decoded, is_utf8, marked
 from vfs.core.content.encoding import LEGACY_ENCODING
 from vfs.core.write.bulk_save import NewText
 from vfs.formats.paths import display_path
-from vfs.memory.record_files import records_of
+from vfs.memory.bases.base import records_of
 from vfs.workspace import Workspace
 
 _SCHEMA = b"BASE.yaml"

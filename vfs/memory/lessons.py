@@ -17,9 +17,9 @@ from vfs.core.write.bulk_save import NewText
 from vfs.formats.paths import display_path, name_bytes, normal_path
 from vfs.formats.tables.names import did_you_mean, loose_name
 from vfs.history.change_requests import Review
+from vfs.memory.bases.base import records_of
 from vfs.memory.lesson_list import with_rules
 from vfs.memory.playbooks import Playbook, catalog
-from vfs.memory.record_files import records_of
 from vfs.memory.skills import folder_name, plain_keys
 from vfs.rules.records import with_fields
 from vfs.rules.yaml_text import parse_page

@@ -18,20 +18,19 @@ from backends.postgres.replies import Stat
 from vfs.core.access.globs import Level
 from vfs.core.commit.validation import Content
 from vfs.core.fs.tree_reader import TreeReader
-from vfs.formats.file_names import is_record_name
+from vfs.formats.file_names import RULE_NAMES, is_record_name, near_miss
 from vfs.formats.paths import display_path, is_within, path_text, printable
 from vfs.memory.objects import ontology_faults
 from vfs.memory.skills import skill_faults
 from vfs.memory.why import citations, in_sight, with_readings
-from vfs.rules.checking import placed
-from vfs.rules.forbidding import Rules, require_allowed
+from vfs.rules.forbidden_text import Rules, require_allowed
 from vfs.rules.graph import Graph
-from vfs.rules.near_misses import RULE_NAMES, near_miss
 from vfs.rules.ontology import ONTOLOGY_PATH
 from vfs.rules.policies import Policy
 from vfs.rules.records import Key, Record, parse_record
+from vfs.rules.validation import placed
 from vfs.rules.wikilinks import LARGEST, Link, is_markdown, links_in
-from vfs.search.places import require_place
+from vfs.search.grep import require_place
 
 _FILES_AT_ONCE = 500
 # A record that cites no file is taken to stand on those among its writer's last readings.

@@ -52,7 +52,7 @@ async def _similarities(
         return None
     if not find_spec("numpy"):
         raise CairnError(errno.ENOSYS, lacking("embeddings", "Comparing playbooks by meaning"))
-    from vfs.memory.vectors import stored_vectors
+    from vfs.memory.similarity import stored_vectors
 
     vector_set, model, dimensions = stored
 

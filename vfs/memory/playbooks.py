@@ -15,7 +15,7 @@ from vfs.formats.front_matter import YAML_FENCE, split_page
 from vfs.formats.paths import display_path, path_text, printable
 from vfs.memory.skills import folder_name, plain_keys
 from vfs.rules.yaml_text import Yaml, parse_page
-from vfs.search.chunking.decoding import text_of
+from vfs.search.chunking.passage import text_of
 from vfs.search.patterns import Pattern, needed
 
 Kind = Literal["skill", "policy", "folder", "prompt"]

@@ -1,4 +1,7 @@
-"""How alike records are, as arithmetic on their texts and vectors. Everything here blocks."""
+"""How alike files and records are, as arithmetic on their texts and vectors.
+
+What is not async blocks.
+"""
 
 import re
 from collections import Counter
@@ -10,11 +13,18 @@ from numpy.typing import NDArray
 
 from backends import CairnError
 from backends.models import Embedder
-from vfs.memory.vectors import Vectors, unit
-from vfs.rules.folding import folded
+from backends.postgres.api.search import StoredFile
+from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.tables.names import folded
 from vfs.rules.records import parse_record
 from vfs.rules.schema import Schema
 from vfs.search.words import STOP_WORDS, term_hash, words_in
+
+Vectors = NDArray[np.float32]
+
+# A file says what it is about at its start.
+_PASSAGES = 3
+_FILES_AT_ONCE = 2000
 
 # A record's place among the others is judged by how far its nearest stands out from this one in line.
 _BACKGROUND = 4
@@ -33,6 +43,27 @@ _UNRELATED = (
     "Owls hunt at night.",
     "She signed the lease.",
 )
+
+
+def unit(vectors: Vectors) -> Vectors:
+    """Scales each row in place. One of zeros stays so."""
+    vectors /= np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-9)[:, None]
+    return vectors
+
+
+async def stored_vectors(
+    reader: TreeReader, vector_set: int, dimensions: int, files: Sequence[StoredFile]
+) -> Vectors:
+    """A row for each file, made from its passages' vectors in the index, or of zeros if it has none yet."""
+    vectors = np.zeros((len(files), dimensions), np.float32)
+    for start in range(0, len(files), _FILES_AT_ONCE):
+        batch = await reader.all_calls.memory.file_vectors(
+            vector_set, files[start : start + _FILES_AT_ONCE], _PASSAGES
+        )
+        for row, vector in enumerate(batch, start):
+            if vector:
+                vectors[row] = np.frombuffer(vector, ">f2")
+    return unit(vectors)
 
 
 class Gist(NamedTuple):

@@ -9,9 +9,8 @@ from backends.tables.values import Number, Value
 from vfs.formats.paths import name_bytes
 from vfs.formats.tables import NO_OPTIONS, dates
 from vfs.formats.tables.cells import BOOLEANS
-from vfs.formats.tables.names import loose_name
+from vfs.formats.tables.names import folded, loose_name
 from vfs.formats.tables.values import AmbiguousError, meaning, usual_marks
-from vfs.rules.folding import folded
 from vfs.rules.schema import Field, FieldType
 from vfs.rules.wikilinks import link_target, slug_of, unquoted_link
 from vfs.rules.yaml_text import Yaml

@@ -10,8 +10,7 @@ from backends.errors import refusal, shown
 from vfs.formats.paths import is_within, normal_path
 from vfs.formats.tables.names import did_you_mean, loose_name
 from vfs.formats.yaml_tree import Node, Pairs
-from vfs.rules.settings import items_in, settings_in, word_in
-from vfs.rules.yaml_text import maybe_unfinished, parse_pairs
+from vfs.rules.yaml_text import items_in, maybe_unfinished, parse_pairs, settings_in, word_in
 
 ONTOLOGY_PATH = b"/ONTOLOGY.yaml"
 # In an object's folder, beside its links: the way to its record or row.

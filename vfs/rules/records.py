@@ -8,8 +8,8 @@ from backends import CairnError, UnfinishedError
 from backends.errors import refusal, shown
 from backends.tables.values import Value, compact
 from vfs.formats.tables.names import did_you_mean
-from vfs.rules.editing import with_body, with_fields
 from vfs.rules.field_values import example, key_part, texts_of, value_of
+from vfs.rules.page_edits import with_body, with_fields
 from vfs.rules.schema import Field, Schema
 from vfs.rules.wikilinks import Link, link_target, page_links
 from vfs.rules.yaml_text import Mapping, parse_page

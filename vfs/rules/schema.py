@@ -9,11 +9,9 @@ import msgspec
 
 from backends.errors import refusal, shown
 from vfs.formats.tables.cells import BOOLEANS
-from vfs.formats.tables.names import did_you_mean, loose_name
+from vfs.formats.tables.names import did_you_mean, folded, loose_name
 from vfs.formats.yaml_tree import Node, Pairs
-from vfs.rules.folding import folded
-from vfs.rules.settings import items_in, word_in
-from vfs.rules.yaml_text import maybe_unfinished, parse_pairs
+from vfs.rules.yaml_text import items_in, maybe_unfinished, parse_pairs, word_in
 
 FieldType = Literal["text", "number", "date", "boolean", "choice", "list", "url", "relation"]
 TYPES: tuple[FieldType, ...] = get_args(FieldType)

@@ -12,7 +12,7 @@ from backends import CairnError
 from backends.models import Embedder, Model, RefusedInputError
 from vfs.search.entries import embedded_text
 from vfs.search.models import Models, chosen_in, stored
-from vfs.search.throttle import give_way
+from vfs.search.state import give_way
 from vfs.workspace import Workspace
 
 log = logging.getLogger(__name__)

@@ -8,13 +8,12 @@ from typing import Literal, NamedTuple
 import trio
 
 from backends import CairnError
-from backends.decoding import Decoder, marked
+from backends.decoding import Decoder, escaped, marked
 from backends.postgres.api.search import StoredFile
 from backends.postgres.replies import Stat
 from vfs.core.fs.tree_reader import TreeReader
-from vfs.formats.paths import is_within
-from vfs.search.patterns import Pattern, check_pattern, matching, needed
-from vfs.search.places import require_place
+from vfs.formats.paths import display_path, is_within
+from vfs.search.patterns import Pattern, check_pattern, first_match, matching, needed
 from vfs.sources import settings_of
 
 # Up to this size, a NUL anywhere makes a file binary. In a larger one, only this much is looked at for that.
@@ -105,3 +104,39 @@ async def sources_under(reader: TreeReader, path: bytes) -> list[bytes]:
         if (is_within(source.path, path) or is_within(path, source.path))
         and not (settings_of(source).is_file and settings_of(source).every)
     ]
+
+
+class Excerpt(NamedTuple):
+    """A long line that grep has found, cut so that its match is kept."""
+
+    text: str
+    # Where the part that is kept starts in the line, in characters from 1.
+    column: int
+
+
+def _left_out(count: int) -> str:
+    return f"[… {count:,} character{'s' * (count != 1)} …]" if count else ""
+
+
+async def excerpt_of(line: bytes, pattern: Pattern, width: int, seconds: float) -> Excerpt:
+    """At most `width` of its characters, with a mark for each cut. A longer match keeps both of its ends."""
+    text = line.decode(errors="surrogateescape").removesuffix("\r")
+    if len(text) <= width:
+        return Excerpt(escaped(text), 1)
+    start, stop = (
+        min(len(line[:place].decode(errors="surrogateescape")), len(text))
+        for place in await first_match(pattern, line, seconds)
+    )
+    if (spare := width - (stop - start)) >= 0:
+        start = max(min(start - spare // 2, len(text) - width), 0)
+        kept = text[start : (stop := start + width)]
+    else:
+        half = width // 2
+        kept = text[start : start + half] + _left_out(stop - start - 2 * half) + text[stop - half : stop]
+    return Excerpt(_left_out(start) + escaped(kept) + _left_out(len(text) - stop), start + 1)
+
+
+async def require_place(reader: TreeReader, path: bytes) -> None:
+    """Refuses to limit a search to a path that is not there."""
+    if not await reader.exists(path):
+        raise CairnError(errno.ENOENT, f"There is no {display_path(path)} in your view. Check the path.")

@@ -22,7 +22,7 @@ from vfs.search.entries import entries_of
 from vfs.search.grep import as_grep_reads
 from vfs.search.patterns import signature
 from vfs.search.source_indexer import keep_sources_indexed
-from vfs.search.throttle import give_way
+from vfs.search.state import give_way
 from vfs.workspace import Workspace
 
 _LOOK_SECONDS = 0.2

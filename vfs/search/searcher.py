@@ -20,14 +20,14 @@ from backends.postgres.arguments import Selection
 from backends.postgres.driver.errors import ChangedError
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path, is_within
-from vfs.search.asking import within_budget
+from vfs.search.answers import within_budget
 from vfs.search.chunking import Passage
 from vfs.search.entries import embedded_text
+from vfs.search.grep import require_place
 from vfs.search.items import reach_of
 from vfs.search.link_boost import gains
 from vfs.search.matches import Matches
 from vfs.search.models import Models, chosen_in, in_thread, why_no_vectors
-from vfs.search.places import require_place
 from vfs.search.query import Query, parse_query
 from vfs.search.ranking import FOREIGN_MEANING, MEANING, Collection, Match, ranked, with_bonuses, with_gains
 from vfs.search.results import Found, Hit

@@ -1,4 +1,4 @@
-"""How far the index has come, and waiting for it."""
+"""The index's state: how far it has come, what it ignores, and when its work gives way to writers."""
 
 import errno
 from collections.abc import Callable
@@ -9,13 +9,20 @@ import trio
 from backends import CairnError
 from backends.models import Model
 from backends.postgres.api.search import Progress, Setup
+from vfs.core.access.globs import compile_glob
 from vfs.formats.paths import path_text
-from vfs.search.models import chosen_in, why_no_vectors
+from vfs.search.models import chosen_in, require_owner, why_no_vectors
 from vfs.workspace import Workspace
 
 _LOOK_SECONDS = 0.1
 # Longer than a killed worker's lease lasts.
 _WORKER_SECONDS = 30
+
+_BUSY_LOOK_SECONDS = 0.25
+# A task rests at most this many times as long as it has worked, so the index moves even in an endless stream.
+_REST = 15
+
+_MAX_GLOBS = 200
 
 
 def _model_json(model: Model | None) -> dict[str, str | None] | None:
@@ -73,3 +80,34 @@ async def wait_for_index(workspace: Workspace, report: Callable[[Progress], None
             )
         report(progress)
         await trio.sleep(_LOOK_SECONDS if progress.files + progress.unembedded < 2000 else 1)
+
+
+async def give_way(workspace: Workspace, began: float) -> None:
+    """Leaves the machine to the writers while they are busy, after work that `began` at that time."""
+    now = trio.current_time()
+    until = now + _REST * (now - began)
+    while (left := until - trio.current_time()) > 0:
+        if not (await workspace.search_calls.setup()).is_busy:
+            return
+        await trio.sleep(min(left, _BUSY_LOOK_SECONDS))
+
+
+async def change_ignored(workspace: Workspace, globs: list[str], *, remove: bool) -> list[str]:
+    """Returns the list as it then is."""
+    await require_owner(workspace)
+    before = (await workspace.search_calls.setup()).ignored
+    for glob in globs:
+        if not glob.isprintable():
+            raise CairnError(
+                errno.EINVAL, "A glob on this list is printable text. Write ? for any other byte."
+            )
+        if glob.startswith("!"):
+            raise CairnError(errno.EINVAL, "This list has no exceptions. Take a glob off it with --remove.")
+        if remove and glob not in before:
+            raise CairnError(errno.ENOENT, f"{glob} is not on the list. See mountctl index ignore.")
+    after = [glob for glob in before if glob not in globs] if remove else [*dict.fromkeys(before + globs)]
+    if len(after) > _MAX_GLOBS:
+        raise CairnError(errno.E2BIG, f"The list has at most {_MAX_GLOBS} globs. Cover more paths with each.")
+    if after != before:
+        await workspace.search_calls.change({}, [compile_glob(glob) for glob in after])
+    return after

@@ -11,8 +11,8 @@ from backends.decoding import NotTextError, decoded, marked
 from backends.postgres.api.jobs import Order, Result
 from backends.postgres.replies import Branch
 from vfs.formats.paths import display_path, name_bytes, normal_path
-from vfs.workflows.masking import Masker
 from vfs.workflows.model import Workflow, name_of
+from vfs.workflows.secrets import Masker
 from vfs.workflows.variables import filled, storable, variable_name, variables_for
 from vfs.workspace import Workspace
 

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from backends import CairnError
-from vfs.rules.folding import folded
+from vfs.formats.tables.names import folded
 from vfs.workflows.model import Condition
 from vfs.workflows.variables import filled
 

@@ -16,8 +16,8 @@ from vfs.core.access.view import glob_matches
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.file_names import is_backup, is_scratch
 from vfs.formats.paths import display_path
+from vfs.formats.tables.names import folded
 from vfs.rules.field_values import key_part, value_of
-from vfs.rules.folding import folded
 from vfs.rules.graph import Graph
 from vfs.rules.schema import Field
 from vfs.rules.wikilinks import LARGEST, is_markdown

@@ -20,7 +20,7 @@ from vfs.workflows.conditions import holds
 from vfs.workflows.disclosure import asking_first, record_reads
 from vfs.workflows.file_steps import change_file
 from vfs.workflows.questions import ask
-from vfs.workflows.signing import read_signing_key
+from vfs.workflows.secrets import read_signing_key
 from vfs.workflows.variables import filled, filled_data, storable
 from vfs.workspace import Workspace
 

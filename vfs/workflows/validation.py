@@ -21,7 +21,7 @@ _COMPLAINT = 1000
 async def check(role: Role, terms: Constraints, content: Content) -> ValidationResult:
     if role == "function":
         return await _pass_functions(terms.path, terms.functions, content)
-    from vfs.workflows.parsing import parse_function, parse_workflow
+    from vfs.workflows.parser import parse_function, parse_workflow
 
     if content.size > 4 * SIZE_LIMIT:
         raise CairnError(errno.EFBIG, f"it is over {SIZE_LIMIT >> 10} KiB. Move long commands into scripts.")

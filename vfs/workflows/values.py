@@ -11,7 +11,7 @@ from vfs.core.access.globs import compile_glob
 from vfs.formats.quantities import duration_text, parse_duration, parse_size
 from vfs.formats.tables.cells import BOOLEANS
 from vfs.formats.yaml_tree import Node
-from vfs.rules.settings import settings_in, word_in
+from vfs.rules.yaml_text import settings_in, word_in
 
 _LEAST_MEMORY, _MAX_MEMORY, MEMORY = 16 << 20, 64 << 30, 1 << 30
 

@@ -33,8 +33,8 @@ def base() -> None:
 @with_settings
 def list_(settings: Settings, path: str | None) -> None:
     """List the bases in your view, or those under PATH."""
-    from vfs.memory.base import bases_under
-    from vfs.memory.rows import names_of
+    from vfs.memory.bases.base import bases_under
+    from vfs.memory.bases.rows import names_of
 
     settings, where = searched_place(settings, path, None)
 
@@ -72,9 +72,9 @@ def show(settings: Settings, path: str, csv: bool) -> None:
     from vfs.core.processes import Process
     from vfs.formats.tables import parse_query
     from vfs.formats.tables.export import cell_text
-    from vfs.memory.base import base_at
-    from vfs.memory.exports import export, site_of
-    from vfs.memory.rows import rows_of
+    from vfs.memory.bases.base import base_at
+    from vfs.memory.bases.exports import export, site_of
+    from vfs.memory.bases.rows import rows_of
     from vfs.sources.tables.stale_loads import note_export
 
     path, _, options = path.partition("?")
@@ -112,8 +112,8 @@ def load(settings: Settings, path: str, file: BinaryIO, force: bool, options: "L
     it, and so does one with a record's `unique` key under --upsert. No record is deleted.
     """
     from vfs.core.processes import Process
-    from vfs.memory.base import base_at
-    from vfs.memory.load import SIZE_LIMIT, Loaded, RecordLoad
+    from vfs.memory.bases.base import base_at
+    from vfs.memory.bases.load import SIZE_LIMIT, Loaded, RecordLoad
 
     settings, where = searched_place(settings, path, None)
     # A load makes several passes, which a pipe does not allow. One byte too many is enough to refuse it.

@@ -176,7 +176,7 @@ _choosing("chat", "Choose the chat model with which ask answers.\n\nNAME is none
 @with_settings
 def ignore(settings: Settings, globs: tuple[str, ...], remove: bool) -> None:
     """List the globs that search skips, or add some. grep skips none."""
-    from vfs.search.ignore_list import change_ignored
+    from vfs.search.state import change_ignored
 
     if remove and not globs:
         raise click.UsageError("Name the globs to remove.")

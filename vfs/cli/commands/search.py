@@ -194,19 +194,19 @@ def ask(
 
     Each passage comes with its path, lines and commit. For an answer, see mountctl index chat.
     """
-    from vfs.search import asking
+    from vfs.search import answers
 
     settings, where = searched_place(settings, path, branch)
 
-    async def work(workspace: "Workspace") -> "tuple[list[Hit], asking.Answer | CairnError | None]":
+    async def work(workspace: "Workspace") -> "tuple[list[Hit], answers.Answer | CairnError | None]":
         hits = (await _search(settings, workspace, question, where, budget=budget, **filters)).hits
-        return hits, None if no_answer else await asking.answer_from(workspace.reader(), question, hits)
+        return hits, None if no_answer else await answers.answer_from(workspace.reader(), question, hits)
 
     hits, outcome = in_workspace(settings, work)
-    answer = outcome if isinstance(outcome, asking.Answer) else None
+    answer = outcome if isinstance(outcome, answers.Answer) else None
     if settings.json:
         passages = [{"number": number} | hit.as_json() for number, hit in enumerate(hits, 1)]
-        tokens = asking.tokens_in(asking.context(hits))
+        tokens = answers.tokens_in(answers.context(hits))
         print_json(
             {
                 "answer": answer and answer.text,
@@ -217,7 +217,7 @@ def ask(
         )
     else:
         print_content(
-            (answer.with_citations(hits) if answer else asking.context(hits)).encode(errors="replace")
+            (answer.with_citations(hits) if answer else answers.context(hits)).encode(errors="replace")
         )
     if answer and answer.warning:
         say(answer.warning)

@@ -55,7 +55,7 @@ def list_hosts(settings: Settings) -> None:
 def add_hosts(settings: Settings, names: tuple[str, ...]) -> None:
     """Let webhooks go to a host, on one port or on any."""
     from backends.webhooks import listed_form
-    from vfs.workflows.signing import ensure_signing_key
+    from vfs.workflows.secrets import ensure_signing_key
 
     hosts = [listed_form(name) for name in names]
 
@@ -98,7 +98,7 @@ def list_secrets(settings: Settings) -> None:
 @with_settings
 def set_secret(settings: Settings, name: str) -> None:
     """Set one, from standard input or a prompt."""
-    from vfs.workflows.masking import SHORTEST_SECRET
+    from vfs.workflows.secrets import SHORTEST_SECRET
     from vfs.workflows.variables import require_secret_name
 
     require_secret_name(name)
@@ -135,7 +135,7 @@ def remove_secret(settings: Settings, name: str) -> None:
 @with_settings
 def signing_key(settings: Settings, renew: bool) -> None:
     """Print the key with which a receiver can check a webhook's signature."""
-    from vfs.workflows.signing import ensure_signing_key, read_signing_key
+    from vfs.workflows.secrets import ensure_signing_key, read_signing_key
 
     stored = in_workspace(settings, lambda workspace: ensure_signing_key(workspace, renew=renew))
     key = read_signing_key(stored, settings.home.keyring())

@@ -74,7 +74,7 @@ def check(settings: Settings, given: str | None) -> None:
     or on this host, and names that only look like a workflow's. It names the narrower agents that can write
     what a command may read, which is no problem in itself.
     """
-    from vfs.workflows.managing import find_workflow
+    from vfs.workflows.operations import find_workflow
     from vfs.workflows.problems import cautions_of, misnamed, problems_of
 
     local = Path(given) if given and Path(given).is_file() else None
@@ -127,7 +127,7 @@ def check(settings: Settings, given: str | None) -> None:
 async def _followed(workspace: "Workspace", number: int, *, wait: bool) -> "Run":
     import trio
 
-    from vfs.workflows.managing import find_run
+    from vfs.workflows.operations import find_run
     from vfs.workflows.reports import run_cells
 
     report = say_now_and_then()
@@ -166,7 +166,7 @@ def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> 
 
     Its steps get FILE as $FILE, and each NAME=TEXT as $INPUT_NAME.
     """
-    from vfs.workflows import managing
+    from vfs.workflows import operations
 
     settings, name = _located(settings, name)
     given = []
@@ -175,7 +175,7 @@ def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> 
         given.append(located)
 
     async def work(workspace: "Workspace") -> "Run":
-        return await _followed(workspace, await managing.start(workspace, name, given), wait=wait)
+        return await _followed(workspace, await operations.start(workspace, name, given), wait=wait)
 
     _report(settings, in_workspace(settings, work), waited=wait)
 
@@ -192,7 +192,7 @@ def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> 
 @with_settings
 def runs(settings: Settings, name: str | None, state: str | None, limit: int | None) -> None:
     """List the runs, newest first."""
-    from vfs.workflows.managing import path_for_runs
+    from vfs.workflows.operations import path_for_runs
     from vfs.workflows.reports import RUN_COLUMNS, run_cells, run_json
 
     if name:
@@ -217,7 +217,7 @@ def runs(settings: Settings, name: str | None, state: str | None, limit: int | N
 @with_settings
 def show(settings: Settings, run: str, wait: bool) -> None:
     """Show how each step of a run stands, and its log."""
-    from vfs.workflows.managing import run_number
+    from vfs.workflows.operations import run_number
     from vfs.workflows.reports import run_json, run_text
 
     found = in_workspace(settings, lambda workspace: _followed(workspace, run_number(run), wait=wait))
@@ -235,7 +235,7 @@ def show(settings: Settings, run: str, wait: bool) -> None:
 @with_settings
 def cancel(settings: Settings, run: str) -> None:
     """End a run. What its finished steps wrote stays, and nothing more lands."""
-    from vfs.workflows.managing import run_number
+    from vfs.workflows.operations import run_number
 
     in_workspace(settings, lambda workspace: workspace.workflow_calls.cancel(run_number(run)))
     say(f"Run {run} is cancelled.")
@@ -247,7 +247,7 @@ def cancel(settings: Settings, run: str) -> None:
 @with_settings
 def retry(settings: Settings, run: str, wait: bool) -> None:
     """Go on with a failed or cancelled run, from the steps that did not finish."""
-    from vfs.workflows.managing import run_number
+    from vfs.workflows.operations import run_number
 
     async def work(workspace: "Workspace") -> "Run":
         await workspace.workflow_calls.retry(run_number(run))
@@ -262,7 +262,7 @@ def retry(settings: Settings, run: str, wait: bool) -> None:
 @with_settings
 def graph(settings: Settings, name: str, mermaid: bool) -> None:
     """Show a workflow's steps, and which wait for which."""
-    from vfs.workflows.managing import find_workflow
+    from vfs.workflows.operations import find_workflow
     from vfs.workflows.reports import graph_json, graph_mermaid, graph_text
 
     settings, name = _located(settings, name)

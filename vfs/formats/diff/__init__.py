@@ -4,8 +4,7 @@ Pure functions of bytes, which do a bounded amount of work."""
 from vfs.formats.diff.blame import Blame
 from vfs.formats.diff.fields import FieldChange
 from vfs.formats.diff.files import FieldDiff, field_diff
-from vfs.formats.diff.text import is_text, lines_as_text
-from vfs.formats.diff.unified import line_counts, line_diff
+from vfs.formats.diff.lines import is_text, line_counts, line_diff, lines_as_text
 
 __all__ = [
     "Blame",

@@ -2,8 +2,7 @@
 
 from typing import Generic, TypeVar
 
-from vfs.formats.diff.gaps import gaps
-from vfs.formats.diff.text import readable_lines, stored_lines
+from vfs.formats.diff.lines import gaps, readable_lines, stored_lines
 
 T = TypeVar("T")
 

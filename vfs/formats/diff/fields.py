@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
-from vfs.formats.diff.gaps import gaps
+from vfs.formats.diff.lines import gaps
 from vfs.formats.diff.values import Document, IncomparableError, Value
 
 CHANGE_LIMIT = 2_000

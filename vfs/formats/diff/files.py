@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from backends.decoding import readable
 from vfs.formats.diff.fields import FieldChange, changed_fields
-from vfs.formats.diff.text import is_text
-from vfs.formats.diff.unified import excerpt_diff
+from vfs.formats.diff.lines import excerpt_diff, is_text
 from vfs.formats.diff.values import Document, IncomparableError, read_json, read_yaml
 from vfs.formats.front_matter import PageParts, split_page
 from vfs.formats.merge.formats import Format, format_of

@@ -1,8 +1,16 @@
 """Three-way merging for stale saves, branches, requests and undo, by each file's format.
 Pure functions of bytes, which refuse rather than guess."""
 
-from vfs.formats.merge.appends import appends_stand_alone, join_append, undo_append
-from vfs.formats.merge.files import MERGE_LIMIT, Merged, merge, merge_keeping_ours, reapply
+from vfs.formats.merge.files import (
+    MERGE_LIMIT,
+    Merged,
+    appends_stand_alone,
+    join_append,
+    merge,
+    merge_keeping_ours,
+    reapply,
+    undo_append,
+)
 from vfs.formats.merge.formats import is_markdown
 
 __all__ = [

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from vfs.formats.merge.identity import requirement_identity
-from vfs.formats.merge.lines import join_lines
-from vfs.formats.merge.sequences import Rules
+from vfs.formats.merge.sequences import Rules, join_lines
 
 # These guess at any language. A wrong guess can only turn a merge that git would make into a conflict.
 _DECLARATION = re.compile(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from vfs.formats.merge.lines import split_lines
+from vfs.formats.merge.sequences import split_lines
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 200

@@ -12,8 +12,7 @@ from functools import partial
 from vfs.formats.merge.choice import Attempt, KeyPath, UnmergeableError, key_name, prefer
 from vfs.formats.merge.code import repeated_declarations
 from vfs.formats.merge.keys import merge_keys
-from vfs.formats.merge.lines import join_lines, merge_lines, split_lines
-from vfs.formats.merge.sequences import Rules, line_name
+from vfs.formats.merge.sequences import Rules, join_lines, line_name, merge_lines, split_lines
 from vfs.formats.merge.values import is_faithful
 
 

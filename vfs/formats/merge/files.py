@@ -1,18 +1,21 @@
-"""The entry points, which choose how a file is merged."""
+"""The entry points, which choose how a file is merged.
+
+A change that is known to be an append can be joined or undone even in a file too large to merge.
+"""
 
 from msgspec import Struct
 
 from vfs.formats.merge.choice import Attempt, UnmergeableError
-from vfs.formats.merge.code import CODE, PYTHON, REQUIREMENTS, is_requirements
+from vfs.formats.merge.code import CODE, PYTHON, REQUIREMENTS, is_requirements, python_faults
 from vfs.formats.merge.documents import merge_document
 from vfs.formats.merge.formats import Format, format_of
 from vfs.formats.merge.framing import unframe
+from vfs.formats.merge.identity import ID_FIELDS, Identity, field_identity
 from vfs.formats.merge.json_keys import JsonMerge
-from vfs.formats.merge.json_syntax import is_container
-from vfs.formats.merge.lines import merge_lines
-from vfs.formats.merge.logs import LOG
+from vfs.formats.merge.json_syntax import fields, is_container
 from vfs.formats.merge.markdown import merge_markdown
 from vfs.formats.merge.notebooks import NotebookMerge
+from vfs.formats.merge.sequences import Rules, merge_lines, split_lines
 from vfs.formats.merge.tables import merge_table
 from vfs.formats.merge.toml_syntax import parse_toml
 from vfs.formats.merge.yaml_syntax import parse_yaml
@@ -21,7 +24,7 @@ MERGE_LIMIT = 1 << 20
 MAX_CLASHES = 20
 MAX_CLASH_LENGTH = 60
 
-_LINE_RULES = {Format.LOG: LOG, Format.PYTHON: PYTHON, Format.REQUIREMENTS: REQUIREMENTS, Format.CODE: CODE}
+_TEXT = (Format.MARKDOWN, Format.PROSE, Format.LOG)
 
 
 class Merged(Struct, frozen=True):
@@ -104,3 +107,53 @@ def _is_json(base: str, ours: str, theirs: str) -> bool:
     # Two one-line records may instead be the first two appends to a log.
     multiline = "\n" in ours.strip() or "\n" in theirs.strip()
     return is_container(ours) and is_container(theirs) and (multiline or is_container(base))
+
+
+def join_append(name: bytes, base: bytes, ours: bytes, appended: bytes) -> bytes | None:
+    """Ours, with the lines that the other side has appended to `base`. None if they conflict."""
+    form = format_of(name)
+    if form in _TEXT and ours.startswith(base):
+        return base + appended + ours[len(base) :]
+    if form in _TEXT and ours[-1:] in (b"", b"\n"):
+        return ours + appended
+    if form is Format.CSV and ours.startswith(base):
+        # The new rows are checked against the header and each other.
+        header = base[: base.find(b"\n") + 1]
+        merged = merge(name, header, header + ours[len(base) :], header + appended)
+        return base + merged[len(header) :] if merged and merged.startswith(header) else None
+    return None
+
+
+def appends_stand_alone(name: bytes, *, keeps_start: bool) -> bool:
+    """Whether any of a file's appends can be taken out or put back without a look at the others."""
+    form = format_of(name)
+    if form is Format.CSV:
+        return keeps_start
+    return form not in (Format.JSON, Format.NOTEBOOK, Format.YAML, Format.TOML, Format.PYTHON)
+
+
+def undo_append(name: bytes, content: bytes, cut: range) -> bytes | None:
+    """`content` without the bytes of one append. None if what was appended after them depends on them."""
+    before, after = content[: cut.start], content[cut.stop :]
+    form = format_of(name)
+    if not after or not cut:
+        return before + after
+    if form in (Format.JSON, Format.NOTEBOOK, Format.YAML, Format.TOML):
+        return reapply(name, content[: cut.stop], before, content)
+    if form is Format.CSV and not before.strip():
+        return None
+    if form is Format.PYTHON and python_faults(split_lines(after.decode("utf-8", "surrogateescape") + "\n")):
+        return None
+    return before + after
+
+
+def _record_id(line: str) -> Identity | None:
+    try:
+        return field_identity(fields(line), ID_FIELDS)
+    except ValueError:
+        return None
+
+
+# Both sides' new lines are kept, but no record's id twice.
+_LOG = Rules(identity=_record_id)
+_LINE_RULES = {Format.LOG: _LOG, Format.PYTHON: PYTHON, Format.REQUIREMENTS: REQUIREMENTS, Format.CODE: CODE}

@@ -8,7 +8,6 @@ from itertools import islice
 from vfs.formats.merge.choice import Attempt, KeyPath, UnmergeableError, key_name, prefer
 from vfs.formats.merge.code import CODE
 from vfs.formats.merge.identity import Identity, identity_of
-from vfs.formats.merge.json_layout import join, same_indent
 from vfs.formats.merge.json_syntax import (
     SPACE,
     Member,
@@ -16,13 +15,14 @@ from vfs.formats.merge.json_syntax import (
     is_container,
     is_unambiguous,
     is_valid,
+    join,
     meaning,
     members,
+    same_indent,
     scan,
 )
 from vfs.formats.merge.keys import merge_keys
-from vfs.formats.merge.lines import merge_lines
-from vfs.formats.merge.sequences import Rules, merge_sequence
+from vfs.formats.merge.sequences import Rules, merge_lines, merge_sequence
 
 # Work for one merge. Only containers that both sides changed are opened, and each level is scanned again.
 MEMBER_LIMIT = 30_000

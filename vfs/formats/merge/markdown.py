@@ -8,8 +8,7 @@ from vfs.formats.front_matter import TOML_FENCE, PageParts, split_page
 from vfs.formats.merge.choice import Attempt, UnmergeableError, prefer
 from vfs.formats.merge.code import repeated_declarations
 from vfs.formats.merge.documents import merge_document
-from vfs.formats.merge.lines import merge_lines, split_lines
-from vfs.formats.merge.sequences import Rules, line_name
+from vfs.formats.merge.sequences import Rules, line_name, merge_lines, split_lines
 from vfs.formats.merge.toml_syntax import parse_toml
 from vfs.formats.merge.yaml_syntax import parse_yaml
 

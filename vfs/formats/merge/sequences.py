@@ -6,9 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from vfs.formats.merge.certain_diff import certain_diff
-from vfs.formats.merge.choice import Attempt, UnmergeableError
-from vfs.formats.merge.diff import Edit, diff
+from vfs.formats.merge.choice import Attempt, UnmergeableError, prefer
+from vfs.formats.merge.diff import Edit, certain_diff, diff
 from vfs.formats.merge.diff3 import Resolve, Versions, ambiguous, differ, join_edits, join_touching, refuse
 from vfs.formats.merge.identity import Identity, doubled
 from vfs.formats.merge.salvage import Salvage
@@ -112,3 +111,20 @@ class _Sequence:
     @cached_property
     def _known_faults(self) -> Counter[str]:
         return self._rules.faults(self._versions[1]) | self._rules.faults(self._versions[2])
+
+
+def merge_lines(base: str, ours: str, theirs: str, rules: Rules, attempt: Attempt) -> str:
+    """Each text is whole lines: empty, or ending in a newline."""
+    if base in (ours, theirs) or ours == theirs:
+        return prefer(base, ours, theirs)
+    versions = split_lines(base), split_lines(ours), split_lines(theirs)
+    return join_lines(merge_sequence(versions, rules, attempt))
+
+
+def split_lines(text: str) -> list[str]:
+    # str.splitlines would also split at form feeds, lone CRs and Unicode separators.
+    return text.split("\n")[:-1]
+
+
+def join_lines(lines: list[str]) -> str:
+    return "\n".join(lines) + "\n" if lines else ""

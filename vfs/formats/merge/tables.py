@@ -8,8 +8,7 @@ from vfs.formats.merge.choice import Attempt, UnmergeableError, prefer
 from vfs.formats.merge.csv_syntax import Row, Table, read_table, write_row
 from vfs.formats.merge.identity import Identity, doubled
 from vfs.formats.merge.keys import is_reordered_twice, key_order, merge_keys
-from vfs.formats.merge.lines import merge_lines
-from vfs.formats.merge.sequences import Rules, merge_sequence
+from vfs.formats.merge.sequences import Rules, merge_lines, merge_sequence
 
 _KEY_COLUMN = re.compile(r"(.*[-_ ])?(id|uuid|key|sku)", re.IGNORECASE)
 _NAME_COLUMN = re.compile(r"(user|file)?[-_ ]?name|e-?mail|slug|code|path|url", re.IGNORECASE)

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from vfs.formats.merge.choice import UnmergeableError
 from vfs.formats.merge.documents import Block, Document
-from vfs.formats.merge.lines import join_lines, split_lines
+from vfs.formats.merge.sequences import join_lines, split_lines
 from vfs.formats.yaml_tree import Event, Walker, is_mapping, kind_of, yaml_1_1_events, yaml_1_2_events
 
 # Past these a merge could not be checked in time, so it is refused.

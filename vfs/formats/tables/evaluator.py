@@ -14,9 +14,9 @@ from backends.errors import refusal, shown
 from backends.tables.model import Column, Filter, Group, Order, Query
 from backends.tables.values import Row, Value, compact, parse
 from vfs.formats.tables import dates, patterns
-from vfs.formats.tables.arrays import array_items
 from vfs.formats.tables.cells import BOOLEANS
 from vfs.formats.tables.export import cell_text
+from vfs.formats.tables.literals import array_items
 
 # None is SQL's unknown.
 _Test = Callable[[Any], bool | None]

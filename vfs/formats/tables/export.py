@@ -7,7 +7,7 @@ from backends.tables.arrays import text_of
 from backends.tables.copy_csv import Cell, record, text_record
 from backends.tables.model import Column, Format
 from backends.tables.values import Number, Row, Value, compact
-from vfs.formats.tables.arrays import array_text
+from vfs.formats.tables.literals import array_text
 
 
 def cell_text(value: Value) -> str:

@@ -1,7 +1,7 @@
-"""Finds the parts of an array, a range or a record, as Postgres spells them. It judges nothing else."""
+"""Arrays, ranges and records, as Postgres spells them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
 from backends.tables.model import NestedForm
@@ -13,6 +13,10 @@ _ITEM = re.compile(rf'\A\s*\[[^{{]*+|((?:{_QUOTED}|\\.|[^{{}},"\\]++)++)', re.DO
 _FIELD = re.compile(rf'(?:\A|(?<=,))(?:{_QUOTED}|\\.|[^,"\\]++)*+', re.DOTALL)
 _RANGE = re.compile(rf'[\[(](?:{_QUOTED}|\\.|[^\])"\\]++)*+[\])]?', re.DOTALL)
 _QUOTING = re.compile(r'\\(.)|(?<=.)"(")(?=.)|"', re.DOTALL)
+
+_needs_quotes = re.compile(r'[{},"\\ \t\n\r\v\f]|\A(?:null)?\Z', re.IGNORECASE).search
+_FLAT_ITEM = re.compile(r'\s*+(?:"((?>[^"\\]|\\.)*+)"\s*+|((?>[^{},"\\]|\\.)++))(,|\}\Z)', re.DOTALL)
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 
 
 def with_parts_read(text: str, form: NestedForm, readers: Sequence[Reader]) -> str:
@@ -40,3 +44,28 @@ def _part(written: str, read: Reader) -> str:
     given = _QUOTING.sub(lambda found: found[1] or found[2] or "", written.strip())
     meant = read(given) if given else given
     return written if meant == given else '"' + re.sub(r'(["\\])', r"\\\1", meant) + '"'
+
+
+def array_text(items: Iterable[str]) -> str:
+    return "{" + ",".join(_quoted(item) if _needs_quotes(item) else item for item in items) + "}"
+
+
+def _quoted(item: str) -> str:
+    return '"' + item.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def array_items(text: str) -> list[str | None]:
+    """Raises `ValueError` with the fix."""
+    text = text.strip()
+    if re.fullmatch(r"\{\s*\}", text):
+        return []
+    items: list[str | None] = []
+    at = 1
+    while text.startswith("{") and (found := _FLAT_ITEM.match(text, at)):
+        quoted, plain, end = found.groups()
+        item = plain.strip() if quoted is None else quoted
+        items.append(None if quoted is None and item.lower() == "null" else _ESCAPE.sub(r"\1", item))
+        if end == "}":
+            return items
+        at = found.end()
+    raise ValueError('is not a list. Write it as {a,b,"c, d"}.')

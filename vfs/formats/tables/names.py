@@ -1,4 +1,4 @@
-"""Finds the column that a header or a key means."""
+"""Loose comparison of names and text, and finding the column that a header or a key means."""
 
 import difflib
 import re
@@ -14,6 +14,8 @@ _SEPARATORS = re.compile(r"[\s_\-\ufeff\u200b]+")
 _CLOSE = 0.75
 # So many are named in a load's summary.
 _MAX_IGNORED = 50
+
+_SPACING = re.compile(r"[\s\u00ad\u200b-\u200f\u2060\ufeff]+")
 
 
 def loose_name(name: str) -> str:
@@ -72,3 +74,10 @@ class Names:
 
     def listing(self) -> str:
         return f"The columns are: {', '.join(self._exact)}."
+
+
+def folded(text: str) -> str:
+    """Without regard to case, spacing, or how Unicode spells a character."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    return _SPACING.sub("", text.lower())

@@ -4,10 +4,8 @@ Each is a record or a row, read when it is asked for and through the caller's vi
 """
 
 from vfs.memory.objects.catalog import Catalog, ontology_faults, open_catalog
-from vfs.memory.objects.describing import describe, summaries
-from vfs.memory.objects.kinds import Objects
-from vfs.memory.objects.links import Join
-from vfs.memory.objects.overview import NO_KINDS, overview, overview_text
+from vfs.memory.objects.kinds import Join, Objects
+from vfs.memory.objects.reports import NO_KINDS, describe, overview, overview_text, summaries
 
 __all__ = [
     "NO_KINDS",

@@ -10,9 +10,8 @@ from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.nodes import Node
 from vfs.formats.paths import display_path, name_text
 from vfs.formats.tables.names import did_you_mean
-from vfs.memory.base import find_base
-from vfs.memory.objects.kinds import FaultError, Objects
-from vfs.memory.objects.links import Join
+from vfs.memory.bases.base import find_base
+from vfs.memory.objects.kinds import FaultError, Join, Objects
 from vfs.memory.objects.records import RecordObjects
 from vfs.memory.objects.rows import RowObjects
 from vfs.rules.ontology import ONTOLOGY_PATH, Kind, Ontology, Way, parse_ontology

@@ -9,13 +9,12 @@ from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.nodes import Page
 from vfs.formats.file_names import is_record_name
 from vfs.formats.paths import name_bytes
-from vfs.memory.base import Base
-from vfs.memory.objects.kinds import Objects
-from vfs.memory.objects.matching import Wanted, spellings, texts_in
-from vfs.memory.renames import renames_for
-from vfs.memory.rows import rows_of
+from vfs.formats.tables.names import folded
+from vfs.memory.bases.base import Base
+from vfs.memory.bases.renames import renames_for
+from vfs.memory.bases.rows import rows_of
+from vfs.memory.objects.kinds import Objects, Wanted, spellings, texts_in
 from vfs.rules.field_values import relation_key
-from vfs.rules.folding import folded
 from vfs.rules.ontology import Kind
 from vfs.rules.records import parse_record
 from vfs.rules.schema import FILE

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from backends import CairnError
 from backends.tables.values import Row, Value, compact
 from vfs.core.nodes import Page
-from vfs.memory.objects.kinds import Objects
-from vfs.memory.objects.matching import Wanted, spellings, texts_in
+from vfs.memory.objects.kinds import Objects, Wanted, spellings, texts_in
 from vfs.rules.ontology import Kind
 from vfs.sources.table_rows import TableRows, is_one_of, quoted
 from vfs.sources.tables.names import ROW

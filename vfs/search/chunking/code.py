@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from vfs.search.chunking.cutting import BLANK_LINE, LINE, WITHIN_LINE, spans
-from vfs.search.chunking.outline import trail
-from vfs.search.chunking.passage import Passage, numbered
+from vfs.search.chunking.cuts import BLANK_LINE, LINE, WITHIN_LINE, spans
+from vfs.search.chunking.passage import Passage, numbered, trail
 
 _BOUNDARIES = (
     # The comments and decorators above a definition follow the blank line too, and so stay with it.

@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from vfs.search.chunking.cutting import LINE, WITHIN_LINE
-from vfs.search.chunking.decoding import storable
-from vfs.search.chunking.passage import Passage, cut
+from vfs.search.chunking.cuts import LINE, WITHIN_LINE
+from vfs.search.chunking.passage import Passage, cut, storable
 
 # Cutting before a question keeps it with its answer.
 _BOUNDARIES = (re.compile(r"\n(?=(?:user|human): )", re.IGNORECASE), LINE, *WITHIN_LINE)

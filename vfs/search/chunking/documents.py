@@ -9,9 +9,7 @@ import sys
 
 from backends import CairnError
 from backends.extras import lacking
-from vfs.search.chunking.decoding import storable
-from vfs.search.chunking.outline import Rendering
-from vfs.search.chunking.passage import Passage, cut
+from vfs.search.chunking.passage import Passage, Rendering, cut, storable
 
 # Of the processor's time. The clock's says nothing of the file, since the indexer has a low priority.
 SECONDS = 20

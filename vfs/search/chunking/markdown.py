@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from vfs.formats.front_matter import split_page
-from vfs.search.chunking.outline import Heading, sections_of
-from vfs.search.chunking.passage import Passage, cut
+from vfs.search.chunking.passage import Heading, Passage, cut, sections_of
 
 _MARKUP = re.compile(
     r"\n(?: {0,3}(?:(?P<hashes>#{1,6})(?:[ \t](?P<title>.*))?|(?P<rule>=++|-++)[ \t]*+)"

@@ -4,9 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from vfs.search.chunking.decoding import storable, text_of
-from vfs.search.chunking.outline import Rendering
-from vfs.search.chunking.passage import Passage
+from vfs.search.chunking.passage import Passage, Rendering, storable, text_of
 
 # The file is read a line at a time, since a parser would lose the line numbers and respell the numbers.
 _NAME = re.compile(r'("(?:[^"\\]|\\.){0,1000}"): *')

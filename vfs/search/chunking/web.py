@@ -10,9 +10,7 @@ from html import unescape
 
 from backends import CairnError
 from backends.decoding import encoding_named, is_utf8
-from vfs.search.chunking.decoding import text_of
-from vfs.search.chunking.outline import Rendering
-from vfs.search.chunking.passage import Passage
+from vfs.search.chunking.passage import Passage, Rendering, text_of
 
 # Each repeat of a group takes memory, hence the bound. `(...)*+` matches wrongly before Python 3.11.5.
 _ATTRIBUTES = r"""(?>(?:[^>=]++|=\s*+(?:"[^"]*+"|'[^']*+')?){0,1000})[^>]*+"""

@@ -3,10 +3,18 @@
 import re
 from dataclasses import dataclass
 from functools import reduce
+from typing import Literal, NamedTuple
 
-from vfs.search.patterns.letters import outline_character
-from vfs.search.patterns.outlines import ANYTHING, EMPTY, MAX_OUTLINES, Outlines, either, joined, repeated
-from vfs.search.patterns.pattern import Pattern
+from vfs.search.patterns.outlines import (
+    ANYTHING,
+    EMPTY,
+    MAX_OUTLINES,
+    Outlines,
+    either,
+    joined,
+    outline_character,
+    repeated,
+)
 
 _MEMBERS = r"(?P<members>[^][\\^-]{1,4})"
 _POSIX_BRACKET = r"\[\^?+\]?+(?>\[:[a-z]+:\]|\[(?![:.=])|[^][])*+\]"
@@ -34,6 +42,15 @@ _TOKENS = {
         | (?P<unknown>[.^$] | {_PERL_BRACKET} | \\[AbBdDhHKrsStwWzZ]) | (?P<doubt>[\[\\{{(]) | (?P<literal>.)
     """,
 }
+
+
+class Pattern(NamedTuple):
+    """What is asked of grep."""
+
+    text: bytes
+    syntax: Literal["basic", "extended", "fixed", "perl"] = "basic"
+    ignore_case: bool = False
+    whole_words: bool = False
 
 
 @dataclass

@@ -14,8 +14,8 @@ from backends.tables.values import compact
 from vfs.core.fs.path_ops import Files, Found
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import normal_path
-from vfs.memory.base import Base, base_and_query
-from vfs.memory.rows import names_of, rows_of
+from vfs.memory.bases.base import Base, base_and_query
+from vfs.memory.bases.rows import names_of, rows_of
 from vfs.rules.schema import FILE, Field
 from vfs.server.page.display import url
 from vfs.server.page.markdown import Value

@@ -15,7 +15,7 @@ from vfs.client.files import entry_of, listing_of
 from vfs.core.fs.path_ops import Files, Found
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path, normal_path
-from vfs.memory.base import find_base
+from vfs.memory.bases.base import find_base
 from vfs.rules.graph import Graph
 from vfs.rules.wikilinks import is_markdown
 from vfs.server.http.problems import HttpError

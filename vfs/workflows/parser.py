@@ -7,11 +7,17 @@ from backends.errors import refusal, shown
 from vfs.core.access.agents import check_label
 from vfs.formats.tables.names import did_you_mean
 from vfs.formats.yaml_tree import Node, pairs_of
-from vfs.rules.settings import items_in, require_whole_texts, settings_in, word_in
-from vfs.rules.yaml_text import maybe_unfinished, parse_pairs
+from vfs.rules.yaml_text import (
+    items_in,
+    maybe_unfinished,
+    parse_pairs,
+    require_whole_texts,
+    settings_in,
+    word_in,
+)
 from vfs.workflows.model import Function, Step, Trigger, Workflow
-from vfs.workflows.step_parsing import parse_step
-from vfs.workflows.trigger_parsing import MAX_TRIGGERS, parse_on
+from vfs.workflows.step_parser import parse_step
+from vfs.workflows.trigger_parser import MAX_TRIGGERS, parse_on
 from vfs.workflows.values import at_line, count_in, glob_in, memory_in, seconds_in, truth_in
 from vfs.workflows.variables import BUILT_IN, OPEN_PREFIXES, names_in, variable_name
 

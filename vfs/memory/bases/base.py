@@ -1,17 +1,19 @@
-"""A base, and the columns that it has as a table."""
+"""A base: its schema, the files that are its records, and the columns that it has as a table."""
 
 import errno
 from functools import lru_cache
 from typing import NamedTuple
 
 from backends import CairnError
+from backends.postgres.api.search import StoredFile
 from backends.tables.model import Column, Kind, Query
 from vfs.core.fs.tree_reader import TreeReader
+from vfs.formats.file_names import is_record_name
 from vfs.formats.paths import display_path
 from vfs.formats.tables import parse_query
 from vfs.formats.tables.evaluator import Evaluator, Fold
+from vfs.formats.tables.names import folded
 from vfs.rules.field_values import relation_key
-from vfs.rules.folding import folded
 from vfs.rules.schema import FILE, Field, Schema, parse_schema
 
 SCHEMA_FILE = b"/BASE.yaml"
@@ -77,3 +79,10 @@ async def bases_under(reader: TreeReader, path: bytes) -> list[Base]:
     files = await reader.files(path, names=[SCHEMA_FILE[1:]], ignoring=False)
     folders = sorted(file.path.removesuffix(SCHEMA_FILE) for file in files)
     return [base for folder in folders if (base := await find_base(reader, folder))]
+
+
+async def records_of(reader: TreeReader, base: bytes) -> list[StoredFile]:
+    """The files that are a folder's records, sorted by path."""
+    named = ((file, file.path[len(base) + 1 :]) for file in await reader.files(base, suffix=b".md"))
+    records = (file for file, name in named if b"/" not in name and is_record_name(name))
+    return sorted(records, key=lambda file: file.path)

@@ -10,7 +10,7 @@ from backends.postgres.api.rules import Constraints, Role, ValidationResult
 from vfs.core.commit.validation import Content
 from vfs.core.lru import LruDict
 from vfs.formats.paths import display_path, name_bytes, normal_path
-from vfs.rules.forbidding import Rules, require_allowed
+from vfs.rules.forbidden_text import Rules, require_allowed
 from vfs.rules.policies import Forbidden, parse_policy
 from vfs.rules.records import SIZE_LIMIT, Key, fields_json, parse_record
 from vfs.rules.schema import Schema, parse_schema

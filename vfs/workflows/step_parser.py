@@ -8,7 +8,7 @@ from backends.tables.values import Number, Value, compact
 from vfs.formats.paths import normal_path
 from vfs.formats.tables.load_options import OPTIONS, load_options
 from vfs.formats.yaml_tree import Node, pairs_of, typed_value
-from vfs.rules.settings import items_in, word_in
+from vfs.rules.yaml_text import items_in, word_in
 from vfs.workflows.conditions import parse_condition
 from vfs.workflows.model import Step, StepKind
 from vfs.workflows.values import at_line, count_in, mapping_in, memory_in, seconds_in, text_in, truth_in

@@ -8,9 +8,9 @@ from backends import CairnError
 from backends.tables.model import Query
 from backends.tables.values import Row, parse
 from vfs.core.fs.tree_reader import TreeReader
-from vfs.memory.base import Base
-from vfs.memory.pushdown import sieve_for
-from vfs.memory.renames import renames_for
+from vfs.memory.bases.base import Base
+from vfs.memory.bases.pushdown import sieve_for
+from vfs.memory.bases.renames import renames_for
 from vfs.rules.records import SIZE_LIMIT, parse_record
 from vfs.rules.schema import FILE
 
@@ -23,7 +23,7 @@ _NAME = "\0"
 
 async def rows_of(reader: TreeReader, base: Base, query: Query = EVERY_ROW) -> list[Row]:
     """Each has `file` (such as `ada.md`) and every field, or what the query selects. With no order, they come
-    by name. Get the base from `vfs.memory.base.base_at`, and check a query against its `columns`."""
+    by name. Get the base from `vfs.memory.bases.base.base_at`, and check a query against its `columns`."""
     evaluator = base.evaluator(query)
     renames = await renames_for(reader, base)
     sifted = await reader.all_calls.records.sifted(base.path, base.schema, sieve_for(base, query, renames))

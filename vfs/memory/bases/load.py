@@ -27,11 +27,10 @@ from vfs.formats.file_names import is_record_name
 from vfs.formats.paths import display_path, name_text
 from vfs.formats.tables import LoadOptions, form_of
 from vfs.formats.tables.export import cell_text
-from vfs.memory.base import Base
-from vfs.memory.exports import require_fresh, site_of
-from vfs.memory.incoming import PADDING, Incoming, incoming_rows
-from vfs.memory.rows import rows_of
-from vfs.memory.upserts import keyed_by, with_files
+from vfs.memory.bases.base import Base
+from vfs.memory.bases.exports import require_fresh, site_of
+from vfs.memory.bases.load_rows import PADDING, Incoming, incoming_rows, keyed_by, with_files
+from vfs.memory.bases.rows import rows_of
 from vfs.rules.records import SIZE_LIMIT as RECORD_LIMIT
 from vfs.rules.records import Key, keys_of, parse_record, with_body, with_fields
 from vfs.rules.schema import FILE, Schema

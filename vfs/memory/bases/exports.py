@@ -14,8 +14,8 @@ from backends.tables.values import Row, Value
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.tables.export import exported
 from vfs.formats.tables.row_hashes import RowHasher, key_hash
-from vfs.memory.base import Base
-from vfs.memory.rows import rows_of
+from vfs.memory.bases.base import Base
+from vfs.memory.bases.rows import rows_of
 from vfs.rules.schema import FILE
 from vfs.sources import Settings
 from vfs.sources.common.site import Site

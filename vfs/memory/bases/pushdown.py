@@ -10,13 +10,13 @@ from decimal import Decimal
 
 from backends.postgres.api.memory import Sieve
 from backends.tables.model import Filter, Group, Query
-from vfs.formats.tables.arrays import array_items
 from vfs.formats.tables.evaluator import OPERANDS
+from vfs.formats.tables.literals import array_items
+from vfs.formats.tables.names import folded
 from vfs.formats.tables.patterns import like_parts
-from vfs.memory.base import Base
-from vfs.memory.renames import Renames
+from vfs.memory.bases.base import Base
+from vfs.memory.bases.renames import Renames
 from vfs.rules.field_values import relation_key
-from vfs.rules.folding import folded
 from vfs.rules.schema import FILE, Field, Schema
 
 _SIGNS = {

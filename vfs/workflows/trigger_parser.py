@@ -14,7 +14,7 @@ from backends.errors import refusal, shown
 from vfs.formats.quantities import duration_text
 from vfs.formats.tables.names import did_you_mean
 from vfs.formats.yaml_tree import Node
-from vfs.rules.settings import items_in, word_in
+from vfs.rules.yaml_text import items_in, word_in
 from vfs.workflows.model import Trigger, TriggerKind
 from vfs.workflows.values import glob_in, mapping_in, seconds_in, truth_in
 

@@ -1,21 +1,28 @@
-"""Reads CSV, JSON or a workbook as changes to a base's records. Everything here blocks."""
+"""Reads CSV, JSON or a workbook as rows for a base, and finds the record that each row means.
+
+Everything here blocks.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
+
+from msgspec.structs import replace
 
 from backends.errors import refusal, shown
 from backends.tables.copy_csv import Cell
 from backends.tables.model import Column, Format
 from backends.tables.values import Number, Row, Value, compact, parse
 from vfs.formats.tables import LoadOptions, load_csv, load_json
-from vfs.formats.tables.arrays import array_items
 from vfs.formats.tables.cells import Typed
+from vfs.formats.tables.literals import array_items
+from vfs.formats.tables.names import loose_name
 from vfs.formats.tables.values import read_text
-from vfs.memory.base import Base, column_of
+from vfs.memory.bases.base import Base, column_of
 from vfs.rules.field_values import value_of
-from vfs.rules.schema import FILE, Field
+from vfs.rules.records import keys_of
+from vfs.rules.schema import FILE, Field, Schema
 
 ROWS_LIMIT = 50_000
 # What people type around a delimiter.
@@ -125,3 +132,31 @@ def _items(field: Field, cell: str, options: LoadOptions) -> list[Value]:
         raise ValueError(f"{shown(cell)} could be one number or several. Put semicolons between them.")
     parts = next((found for each in _SEPARATORS if (found := each.findall(cell)) != [cell]), [cell])
     return [part.strip() for part in parts]
+
+
+def keyed_by(base: Base, key: str) -> Schema:
+    """The base's schema with only that key, whose fields are between commas."""
+    wanted = set(map(loose_name, key.split(",")))
+    for names in base.schema.unique:
+        if set(map(loose_name, names)) == wanted:
+            return replace(base.schema, unique=(names,))
+    keys = " or ".join(",".join(names) for names in base.schema.unique)
+    fix = f"Upsert on {keys}." if keys else "List its fields under `unique` in BASE.yaml."
+    raise refusal(f"{shown(key)} is not a unique key of this base. {fix}")
+
+
+def with_files(rows: Iterable[Incoming], records: Iterable[Row], schema: Schema) -> list[Incoming]:
+    """A row that has a record's key gets that record's name. `schema` is from `keyed_by`."""
+    files = {key: str(record[FILE]) for record in records for key in keys_of(record, schema)}
+    found = []
+    for row in rows:
+        keys = keys_of(row.values, schema)
+        if not keys and not row.file:
+            raise refusal(f"rows are matched by {' and '.join(schema.unique[0])}, so give that.", row.line)
+        matches = [row.file] if row.file else sorted({files[key] for key in keys if key in files})
+        if len(matches) > 1:
+            raise refusal(
+                f"this row matches {' and '.join(matches)}. Give one of them under `{FILE}`.", row.line
+            )
+        found.append(row._replace(file=matches[0]) if matches else row)
+    return found

@@ -1,12 +1,15 @@
-"""Keeping secrets out of what a run records."""
+"""Workflows' secrets: keeping them out of what a run records, and the key that signs webhooks."""
 
 import base64
 import json
 import re
+import secrets
 from collections.abc import Iterable
 from urllib.parse import quote, quote_plus
 
+from backends.system.keyring import Keyring
 from vfs.workflows.variables import storable
+from vfs.workspace import Workspace
 
 MASK = "***"
 # Masking anything shorter would mask much else.
@@ -34,3 +37,16 @@ class Masker:
         """For bytes that are no text, and must otherwise stay as they are."""
         text = data.decode(errors="surrogateescape")
         return self._pattern.sub(MASK, text).encode(errors="surrogateescape") if self._pattern else data
+
+
+async def ensure_signing_key(workspace: Workspace, *, renew: bool = False) -> str:
+    """Makes one if there is none. Returns it as it is stored."""
+    calls = workspace.workflow_calls
+    if not renew and (stored := await calls.signing_key(None, replace=False)):
+        return stored
+    new = await workspace.secrets.encrypt(base64.b64encode(secrets.token_bytes(32)).decode())
+    return await calls.signing_key(new, replace=renew) or new
+
+
+def read_signing_key(stored: str, keyring: Keyring) -> bytes:
+    return base64.b64decode(keyring.decrypt(stored, "the key that signs webhooks"))

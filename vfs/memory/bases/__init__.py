@@ -1,0 +1,1 @@
+"""Bases as tables: their rows, queries, exports and loads."""
