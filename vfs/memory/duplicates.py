@@ -43,6 +43,8 @@ _MODEL_PATIENCE, _MODEL_SECONDS = 5.0, 60.0
 
 
 class Pair(NamedTuple):
+    """Two records that are alike, by their paths."""
+
     one: bytes
     other: bytes
     similarity: float

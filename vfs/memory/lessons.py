@@ -33,6 +33,8 @@ _CLEANING_SECONDS = 10
 
 
 class Lesson(NamedTuple):
+    """A record that proposes a rule for a skill."""
+
     path: bytes
     status: str
     rule: str
@@ -40,6 +42,8 @@ class Lesson(NamedTuple):
 
 
 class Promotion(NamedTuple):
+    """What promoting the lessons did."""
+
     # The request that was made, and the lessons that are in it, by skill.
     request: int | None
     promoted: dict[bytes, list[Lesson]]

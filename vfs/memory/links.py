@@ -1,4 +1,4 @@
-"""A file's links, as every door shows them."""
+"""A file's links, as every front end shows them."""
 
 import errno
 from contextlib import aclosing
@@ -15,6 +15,8 @@ MAX_WALKED = 2000
 
 
 class Step(NamedTuple):
+    """One link that a walk from a file has followed."""
+
     depth: int
     # The end of the link that the walk came from.
     near: bytes

@@ -39,6 +39,8 @@ _INSTRUCTIONS = (*RULE_NAMES, b"AGENTS.md", b"CLAUDE.md", b"README.md")
 
 
 class Finding(NamedTuple):
+    """One thing that lint reports."""
+
     path: bytes
     line: int
     kind: str
@@ -222,8 +224,8 @@ class _Linter:
             cited = await citations(self._graph, page.path, page.stat.written, page.links)
             line = next((link.line for link in page.links if link.field == "source"), 1)
             for one in with_readings(cited, await in_sight(self._reader, read)):
-                is_news = not cited and (one.changed or 0) > page.stat.written
-                if (one.changed and one.is_cited) or (is_news and not await self._is_background(one.path)):
+                is_newer = not cited and (one.changed or 0) > page.stat.written
+                if (one.changed and one.is_cited) or (is_newer and not await self._is_background(one.path)):
                     how = "which it cites" if one.is_cited else "which its writer had read"
                     text = (
                         f"{display_path(one.path)}, {how}, was {one.since}. Check the record, and "

@@ -37,6 +37,8 @@ _NOT_PROSE = re.compile(
 
 
 class Playbook(NamedTuple):
+    """One skill, policy, AGENTS.md or prompt."""
+
     kind: Kind
     file: StoredFile
     # Empty for a prompt that has none.
@@ -55,6 +57,8 @@ class Playbook(NamedTuple):
 
 
 class Catalog(NamedTuple):
+    """The playbooks in one caller's view."""
+
     playbooks: list[Playbook]
     # In what ways it is less than it could be.
     notes: list[str]

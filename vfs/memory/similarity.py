@@ -77,6 +77,8 @@ class Gist(NamedTuple):
 
 
 class Measure(NamedTuple):
+    """A way to turn texts into vectors, with its thresholds."""
+
     vectors: Callable[[Sequence[str]], Vectors]
     # The least similarity of a near duplicate. bench/alike.py measures what each finds.
     least: float

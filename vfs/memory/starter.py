@@ -14,6 +14,8 @@ AGENT_VIEW = ("read:/", "write:/memory", "propose:/skills")
 
 
 class Started(NamedTuple):
+    """The paths of the starter's files, once it is installed."""
+
     made: list[bytes]
     # Those that were there already.
     kept: list[bytes]

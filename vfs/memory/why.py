@@ -40,6 +40,8 @@ class Ground(NamedTuple):
 
 
 class Version(NamedTuple):
+    """One version of a file, and what its writer cited or had read."""
+
     moment: Moment
     grounds: list[Ground]
 

@@ -24,6 +24,8 @@ _SLUGS_AT_ONCE = 1000
 
 
 class Edge(NamedTuple):
+    """A link, with the paths at its two ends."""
+
     start: bytes
     link: Link
     # None if it leads nowhere.
@@ -31,6 +33,8 @@ class Edge(NamedTuple):
 
 
 class Backlink(NamedTuple):
+    """A link to a file, with the file that makes it."""
+
     linker: Linker
     link: Link
     end: bytes
@@ -82,7 +86,7 @@ def _likeliest(link: Link, start: bytes, written: int, names: list[Named]) -> Na
 
 
 class Graph:
-    """It is for one request, since it keeps what it has found."""
+    """The links between files. It is for one request, since it keeps what it has found."""
 
     def __init__(self, reader: TreeReader) -> None:
         self._reader, self._calls = reader, reader.all_calls.links

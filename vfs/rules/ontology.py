@@ -25,6 +25,8 @@ _MAX_NAME_LENGTH = 120
 
 
 class Link(msgspec.Struct, frozen=True):
+    """A relation between two kinds of object."""
+
     name: str
     # The kinds at its two ends.
     start: str
@@ -39,6 +41,8 @@ class Link(msgspec.Struct, frozen=True):
 
 
 class Kind(msgspec.Struct, frozen=True):
+    """A kind of object, and the base or table that holds its objects."""
+
     name: str
     # Of a base or a table.
     path: bytes
@@ -65,6 +69,8 @@ class Way(msgspec.Struct, frozen=True):
 
 
 class Ontology(msgspec.Struct, frozen=True):
+    """What /ONTOLOGY.yaml says."""
+
     kinds: dict[str, Kind] = {}
     links: tuple[Link, ...] = ()
     description: str = ""

@@ -18,12 +18,16 @@ _MOST = 100
 
 
 class Forbidden(Struct, frozen=True, omit_defaults=True):
+    """One item of a policy's `forbid`."""
+
     # None stands for the built-in patterns of credentials.
     pattern: str | None = None
     reason: str | None = None
 
 
 class Policy(Struct, frozen=True, omit_defaults=True):
+    """What a POLICY.md requires to be read, and what it forbids."""
+
     # From the root, or from the policy's folder.
     read: tuple[str, ...] = ()
     forbid: tuple[Forbidden, ...] = ()

@@ -20,6 +20,8 @@ SIZE_LIMIT = 1 << 20
 
 
 class Key(NamedTuple):
+    """A record's values for one of its base's `unique` keys."""
+
     # Such as "name and company".
     label: str
     # The values, folded. A relation's comes with its folder.
@@ -27,6 +29,8 @@ class Key(NamedTuple):
 
 
 class Record(NamedTuple):
+    """A record that fits its schema."""
+
     # Those that the schema declares and that are not empty.
     fields: dict[str, Value]
     # A list gives a key for each of its items.

@@ -44,6 +44,8 @@ _NOT_A_FOLDER = re.compile(r"[\x00-\x1f]|://|^\[\[|^~|\.(?:md|ya?ml)$", re.IGNOR
 
 
 class Field(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One field that a schema declares."""
+
     name: str
     type: FieldType = "text"
     required: bool = False
@@ -61,6 +63,8 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Schema(msgspec.Struct, frozen=True, dict=True):
+    """What a BASE.yaml says."""
+
     fields: tuple[Field, ...] = ()
     unique: tuple[tuple[str, ...], ...] = ()
     description: str = ""

@@ -29,6 +29,8 @@ _SOURCE_NAMES = ("source", "sources")
 
 
 class Link(NamedTuple):
+    """A link as a file spells it, before it is resolved."""
+
     target: str
     line: int
     field: str | None = None

@@ -19,12 +19,16 @@ Yaml: TypeAlias = "str | list[Yaml] | dict[str, Yaml] | None"
 
 
 class Mapping(NamedTuple):
+    """The fields of front matter."""
+
     values: dict[str, Yaml]
     # Of the top-level keys.
     lines: dict[str, int]
 
 
 class Page(NamedTuple):
+    """A Markdown file, as its fields and its body."""
+
     # None with no front matter.
     fields: Mapping | None
     body: str

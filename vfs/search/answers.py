@@ -28,6 +28,8 @@ _TOKEN = re.compile(r"[A-Za-z]{1,6}|\d{1,3}|\n|\S")
 
 
 class Answer(NamedTuple):
+    """A chat model's answer, and the passages that it cites."""
+
     text: str
     # The numbers that it cites which stand for a passage, and those which do not.
     cited: list[int]

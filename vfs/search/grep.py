@@ -22,6 +22,8 @@ _SYNTAXES: dict[str, Literal["extended", "fixed", "perl"]] = {"E": "extended", "
 
 
 class Line(NamedTuple):
+    """A line that grep has found."""
+
     path: bytes
     number: int
     text: bytes

@@ -20,6 +20,8 @@ _WHO = "people person contact staff member employee team author"
 
 
 class Gain(NamedTuple):
+    """What a file's links add to its score."""
+
     score: float
     # None for the file that is named.
     linker: Linker | None = None

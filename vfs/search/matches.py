@@ -30,6 +30,8 @@ class _Unread(NamedTuple):
 
 
 class Matches:
+    """The passages that one search has found, before they are ranked."""
+
     def __init__(self, reader: TreeReader, query: Query, collection: Collection) -> None:
         self._reader, self._query, self._collection = reader, query, collection
         self._found: dict[tuple[bytes, int, str], Match] = {}

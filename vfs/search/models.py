@@ -23,6 +23,8 @@ _CHECK_SECONDS = 10
 
 
 class Chosen(msgspec.Struct, frozen=True):
+    """A workspace's models for embedding, reranking and answering."""
+
     model: Model | None = DEFAULT_EMBEDDER
     reranker: Model | None = None
     chat: Model | None = None

@@ -32,6 +32,8 @@ def _verbatim(text: str) -> re.Pattern[str]:
 
 @dataclass(frozen=True)
 class Query:
+    """A parsed search."""
+
     text: str
     # Each with its weight.
     terms: dict[str, float]

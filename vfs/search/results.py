@@ -1,4 +1,4 @@
-"""What a search finds, and how every door shows it."""
+"""What a search finds, and how every front end shows it."""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +8,8 @@ from vfs.search.chunking import Passage
 
 
 class Hit(NamedTuple):
+    """A passage that a search returns."""
+
     path: bytes
     passage: Passage
     # Comparable only within one search.
@@ -41,6 +43,8 @@ class Hit(NamedTuple):
 
 
 class Found(NamedTuple):
+    """The result of a search."""
+
     hits: list[Hit]
     # In what ways the search was less than it could be.
     notes: list[str]

@@ -75,6 +75,8 @@ def _starts(line: str) -> list[int]:
 
 
 class Filters(NamedTuple):
+    """What a search is limited to."""
+
     path: bytes = b""
     # Which commits may have last written a file: `after`, `until` and `agent` count.
     commits: Selection = Selection()
@@ -84,6 +86,8 @@ EVERYWHERE = Filters()
 
 
 class Searcher:
+    """Runs searches within one caller's tree and view."""
+
     def __init__(self, reader: TreeReader, downloads: Path) -> None:
         self._reader = reader
         self._models = Models(downloads, _MODEL_PATIENCE, reader.keyring)

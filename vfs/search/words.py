@@ -59,7 +59,7 @@ _stemmers = threading.local()
 
 
 class Word(NamedTuple):
-    """As it is compared: in lower case and without accents."""
+    """A word as it is compared: in lower case and without accents."""
 
     text: str
     # Each with its weight. The first stands for the word.

@@ -22,6 +22,8 @@ _MAX_REFUSED = 1 << 20
 
 
 class Attempt:
+    """One try at a step, which gathers its log and makes its result."""
+
     def __init__(self, order: Order) -> None:
         self.order = order
         self.workflow = msgspec.convert(order.spec, Workflow)

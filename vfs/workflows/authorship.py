@@ -10,6 +10,8 @@ _WORD = re.compile(rb"[\w./$-]+")
 
 
 class Save(NamedTuple):
+    """One version of a file."""
+
     commit: int
     # None if it cannot be read.
     data: bytes | None

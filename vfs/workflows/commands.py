@@ -10,7 +10,7 @@ from backends import CairnError, OutageError
 from backends.postgres.api.jobs import Result
 from backends.system.sandbox import Finished, Limits, run_sandboxed
 from vfs.workflows.attempts import Attempt
-from vfs.workflows.disclosure import land, record_result, require_nothing_withheld
+from vfs.workflows.disclosure import commit_or_withhold, record_result, require_nothing_withheld
 from vfs.workspace import Workspace
 
 MAX_LOG_LENGTH = 1 << 20
@@ -64,4 +64,6 @@ async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mou
         output = attempt.mask(end.stdout).rstrip("\r\n")[:1000]
         await record_result(workspace, attempt, output)
         return attempt.failed(f"the command {end.failure}{f': {said}' if said else '.'}", output)
-    return await land(workspace, attempt, attempt.output(attempt.text_of(end.stdout, workspace.encoding)))
+    return await commit_or_withhold(
+        workspace, attempt, attempt.output(attempt.text_of(end.stdout, workspace.encoding))
+    )

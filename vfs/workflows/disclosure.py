@@ -155,7 +155,7 @@ def asking_first(attempt: Attempt, found: Disclosure) -> Result:
     return Result("asking", attempt.title, log=attempt.log(), question=storable(question))
 
 
-async def land(workspace: Workspace, attempt: Attempt, output: str) -> Result:
+async def commit_or_withhold(workspace: Workspace, attempt: Attempt, output: str) -> Result:
     """Commits the step's transaction, unless it must wait for a person."""
     branch = await workspace.branches.current()
     assert branch

@@ -31,6 +31,8 @@ _SUFFIX = re.compile(rb"\.(workflow|function)\.ya?ml\Z")
 
 
 class Trigger(Struct, frozen=True, omit_defaults=True):
+    """One item of a workflow's or a function's `on`."""
+
     kind: TriggerKind
     # As it is shown.
     text: str
@@ -44,6 +46,8 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
+    """One step of a workflow."""
+
     name: str
     kind: StepKind
     line: int
@@ -71,6 +75,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
 
 
 class Workflow(Struct, frozen=True, omit_defaults=True):
+    """What a NAME.workflow.yaml says."""
+
     agent: str
     agent_line: int
     triggers: tuple[Trigger, ...]
@@ -100,6 +106,8 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
 
 
 class Function(Struct, frozen=True, omit_defaults=True):
+    """What a NAME.function.yaml says."""
+
     triggers: tuple[Trigger, ...]
     command: str
     # Whether its output takes the place of the content.

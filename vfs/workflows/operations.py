@@ -1,4 +1,4 @@
-"""Finding and starting workflows, and finding their runs, for every door."""
+"""Finding and starting workflows, and finding their runs, for every front end."""
 
 import errno
 import re

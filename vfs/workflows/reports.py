@@ -1,4 +1,4 @@
-"""Workflows and runs, as every door shows them."""
+"""Workflows and runs, as every front end shows them."""
 
 from datetime import datetime
 from typing import Any

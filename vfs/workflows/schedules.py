@@ -19,6 +19,8 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Due(NamedTuple):
+    """The times at which a schedule has fired, and its next."""
+
     times: list[datetime]
     # How many earlier ones get no run.
     missed: int

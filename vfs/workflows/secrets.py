@@ -17,7 +17,7 @@ SHORTEST_SECRET = 4
 
 
 class Masker:
-    """It knows each secret as it is, line by line, and as a URL, JSON or base64 would spell it."""
+    """Hides secrets in text: as they are, line by line, and as a URL, JSON or base64 would spell them."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         forms: set[str] = set()

@@ -35,6 +35,8 @@ MANUAL = Trigger("manual", "by hand")
 
 
 class On(NamedTuple):
+    """A workflow's triggers, and the settings of its schedules."""
+
     triggers: tuple[Trigger, ...] = ()
     zone: str = "UTC"
     catches_up: bool = False

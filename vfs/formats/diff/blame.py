@@ -8,7 +8,10 @@ T = TypeVar("T")
 
 
 class Blame(Generic[T]):
-    """`lines` are the newest text's, with their ends. `labels` has None for each not yet attributed."""
+    """The change that wrote each line of a text.
+
+    `lines` are the newest text's, with their ends. `labels` has None for each not yet attributed.
+    """
 
     def __init__(self, text: bytes) -> None:
         self.lines = [line.encode("latin-1") for line in readable_lines(text)]

@@ -18,7 +18,10 @@ _Pair = tuple[str, Value | None, Value | None]
 
 
 class FieldChange(NamedTuple):
-    """None is a side that lacks the field. A removed item has its old index, and any other its new one."""
+    """A field that differs.
+
+    None is a side that lacks the field. A removed item has its old index, and any other its new one.
+    """
 
     field: str
     old: str | None

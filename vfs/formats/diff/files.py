@@ -12,7 +12,10 @@ from vfs.formats.merge.framing import has_stray_bytes, wide_codec
 
 
 class FieldDiff(NamedTuple):
-    """`body` is the hunks of a Markdown body, numbered as lines of the whole file."""
+    """How two files differ by fields.
+
+    `body` is the hunks of a Markdown body, numbered as lines of the whole file.
+    """
 
     fields: list[FieldChange]
     body: bytes

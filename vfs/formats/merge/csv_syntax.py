@@ -14,6 +14,8 @@ _SAMPLE_LINES = 200
 
 
 class Row(NamedTuple):
+    """One record, as it was written and as its cells."""
+
     text: str
     cells: tuple[str, ...]
 
@@ -24,6 +26,8 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
+    """A CSV or TSV file, cut into its header and rows."""
+
     delimiter: str
     # The lines above the header, such as a title. In a table with no header, the first row stands for one.
     title: list[Row]

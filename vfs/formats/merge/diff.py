@@ -32,7 +32,7 @@ MERGE_EFFORT = Effort(anchor_items=80_000, search_steps=15_000, edits=5_000)
 
 
 class Gap(NamedTuple):
-    """`old[start:end]` stands where `new[new_start:new_end]` does."""
+    """A place where two sequences differ: `old[start:end]` stands where `new[new_start:new_end]` does."""
 
     start: int
     end: int
@@ -42,11 +42,7 @@ class Gap(NamedTuple):
 
 @dataclass(frozen=True)
 class Edit:
-    """`old[start:end]` becomes `items`.
-
-    Among repeated items an insertion or removal has several equal places. It is put at the last, and
-    `earliest` is where the first one starts.
-    """
+    """One side's change to a sequence: `old[start:end]` becomes `items`."""
 
     start: int
     end: int

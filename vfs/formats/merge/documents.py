@@ -28,6 +28,8 @@ class Block:
 
 @dataclass(frozen=True, slots=True)
 class Document:
+    """A parsed YAML or TOML file."""
+
     # Dicts, lists and scalars other than None. A YAML file can hold several.
     values: list[object]
     # Cuts the text into blocks. That is seldom needed.

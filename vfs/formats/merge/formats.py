@@ -6,6 +6,8 @@ from enum import Enum, auto
 
 
 class Format(Enum):
+    """A kind of file that has its own rules for merging."""
+
     MARKDOWN = auto()
     PROSE = auto()
     LOG = auto()

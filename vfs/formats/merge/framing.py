@@ -11,6 +11,8 @@ _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    """How a file's text is stored: its encoding, line ends and final newline."""
+
     codec: str
     bom: bool
     newline: str

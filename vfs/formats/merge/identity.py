@@ -13,6 +13,8 @@ _REQUIREMENT = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\]\s*)?(?:[<>]|[=~
 
 
 class Identity(NamedTuple):
+    """The field that names an item of a list, and its value."""
+
     field: str
     value: str
 

@@ -17,7 +17,7 @@ _CELLS = ("cells",)
 
 
 class NotebookMerge(JsonMerge):
-    """Cells with no ids, as before nbformat 4.5, are merged by their places."""
+    """A notebook's merge. Cells with no ids, as before nbformat 4.5, are merged by their places."""
 
     def __init__(self, attempt: Attempt) -> None:
         super().__init__(attempt)

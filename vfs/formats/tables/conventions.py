@@ -17,7 +17,9 @@ _may_be_grouped = re.compile(rb"-?[1-9][0-9]{0,2}\.[0-9]{3}").fullmatch
 
 
 class Conventions:
-    """`rows` starts a new pass over the file. It is called at most once, and not at all for a clean file.
+    """The decimal marks and date orders that one file uses.
+
+    `rows` starts a new pass over the file. It is called at most once, and not at all for a clean file.
 
     A workbook has no `delimiter`.
     """

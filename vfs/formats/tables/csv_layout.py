@@ -23,6 +23,8 @@ _HEAD = 30
 
 
 class Layout(NamedTuple):
+    """How a CSV file or a sheet maps onto a table's columns."""
+
     # Empty for a workbook.
     delimiter: bytes
     # The column of each cell, and None under a heading that is empty or ignored.

@@ -14,6 +14,8 @@ _without_quotes = re.compile(rb'([^"\r\n]*+)' + _END).match
 
 
 class Record(NamedTuple):
+    """A row of a CSV file, and the line on which it starts."""
+
     line: int
     cells: list[Cell]
 
@@ -25,6 +27,8 @@ class Record(NamedTuple):
 
 
 class Splitter:
+    """Cuts one record into cells."""
+
     def __init__(self, delimiter: bytes, *, skips_spaces: bool = False) -> None:
         self._delimiter, self._skipped = delimiter, b" " * skips_spaces
         between = re.escape(delimiter)
@@ -52,6 +56,8 @@ class Splitter:
 
 
 class Scanner:
+    """Reads a file's records in turn, and counts its lines."""
+
     def __init__(self, blocks: Iterator[bytes], delimiter: bytes, *, skips_spaces: bool = False) -> None:
         self._blocks = blocks
         self._splitter = Splitter(delimiter, skips_spaces=skips_spaces)

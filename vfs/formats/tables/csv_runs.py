@@ -18,6 +18,8 @@ _PLAIN_NESTED = rb'(?:"[{\[(](?:%s|""|[,{}\[\]()])*+"|\{(?:%s|)\}|\$[0-9.]++|)' 
 
 
 class Runs:
+    """Matches consecutive records that need no cleaning."""
+
     def __init__(self, columns: Sequence[Column], delimiter: bytes, options: LoadOptions) -> None:
         self._pattern = _pattern(columns, re.escape(delimiter), options.decimal)
         # Text with a comma outside quotes is never in a run, so any such comma is a decimal one.

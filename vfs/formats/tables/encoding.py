@@ -15,7 +15,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 class Text:
-    """Each pass over it keeps its own place in the file, so passes may be interleaved."""
+    """A load's file. Each pass over it keeps its own place in the file, so passes may be interleaved."""
 
     def __init__(self, file: BinaryIO, options: LoadOptions) -> None:
         self._file, self._options = file, options

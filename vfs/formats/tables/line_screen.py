@@ -14,7 +14,10 @@ _MAX_PENDING = 8 << 10
 
 
 class LineScreen:
-    """It keeps only the file's first lines, so what it suspects must be checked against the whole."""
+    """A quick check of a load's lines as they are written.
+
+    It keeps only the file's first lines, so what it suspects must be checked against the whole.
+    """
 
     def __init__(self, form: Format, columns: Sequence[Column], options: LoadOptions) -> None:
         self._form, self._columns, self._options = form, columns, options

@@ -24,6 +24,8 @@ _SWITCHED = {"": True, "true": True, "false": False}
 
 @dataclass(frozen=True)
 class LoadOptions:
+    """How a load's file is to be read and applied."""
+
     dates: str | None = None
     decimal: str | None = None
     encoding: str | None = None

@@ -30,6 +30,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 class Names:
+    """A table's columns, found by loosely spelled names."""
+
     def __init__(self, columns: Sequence[Column], options: LoadOptions = NO_OPTIONS) -> None:
         self.columns, self.options = columns, options
         self._exact = {column.name: column for column in columns}

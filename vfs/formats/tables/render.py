@@ -29,6 +29,8 @@ def _cells(record: bytes) -> list[Cell]:
 
 
 class JsonArray:
+    """Turns JSON lines into one array."""
+
     def __init__(self) -> None:
         self._started = False
 
@@ -44,6 +46,8 @@ class JsonArray:
 
 
 class MarkdownTable:
+    """Turns COPY's CSV into a Markdown table."""
+
     def __init__(self) -> None:
         self._started = False
 
@@ -66,6 +70,8 @@ def _escaped(found: re.Match[str]) -> str:
 
 
 class SpreadsheetCsv:
+    """Turns COPY's CSV into CSV in which a spreadsheet runs no formula and rounds no number."""
+
     def __init__(self, columns: Sequence[Column]) -> None:
         self._numeric = [kind_of(column) in ("integer", "decimal") for column in columns]
         self._started = False

@@ -30,6 +30,8 @@ Cell = tuple[int, str | None]
 
 
 class RowHashes(msgspec.Struct, frozen=True, array_like=True, dict=True):
+    """An export, as a hash of each key and each cell."""
+
     form: Format
     columns: tuple[str, ...]
     # Whether it has every row.
@@ -232,9 +234,9 @@ class _Comparison:
         if not self.shows(cell):
             return False
         own, written = self.export, self.export.written
-        # Another run's write is someone else's change to an export, and only the next draft to a draft.
-        follows_draft = other.export.written is not None and not other.export.is_read
-        if written and cell in written and (own.is_of_this_run or follows_draft):
+        # Another run's write is someone else's change to an export, and only the next version of a write.
+        follows_own_write = other.export.written is not None and not other.export.is_read
+        if written and cell in written and (own.is_of_this_run or follows_own_write):
             return True
         is_known = own.is_read or written is not None
         return self.distance < other.distance or (

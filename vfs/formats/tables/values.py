@@ -23,7 +23,7 @@ _is_bare_with_comma = re.compile(r"[-+( ]*[\d .]*,[\d, ]*[-) ]*").fullmatch
 
 
 class AmbiguousError(ValueError):
-    """Another value of the same file could settle it."""
+    """A value can be read in two ways. Another value of the same file could settle it."""
 
 
 def usual_marks(kind: Kind, text: str) -> set[str]:

@@ -28,6 +28,8 @@ _parsed = lru_cache(64)(parse_schema)
 
 
 class Base(NamedTuple):
+    """A folder of records, and its schema."""
+
     path: bytes
     schema: Schema
     # The workspace's, for records that are not UTF-8.

@@ -79,6 +79,8 @@ def names_for(slug: bytes, taken: Container[bytes]) -> Iterator[bytes]:
 
 
 class Loaded(NamedTuple):
+    """How many records a load made, changed and left alone."""
+
     created: int
     updated: int
     unchanged: int

@@ -35,6 +35,8 @@ _SEPARATORS = [re.compile(rf"(?>\[\[[^\[\]]*+\]\]|[^{marks}])++") for marks in (
 
 
 class Incoming(NamedTuple):
+    """One row of a load, as a change to a record."""
+
     line: int
     file: str | None
     # The fields that it gives, as a record reads them, and as they are to be written. None empties one.

@@ -15,6 +15,8 @@ _Names = dict[str, list[FormerName]]
 
 
 class Renames:
+    """The present names of the renamed records that a base's relations name."""
+
     def __init__(self, by_field: dict[str, _Names]) -> None:
         self._by_field = by_field
 

@@ -27,22 +27,22 @@ async def rows_of(reader: TreeReader, base: Base, query: Query = EVERY_ROW) -> l
     evaluator = base.evaluator(query)
     renames = await renames_for(reader, base)
     sifted = await reader.all_calls.records.sifted(base.path, base.schema, sieve_for(base, query, renames))
-    # A draft may not fit its schema. It is then a row with nothing but its name.
-    drafts: dict[bytes, Row] = {file.path: {} for file in sifted.files if file.size > SIZE_LIMIT}
+    # A record in a branch may not fit its schema. It is then a row with nothing but its name.
+    in_branch: dict[bytes, Row] = {file.path: {} for file in sifted.files if file.size > SIZE_LIMIT}
     async for file, data in reader.texts([file for file in sifted.files if 0 < file.size <= SIZE_LIMIT]):
         try:
-            drafts[file.path] = renames.apply(
+            in_branch[file.path] = renames.apply(
                 parse_record(data, base.schema, reader.encoding).fields, file.version
             )
         except CairnError:
-            drafts[file.path] = {}
-        if len(drafts) % _FILES_BETWEEN_PAUSES == 0:
+            in_branch[file.path] = {}
+        if len(in_branch) % _FILES_BETWEEN_PAUSES == 0:
             await trio.lowlevel.checkpoint()
 
     def evaluate() -> list[Row]:
         rows = map(renames.apply, cast("list[Row]", parse(bytes(sifted.fields).decode())), sifted.written)
         found = dict(zip(sifted.names, rows, strict=True))
-        found.update((path.rpartition(b"/")[2], fields) for path, fields in drafts.items())
+        found.update((path.rpartition(b"/")[2], fields) for path, fields in in_branch.items())
         for name, row in found.items():
             row[FILE] = name.decode(errors="replace")
             row[_NAME] = name.decode(errors="surrogateescape")

@@ -35,6 +35,8 @@ def _stat(inode: int, mode: int, size: int) -> Stat:
 
 
 class Selection(Node):
+    """The folder `BASE?QUERY`, with a link to each record that matches."""
+
     # What is in it is checked at each lookup, so it does no harm if the folder lingers.
     steady_seconds = 1.0
 

@@ -21,7 +21,10 @@ _parsed = lru_cache(8)(parse_ontology)
 
 
 class Catalog:
-    """It is for one request, since it keeps what it has found."""
+    """The kinds of object that one caller can reach.
+
+    It is for one request, since it keeps what it has found.
+    """
 
     def __init__(self, reader: TreeReader, ontology: Ontology) -> None:
         self.reader, self.ontology = reader, ontology

@@ -55,6 +55,8 @@ class FaultError(CairnError):
 
 
 class Objects:
+    """The objects of one kind."""
+
     def __init__(self, kind: Kind, columns: Sequence[Column], key: Sequence[str]) -> None:
         self.kind, self.key = kind, key
         self.columns = Names(columns)
@@ -108,7 +110,10 @@ def subject_of(link: Link) -> str:
 
 
 class Join:
-    """Making one raises `FaultError` if a field that it needs is not there."""
+    """A link between two kinds, ready to follow.
+
+    Making one raises `FaultError` if a field that it needs is not there.
+    """
 
     def __init__(self, reader: TreeReader, way: Way, near: Objects, far: Objects) -> None:
         self._reader, self.way, self.near, self.far = reader, way, near, far

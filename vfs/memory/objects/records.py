@@ -42,6 +42,8 @@ def _texts(row: Row, field: str) -> list[str]:
 
 
 class RecordObjects(Objects):
+    """The objects of a kind that stands on a base."""
+
     def __init__(self, kind: Kind, reader: TreeReader, base: Base) -> None:
         super().__init__(kind, base.columns, [FILE])
         self._reader, self.base = reader, base

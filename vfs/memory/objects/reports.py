@@ -39,6 +39,8 @@ Each object is a record or a row, read live. To change one, edit its origin.
 
 
 class Summary(NamedTuple):
+    """What names an object in a list."""
+
     kind: str
     name: bytes
     title: str | None
@@ -59,6 +61,8 @@ class Summary(NamedTuple):
 
 
 class Linked(NamedTuple):
+    """The first objects at the far end of a link."""
+
     way: Way
     first: list[Summary]
     has_more: bool = False
@@ -71,6 +75,8 @@ class Linked(NamedTuple):
 
 
 class Described(NamedTuple):
+    """An object with its fields and links."""
+
     summary: Summary
     fields: Row
     links: list[Linked]
@@ -144,6 +150,8 @@ async def _linked(catalog: Catalog, objects: Objects, way: Way, name: bytes, row
 
 
 class KindInSight(NamedTuple):
+    """A kind that the caller can reach, with the links that it can follow."""
+
     kind: Kind
     ways: list[Way]
 

@@ -17,6 +17,8 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]*[1-9])?")
 
 
 class RowObjects(Objects):
+    """The objects of a kind that stands on a source's table."""
+
     def __init__(self, kind: Kind, rows: TableRows) -> None:
         super().__init__(kind, rows.table.columns, rows.table.key)
         self._rows = rows

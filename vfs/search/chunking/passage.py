@@ -16,6 +16,8 @@ _UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
 
 class Passage(NamedTuple):
+    """A piece of a file that is indexed, ranked and shown as one."""
+
     # From 1, as `grep -n` counts. In a PDF it is the page, and in a DOCX the paragraph.
     line: int
     last_line: int
@@ -28,7 +30,7 @@ class Passage(NamedTuple):
 
 
 class Section(NamedTuple):
-    """It runs to the start of the next, and no passage reaches across two."""
+    """The text under a heading. It runs to the start of the next, and no passage reaches across two."""
 
     start: int
     # Where the text under its headings begins.
@@ -59,6 +61,8 @@ def numbered(text: str, pieces: Iterable[tuple[int, int, str]]) -> Iterator[Pass
 
 
 class Heading(NamedTuple):
+    """A heading, and its place in the text."""
+
     start: int
     end: int
     level: int
@@ -92,6 +96,8 @@ def _tidy(title: str) -> str:
 
 
 class Rendering:
+    """Text that is gathered from a document, with its headings and its source lines."""
+
     def __init__(self) -> None:
         self._pieces: list[str] = []
         self._source_lines: list[int] = []
