@@ -9,7 +9,7 @@ import errno
 import re
 from typing import NamedTuple
 
-from backends.errors import CairnError
+from backends.errors import CairnError, Fault
 
 BOM = "\ufeff"
 SAVE_AS_UTF8 = "Save it as UTF-8."
@@ -33,7 +33,8 @@ class NotTextError(CairnError):
     """Bytes are not text in any encoding that is known for them."""
 
     def __init__(self, line: int, reason: str, *, is_binary: bool) -> None:
-        super().__init__(errno.EINVAL, f"line {line}: {reason}")
+        fault = Fault(reason, line)
+        super().__init__(errno.EINVAL, fault.text, faults=[fault])
         self.is_binary = is_binary
 
 

@@ -1,19 +1,47 @@
 """The one error type: an errno for programs, a sentence for people, and its cause."""
 
 import errno
+from collections.abc import Sequence
+from typing import NamedTuple
 
 _SHOWN = 60
 
 
-class CairnError(Exception):
-    """`message` says what happened and what to do. It never holds a secret."""
+class Fault(NamedTuple):
+    """One thing that is wrong with a file, and where."""
 
-    def __init__(self, code: int, message: str, path: bytes | None = None) -> None:
+    reason: str
+    line: int | None = None
+    # A number, or in a table a name.
+    column: int | str | None = None
+    # Empty if whoever found the fault saw only the file's bytes.
+    path: bytes = b""
+
+    @property
+    def text(self) -> str:
+        """The reason, after its line and column."""
+        column = "" if self.column is None else f", column {self.column}"
+        return self.reason if self.line is None else f"line {self.line}{column}: {self.reason}"
+
+
+class CairnError(Exception):
+    """A failure or a refusal. `message` says what happened and what to do, and never holds a secret."""
+
+    def __init__(
+        self, code: int, message: str, path: bytes | None = None, faults: Sequence[Fault] = ()
+    ) -> None:
         super().__init__(message)
         self.errno = code
         self.message = message
         # The workspace path that was refused, where there is one.
         self.path = path
+        # What the message says of files' contents, for code that would otherwise parse it.
+        self.faults = faults
+
+    @property
+    def fault(self) -> Fault:
+        """The one fault, or else the whole message as one."""
+        return self.faults[0] if len(self.faults) == 1 else Fault(self.message)
 
 
 class UnfinishedError(CairnError):
@@ -34,10 +62,9 @@ class OutageError(CairnError):
 def refusal(
     reason: str, line: int | None = None, column: int | str | None = None, *, is_final: bool = True
 ) -> CairnError:
-    """It is not final if more lines could put it right."""
-    if line is not None:
-        reason = f"line {line}: {reason}" if column is None else f"line {line}, column {column}: {reason}"
-    return (CairnError if is_final else UnfinishedError)(errno.EINVAL, reason)
+    """An error with one fault. It is not final if more lines could put it right."""
+    fault = Fault(reason, line, column)
+    return (CairnError if is_final else UnfinishedError)(errno.EINVAL, fault.text, faults=[fault])
 
 
 def shown(text: str) -> str:

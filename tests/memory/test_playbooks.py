@@ -111,4 +111,4 @@ def test_an_agent_finds_what_was_just_saved_but_only_in_its_view(site, here, pla
 )
 def test_a_skill_that_other_tools_would_refuse_is_told_why(front, fault):
     faults = skill_faults(b"/skills/pdf-tools/SKILL.md", f"---\n{front}\n---\n".encode())
-    assert [fault in one for one in faults] == ([True] if fault else [])
+    assert [fault in one.text for one in faults] == ([True] if fault else [])

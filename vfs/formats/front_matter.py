@@ -1,10 +1,9 @@
 """Front matter: the fields at the top of a Markdown file, between two fences."""
 
-import errno
 import re
 from typing import NamedTuple
 
-from backends import UnfinishedError
+from backends.errors import CairnError, refusal
 from vfs.formats.yaml_tree import Node, mapping_node
 
 YAML_FENCE, TOML_FENCE = "---", "+++"
@@ -77,6 +76,5 @@ def line_breaks(text: str) -> int:
     return text.count("\n") or text.count("\r")
 
 
-def not_closed() -> UnfinishedError:
-    reason = "line 1: the front matter is not closed. End it with a line of three dashes."
-    return UnfinishedError(errno.EINVAL, reason)
+def not_closed() -> CairnError:
+    return refusal("the front matter is not closed. End it with a line of three dashes.", 1, is_final=False)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 import trio
 
-from backends import CairnError
+from backends.errors import CairnError, Fault
 from backends.extras import lacking
 from backends.postgres.api.search import StoredFile
 from backends.postgres.replies import Stat
@@ -130,10 +130,12 @@ class _Linter:
         await self._check_sources([page for page in pages if page.record and not _is_superseded(page.record)])
 
     def _add(self, path: bytes, kind: str, text: str, line: int = 1, other: bytes | None = None) -> None:
-        where, colon, rest = text.partition(": ")
-        if colon and where.startswith("line ") and where[5:].isdigit():
-            line, text = int(where[5:]), rest
         self.findings.append(Finding(path, line, kind, text, other))
+
+    def _add_fault(self, path: bytes, kind: str, fault: Fault) -> None:
+        """A finding has no field for a column, so a fault with one keeps its place in its text."""
+        text, line = (fault.text, None) if fault.column else (fault.reason, fault.line)
+        self._add(path, kind, text, line or 1)
 
     async def _check_as_rule(self, path: bytes) -> None:
         folder, _, name = path.rpartition(b"/")
@@ -141,10 +143,10 @@ class _Linter:
             self._add(path, "rule", advice)
         if path == ONTOLOGY_PATH:
             for fault in await ontology_faults(self._reader):
-                self._add(path, "rule", fault.removeprefix(f"{display_path(path)}: ") + self._if_hidden)
+                self._add_fault(path, "rule", fault._replace(reason=fault.reason + self._if_hidden))
         elif name == b"SKILL.md" and (found := await self._reader.text(path)):
             for fault in skill_faults(path, found[1], self._reader.encoding):
-                self._add(path, "rule", fault)
+                self._add_fault(path, "rule", fault)
             await self._check_symbolic_links(folder, folder)
         for given in self._policies[path].read if path in self._policies else ():
             needed = given.encode() if given.startswith("/") else folder + b"/" + given.encode()
@@ -185,7 +187,7 @@ class _Linter:
                     rules, Content(stat.size, read, [(0, stat.size)], True, self._reader.encoding)
                 )
         except CairnError as error:
-            self._add(path, "forbidden", error.message)
+            self._add_fault(path, "forbidden", error.fault)
 
     async def _page(self, path: bytes, stat: Stat) -> _Page:
         base, _, name = path.rpartition(b"/")
@@ -195,7 +197,7 @@ class _Linter:
             try:
                 record = parse_record(data, schema, self._reader.encoding)
             except CairnError as error:
-                self._add(path, "record", error.message)
+                self._add_fault(path, "record", error.fault)
         if not record:
             return _Page(path, stat, links_in(data, self._reader.encoding), None)
         # Only a branch can have these, until it is merged.

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from backends import CairnError
+from backends.errors import CairnError, Fault
 from vfs.formats.paths import printable
 from vfs.rules.yaml_text import Yaml, parse_page
 
@@ -20,14 +20,16 @@ def plain_keys(fields: dict[str, Yaml]) -> dict[str, Yaml]:
     return {key.strip().lower(): value for key, value in fields.items()}
 
 
-def skill_faults(path: bytes, data: bytes, encoding: str | None = None) -> list[str]:
+def skill_faults(path: bytes, data: bytes, encoding: str | None = None) -> list[Fault]:
     """Each says how to put it right, and leaves the path for the caller to add."""
     try:
         page = parse_page(data, encoding)
     except CairnError as error:
-        return [error.message]
+        return [error.fault]
     if page.fields is None:
-        return ["it has no front matter. Start it with name: and description:, between two lines of ---."]
+        return [
+            Fault("it has no front matter. Start it with name: and description:, between two lines of ---.")
+        ]
     fields, folder = plain_keys(page.fields.values), folder_name(path)
     faults = []
     for key, longest in _LONGEST.items():
@@ -44,7 +46,7 @@ def skill_faults(path: bytes, data: bytes, encoding: str | None = None) -> list[
             faults.append("it has no description. Add one that says what it does and when to use it.")
     if not isinstance(fields.get("metadata") or {}, dict):
         faults.append("its metadata is not a mapping. Write it as indented lines of KEY: VALUE.")
-    return faults
+    return [Fault(reason) for reason in faults]
 
 
 def _name_faults(name: str, folder: str) -> list[str]:

@@ -9,8 +9,8 @@ from functools import lru_cache, partial
 import regex
 import trio
 
-from backends import CairnError
 from backends.decoding import BOM, SET_ENCODING, WIDE, Decoder, looks_binary, marked
+from backends.errors import CairnError, refusal
 from vfs.core.commit.validation import Content
 from vfs.formats.paths import display_path
 from vfs.rules.policies import Forbidden
@@ -106,10 +106,8 @@ def _needs_letters(rules: Rules) -> bool:
     return any(rule.pattern is not None for _, rule in rules)
 
 
-def _unreadable(where: str) -> CairnError:
-    return CairnError(
-        errno.EINVAL, f"{where}this is not valid UTF-8, so a policy cannot check it. {SET_ENCODING}"
-    )
+def _unreadable(line: int | None) -> CairnError:
+    return refusal(f"this is not valid UTF-8, so a policy cannot check it. {SET_ENCODING}", line)
 
 
 def _stray_byte(data: bytes, encoding: str, *, is_cut: bool) -> int | None:
@@ -161,14 +159,14 @@ async def require_allowed(rules: Rules, content: Content) -> None:
                 is_new = partial(_touches, len(before), len(before) + len(own))
                 if found := await _search(rules, before + own + after, is_new):
                     line = lines + own.count("\n", 0, max(found[0] - len(before), 0))
-                    raise CairnError(errno.EINVAL, f"line {line}: " * content.is_whole + found[1])
+                    raise refusal(found[1], line if content.is_whole else None)
             if _needs_letters(rules) and not (
                 mark in WIDE or looks_binary(parts[0].lstrip(b"\0") + parts[1])
             ):
                 narrow = next(name for name in encodings if name not in WIDE)
                 place = _stray_byte(parts[1], narrow, is_cut=start > 0)
                 if place is not None:
-                    raise _unreadable(f"line {lines + parts[1].count(10, 0, place)}: " * content.is_whole)
+                    raise _unreadable(lines + parts[1].count(10, 0, place) if content.is_whole else None)
             if "\0" in own and stop - span_start >= _CHUNK:
                 return
             lines += own.count("\n")
@@ -217,18 +215,18 @@ class ForbiddenScreen:
         self._is_binary = self._is_binary or "\0" in new
         text = self._text + new
         if found := await _search(self._rules, text, self._counts):
-            raise CairnError(errno.EINVAL, self._where(text, found[0]) + found[1])
+            raise refusal(found[1], self._line_at(text, found[0]))
         self._must_be_read = self._must_be_read and not looks_binary(data)
         if self._must_be_read and new.endswith("\n") and (stray := _STRAY_BYTE.search(new)):
-            raise _unreadable(self._where(text, len(self._text) + stray.start()))
+            raise _unreadable(self._line_at(text, len(self._text) + stray.start()))
         cut = max(len(text) - _OVERLAP - _MARGIN, 0)
         self._text, self._run_start = text[cut:], self._run_start - cut
         self._is_cut = self._is_cut or cut > 0
         if self._line:
             self._line += text.count("\n", 0, cut)
 
-    def _where(self, text: str, place: int) -> str:
-        return f"line {self._line + text.count(chr(10), 0, place)}: " if self._line else ""
+    def _line_at(self, text: str, place: int) -> int | None:
+        return self._line + text.count("\n", 0, place) if self._line else None
 
     def _counts(self, match: "regex.Match[str]") -> bool:
         return match.end() > self._run_start and match.start() >= _MARGIN * self._is_cut and _is_final(match)

@@ -1,11 +1,9 @@
 """A record, as its base's schema reads it."""
 
-import errno
 from itertools import product
 from typing import NamedTuple
 
-from backends import CairnError, UnfinishedError
-from backends.errors import refusal, shown
+from backends.errors import Fault, refusal, shown
 from backends.tables.values import Value, compact
 from vfs.formats.tables.names import did_you_mean
 from vfs.rules.field_values import example, key_part, texts_of, value_of
@@ -45,11 +43,11 @@ def parse_record(data: bytes, schema: Schema, encoding: str | None = None) -> Re
     page = parse_page(data, encoding)
     reading = _Reading(page.fields or Mapping({}, {}), schema)
     if reading.faults:
-        message = " ".join(reading.faults)
+        first, *others = reading.faults
+        reason = " ".join([first.reason, *(fault.text for fault in others)])
         if page.fields is None:
-            message += " Fields go at the top, between two lines of three dashes."
-        unfinished = page.fields is None and not page.body.strip()
-        raise (UnfinishedError if unfinished else CairnError)(errno.EINVAL, message)
+            reason += " Fields go at the top, between two lines of three dashes."
+        raise refusal(reason, first.line, is_final=page.fields is not None or bool(page.body.strip()))
     links = reading.links + page_links(page, frozenset(reading.relations))
     return Record(reading.fields, keys_of(reading.fields, schema), links, page.body)
 
@@ -78,7 +76,7 @@ class _Reading:
         self.fields: dict[str, Value] = {}
         self.links: list[Link] = []
         self.relations: list[str] = []
-        self.faults: list[str] = []
+        self.faults: list[Fault] = []
         self._given = given
         seen: set[str] = set()
         for name, line in given.lines.items():
@@ -89,7 +87,7 @@ class _Reading:
                     seen.add(field.name)
                     self._read(field, name, line)
                 except ValueError as error:
-                    self.faults.append(f"line {line}: {field.name} {error}")
+                    self.faults.append(Fault(f"{field.name} {error}", line))
         for field in schema.fields:
             if field.required and field.name not in seen:
                 self.faults.append(self._missing(field, schema))
@@ -106,8 +104,8 @@ class _Reading:
             self.relations.append(name)
             self.links += (Link(link_target(text), line, field.name, field.to) for text in texts)
 
-    def _missing(self, field: Field, schema: Schema) -> str:
+    def _missing(self, field: Field, schema: Schema) -> Fault:
         for name, line in self._given.lines.items():
             if not schema.field(name) and (hint := did_you_mean(name, [field.name])):
-                return f"line {line}: {field.name} is required, and {shown(name)} is not it.{hint}"
-        return f"line 1: {field.name} is required. Add {example(field)}."
+                return Fault(f"{field.name} is required, and {shown(name)} is not it.{hint}", line)
+        return Fault(f"{field.name} is required. Add {example(field)}.", 1)

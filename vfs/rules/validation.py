@@ -5,7 +5,7 @@ import hashlib
 
 import msgspec
 
-from backends import CairnError
+from backends.errors import CairnError, refusal
 from backends.postgres.api.rules import Constraints, Role, ValidationResult
 from vfs.core.commit.validation import Content
 from vfs.core.lru import LruDict
@@ -89,8 +89,5 @@ def placed(link: Link, base: bytes) -> Link:
 
 def _require_in_its_base(link: Link) -> None:
     if link.to is not None and link.target.startswith("/") and link.target.rpartition("/")[0] != link.to:
-        raise CairnError(
-            errno.EINVAL,
-            f"line {link.line}: {link.field}: {display_path(name_bytes(link.target))} is not in "
-            f"{display_path(link.to.encode())}. Name a record that is.",
-        )
+        target, base = display_path(name_bytes(link.target)), display_path(link.to.encode())
+        raise refusal(f"{link.field}: {target} is not in {base}. Name a record that is.", link.line)

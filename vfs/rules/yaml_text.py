@@ -41,7 +41,7 @@ def maybe_unfinished() -> Iterator[None]:
     try:
         yield
     except CairnError as error:
-        raise UnfinishedError(error.errno, error.message) from None
+        raise UnfinishedError(error.errno, error.message, faults=error.faults) from None
 
 
 def parse_pairs(data: bytes, encoding: str | None = None) -> Pairs:
@@ -83,7 +83,7 @@ def _text(data: bytes, encoding: str | None) -> str:
     except NotTextError as error:
         # Unless this raises too, it only ends within a character.
         Decoder(encoding).decode(data)
-        raise UnfinishedError(error.errno, error.message) from None
+        raise UnfinishedError(error.errno, error.message, faults=error.faults) from None
 
 
 def settings_in(pairs: Pairs, known: Collection[str]) -> dict[str, Node]:

@@ -21,7 +21,7 @@ def at_line(node: Node) -> Iterator[None]:
     try:
         yield
     except CairnError as error:
-        raise (error if error.message.startswith("line ") else refusal(error.message, node.line)) from None
+        raise (error if error.fault.line else refusal(error.message, node.line)) from None
 
 
 def mapping_in(node: Node, known: Collection[str], example: str) -> dict[str, Node]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 
-from backends import CairnError
+from backends.errors import CairnError, Fault
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.nodes import Node
 from vfs.formats.paths import display_path, name_text
@@ -59,8 +59,8 @@ class Catalog:
                 found.append(await self.objects(kind))
         return found
 
-    async def faults(self) -> list[str]:
-        faults: list[str] = []
+    async def faults(self) -> list[CairnError]:
+        faults: dict[str, CairnError] = {}
 
         @contextmanager
         def noting(kind: Kind) -> Iterator[None]:
@@ -72,7 +72,7 @@ class Catalog:
                     if isinstance(error, FaultError)
                     else FaultError(kind.line, kind.name, error.message)
                 )
-                faults.append(fault.message)
+                faults[fault.message] = fault
 
         for kind in self.ontology.kinds.values():
             with noting(kind):
@@ -86,7 +86,7 @@ class Catalog:
             if link.start in working and link.to in working:
                 with noting(working[link.start].kind):
                     await self.join(working[link.start], Way(link))
-        return list(dict.fromkeys(faults))
+        return list(faults.values())
 
     async def _find(self, kind: Kind) -> Objects:
         node = await self._node(kind.path)
@@ -127,16 +127,16 @@ async def open_catalog(reader: TreeReader) -> Catalog:
         return Catalog(reader, _parsed(found[1], reader.encoding) if found else Ontology())
     except CairnError as error:
         raise CairnError(
-            errno.EINVAL, f"{display_path(ONTOLOGY_PATH)}: {error.message}", ONTOLOGY_PATH
+            errno.EINVAL, f"{display_path(ONTOLOGY_PATH)}: {error.message}", ONTOLOGY_PATH, [error.fault]
         ) from None
 
 
-async def ontology_faults(reader: TreeReader) -> list[str]:
-    """Each starts with `/ONTOLOGY.yaml: `. What the reader's view hides counts as missing."""
+async def ontology_faults(reader: TreeReader) -> list[Fault]:
+    """What the reader's view hides counts as missing."""
     try:
         catalog = await open_catalog(reader)
     except CairnError as error:
         if error.errno != errno.EINVAL:
             raise
-        return [error.message]
-    return await catalog.faults()
+        return [error.fault]
+    return [error.fault for error in await catalog.faults()]

@@ -7,7 +7,7 @@ import errno
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from backends import CairnError
+from backends.errors import CairnError, Fault
 from backends.tables.model import Column
 from backends.tables.values import Number, Row, Value, compact
 from vfs.core.fs.tree_reader import TreeReader
@@ -51,7 +51,8 @@ class FaultError(CairnError):
     """The ontology names something that is not there, or that the caller's view hides."""
 
     def __init__(self, line: int, subject: str, reason: str) -> None:
-        super().__init__(errno.ENOENT, f"/ONTOLOGY.yaml: line {line}: {subject}: {reason}")
+        fault = Fault(f"{subject}: {reason}", line)
+        super().__init__(errno.ENOENT, f"/ONTOLOGY.yaml: {fault.text}", faults=[fault])
 
 
 class Objects:

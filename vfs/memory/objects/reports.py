@@ -192,5 +192,5 @@ async def overview_text(reader: TreeReader) -> str:
         ]
         parts += [f"## {each.kind.name}", printable(" ".join(filter(None, facts)))]
     if faults := await catalog.faults():
-        parts += ["## Left out", "\n".join(f"- {printable(fault)}" for fault in faults)]
+        parts += ["## Left out", "\n".join(f"- {printable(fault.message)}" for fault in faults)]
     return "\n\n".join(["# Objects", *parts]) + "\n"
