@@ -188,3 +188,8 @@ def test_too_much_text_is_refused_but_a_large_binary_is_only_skipped():
     with pytest.raises(CairnError, match="8 MiB") as raised:
         passages_of(b"a.txt", b"a" * (MAX_TEXT_SIZE + 1))
     assert raised.value.errno == errno.EFBIG
+
+
+def test_empty_front_matter_hides_no_heading_above_a_later_rule():
+    passages = passages_of(b"a.md", b"---\n---\n# Setup\napt\n\n---\n")
+    assert passages[-1].heading == "Setup"

@@ -7,7 +7,6 @@ from backends.errors import CairnError, refusal
 from vfs.formats.yaml_tree import Node, mapping_node
 
 YAML_FENCE, TOML_FENCE = "---", "+++"
-YAML_CLOSINGS = (YAML_FENCE, "...")
 
 _OPENING = re.compile(r"\s*+(---|\+\+\+)[^\S\r\n]*+(?:\r\n?|\n)")
 _CLOSING = re.compile(r"[\r\n]((---|\.\.\.|\+\+\+)[^\S\r\n]*+)(?=(\r\n?|\n|\Z))")
@@ -47,13 +46,13 @@ def opens_yaml(text: str) -> bool:
 
 
 def split_page(
-    text: str, *, cr_ends_lines: bool = False, closings: tuple[str, ...] = YAML_CLOSINGS
+    text: str, *, cr_ends_lines: bool = False, dots_close: tuple[str, ...] = (YAML_FENCE,)
 ) -> PageParts:
-    """Front matter that is never closed is none. `closings` are the lines that may close YAML."""
+    """Front matter that is never closed is none. A fence closes its like, and `...` those in `dots_close`."""
     lines = text if cr_ends_lines else text.replace("\r", " ")
     if opening := _OPENING.match(lines):
         for closing in _CLOSING.finditer(lines, opening.end() - 1):
-            if closing[2] in (closings if opening[1] == YAML_FENCE else (TOML_FENCE,)):
+            if closing[2] == opening[1] or (closing[2] == "..." and opening[1] in dots_close):
                 matter, end, body = opening.end(), closing.start(1), closing.end(3)
                 return PageParts(text[:matter], text[matter:end], text[end:body], text[body:])
     return PageParts("", "", "", text)

@@ -47,8 +47,22 @@ def yaml_1_1_events(source: str) -> Iterator[Event]:
 def yaml_1_2_events(source: str) -> Iterator[Event]:
     """Bad input also draws ValueError and AssertionError from this parser."""
     from ruamel.yaml import YAML
+    from ruamel.yaml.scanner import Scanner
+    from ruamel.yaml.tokens import Token
 
-    events: Iterator[Event] = YAML(typ="safe", pure=True).parse(source)
+    class ShallowScanner(Scanner):
+        """ruamel looks far ahead of its events, at a cost that is quadratic in the brackets that are open.
+        It has no public way to bound that, so pyproject.toml bounds its version."""
+
+        def fetch_flow_collection_start(self, *arguments: Any, **options: Any) -> None:
+            if self.flow_level > DEPTH_LIMIT:
+                mark = self.reader.get_mark()
+                raise _too_deep(Token(mark, mark))
+            super().fetch_flow_collection_start(*arguments, **options)
+
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = ShallowScanner
+    events: Iterator[Event] = yaml.parse(source)
     return events
 
 
@@ -63,14 +77,14 @@ class Walker(Generic[T]):
         self.events = events
 
     def node(self, event: Event, depth: int = 0) -> T:
-        """Reads the node that `event` begins."""
+        """Reads the node that `event` begins. Raises `CairnError` if it is nested too deep."""
         kind = kind_of(event)
         if kind == "ScalarEvent":
             return self.scalar(event)
         if kind == "AliasEvent":
             return self.alias(event, depth)
         if depth >= DEPTH_LIMIT:
-            raise self.too_deep(event)
+            raise _too_deep(event)
         items, closing = [], kind.replace("Start", "End")
         while type(following := next(self.events)).__name__ != closing:
             items.append(self.node(following, depth + 1))
@@ -85,9 +99,6 @@ class Walker(Generic[T]):
     def collection(self, opening: Event, items: list[T], closing: Event) -> T:
         """A mapping's items are its keys and values in turn."""
         raise NotImplementedError
-
-    def too_deep(self, event: Event) -> Exception:
-        return _at(event, f"this is nested more than {DEPTH_LIMIT} deep. Flatten it.")
 
 
 def is_mapping(opening: Event) -> bool:
@@ -230,7 +241,7 @@ class _Builder(Walker[Node]):
         if self._size > EXPANDED_LIMIT:
             raise _at(alias, "the aliases expand to over 1 MiB. Use fewer of them.")
         if depth > DEPTH_LIMIT:
-            raise self.too_deep(alias)
+            raise _too_deep(alias)
         if isinstance(node.value, list):
             for item in node.value:
                 self._count(item, depth + 1, alias)
@@ -253,3 +264,7 @@ def _paired(items: list[Node]) -> Pairs:
 
 def _at(event: Event, reason: str) -> CairnError:
     return refusal(reason, event.start_mark.line + 1, event.start_mark.column + 1)
+
+
+def _too_deep(event: Event) -> CairnError:
+    return _at(event, f"this is nested more than {DEPTH_LIMIT} deep. Flatten it.")

@@ -11,7 +11,7 @@ from backends import CairnError
 from backends.decoding import NotTextError
 from backends.postgres.api.search import StoredFile
 from vfs.core.fs.tree_reader import TreeReader
-from vfs.formats.front_matter import YAML_FENCE, split_page
+from vfs.formats.front_matter import split_page
 from vfs.formats.paths import display_path, path_text, printable
 from vfs.memory.skills import folder_name, plain_keys
 from vfs.rules.yaml_text import Yaml, parse_page
@@ -106,7 +106,7 @@ def _page(text: str) -> tuple[dict[str, Yaml], str]:
     try:
         page = parse_page(text.encode())
     except CairnError:
-        parts = split_page(text, closings=(YAML_FENCE,))
+        parts = split_page(text, dots_close=())
         return plain_keys(dict(re.findall(r"^(\w+)[ \t]*:(.*)", parts.matter, re.MULTILINE))), parts.body
     return plain_keys(page.fields.values) if page.fields else {}, page.body
 

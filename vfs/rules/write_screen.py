@@ -7,7 +7,7 @@ from contextlib import suppress
 from backends import UnfinishedError
 from backends.decoding import BOM, Decoder, NotTextError
 from backends.postgres.api.rules import ValidationResult, WriteConstraints
-from vfs.formats.front_matter import YAML_CLOSINGS, YAML_FENCE
+from vfs.formats.front_matter import YAML_FENCE
 from vfs.rules.forbidden_text import ForbiddenScreen
 from vfs.rules.validation import compiled, require_small, verdict_of
 
@@ -85,6 +85,6 @@ class _Head:
 
     def _ends_fields(self, line: str) -> bool:
         if self._is_open:
-            return line.rstrip() in YAML_CLOSINGS
+            return line.rstrip() in (YAML_FENCE, "...")
         self._is_open = line.strip() == YAML_FENCE
         return not self._is_open and bool(line.strip())

@@ -111,7 +111,7 @@ async def _print_kinds(catalog: "Catalog", as_json: bool) -> None:
             ],
         )
     for fault in await catalog.faults() if catalog.ontology.kinds else [NO_KINDS.rstrip()]:
-        say(fault)
+        say(str(fault))
 
 
 async def _print_all(found: "Objects", pages: Callable[[bytes], Awaitable["Page"]], as_json: bool) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
+from backends import CairnError
 from vfs.formats.merge.json_syntax import parse
 from vfs.formats.merge.yaml_syntax import parse_events
 from vfs.formats.yaml_tree import DEPTH_LIMIT, NULLS, Event, Walker, is_mapping, kind_of, unquoted_value
@@ -149,8 +150,11 @@ def read_yaml(text: str) -> Document:
     if documents > 1 or is_marked or _DIRECTIVE.search(text) or _ODD_BREAK.search(text):
         raise IncomparableError
     comments = _find_comments(text, events)
-    # The first two events start the stream and the document.
-    root = _YamlReader(iter(events[3:]), comments).node(events[2]) if documents else None
+    try:
+        # The first two events start the stream and the document.
+        root = _YamlReader(iter(events[3:]), comments).node(events[2]) if documents else None
+    except CairnError as error:
+        raise IncomparableError from error
     return Document(root, (comments.get(_ABOVE_ALL, ()), comments.get(_BELOW_ALL, ())))
 
 
@@ -177,9 +181,6 @@ class _YamlReader(Walker[Value]):
                 raise IncomparableError
             members[key.text] = _with_comments(value, key.comments) if key.comments else value
         return _mapping(members)
-
-    def too_deep(self, event: Event) -> Exception:
-        return IncomparableError()
 
 
 def _with_comments(value: Value, comments: Comments) -> Value:

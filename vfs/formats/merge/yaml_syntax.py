@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
+from backends import CairnError
 from vfs.formats.merge.choice import UnmergeableError
 from vfs.formats.merge.documents import Block, Document
 from vfs.formats.merge.sequences import join_lines, split_lines
@@ -37,6 +38,8 @@ def parse_yaml(text: str) -> Document | None:
             documents = reader.documents() or [_Node({}, keys={})]
         except (UnmergeableError, ImportError):
             raise
+        except CairnError:
+            raise UnmergeableError from None
         except Exception:  # noqa: BLE001 - bad input also draws ValueError and AssertionError from the parser
             continue
         root = documents[0] if len(documents) == 1 else _Node("")
@@ -115,9 +118,6 @@ class _Reader(Walker[_Node]):
         return _Node(
             value, opening.start_mark.line, None if opening.flow_style or len(keys) < len(value) else keys
         )
-
-    def too_deep(self, event: Event) -> Exception:
-        return UnmergeableError()
 
 
 def _root(text: str, node: _Node) -> Block:

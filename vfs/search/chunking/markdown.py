@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from vfs.formats.front_matter import split_page
+from vfs.formats.front_matter import TOML_FENCE, YAML_FENCE, split_page
 from vfs.search.chunking.passage import Heading, Passage, cut, sections_of
 
 _MARKUP = re.compile(
@@ -17,7 +17,7 @@ _MAX_TITLE_LINES = 3
 
 
 def markdown_passages(text: str) -> list[Passage]:
-    page = split_page(text)
+    page = split_page(text, dots_close=(YAML_FENCE, TOML_FENCE))
     # With a blank line above or under it, the first fence may be a rule, and headings may follow.
     is_front_matter = page.closing and not text[0].isspace() and not page.matter.startswith("\n")
     start = len(text) - len(page.body) - page.closing.endswith("\n") if is_front_matter else 0
