@@ -10,7 +10,7 @@ from vfs.core.nodes import Node
 from vfs.workspace import Workspace
 
 if TYPE_CHECKING:
-    from vfs.rules.write_screen import RuleScreen
+    from vfs.rules.screening import RuleScreen
 
 
 async def _check(role: Role, terms: Constraints, content: Content) -> ValidationResult:
@@ -18,20 +18,20 @@ async def _check(role: Role, terms: Constraints, content: Content) -> Validation
         from vfs.workflows import validation as workflows
 
         return await workflows.check(role, terms, content)
-    from vfs.rules.validation import check
+    from vfs.rules.checking import check
 
     return await check(role, terms, content)
 
 
 def _screen(terms: WriteConstraints, start: int, before: bytes, encoding: str | None) -> "RuleScreen":
-    from vfs.rules.write_screen import RuleScreen
+    from vfs.rules.screening import RuleScreen
 
     return RuleScreen(terms, start, before, encoding)
 
 
 def provide(workspace: Workspace) -> None:
     async def derive(tree: Tree, base: bytes, suffix: bytes) -> Node | None:
-        from vfs.memory.bases.tables import table_node
+        from vfs.memory.tables import table_node
 
         workspace.read_set.note_path(tree, base)
         return await table_node(workspace.reader(tree), base, suffix)
