@@ -224,7 +224,7 @@ RUN = [
     Example(
         "server.md",
         "mountctl serve",
-        [r'"path": ?"/notes/a.md"', r"# cairnfs\n\nOne shared", '"score"', r"^id: \d+"],
+        [r'"path": ?"/notes/a.md"', r"# cairnfs\n\ncairnfs is one shared", '"score"', r"^id: \d+"],
     ),
     Example("server.md", "mountctl share", [r"^http://127", "^# cairnfs", "/v1/main/documents/"]),
     Example("sync.md", "(umask", ["^Start again"], "cat ~/work/plans/next.md"),
