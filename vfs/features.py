@@ -1,40 +1,75 @@
-"""Giving a workspace all that the core leaves to features. Each is imported when it is first needed."""
+"""Registers every feature's hooks with a workspace. Each feature is imported when it is first needed."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from functools import partial
 
-from backends.postgres.api.rules import Constraints, Role, ValidationResult, WriteConstraints
-from backends.postgres.arguments import Tree
+from backends.postgres.api.calls import Calls
+from backends.postgres.api.index import IndexCalls
+from backends.postgres.api.rules import Constraints, Role, RuleCalls, ValidationResult, WriteConstraints
+from backends.postgres.api.workflows import WorkflowCalls
+from backends.postgres.arguments import LIVE, Tree
+from backends.postgres.replies import Stat
 from vfs import sources
-from vfs.core.commit.validation import Content
+from vfs.core.commit.validation import Content, Rules, Screen
+from vfs.core.lru import LruDict
 from vfs.core.nodes import Node
+from vfs.formats.file_names import READINGS, is_record_name
+from vfs.memory.table_names import TableNames
 from vfs.workspace import Workspace
 
-if TYPE_CHECKING:
-    from vfs.rules.screening import RuleScreen
+# A policy is checked for its name alone, even where there are no rules yet.
+_POLICY = WriteConstraints("policy")
 
 
-async def _check(role: Role, terms: Constraints, content: Content) -> ValidationResult:
-    if role in ("workflow", "binding", "function"):
-        from vfs.workflows import validation as workflows
+class _Rules(Rules):
+    async def check(self, role: Role, terms: Constraints, content: Content) -> ValidationResult:
+        if role in ("workflow", "binding", "function"):
+            from vfs.workflows import validation as workflows
 
-        return await workflows.check(role, terms, content)
-    from vfs.rules.checking import check
+            return await workflows.check(role, terms, content)
+        from vfs.rules.checking import check
 
-    return await check(role, terms, content)
+        return await check(role, terms, content)
 
+    def screen(self, terms: WriteConstraints, start: int, before: bytes, encoding: str | None) -> Screen:
+        from vfs.rules.screening import RuleScreen
 
-def _screen(terms: WriteConstraints, start: int, before: bytes, encoding: str | None) -> "RuleScreen":
-    from vfs.rules.screening import RuleScreen
+        return RuleScreen(terms, start, before, encoding)
 
-    return RuleScreen(terms, start, before, encoding)
+    def terms_by_name(self, name: bytes) -> WriteConstraints | None:
+        return _POLICY if name == b"POLICY.md" else None
+
+    def likely_role(self, name: bytes, terms: Constraints, *, is_whole: bool) -> Role | None:
+        if terms.schema is None or not is_record_name(name):
+            return "file"
+        return "record" if is_whole else None
 
 
 def provide(workspace: Workspace) -> None:
-    async def derive(tree: Tree, base: bytes, suffix: bytes) -> Node | None:
+    # The versions of policies and skills that Postgres is known to have noted as read.
+    noted: LruDict[tuple[Tree, tuple[int, int]], None] = LruDict(10_000)
+
+    async def note_read(calls: Calls, version: Stat) -> None:
+        if (calls.tree, version.stamp) not in noted:
+            await RuleCalls(calls).note_read(version)
+            noted[calls.tree, version.stamp] = None
+
+    async def open_table(tree: Tree, base: bytes, suffix: bytes) -> Node | None:
         from vfs.memory.tables import table_node
 
         workspace.read_set.note_path(tree, base)
         return await table_node(workspace.reader(tree), base, suffix)
 
+    async def sweep_index(purged: Sequence[bytes]) -> None:
+        await IndexCalls(workspace.calls).sweep(purged[0] if purged else None)
+
+    async def forget_runs(purged: Sequence[bytes]) -> None:
+        for path in purged or (None,):
+            await WorkflowCalls(workspace.calls.on(LIVE)).forget_runs(path)
+
     sources.provide(workspace)
-    workspace.provide_rules(_check, _screen, derive)
+    hooks = workspace.hooks
+    hooks.rules = _Rules()
+    hooks.virtual_names = partial(TableNames, open_table)
+    hooks.on_read |= dict.fromkeys(READINGS, note_read)
+    hooks.on_collected = [sweep_index, forget_runs]

@@ -14,6 +14,7 @@ import trio
 
 from backends import CairnError
 from backends.postgres.api.calls import Calls, hello
+from backends.postgres.api.secrets import SecretCalls
 from backends.postgres.arguments import LIVE, InUse, Tree
 from backends.postgres.driver.pool import Database
 from backends.postgres.replies import AuditEntry, Installation, ListedLock, LiveLease, Presence, Quota, Stat
@@ -22,7 +23,7 @@ from backends.system.keyring import Keyring
 from vfs.core.access.agents import Agents, is_label
 from vfs.core.commit.committer import CommitQueue
 from vfs.core.commit.save_groups import DirEntry
-from vfs.core.commit.validation import Check, NewScreen, Validator
+from vfs.core.commit.validation import Validator
 from vfs.core.content.block_cache import BlockCache
 from vfs.core.content.blocks import Blocks, BlockStore
 from vfs.core.content.reader import ContentReader
@@ -34,10 +35,9 @@ from vfs.core.fs.source_admin import SourceAdmin
 from vfs.core.fs.subtree import Subtree
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.git_access.scans import GitScans
+from vfs.core.hooks import Hooks
 from vfs.core.local.rejected import RejectedFile
 from vfs.core.nodes import Node, Observer
-from vfs.core.providers.source_log import Provider, Providing
-from vfs.core.providers.virtual_names import Deriver
 from vfs.core.session.audit_buffer import AuditBuffer, Refusal
 from vfs.core.session.lease import Lease
 from vfs.core.session.listener import Listener
@@ -128,12 +128,13 @@ class Workspace:
         self.refused_folder = options.state / "rejected" / store_name
         reporter = AuditBuffer(calls.upkeep)
         self.read_set = reporter.read_set
+        self.hooks = hooks = Hooks()
         self._shared = Shared(
             lease=lease,
-            line=CommitQueue(Validator(blocks, lease.encoding), self.read_set, tree),
+            line=CommitQueue(Validator(lambda: hooks.rules, blocks, lease.encoding), self.read_set, tree),
             contents=ContentReader(calls, blocks, nursery),
             reporter=reporter,
-            providing=Providing(),
+            hooks=hooks,
             rejected=self.refused_folder,
             nursery=nursery,
             transaction=tree.branch if options.transaction else None,
@@ -160,9 +161,7 @@ class Workspace:
         self.branches = Branches(self._trees)
         self.requests = Requests(self._trees)
         self.outside = self._first.outside
-        self.search_calls, self.index_calls = self._first.calls.search, calls.index
-        self.workflow_calls, self.share_calls = self._first.calls.workflows, calls.shares
-        self.secrets = calls.secrets
+        self.calls, self.secrets = first.calls, SecretCalls(calls)
         self.sources = SourceAdmin(self._trees)
         self.forgetting = GarbageCollector(self._trees, self.block_store, cache)
         tasks = [lease.keep_alive, self._shared.reporter.flush_forever]
@@ -197,14 +196,6 @@ class Workspace:
         finally:
             for observers in (self._first.observers, self._doors):
                 observers.remove(observer)
-
-    def provide_sources(self, provider: Provider) -> None:
-        self._shared.providing.provider = provider
-
-    def provide_rules(self, check: Check, new_screen: NewScreen, deriver: Deriver) -> None:
-        """Until then, a change that needs a check is refused."""
-        checks = self._shared.line.checks
-        checks.check, checks.new_screen, self._shared.providing.deriver = check, new_screen, deriver
 
     def show_local_paths(self) -> None:
         """For a mount. To every other door they are hidden."""
@@ -327,7 +318,7 @@ class Workspace:
         if after is not None and not 0 <= after <= head:
             raise CairnError(errno.EINVAL, f"There is no commit {after}. The latest is {head}.")
         self._streams.add(
-            watch := Watch(self._shared.lease, self._first.calls.history, head if after is None else after)
+            watch := Watch(self._shared.lease, self.calls.history, head if after is None else after)
         )
         return watch
 
@@ -337,27 +328,27 @@ class Workspace:
         return tail
 
     async def present(self) -> list[Presence]:
-        return await self._first.calls.present()
+        return await self.calls.present()
 
     async def leases(self) -> list[LiveLease]:
         """Every other for the owner, and for another agent its own."""
-        return await self._first.calls.leases()
+        return await self.calls.leases()
 
     async def locks(self) -> list[ListedLock]:
-        return await self._first.calls.locks()
+        return await self.calls.locks()
 
     async def hold(self, path: bytes, seconds: float) -> datetime:
         """Keeps every other agent's writes off a path, and returns until when."""
-        return await self._first.calls.hold(path, seconds)
+        return await self.calls.hold(path, seconds)
 
     async def release_hold(self, path: bytes) -> None:
-        if not await self._first.calls.release_hold(path):
+        if not await self.calls.release_hold(path):
             raise CairnError(
                 errno.ENOLCK, f"{self.agent} has no lock on {display_path(path)}. See who has, under locks."
             )
 
     async def break_locks(self, path: bytes) -> int:
-        return await self._first.calls.break_locks(path)
+        return await self.calls.break_locks(path)
 
     async def private_paths(self) -> list[tuple[bytes, bool]]:
         """Each private file, and whether it was refused."""

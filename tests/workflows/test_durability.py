@@ -10,6 +10,7 @@ import pytest
 import trio
 
 from backends.postgres.api.jobs import Order
+from backends.postgres.api.workflows import WorkflowCalls
 from backends.postgres.driver.connection import connect
 from tests.site import MOUNTCTL, Site, soon
 from tests.workflows.flows import Flows
@@ -166,7 +167,7 @@ def test_a_run_can_be_cancelled_while_a_step_lands(unserved, workers, tmp_path, 
             if has_landed:
                 await land(workspace, Attempt(msgspec.json.decode(order, type=Order)), "")
             else:
-                await workspace.workflow_calls.report_step("", "")
+                await WorkflowCalls(workspace.calls).report_step("", "")
 
     trio.run(work)
     flows.call("workflow", "cancel", number)

@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from backends import CairnError
 from backends.postgres.api import shares as share_calls
+from backends.postgres.api.shares import ShareCalls
 from backends.postgres.arguments import MAIN
 from backends.system.keyring import NoKeyError
 from vfs.client.base import ClientBase, WorkspacePath, path_in
@@ -87,7 +88,7 @@ class AccessMethods(ClientBase):
             with suppress(NoKeyError):
                 stored = await self.workspace.secrets.encrypt(signature)
         with self._changing():
-            made = await self.workspace.share_calls.add(
+            made = await ShareCalls(self.workspace.calls).add(
                 secrets.token_hex(6), document, found.path, seconds, stored, digest
             )
         return await self._share(made, signature)
@@ -100,11 +101,11 @@ class AccessMethods(ClientBase):
 
     async def shares(self) -> list[Share]:
         """List one's links, and for the owner all links and public folders."""
-        return [await self._share(one) for one in await self.workspace.share_calls.all()]
+        return [await self._share(one) for one in await ShareCalls(self.workspace.calls).all()]
 
     async def revoke_share(self, share: str) -> None:
         """End a link, or make a public folder private again."""
-        if not SHARE_ID.fullmatch(share) or not await self.workspace.share_calls.revoke(share):
+        if not SHARE_ID.fullmatch(share) or not await ShareCalls(self.workspace.calls).revoke(share):
             raise CairnError(errno.ENOENT, "You have no link with that id. See mountctl share --list.")
 
     async def _share(self, share: share_calls.Share, signature: str | None = None) -> Share:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import convert
 
+from backends.postgres.api.workflows import WorkflowCalls
 from vfs.client.base import ClientBase, Limit, Number, WorkspacePath, path_in
 from vfs.client.shapes import Run, Workflow
 
@@ -14,7 +15,7 @@ class WorkflowMethods(ClientBase):
         from vfs.workflows.reports import workflow_json
 
         return convert(
-            [workflow_json(one) for one in await self.workspace.workflow_calls.listed()], list[Workflow]
+            [workflow_json(one) for one in await WorkflowCalls(self.workspace.calls).listed()], list[Workflow]
         )
 
     async def start(
@@ -38,7 +39,7 @@ class WorkflowMethods(ClientBase):
         from vfs.workflows.reports import run_json
 
         path = (await find_workflow(self.workspace, workflow)).path if workflow else None
-        found = await self.workspace.workflow_calls.runs(path, None, limit)
+        found = await WorkflowCalls(self.workspace.calls).runs(path, None, limit)
         return convert([run_json(run) for run in found], list[Run])
 
     async def run(self, number: Number) -> Run:
@@ -50,10 +51,10 @@ class WorkflowMethods(ClientBase):
 
     async def cancel(self, number: Number) -> Run:
         """End a run."""
-        await self.workspace.workflow_calls.cancel(number)
+        await WorkflowCalls(self.workspace.calls).cancel(number)
         return await self.run(number)
 
     async def retry(self, number: Number) -> Run:
         """Go on with a failed or cancelled run, from the steps that did not finish."""
-        await self.workspace.workflow_calls.retry(number)
+        await WorkflowCalls(self.workspace.calls).retry(number)
         return await self.run(number)

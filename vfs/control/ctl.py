@@ -6,6 +6,7 @@ import shlex
 import stat as modes
 
 from backends import CairnError
+from backends.postgres.api.workflows import WorkflowCalls
 from backends.postgres.replies import Branch
 from vfs.control.virtual import TextHandle, VirtualNode
 from vfs.core.nodes import Caller, Handle
@@ -105,7 +106,7 @@ async def _run_with_text(workspace: Workspace, verb: str, text: str) -> bool:
 async def _steer(workspace: Workspace, verb: str, first: str, rest: list[str]) -> None:
     from vfs.workflows.operations import run_number, start
 
-    calls = workspace.workflow_calls
+    calls = WorkflowCalls(workspace.calls)
     if verb == "start":
         await start(workspace, first, rest)
     else:

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from backends.postgres.api.workflows import WorkflowCalls
 from backends.tables.values import Number
 from vfs.control.query import number_field, report_options, text_field
 from vfs.control.reports import table_lines
@@ -16,7 +17,7 @@ _STATUS, _INDEX = b"status", b"index"
 async def workflows(workspace: Workspace) -> bytes:
     from vfs.workflows.reports import workflow_cells
 
-    if not (found := await workspace.workflow_calls.listed()):
+    if not (found := await WorkflowCalls(workspace.calls).listed()):
         return b"# There are no workflows in your view. Each is a file named NAME.workflow.yaml.\n"
     how = (
         b'# Start one that is on "by hand" with: echo "start NAME [FILE]" > .vfs/ctl. See .vfs/runs/index.\n'
@@ -32,7 +33,7 @@ async def _index(workspace: Workspace, options: bytes) -> bytes:
         options, [number_field("id"), *map(text_field, texts)], ["limit"]
     )
     limit = min(counts.get("limit", _LISTED), _MAX_SEARCHED)
-    runs = await workspace.workflow_calls.runs(None, None, _MAX_SEARCHED if query.where else limit)
+    runs = await WorkflowCalls(workspace.calls).runs(None, None, _MAX_SEARCHED if query.where else limit)
     rows = ({k: v or "" for k, v in run_json(run).items()} | {"id": Number(str(run.id))} for run in runs)
     wanted = [run for run, row in zip(runs, rows, strict=True) if evaluator.admits(row)]
     return table_lines([run_cells(run) for run in wanted[:limit]])
@@ -46,13 +47,15 @@ class RunsFolder(VirtualFolder):
         self._workspace = workspace
 
     async def listed(self) -> list[bytes]:
-        runs = await self._workspace.workflow_calls.runs(None, None, _LISTED)
+        runs = await WorkflowCalls(self._workspace.calls).runs(None, None, _LISTED)
         return [_INDEX, *(b"%d" % run.id for run in reversed(runs))]
 
     async def child(self, name: bytes) -> Node | None:
         if name.partition(b"?")[0] == _INDEX:
             return TextFile(partial(_index, self._workspace, name.partition(b"?")[2]))
-        exists = name.isdigit() and len(name) < 19 and await self._workspace.workflow_calls.run(int(name))
+        exists = (
+            name.isdigit() and len(name) < 19 and await WorkflowCalls(self._workspace.calls).run(int(name))
+        )
         return _RunFolder(self._workspace, int(name)) if exists else None
 
 
@@ -64,7 +67,7 @@ class _RunFolder(VirtualFolder):
     async def _texts(self) -> dict[bytes, str]:
         from vfs.workflows.reports import run_text
 
-        if not (run := await self._workspace.workflow_calls.run(self._number)):
+        if not (run := await WorkflowCalls(self._workspace.calls).run(self._number)):
             return {}
         texts = {_STATUS: run_text(run)}
         for step in run.steps if run.is_shown_whole else ():

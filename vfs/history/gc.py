@@ -54,7 +54,7 @@ class GarbageCollector:
     def __init__(self, trees: Trees, store: BlockStore, cache: BlockCache) -> None:
         self._trees = trees
         self._calls = trees.shared.lease.calls.upkeep
-        self._index = trees.shared.lease.calls.index
+        self._hooks = trees.shared.hooks
         self._store = store
         self._cache = cache
 
@@ -74,8 +74,8 @@ class GarbageCollector:
             marked, reached = await self._calls.forget_expired(reached)
             versions += marked
             report(f"Found {versions:,} versions to forget")
-        await self._index.sweep(None)
-        await self._trees.shared.lease.calls.workflows.forget_runs(None)
+        for hook in self._hooks.on_collected:
+            await hook(())
         return await self._sweep(versions, report)
 
     async def purge(
@@ -114,9 +114,8 @@ class GarbageCollector:
             for copy in copies.private:
                 copy.store.destroy(copy.place)
         versions, spared = await self._calls.purge(path, documents, dry_run=False)
-        await self._index.sweep(path)
-        for purged in (path, *found.copies):
-            await self._trees.shared.lease.calls.workflows.forget_runs(purged)
+        for hook in self._hooks.on_collected:
+            await hook((path, *found.copies))
         swept = await self._sweep(versions, report)
         # After the log, from which a survey would take the rows again.
         if surveys:

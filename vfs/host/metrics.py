@@ -8,6 +8,7 @@ import prometheus_client as prometheus
 import trio
 
 from backends import CairnError, meters
+from backends.postgres.api.search import SearchCalls
 from vfs.workspace import Workspace
 
 # Each kind's name, the label that says which one, and its description.
@@ -64,7 +65,7 @@ def serve_metrics(address: tuple[str, int], **about: str) -> None:
 async def keep_index_gauges(workspace: Workspace) -> None:
     try:
         while True:
-            progress = await workspace.search_calls.progress()
+            progress = await SearchCalls(workspace.calls).progress()
             for gauge, field in _INDEX_GAUGES.items():
                 gauge.labels(workspace.name).set(getattr(progress, field))
             await trio.sleep(_INDEX_SECONDS)

@@ -15,7 +15,8 @@ import trio
 from backends import CairnError
 from backends.decoding import escaped, readable
 from backends.models import Embedder, Model
-from backends.postgres.api.search import Setup, StoredFile
+from backends.postgres.api.calls import StoredFile
+from backends.postgres.api.search import SearchCalls, Setup
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.memory.bases.base import find_base, records_of
 from vfs.memory.similarity import (
@@ -61,7 +62,7 @@ async def near_duplicates(reader: TreeReader, base: bytes, downloads: Path) -> t
         notes.append(f"Only the latest {MAX_RECORDS:,} records were searched for near duplicates.")
         files = sorted(files, key=lambda file: file.version)[-MAX_RECORDS:]
     comparing = _Comparing(reader, found.schema, files, notes)
-    setup = await reader.calls.setup()
+    setup = await SearchCalls(reader.calls).setup()
     model = msgspec.convert(setup.vectors[1], Model) if setup.vectors else chosen_in(setup).model
     pairs, reason = None, "no model is set. The owner can set one with mountctl index model."
     if model:

@@ -13,7 +13,9 @@ import trio
 
 from backends.errors import CairnError, Fault
 from backends.extras import lacking
-from backends.postgres.api.search import StoredFile
+from backends.postgres.api.calls import StoredFile
+from backends.postgres.api.memory import LinkCalls
+from backends.postgres.api.rules import RuleCalls
 from backends.postgres.replies import Stat
 from vfs.core.access.globs import Level
 from vfs.core.commit.validation import Content
@@ -94,7 +96,7 @@ async def lint(
 
 
 async def _policies(reader: TreeReader) -> dict[bytes, Policy]:
-    files = await reader.all_calls.rules.files()
+    files = await RuleCalls(reader.calls).files()
     return {
         one.path: msgspec.convert(one.spec, Policy) for one in files if one.name == b"POLICY.md" and one.spec
     }
@@ -221,7 +223,7 @@ class _Linter:
 
     async def _check_sources(self, records: list[_Page]) -> None:
         asked = [(page.stat.inode, page.stat.version) for page in records]
-        readings = await self._reader.all_calls.links.readings(asked, _READINGS, only_changed=True)
+        readings = await LinkCalls(self._reader.calls).readings(asked, _READINGS, only_changed=True)
         for page, read in zip(records, readings, strict=True):
             cited = await citations(self._graph, page.path, page.stat.written, page.links)
             line = next((link.line for link in page.links if link.field == "source"), 1)

@@ -11,6 +11,7 @@ import trio
 from backends import CairnError
 from backends.extras import lacking
 from backends.models import Model
+from backends.postgres.api.search import SearchCalls
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.memory.playbooks import Catalog, Playbook, catalog
 from vfs.search.chunking import Passage
@@ -48,7 +49,7 @@ async def _similarities(
     reader: TreeReader, query: Query, playbooks: list[Playbook], models: Models
 ) -> tuple[list[float | None], float] | None:
     """Of each one's file, and their share of a score."""
-    if not playbooks or not (stored := (await reader.calls.setup()).vectors):
+    if not playbooks or not (stored := (await SearchCalls(reader.calls).setup()).vectors):
         return None
     if not find_spec("numpy"):
         raise CairnError(errno.ENOSYS, lacking("embeddings", "Comparing playbooks by meaning"))

@@ -9,7 +9,8 @@ import trio
 
 from backends import CairnError
 from backends.decoding import NotTextError
-from backends.postgres.api.search import StoredFile
+from backends.postgres.api.calls import StoredFile
+from backends.postgres.api.memory import MemoryCalls
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.front_matter import split_page
 from vfs.formats.paths import display_path, path_text, printable
@@ -67,7 +68,7 @@ class Catalog(NamedTuple):
 async def catalog(reader: TreeReader) -> Catalog:
     """Being listed is no read of a file, so it meets no policy's demand for one."""
     (bits,) = needed(Pattern(_PROMPTS.encode(), "fixed"))
-    files = await reader.all_calls.memory.playbook_files([*_KIND_OF], _PROMPTS, bits)
+    files = await MemoryCalls(reader.calls).playbook_files([*_KIND_OF], _PROMPTS, bits)
     playbooks, notes = [], []
     async with aclosing(reader.fetch(files)) as versions:
         for file in files:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from backends import CairnError
 from backends.models import Embedder
-from backends.postgres.api.search import StoredFile
+from backends.postgres.api.calls import StoredFile
+from backends.postgres.api.memory import MemoryCalls
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.tables.names import folded
 from vfs.rules.records import parse_record
@@ -57,7 +58,7 @@ async def stored_vectors(
     """A row for each file, made from its passages' vectors in the index, or of zeros if it has none yet."""
     vectors = np.zeros((len(files), dimensions), np.float32)
     for start in range(0, len(files), _FILES_AT_ONCE):
-        batch = await reader.all_calls.memory.file_vectors(
+        batch = await MemoryCalls(reader.calls).file_vectors(
             vector_set, files[start : start + _FILES_AT_ONCE], _PASSAGES
         )
         for row, vector in enumerate(batch, start):

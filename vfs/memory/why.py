@@ -4,7 +4,7 @@ import errno
 from typing import Any, NamedTuple
 
 from backends import CairnError
-from backends.postgres.api.memory import FileRead
+from backends.postgres.api.memory import FileRead, LinkCalls
 from backends.postgres.replies import Moment, Stat
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path, path_text, printable
@@ -75,7 +75,7 @@ async def why(reader: TreeReader, path: bytes, count: int = VERSIONS) -> list[Ve
     moments = await _latest_writes(reader, stat, count)
     asked = [(one.stat.inode, one.stat.version) for one in moments]
     graph, versions, seen = Graph(reader), [], set[tuple[bytes, int | None]]()
-    for moment, read in zip(moments, await reader.all_calls.links.readings(asked, _READINGS), strict=True):
+    for moment, read in zip(moments, await LinkCalls(reader.calls).readings(asked, _READINGS), strict=True):
         is_readable = is_markdown(path) and not moment.stat.forgotten
         links = await graph.links_of(path, await reader.read(moment.stat, 0, LARGEST)) if is_readable else []
         cited = await citations(graph, path, moment.stat.written, links)
@@ -86,9 +86,7 @@ async def why(reader: TreeReader, path: bytes, count: int = VERSIONS) -> list[Ve
 
 
 async def _latest_writes(reader: TreeReader, stat: Stat, count: int) -> list[Moment]:
-    moments = await reader.all_calls.history.timeline(
-        stat.document, stat.version + 1, count * _MOMENTS_A_VERSION
-    )
+    moments = await reader.calls.history.timeline(stat.document, stat.version + 1, count * _MOMENTS_A_VERSION)
     # A rename keeps the bytes, so the oldest moment that has them is the one that wrote them.
     by_bytes = {moment.stat.stamp: moment for moment in moments if moment.stat.size}
     return [*by_bytes.values()][:count] or moments[:1]

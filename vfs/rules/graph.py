@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from backends import CairnError
-from backends.postgres.api.memory import Linker, Named
+from backends.postgres.api.memory import LinkCalls, Linker, Named
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.file_names import is_record_name
 from vfs.formats.paths import name_bytes, normal_path
@@ -89,7 +89,7 @@ class Graph:
     """The links between files. It is for one request, since it keeps what it has found."""
 
     def __init__(self, reader: TreeReader) -> None:
-        self._reader, self._calls = reader, reader.all_calls.links
+        self._reader, self._calls = reader, LinkCalls(reader.calls)
         self._names: dict[str, list[Named]] = {}
         self._schemas: dict[bytes, Schema | None] = {}
         self._exists: dict[bytes, bool] = {}

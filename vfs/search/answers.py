@@ -8,6 +8,7 @@ import trio
 
 from backends import CairnError
 from backends.models import answer
+from backends.postgres.api.search import SearchCalls
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path
 from vfs.search.models import chosen_in, with_plain_key
@@ -84,7 +85,7 @@ def within_budget(hits: list[Hit], budget: int) -> list[Hit]:
 
 async def answer_from(reader: TreeReader, question: str, hits: list[Hit]) -> Answer | CairnError | None:
     """None with no chat model or no passages. A failure is returned, since the passages are still of use."""
-    model = chosen_in(await reader.calls.setup()).chat
+    model = chosen_in(await SearchCalls(reader.calls).setup()).chat
     if not (model and hits):
         return None
     prompt = f"{context(hits)}Question: {question}"

@@ -10,6 +10,8 @@ import trio
 
 from backends import CairnError
 from backends.models import Embedder, Model, RefusedInputError
+from backends.postgres.api.index import IndexCalls
+from backends.postgres.api.search import SearchCalls
 from vfs.search.entries import embedded_text
 from vfs.search.models import Models, chosen_in, stored
 from vfs.search.state import give_way
@@ -26,7 +28,7 @@ _FIRST_PAUSE, _MAX_PAUSE = 2.0, 60.0
 async def keep_embedded(workspace: Workspace, downloads: Path) -> None:
     models, pause, retry_at = Models(downloads, _PATIENCE, workspace.secrets.keyring), _FIRST_PAUSE, -math.inf
     while True:
-        setup = await workspace.search_calls.setup()
+        setup = await SearchCalls(workspace.calls).setup()
         model = chosen_in(setup).model
         if not (model and setup.awaits_embedding) or (setup.problem and trio.current_time() < retry_at):
             await trio.sleep(_LOOK_SECONDS)
@@ -39,12 +41,12 @@ async def keep_embedded(workspace: Workspace, downloads: Path) -> None:
         except CairnError as error:
             if error.message != setup.problem:
                 log.info("workspace %s: passages are not being embedded: %s", workspace.name, error.message)
-            await workspace.index_calls.embedding_failed(stored(model), error.message)
+            await IndexCalls(workspace.calls).embedding_failed(stored(model), error.message)
             retry_at, pause = trio.current_time() + pause, min(pause * 2, _MAX_PAUSE)
 
 
 async def _embed_some(workspace: Workspace, models: Models, model: Model) -> None:
-    calls = workspace.index_calls
+    calls = IndexCalls(workspace.calls)
     embedder = await trio.to_thread.run_sync(models.embedder, model, abandon_on_cancel=True)
     due = await calls.unembedded(stored(model), embedder.batch_size)
     if due is None:

@@ -9,7 +9,8 @@ import trio
 
 from backends import CairnError
 from backends.decoding import Decoder, escaped, marked
-from backends.postgres.api.search import StoredFile
+from backends.postgres.api.calls import StoredFile
+from backends.postgres.api.search import SearchCalls
 from backends.postgres.replies import Stat
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path, is_within
@@ -52,7 +53,7 @@ async def grep(
     """
     await check_pattern(pattern)
     await require_place(reader, path)
-    files = await reader.calls.may_match(path, await trio.to_thread.run_sync(needed, pattern))
+    files = await SearchCalls(reader.calls).may_match(path, await trio.to_thread.run_sync(needed, pattern))
     async with (
         aclosing(_texts(reader, files)) as texts,
         matching(pattern, texts, seconds) as found,

@@ -12,8 +12,9 @@ import trio
 
 from backends import CairnError
 from backends.decoding import Decoder, is_utf8
-from backends.postgres.api.index import IndexedFile, IndexedPassage
-from backends.postgres.api.search import StoredFile
+from backends.postgres.api.calls import StoredFile
+from backends.postgres.api.index import IndexCalls, IndexedFile, IndexedPassage
+from backends.postgres.api.search import SearchCalls
 from backends.postgres.replies import Stat
 from vfs.rules.wikilinks import is_markdown, links_in
 from vfs.search.chunking import LARGEST, is_document, passages_of
@@ -34,9 +35,9 @@ _HEAD = 64 << 10
 
 async def keep_indexed(workspace: Workspace, downloads: Path) -> None:
     """Ends only with the error that keeps it from the workspace. One worker at a time indexes."""
-    seed = (await workspace.search_calls.setup()).seed
+    seed = (await SearchCalls(workspace.calls).setup()).seed
     while True:
-        if await workspace.index_calls.follow():
+        if await IndexCalls(workspace.calls).follow():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(keep_embedded, workspace, downloads)
                 nursery.start_soon(keep_sources_indexed, workspace, seed)
@@ -47,7 +48,7 @@ async def keep_indexed(workspace: Workspace, downloads: Path) -> None:
 
 async def _index_files(workspace: Workspace, seed: int) -> None:
     """Until another worker has taken over."""
-    calls, is_tidy = workspace.index_calls, False
+    calls, is_tidy = IndexCalls(workspace.calls), False
     while await calls.follow():
         began = trio.current_time()
         if (due := await calls.due(_FILES_AT_ONCE)) is not None:
@@ -88,10 +89,10 @@ async def _index(workspace: Workspace, due: list[tuple[StoredFile, bytes | None]
                 failed[file.inode] = error.message
             if size >= _BYTES_AT_ONCE or number == len(due):
                 made = await trio.to_thread.run_sync(entries, batch, abandon_on_cancel=True)
-                await workspace.index_calls.store(made)
+                await IndexCalls(workspace.calls).store(made)
                 batch, size = [], 0
     for inode, problem in failed.items():
-        await workspace.index_calls.postpone(inode, problem)
+        await IndexCalls(workspace.calls).postpone(inode, problem)
 
 
 async def _bytes_of(workspace: Workspace, version: Stat | None) -> bytes:

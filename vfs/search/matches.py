@@ -9,8 +9,9 @@ from typing import NamedTuple
 import trio
 
 from backends import CairnError
+from backends.postgres.api.calls import StoredFile
 from backends.postgres.api.memory import Linker
-from backends.postgres.api.search import Candidate, StoredFile, Written
+from backends.postgres.api.search import Candidate, Written
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path
 from vfs.search.chunking import LARGEST, Passage, passages_of

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from backends import CairnError, OutageError
 from backends.models import DEFAULT_EMBEDDER, Embedder, Model, Reranker, answer, open_embedder, open_reranker
-from backends.postgres.api.search import Setup
+from backends.postgres.api.search import SearchCalls, Setup
 from backends.system.keyring import Keyring
 from vfs.workspace import Workspace
 
@@ -97,8 +97,8 @@ async def choose(workspace: Workspace, role: Role, model: Model | None, download
     if model:
         await trio.to_thread.run_sync(try_it, model, abandon_on_cancel=True)
         model = replace(model, key=model.key and await workspace.secrets.encrypt(model.key))
-    await workspace.search_calls.change({role: model and stored(model)})
-    return why_no_vectors(await workspace.search_calls.setup())
+    await SearchCalls(workspace.calls).change({role: model and stored(model)})
+    return why_no_vectors(await SearchCalls(workspace.calls).setup())
 
 
 async def require_owner(workspace: Workspace) -> None:

@@ -15,7 +15,7 @@ import trio
 
 from backends import CairnError
 from backends.models import Model
-from backends.postgres.api.search import Scope, Setup
+from backends.postgres.api.search import Scope, SearchCalls, Setup
 from backends.postgres.arguments import Selection
 from backends.postgres.driver.errors import ChangedError
 from vfs.core.fs.tree_reader import TreeReader
@@ -129,7 +129,7 @@ class _Search:
         self._meaning = MEANING
 
     async def run(self) -> Found:
-        query, setup = self._query, await self._reader.calls.setup()
+        query, setup = self._query, await SearchCalls(self._reader.calls).setup()
         collection, matches = await self._matches(setup, await self._embed(setup))
         scored = await trio.to_thread.run_sync(ranked, query, matches, collection, self._meaning)
         if scored and (reranker := chosen_in(setup).reranker):
@@ -149,7 +149,7 @@ class _Search:
     ) -> tuple[Collection, list[Match]]:
         query, reach = self._query, await reach_of(self._reader, self._filters.path)
         terms = {term_hash(term, setup.seed): term for term in query.terms}
-        offered = await self._reader.calls.candidates(
+        offered = await SearchCalls(self._reader.calls).candidates(
             Scope(*self._filters, reach.parts, reach.rows, reach.veiled),
             {word: query.terms[term] for word, term in terms.items()},
             near,

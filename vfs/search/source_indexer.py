@@ -14,7 +14,7 @@ from uuid import UUID
 import trio
 
 from backends import CairnError, OutageError
-from backends.postgres.api.index import IndexedItem, SourcesDue
+from backends.postgres.api.index import IndexCalls, IndexedItem, SourcesDue
 from backends.postgres.replies import Source
 from vfs.formats.paths import display_path, is_within
 from vfs.search.chunking import LARGEST, Passage, row_passages
@@ -32,7 +32,7 @@ _ROWS_AT_ONCE = 500
 async def keep_sources_indexed(workspace: Workspace, seed: int) -> None:
     stalls: dict[int, dict[bytes, float]] = defaultdict(dict)
     while True:
-        due, began = await workspace.index_calls.sources_due(), trio.current_time()
+        due, began = await IndexCalls(workspace.calls).sources_due(), trio.current_time()
         if due.sources:
             await trio.sleep(_SETTLE_SECONDS)
             await workspace.outside.refresh()
@@ -53,7 +53,7 @@ class _Reading:
 
     async def run(self, due: SourcesDue) -> None:
         """What could not be listed stays as it is."""
-        calls, source, problems = self._workspace.index_calls, self._source, []
+        calls, source, problems = IndexCalls(self._workspace.calls), self._source, []
         self._unseen = await calls.items(source.id)
         try:
             async with parts_of(self._workspace, source, indexed_names(source)) as (parts, unknown):
@@ -78,7 +78,7 @@ class _Reading:
         await calls.source_read(source.id, [*self._unseen], due, " ".join(problems) or None)
 
     async def _read(self, part: Part) -> None:
-        store = self._workspace.index_calls.store
+        store = IndexCalls(self._workspace.calls).store
         async with aclosing(part.read()) as batches:
             async for batch in batches:
                 changed = [

@@ -8,7 +8,7 @@ import trio
 
 from backends import CairnError
 from backends.models import Model
-from backends.postgres.api.search import Progress, Setup
+from backends.postgres.api.search import Progress, SearchCalls, Setup
 from vfs.core.access.globs import compile_glob
 from vfs.formats.paths import path_text
 from vfs.search.models import chosen_in, require_owner, why_no_vectors
@@ -35,7 +35,10 @@ def _is_done(progress: Progress, setup: Setup) -> bool:
 
 
 async def index_state(workspace: Workspace) -> dict[str, Any]:
-    setup, progress = await workspace.search_calls.setup(), await workspace.search_calls.progress()
+    setup, progress = (
+        await SearchCalls(workspace.calls).setup(),
+        await SearchCalls(workspace.calls).progress(),
+    )
     chosen, is_owner = chosen_in(setup), progress.passages is not None
     counts = {"files": progress.files, "sources": progress.sources, "unembedded": progress.unembedded}
     is_waiting = any(is_retried for _, _, is_retried in progress.problems)
@@ -65,7 +68,7 @@ async def wait_for_index(workspace: Workspace, report: Callable[[Progress], None
 
     Later commits do not prolong that.
     """
-    calls = workspace.search_calls
+    calls = SearchCalls(workspace.calls)
     head, last_passage, worker_seen = await calls.ask(), None, trio.current_time()
     while not _is_done(progress := await calls.progress(head, last_passage), await calls.setup()):
         if not (progress.commits or progress.files or progress.sources):
@@ -87,7 +90,7 @@ async def give_way(workspace: Workspace, began: float) -> None:
     now = trio.current_time()
     until = now + _REST * (now - began)
     while (left := until - trio.current_time()) > 0:
-        if not (await workspace.search_calls.setup()).is_busy:
+        if not (await SearchCalls(workspace.calls).setup()).is_busy:
             return
         await trio.sleep(min(left, _BUSY_LOOK_SECONDS))
 
@@ -95,7 +98,7 @@ async def give_way(workspace: Workspace, began: float) -> None:
 async def change_ignored(workspace: Workspace, globs: list[str], *, remove: bool) -> list[str]:
     """Returns the list as it then is."""
     await require_owner(workspace)
-    before = (await workspace.search_calls.setup()).ignored
+    before = (await SearchCalls(workspace.calls).setup()).ignored
     for glob in globs:
         if not glob.isprintable():
             raise CairnError(
@@ -109,5 +112,5 @@ async def change_ignored(workspace: Workspace, globs: list[str], *, remove: bool
     if len(after) > _MAX_GLOBS:
         raise CairnError(errno.E2BIG, f"The list has at most {_MAX_GLOBS} globs. Cover more paths with each.")
     if after != before:
-        await workspace.search_calls.change({}, [compile_glob(glob) for glob in after])
+        await SearchCalls(workspace.calls).change({}, [compile_glob(glob) for glob in after])
     return after

@@ -152,4 +152,4 @@ def tables_of(outside: SourceLog, source: Source) -> Tables:
 
 def provide(workspace: Workspace) -> None:
     """Lets a workspace show its sources, and apply changes to them."""
-    workspace.provide_sources(Sources())
+    workspace.hooks.sources = Sources()

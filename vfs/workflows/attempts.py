@@ -9,6 +9,7 @@ import msgspec
 from backends import CairnError, OutageError
 from backends.decoding import NotTextError, decoded, marked
 from backends.postgres.api.jobs import Order, Result
+from backends.postgres.api.workflows import WorkflowCalls
 from backends.postgres.replies import Branch
 from vfs.formats.paths import display_path, name_bytes, normal_path
 from vfs.workflows.model import Workflow, name_of
@@ -104,7 +105,7 @@ class Attempt:
     async def commit(self, workspace: Workspace, branch: Branch, output: str) -> Result:
         """Commits the transaction that the workspace is in. Postgres then knows that the step is done."""
         workspace.set_message(self.title)
-        await workspace.workflow_calls.report_step(self.log(), output)
+        await WorkflowCalls(workspace.calls).report_step(self.log(), output)
         try:
             await workspace.branches.commit(branch)
         except CairnError as error:

@@ -8,6 +8,7 @@ import trio
 
 from backends import CairnError, OutageError
 from backends.postgres.api.jobs import Result
+from backends.postgres.api.workflows import WorkflowCalls
 from backends.system.sandbox import Finished, Limits, run_sandboxed
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.disclosure import commit_or_withhold, record_result, require_nothing_withheld
@@ -43,7 +44,7 @@ async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mou
         while True:
             await trio.sleep(_REPORT_SECONDS)
             try:
-                await workspace.workflow_calls.report_step(attempt.log(so_far=True))
+                await WorkflowCalls(workspace.calls).report_step(attempt.log(so_far=True))
             except OutageError:
                 continue
             except CairnError as error:

@@ -13,7 +13,7 @@ import trio
 
 from backends import CairnError, OutageError
 from backends.postgres.api.jobs import Result
-from backends.postgres.api.workflows import Disclosure, PastSave, StepReads
+from backends.postgres.api.workflows import Disclosure, PastSave, StepReads, WorkflowCalls
 from backends.postgres.arguments import MAIN
 from backends.postgres.replies import Stat
 from vfs.core.fs.path_ops import Files
@@ -57,10 +57,10 @@ async def record_reads(
     used = {path for _, path in paths} | {attempt.order.file if uses_file else None}
     rows = [*asked_rows, *(path for path in attempt.order.approved_rows if has_ended and path in used)]
     gone: dict[int, dict[int, list[int]]] = {}
-    for inode, commit, saves in await workspace.workflow_calls.saves_behind(list(versions), _MAX_SAVES):
+    for inode, commit, saves in await WorkflowCalls(workspace.calls).saves_behind(list(versions), _MAX_SAVES):
         texts = [await _save(workspace, one) for one in saves]
         gone.setdefault(inode, {})[commit] = await trio.to_thread.run_sync(overwritten, texts)
-    return await workspace.workflow_calls.record_reads(
+    return await WorkflowCalls(workspace.calls).record_reads(
         StepReads(
             versions=list(versions),
             overwritten=gone,
@@ -168,7 +168,7 @@ async def commit_or_withhold(workspace: Workspace, attempt: Attempt, output: str
             attempt.say(f"its output is withheld: {found.reason}.")
         return await attempt.commit(workspace, branch, output)
     attempt.say(f"its change to {display_path(found.disclosed)} waits for a person: {found.reason}.")
-    await workspace.workflow_calls.report_step(attempt.log(), output)
-    await workspace.workflow_calls.hold_step(storable(attempt.title))
+    await WorkflowCalls(workspace.calls).report_step(attempt.log(), output)
+    await WorkflowCalls(workspace.calls).hold_step(storable(attempt.title))
     await workspace.branches.remove(branch)
     return attempt.done(output)

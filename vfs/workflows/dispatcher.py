@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 import trio
 
-from backends.postgres.api.workflows import DueSchedule, Firing, SeenFile, Sighting
+from backends.postgres.api.workflows import DueSchedule, Firing, SeenFile, Sighting, WorkflowCalls
 from vfs.core.access.view import glob_matches
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.file_names import is_backup, is_scratch
@@ -36,7 +36,7 @@ _SCRATCH_SECONDS = 5.0
 
 async def keep_dispatching(workspace: Workspace, serve_queue: Callable[[str], None]) -> None:
     """Ends only with the error that keeps it from the workspace."""
-    calls = workspace.workflow_calls
+    calls = WorkflowCalls(workspace.calls)
     while True:
         if (found := await calls.triggered()) is None:
             await trio.sleep(_IDLE_SECONDS)
@@ -63,7 +63,7 @@ async def _fire_schedule(workspace: Workspace, schedule: DueSchedule) -> None:
         }
         for number, time in enumerate(due.times)
     ]
-    await workspace.workflow_calls.fire_schedule(schedule, due.following, firings)
+    await WorkflowCalls(workspace.calls).fire_schedule(schedule, due.following, firings)
 
 
 class _Judge:

@@ -8,7 +8,7 @@ from uuid import NAMESPACE_URL, uuid5
 import msgspec
 
 from backends import CairnError
-from backends.postgres.api.workflows import Listed, Run
+from backends.postgres.api.workflows import Listed, Run, WorkflowCalls
 from vfs.formats.paths import display_path, name_bytes, normal_path
 from vfs.formats.tables.names import did_you_mean
 from vfs.workflows.model import is_function, name_of
@@ -30,7 +30,9 @@ def _is_called(path: bytes, given: str) -> bool:
 async def find_workflow(workspace: Workspace, given: str, *, or_function: bool = False) -> Listed:
     """By its name, or by its path with or without the suffix."""
     known = [
-        one for one in await workspace.workflow_calls.listed() if or_function or not is_function(one.path)
+        one
+        for one in await WorkflowCalls(workspace.calls).listed()
+        if or_function or not is_function(one.path)
     ]
     wanted = normal_path(given.encode(errors="replace"))
     found = [one for one in known if _is_called(one.path, given)]
@@ -55,7 +57,7 @@ async def path_for_runs(workspace: Workspace, given: str) -> bytes:
         return (await find_workflow(workspace, given)).path
     except CairnError as error:
         runs = (
-            await workspace.workflow_calls.runs(None, None, _RUNS_SEARCHED)
+            await WorkflowCalls(workspace.calls).runs(None, None, _RUNS_SEARCHED)
             if error.errno == errno.ENOENT
             else []
         )
@@ -94,7 +96,7 @@ async def start_with(
     own_key = (
         uuid5(NAMESPACE_URL, ascii((workspace.name, workspace.agent, workflow.path, key))) if key else None
     )
-    return await workspace.workflow_calls.start(workflow.path, path, variables, own_key)
+    return await WorkflowCalls(workspace.calls).start(workflow.path, path, variables, own_key)
 
 
 def run_number(text: str) -> int:
@@ -104,6 +106,6 @@ def run_number(text: str) -> int:
 
 
 async def find_run(workspace: Workspace, number: int) -> Run:
-    if run := await workspace.workflow_calls.run(number):
+    if run := await WorkflowCalls(workspace.calls).run(number):
         return run
     raise CairnError(errno.ENOENT, f"There is no run {number}. See mountctl workflow runs or .vfs/runs.")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from backends import CairnError, webhooks
-from backends.postgres.api.workflows import Needs
+from backends.postgres.api.workflows import Needs, WorkflowCalls
 from backends.system.sandbox import WORKING_FOLDER
 from vfs.core.access.globs import Level
 from vfs.core.access.view import View
@@ -48,7 +48,7 @@ async def problems_of(workspace: Workspace, path: bytes, data: bytes, mounts: Se
         parsed = (parse_function if is_function(path) else parse_workflow)(data, workspace.encoding)
     except CairnError as error:
         return [error.message]
-    needs = await workspace.workflow_calls.needs(parsed)
+    needs = await WorkflowCalls(workspace.calls).needs(parsed)
     tops = {name_text(name) for name in await workspace.committed_names(b"")}
     paths = _Paths(parsed.agent if isinstance(parsed, Workflow) else "", needs.rules, tops, mounts)
     problems = [
@@ -66,7 +66,9 @@ async def cautions_of(workspace: Workspace, path: bytes, data: bytes) -> list[st
         writers = (
             []
             if is_function(path)
-            else (await workspace.workflow_calls.needs(parse_workflow(data, workspace.encoding))).writers
+            else (
+                await WorkflowCalls(workspace.calls).needs(parse_workflow(data, workspace.encoding))
+            ).writers
         )
     except CairnError as error:
         if error.errno != errno.EINVAL:

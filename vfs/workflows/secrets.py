@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Iterable
 from urllib.parse import quote, quote_plus
 
+from backends.postgres.api.workflows import WorkflowCalls
 from backends.system.keyring import Keyring
 from vfs.workflows.variables import storable
 from vfs.workspace import Workspace
@@ -41,7 +42,7 @@ class Masker:
 
 async def ensure_signing_key(workspace: Workspace, *, renew: bool = False) -> str:
     """Makes one if there is none. Returns it as it is stored."""
-    calls = workspace.workflow_calls
+    calls = WorkflowCalls(workspace.calls)
     if not renew and (stored := await calls.signing_key(None, replace=False)):
         return stored
     new = await workspace.secrets.encrypt(base64.b64encode(secrets.token_bytes(32)).decode())

@@ -4,19 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from backends.postgres.api.git import GitCalls
 from backends.postgres.api.history import HistoryCalls
-from backends.postgres.api.index import IndexCalls
 from backends.postgres.api.leased import NOTHING, Leased, as_json
-from backends.postgres.api.memory import LinkCalls, MemoryCalls, RecordCalls
 from backends.postgres.api.review import ReviewCalls
-from backends.postgres.api.rules import NeedsValidation, Notes, RuleCalls
-from backends.postgres.api.search import SearchCalls
-from backends.postgres.api.secrets import SecretCalls
-from backends.postgres.api.shares import ShareCalls
-from backends.postgres.api.sources import SourceCalls
+from backends.postgres.api.rules import NeedsValidation, Notes
 from backends.postgres.api.upkeep import UpkeepCalls
-from backends.postgres.api.workflows import WorkflowCalls
 from backends.postgres.arguments import LIVE, Glob, InUse, LockRequest, Op, Rule, Tree
 from backends.postgres.driver.pool import Database, Generation
 from backends.postgres.replies import (
@@ -65,6 +57,13 @@ class _Committed(Reply, frozen=True):
     unchecked: NeedsValidation | None = None
 
 
+class StoredFile(Reply, frozen=True, gc=False):
+    path: bytes
+    inode: int
+    version: int
+    size: int
+
+
 class Cursor(NamedTuple):
     """The last commit that a client has heard of, and the view that it heard through."""
 
@@ -86,25 +85,15 @@ async def hello(database: Database) -> Installation:
 
 
 class Calls(Leased):
+    """The filesystem's own calls, on one tree. A feature makes its calls from this: `SearchCalls(calls)`."""
+
     def __init__(self, database: Database, secret: bytes, keyring: Keyring, tree: Tree = LIVE) -> None:
         super().__init__(database, secret, tree)
-        self.git = GitCalls(database, secret, tree)
-        self.secrets = SecretCalls(database, secret, keyring)
-        self.history = HistoryCalls(database, secret, tree)
-        self.sources = SourceCalls(database, secret, tree)
-        self.search = SearchCalls(database, secret, tree)
-        self.rules = RuleCalls(database, secret, tree)
-        self.records = RecordCalls(database, secret, tree)
-        self.links = LinkCalls(database, secret, tree)
-        self.memory = MemoryCalls(database, secret, tree)
-        self.index = IndexCalls(database, secret, LIVE)
-        self.review = ReviewCalls(database, secret, LIVE)
-        self.workflows = WorkflowCalls(database, secret, tree)
-        self.shares = ShareCalls(database, secret, LIVE)
-        self.upkeep = UpkeepCalls(database, secret, LIVE)
+        self.keyring = keyring
+        self.history, self.review, self.upkeep = HistoryCalls(self), ReviewCalls(self), UpkeepCalls(self)
 
     def on(self, tree: Tree) -> "Calls":
-        return Calls(self.database, self._secret, self.secrets.keyring, tree)
+        return Calls(self.database, self._secret, self.keyring, tree)
 
     async def renew(self, seconds: float, host: str, pid: int, mount: str | None, in_use: InUse) -> Identity:
         client = VERSION, client_version()
@@ -165,6 +154,19 @@ class Calls(Leased):
 
     async def read(self, stat: Stat, start: int, stop: int) -> list[Extent]:
         return await self._slow_call(list[Extent], "api_read", stat.inode, stat.version, start, stop)
+
+    async def contents(
+        self, files: Sequence[StoredFile], largest: int
+    ) -> list[tuple[Stat, list[Extent] | None] | None]:
+        shape = list[tuple[Stat, list[Extent] | None] | None]
+        return await self._slow_call(
+            shape, "api_contents", as_json([(f.inode, f.version) for f in files]), largest
+        )
+
+    async def files(
+        self, path: bytes, names: Sequence[bytes], suffix: bytes, ignoring: bool
+    ) -> list[StoredFile]:
+        return await self._slow_call(list[StoredFile], "api_files", path, as_json(names), suffix, ignoring)
 
     async def intend_block(self, block: Block) -> None:
         await self._slow_call(NOTHING, "api_intend_block", str(block.id), block.size, block.checksum)

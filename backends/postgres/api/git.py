@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from backends.postgres.api.leased import NOTHING, Leased, as_json
+from backends.postgres.api.leased import NOTHING, SubjectCalls, as_json
 from backends.postgres.replies import Extent, Reply, Stat
 
 
@@ -20,7 +20,7 @@ class ScanProgress(Reply, frozen=True):
     unclaimed_seconds: float
 
 
-class GitCalls(Leased):
+class GitCalls(SubjectCalls):
     async def judge(self, repository: int) -> None:
         await self._call(NOTHING, "api_judge_git", repository)
 

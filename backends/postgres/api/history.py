@@ -2,12 +2,12 @@
 
 from datetime import datetime
 
-from backends.postgres.api.leased import NOTHING, Leased, as_json
+from backends.postgres.api.leased import NOTHING, SubjectCalls, as_json
 from backends.postgres.arguments import Selection
 from backends.postgres.replies import Commit, Moment, Revised, State, Tag
 
 
-class HistoryCalls(Leased):
+class HistoryCalls(SubjectCalls):
     async def log(
         self, path: bytes, before: int | None, limit: int, with_quiet: bool, selection: Selection
     ) -> tuple[list[list[Commit]], int | None]:

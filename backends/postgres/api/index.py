@@ -7,9 +7,10 @@ from uuid import UUID
 import trio
 from msgspec import Struct
 
-from backends.postgres.api.leased import NOTHING, Leased, as_json
+from backends.postgres.api.calls import StoredFile
+from backends.postgres.api.leased import NOTHING, SubjectCalls, as_json
 from backends.postgres.api.rules import StoredLink
-from backends.postgres.api.search import Json, StoredFile
+from backends.postgres.api.search import Json
 from backends.postgres.replies import Reply
 
 _LONG_SECONDS = 6 * 3600
@@ -64,7 +65,9 @@ class SourcesDue(Reply, frozen=True):
     sources: list[int]
 
 
-class IndexCalls(Leased):
+class IndexCalls(SubjectCalls):
+    is_always_live = True
+
     async def _long_call(self, function: str, *arguments: str | bytes | None) -> None:
         await self._call(NOTHING, function, *arguments, deadline=trio.current_time() + _LONG_SECONDS)
 

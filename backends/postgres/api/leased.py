@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 import msgspec
 import trio
 
-from backends.postgres.arguments import Tree
+from backends.postgres.arguments import LIVE, Tree
 from backends.postgres.driver.connection import Argument
 from backends.postgres.driver.errors import UnscannedError
 from backends.postgres.driver.pool import Database, Generation
@@ -33,7 +33,7 @@ def as_json(value: object) -> str:
 
 
 class Leased:
-    """Each subclass types the functions of one subject."""
+    """Calls to `api_*` functions as one lease, on one tree. A subclass types the functions of one subject."""
 
     def __init__(self, database: Database, secret: bytes, tree: Tree) -> None:
         self.database = database
@@ -63,3 +63,13 @@ class Leased:
         deadline = trio.current_time() + self.database.patience
         async with self.database.slow_calls:
             return await self._call(shape, function, *arguments, deadline=deadline)
+
+
+class SubjectCalls(Leased):
+    """The calls of one subject. Whoever needs them makes them from the lease's `Calls`."""
+
+    # Whether they go to the live tree, whichever one the client is on.
+    is_always_live = False
+
+    def __init__(self, calls: Leased) -> None:
+        super().__init__(calls.database, calls._secret, LIVE if self.is_always_live else calls.tree)

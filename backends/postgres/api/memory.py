@@ -5,9 +5,10 @@ from typing import Literal
 
 from msgspec import Raw, Struct
 
-from backends.postgres.api.leased import Leased, as_json
+from backends.postgres.api.calls import StoredFile
+from backends.postgres.api.leased import SubjectCalls, as_json
 from backends.postgres.api.rules import StoredLink
-from backends.postgres.api.search import StoredFile, Written, array_text
+from backends.postgres.api.search import Written, array_text
 from backends.postgres.replies import Reply
 
 # pgvector sends the number of dimensions, and two unused bytes, before the numbers.
@@ -50,7 +51,7 @@ class FileRead(Reply, frozen=True):
     is_outside: bool = False
 
 
-class LinkCalls(Leased):
+class LinkCalls(SubjectCalls):
     async def named(self, slugs: Sequence[str]) -> list[list[Named]]:
         return await self._slow_call(list[list[Named]], "api_named", as_json(slugs))
 
@@ -66,7 +67,7 @@ class LinkCalls(Leased):
         )
 
 
-class MemoryCalls(Leased):
+class MemoryCalls(SubjectCalls):
     async def playbook_files(self, names: Sequence[bytes], word: str, bits: list[int]) -> list[StoredFile]:
         return await self._slow_call(
             list[StoredFile], "api_playbook_files", as_json(names), word, array_text(bits)
@@ -112,7 +113,7 @@ class FormerName(Reply, frozen=True):
     is_taken: bool
 
 
-class RecordCalls(Leased):
+class RecordCalls(SubjectCalls):
     async def sifted(self, base: bytes, schema: object, sieve: Sieve) -> Sifted:
         return await self._slow_call(Sifted, "api_records", base, as_json(schema), as_json(sieve))
 

@@ -3,7 +3,7 @@
 from typing import Literal
 from uuid import uuid4
 
-from backends.postgres.api.leased import NOTHING, Leased, as_json
+from backends.postgres.api.leased import NOTHING, SubjectCalls, as_json
 from backends.postgres.replies import Branch, Difference, RemovedBranch, Request
 
 Answer = Literal["shown", "comment", "changes requested", "rejected", "withdrawn", "approvable", "approved"]
@@ -14,7 +14,9 @@ _REMOVED: type[RemovedBranch | None] = RemovedBranch | None  # type: ignore[assi
 _NUMBER: type[int | None] = int | None  # type: ignore[assignment]
 
 
-class ReviewCalls(Leased):
+class ReviewCalls(SubjectCalls):
+    is_always_live = True
+
     async def add_branch(self, name: str | None, at: int | None, *, private: bool = False) -> Branch:
         return await self._call(Branch, "api_add_branch", str(uuid4()), name, at, private)
 

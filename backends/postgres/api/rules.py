@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct, json
 
-from backends.postgres.api.leased import NOTHING, Leased, as_json
+from backends.postgres.api.leased import NOTHING, SubjectCalls, as_json
 from backends.postgres.arguments import Edit
 from backends.postgres.replies import Extent, Reply, Stat
 
@@ -110,7 +110,7 @@ class RuleFile(Reply, frozen=True):
         return self.folder_path + b"/" + self.name
 
 
-class RuleCalls(Leased):
+class RuleCalls(SubjectCalls):
     async def note_read(self, version: Stat) -> None:
         await self._call(NOTHING, "api_note_read", version.inode, version.version)
 

@@ -7,22 +7,16 @@ from uuid import UUID
 
 from msgspec import Struct
 
-from backends.postgres.api.leased import NOTHING, Leased, as_json
+from backends.postgres.api.calls import StoredFile
+from backends.postgres.api.leased import NOTHING, SubjectCalls, as_json
 from backends.postgres.arguments import Glob, Selection
-from backends.postgres.replies import Extent, Reply, Stat
+from backends.postgres.replies import Reply
 
 Json = dict[str, Any]
 
 
 def array_text(numbers: Sequence[float]) -> str:
     return f"{{{as_json(numbers)[1:-1]}}}"
-
-
-class StoredFile(Reply, frozen=True, gc=False):
-    path: bytes
-    inode: int
-    version: int
-    size: int
 
 
 class Written(Reply, frozen=True):
@@ -99,20 +93,7 @@ class Progress(Reply, frozen=True):
     problems: list[tuple[bytes, str, bool]]
 
 
-class SearchCalls(Leased):
-    async def contents(
-        self, files: Sequence[StoredFile], largest: int
-    ) -> list[tuple[Stat, list[Extent] | None] | None]:
-        shape = list[tuple[Stat, list[Extent] | None] | None]
-        return await self._slow_call(
-            shape, "api_contents", as_json([(f.inode, f.version) for f in files]), largest
-        )
-
-    async def files(
-        self, path: bytes, names: Sequence[bytes], suffix: bytes, ignoring: bool
-    ) -> list[StoredFile]:
-        return await self._slow_call(list[StoredFile], "api_files", path, as_json(names), suffix, ignoring)
-
+class SearchCalls(SubjectCalls):
     async def setup(self) -> Setup:
         return await self._call(Setup, "api_search_setup")
 

@@ -1,15 +1,15 @@
 """Encrypting a secret for the database, under the key that the database names."""
 
-from backends.postgres.api.leased import Leased
-from backends.postgres.arguments import LIVE
-from backends.postgres.driver.pool import Database
-from backends.system.keyring import Keyring
+from backends.postgres.api.calls import Calls
+from backends.postgres.api.leased import SubjectCalls
 
 
-class SecretCalls(Leased):
-    def __init__(self, database: Database, secret: bytes, keyring: Keyring) -> None:
-        super().__init__(database, secret, LIVE)
-        self.keyring = keyring
+class SecretCalls(SubjectCalls):
+    is_always_live = True
+
+    def __init__(self, calls: Calls) -> None:
+        super().__init__(calls)
+        self.keyring = calls.keyring
 
     async def key_id(self) -> str:
         return await self._call(str, "api_key_id")

@@ -3,7 +3,7 @@
 import hashlib
 from datetime import datetime
 
-from backends.postgres.api.leased import Leased
+from backends.postgres.api.leased import SubjectCalls
 from backends.postgres.replies import Reply
 
 
@@ -27,7 +27,9 @@ def digest_of(signature: str) -> bytes:
     return hashlib.sha256(signature.encode(errors="replace")).digest()
 
 
-class ShareCalls(Leased):
+class ShareCalls(SubjectCalls):
+    is_always_live = True
+
     async def add(
         self,
         share_id: str,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from backends.postgres.api.leased import NOTHING, Leased, as_json
+from backends.postgres.api.leased import NOTHING, SubjectCalls, as_json
 from backends.postgres.arguments import Logged, Selection
 from backends.postgres.replies import Kept, Reply, Source, SourceChange, SourceVersion, StoredSourceBase
 
@@ -27,7 +27,7 @@ class PendingChange(Reply, frozen=True):
     is_old: bool
 
 
-class SourceCalls(Leased):
+class SourceCalls(SubjectCalls):
     async def all(self) -> list[Source]:
         return await self._call(list[Source], "api_sources")
 

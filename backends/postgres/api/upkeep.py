@@ -7,7 +7,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
-from backends.postgres.api.leased import NOTHING, Leased, as_json
+from backends.postgres.api.leased import NOTHING, SubjectCalls, as_json
 from backends.postgres.arguments import Glob, Report
 from backends.postgres.replies import AuditEntry, Block
 
@@ -52,7 +52,9 @@ class Neighbours(Struct, array_like=True, frozen=True):
     files: list[Neighbour]
 
 
-class UpkeepCalls(Leased):
+class UpkeepCalls(SubjectCalls):
+    is_always_live = True
+
     async def report(self, batch: int, entries: list[Report]) -> None:
         await self._call(NOTHING, "api_report", batch, as_json(entries))
 

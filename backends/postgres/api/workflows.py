@@ -7,8 +7,8 @@ from uuid import UUID, uuid4
 
 from msgspec import Struct
 
-from backends.postgres.api.leased import NOTHING, Leased, as_json
-from backends.postgres.api.search import StoredFile
+from backends.postgres.api.calls import StoredFile
+from backends.postgres.api.leased import NOTHING, SubjectCalls, as_json
 from backends.postgres.replies import Reply, Stat
 
 Json = dict[str, Any]
@@ -164,7 +164,7 @@ _RUN: type[Run | None] = Run | None  # type: ignore[assignment]
 _TEXT_OR_NONE: type[str | None] = str | None  # type: ignore[assignment]
 
 
-class WorkflowCalls(Leased):
+class WorkflowCalls(SubjectCalls):
     async def listed(self) -> list[Listed]:
         return await self._call(list[Listed], "api_workflows")
 

@@ -194,6 +194,8 @@ def ignore(settings: Settings, globs: tuple[str, ...], remove: bool) -> None:
 @with_settings
 def rebuild(settings: Settings) -> None:
     """Throw the index away, and have it made again."""
-    in_workspace(settings, lambda workspace: workspace.search_calls.rebuild(), patient=True)
+    from backends.postgres.api.search import SearchCalls
+
+    in_workspace(settings, lambda workspace: SearchCalls(workspace.calls).rebuild(), patient=True)
     workers.start_if_allowed(settings)
     say("The index is being made again. See mountctl index --wait.")

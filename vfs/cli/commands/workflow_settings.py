@@ -21,8 +21,10 @@ _MAX_SECRET_LENGTH = 32 << 10
 
 
 def _names(settings: Settings, what: Literal["hosts", "secrets"]) -> list[str]:
+    from backends.postgres.api.workflows import WorkflowCalls
+
     names: list[str] | None = getattr(
-        in_workspace(settings, lambda opened: opened.workflow_calls.needs()), what
+        in_workspace(settings, lambda opened: WorkflowCalls(opened.calls).needs()), what
     )
     if names is None:
         raise CairnError(errno.EACCES, f"Only people may list the {what}. Ask the owner.")
@@ -54,6 +56,7 @@ def list_hosts(settings: Settings) -> None:
 @with_settings
 def add_hosts(settings: Settings, names: tuple[str, ...]) -> None:
     """Let webhooks go to a host, on one port or on any."""
+    from backends.postgres.api.workflows import WorkflowCalls
     from backends.webhooks import listed_form
     from vfs.workflows.secrets import ensure_signing_key
 
@@ -62,7 +65,7 @@ def add_hosts(settings: Settings, names: tuple[str, ...]) -> None:
     async def work(workspace: "Workspace") -> None:
         await ensure_signing_key(workspace)
         for one in hosts:
-            await workspace.workflow_calls.set_host(one, listed=True)
+            await WorkflowCalls(workspace.calls).set_host(one, listed=True)
 
     in_workspace(settings, work)
     say(f"Webhooks may go to {', '.join(hosts)}.")
@@ -73,11 +76,12 @@ def add_hosts(settings: Settings, names: tuple[str, ...]) -> None:
 @with_settings
 def remove_host(settings: Settings, name: str) -> None:
     """Take a host off the list."""
+    from backends.postgres.api.workflows import WorkflowCalls
     from backends.webhooks import listed_form
 
     if (listed := listed_form(name)) not in _names(settings, "hosts"):
         raise CairnError(errno.ENOENT, f"{listed} is not listed. See mountctl workflow host list.")
-    in_workspace(settings, lambda workspace: workspace.workflow_calls.set_host(listed, listed=False))
+    in_workspace(settings, lambda workspace: WorkflowCalls(workspace.calls).set_host(listed, listed=False))
 
 
 @click.group()
@@ -98,6 +102,7 @@ def list_secrets(settings: Settings) -> None:
 @with_settings
 def set_secret(settings: Settings, name: str) -> None:
     """Set one, from standard input or a prompt."""
+    from backends.postgres.api.workflows import WorkflowCalls
     from vfs.workflows.secrets import SHORTEST_SECRET
     from vfs.workflows.variables import require_secret_name
 
@@ -114,7 +119,7 @@ def set_secret(settings: Settings, name: str) -> None:
         )
 
     async def work(workspace: "Workspace") -> None:
-        await workspace.workflow_calls.set_secret(name, await workspace.secrets.encrypt(value))
+        await WorkflowCalls(workspace.calls).set_secret(name, await workspace.secrets.encrypt(value))
 
     in_workspace(settings, work)
     say(f"{name} is set. A step gets it with secrets: [{name}].")
@@ -125,9 +130,11 @@ def set_secret(settings: Settings, name: str) -> None:
 @with_settings
 def remove_secret(settings: Settings, name: str) -> None:
     """Remove one."""
+    from backends.postgres.api.workflows import WorkflowCalls
+
     if name not in _names(settings, "secrets"):
         raise CairnError(errno.ENOENT, "There is no such secret. See mountctl workflow secret list.")
-    in_workspace(settings, lambda workspace: workspace.workflow_calls.set_secret(name, None))
+    in_workspace(settings, lambda workspace: WorkflowCalls(workspace.calls).set_secret(name, None))
 
 
 @click.command("signing-key")

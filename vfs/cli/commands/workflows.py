@@ -53,9 +53,10 @@ def _located(settings: Settings, word: str) -> tuple[Settings, str]:
 @with_settings
 def list_(settings: Settings) -> None:
     """List the workflows and functions, and whether each is in effect."""
+    from backends.postgres.api.workflows import WorkflowCalls
     from vfs.workflows.reports import WORKFLOW_COLUMNS, workflow_cells, workflow_json
 
-    found = in_workspace(settings, lambda workspace: workspace.workflow_calls.listed())
+    found = in_workspace(settings, lambda workspace: WorkflowCalls(workspace.calls).listed())
     if settings.json:
         print_json([workflow_json(one) for one in found])
     elif found:
@@ -74,6 +75,7 @@ def check(settings: Settings, given: str | None) -> None:
     or on this host, and names that only look like a workflow's. It names the narrower agents that can write
     what a command may read, which is no problem in itself.
     """
+    from backends.postgres.api.workflows import WorkflowCalls
     from vfs.workflows.operations import find_workflow
     from vfs.workflows.problems import cautions_of, misnamed, problems_of
 
@@ -97,7 +99,7 @@ def check(settings: Settings, given: str | None) -> None:
         if local:
             with local.open("rb") as file:
                 return {bytes(local): await examine(workspace, bytes(local), file.read(1 << 20))}
-        listed = await workspace.workflow_calls.listed()
+        listed = await WorkflowCalls(workspace.calls).listed()
         if given:
             try:
                 listed = [await find_workflow(workspace, given, or_function=True)]
@@ -192,6 +194,7 @@ def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> 
 @with_settings
 def runs(settings: Settings, name: str | None, state: str | None, limit: int | None) -> None:
     """List the runs, newest first."""
+    from backends.postgres.api.workflows import WorkflowCalls
     from vfs.workflows.operations import path_for_runs
     from vfs.workflows.reports import RUN_COLUMNS, run_cells, run_json
 
@@ -200,7 +203,9 @@ def runs(settings: Settings, name: str | None, state: str | None, limit: int | N
 
     async def work(workspace: "Workspace") -> "list[Run]":
         path = await path_for_runs(workspace, name) if name else None
-        return await workspace.workflow_calls.runs(path, state, limit or (100_000 if settings.json else 50))
+        return await WorkflowCalls(workspace.calls).runs(
+            path, state, limit or (100_000 if settings.json else 50)
+        )
 
     found = in_workspace(settings, work, patient=True)
     if settings.json:
@@ -235,9 +240,10 @@ def show(settings: Settings, run: str, wait: bool) -> None:
 @with_settings
 def cancel(settings: Settings, run: str) -> None:
     """End a run. What its finished steps wrote stays, and nothing more lands."""
+    from backends.postgres.api.workflows import WorkflowCalls
     from vfs.workflows.operations import run_number
 
-    in_workspace(settings, lambda workspace: workspace.workflow_calls.cancel(run_number(run)))
+    in_workspace(settings, lambda workspace: WorkflowCalls(workspace.calls).cancel(run_number(run)))
     say(f"Run {run} is cancelled.")
 
 
@@ -247,10 +253,11 @@ def cancel(settings: Settings, run: str) -> None:
 @with_settings
 def retry(settings: Settings, run: str, wait: bool) -> None:
     """Go on with a failed or cancelled run, from the steps that did not finish."""
+    from backends.postgres.api.workflows import WorkflowCalls
     from vfs.workflows.operations import run_number
 
     async def work(workspace: "Workspace") -> "Run":
-        await workspace.workflow_calls.retry(run_number(run))
+        await WorkflowCalls(workspace.calls).retry(run_number(run))
         return await _followed(workspace, run_number(run), wait=wait)
 
     _report(settings, in_workspace(settings, work), waited=wait)

@@ -27,14 +27,11 @@ from vfs.core.content.extents import touching
 from vfs.core.content.reader import lay
 from vfs.core.content.write_buffer import edit_of
 from vfs.core.lru import LruDict
-from vfs.formats.file_names import is_record_name
 from vfs.formats.paths import display_path
 
 _FAULTS_NAMED = 50
 _FILES_BETWEEN_PAUSES = 100
 _PARSED_ROLES = ("record", "schema", "policy", "ontology", "workflow", "binding")
-# A policy is checked for its name alone, even where there are no rules yet.
-_POLICY_TERMS = WriteConstraints("policy")
 
 
 class Content(NamedTuple):
@@ -47,10 +44,6 @@ class Content(NamedTuple):
     encoding: str | None = None
 
 
-# Raises what is wrong, without naming the file.
-Check = Callable[[Role, Constraints, Content], Awaitable[ValidationResult]]
-
-
 class Screen(Protocol):
     """Reads a run of consecutive writes as they come."""
 
@@ -59,28 +52,40 @@ class Screen(Protocol):
         relations once they are settled, if they are new: only Postgres can check those."""
 
 
-# Makes the screen for a run, given its offset, the bytes before it and the workspace's encoding.
-NewScreen = Callable[[WriteConstraints, int, bytes, str | None], Screen]
-
-
 class _NoScreen:
     async def feed(self, data: bytes) -> None:
-        """The commit is refused instead, by `_no_check`."""
+        """The commit is refused instead, by `Rules.check`."""
 
 
 class BrokenRuleError(CairnError):
     """A check has refused a file."""
 
 
-async def _no_check(role: Role, terms: Constraints, content: Content) -> ValidationResult:
-    raise CairnError(errno.EINVAL, "this client cannot check rules. Call vfs.features.provide first.")
+class Rules:
+    """The hook through which a feature says what files must be like. This default refuses what needs it."""
+
+    async def check(self, role: Role, terms: Constraints, content: Content) -> ValidationResult:
+        """Raises what is wrong, without naming the file."""
+        raise CairnError(errno.EINVAL, "this client cannot check rules. Call vfs.features.provide first.")
+
+    def screen(self, terms: WriteConstraints, start: int, before: bytes, encoding: str | None) -> Screen:
+        """For a run of writes, given its offset, the bytes before it and the workspace's encoding."""
+        return _NoScreen()
+
+    def terms_by_name(self, name: bytes) -> WriteConstraints | None:
+        """What a file on main is held to for its name alone, whatever Postgres says."""
+        return None
+
+    def likely_role(self, name: bytes, terms: Constraints, *, is_whole: bool) -> Role | None:
+        """The role that Postgres will probably give a saved file. None if the save is too little to check."""
+        return None
 
 
 class Validator:
-    def __init__(self, blocks: Blocks, encoding: WorkspaceEncoding) -> None:
-        self.check: Check = _no_check
-        self.new_screen: NewScreen = lambda *_: _NoScreen()
-        self._blocks, self._encoding = blocks, encoding
+    """Runs the checks that Postgres asks for, and remembers what each open file's writes are held to."""
+
+    def __init__(self, rules: Callable[[], Rules], blocks: Blocks, encoding: WorkspaceEncoding) -> None:
+        self._rules, self._blocks, self._encoding = rules, blocks, encoding
         self._write_terms: LruDict[tuple[Tree, int], WriteConstraints] = LruDict(1000)
         self._quota_rooms: LruDict[tuple[Tree, int], QuotaRoom | None] = LruDict(1000)
         self._terms: LruDict[str, Constraints] = LruDict(1000)
@@ -91,8 +96,8 @@ class Validator:
     def note_opened(self, tree: Tree, place: DirEntry, inode: int, reply: Opened | Receipt) -> None:
         """Remembers what Postgres has said of a file that is being made, or opened to write."""
         self._quota_rooms[tree, inode] = reply.quota_room
-        if place.name == b"POLICY.md" and not tree.branch:
-            self._write_terms[tree, inode] = _POLICY_TERMS
+        if not tree.branch and (by_name := self._rules().terms_by_name(place.name)):
+            self._write_terms[tree, inode] = by_name
             return
         if (given := write_terms_in(reply.write_terms)) is None:
             self._write_terms.pop((tree, inode), None)
@@ -109,7 +114,7 @@ class Validator:
         return self._quota_rooms.get((tree, inode))
 
     def screen(self, terms: WriteConstraints, start: int, before: bytes) -> Screen:
-        return self.new_screen(terms, start, before, self._encoding.name)
+        return self._rules().screen(terms, start, before, self._encoding.name)
 
     async def prevalidate(self, place: DirEntry, steps: Sequence[Op]) -> dict[str, ValidationResult]:
         """The verdict that a small save is likely to need. A wrong guess costs only a second trip."""
@@ -117,15 +122,15 @@ class Validator:
         terms = self._terms.get(digest) if digest else None
         if terms is None or not isinstance(step, Update) or (edit := step.edit) is None or not edit.extents:
             return {}
-        role: Role = "record" if terms.schema is not None and is_record_name(place.name) else "file"
-        if any(extent.block for extent in edit.extents) or (role == "record" and edit.keep != 0):
+        role = self._rules().likely_role(place.name, terms, is_whole=edit.keep == 0)
+        if role is None or any(extent.block for extent in edit.extents):
             return {}
         spans = [(edit.extents[0].start, edit.size)]
         content = Content(
             edit.size, partial(self._read, edit.extents), spans, edit.keep == 0, self._encoding.name
         )
         try:
-            return {f"{role}:{digest}:step 0": await self.check(role, terms, content)}
+            return {f"{role}:{digest}:step 0": await self._rules().check(role, terms, content)}
         except CairnError:
             return {}
 
@@ -157,7 +162,7 @@ class Validator:
         return verdicts
 
     async def _verdict(self, subject: FileToValidate, terms: Constraints) -> ValidationResult:
-        verdict = await self.check(subject.role, terms, await self._content(subject))
+        verdict = await self._rules().check(subject.role, terms, await self._content(subject))
         return (
             verdict
             if verdict.output is None

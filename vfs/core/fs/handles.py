@@ -21,8 +21,8 @@ from vfs.core.content.blocks import BLOCK_SIZE
 from vfs.core.content.reader import INLINE_LIMIT
 from vfs.core.fs.open_file import OpenFile
 from vfs.core.fs.write_checks import QuotaCheck, WriteChecks
+from vfs.core.hooks import Hooks
 from vfs.core.local.rejected import Refusals
-from vfs.core.lru import LruDict
 from vfs.core.nodes import Caller, Handle, Observer, is_writing
 from vfs.core.processes import Process, Processes, process_of
 from vfs.core.session.audit_buffer import AuditBuffer
@@ -30,7 +30,6 @@ from vfs.core.session.locks import Locks
 from vfs.core.session.metadata_cache import MetadataCache
 from vfs.core.write.failed_writes import IncompleteFiles, RefusedWrites
 from vfs.core.write.merge_bases import MAX_COUNTER, MergeBases
-from vfs.formats.file_names import READINGS
 from vfs.formats.paths import display_path
 
 # What all drafts together may hold in memory, short of the inline limit each.
@@ -256,6 +255,7 @@ class OpenFiles:
     _processes: Processes
     _refusals: Refusals
     _reporter: AuditBuffer
+    _hooks: Hooks
     _observers: list[Observer]
     _new_file: Callable[[IncompleteFiles, Stat, DirEntry], OpenFile]
 
@@ -265,8 +265,6 @@ class OpenFiles:
         self._handles: dict[int, list[FileHandle]] = {}
         # The documents that the branch is known to have on record as read.
         self._read_in_branch: set[int] = set()
-        # The stamps of the policies and skills that the agent is known to have on record as read.
-        self._rules_read: LruDict[tuple[int, int], None] = LruDict(10_000)
 
     def get(self, inode: int) -> OpenFile | None:
         return self._files.get(inode)
@@ -283,9 +281,8 @@ class OpenFiles:
         self._reporter.read(tree, *place, stat.document)
         self._reporter.read_set.note_version(stat)
         self._committer.readings.note(stat)
-        if place.name in READINGS and stat.stamp not in self._rules_read:
-            await self._metadata.calls.rules.note_read(stat)
-            self._rules_read[stat.stamp] = None
+        if hook := self._hooks.on_read.get(place.name):
+            await hook(self._metadata.calls, stat)
         if tree.branch and stat.document not in self._read_in_branch:
             await self._reporter.flush()
             self._read_in_branch.add(stat.document)

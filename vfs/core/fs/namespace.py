@@ -15,11 +15,12 @@ from vfs.core.commit.validation import BrokenRuleError
 from vfs.core.content.blocks import BLOCK_SIZE
 from vfs.core.fs.local_paths import LocalPaths
 from vfs.core.fs.stored_node import StoredNode
+from vfs.core.hooks import Hooks, VirtualNames
 from vfs.core.local.private_files import REJECTED, PrivateFile, PrivateFiles
 from vfs.core.local.rejected import Refusals, scratch_reason
 from vfs.core.nodes import Caller, Handle, Node, Page
 from vfs.core.providers.source_log import SourceLog
-from vfs.core.providers.virtual_names import Derived
+from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.file_names import is_set_aside, scratch_targets
 from vfs.formats.paths import check_name, display_path
 
@@ -33,10 +34,12 @@ class Namespace:
         outside: SourceLog,
         private: PrivateFiles,
         refusals: Refusals,
-        derived: Derived,
+        metadata: MetadataCache,
+        hooks: Hooks,
     ) -> None:
         self.root = root
-        self._derived = derived
+        self._metadata, self._hooks = metadata, hooks
+        self._virtual: VirtualNames | None = None
         self._outside = outside
         self._private = private
         self._refusals = refusals
@@ -75,8 +78,9 @@ class Namespace:
         node = await folder.lookup(name, listed=listed)
         if isinstance(node, StoredNode) and node.source:
             return await self._outside.shown_for(node.source, node)
-        if node is None and isinstance(folder, StoredNode):
-            node = await self._derived.node(folder.inode, name)
+        if node is None and isinstance(folder, StoredNode) and self._hooks.virtual_names:
+            self._virtual = self._virtual or self._hooks.virtual_names(self._metadata)
+            node = await self._virtual.node(folder.inode, name)
         if node is None and b"?" in name and isinstance(folder, StoredNode):
             base, _, options = name.partition(b"?")
             plain = await self.lookup(folder, base, listed=True) if base else None

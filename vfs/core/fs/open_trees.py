@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import trio
 
 from backends.postgres.api.calls import Cursor
+from backends.postgres.api.sources import SourceCalls
 from backends.postgres.arguments import InUse, Tree
 from backends.postgres.replies import Identity
 from vfs.core.commit.committer import CommitQueue, Committer
@@ -19,6 +20,7 @@ from vfs.core.fs.namespace import Namespace
 from vfs.core.fs.open_file import OpenFile
 from vfs.core.fs.rename import Renamer
 from vfs.core.fs.stored_node import StoredNode
+from vfs.core.hooks import Hooks
 from vfs.core.local.private_files import PrivateFiles
 from vfs.core.local.rejected import Refusals
 from vfs.core.lru import LruDict
@@ -26,8 +28,7 @@ from vfs.core.nodes import Observer
 from vfs.core.processes import Processes
 from vfs.core.providers.kept_content import KeptContent
 from vfs.core.providers.source_bases import SourceBases
-from vfs.core.providers.source_log import Providing, SourceLog
-from vfs.core.providers.virtual_names import Derived
+from vfs.core.providers.source_log import SourceLog
 from vfs.core.session.audit_buffer import AuditBuffer
 from vfs.core.session.lease import Lease
 from vfs.core.session.locks import Locks
@@ -53,7 +54,7 @@ class Shared:
     line: CommitQueue
     contents: ContentReader
     reporter: AuditBuffer
-    providing: Providing
+    hooks: Hooks
     # Where refused content is kept.
     rejected: Path
     nursery: trio.Nursery
@@ -70,7 +71,7 @@ class OpenTree:
 
     def __init__(self, shared: Shared, tree: Tree, lag: float) -> None:
         lease, contents, reporter = shared.lease, shared.contents, shared.reporter
-        processes, nursery = shared.processes, shared.nursery
+        processes, hooks, nursery = shared.processes, shared.hooks, shared.nursery
         self.tree, self.contents, self.reporter = tree, contents, reporter
         self.calls = calls = lease.calls.on(tree)
         cursor = Cursor(lease.identity.head, lease.identity.view)
@@ -82,7 +83,7 @@ class OpenTree:
         self.refusals = refusals = Refusals(calls, contents, private, reporter)
         self.outside = SourceLog(
             lease.identity.agent,
-            shared.providing,
+            lambda: hooks.sources,
             metadata,
             committer,
             locks,
@@ -90,7 +91,7 @@ class OpenTree:
             reporter,
             private,
             SourceBases(tree, reporter, processes),
-            KeptContent(calls.sources, contents.blocks),
+            KeptContent(SourceCalls(calls), contents.blocks),
         )
 
         groups, bases, stale = SaveGroups(processes), MergeBases(tree, reporter), StaleSaves(calls, contents)
@@ -102,16 +103,15 @@ class OpenTree:
         new_file = partial(OpenFile, metadata, contents, committer, locks, saver, flusher, rollback, refusals)
         new_file = partial(new_file, self.observers, nursery)
         self.files = files = OpenFiles(
-            metadata, committer, locks, bases, processes, refusals, reporter, self.observers, new_file
+            metadata, committer, locks, bases, processes, refusals, reporter, hooks, self.observers, new_file
         )
-        derived = Derived(metadata, lambda: shared.providing.deriver)
-        metadata.followers += [files, derived]
+        metadata.followers.append(files)
         private.on_change.append(files.entry_changed)
         renamer, top = Renamer(metadata, contents, saver, refusals, files), DirEntry(ROOT, b"")
         root = StoredNode(
             metadata, contents, committer, saver, renamer, files, processes, reporter.read_set, ROOT, top
         )
-        self.namespace = Namespace(root, self.outside, private, refusals, derived)
+        self.namespace = Namespace(root, self.outside, private, refusals, metadata, hooks)
 
 
 class Trees:

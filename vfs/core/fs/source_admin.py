@@ -8,6 +8,7 @@ from collections.abc import AsyncIterable, Sequence
 from typing import Any
 
 from backends import CairnError
+from backends.postgres.api.sources import SourceCalls
 from backends.postgres.arguments import (
     MAIN,
     Attach,
@@ -34,7 +35,7 @@ _CHANGES_PER_COMMIT = 1000
 class SourceAdmin:
     def __init__(self, trees: Trees) -> None:
         self._trees = trees
-        self._calls = trees.shared.lease.calls.sources
+        self._calls = SourceCalls(trees.shared.lease.calls)
 
     @property
     def _main(self) -> OpenTree:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, suppress
 
-from backends.postgres.api.search import StoredFile
+from backends.postgres.api.calls import StoredFile
 from backends.postgres.arguments import DryRun, Op, Selection
 from backends.postgres.driver.errors import DryRunError
 from backends.postgres.replies import Stat
@@ -31,8 +31,8 @@ class TreeReader:
     def __init__(self, opened: OpenTree) -> None:
         self._opened, self._metadata = opened, opened.metadata
         self.tree, self.namespace = opened.tree, opened.namespace
-        self.calls, self.outside = opened.calls.search, opened.outside
-        self.all_calls, self.keyring = opened.calls, opened.calls.secrets.keyring
+        self.calls, self.outside = opened.calls, opened.outside
+        self.keyring = opened.calls.keyring
 
     @property
     def encoding(self) -> str | None:
@@ -80,7 +80,7 @@ class TreeReader:
     async def changed_by_others(self, path: bytes, after: int) -> set[bytes]:
         """What any other run has changed under a path since a commit."""
         others = Selection(after=after, run=self._opened.committer.run, inverted=True)
-        saves = log(self.all_calls.history, path, others, with_quiet=True)
+        saves = log(self.calls.history, path, others, with_quiet=True)
         return {changed async for save in saves for changed in save.paths}
 
     async def exists(self, path: bytes) -> bool:

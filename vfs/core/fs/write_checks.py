@@ -4,7 +4,7 @@ import errno
 from collections.abc import Iterable
 
 from backends import CairnError
-from backends.postgres.api.rules import ValidationResult, WriteConstraints, write_terms_in
+from backends.postgres.api.rules import RuleCalls, ValidationResult, WriteConstraints, write_terms_in
 from backends.postgres.replies import Extent, QuotaRoom
 from vfs.core.access.globs import Level
 from vfs.core.commit.validation import BrokenRuleError, Screen, Validator
@@ -62,7 +62,9 @@ class WriteChecks:
             await self._require_allowed(claims)
 
     async def _require_allowed(self, claims: ValidationResult) -> None:
-        fault = await self._metadata.calls.rules.record_fault(self._file.inode, self._terms.digest, claims)
+        fault = await RuleCalls(self._metadata.calls).record_fault(
+            self._file.inode, self._terms.digest, claims
+        )
         # A merge may replace the value at fault with someone else's newer one.
         if fault and not await self._file.may_be_merged():
             self._screen = None

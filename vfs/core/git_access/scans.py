@@ -68,7 +68,7 @@ class GitScans:
 
     async def prepare(self, error: UnscannedError, tree: Tree, attempt: int) -> None:
         """Makes it likely that a refused call will pass. The first attempt needs no other client."""
-        calls = self._lease.calls.on(tree).git
+        calls = GitCalls(self._lease.calls.on(tree))
         if attempt == 0 and shutil.which("git"):
             with closing(TrackedPaths()) as paths:
                 await self._scan(calls, error.repository, _Scan(paths))
@@ -78,7 +78,7 @@ class GitScans:
 
     async def serve(self, poll_seconds: float = math.inf) -> None:
         """Scans what other clients wait for, if this one's view is the whole workspace."""
-        calls, requested = self._lease.calls.git, self._lease.on_git_request.next()
+        calls, requested = GitCalls(self._lease.calls), self._lease.on_git_request.next()
         while not self._lease.has_ended:
             with trio.move_on_after(poll_seconds):
                 await requested.wait()

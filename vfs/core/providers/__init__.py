@@ -1,1 +1,1 @@
-"""The core's side of what features add to the tree: sources, and names that are not stored."""
+"""The core's side of sources: their log, what an agent knows of them, and what its view hides there."""

@@ -3,9 +3,8 @@
 import errno
 import hashlib
 import itertools
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -13,8 +12,7 @@ import trio
 from msgspec.structs import replace
 
 from backends import CairnError, OutageError
-from backends.postgres.api.calls import Calls
-from backends.postgres.api.sources import PendingChange
+from backends.postgres.api.sources import PendingChange, SourceCalls
 from backends.postgres.arguments import LockRequest, Logged, Selection, Stage
 from backends.postgres.replies import Difference, Holder, Source, SourceChange
 from vfs.core.access.globs import Level
@@ -31,7 +29,6 @@ from vfs.core.providers.read_effects import when_read
 from vfs.core.providers.row_masks import change_in, masked, showing, shows_row
 from vfs.core.providers.source_bases import SourceBases
 from vfs.core.providers.source_versions import SourceVersions, Versions
-from vfs.core.providers.virtual_names import Deriver
 from vfs.core.session.audit_buffer import AuditBuffer
 from vfs.core.session.locks import Locks
 from vfs.core.session.metadata_cache import ROOT, MetadataCache
@@ -87,12 +84,6 @@ class Opened(Protocol):
     async def aclose(self) -> None: ...
 
 
-@dataclass(slots=True)
-class Providing:
-    provider: Provider | None = None
-    deriver: Deriver | None = None
-
-
 def _digest(text: bytes) -> int:
     return int.from_bytes(hashlib.sha256(text).digest()[:7])
 
@@ -101,7 +92,7 @@ class SourceLog:
     def __init__(
         self,
         agent: str,
-        providing: Providing,
+        provider: Callable[[], Provider | None],
         metadata: MetadataCache,
         committer: Committer,
         locks: Locks,
@@ -114,10 +105,10 @@ class SourceLog:
         self.agent = agent
         self.bases, self.kept = bases, kept
         self.encoding = metadata.encoding
-        self.tree, self.keyring = metadata.calls.tree, metadata.calls.secrets.keyring
+        self.tree, self.keyring = metadata.calls.tree, metadata.calls.keyring
         self.versions = SourceVersions(self.tree, reporter)
-        self._providing = providing
-        self._calls: Calls = metadata.calls
+        self._provider = provider
+        self._calls, self._source_calls = metadata.calls, SourceCalls(metadata.calls)
         self._metadata = metadata
         self._committer = committer
         self._locks = locks
@@ -135,9 +126,9 @@ class SourceLog:
 
     @property
     def provider(self) -> Provider:
-        if self._providing.provider is None:
+        if (provider := self._provider()) is None:
             raise CairnError(errno.ENOSYS, "This client cannot reach sources. Use mountctl or a mount.")
-        return self._providing.provider
+        return provider
 
     async def aclose(self) -> None:
         while self.opened:
@@ -156,7 +147,7 @@ class SourceLog:
 
     async def shown_for(self, source: int, stored: Node) -> Node:
         """The past has no sources, and shows only what was stored."""
-        if self.tree.at is not None or self._providing.provider is None:
+        if self.tree.at is not None or self._provider() is None:
             return stored
         await self.refresh(fresh=False)
         found = self.sources.get(source)
@@ -169,15 +160,15 @@ class SourceLog:
             me = next(
                 agent for agent in await self._calls.agents(for_sources=True) if agent.name == self.agent
             )
-            sources = await self._calls.sources.all()
+            sources = await self._source_calls.all()
             self.view, self.is_owner, self._claims = View(me.rules), me.owner, {me.name: me.claims}
             self.sources, self._known_for = {source.id: source for source in sources}, number
 
     def objects_in(self, source: Source) -> bytes | None:
-        return self.provider.objects_in(source) if self._providing.provider else None
+        return self.provider.objects_in(source) if self._provider() else None
 
     async def claims_of(self, agent: str) -> dict[str, str]:
-        return self._claims[agent] if agent in self._claims else await self._calls.sources.claims(agent)
+        return self._claims[agent] if agent in self._claims else await self._source_calls.claims(agent)
 
     def inode_of(self, path: bytes) -> int:
         """The same in every run, so that refused content is found again.
@@ -219,13 +210,13 @@ class SourceLog:
 
         The same trip brings `bases` what Postgres has for the row or object at `base`.
         """
-        stored = await self._calls.sources.check(source, path, int(needed), staged, base, with_writers)
+        stored = await self._source_calls.check(source, path, int(needed), staged, base, with_writers)
         if base and stored:
             self.bases.note_stored(source, base, stored)
 
     async def versions_of(self, source: int, path: bytes, saver: Process) -> Versions:
         """For a table or a base. Those of a row or an object come with `check`."""
-        return self.versions.for_save(source, path, await self._calls.sources.versions(source, path), saver)
+        return self.versions.for_save(source, path, await self._source_calls.versions(source, path), saver)
 
     def address_of(self, path: bytes) -> tuple[int, bytes]:
         return ROOT, path[1:]
@@ -245,18 +236,18 @@ class SourceLog:
 
     async def prepare(self, bucket: bytes, changes: Sequence[Logged]) -> list[PendingChange]:
         """Makes changes pending, and fails as `check` does. Returns earlier ones to settle first, if any."""
-        numbers, earlier = await self._calls.sources.prepare(bucket, changes)
+        numbers, earlier = await self._source_calls.prepare(bucket, changes)
         for change, number in zip(changes, numbers, strict=False):
             change.pending, change.kept = number, None
         return earlier
 
     async def pending(self, path: bytes) -> list[PendingChange]:
         """Those under a path that this agent may settle, oldest first."""
-        return await self._calls.sources.pending(path)
+        return await self._source_calls.pending(path)
 
     async def settle(self, run: int, dropped: list[int], landed: list[tuple[int, bytes | None]]) -> None:
         """Drops some of a run's pending changes, and logs others in its name, each with its `after`."""
-        await self._calls.sources.settle(run, dropped, landed)
+        await self._source_calls.settle(run, dropped, landed)
 
     async def withdraw(self, changes: Sequence[Logged]) -> None:
         """Drops this client's pending changes, unless they are in the log."""
@@ -271,19 +262,19 @@ class SourceLog:
     async def staged(self, path: bytes) -> list[SourceChange]:
         """What waits in this tree under a path, oldest first. Hidden columns are still in it."""
         may_have = self.tree.branch or (self.tree.proposals and self.view.proposes)
-        found = await self._calls.sources.staged(path) if may_have else []
+        found = await self._source_calls.staged(path) if may_have else []
         return [change for change in found if shows_row(self.view, change.path)]
 
     async def changes(self, selection: Selection, path: bytes) -> list[SourceChange]:
         """Those on record under a path, oldest first, without the rows and columns that the view hides."""
-        found = await self._calls.sources.changes(selection, path)
+        found = await self._source_calls.changes(selection, path)
         if found:
             await self.refresh()
         return [shown for change in found if (shown := masked(self.view, change))]
 
     async def changes_to_reverse(self, selection: Selection, path: bytes) -> list[SourceChange]:
         """Like `changes`, once what interrupted writers have left is on record too."""
-        if self._providing.provider:
+        if self._provider():
             await self.provider.settle(self, path, selection)
         return await self.changes(selection, path)
 
@@ -301,7 +292,7 @@ class SourceLog:
         await self.refresh()
         pairs = list(zip(differences, changes, strict=True))
         guarded = {change for difference, change in pairs if change and difference.is_guarded}
-        if guarded and ask_sources and self._providing.provider:
+        if guarded and ask_sources and self._provider():
             guarded -= await self.provider.readable(self, list(guarded))
         return [
             showing(difference, None if change in guarded else masked(self.view, change))

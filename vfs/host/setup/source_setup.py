@@ -7,6 +7,7 @@ import trio
 from msgspec.structs import replace
 
 from backends import CairnError
+from backends.postgres.api.search import SearchCalls
 from backends.postgres.replies import Source
 from vfs import sources
 from vfs.formats.quantities import parse_duration, parse_size
@@ -89,7 +90,7 @@ async def change(
     before = settings_of(found)
     await sources.change_source(workspace, found, after, secret)
     if before.indexed != after.indexed:
-        await workspace.search_calls.ask()
+        await SearchCalls(workspace.calls).ask()
         workers.start(settings)
     if not after.every:
         sources.Surveys(settings.home.data, workspace).forget(found)

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from backends import CairnError
-from backends.postgres.api.search import StoredFile
+from backends.postgres.api.calls import StoredFile
 from backends.tables.model import Column, Kind, Query
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.file_names import is_record_name

@@ -16,6 +16,7 @@ import trio
 
 from backends import CairnError
 from backends.errors import refusal, shown
+from backends.postgres.api.memory import RecordCalls
 from backends.postgres.driver.errors import ChangedError
 from backends.postgres.replies import Stat
 from backends.tables.model import Format
@@ -206,7 +207,7 @@ def _by_path(rows: list[Incoming], base: Base, taken: set[bytes]) -> dict[bytes,
 
 async def _stored(reader: TreeReader, base: Base, rows: dict[bytes, Incoming]) -> _Stored:
     names = [path.rpartition(b"/")[2] for path in rows]
-    files = await reader.all_calls.records.files(base.path, names)
+    files = await RecordCalls(reader.calls).files(base.path, names)
     stored: _Stored = {}
     async with aclosing(reader.fetch(files)) as versions:
         for file in files:

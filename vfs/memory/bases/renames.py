@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from backends.postgres.api.memory import FormerName
+from backends.postgres.api.memory import FormerName, RecordCalls
 from backends.tables.values import Row, Value
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import name_bytes, name_text
@@ -57,7 +57,7 @@ async def renames_for(reader: TreeReader, base: Base) -> Renames:
         if field.to is not None:
             if (folder := folder_from(base.path, field.to)) not in by_folder:
                 by_folder[folder] = defaultdict(list)
-                for one in await reader.all_calls.records.former_names(folder.encode()):
+                for one in await RecordCalls(reader.calls).former_names(folder.encode()):
                     if one.name_now.lower().endswith(b".md"):
                         by_folder[folder][one.slug].append(one)
             by_field[field.name] = by_folder[folder]

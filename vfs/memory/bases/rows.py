@@ -5,6 +5,7 @@ from typing import cast
 import trio
 
 from backends import CairnError
+from backends.postgres.api.memory import RecordCalls
 from backends.tables.model import Query
 from backends.tables.values import Row, parse
 from vfs.core.fs.tree_reader import TreeReader
@@ -26,7 +27,7 @@ async def rows_of(reader: TreeReader, base: Base, query: Query = EVERY_ROW) -> l
     by name. Get the base from `vfs.memory.bases.base.base_at`, and check a query against its `columns`."""
     evaluator = base.evaluator(query)
     renames = await renames_for(reader, base)
-    sifted = await reader.all_calls.records.sifted(base.path, base.schema, sieve_for(base, query, renames))
+    sifted = await RecordCalls(reader.calls).sifted(base.path, base.schema, sieve_for(base, query, renames))
     # A record in a branch may not fit its schema. It is then a row with nothing but its name.
     in_branch: dict[bytes, Row] = {file.path: {} for file in sifted.files if file.size > SIZE_LIMIT}
     async for file, data in reader.texts([file for file in sifted.files if 0 < file.size <= SIZE_LIMIT]):

@@ -6,6 +6,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from backends import CairnError
+from backends.postgres.api.workflows import WorkflowCalls
 from vfs.client.shapes import Run, Workflow
 from vfs.formats.paths import path_text
 from vfs.server.http.problems import HttpError
@@ -23,7 +24,7 @@ async def _drawn(visit: Visit, path: str) -> tuple[Workflow, Graph | None] | Non
     workflow = next((one for one in await visit.client.workflows() if one.path == path), None)
     if not workflow or workflow.kind == "function":
         return (workflow, None) if workflow else None
-    for one in await visit.client.workspace.workflow_calls.listed():
+    for one in await WorkflowCalls(visit.client.workspace.calls).listed():
         if path_text(one.path) == path:
             return workflow, lay_out(", ".join(workflow.on) or "manual", graph_json(one))
     return None
