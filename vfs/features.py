@@ -22,25 +22,27 @@ _POLICY = WriteConstraints("policy")
 
 
 class _Rules(Rules):
-    async def check(self, role: Role, terms: Constraints, content: Content) -> ValidationResult:
+    async def check(self, role: Role, constraints: Constraints, content: Content) -> ValidationResult:
         if role in ("workflow", "binding", "function"):
             from vfs.workflows import validation as workflows
 
-            return await workflows.check(role, terms, content)
+            return await workflows.check(role, constraints, content)
         from vfs.rules.checking import check
 
-        return await check(role, terms, content)
+        return await check(role, constraints, content)
 
-    def screen(self, terms: WriteConstraints, start: int, before: bytes, encoding: str | None) -> Screen:
+    def screen(
+        self, constraints: WriteConstraints, start: int, before: bytes, encoding: str | None
+    ) -> Screen:
         from vfs.rules.screening import RuleScreen
 
-        return RuleScreen(terms, start, before, encoding)
+        return RuleScreen(constraints, start, before, encoding)
 
-    def terms_by_name(self, name: bytes) -> WriteConstraints | None:
+    def constraints_by_name(self, name: bytes) -> WriteConstraints | None:
         return _POLICY if name == b"POLICY.md" else None
 
-    def likely_role(self, name: bytes, terms: Constraints, *, is_whole: bool) -> Role | None:
-        if terms.schema is None or not is_record_name(name):
+    def likely_role(self, name: bytes, constraints: Constraints, *, is_whole: bool) -> Role | None:
+        if constraints.schema is None or not is_record_name(name):
             return "file"
         return "record" if is_whole else None
 

@@ -75,6 +75,8 @@ class Access:
 
 @dataclass(frozen=True)
 class Options:
+    """How a client opens a workspace."""
+
     # Refused content is kept under `state`, and blocks under `cache`.
     state: Path
     cache: Path
@@ -103,6 +105,12 @@ class Options:
 
 
 class Workspace:
+    """A workspace as one agent has it open, and the only place that wires the core together.
+
+    Front ends reach files through `namespace` or `files`. Features register in `hooks`, and make their own
+    typed calls from `calls`.
+    """
+
     def __init__(
         self,
         lease: Lease,
@@ -126,14 +134,14 @@ class Workspace:
         self._local_folder = options.state / "local" / own
         store_name = f"{own}-run-{identity.lease}" if options.withholds_refused else own
         self.refused_folder = options.state / "rejected" / store_name
-        reporter = AuditBuffer(calls.upkeep)
-        self.read_set = reporter.read_set
+        audit_buffer = AuditBuffer(calls.upkeep)
+        self.read_set = audit_buffer.read_set
         self.hooks = hooks = Hooks()
         self._shared = Shared(
             lease=lease,
-            line=CommitQueue(Validator(lambda: hooks.rules, blocks, lease.encoding), self.read_set, tree),
+            queue=CommitQueue(Validator(lambda: hooks.rules, blocks, lease.encoding), self.read_set, tree),
             contents=ContentReader(calls, blocks, nursery),
-            reporter=reporter,
+            audit=audit_buffer,
             hooks=hooks,
             rejected=self.refused_folder,
             nursery=nursery,
@@ -144,8 +152,8 @@ class Workspace:
         self._metadata, self._private = first.metadata, first.private
         if not options.holds_history:
             lease.in_use = lambda: _NOTHING_IN_USE
-        self._doors: list[Observer] = []
-        self._grafts: WeakValueDictionary[tuple[bytes, Tree], Subtree] = WeakValueDictionary()
+        self._front_ends: list[Observer] = []
+        self._subtrees: WeakValueDictionary[tuple[bytes, Tree], Subtree] = WeakValueDictionary()
         self._streams: WeakSet[Watch | Tail] = WeakSet()
         self.namespace = first.namespace
         self.files = Files(self._trees, first)
@@ -154,17 +162,17 @@ class Workspace:
         scanner = options.run_scanner and partial(options.run_scanner, installation.id.hex, self.name)
         self.git_scans = GitScans(lease, blocks, own, nursery, scanner)
         self.conflicts = Conflicts(
-            first.metadata, first.contents, first.saver.stale, self._shared.line, self.files
+            first.metadata, first.contents, first.saver.stale, self._shared.queue, self.files
         )
         self.history = History(self._trees)
-        self.diffs = Diffs(first.metadata, first.contents, reporter)
+        self.diffs = Diffs(first.metadata, first.contents, audit_buffer)
         self.branches = Branches(self._trees)
         self.requests = Requests(self._trees)
         self.outside = self._first.outside
         self.calls, self.secrets = first.calls, SecretCalls(calls)
         self.sources = SourceAdmin(self._trees)
         self.forgetting = GarbageCollector(self._trees, self.block_store, cache)
-        tasks = [lease.keep_alive, self._shared.reporter.flush_forever]
+        tasks = [lease.keep_alive, self._shared.audit.flush_forever]
         if options.live or options.shared_pool:
             if tree.at is None:
                 self._private.load()
@@ -177,7 +185,7 @@ class Workspace:
                 self.git_scans.serve,
                 self._trees.commit_appends_forever,
             ]
-            lease.on_roll_call += [self._shared.reporter.flush, self._catch_up_if_possible]
+            lease.on_roll_call += [self._shared.audit.flush, self._catch_up_if_possible]
         for task in tasks:
             nursery.start_soon(supervised, task)
 
@@ -189,16 +197,16 @@ class Workspace:
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:
-        for observers in (self._first.observers, self._doors):
+        for observers in (self._first.observers, self._front_ends):
             observers.append(observer)
         try:
             yield
         finally:
-            for observers in (self._first.observers, self._doors):
+            for observers in (self._first.observers, self._front_ends):
                 observers.remove(observer)
 
     def show_local_paths(self) -> None:
-        """For a mount. To every other door they are hidden."""
+        """For a mount. To every other front end they are hidden."""
         if self.tree.at is None:
             self.namespace.local = LocalPaths(self._metadata, self.agent, self._local_folder)
 
@@ -217,9 +225,9 @@ class Workspace:
 
     def graft(self, name: bytes, tree: Tree) -> Node:
         """The root of another tree, to be shown under a name."""
-        opened, graft = self._trees.open(tree), self._grafts.get((name, tree))
+        opened, graft = self._trees.open(tree), self._subtrees.get((name, tree))
         if graft is None:
-            graft = self._grafts[name, tree] = Subtree(opened, self._doors)
+            graft = self._subtrees[name, tree] = Subtree(opened, self._front_ends)
             if tree.branch:
                 opened.observers.append(graft)
         return graft.root
@@ -266,11 +274,11 @@ class Workspace:
 
     @property
     def message(self) -> str | None:
-        return self._shared.line.message
+        return self._shared.queue.message
 
     def set_message(self, text: str) -> None:
         """Goes with every later commit. Empty text clears it."""
-        self._shared.line.set_message(text)
+        self._shared.queue.set_message(text)
 
     def note_refusal(self, error: CairnError) -> None:
         """For `.vfs/errors` and the audit trail."""
@@ -278,11 +286,11 @@ class Workspace:
 
     @property
     def recent_refusals(self) -> list[Refusal]:
-        return list(self._shared.reporter.refusals)
+        return list(self._shared.audit.refusals)
 
     @property
     def refusal_count(self) -> int:
-        return self._shared.reporter.refusal_count
+        return self._shared.audit.refusal_count
 
     async def locate_rejected(self) -> None:
         for opened in list(self._trees):
@@ -308,7 +316,7 @@ class Workspace:
     async def finish(self) -> None:
         with trio.move_on_after(_GOODBYE_SECONDS, shield=True), suppress(CairnError):
             await self.keep_unsaved()
-            await self._shared.reporter.flush()
+            await self._shared.audit.flush()
 
     def audit(self, query: AuditQuery) -> AsyncGenerator[AuditEntry, None]:
         return audit(self._shared.lease.calls, query)
@@ -323,7 +331,7 @@ class Workspace:
         return watch
 
     def tail(self, path: bytes, offset: int) -> Tail:
-        self._first.reporter.read(self.tree, None, path)
+        self._first.audit.read(self.tree, None, path)
         self._streams.add(tail := Tail(self._metadata, self._first.contents, path, offset))
         return tail
 

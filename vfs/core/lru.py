@@ -8,6 +8,8 @@ V = TypeVar("V")
 
 
 class LruDict(OrderedDict[K, V]):
+    """A dict with a limit, which drops the entry that was set longest ago."""
+
     def __init__(self, most: int) -> None:
         super().__init__()
         self._most = most

@@ -47,13 +47,15 @@ class Caller(NamedTuple):
 
 
 class Page(NamedTuple):
+    """One page of a folder's names."""
+
     names: list[bytes]
     # What to pass to `Node.names` for the next page; None after the last.
     after: bytes | None = None
 
 
 class Observer(Protocol):
-    """Told what has changed, so that it can drop what it has cached. Its methods must not block."""
+    """A front end's cache, which is told what has changed. Its methods must not block."""
 
     def entry_changed(self, folder: int, name: bytes, inode: int | None) -> None: ...
 
@@ -94,7 +96,7 @@ class Handle:
         """A client without a mount has given its agent all that it read."""
 
     def note_closer(self, pid: int) -> None:
-        """Before a flush, while that process waits for it."""
+        """Notes which process is closing the descriptor. Called just before `flush`."""
 
     async def flush(self, lock_owner: int = 0) -> None:
         """A descriptor was closed, which need not be the last."""
@@ -117,6 +119,8 @@ class Handle:
 
 
 class Node:
+    """A file, folder or link of any kind, as a front end sees it. The defaults are read-only."""
+
     inode: int
     # Whether observers hear of every change to it. If not, nothing about it may be cached.
     observed = False

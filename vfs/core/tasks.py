@@ -29,7 +29,10 @@ class Mutex:
 
 
 class Signal:
-    """Take `next()` before looking at the state, and no change after the look can be missed."""
+    """An event that can fire many times.
+
+    Take `next()` before looking at the state, and no change after the look can be missed.
+    """
 
     def __init__(self) -> None:
         self._event: trio.Event | None = None
@@ -57,7 +60,7 @@ async def wait_for_any(*events: trio.Event) -> None:
 
 
 async def supervised(task: Callable[[], Awaitable[None]]) -> None:
-    """A fault in a background task must not end the process, and with it every open draft."""
+    """A fault in a background task must not end the process, and with it every write buffer."""
     while True:
         try:
             return await task()

@@ -68,7 +68,7 @@ class Branches:
         return branch
 
     async def add(self, name: str, at: int | None = None) -> Branch:
-        await self._trees.shared.reporter.read_set.require_disclosable()
+        await self._trees.shared.audit.read_set.require_disclosable()
         return await self._calls.add_branch(check_label(name, "a branch"), at)
 
     async def remove(self, branch: Branch) -> RemovedBranch | None:
@@ -108,7 +108,7 @@ class Branches:
         """Returns the request's id. With `may_approve`, a person who submits it may also decide on it."""
         await self.finish_writing(branch)
         return await self._calls.submit_branch(
-            branch.id, self._trees.shared.line.message_or(message), may_approve
+            branch.id, self._trees.shared.queue.message_or(message), may_approve
         )
 
     async def merge(self, branch: Branch, *, dry_run: bool = False) -> Outcome:
@@ -137,7 +137,7 @@ class Branches:
 
     async def finish_writing(self, branch: Branch) -> None:
         await self._trees.open(Tree(branch.id)).files.commit_all()
-        await self._trees.shared.reporter.flush()
+        await self._trees.shared.audit.flush()
 
     async def _apply(self, branch: Branch, how: CommitOptions, *, transaction: bool) -> Outcome:
         await self.finish_writing(branch)

@@ -141,7 +141,7 @@ class Requests:
 
     async def label(self) -> None:
         """Gives the run's open request the message that is set, if it has none."""
-        if message := self._trees.shared.line.message:
+        if message := self._trees.shared.queue.message:
             await self._calls.submit_proposals(message, seal=False)
 
     async def gathering(self) -> int | None:
@@ -150,7 +150,7 @@ class Requests:
 
     async def submit(self, message: str) -> int:
         await self._trees.first.files.commit_all()
-        number = await self._calls.submit_proposals(self._trees.shared.line.message_or(message), seal=True)
+        number = await self._calls.submit_proposals(self._trees.shared.queue.message_or(message), seal=True)
         if number is None:
             raise CairnError(errno.EINVAL, "This mount has proposed nothing new. See .vfs/status.")
         return number

@@ -60,8 +60,8 @@ def _field_line(change: FieldChange) -> str:
 class Diffs:
     """Makes a `Diff` by reading both sides, which counts as a read of the file."""
 
-    def __init__(self, metadata: MetadataCache, contents: ContentReader, reporter: AuditBuffer) -> None:
-        self._metadata, self._contents, self._reporter = metadata, contents, reporter
+    def __init__(self, metadata: MetadataCache, contents: ContentReader, audit: AuditBuffer) -> None:
+        self._metadata, self._contents, self._audit = metadata, contents, audit
 
     async def of(
         self,
@@ -88,7 +88,7 @@ class Diffs:
             sizes = " -> ".join(f"{side.size:,}" for side in (before, after) if side)
             return Diff(comparison, [*notes, f"binary or over 1 MiB, {sizes} bytes"])
         if not counts_only:
-            self._reporter.read(self._metadata.calls.tree, None, comparison.path)
+            self._audit.read(self._metadata.calls.tree, None, comparison.path)
         is_record = whole_records and is_markdown(comparison.path)
         by_fields = by_fields and (is_record or bool(before and after))
         return await trio.to_thread.run_sync(

@@ -110,7 +110,7 @@ class History:
             raise CairnError(
                 errno.EINVAL, f"{display_path(path)} is binary or over 1 MiB. See mountctl log instead."
             )
-        self._tree.reporter.read(self._tree.calls.tree, None, path, stat.document)
+        self._tree.audit.read(self._tree.calls.tree, None, path, stat.document)
         blame: Blame[Moment] = Blame(text)
         newer: Moment | None = None
         async for older in self._timeline(stat.document, stat.version + 1):

@@ -22,7 +22,7 @@ class TableNames:
 
     def __init__(self, open_table: OpenTable, metadata: MetadataCache) -> None:
         self._open_table, self._metadata = open_table, metadata
-        metadata.followers.append(self)
+        metadata.listeners.append(self)
         # Of main's bases, by their inodes. None if they must be fetched again.
         self._names: dict[int, bytes] | None = None
         self._changes = 0

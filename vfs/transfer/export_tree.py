@@ -71,7 +71,7 @@ async def export_path(tree: OpenTree, path: bytes, local: bytes, progress: Progr
         for target, stat in files:
             if stat.forgotten:
                 raise CairnError(errno.ENODATA, f"{display_path(target)}: {forgotten().message}")
-        tree.reporter.read(tree.calls.tree, None, path)
+        tree.audit.read(tree.calls.tree, None, path)
         total, done, skipped = sum(stat.size for _, stat in files), 0, []
         for target, stat in items[1:]:
             if stat.is_folder:

@@ -97,7 +97,7 @@ async def export_history(
         async with repository.building():
             tags = [tag for tag in await tree.calls.history.tags() if tag.commit <= last]
             commits, empty = await replay(trees, path, last, [tag.commit for tag in tags], note)
-            tree.reporter.read(tree.calls.tree, None, path)
+            tree.audit.read(tree.calls.tree, None, path)
             async with repository.importing() as stream:
                 writer = _Writer(stream, tree.contents, workspace, commits, progress)
                 await writer.write_commits()

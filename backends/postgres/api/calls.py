@@ -1,4 +1,4 @@
-"""The functions that a lease may call, typed. Those that take a `Cursor` also bring the news."""
+"""The functions that a lease may call, typed. Those that take a `Cursor` also bring invalidations."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -40,7 +40,7 @@ from backends.system.keyring import Keyring
 from backends.version import VERSION
 
 # Built once: subscripting a type on each call costs more than decoding the reply.
-_NEWS: type[tuple[Invalidations, None]] = tuple[Invalidations, None]
+_INVALIDATIONS: type[tuple[Invalidations, None]] = tuple[Invalidations, None]
 _STAT: type[tuple[Invalidations, Stat | None]] = tuple[Invalidations, Stat | None]
 _Found = tuple[Stat | None, int | None, SaveContext | None]
 _FOR_SAVE: type[tuple[Invalidations, _Found]] = tuple[Invalidations, _Found]
@@ -52,9 +52,9 @@ _QUOTA_ROOM: type[QuotaRoom | None] = QuotaRoom | None  # type: ignore[assignmen
 
 
 class _Committed(Reply, frozen=True):
-    news: Invalidations
+    invalidations: Invalidations
     receipt: Receipt | None
-    unchecked: NeedsValidation | None = None
+    needed: NeedsValidation | None = None
 
 
 class StoredFile(Reply, frozen=True, gc=False):
@@ -76,7 +76,7 @@ class NewCommit(NamedTuple):
     save: int | None
     time: int
     message: str | None
-    steps: Sequence[Op]
+    ops: Sequence[Op]
     notes: Notes
 
 
@@ -111,8 +111,8 @@ class Calls(Leased):
     async def present(self) -> list[Presence]:
         return await self._call(list[Presence], "api_present")
 
-    async def news(self, cursor: Cursor, deadline: float) -> tuple[Invalidations, None]:
-        return await self._call(_NEWS, "api_news", *cursor, deadline=deadline)
+    async def invalidations(self, cursor: Cursor, deadline: float) -> tuple[Invalidations, None]:
+        return await self._call(_INVALIDATIONS, "api_news", *cursor, deadline=deadline)
 
     async def stat(self, cursor: Cursor, inode: int) -> tuple[Invalidations, Stat | None]:
         return await self._call(_STAT, "api_stat", *cursor, inode)
@@ -128,22 +128,27 @@ class Calls(Leased):
         return await self._call(_FOR_SAVE, "api_lookup_for_save", *cursor, folder, name, *old)
 
     async def page(
-        self, cursor: Cursor, folder: int, after: bytes, limit: int, bring: int
+        self, cursor: Cursor, folder: int, after: bytes, limit: int, prefetch_bytes: int
     ) -> tuple[Invalidations, list[Listed]]:
-        return await self._call(_PAGE, "api_list", *cursor, folder, after, limit, bring)
+        return await self._call(_PAGE, "api_list", *cursor, folder, after, limit, prefetch_bytes)
 
     async def first_pages(
-        self, cursor: Cursor, folders: list[int], limit: int, bring: int
+        self, cursor: Cursor, folders: list[int], limit: int, prefetch_bytes: int
     ) -> tuple[Invalidations, list[list[Listed]]]:
         """Of the first folder, and of as many more as fit whole."""
-        return await self._call(_PAGES, "api_list_many", *cursor, as_json(folders), limit, bring)
+        return await self._call(_PAGES, "api_list_many", *cursor, as_json(folders), limit, prefetch_bytes)
 
     async def open(
-        self, cursor: Cursor, inode: int, access: int, bring: int, saving_as: tuple[int, bytes] | None = None
+        self,
+        cursor: Cursor,
+        inode: int,
+        access: int,
+        prefetch_bytes: int,
+        saving_as: tuple[int, bytes] | None = None,
     ) -> tuple[Invalidations, Opened | None]:
         """With `saving_as`, a folder and a name, it also brings the context for a save there."""
         return await self._call(
-            _OPENED, "api_open", *cursor, inode, access, bring, *(saving_as or (None, None))
+            _OPENED, "api_open", *cursor, inode, access, prefetch_bytes, *(saving_as or (None, None))
         )
 
     async def path(self, inode: int) -> bytes:
@@ -174,7 +179,7 @@ class Calls(Leased):
     async def commit(
         self, cursor: Cursor, epoch: int, new: NewCommit, deadline: float
     ) -> tuple[Invalidations, Receipt | NeedsValidation]:
-        key, save, time, message, steps, notes = new
+        key, save, time, message, ops, notes = new
         reply = await self._call(
             _Committed,
             "api_commit",
@@ -184,13 +189,13 @@ class Calls(Leased):
             save,
             time,
             message,
-            as_json(steps),
+            as_json(ops),
             as_json(notes),
             deadline=deadline,
         )
-        answer = reply.receipt or reply.unchecked
+        answer = reply.receipt or reply.needed
         assert answer
-        return reply.news, answer
+        return reply.invalidations, answer
 
     async def agents(self, *, for_sources: bool = False) -> list[Agent]:
         return await self._call(list[Agent], "api_agents", for_sources)

@@ -21,7 +21,7 @@ class ScanProgress(Reply, frozen=True):
 
 
 class GitCalls(SubjectCalls):
-    async def judge(self, repository: int) -> None:
+    async def update_access(self, repository: int) -> None:
         await self._call(NOTHING, "api_judge_git", repository)
 
     async def request_scan(self, repository: int, until: int | None) -> ScanProgress:

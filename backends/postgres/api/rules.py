@@ -12,7 +12,7 @@ from backends.postgres.replies import Extent, Reply, Stat
 Role = Literal["schema", "policy", "ontology", "record", "file", "workflow", "binding", "function"]
 
 # An inode and the commit that made its version; or a path, and the latest commit when it was read.
-Reading = tuple[int | bytes, int]
+Read = tuple[int | bytes, int]
 # A target, its line, its field, and the folder that a relation is to.
 StoredLink = tuple[str, int, str | None, str | None]
 
@@ -44,12 +44,12 @@ class WriteConstraints(Reply, frozen=True):
     fields: Raw = Raw(b"null")
 
 
-def write_terms_in(field: Raw) -> WriteConstraints | None:
+def write_constraints_in(field: Raw) -> WriteConstraints | None:
     """Decodes `Opened.write_terms` or `Receipt.write_terms`."""
-    return _WRITE_TERMS.decode(field) if field else None
+    return _WRITE_CONSTRAINTS.decode(field) if field else None
 
 
-_WRITE_TERMS = json.Decoder(WriteConstraints | None)
+_WRITE_CONSTRAINTS = json.Decoder(WriteConstraints | None)
 _FAULT: type[tuple[bytes, str] | None] = tuple[bytes, str] | None  # type: ignore[assignment]
 
 
@@ -68,7 +68,7 @@ class FileToValidate(Reply, frozen=True):
 
 
 class NeedsValidation(Struct, frozen=True):
-    """Why a commit did not land."""
+    """The reply to a commit that was not applied, because files must be validated first."""
 
     terms: list[tuple[str, Constraints]]
     subjects: list[FileToValidate]
@@ -91,9 +91,9 @@ class ValidationResult(Struct, omit_defaults=True, frozen=True):
 
 
 class Notes(Struct, omit_defaults=True):
-    """What goes with a commit's steps."""
+    """What goes with a commit's ops."""
 
-    reads: list[Reading] | None = None
+    reads: list[Read] | None = None
     verdicts: dict[str, ValidationResult] = {}
     # More commits are to come, which may bring the records that this one's relations name.
     unfinished: bool = False
@@ -115,10 +115,10 @@ class RuleCalls(SubjectCalls):
         await self._call(NOTHING, "api_note_read", version.inode, version.version)
 
     async def record_fault(
-        self, inode: int, digest: str, verdict: ValidationResult
+        self, inode: int, digest: str, result: ValidationResult
     ) -> tuple[bytes, str] | None:
         """The path and the reason, if a commit would refuse these keys or relations."""
-        return await self._call(_FAULT, "api_record_fault", inode, digest, as_json(verdict))
+        return await self._call(_FAULT, "api_record_fault", inode, digest, as_json(result))
 
     async def files(self) -> list[RuleFile]:
         return await self._call(list[RuleFile], "api_rule_files")

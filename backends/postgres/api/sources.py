@@ -67,11 +67,11 @@ class SourceCalls(SubjectCalls):
     async def pending(self, path: bytes) -> list[PendingChange]:
         return await self._call(list[PendingChange], "api_pending_changes", path)
 
-    async def prepare(self, bucket: bytes, steps: Sequence[Logged]) -> tuple[list[int], list[PendingChange]]:
+    async def prepare(self, bucket: bytes, ops: Sequence[Logged]) -> tuple[list[int], list[PendingChange]]:
         """Their numbers; or none, and the earlier changes that must be settled first."""
         return await self._call(
-            tuple[list[int], list[PendingChange]], "api_prepare_changes", bucket, as_json(steps)
+            tuple[list[int], list[PendingChange]], "api_prepare_changes", bucket, as_json(ops)
         )
 
-    async def settle(self, run: int, dropped: list[int], landed: list[tuple[int, bytes | None]]) -> None:
-        await self._call(NOTHING, "api_settle_changes", run, as_json(dropped), as_json(landed))
+    async def settle(self, run: int, dropped: list[int], applied: list[tuple[int, bytes | None]]) -> None:
+        await self._call(NOTHING, "api_settle_changes", run, as_json(dropped), as_json(applied))

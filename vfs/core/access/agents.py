@@ -52,7 +52,7 @@ def quota_text(most: Quota, used: Quota | None = None) -> str:
 
 
 class Agents:
-    """Only the owner may change them."""
+    """The workspace's agents, with their views, groups, quotas and tokens. Only the owner may change them."""
 
     def __init__(self, calls: Calls) -> None:
         self._calls = calls

@@ -15,6 +15,8 @@ MAX_WILDCARDS = 32
 
 
 class Level(IntEnum):
+    """What a view rule allows at a path, from least to most."""
+
     # Only a rule can be one of these three. A git rule decides no path, and keeps a repository open whatever
     # it has tracked. A group stands for its rules, and what is local is hidden.
     GIT = -3

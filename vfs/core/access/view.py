@@ -67,7 +67,10 @@ class _Rule(NamedTuple):
 
 
 class View:
-    """A folder's path is given with a slash at its end."""
+    """An agent's view rules, compiled to tell its access to a path.
+
+    A folder's path is given with a slash at its end.
+    """
 
     def __init__(self, rules: Sequence[tuple[int, bytes]]) -> None:
         globs = [

@@ -27,8 +27,8 @@ from vfs.core.tasks import Mutex
 
 MAX_MESSAGE_LENGTH = 4096
 
-# Far more than a step takes, so that a large change set is not taken for an outage.
-_SECONDS_PER_STEP = 0.005
+# Far more than an op takes, so that a large change set is not taken for an outage.
+_SECONDS_PER_OP = 0.005
 # How often a commit is sent again because what it is checked against has changed.
 _MAX_CHECKS = 50
 
@@ -42,7 +42,7 @@ class CommitContext:
     request: int | None = None
 
 
-_context: ContextVar[CommitContext | None] = ContextVar("errand", default=None)
+_context: ContextVar[CommitContext | None] = ContextVar("commit_context", default=None)
 
 
 @contextmanager
@@ -55,14 +55,14 @@ def commit_context(message: str = "") -> Iterator[CommitContext]:
 
 
 class CommitQueue:
-    """What a lease's commits share, whichever tree they go to."""
+    """The queue in which a lease's commits take turns, whichever tree they go to, and what they share."""
 
-    def __init__(self, checks: Validator, read_set: ReadSet, first_tree: Tree) -> None:
-        self.checks = checks
+    def __init__(self, validator: Validator, read_set: ReadSet, first_tree: Tree) -> None:
+        self.validator = validator
         self.read_set, self.first_tree = read_set, first_tree
-        self.readings = RecentReads()
+        self.recent_reads = RecentReads()
         # The database relies on retry keys arriving in order.
-        self.turn = Mutex()
+        self.lock = Mutex()
         self.retry_keys = itertools.count(1)
         self.message: str | None = None
         self.last_commit = 0
@@ -85,11 +85,13 @@ def clean_text(text: str, what: str, longest: int) -> str | None:
 
 
 class Committer:
-    def __init__(self, lease: Lease, line: CommitQueue, metadata: MetadataCache, locks: Locks) -> None:
+    """Sends one tree's commits, with the validation results that Postgres asks for."""
+
+    def __init__(self, lease: Lease, queue: CommitQueue, metadata: MetadataCache, locks: Locks) -> None:
         self._lease = lease
-        self._line = line
-        self.checks = line.checks
-        self.readings = line.readings
+        self._queue = queue
+        self.validator = queue.validator
+        self.recent_reads = queue.recent_reads
         self._metadata = metadata
         self._locks = locks
 
@@ -99,7 +101,7 @@ class Committer:
 
     async def commit(
         self,
-        steps: Sequence[Op],
+        ops: Sequence[Op],
         save: OpenSave,
         *,
         inode: int | None = None,
@@ -111,29 +113,29 @@ class Committer:
     ) -> Receipt:
         """`inode` is the file whose content changes, `place` its name and `now` its new ctime. `label` is a
         default message. `unfinished` says that it is one of several that belong together."""
-        checks, notes = self._line.checks, Notes(unfinished=unfinished)
-        if self._metadata.calls.tree != self._line.first_tree:
-            await self._line.read_set.require_disclosable()
+        validator, notes = self._queue.validator, Notes(unfinished=unfinished)
+        if self._metadata.calls.tree != self._queue.first_tree:
+            await self._queue.read_set.require_disclosable()
         if place and not self._metadata.calls.tree.branch:
-            notes.verdicts = await checks.prevalidate(place, steps)
+            notes.verdicts = await validator.prevalidate(place, ops)
 
-        def keep_landed(news: Invalidations, answer: Receipt | NeedsValidation) -> None:
-            if keep and isinstance(answer, Receipt):
-                keep(news, answer)
+        def keep_committed(invalidations: Invalidations, reply: Receipt | NeedsValidation) -> None:
+            if keep and isinstance(reply, Receipt):
+                keep(invalidations, reply)
 
         for _ in range(_MAX_CHECKS):
-            answer = await self._submit(steps, notes, save, inode, now, label, keep_landed)
-            if isinstance(answer, Receipt):
+            reply = await self._submit(ops, notes, save, inode, now, label, keep_committed)
+            if isinstance(reply, Receipt):
                 if place:
-                    checks.learn(place, answer)
-                is_rewritten = any(verdict.edit for verdict in notes.verdicts.values())
-                return replace(answer, is_rewritten=True) if is_rewritten else answer
-            notes.verdicts |= await checks.answer(answer)
+                    validator.learn(place, reply)
+                is_rewritten = any(result.edit for result in notes.verdicts.values())
+                return replace(reply, is_rewritten=True) if is_rewritten else reply
+            notes.verdicts |= await validator.validate_all(reply)
         raise CairnError(errno.ESTALE, "The files kept changing while they were being checked. Try again.")
 
     async def _submit(
         self,
-        steps: Sequence[Op],
+        ops: Sequence[Op],
         notes: Notes,
         save: OpenSave,
         inode: int | None,
@@ -141,27 +143,26 @@ class Committer:
         label: str | None,
         keep: Callable[[Invalidations, Receipt | NeedsValidation], None],
     ) -> Receipt | NeedsValidation:
-        calls, line = self._metadata.calls, self._line
-        size = len(steps) + len(notes.verdicts)
-        deadline = trio.current_time() + calls.database.patience + size * _SECONDS_PER_STEP
-        async with line.turn:
-            notes.reads = line.readings.waiting() or None
+        calls, queue = self._metadata.calls, self._queue
+        size = len(ops) + len(notes.verdicts)
+        deadline = trio.current_time() + calls.database.patience + size * _SECONDS_PER_OP
+        async with queue.lock:
+            notes.reads = queue.recent_reads.waiting() or None
             own = _context.get() or CommitContext()
-            message = own.message or line.message or label
-            new = NewCommit(next(line.retry_keys), save.number, now or time.time_ns(), message, steps, notes)
+            message = own.message or queue.message or label
+            new = NewCommit(next(queue.retry_keys), save.number, now or time.time_ns(), message, ops, notes)
             while True:
                 self._locks.require_none_lost(save.pid, inode)
                 try:
-                    answer = await self._metadata.ask(
-                        lambda cursor: calls.commit(cursor, self._lease.identity.epoch, new, deadline),
-                        keep,
+                    reply = await self._metadata.ask(
+                        lambda cursor: calls.commit(cursor, self._lease.identity.epoch, new, deadline), keep
                     )
                 except RenewError:
                     await self._lease.renew()
                 else:
-                    if isinstance(answer, Receipt):
-                        save.add(answer)
-                        line.last_commit = own.commit = answer.commit
-                        own.request = answer.request or own.request
-                        line.readings.sent(notes.reads or [])
-                    return answer
+                    if isinstance(reply, Receipt):
+                        save.add(reply)
+                        queue.last_commit = own.commit = reply.commit
+                        own.request = reply.request or own.request
+                        queue.recent_reads.sent(notes.reads or [])
+                    return reply

@@ -15,6 +15,8 @@ _WEIGHT: dict[Verb, int] = {"set": 0, "append": 1, "write": 2}
 
 
 class Effect(NamedTuple):
+    """What a save did to one path in the end."""
+
     verb: Verb
     path: bytes
     old_path: bytes | None = None
@@ -30,6 +32,8 @@ class Effect(NamedTuple):
 
 
 class Save(NamedTuple):
+    """One entry of the log: the commits that made up one edit."""
+
     # Its last commit.
     commit: int
     number: int

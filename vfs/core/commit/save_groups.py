@@ -19,6 +19,8 @@ _REMEMBERED = 4096
 
 
 class DirEntry(NamedTuple):
+    """A name in a folder, which is given by its inode."""
+
     folder: int
     name: bytes
 
@@ -68,6 +70,8 @@ class UnlinkedName(NamedTuple):
 
 
 class SaveGroups:
+    """Tells which save each commit belongs to, from what this client's processes have just done."""
+
     def __init__(self, processes: Processes) -> None:
         self._processes = processes
         # By folder, the last save that made a temporary file there, until a lookup has been taken for its
@@ -76,7 +80,7 @@ class SaveGroups:
         self._index_locks: LruDict[int, DirEntry] = LruDict(_REMEMBERED)
         self._by_inode: LruDict[int, OpenSave] = LruDict(_REMEMBERED)
         self._by_pid: LruDict[int, OpenSave] = LruDict(_REMEMBERED)
-        self._vacancies: LruDict[DirEntry, UnlinkedName] = LruDict(_REMEMBERED)
+        self._unlinked: LruDict[DirEntry, UnlinkedName] = LruDict(_REMEMBERED)
 
     def remember(self, inode: int, save: OpenSave) -> None:
         self._by_inode[inode] = self._by_pid[save.pid] = save
@@ -115,7 +119,7 @@ class SaveGroups:
         return True
 
     def unlinked_at(self, place: DirEntry) -> UnlinkedName | None:
-        unlinked = self._vacancies.get(place)
+        unlinked = self._unlinked.get(place)
         return None if unlinked is None or is_scratch(place.name) else unlinked
 
     def index_lock_of(self, pid: int) -> DirEntry | None:
@@ -132,7 +136,7 @@ class SaveGroups:
         joins = save and ((save.is_recent and save.pid == pid) or save.made_scratch)
         return self._joined(save if joins else None, pid)
 
-    def for_landing(self, source: Stat, pid: int, *, replaces: bool) -> OpenSave | None:
+    def for_completing(self, source: Stat, pid: int, *, replaces: bool) -> OpenSave | None:
         """The save that a rename completes, if its file was made in order to be renamed."""
         save = self._latest(source)
         if save and save.made and source.is_file and (save.made_scratch or (replaces and save.is_recent)):
@@ -145,12 +149,12 @@ class SaveGroups:
         joins = save and save.made_scratch and save.is_recent and is_backup(new_name)
         return self._joined(save if joins else None, pid)
 
-    def vacate(self, place: DirEntry, unlinked: UnlinkedName) -> None:
+    def note_unlinked(self, place: DirEntry, unlinked: UnlinkedName) -> None:
         if unlinked.stat.is_file and unlinked.stat.nlink == 1:
-            self._vacancies[place] = unlinked
+            self._unlinked[place] = unlinked
 
     def take_unlinked(self, place: DirEntry) -> UnlinkedName | None:
         """It does not expire: an agent may think for minutes between removing a file and writing it again."""
         unlinked = self.unlinked_at(place)
-        self._vacancies.pop(place, None)
+        self._unlinked.pop(place, None)
         return unlinked

@@ -1,4 +1,4 @@
-"""Getting the verdicts that Postgres requires of a commit. What a file must be like is a feature's to say."""
+"""Validating the files of a commit, as Postgres requires. A feature says what a file must be like."""
 
 import errno
 from collections.abc import Awaitable, Callable, Sequence
@@ -16,7 +16,7 @@ from backends.postgres.api.rules import (
     Role,
     ValidationResult,
     WriteConstraints,
-    write_terms_in,
+    write_constraints_in,
 )
 from backends.postgres.arguments import Op, Tree, Update
 from backends.postgres.replies import Extent, Opened, QuotaRoom, Receipt
@@ -35,6 +35,8 @@ _PARSED_ROLES = ("record", "schema", "policy", "ontology", "workflow", "binding"
 
 
 class Content(NamedTuple):
+    """The bytes of a file that is to be validated."""
+
     size: int
     read: Callable[[int, int], Awaitable[bytes]]
     # Where there are new bytes. Up to 1 KiB around each span can be read too.
@@ -45,7 +47,7 @@ class Content(NamedTuple):
 
 
 class Screen(Protocol):
-    """Reads a run of consecutive writes as they come."""
+    """A check that reads a run of consecutive writes as they come."""
 
     async def feed(self, data: bytes) -> ValidationResult | None:
         """Raises what is wrong, but only if no later bytes could put it right. Returns a record's keys and
@@ -64,19 +66,21 @@ class BrokenRuleError(CairnError):
 class Rules:
     """The hook through which a feature says what files must be like. This default refuses what needs it."""
 
-    async def check(self, role: Role, terms: Constraints, content: Content) -> ValidationResult:
+    async def check(self, role: Role, constraints: Constraints, content: Content) -> ValidationResult:
         """Raises what is wrong, without naming the file."""
         raise CairnError(errno.EINVAL, "this client cannot check rules. Call vfs.features.provide first.")
 
-    def screen(self, terms: WriteConstraints, start: int, before: bytes, encoding: str | None) -> Screen:
+    def screen(
+        self, constraints: WriteConstraints, start: int, before: bytes, encoding: str | None
+    ) -> Screen:
         """For a run of writes, given its offset, the bytes before it and the workspace's encoding."""
         return _NoScreen()
 
-    def terms_by_name(self, name: bytes) -> WriteConstraints | None:
+    def constraints_by_name(self, name: bytes) -> WriteConstraints | None:
         """What a file on main is held to for its name alone, whatever Postgres says."""
         return None
 
-    def likely_role(self, name: bytes, terms: Constraints, *, is_whole: bool) -> Role | None:
+    def likely_role(self, name: bytes, constraints: Constraints, *, is_whole: bool) -> Role | None:
         """The role that Postgres will probably give a saved file. None if the save is too little to check."""
         return None
 
@@ -86,43 +90,43 @@ class Validator:
 
     def __init__(self, rules: Callable[[], Rules], blocks: Blocks, encoding: WorkspaceEncoding) -> None:
         self._rules, self._blocks, self._encoding = rules, blocks, encoding
-        self._write_terms: LruDict[tuple[Tree, int], WriteConstraints] = LruDict(1000)
+        self._write_constraints: LruDict[tuple[Tree, int], WriteConstraints] = LruDict(1000)
         self._quota_rooms: LruDict[tuple[Tree, int], QuotaRoom | None] = LruDict(1000)
-        self._terms: LruDict[str, Constraints] = LruDict(1000)
-        # The terms that each folder was last under. One that is not here is likely to be like the last.
+        self._constraints: LruDict[str, Constraints] = LruDict(1000)
+        # The constraints that each folder was last under. One that is not here is likely to be like the last.
         self._digests: LruDict[int, str | None] = LruDict(10_000)
         self._last: str | None = None
 
     def note_opened(self, tree: Tree, place: DirEntry, inode: int, reply: Opened | Receipt) -> None:
         """Remembers what Postgres has said of a file that is being made, or opened to write."""
         self._quota_rooms[tree, inode] = reply.quota_room
-        if not tree.branch and (by_name := self._rules().terms_by_name(place.name)):
-            self._write_terms[tree, inode] = by_name
+        if not tree.branch and (by_name := self._rules().constraints_by_name(place.name)):
+            self._write_constraints[tree, inode] = by_name
             return
-        if (given := write_terms_in(reply.write_terms)) is None:
-            self._write_terms.pop((tree, inode), None)
+        if (given := write_constraints_in(reply.write_terms)) is None:
+            self._write_constraints.pop((tree, inode), None)
             return
-        # Compiled terms are cached by identity.
-        self._terms[given.digest] = terms = self._terms.get(given.digest, given.terms)
+        # Compiled constraints are cached by identity.
+        self._constraints[given.digest] = constraints = self._constraints.get(given.digest, given.terms)
         self._digests[place.folder] = given.digest
-        self._write_terms[tree, inode] = replace(given, terms=terms)
+        self._write_constraints[tree, inode] = replace(given, terms=constraints)
 
-    def write_terms(self, tree: Tree, inode: int) -> WriteConstraints | None:
-        return self._write_terms.get((tree, inode))
+    def write_constraints(self, tree: Tree, inode: int) -> WriteConstraints | None:
+        return self._write_constraints.get((tree, inode))
 
     def quota_room(self, tree: Tree, inode: int) -> QuotaRoom | None:
         return self._quota_rooms.get((tree, inode))
 
-    def screen(self, terms: WriteConstraints, start: int, before: bytes) -> Screen:
-        return self._rules().screen(terms, start, before, self._encoding.name)
+    def screen(self, constraints: WriteConstraints, start: int, before: bytes) -> Screen:
+        return self._rules().screen(constraints, start, before, self._encoding.name)
 
-    async def prevalidate(self, place: DirEntry, steps: Sequence[Op]) -> dict[str, ValidationResult]:
-        """The verdict that a small save is likely to need. A wrong guess costs only a second trip."""
-        digest, step = self._digests.get(place.folder, self._last), steps[0]
-        terms = self._terms.get(digest) if digest else None
-        if terms is None or not isinstance(step, Update) or (edit := step.edit) is None or not edit.extents:
+    async def prevalidate(self, place: DirEntry, ops: Sequence[Op]) -> dict[str, ValidationResult]:
+        """The result that a small save is likely to need. A wrong guess costs only a second trip."""
+        digest, op = self._digests.get(place.folder, self._last), ops[0]
+        constraints = self._constraints.get(digest) if digest else None
+        if constraints is None or not isinstance(op, Update) or (edit := op.edit) is None or not edit.extents:
             return {}
-        role = self._rules().likely_role(place.name, terms, is_whole=edit.keep == 0)
+        role = self._rules().likely_role(place.name, constraints, is_whole=edit.keep == 0)
         if role is None or any(extent.block for extent in edit.extents):
             return {}
         spans = [(edit.extents[0].start, edit.size)]
@@ -130,54 +134,56 @@ class Validator:
             edit.size, partial(self._read, edit.extents), spans, edit.keep == 0, self._encoding.name
         )
         try:
-            return {f"{role}:{digest}:step 0": await self._rules().check(role, terms, content)}
+            return {f"{role}:{digest}:step 0": await self._rules().check(role, constraints, content)}
         except CairnError:
             return {}
 
     def learn(self, place: DirEntry, receipt: Receipt) -> None:
         self._digests[place.folder] = receipt.terms
-        if receipt.terms is None or (receipt.terms in self._terms and not self._terms[receipt.terms].schema):
+        if receipt.terms is None or (
+            receipt.terms in self._constraints and not self._constraints[receipt.terms].schema
+        ):
             self._last = receipt.terms
 
-    async def answer(self, unchecked: NeedsValidation) -> dict[str, ValidationResult]:
+    async def validate_all(self, needed: NeedsValidation) -> dict[str, ValidationResult]:
         """Raises if any file is at fault, and names them all."""
-        terms = dict(unchecked.terms)
-        for digest, own in unchecked.terms:
-            self._terms[digest] = own
-        verdicts, faults, is_unfinished = {}, list(unchecked.faults), False
-        for number, subject in enumerate(unchecked.subjects, 1):
+        constraints = dict(needed.terms)
+        for digest, own in needed.terms:
+            self._constraints[digest] = own
+        results, faults, is_unfinished = {}, list(needed.faults), False
+        for number, file in enumerate(needed.subjects, 1):
             try:
-                verdicts[subject.key] = await self._verdict(subject, terms.get(subject.terms, Constraints()))
+                results[file.key] = await self._validate(file, constraints.get(file.terms, Constraints()))
             except CairnError as error:
                 if error.errno == errno.EIO:
                     raise
-                faults.append((subject.path, error.message))
+                faults.append((file.path, error.message))
                 is_unfinished = isinstance(error, UnfinishedError)
             if number % _FILES_BETWEEN_PAUSES == 0:
                 await trio.lowlevel.checkpoint()
         if faults:
             kind = UnfinishedError if is_unfinished and len(faults) == 1 else BrokenRuleError
-            path = None if unchecked.new_schema else faults[0][0]
-            raise kind(errno.EINVAL, _refusal(sorted(faults), new_schema=unchecked.new_schema), path)
-        return verdicts
+            path = None if needed.new_schema else faults[0][0]
+            raise kind(errno.EINVAL, _refusal(sorted(faults), new_schema=needed.new_schema), path)
+        return results
 
-    async def _verdict(self, subject: FileToValidate, terms: Constraints) -> ValidationResult:
-        verdict = await self._rules().check(subject.role, terms, await self._content(subject))
+    async def _validate(self, file: FileToValidate, constraints: Constraints) -> ValidationResult:
+        result = await self._rules().check(file.role, constraints, await self._content(file))
         return (
-            verdict
-            if verdict.output is None
-            else ValidationResult(edit=await edit_of(self._blocks, verdict.output))
+            result
+            if result.output is None
+            else ValidationResult(edit=await edit_of(self._blocks, result.output))
         )
 
-    async def _content(self, subject: FileToValidate) -> Content:
-        extents = sorted(subject.extents, key=lambda extent: extent.start)
-        spans = subject.spans or [(extent.start, extent.stop) for extent in extents]
-        read, is_whole = partial(self._read, extents), subject.spans is None
-        if subject.is_legacy_text and subject.role in _PARSED_ROLES:
-            data = legacy_as_utf8(await read(0, subject.size), self._encoding.name)
+    async def _content(self, file: FileToValidate) -> Content:
+        extents = sorted(file.extents, key=lambda extent: extent.start)
+        spans = file.spans or [(extent.start, extent.stop) for extent in extents]
+        read, is_whole = partial(self._read, extents), file.spans is None
+        if file.is_legacy_text and file.role in _PARSED_ROLES:
+            data = legacy_as_utf8(await read(0, file.size), self._encoding.name)
             read = partial(self._read, [Extent(0, len(data), data)])
             return Content(len(data), read, [(0, len(data))], True, self._encoding.name)
-        return Content(subject.size, read, _joined(spans), is_whole, self._encoding.name)
+        return Content(file.size, read, _joined(spans), is_whole, self._encoding.name)
 
     async def _read(self, extents: list[Extent], start: int, stop: int) -> bytes:
         data = bytearray(stop - start)

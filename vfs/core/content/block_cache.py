@@ -10,7 +10,10 @@ _MARK_SIZE = 64 << 10
 
 
 class BlockCache:
-    """Several mounts may share the folder. Whoever reads a block checks it, so a torn file does no harm."""
+    """The blocks that are cached on this host's disk.
+
+    Several mounts may share the folder. Whoever reads a block checks it, so a torn file does no harm.
+    """
 
     def __init__(self, folder: Path, limit: int) -> None:
         self._folder = folder

@@ -90,12 +90,14 @@ class Transfer:
 
 
 class Blocks:
+    """Uploads and downloads a lease's blocks in the background, through caches in memory and on disk."""
+
     def __init__(self, calls: Calls, store: BlockStore, cache: BlockCache, nursery: trio.Nursery) -> None:
         self._calls = calls
         self._store = store
         self._cache = cache
         self._nursery = nursery
-        # The agent's quota, which no one draft may pass.
+        # The agent's quota, which no one write buffer may pass.
         self.most_bytes: int | None = None
         # This lease's uploads, and those of them that a commit could still name.
         self._uploaded: set[uuid.UUID] = set()
@@ -125,7 +127,7 @@ class Blocks:
         bytes that were written over. And a block that anything could still commit is never among them.
         """
         if self._nameable:
-            # An error and its traceback form a cycle, which may hold a draft.
+            # An error and its traceback form a cycle, which may hold a write buffer.
             gc.collect()
         if ids := [block_id for block_id in self._uploaded if block_id not in self._nameable]:
             await self._calls.upkeep.abandon_blocks(ids)

@@ -9,7 +9,10 @@ LEGACY_ENCODING = "windows-1252"
 
 
 class WorkspaceEncoding:
-    """The setting as a lease last heard it. A change to it raises the number of every view."""
+    """The workspace's encoding for text that is not UTF-8, as a lease last heard it.
+
+    A change to it raises the number of every view.
+    """
 
     def __init__(self) -> None:
         # With None, such text is refused.

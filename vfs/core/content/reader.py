@@ -51,6 +51,8 @@ async def lay(
 
 
 class ContentReader:
+    """Reads the bytes of stored versions, and caches their extents."""
+
     def __init__(self, calls: Calls, blocks: Blocks, nursery: trio.Nursery) -> None:
         self._calls = calls
         self.blocks = blocks
@@ -138,7 +140,7 @@ class ContentReader:
         return span.extents[touching(span.extents, start, stop)]
 
     def _add(self, stat: Stat, start: int, stop: int, extents: list[Extent]) -> _Span:
-        extents = sorted(extents, key=lambda extent: extent.start)  # Also a copy: a draft goes on changing.
+        extents = sorted(extents, key=lambda extent: extent.start)  # Also a copy: a buffer goes on changing.
         if extents:
             start, stop = min(start, extents[0].start), max(stop, extents[-1].stop)
         weight = sum(len(extent.data or b"") + _EXTENT_OVERHEAD for extent in extents) + _EXTENT_OVERHEAD

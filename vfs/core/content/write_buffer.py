@@ -22,10 +22,11 @@ def check_size(size: int) -> None:
 
 
 class WriteBuffer:
-    """Extents laid over the first `keep` bytes of the stored file; or, in an append, after its end.
+    """A file's uncommitted writes.
 
-    New bytes gather in memory and leave for the store a block at a time, so a draft of any size is small.
-    One task at a time may change it.
+    They are extents laid over the first `keep` bytes of the stored file, or in an append after its end. New
+    bytes gather in memory and leave for the store a block at a time, so a buffer of any size takes little
+    memory. One task at a time may change it.
     """
 
     def __init__(self, blocks: Blocks, *, append: bool = False) -> None:
@@ -109,7 +110,7 @@ class WriteBuffer:
             self.buffered -= skip
 
     async def settle(self) -> None:
-        """Afterwards the draft can be committed: its blocks are in the store, and the rest is small."""
+        """Afterwards the buffer can be committed: its blocks are in the store, and the rest is small."""
         await self.spill(INLINE_LIMIT)
         for upload in self._uploads:
             await upload.wait()
@@ -120,13 +121,13 @@ class WriteBuffer:
         return Edit(self.keep, self.size, self.extents, self.append, self.is_database)
 
     def edit_since_commit(self) -> Edit:
-        """For a whole draft whose last commit is still the stored version."""
+        """For a whole buffer whose last commit is still the stored version."""
         start = self.size if self.dirty_from is None else self.dirty_from
         changed = [clip(e, start, self.size) for e in self.extents[touching(self.extents, start, self.size)]]
         return Edit(start, self.size, changed, append=False, database=self.is_database)
 
     async def read(self, contents: ContentReader, stored: Stat | None, start: int, stop: int) -> bytearray:
-        """Without `stored`, what the draft leaves out reads as zeros. An append counts from its own start."""
+        """Without `stored`, what it leaves out reads as zeros. An append counts from its own start."""
         keep = 0 if stored is None or self.append else stored.size if self.keep is None else self.keep
         data = bytearray(max(0, min(stop, self.size_over(stored.size if stored and keep else 0)) - start))
         stop = start + len(data)

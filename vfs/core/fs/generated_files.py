@@ -30,6 +30,8 @@ _TOO_LARGE_SECONDS = 60
 
 
 class TooLargeError(CairnError):
+    """A generated file is too large for a snapshot."""
+
     def __init__(self) -> None:
         super().__init__(
             errno.EFBIG,
@@ -39,6 +41,8 @@ class TooLargeError(CairnError):
 
 
 class Snapshot(NamedTuple):
+    """A generated file's bytes and attributes at one moment."""
+
     stat: Stat
     content: bytes | PrivateFile
     effects: ReadEffects
@@ -59,6 +63,8 @@ class _Version(NamedTuple):
 
 
 class Snapshots:
+    """Takes snapshots of generated files, and gives each version an mtime."""
+
     def __init__(self, private: PrivateFiles) -> None:
         self._private = private
         self._versions: LruDict[int, _Version] = LruDict(_REMEMBERED)

@@ -32,7 +32,7 @@ from vfs.core.write.failed_writes import IncompleteFiles, RefusedWrites
 from vfs.core.write.merge_bases import MAX_COUNTER, MergeBases
 from vfs.formats.paths import display_path
 
-# What all drafts together may hold in memory, short of the inline limit each.
+# What all write buffers together may hold in memory, short of the inline limit each.
 _BUFFER_MEMORY = 64 << 20
 # The kernel cuts a longer write into pieces of about this size.
 _WRITE_PIECE = (1 << 20) - 4096
@@ -45,6 +45,8 @@ _numbers = itertools.count()
 
 
 class FileHandle(Handle):
+    """One `open` of a stored file, with what belongs to that descriptor alone."""
+
     def __init__(
         self,
         files: "OpenFiles",
@@ -80,11 +82,11 @@ class FileHandle(Handle):
         self._ahead_of = -1
 
     def begin(self, stat: Stat, place: DirEntry) -> None:
-        """A program may open a file and read nothing, so a version that is news counts only once it is read.
+        """A program may open a file and read nothing, so an unknown version counts only once it is read.
 
         With no stamp the kernel drops its pages, and that read is sure to come here.
         """
-        if self._reads and stat.size and self._bases.is_news(place, stat, to_writer=self.writes):
+        if self._reads and stat.size and self._bases.is_unknown(place, stat, to_writer=self.writes):
             self._unread = place
             return
         self.stamp, self._begun_with = stat.stamp, stat
@@ -93,11 +95,11 @@ class FileHandle(Handle):
 
     def check_writes(self, metadata: MetadataCache, validator: Validator, size: int) -> None:
         """Holds its writes to the rules and the quota. `size` is the file's once it has been opened."""
-        if terms := validator.write_terms(metadata.calls.tree, self.file.inode):
-            self._checks = WriteChecks(metadata, validator, self.file, size, terms)
+        if constraints := validator.write_constraints(metadata.calls.tree, self.file.inode):
+            self._checks = WriteChecks(metadata, validator, self.file, size, constraints)
         if room := validator.quota_room(metadata.calls.tree, self.file.inode):
             self._quota = QuotaCheck(metadata, self.file, room)
-        if terms or room:
+        if constraints or room:
             # The page cache cuts a write where a page ends, and never sends the rest of one that has failed.
             self.direct = self.direct or not (size or self._reads)
 
@@ -112,7 +114,7 @@ class FileHandle(Handle):
         return await self.file.read(offset, size)
 
     async def write(self, offset: int, data: bytes) -> None:
-        async with self.file.turn:
+        async with self.file.lock:
             start, data = None if self.appends else offset, self._resumed(data)
             if refusal := self._refusal():
                 refusal.keep(start, data)
@@ -133,7 +135,7 @@ class FileHandle(Handle):
                 self.file.drop_cached_pages()
 
     async def truncate(self, size: int) -> None:
-        async with self.file.turn:
+        async with self.file.lock:
             self._report_refusal()
             self.file.note_writer(self._number)
             if self._checks:
@@ -152,7 +154,7 @@ class FileHandle(Handle):
             if self._refused_text_ends is not None:
                 self._refused_text_ends, self._known_refusal = None, self.file.refusal
         elif self.writes:
-            async with self.file.turn:
+            async with self.file.lock:
                 try:
                     await self._commit(self.file.flush)
                 except UnfinishedError as error:
@@ -161,7 +163,7 @@ class FileHandle(Handle):
                         raise await self.file.keep_unfinished(error) from error
 
     async def sync(self) -> None:
-        async with self.file.turn:
+        async with self.file.lock:
             await self._commit(self.file.commit)
             self.file.note_synced()
 
@@ -169,16 +171,16 @@ class FileHandle(Handle):
         await self._files.close(self)
 
     async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
-        async with self.file.turn:
+        async with self.file.lock:
             await self._commit(self.file.flush)
             self.file.end_whole_save()
         await self._locks.acquire(self._own(request), self, self.pid, give_up)
-        self._files.drop_pins()
+        self._files.drop_snapshots()
         # What is read under the lock is what a save under it is made from.
         self._unread = self.file.place if self._reads else None
 
     async def unlock(self, request: LockRequest) -> None:
-        async with self.file.turn:
+        async with self.file.lock:
             try:
                 await self._commit(self.file.commit)
                 self.file.end_whole_save()
@@ -198,7 +200,7 @@ class FileHandle(Handle):
         self._bases.note_open(place, stat, self._process, is_counter=under_lock)
 
     def _own(self, request: LockRequest) -> LockRequest:
-        """Under `.vfs`, a door knows the file by another number."""
+        """Under `.vfs`, a front end knows the file by another number."""
         return replace(request, inode=self.file.inode)
 
     async def _commit(self, how: Callable[[], Awaitable[None]]) -> None:
@@ -254,7 +256,7 @@ class OpenFiles:
     _bases: MergeBases
     _processes: Processes
     _refusals: Refusals
-    _reporter: AuditBuffer
+    _audit: AuditBuffer
     _hooks: Hooks
     _observers: list[Observer]
     _new_file: Callable[[IncompleteFiles, Stat, DirEntry], OpenFile]
@@ -278,13 +280,13 @@ class OpenFiles:
     async def report_read(self, stat: Stat, place: DirEntry) -> None:
         """A transaction is held to what was read in its branch, so there a read must be on record first."""
         tree = self._metadata.calls.tree
-        self._reporter.read(tree, *place, stat.document)
-        self._reporter.read_set.note_version(stat)
-        self._committer.readings.note(stat)
+        self._audit.read(tree, *place, stat.document)
+        self._audit.read_set.note_version(stat)
+        self._committer.recent_reads.note(stat)
         if hook := self._hooks.on_read.get(place.name):
             await hook(self._metadata.calls, stat)
         if tree.branch and stat.document not in self._read_in_branch:
-            await self._reporter.flush()
+            await self._audit.flush()
             self._read_in_branch.add(stat.document)
 
     def is_written_by(self, inode: int, pid: int) -> bool:
@@ -320,27 +322,27 @@ class OpenFiles:
         if handle.writes:
             file.admit_writer(caller, stat)
             handle.check_writes(
-                self._metadata, self._committer.checks, 0 if flags & os.O_TRUNC else stat.size
+                self._metadata, self._committer.validator, 0 if flags & os.O_TRUNC else stat.size
             )
         try:
             if place.name.endswith(b"-shm"):
                 await self._claim_shared_memory(file, pid)
             if flags & os.O_TRUNC:
-                async with file.turn:
+                async with file.lock:
                     await file.truncate_on_open(pid)
         except CairnError:
             await self.close(handle)
             raise
         if not file.is_dirty:
-            handle.begin(file.pin.apply(stat), place)
+            handle.begin(file.snapshot.apply(stat), place)
             if not handle.writes:
-                file.pin.set(stat)
+                file.snapshot.set(stat)
         return handle
 
     async def close(self, handle: FileHandle) -> None:
         """Nobody is left to be told of a failure here, but refused content is kept."""
         file, handles = handle.file, self._handles[handle.file.inode]
-        async with file.turn:
+        async with file.lock:
             locks = self._locks.taken_through(handle)
             last_writer = handle.writes and not any(h.writes and h is not handle for h in handles)
             try:
@@ -361,7 +363,7 @@ class OpenFiles:
                     await self._locks.release(request)
             handles.remove(handle)
             if all(other.writes for other in handles):
-                file.pin.drop()
+                file.snapshot.drop()
             if not handles:
                 del self._files[file.inode], self._handles[file.inode]
 
@@ -378,9 +380,9 @@ class OpenFiles:
             elif file.buffer and file.buffer.extents and file.is_dirty and any(h.appends for h in handles):
                 await self._commit_unasked(file, last=False)
 
-    def drop_pins(self) -> None:
+    def drop_snapshots(self) -> None:
         for file in self._files.values():
-            file.pin.drop()
+            file.snapshot.drop()
 
     def entry_changed(self, folder: int, name: bytes, inode: int | None) -> None:
         for observer in self._observers:
@@ -401,7 +403,7 @@ class OpenFiles:
             file.stored_changed(None)
 
     async def _commit_unasked(self, file: OpenFile, *, last: bool) -> None:
-        async with file.turn:
+        async with file.lock:
             try:
                 await file.commit(last=last)
             except UnfinishedError:
@@ -411,7 +413,7 @@ class OpenFiles:
 
     async def _claim_shared_memory(self, file: OpenFile, pid: int) -> None:
         request = LockRequest(file.inode, "open", 0, pid)
-        async with file.turn:
+        async with file.lock:
             try:
                 if not self._locks.holds(request):
                     await self._locks.acquire(request, file, pid, None)

@@ -17,7 +17,10 @@ def _last_part(glob: bytes) -> bytes:
 
 
 class LocalPaths:
-    """A stored folder's local names are in a folder that is named for its inode, so they move with it."""
+    """The names that a view's `local` rules keep on this host's disk.
+
+    A stored folder's local names are in a folder that is named for its inode, so they move with it.
+    """
 
     def __init__(self, metadata: MetadataCache, agent: str, folder: Path) -> None:
         self._metadata, self._agent, self._disk = metadata, agent, Disk(folder)

@@ -26,7 +26,10 @@ from vfs.formats.paths import check_name, display_path
 
 
 class Namespace:
-    """Operations on names go through here. Those on one node go straight to it."""
+    """All the names of one tree: stored, private, local and virtual ones, and those in sources.
+
+    Operations on names go through here. Those on one node go straight to it.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A stored file while it is open on this mount. All its handles share one draft."""
+"""A stored file while it is open on this mount. All its handles share one write buffer."""
 
 import errno
 import time
@@ -68,7 +68,7 @@ class _EarlyCopy(NamedTuple):
 class OpenFile:
     """A stored file that is open on this mount, with the one write buffer that all its handles share.
 
-    A method that changes the buffer or the state needs `turn` to be held.
+    A method that changes the buffer or the state needs `lock` to be held.
     """
 
     def __init__(
@@ -91,7 +91,7 @@ class OpenFile:
         self._saver, self._flusher, self._rollback = saver, flusher, rollback
         self._refusals, self._incomplete, self._observers = refusals, incomplete, observers
         self.inode, self.place = stat.inode, place
-        self.turn = Mutex()
+        self.lock = Mutex()
         self._state = WriteState.IDLE
         # Once this mount has removed the file, its buffer is all that is left and is never committed.
         self.unlinked_here = False
@@ -104,7 +104,7 @@ class OpenFile:
         self._idle_seconds = (time.time_ns() - stat.ctime) / 1e9 if stat.size else 0
 
         # For readers: the version that they are held to, and the one whose pages the kernel may have.
-        self.pin = ReadSnapshot(nursery, self._show_stored)
+        self.snapshot = ReadSnapshot(nursery, self._show_stored)
         self._seen = stat.stamp
         # The reads that are under way, and their offsets.
         self._reads: dict[trio.Event, int] = {}
@@ -145,13 +145,13 @@ class OpenFile:
         stat = self._metadata.cached_stat(self.inode)
         if stat is None or self._parts or (self.buffer and not self.buffer.append):
             return self._opened_at
-        return self.pin.apply(stat).version
+        return self.snapshot.apply(stat).version
 
     def _visible_buffer(self) -> WriteBuffer | None:
         return self.buffer if self.buffer and self.buffer.dirty_from is not None else None
 
     async def stat(self) -> Stat:
-        stat = self.pin.apply(await self._metadata.stat(self.inode))
+        stat = self.snapshot.apply(await self._metadata.stat(self.inode))
         if self._pending is None:
             return stat
         changes = {name: value for name, value in asdict(self._pending).items() if value is not None}
@@ -161,7 +161,7 @@ class OpenFile:
             xattrs = (stat.xattrs or {}) | changes["xattrs"]
             changes["xattrs"] = {name: value for name, value in xattrs.items() if value is not None}
         if buffer := self._visible_buffer():
-            # The news of an append can overtake its reply, and must not be counted twice.
+            # An append's invalidation can overtake its reply, and it must not be counted twice.
             size = max(stat.size, self._size_before_append + buffer.size)
             changes["size"] = size if buffer.append else buffer.size_over(stat.size)
         return replace(stat, ctime=self._changed_at, **changes)
@@ -182,9 +182,9 @@ class OpenFile:
     async def _read(self, offset: int, size: int) -> bytes | bytearray | memoryview:
         if self.buffer and self.buffer.append:
             # Where an append lies is settled only by its commit.
-            async with self.turn:
+            async with self.lock:
                 await self._commit_append()
-        stored = self.pin.apply(await self._metadata.stat(self.inode))
+        stored = self.snapshot.apply(await self._metadata.stat(self.inode))
         if (buffer := self._visible_buffer()) and not buffer.append:
             return await buffer.read(self._contents, stored, offset, offset + size)
         return await self._contents.read(stored, offset, offset + size)
@@ -273,10 +273,10 @@ class OpenFile:
     async def write(
         self, offset: int | None, data: bytes, pid: int, *, spill_above: int, check: WriteCheck
     ) -> None:
-        """An append has no offset. If it fails, the whole draft is kept as refused, with these bytes."""
+        """An append has no offset. If it fails, the whole buffer is kept as refused, with these bytes."""
         earlier_refusal = self.refusal
         try:
-            buffer, start = await self._draft_for(offset)
+            buffer, start = await self._buffer_for(offset)
             is_first = self._state is WriteState.TRUNCATED and self._previous is None
             await self._touch(pid)
             self._locks.require_none_lost(pid, self.inode)
@@ -314,7 +314,7 @@ class OpenFile:
             await self.commit()
 
     async def commit(self, *, last: bool = False) -> None:
-        """If it fails, the content is kept as refused and the draft is gone. But until the `last`, a draft
+        """If it fails, the content is kept as refused and the buffer is gone. But until the `last`, a buffer
         that more bytes could put right stays as it is."""
         if self._pending is None or self._save is None or await self._is_orphan():
             return
@@ -377,7 +377,7 @@ class OpenFile:
         """`stat` is None if it is not known."""
         if self._state is WriteState.COMMITTING or (stat and stat.stamp == self._seen):
             return
-        if stat is None or not self.pin.holds_back(stat):
+        if stat is None or not self.snapshot.holds_back(stat):
             self._show_stored()
 
     def drop_cached_pages(self) -> None:
@@ -412,13 +412,13 @@ class OpenFile:
 
     async def _touch(self, pid: int) -> None:
         (await self._own_save(pid)).dated = False
-        self.pin.drop()
+        self.snapshot.drop()
         self._pending = self._pending or Attributes()
         self._pending.mtime = self._changed_at = time.time_ns()
         self._state = WriteState.DIRTY
 
-    async def _draft_for(self, offset: int | None) -> tuple[WriteBuffer, int]:
-        """The draft that takes a write, and where in it. An append has no offset."""
+    async def _buffer_for(self, offset: int | None) -> tuple[WriteBuffer, int]:
+        """The buffer that takes a write, and where in it. An append has no offset."""
         if offset is not None:
             await self._commit_append()
             return self._positional_buffer(), offset
@@ -440,8 +440,8 @@ class OpenFile:
         if buffer is None:
             # Attributes of a file that is gone are nobody's loss.
             with suppress(ChangedError):
-                step = Update(inode=self.inode, **asdict(attributes))
-                await self._committer.commit([step], save, inode=self.inode, now=self._changed_at)
+                op = Update(inode=self.inode, **asdict(attributes))
+                await self._committer.commit([op], save, inode=self.inode, now=self._changed_at)
             return
         request = FlushRequest(
             self.inode, self.place, buffer, attributes, self._changed_at, save, self._previous, self._spares
@@ -454,7 +454,7 @@ class OpenFile:
         self._previous, self._seen = result.previous, result.seen or (0, 0)
 
     async def _keep(self, error: CairnError, *, has_more: bool = False) -> CairnError:
-        """`has_more` says that there are bytes to keep beside the draft's."""
+        """`has_more` says that there are bytes to keep beside the buffer's."""
         if self._kept and self._kept.changed_at == self._changed_at:
             return self._kept.refusal
         self._take_back_kept()

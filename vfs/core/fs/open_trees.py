@@ -48,12 +48,12 @@ _WARM = 8
 
 @dataclass(frozen=True, slots=True)
 class Shared:
-    """What every tree of a lease works with."""
+    """The parts that all trees of a lease share, from which `OpenTree` builds the rest."""
 
     lease: Lease
-    line: CommitQueue
+    queue: CommitQueue
     contents: ContentReader
-    reporter: AuditBuffer
+    audit: AuditBuffer
     hooks: Hooks
     # Where refused content is kept.
     rejected: Path
@@ -70,17 +70,17 @@ class OpenTree:
     """
 
     def __init__(self, shared: Shared, tree: Tree, lag: float) -> None:
-        lease, contents, reporter = shared.lease, shared.contents, shared.reporter
+        lease, contents, audit = shared.lease, shared.contents, shared.audit
         processes, hooks, nursery = shared.processes, shared.hooks, shared.nursery
-        self.tree, self.contents, self.reporter = tree, contents, reporter
+        self.tree, self.contents, self.audit = tree, contents, audit
         self.calls = calls = lease.calls.on(tree)
         cursor = Cursor(lease.identity.head, lease.identity.view)
         self.metadata = metadata = MetadataCache(calls, cursor, lag, Prefetch(contents), lease.encoding)
         self.locks = locks = Locks(lease, metadata, nursery)
-        self.committer = committer = Committer(lease, shared.line, metadata, locks)
+        self.committer = committer = Committer(lease, shared.queue, metadata, locks)
         suffix = f"-branch-{tree.branch}" if tree.branch and tree.branch != shared.transaction else ""
         self.private = private = PrivateFiles(shared.rejected.with_name(shared.rejected.name + suffix))
-        self.refusals = refusals = Refusals(calls, contents, private, reporter)
+        self.refusals = refusals = Refusals(calls, contents, private, audit)
         self.outside = SourceLog(
             lease.identity.agent,
             lambda: hooks.sources,
@@ -88,13 +88,13 @@ class OpenTree:
             committer,
             locks,
             refusals,
-            reporter,
+            audit,
             private,
-            SourceBases(tree, reporter, processes),
+            SourceBases(tree, audit, processes),
             KeptContent(SourceCalls(calls), contents.blocks),
         )
 
-        groups, bases, stale = SaveGroups(processes), MergeBases(tree, reporter), StaleSaves(calls, contents)
+        groups, bases, stale = SaveGroups(processes), MergeBases(tree, audit), StaleSaves(calls, contents)
         self.saver = saver = Saver(metadata, contents, committer, locks, groups, bases, stale)
         flusher = Flusher(metadata, contents, saver)
         rollback = Rollback(metadata, committer, bases, refusals, nursery)
@@ -103,19 +103,19 @@ class OpenTree:
         new_file = partial(OpenFile, metadata, contents, committer, locks, saver, flusher, rollback, refusals)
         new_file = partial(new_file, self.observers, nursery)
         self.files = files = OpenFiles(
-            metadata, committer, locks, bases, processes, refusals, reporter, hooks, self.observers, new_file
+            metadata, committer, locks, bases, processes, refusals, audit, hooks, self.observers, new_file
         )
-        metadata.followers.append(files)
+        metadata.listeners.append(files)
         private.on_change.append(files.entry_changed)
         renamer, top = Renamer(metadata, contents, saver, refusals, files), DirEntry(ROOT, b"")
         root = StoredNode(
-            metadata, contents, committer, saver, renamer, files, processes, reporter.read_set, ROOT, top
+            metadata, contents, committer, saver, renamer, files, processes, audit.read_set, ROOT, top
         )
         self.namespace = Namespace(root, self.outside, private, refusals, metadata, hooks)
 
 
 class Trees:
-    """A tree stays open for as long as anything refers to it."""
+    """The trees that a lease has open. Each stays open for as long as anything refers to it."""
 
     def __init__(self, shared: Shared, first: Tree, lag: float) -> None:
         self.shared = shared
@@ -173,7 +173,7 @@ class Trees:
             None if self.is_adrift else self.first.metadata.cursor.commit,
             files,
             self.first.tree.at,
-            saved=self.shared.line.last_commit,
+            saved=self.shared.queue.last_commit,
             saving=tuple(
                 inode for opened in self if not opened.tree.branch for inode in opened.files.mid_save()
             ),

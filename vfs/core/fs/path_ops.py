@@ -1,4 +1,4 @@
-"""The namespace by whole paths, for doors that have no kernel to walk them."""
+"""The namespace by whole paths, for front ends that have no kernel to walk them."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ from vfs.core.commit.save_groups import OpenSave
 from vfs.core.content.blocks import BLOCK_SIZE
 from vfs.core.content.write_buffer import check_size
 from vfs.core.fs.open_trees import OpenTree, Trees
-from vfs.core.fs.path_reader import PathReader, closed_surely, node_reading, stored_reading
+from vfs.core.fs.path_reader import PathReader, closed_surely, node_reader, stored_reader
 from vfs.core.fs.stored_node import StoredNode
 from vfs.core.local.private_files import PrivateFile
 from vfs.core.lru import LruDict
@@ -35,6 +35,8 @@ _ALWAYS = Condition()
 
 
 class Found(NamedTuple):
+    """A node that a path has led to."""
+
     # With no symbolic link above it.
     path: bytes
     node: Node
@@ -72,6 +74,8 @@ def written_in(version: str) -> int | None:
 
 
 class Files:
+    """One tree's files by whole paths: finding, listing, reading, writing, moving and removing them."""
+
     def __init__(self, trees: Trees, opened: OpenTree) -> None:
         self._trees, self._opened = trees, opened
         self._metadata, self._namespace, self._caller = opened.metadata, opened.namespace, Caller.myself()
@@ -154,12 +158,12 @@ class Files:
             what = "a folder. List it instead" if found.stat.is_folder else "not a regular file. Read another"
             raise CairnError(errno.EISDIR, f"{display_path(found.path)} is {what}.")
         if not isinstance(node, StoredNode):
-            async with node_reading(node, is_glance=is_glance) as reading:
+            async with node_reader(node, is_glance=is_glance) as reading:
                 yield reading
             return
         await node.prepare_open(os.O_RDONLY)
         stat = await self._metadata.stat(node.inode)
-        reading = stored_reading(self._opened.contents, stat)
+        reading = stored_reader(self._opened.contents, stat)
         await self._opened.files.report_read(stat, node.place)
         self._given[version_of(stat)] = stat
         if as_base:
@@ -283,12 +287,12 @@ class Files:
             return
         items = await self._metadata.walk(found.stat, found.path) if recursive else [(found.path, found.stat)]
         inodes = {at: stat.inode for at, stat in items} | {found.path.rpartition(b"/")[0]: folder.inode}
-        steps = [
+        ops = [
             Remove(inodes[at.rpartition(b"/")[0]], at.rpartition(b"/")[2], stat.is_folder)
             for at, stat in reversed(items)
         ]
         guard = [Guard(found.stat.version, [found.stat.document])] * bool(condition.versions)
-        await self._opened.committer.commit([*guard, *steps], OpenSave(self._caller.pid))
+        await self._opened.committer.commit([*guard, *ops], OpenSave(self._caller.pid))
 
     def _putter(self, path: bytes, how: PutRequest) -> Putter:
         tree = self._opened
@@ -344,7 +348,7 @@ class Files:
     async def _require(self, walk: _Walk, condition: Condition) -> None:
         found, version = walk.reached, None if walk.missing else version_of(walk.reached.stat)
         if condition.versions and not walk.missing and not found.is_stored and found.stat.is_file:
-            async with node_reading(found.node) as reading:
+            async with node_reader(found.node) as reading:
                 version = reading.version or ""
         condition.require(walk.path, version)
 

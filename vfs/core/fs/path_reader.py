@@ -1,4 +1,4 @@
-"""One version of a file, for a door that reads by path."""
+"""One version of a file, for a front end that reads by path."""
 
 import errno
 import os
@@ -23,6 +23,8 @@ _CHUNK = 1 << 20
 
 
 class PathReader(NamedTuple):
+    """One version of a file, open for reading without a mount."""
+
     read: Callable[[int, int], Awaitable[bytes | bytearray | memoryview]]
     # Both are None for what is made as it is read, like a large table. That is read from its start.
     size: int | None
@@ -53,7 +55,7 @@ class PathReader(NamedTuple):
         return self._replace(read=read, size=len(data), is_legacy_text=False)
 
 
-def stored_reading(contents: ContentReader, stat: Stat) -> PathReader:
+def stored_reader(contents: ContentReader, stat: Stat) -> PathReader:
     if stat.forgotten:
         raise forgotten()
     read = partial(_read_stored, contents, stat)
@@ -78,7 +80,7 @@ async def closed_surely(handle: Handle) -> AsyncIterator[Handle]:
 
 
 @asynccontextmanager
-async def node_reading(node: Node, *, is_glance: bool = False) -> AsyncIterator[PathReader]:
+async def node_reader(node: Node, *, is_glance: bool = False) -> AsyncIterator[PathReader]:
     """For a node that is not stored, whose size may be known only once it has been read."""
     await node.prepare_open(os.O_RDONLY)
     caller = Caller.myself()._replace(is_glance=is_glance)

@@ -12,6 +12,8 @@ _SECONDS = 0.25
 
 
 class ReadSnapshot:
+    """The version of an open file that its readers are held to for a moment, while it is rewritten."""
+
     def __init__(self, nursery: trio.Nursery, on_drop: Callable[[], None]) -> None:
         self._nursery = nursery
         self._on_drop = on_drop

@@ -19,10 +19,7 @@ from vfs.core.content.write_buffer import WriteBuffer
 from vfs.core.fs.handles import OpenFiles
 from vfs.core.local.rejected import MAX_COPY_SIZE, Refusals
 from vfs.core.session.metadata_cache import MetadataCache, missing
-from vfs.core.write.save import (
-    Saver,
-    SaveRequest,
-)
+from vfs.core.write.save import Saver, SaveRequest
 from vfs.formats.file_names import is_backup, is_scratch_in_base
 
 
@@ -36,7 +33,7 @@ class _Rename(SaveRequest):
         self.is_save = False
         self._is_merged = False
 
-    async def commit(self, committer: Committer, merged: Edit | None, record: Sequence[Op]) -> Receipt:
+    async def commit(self, committer: Committer, merged: Edit | None, stale_op: Sequence[Op]) -> Receipt:
         op, source, replaced = self._op, self._source, self._replaced
         if source.is_file and op.how == "replace":
             # A file that has come since the lookup must be met as a target too.
@@ -45,7 +42,7 @@ class _Rename(SaveRequest):
         update = [Update(inode=source.inode, edit=merged, expect=source.written)] if merged else []
         with self._files.unlinking(replaced):
             return await committer.commit(
-                [*update, op, *record], self.group, inode=replaced.inode if replaced else None
+                [*update, op, *stale_op], self.group, inode=replaced.inode if replaced else None
             )
 
     async def version(self, metadata: MetadataCache, receipt: Receipt) -> Stat | None:
@@ -68,29 +65,27 @@ class Renamer:
     _files: OpenFiles
 
     async def rename(self, old: DirEntry, new: DirEntry, how: RenameMode, pid: int) -> None:
-        unlinked = self._saver.groups.take_unlinked(new)
+        metadata, unlinked = self._metadata, self._saver.groups.take_unlinked(new)
 
         async def attempt() -> None:
-            source = await self._metadata.child(*old, fresh=False) or await self._metadata.child(
-                *old, fresh=True
-            )
+            source = await metadata.child(*old, fresh=False) or await metadata.child(*old, fresh=True)
             if source is None:
                 raise missing()
             if file := self._files.get(source.inode):
-                async with file.turn:
+                async with file.lock:
                     await file.flush()
-                source = await self._metadata.stat(source.inode)
+                source = await metadata.stat(source.inode)
             try:
                 await self._rename(source, old, new, how, pid, unlinked)
             except ChangedError:
                 raise
             except CairnError as error:
-                # The kernel answers ESTALE by trying again, and that try must be judged the same way.
+                # The kernel answers ESTALE by trying again, and that try must be treated the same way.
                 if unlinked:
-                    self._saver.groups.vacate(new, unlinked)
+                    self._saver.groups.note_unlinked(new, unlinked)
                 if error.errno == errno.EXDEV:
                     # The program is likely to copy instead, and hide rules must follow that too.
-                    await self._metadata.calls.announce_move(old, new)
+                    await metadata.calls.announce_move(old, new)
                 if isinstance(error, BrokenRuleError | UnfinishedError) and how != "exchange":
                     await self._keep_if_saving(source, new, pid, error)
                 raise
@@ -101,7 +96,7 @@ class Renamer:
 
     async def _keep_if_saving(self, source: Stat, new: DirEntry, pid: int, error: CairnError) -> None:
         """sed and its like remove their new file when its rename fails."""
-        if 0 < source.size <= MAX_COPY_SIZE and self._saver.groups.for_landing(source, pid, replaces=True):
+        if 0 < source.size <= MAX_COPY_SIZE and self._saver.groups.for_completing(source, pid, replaces=True):
             kept = await self._refusals.keep(new, WriteBuffer(self._contents.blocks), source, error)
             raise BrokenRuleError(kept.errno, kept.message, kept.path) from error
 
@@ -120,18 +115,15 @@ class Renamer:
         pid: int,
         unlinked: UnlinkedName | None,
     ) -> None:
-        replaced = (
-            await self._metadata.child(*new, fresh=False) if source.is_file and how == "replace" else None
-        )
+        metadata, groups = self._metadata, self._saver.groups
+        replaced = await metadata.child(*new, fresh=False) if source.is_file and how == "replace" else None
         if replaced:
             unlinked = None
         theirs = replaced or (unlinked.stat if unlinked else None)
         saving = (
-            self._saver.groups.for_landing(source, pid, replaces=theirs is not None)
-            if how != "exchange"
-            else None
+            groups.for_completing(source, pid, replaces=theirs is not None) if how != "exchange" else None
         )
-        group = saving or self._saver.groups.for_moving(new.name, pid)
+        group = saving or groups.for_moving(new.name, pid)
         op = Rename(*old, *new, how, succeeds=unlinked.stat.inode if unlinked and saving else None)
         op.scratch = source.is_file and how != "exchange" and is_scratch_in_base(new.name)
 
@@ -152,13 +144,13 @@ class Renamer:
 
         if saving:
             saving.made = None
-            self._saver.groups.remember(source.inode, saving)
+            groups.remember(source.inode, saving)
             self._saver.bases.forget_after(old, 0)
         elif is_backup(new.name) and how != "exchange":
             # The bases stay behind, for the file that is about to be made there.
-            moved = await self._metadata.child(*new, fresh=False)
+            moved = await metadata.child(*new, fresh=False)
             left = moved if moved and moved.stamp != source.stamp else source
-            self._saver.groups.vacate(old, UnlinkedName(left, group, True))
+            groups.note_unlinked(old, UnlinkedName(left, group, True))
             self._saver.bases.note_backup(old, left, new)
         else:
             self._saver.bases.move(old, new, exchange=how == "exchange")

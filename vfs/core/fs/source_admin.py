@@ -33,6 +33,8 @@ _CHANGES_PER_COMMIT = 1000
 
 
 class SourceAdmin:
+    """The owner's operations on sources. They all go to main."""
+
     def __init__(self, trees: Trees) -> None:
         self._trees = trees
         self._calls = SourceCalls(trees.shared.lease.calls)
@@ -60,7 +62,7 @@ class SourceAdmin:
         """
         metadata = self._main.metadata
         await metadata.catch_up()
-        steps: list[Op] = [Manage()]
+        ops: list[Op] = [Manage()]
         inode = ROOT
         there: Stat | None = await metadata.stat(ROOT)
         names = path.split(b"/")[1:]
@@ -78,11 +80,10 @@ class SourceAdmin:
                 )
             if not there:
                 mode = modes.S_IFDIR | 0o755 if as_folder else modes.S_IFREG | 0o444
-                steps.append(Make(inode, name, mode=mode, uid=os.getuid(), gid=os.getgid()))
-            inode = there.inode if there else made_by(len(steps) - 1)
+                ops.append(Make(inode, name, mode=mode, uid=os.getuid(), gid=os.getgid()))
+            inode = there.inode if there else made_by(len(ops) - 1)
         await self._commit(
-            [*steps, Attach(inode, settings, secret, secret_of)],
-            f"Add the source {display_path(path)[:2000]}",
+            [*ops, Attach(inode, settings, secret, secret_of)], f"Add the source {display_path(path)[:2000]}"
         )
 
     async def change(self, source: Source, settings: dict[str, Any], secret: str | None) -> None:
@@ -91,12 +92,12 @@ class SourceAdmin:
     async def remove(self, source: Source) -> None:
         """A file with content, or a folder with saved queries, stays as an ordinary one."""
         stored, (folder, _, name) = await self._stored(source), source.path.rpartition(b"/")
-        steps: list[Op] = [Manage(), Detach(stored.inode)]
+        ops: list[Op] = [Manage(), Detach(stored.inode)]
         parent = await self._main.metadata.at(folder)
         is_empty = not (await self._main.metadata.children(stored.inode) if stored.is_folder else stored.size)
         if parent and (is_empty or parent.source):
-            steps.append(Remove(parent.inode, name, stored.is_folder))
-        await self._commit(steps, f"Remove the source {display_path(source.path)[:2000]}")
+            ops.append(Remove(parent.inode, name, stored.is_folder))
+        await self._commit(ops, f"Remove the source {display_path(source.path)[:2000]}")
 
     async def claim_refresh(self, source: Source) -> bool:
         """Whether its interval has passed. Among several workers, only one is told so."""
@@ -124,17 +125,17 @@ class SourceAdmin:
         if is_same:
             await self._copy_start(buffer, stored, offset)
         await buffer.settle()
-        step = Update(inode=stored.inode, edit=buffer.edit(), mtime=time.time_ns())
-        await self._commit([Manage(from_outside=True), step], f"Refresh {display_path(source.path)[:2000]}")
+        op = Update(inode=stored.inode, edit=buffer.edit(), mtime=time.time_ns())
+        await self._commit([Manage(from_outside=True), op], f"Refresh {display_path(source.path)[:2000]}")
         return True
 
     async def record_from_outside(self, changes: Sequence[SourceChange]) -> None:
         for first in range(0, len(changes), _CHANGES_PER_COMMIT):
-            steps = [
+            ops = [
                 Logged(c.source, c.path, c.before, c.after)
                 for c in changes[first : first + _CHANGES_PER_COMMIT]
             ]
-            await self._commit([Manage(from_outside=True), *steps], None)
+            await self._commit([Manage(from_outside=True), *ops], None)
 
     async def _copy_start(self, buffer: WriteBuffer, stored: Stat, size: int) -> None:
         for start in range(0, size, BLOCK_SIZE):
@@ -150,5 +151,5 @@ class SourceAdmin:
             raise CairnError(errno.ESTALE, f"The source at {display_path(source.path)} has been removed.")
         return stored
 
-    async def _commit(self, steps: list[Op], label: str | None) -> None:
-        await self._main.committer.commit(steps, OpenSave(os.getpid()), label=label)
+    async def _commit(self, ops: list[Op], label: str | None) -> None:
+        await self._main.committer.commit(ops, OpenSave(os.getpid()), label=label)

@@ -97,15 +97,17 @@ class StoredNode(Node):
         metadata = self._metadata
         if file := self._files.get(self.inode):
             # A commit that a last close set off may still be under way.
-            async with file.turn:
+            async with file.lock:
                 pass
         cached = metadata.cached_stat(self.inode)
         reads = flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_TRUNC
-        bring = reads and not (cached and (cached.size > INLINE_LIMIT or self._contents.has(cached)))
+        wants_bytes = reads and not (cached and (cached.size > INLINE_LIMIT or self._contents.has(cached)))
         if is_writing(flags):
             level = Level.APPEND if flags & os.O_APPEND and not flags & os.O_TRUNC else Level.WRITE
             is_known = cached is not None and self._saver.bases.is_probably_current(self.place, cached)
-            await self._ask_to_open(level, bring, with_context=bool(flags & os.O_TRUNC) and not is_known)
+            await self._ask_to_open(
+                level, wants_bytes, with_context=bool(flags & os.O_TRUNC) and not is_known
+            )
         else:
             if cached and reads:
                 metadata.prefetch.note_reading(cached)
@@ -113,10 +115,10 @@ class StoredNode(Node):
                 await metadata.catch_up(lagging=True)
             # A changed view has emptied the cache, and Postgres may now refuse the bytes.
             is_fetched = not reads or (cached and self._contents.has(cached))
-            if not (is_fetched or (bring and cached and await self._fetch_with_neighbours(cached))):
-                await self._ask_to_open(Level.READ, bring)
+            if not (is_fetched or (wants_bytes and cached and await self._fetch_with_neighbours(cached))):
+                await self._ask_to_open(Level.READ, wants_bytes)
         if file := self._files.get(self.inode):
-            await file.pin.wait(await metadata.stat(self.inode))
+            await file.snapshot.wait(await metadata.stat(self.inode))
 
     async def _fetch_with_neighbours(self, believed: Stat) -> bool:
         """Returns whether that has caught up, and brought this file."""
@@ -127,20 +129,23 @@ class StoredNode(Node):
         stat = metadata.cached_stat(self.inode)
         return stat is not None and self._contents.has(stat)
 
-    async def _ask_to_open(self, level: Level, bring: bool, *, with_context: bool = False) -> None:
-        def keep(news: Invalidations, opened: Opened | None) -> None:
+    async def _ask_to_open(self, level: Level, wants_bytes: bool, *, with_context: bool = False) -> None:
+        def keep(changes: Invalidations, opened: Opened | None) -> None:
             if opened:
-                self._metadata.keep_stat(news, opened.stat)
+                self._metadata.keep_stat(changes, opened.stat)
                 self._saver.stale.keep_context(self.place, opened.stat.version, opened.save_context)
                 if opened.extents is not None:
                     self._contents.keep(opened.stat, opened.extents)
 
         call = partial(
-            self._metadata.calls.open, inode=self.inode, access=int(level), bring=INLINE_LIMIT * bring
+            self._metadata.calls.open,
+            inode=self.inode,
+            access=int(level),
+            prefetch_bytes=INLINE_LIMIT * wants_bytes,
         )
         call = partial(call, saving_as=self.place if with_context else None)
         if (opened := await self._metadata.ask(call, keep)) and level > Level.READ:
-            self._committer.checks.note_opened(self._metadata.calls.tree, self.place, self.inode, opened)
+            self._committer.validator.note_opened(self._metadata.calls.tree, self.place, self.inode, opened)
 
     async def open(self, flags: int, caller: Caller) -> FileHandle:
         await self._processes.inspect(caller.pid)
@@ -180,7 +185,7 @@ class StoredNode(Node):
 
     async def set_attributes(self, attributes: Attributes, caller: Caller) -> None:
         if file := self._files.get(self.inode):
-            async with file.turn:
+            async with file.lock:
                 if file.unlinked_here or (
                     file.is_saving and self._files.is_written_by(self.inode, caller.pid)
                 ):
@@ -243,20 +248,20 @@ class StoredNode(Node):
         target: bytes | None = None,
         flags: int = 0,
     ) -> tuple["StoredNode", OpenSave]:
-        def keep(news: Invalidations, receipt: Receipt) -> None:
-            if modes.S_ISDIR(mode) and news.head == receipt.commit:
+        def keep(changes: Invalidations, receipt: Receipt) -> None:
+            if modes.S_ISDIR(mode) and changes.head == receipt.commit:
                 self._metadata.keep_empty_folder(receipt.first_id)
 
         save = self._saver.groups.for_making(DirEntry(self.inode, name), caller.pid, unlinked)
-        step = Make(self.inode, name, rdev, target, mode=mode, uid=caller.uid, gid=caller.gid)
+        op = Make(self.inode, name, rdev, target, mode=mode, uid=caller.uid, gid=caller.gid)
         is_temporary = is_mkstemp(flags, mode) and not is_record_name(name)
-        step.scratch = modes.S_ISREG(mode) and (is_temporary or is_scratch_in_base(name))
-        step.copies = self._saver.bases.just_read(self._processes.known(caller.pid)) if is_temporary else None
-        step.succeeds = unlinked.stat.inode if unlinked else None
-        receipt = await self._committer.commit([step], save, keep=keep)
+        op.scratch = modes.S_ISREG(mode) and (is_temporary or is_scratch_in_base(name))
+        op.copies = self._saver.bases.just_read(self._processes.known(caller.pid)) if is_temporary else None
+        op.succeeds = unlinked.stat.inode if unlinked else None
+        receipt = await self._committer.commit([op], save, keep=keep)
         self._saver.groups.remember(receipt.first_id, save)
         if modes.S_ISREG(mode):
-            self._committer.checks.note_opened(
+            self._committer.validator.note_opened(
                 self._metadata.calls.tree, DirEntry(self.inode, name), receipt.first_id, receipt
             )
         return self._child(name, receipt.first_id), save
@@ -265,30 +270,30 @@ class StoredNode(Node):
         if not isinstance(node, StoredNode):
             raise CairnError(errno.EXDEV, "Only a stored file can have a hard link. Copy it instead.")
         if file := self._files.get(node.inode):
-            async with file.turn:
+            async with file.lock:
                 await file.flush()
         stat = await self._metadata.stat(node.inode)
-        save = self._saver.groups.for_landing(stat, caller.pid, replaces=False) or OpenSave(caller.pid)
+        save = self._saver.groups.for_completing(stat, caller.pid, replaces=False) or OpenSave(caller.pid)
         await self._committer.commit([Link(self.inode, name, node.inode)], save)
         return self._child(name, node.inode)
 
     async def remove(self, name: bytes, caller: Caller, *, folder: bool) -> None:
         stat = None if folder else await self._metadata.child(self.inode, name, fresh=False)
-        save = (stat and self._saver.groups.for_landing(stat, caller.pid, replaces=False)) or OpenSave(
+        save = (stat and self._saver.groups.for_completing(stat, caller.pid, replaces=False)) or OpenSave(
             caller.pid
         )
 
-        def keep(news: Invalidations, _: Receipt) -> None:
+        def keep(changes: Invalidations, _: Receipt) -> None:
             nonlocal stat
-            stat = stat and _removed_version(news, DirEntry(self.inode, name), stat)
+            stat = stat and _removed_version(changes, DirEntry(self.inode, name), stat)
 
-        step = Remove(self.inode, name, folder)
+        op = Remove(self.inode, name, folder)
         if caller.recheck_path:
             caller.recheck_path()
-            step.paths_as_of = self._metadata.cursor.commit
+            op.paths_as_of = self._metadata.cursor.commit
         try:
             with self._files.unlinking(stat):
-                await self._committer.commit([step], save, keep=keep)
+                await self._committer.commit([op], save, keep=keep)
         except ChangedError:
             await self._metadata.catch_up()
             if caller.recheck_path:
@@ -296,7 +301,9 @@ class StoredNode(Node):
             await self.remove(name, caller._replace(recheck_path=None), folder=folder)
             return
         if stat:
-            self._saver.groups.vacate(DirEntry(self.inode, name), UnlinkedName(stat, save, backed_up=False))
+            self._saver.groups.note_unlinked(
+                DirEntry(self.inode, name), UnlinkedName(stat, save, backed_up=False)
+            )
 
     def address_of(self, name: bytes) -> tuple[int, bytes]:
         return self.inode, name
@@ -315,8 +322,12 @@ class StoredNode(Node):
         await self._renamer.rename(old, new, how, caller.pid)
 
 
-def _removed_version(news: Invalidations, place: DirEntry, believed: Stat) -> Stat:
+def _removed_version(changes: Invalidations, place: DirEntry, believed: Stat) -> Stat:
     """What a removal took away, by its own reply. That is newer than any save that was still unheard of."""
-    given = [inode for folder, name, inode in news.entries if (folder, name) == place and inode is not None]
+    given = [
+        inode for folder, name, inode in changes.entries if (folder, name) == place and inode is not None
+    ]
     inode = given[-1] if given else believed.inode
-    return next((replace(stat, nlink=stat.nlink + 1) for stat in news.stats if stat.inode == inode), believed)
+    return next(
+        (replace(stat, nlink=stat.nlink + 1) for stat in changes.stats if stat.inode == inode), believed
+    )

@@ -13,12 +13,15 @@ from backends.postgres.replies import Stat
 from vfs.core.fs.open_trees import OpenTree
 from vfs.core.nodes import FIRST_VIRTUAL_INODE, Caller, Handle, Node, Observer, Page
 
-# Every tree numbers its inodes alike, so each graft moves them to a range of its own, above the virtual ones.
+# Every tree numbers its inodes alike, so each subtree moves them to its own range, above the virtual ones.
 _shifts = (2 * FIRST_VIRTUAL_INODE + (n % (1 << 22) << 40) for n in itertools.count())
 
 
 class Subtree:
-    """Nothing in it is cached by a door, which need only be told when an open file's bytes change."""
+    """Another tree, shown as a folder.
+
+    A front end caches nothing in it, and need only be told when an open file's bytes change.
+    """
 
     def __init__(self, tree: OpenTree, observers: list[Observer]) -> None:
         self.tree = tree
@@ -27,7 +30,7 @@ class Subtree:
 
     @property
     def root(self) -> Node:
-        return _Grafted(self, self.tree.namespace.root)
+        return _SubtreeNode(self, self.tree.namespace.root)
 
     def number(self, inode: int) -> int:
         return inode if inode >= FIRST_VIRTUAL_INODE else inode + self._shift
@@ -43,12 +46,12 @@ class Subtree:
     def everything_changed(self) -> None: ...
 
 
-class _Grafted(Node):
-    def __init__(self, graft: Subtree, node: Node) -> None:
-        self._graft = graft
-        self._namespace = graft.tree.namespace
+class _SubtreeNode(Node):
+    def __init__(self, subtree: Subtree, node: Node) -> None:
+        self._subtree = subtree
+        self._namespace = subtree.tree.namespace
         self._node = node
-        self.inode, self.is_generated = graft.number(node.inode), node.is_generated
+        self.inode, self.is_generated = subtree.number(node.inode), node.is_generated
 
     def unreachable(self) -> CairnError:
         return CairnError(
@@ -61,11 +64,11 @@ class _Grafted(Node):
         try:
             yield
         except CairnError as error:
-            self._graft.tree.refusals.note(error)
+            self._subtree.tree.refusals.note(error)
             raise
 
     def _inside(self, other: Node) -> Node:
-        if not isinstance(other, _Grafted) or other._graft is not self._graft:
+        if not isinstance(other, _SubtreeNode) or other._subtree is not self._subtree:
             raise self.unreachable()
         return other._node
 
@@ -80,7 +83,7 @@ class _Grafted(Node):
 
     async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
         node = await self._namespace.lookup(self._node, name, listed=listed)
-        return node and _Grafted(self._graft, node)
+        return node and _SubtreeNode(self._subtree, node)
 
     async def names(self, after: bytes = b"") -> Page:
         return await self._namespace.names(self._node, after)
@@ -107,19 +110,19 @@ class _Grafted(Node):
     async def create(self, name: bytes, mode: int, flags: int, caller: Caller) -> tuple[Node, Handle]:
         with self._noting():
             node, handle = await self._namespace.create(self._node, name, mode, flags, caller)
-        return _Grafted(self._graft, node), handle
+        return _SubtreeNode(self._subtree, node), handle
 
     async def make(
         self, name: bytes, mode: int, caller: Caller, *, rdev: int = 0, target: bytes | None = None
     ) -> Node:
         with self._noting():
             node = await self._namespace.make(self._node, name, mode, caller, rdev=rdev, target=target)
-        return _Grafted(self._graft, node)
+        return _SubtreeNode(self._subtree, node)
 
     async def link(self, name: bytes, node: Node, caller: Caller) -> Node:
         with self._noting():
-            return _Grafted(
-                self._graft, await self._namespace.link(self._node, name, self._inside(node), caller)
+            return _SubtreeNode(
+                self._subtree, await self._namespace.link(self._node, name, self._inside(node), caller)
             )
 
     async def remove(self, name: bytes, caller: Caller, *, folder: bool) -> None:

@@ -28,6 +28,8 @@ def _batches(files: Sequence[StoredFile]) -> Iterator[Sequence[StoredFile]]:
 
 
 class TreeReader:
+    """Reads and saves many files of one tree at once, for features."""
+
     def __init__(self, opened: OpenTree) -> None:
         self._opened, self._metadata = opened, opened.metadata
         self.tree, self.namespace = opened.tree, opened.namespace

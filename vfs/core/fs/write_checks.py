@@ -4,7 +4,7 @@ import errno
 from collections.abc import Iterable
 
 from backends import CairnError
-from backends.postgres.api.rules import RuleCalls, ValidationResult, WriteConstraints, write_terms_in
+from backends.postgres.api.rules import RuleCalls, ValidationResult, WriteConstraints, write_constraints_in
 from backends.postgres.replies import Extent, QuotaRoom
 from vfs.core.access.globs import Level
 from vfs.core.commit.validation import BrokenRuleError, Screen, Validator
@@ -16,7 +16,7 @@ _CONTEXT_BYTES = 1024
 
 
 class WriteChecks:
-    """Screens one descriptor's writes. Each run of consecutive writes gets a screen of its own."""
+    """Holds one descriptor's writes to the rules. Each run of consecutive writes gets its own screen."""
 
     def __init__(
         self,
@@ -24,19 +24,19 @@ class WriteChecks:
         validator: Validator,
         file: OpenFile,
         size: int,
-        terms: WriteConstraints,
+        constraints: WriteConstraints,
     ) -> None:
         """`size` is the file's once it has been opened."""
         self._metadata, self._validator, self._file = metadata, validator, file
-        self._terms = terms
+        self._constraints = constraints
         self._screen: Screen | None = None
         # Where the run ends, and whether its screen was given the bytes before it.
         self._end = size
         self._has_context = False
         # Keys and relations that the screen has found, and that Postgres has yet to check.
         self._claims: ValidationResult | None = None
-        if not size or terms.tail:
-            self._begin(size, terms.tail if size else b"")
+        if not size or constraints.tail:
+            self._begin(size, constraints.tail if size else b"")
 
     def end_run(self) -> None:
         self._screen = None
@@ -51,9 +51,9 @@ class WriteChecks:
             self._begin(max(start, 1), await self._file.read_before(offset, _CONTEXT_BYTES))
             fault = await self._fault(data)
         self._end = start + len(data)
-        if fault and await self._terms_still_hold():
+        if fault and await self._constraints_still_hold():
             self._screen = None
-            path = self._terms.path or None
+            path = self._constraints.path or None
             raise BrokenRuleError(
                 errno.EINVAL, f"{display_path(path)}: not saved: {fault}" if path else fault, path
             )
@@ -63,7 +63,7 @@ class WriteChecks:
 
     async def _require_allowed(self, claims: ValidationResult) -> None:
         fault = await RuleCalls(self._metadata.calls).record_fault(
-            self._file.inode, self._terms.digest, claims
+            self._file.inode, self._constraints.digest, claims
         )
         # A merge may replace the value at fault with someone else's newer one.
         if fault and not await self._file.may_be_merged():
@@ -72,7 +72,7 @@ class WriteChecks:
 
     def _begin(self, start: int, before: bytes | None) -> None:
         self._has_context = before is not None
-        self._screen = self._validator.screen(self._terms, start, before or b"")
+        self._screen = self._validator.screen(self._constraints, start, before or b"")
 
     async def _fault(self, data: bytes) -> str | None:
         assert self._screen
@@ -82,21 +82,21 @@ class WriteChecks:
             return error.message
         return None
 
-    async def _terms_still_hold(self) -> bool:
+    async def _constraints_still_hold(self) -> bool:
         """The file may have moved since it was opened, or a rule may have changed."""
-        old = self._terms
+        old = self._constraints
         if old.role == "policy":
             return True
         opened = await self._metadata.ask(
             lambda at: self._metadata.calls.open(at, self._file.inode, int(Level.APPEND), 0)
         )
-        self._terms = (opened and write_terms_in(opened.write_terms)) or WriteConstraints()
+        self._constraints = (opened and write_constraints_in(opened.write_terms)) or WriteConstraints()
         self._screen = None
-        return (self._terms.role, self._terms.digest) == (old.role, old.digest)
+        return (self._constraints.role, self._constraints.digest) == (old.role, old.digest)
 
 
 class QuotaCheck:
-    """Counts one descriptor's writes."""
+    """Holds one descriptor's writes to the agent's quota."""
 
     def __init__(self, metadata: MetadataCache, file: OpenFile, room: QuotaRoom) -> None:
         self._metadata, self._file = metadata, file
@@ -117,7 +117,7 @@ class QuotaCheck:
             return
 
         def held_from(first: int) -> int:
-            """How many bytes the draft will hold from an offset on."""
+            """How many bytes the buffer will hold from an offset on."""
             new = max(first, start)
             replaced = _overlap(buffer.extents, new, stop)
             return _overlap(buffer.extents, first, size) - replaced + max(stop - new, 0)

@@ -51,6 +51,8 @@ _scans: LruDict[tuple[str, int], _Scan] = LruDict(32)
 
 
 class GitScans:
+    """Scans git repositories for the paths that they have tracked, or waits for another client to."""
+
     def __init__(
         self,
         lease: Lease,
@@ -74,7 +76,7 @@ class GitScans:
                 await self._scan(calls, error.repository, _Scan(paths))
         elif attempt:
             await self._wait(calls, error)
-        await calls.judge(error.repository)
+        await calls.update_access(error.repository)
 
     async def serve(self, poll_seconds: float = math.inf) -> None:
         """Scans what other clients wait for, if this one's view is the whole workspace."""

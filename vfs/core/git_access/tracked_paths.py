@@ -43,6 +43,8 @@ _POINTER = re.compile(rb"(?:tree|object) %s\n(?:parent %s|type (commit))?" % (_I
 
 
 class Findings(NamedTuple):
+    """What a scan of a repository has found."""
+
     paths: list[bytes]
     # The files that hold nothing under any path but those found so far.
     stamps: list[Stamp]

@@ -34,6 +34,8 @@ def _range(kind: int, request: LockRequest) -> bytes:
 
 
 class DiskHandle(Handle):
+    """An open file at a local path."""
+
     def __init__(self, descriptor: int) -> None:
         self.descriptor, self.is_open = descriptor, True
         stat = os.fstat(descriptor)

@@ -42,6 +42,8 @@ def _rename_exclusively(folder: int, name: bytes, new_folder: int, new_name: byt
 
 
 class Disk:
+    """The folder on this host's disk that holds an agent's local paths."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.nodes: WeakValueDictionary[int, DiskNode] = WeakValueDictionary()
@@ -53,6 +55,8 @@ class Disk:
 
 
 class DiskNode(Node):
+    """A file or folder at a local path."""
+
     # Another mount of the same agent on this host has the same files.
     steady_seconds = 1.0
 

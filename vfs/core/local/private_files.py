@@ -23,7 +23,7 @@ REJECTED = b".rejected"
 
 
 class PrivateFile(Node):
-    """A file on this host's disk, or in memory if that is full."""
+    """A file that is never committed. It is on this host's disk, or in memory if that is full."""
 
     def __init__(self, descriptor: int, mode: int, caller: Caller, store: PrivateStore | None = None) -> None:
         self.inode = virtual_inode()

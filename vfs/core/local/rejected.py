@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from collections.abc import AsyncIterable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -18,10 +19,10 @@ from vfs.core.commit.save_groups import DirEntry
 from vfs.core.content.blocks import BLOCK_SIZE
 from vfs.core.content.reader import ContentReader
 from vfs.core.content.write_buffer import WriteBuffer
-from vfs.core.local.cleanup_guards import CleanupGuards
 from vfs.core.local.private_files import REJECTED, PrivateFile, PrivateFiles, rejected_place
 from vfs.core.local.private_store import Reason
 from vfs.core.lru import LruDict
+from vfs.core.processes import process_of
 from vfs.core.session.audit_buffer import AuditBuffer, as_text
 from vfs.core.session.metadata_cache import ROOT
 from vfs.formats.paths import display_path
@@ -30,7 +31,8 @@ from vfs.formats.paths import display_path
 _GLANCE = 2.0
 # A partial write to a larger file is kept without the bytes around it.
 MAX_COPY_SIZE = 64 << 20
-
+_CLEANUP_SECONDS = 60
+_MAX_GUARDS = 1024
 
 _PART = "Part of your text"
 _NO_ROOM = ", but only until this mount ends, since its host's disk is full. Copy it elsewhere."
@@ -60,24 +62,58 @@ class KeptError(CairnError):
         self.file = file
 
 
+class CleanupGuards:
+    """The files that a process probably takes for the remains of its failed write.
+
+    Keeping a program from removing the old content when it cleans up after a failed write. Node's `copyFile`
+    and gzip remove the file that they could not write, which on a local disk would be partial. Here it holds
+    the old content.
+    """
+
+    def __init__(self) -> None:
+        # The process, and when its write failed.
+        self._guards: LruDict[DirEntry, tuple[int, float]] = LruDict(_MAX_GUARDS)
+
+    def add(self, place: DirEntry, pid: int) -> None:
+        self._guards[place] = process_of(pid), time.monotonic()
+
+    def note_open(self, place: DirEntry, pid: int) -> None:
+        """A process that looks at the file again knows what it removes."""
+        self.take(place, pid)
+
+    def note_listing(self, folder: int, pid: int) -> None:
+        for place in [place for place in self._guards if place.folder == folder]:
+            self.take(place, pid)
+
+    def take(self, place: DirEntry, pid: int) -> bool:
+        """Whether the file is guarded from this process. That ends the guard, so a second try succeeds."""
+        if (guard := self._guards.get(place)) is None:
+            return False
+        is_recent = time.monotonic() - guard[1] < _CLEANUP_SECONDS
+        if is_recent and guard[0] != process_of(pid):
+            return False
+        del self._guards[place]
+        return is_recent
+
+
 class Refusals:
     """One tree's refusals: it reports them, and keeps their content with the reason."""
 
     def __init__(
-        self, calls: Calls, contents: ContentReader, private: PrivateFiles, reporter: AuditBuffer
+        self, calls: Calls, contents: ContentReader, private: PrivateFiles, audit: AuditBuffer
     ) -> None:
         self._calls = calls
         self._contents = contents
         self._private = private
-        self._reporter = reporter
+        self._audit = audit
         # The paths of sources' folders, by their inodes.
-        self.outside_folders: LruDict[int, bytes] = LruDict(10_000)
+        self.source_folders: LruDict[int, bytes] = LruDict(10_000)
         # The paths that folders were last known to have, for when Postgres cannot say.
         self.folder_paths: LruDict[int, bytes] = LruDict(10_000)
         self.cleanups = CleanupGuards()
 
     def note(self, error: CairnError) -> None:
-        self._reporter.refused(self._calls.tree, error)
+        self._audit.refused(self._calls.tree, error)
 
     async def keep(
         self,
@@ -88,7 +124,7 @@ class Refusals:
         rest: AsyncIterable[bytes] | None = None,
     ) -> KeptError:
         """Keeps refused content as NAME.rejected, and returns the error with where to find it. `rest` is
-        what was still to come after the draft."""
+        what was still to come after the buffer."""
         folder = None
         with trio.move_on_after(_GLANCE), suppress(CairnError):
             folder = await self.folder_path(place.folder) or b""
@@ -121,7 +157,7 @@ class Refusals:
 
     def take_back(self, place: DirEntry, refusal: CairnError) -> None:
         """Undoes `keep`, for content that has been added to since."""
-        self._reporter.take_back(refusal)
+        self._audit.take_back(refusal)
         kept = [
             (file.reason.time, file)
             for _, file in self._private.in_folder(place.folder)
@@ -158,7 +194,7 @@ class Refusals:
                 kept = self._described(place, file)
                 # A refusal in a transaction fails it, which a mere backup must not.
                 tree = self._calls.tree if kept.is_unsaved else LIVE
-                self._reporter.refused(tree, CairnError(errno.EACCES, kept.message, kept.path))
+                self._audit.refused(tree, CairnError(errno.EACCES, kept.message, kept.path))
 
     async def adopt_from_removed_branches(self) -> None:
         """Moves here what was refused in branches that can no longer be opened."""
@@ -202,8 +238,8 @@ class Refusals:
 
     async def folder_path(self, folder: int) -> bytes | None:
         """None if the folder is gone or out of sight."""
-        if folder in self.outside_folders:
-            return self.outside_folders[folder]
+        if folder in self.source_folders:
+            return self.source_folders[folder]
         try:
             path = self.folder_paths[folder] = await self._calls.path(folder)
         except CairnError as error:

@@ -14,6 +14,8 @@ from vfs.core.content.reader import INLINE_LIMIT
 
 
 class KeptContent:
+    """Stores and reads the bytes that go with entries of a source's log."""
+
     def __init__(self, calls: SourceCalls, blocks: Blocks) -> None:
         self._calls, self._blocks = calls, blocks
 

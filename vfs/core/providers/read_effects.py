@@ -9,6 +9,8 @@ from contextvars import ContextVar
 
 
 class ReadEffects:
+    """The effects of reading a generated file, put off until a program reads its snapshot."""
+
     def __init__(self) -> None:
         self.at_start: list[Callable[[], object]] = []
         self.at_end: list[Callable[[], Awaitable[None]]] = []

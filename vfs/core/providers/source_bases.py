@@ -74,7 +74,7 @@ class _Known:
 
 @dataclass(frozen=True, slots=True)
 class SourceBase:
-    """What one save is checked against."""
+    """The merge base of a row or an object, which one save is checked against."""
 
     # Of what the agent read or wrote.
     known: Fingerprints
@@ -83,8 +83,10 @@ class SourceBase:
 
 
 class SourceBases:
-    def __init__(self, tree: Tree, reporter: AuditBuffer, processes: Processes) -> None:
-        self._tree, self._reporter, self._processes = tree, reporter, processes
+    """The merge bases that this client has of one tree's rows and objects."""
+
+    def __init__(self, tree: Tree, audit: AuditBuffer, processes: Processes) -> None:
+        self._tree, self._audit, self._processes = tree, audit, processes
         self._known: LruDict[tuple[int, bytes], _Known] = LruDict(_MAX_PATHS)
         # Those that were only passed are kept apart, so that a long walk pushes out no read.
         self._passed: LruDict[tuple[int, bytes], _Known] = LruDict(_MAX_PATHS)
@@ -185,7 +187,7 @@ class SourceBases:
                 "source_base", 0, str(self._tree), None, path, source, text, (order, 0, int(attention))
             )
 
-        self._reporter.add_later(report, is_urgent=is_urgent)
+        self._audit.add_later(report, is_urgent=is_urgent)
 
 
 def _own_reads(looks: list[_Look], saver: Process) -> Fingerprints:

@@ -39,6 +39,8 @@ _lock_owners = itertools.count(1)
 
 
 class Assessment(NamedTuple):
+    """What applying some changes to sources would do."""
+
     # One for each path that would change, from what it is now.
     changes: list[SourceChange]
     # Why each of the others cannot be.
@@ -46,7 +48,7 @@ class Assessment(NamedTuple):
 
 
 class Provider(Protocol):
-    """The feature that knows the outside systems."""
+    """The hook through which a feature reaches the systems behind sources."""
 
     async def node(self, outside: "SourceLog", source: Source, stored: Node) -> Node:
         """What to show in place of the stored node that marks a source."""
@@ -89,6 +91,12 @@ def _digest(text: bytes) -> int:
 
 
 class SourceLog:
+    """The core's side of sources in one tree.
+
+    It knows which sources the view shows, logs and stages their changes, and lends them locks and private
+    files.
+    """
+
     def __init__(
         self,
         agent: str,
@@ -97,7 +105,7 @@ class SourceLog:
         committer: Committer,
         locks: Locks,
         refusals: Refusals,
-        reporter: AuditBuffer,
+        audit: AuditBuffer,
         private: PrivateFiles,
         bases: SourceBases,
         kept: KeptContent,
@@ -106,14 +114,14 @@ class SourceLog:
         self.bases, self.kept = bases, kept
         self.encoding = metadata.encoding
         self.tree, self.keyring = metadata.calls.tree, metadata.calls.keyring
-        self.versions = SourceVersions(self.tree, reporter)
+        self.versions = SourceVersions(self.tree, audit)
         self._provider = provider
         self._calls, self._source_calls = metadata.calls, SourceCalls(metadata.calls)
         self._metadata = metadata
         self._committer = committer
         self._locks = locks
         self._refusals = refusals
-        self._reporter = reporter
+        self._audit = audit
         self._private = private
         # These four are as of the view with that number. A change to any of them raises it.
         self._known_for = -1
@@ -179,12 +187,12 @@ class SourceLog:
 
     def note_folder(self, path: bytes) -> None:
         """So that private files in it can be named."""
-        self._refusals.outside_folders[self.inode_of(path + b"/")] = path
+        self._refusals.source_folders[self.inode_of(path + b"/")] = path
 
     def note_listing(self, folder: int) -> None:
         """Does nothing for a folder that is not a source's."""
-        if folder in self._refusals.outside_folders:
-            self._reporter.read_set.note_path(self.tree, self._refusals.outside_folders[folder])
+        if folder in self._refusals.source_folders:
+            self._audit.read_set.note_path(self.tree, self._refusals.source_folders[folder])
 
     def note_stored_folder(self, path: bytes, inode: int) -> None:
         """So that what is refused of the base's table at a path is kept in the folder that shows it."""
@@ -192,9 +200,9 @@ class SourceLog:
 
     def note_read(self, path: bytes) -> None:
         # Even a size tells of what it measures, so a step's result is withheld for a stat as for a read.
-        self._reporter.read_set.note_path(self.tree, path)
-        when_read(partial(self._reporter.read, self.tree, None, path))
-        when_read(partial(self._committer.readings.note_path, path, self._metadata.cursor.commit))
+        self._audit.read_set.note_path(self.tree, path)
+        when_read(partial(self._audit.read, self.tree, None, path))
+        when_read(partial(self._committer.recent_reads.note_path, path, self._metadata.cursor.commit))
 
     async def check(
         self,
@@ -245,9 +253,9 @@ class SourceLog:
         """Those under a path that this agent may settle, oldest first."""
         return await self._source_calls.pending(path)
 
-    async def settle(self, run: int, dropped: list[int], landed: list[tuple[int, bytes | None]]) -> None:
+    async def settle(self, run: int, dropped: list[int], applied: list[tuple[int, bytes | None]]) -> None:
         """Drops some of a run's pending changes, and logs others in its name, each with its `after`."""
-        await self._source_calls.settle(run, dropped, landed)
+        await self._source_calls.settle(run, dropped, applied)
 
     async def withdraw(self, changes: Sequence[Logged]) -> None:
         """Drops this client's pending changes, unless they are in the log."""

@@ -78,8 +78,10 @@ class _Kept:
 
 
 class SourceVersions:
-    def __init__(self, tree: Tree, reporter: AuditBuffer) -> None:
-        self._tree, self._reporter = tree, reporter
+    """The last few versions that this client has had of each row, object and table in one tree."""
+
+    def __init__(self, tree: Tree, audit: AuditBuffer) -> None:
+        self._tree, self._audit = tree, audit
         self._kept: OrderedDict[tuple[int, bytes], _Kept] = OrderedDict()
         self._size = 0
         self._forced: LruDict[bytes, float] = LruDict(_MAX_FORCED)
@@ -141,7 +143,7 @@ class SourceVersions:
     async def flush(self) -> None:
         """So that another run has them at once. After an outage they are sent later."""
         with suppress(CairnError):
-            await self._reporter.flush()
+            await self._audit.flush()
 
     def latest(self, source: int, path: bytes) -> SourceVersion | None:
         kept = self._kept.get((source, path))
@@ -188,7 +190,7 @@ class SourceVersions:
             text = msgspec.json.encode(version).decode() if version else None
             return Report("source_version", 0, str(self._tree), None, path, source, text, order)
 
-        self._reporter.add_later(report, is_urgent=is_urgent)
+        self._audit.add_later(report, is_urgent=is_urgent)
 
     def _fit(self, changed: _Kept) -> None:
         """Forgets the paths that were used least recently. Postgres still has their versions."""

@@ -32,6 +32,8 @@ _ROUTINE = {
 
 
 class Refusal(NamedTuple):
+    """One entry of `.vfs/errors`."""
+
     time: datetime
     message: str
 
@@ -41,6 +43,8 @@ def as_text(message: str) -> str:
 
 
 class AuditBuffer:
+    """Gathers this client's reads and refusals, and sends them to the audit trail in batches."""
+
     def __init__(self, calls: UpkeepCalls) -> None:
         self._calls = calls
         self.read_set = ReadSet()
@@ -52,7 +56,7 @@ class AuditBuffer:
         # Taken from those, and sent under the same number until the database has it.
         self._sending: dict[Report, float] = {}
         self._batch = 0
-        self._turn = Mutex()
+        self._lock = Mutex()
         self._added = Signal()
         self._later: list[Callable[[], Report]] = []
         self._urgent = trio.Event()
@@ -99,7 +103,7 @@ class AuditBuffer:
             self.refusal_count -= 1
 
     async def flush(self) -> None:
-        async with self._turn:
+        async with self._lock:
             later, self._later = self._later, []
             self._waiting.update({report(): time.monotonic() for report in later})
             left = len(self._waiting)

@@ -22,6 +22,8 @@ _BEATS_PER_LEASE = 4
 
 
 class Lease:
+    """One client's session as an agent. Heartbeats keep it alive, and its locks end with it."""
+
     identity: Identity
 
     def __init__(self, calls: Calls, seconds: float, mount: str | None) -> None:
@@ -105,7 +107,7 @@ class Lease:
             self._beat_now.fire()
             return False
         known, in_use = self.identity, self.in_use()
-        # Triggers wait for a heartbeat to say that a save is over. One is enough for a run of saves.
+        # Postgres learns from a heartbeat that a save is over. One is enough for a run of saves.
         saves = in_use.saved, in_use.saving
         if (pulse.view, pulse.epoch, pulse.roll_call) != (known.view, known.epoch, known.roll_call) or (
             saves == self._last_saves != (self._reported.saved, self._reported.saving)

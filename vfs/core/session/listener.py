@@ -70,6 +70,8 @@ async def _poll(leases: Collection[Lease]) -> None:
 
 
 class Listener:
+    """Keeps a mount's metadata cache up with other clients' commits."""
+
     def __init__(self, lease: Lease, metadata: MetadataCache, is_awaited: Callable[[], bool]) -> None:
         """`is_awaited` says whether someone is blocked until the next commit, and must hear of it at once."""
         self._lease = lease
@@ -92,7 +94,7 @@ class Listener:
         self._delay = min(self._delay * 2 + _FIRST_DELAY, (self._delay + late) / 2)
 
     async def follow(self) -> None:
-        """Keeps the replica up with what has been announced."""
+        """Keeps the metadata cache up with what has been announced."""
         lease, metadata = self._lease, self._metadata
         while True:
             announcement = lease.on_announcement.next()
@@ -129,7 +131,7 @@ class Listener:
             with trio.move_on_after(self._period):
                 while True:
                     self._lease.hear(await connection.notifications())
-            # A client that is itself committing gets the news with each reply.
+            # A client that is itself committing gets the invalidations with each reply.
             if not self._metadata.is_fresh(self._period * 3 / 4):
                 await self._fetch()
         await connection.listen(self._commits)

@@ -43,6 +43,8 @@ def _key(request: LockRequest) -> _Key:
 
 
 class Locks:
+    """The locks that this client holds in one tree. Heartbeats tell it which have been lost."""
+
     def __init__(self, lease: Lease, metadata: MetadataCache, nursery: trio.Nursery) -> None:
         self._lease = lease
         self._calls = metadata.calls
@@ -61,7 +63,7 @@ class Locks:
     async def acquire(
         self, request: LockRequest, handle: object, opener: int, give_up: trio.Event | None
     ) -> None:
-        """Once this returns, the replica has everything that was committed under the lock before."""
+        """Once this returns, the metadata cache has all that was committed under the lock before."""
         key = _key(request)
         if self._is_past:
             return

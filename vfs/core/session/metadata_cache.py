@@ -1,4 +1,4 @@
-"""What a client knows of the tree, kept current by the news that every reply brings."""
+"""What a client knows of the tree, kept current by the invalidations that every reply brings."""
 
 import errno
 from collections import deque
@@ -27,6 +27,8 @@ MAX_CACHED = 200_000
 
 
 class CacheListener(Protocol):
+    """Something that the metadata cache tells of each invalidation. Its methods must not block."""
+
     def entry_changed(self, folder: int, name: bytes, inode: int | None) -> None: ...
 
     def stat_changed(self, inode: int, stat: Stat | None) -> None: ...
@@ -46,7 +48,7 @@ def missing() -> CairnError:
 
 
 class MetadataCache:
-    """Everything cached here is true as of `cursor`."""
+    """One tree's cached names and attributes. All of it is true as of `cursor`."""
 
     def __init__(
         self, calls: Calls, cursor: Cursor, lag: float, prefetch: Prefetch, encoding: WorkspaceEncoding
@@ -57,7 +59,7 @@ class MetadataCache:
         self._descent = Descent()
         self._lag = lag
         self.cursor = cursor
-        self.followers: list[CacheListener] = []
+        self.listeners: list[CacheListener] = []
         self.on_invalidations = Signal()
         self._stats: dict[int, Stat] = {}
         self._folders: dict[int, _Folder] = {}
@@ -73,23 +75,27 @@ class MetadataCache:
         call: Callable[[Cursor], Awaitable[tuple[Invalidations, T]]],
         keep: Callable[[Invalidations, T], None] | None = None,
     ) -> T:
-        """Makes a call, applies its news, and lets `keep` cache its answer.
+        """Makes a call, applies its invalidations, and lets `keep` cache its reply.
 
-        Replies overtake each other, so news that came meanwhile is applied again on top of the answer.
+        Replies overtake each other, so invalidations that came meanwhile are applied again over the reply.
         """
         sent, sent_at = self.cursor, trio.current_time()
         self._asking.append(sent.commit)
         try:
-            news, answer = await call(sent)
-            if news.head > self.cursor.commit or news.view > self.cursor.view or news.head < sent.commit:
-                self._advance(news)
+            changes, reply = await call(sent)
+            if (
+                changes.head > self.cursor.commit
+                or changes.view > self.cursor.view
+                or changes.head < sent.commit
+            ):
+                self._advance(changes)
             self._fresh_at = max(self._fresh_at, sent_at)
-            later = [n for n in self._overtaking if n.head > news.head]
-            if keep and news.view == self.cursor.view and not any(n.reset for n in later):
-                keep(news, answer)
+            later = [n for n in self._overtaking if n.head > changes.head]
+            if keep and changes.view == self.cursor.view and not any(n.reset for n in later):
+                keep(changes, reply)
                 for again in later:
                     self._apply(again)
-            return answer
+            return reply
         except EndedError:
             self.reset()
             raise
@@ -115,7 +121,7 @@ class MetadataCache:
         deadline = now + self.calls.database.patience
         async with self._catching_up:
             if self._fresh_at < now:
-                await self.ask(lambda cursor: self.calls.news(cursor, deadline))
+                await self.ask(lambda cursor: self.calls.invalidations(cursor, deadline))
 
     def cached_stat(self, inode: int) -> Stat | None:
         return self._stats.get(inode)
@@ -176,43 +182,43 @@ class MetadataCache:
         # One page of stats is much cheaper than asking for each that has been outdated.
         if self._is_listed(folder) and self._stats.keys() >= set(self._folders[folder].inodes.values()):
             return Page(sorted(name for name in self._folders[folder].inodes if name > after))
-        bring = self.prefetch.credit_for_listing(folder)
+        credit = self.prefetch.credit_for_listing(folder)
         # With no lag every listing takes a trip, even that of a folder which is known.
         if self._lag and not after:
-            entries = await self._fetch_with_next_folders(folder, bring)
+            entries = await self._fetch_with_next_folders(folder, credit)
         else:
-            entries = await self.fetch_page(folder, after, PAGE_SIZE, bring)
+            entries = await self.fetch_page(folder, after, PAGE_SIZE, credit)
         return Page(
             [entry.name for entry in entries], entries[-1].name if len(entries) == PAGE_SIZE else None
         )
 
-    async def fetch_page(self, folder: int, after: bytes, limit: int, bring: int) -> list[Listed]:
-        """With the bytes of its first small files, for as much credit as `bring`."""
+    async def fetch_page(self, folder: int, after: bytes, limit: int, credit: int) -> list[Listed]:
+        """With the bytes of its first small files, as far as `credit` pays for them."""
 
         def keep(_: Invalidations, entries: list[Listed]) -> None:
-            self._keep_page(folder, after, limit, bring, entries)
+            self._keep_page(folder, after, limit, credit, entries)
 
-        return await self.ask(lambda cursor: self.calls.page(cursor, folder, after, limit, bring), keep)
+        return await self.ask(lambda cursor: self.calls.page(cursor, folder, after, limit, credit), keep)
 
-    async def _fetch_with_next_folders(self, folder: int, bring: int) -> list[Listed]:
+    async def _fetch_with_next_folders(self, folder: int, credit: int) -> list[Listed]:
         folders = [folder]
         guesses = self._descent.guess_after(folder)
         # A folder that came without its files' bytes would cost a reader more trips than it saves.
-        if bring or not self.prefetch.is_going:
+        if credit or not self.prefetch.is_going:
             folders += guesses
 
         def keep(_: Invalidations, pages: list[list[Listed]]) -> None:
             self._descent.note_pages(fetched := dict(zip(folders, pages, strict=False)))
             for own, entries in fetched.items():
-                self._keep_page(own, b"", PAGE_SIZE, bring, entries)
+                self._keep_page(own, b"", PAGE_SIZE, credit, entries)
 
-        return (await self.ask(lambda at: self.calls.first_pages(at, folders, PAGE_SIZE, bring), keep))[0]
+        return (await self.ask(lambda at: self.calls.first_pages(at, folders, PAGE_SIZE, credit), keep))[0]
 
-    def _keep_page(self, folder: int, after: bytes, limit: int, bring: int, entries: list[Listed]) -> None:
+    def _keep_page(self, folder: int, after: bytes, limit: int, credit: int, entries: list[Listed]) -> None:
         known, is_last = self._keep_entries(folder, entries), len(entries) < limit
         if known.listed_to is not None and known.listed_to >= after:
             known.listed_to = None if is_last else max(known.listed_to, entries[-1].name)
-        if bring:
+        if credit:
             self.prefetch.keep(folder, entries, is_last=is_last)
 
     async def children(self, folder: int) -> list[tuple[bytes, Stat]]:
@@ -276,45 +282,48 @@ class MetadataCache:
     def reset(self) -> None:
         self.forget()
         self._fresh_at = float("-inf")
-        for follower in self.followers:
-            follower.everything_changed()
+        for listener in self.listeners:
+            listener.everything_changed()
         self.on_invalidations.fire()
 
-    def _advance(self, news: Invalidations) -> None:
-        if news.view < self.cursor.view and not news.reset:
+    def _advance(self, changes: Invalidations) -> None:
+        if changes.view < self.cursor.view and not changes.reset:
             return
-        if news.reset or news.view != self.cursor.view:
+        if changes.reset or changes.view != self.cursor.view:
             # A new view or a folder's move may close a git directory, whose files are still listed.
             self.prefetch.contents.forget()
-        self.cursor = Cursor(news.head, news.view)
-        self._overtaking.append(news)
-        if news.encoding:
-            self.encoding.learn(news.view, news.encoding)
-        if news.reset:
+        self.cursor = Cursor(changes.head, changes.view)
+        self._overtaking.append(changes)
+        if changes.encoding:
+            self.encoding.learn(changes.view, changes.encoding)
+        if changes.reset:
             self.reset()
             return
-        self._make_room(len(news.entries) + len(news.stats))
-        self._apply(news)
-        for follower in self.followers:
-            for (folder, name), inode in {(f, n): i for f, n, i in news.entries}.items():
-                follower.entry_changed(folder, name, inode)
-            for stat in news.stats:
-                follower.stat_changed(stat.inode, stat)
-            for unknown in (*news.hidden, *news.outdated.difference(stat.inode for stat in news.stats)):
-                follower.stat_changed(unknown, None)
+        self._make_room(len(changes.entries) + len(changes.stats))
+        self._apply(changes)
+        for listener in self.listeners:
+            for (folder, name), inode in {(f, n): i for f, n, i in changes.entries}.items():
+                listener.entry_changed(folder, name, inode)
+            for stat in changes.stats:
+                listener.stat_changed(stat.inode, stat)
+            for unknown in (
+                *changes.hidden,
+                *changes.outdated.difference(stat.inode for stat in changes.stats),
+            ):
+                listener.stat_changed(unknown, None)
         self.on_invalidations.fire()
 
-    def _apply(self, news: Invalidations) -> None:
-        for folder, name, inode in news.entries:
+    def _apply(self, changes: Invalidations) -> None:
+        for folder, name, inode in changes.entries:
             if known := self._folders.get(folder):
                 if inode is None:
                     known.inodes.pop(name, None)
                 else:
                     known.inodes[name] = inode
-        for inode in news.outdated:
+        for inode in changes.outdated:
             self._stats.pop(inode, None)
-        for stat in news.stats:
+        for stat in changes.stats:
             self._stats[stat.inode] = stat
-        for inode in (*news.hidden, *(stat.inode for stat in news.stats if not stat.nlink)):
+        for inode in (*changes.hidden, *(stat.inode for stat in changes.stats if not stat.nlink)):
             self._stats.pop(inode, None)
             self._folders.pop(inode, None)

@@ -31,6 +31,8 @@ def _prefetch_cost(stat: Stat) -> int:
 
 
 class Prefetch:
+    """Decides which small files to fetch with a listing. Reading files earns the credit for more."""
+
     def __init__(self, contents: ContentReader) -> None:
         self.contents = contents
         self._credit = 0
@@ -91,6 +93,8 @@ class Prefetch:
 
 
 class Descent:
+    """Guesses which folders a depth-first walk will list next."""
+
     def __init__(self) -> None:
         # Folders that have been seen in a listing. The last is the one that a depth-first walk comes to next.
         self._unvisited: LruDict[int, None] = LruDict(_MAX_UNVISITED)

@@ -1,18 +1,18 @@
-"""What a client has read: since its last commit, for provenance, and in all, for a workflow's step."""
+"""What a client has read: since its last commit, for provenance, and in all, for whoever asks."""
 
 from collections.abc import Awaitable, Callable
 
-from backends.postgres.api.rules import Reading
+from backends.postgres.api.rules import Read
 from backends.postgres.arguments import Tree
 from backends.postgres.replies import Stat
 from vfs.core.lru import LruDict
 
 # `core/commit.sql` keeps no more either.
-MAX_READINGS = 500
+MAX_READS = 500
 
 
 class ReadSet:
-    """It has no bound, so it keeps nothing until `is_recording` is set."""
+    """All that a client has read. It has no bound, so it keeps nothing until `is_recording` is set."""
 
     def __init__(self) -> None:
         self.is_recording = False
@@ -57,8 +57,10 @@ class ReadSet:
 
 
 class RecentReads:
+    """What a client has read since its last commit, which the next one stores as its provenance."""
+
     def __init__(self) -> None:
-        self._waiting: LruDict[int | bytes, int] = LruDict(MAX_READINGS)
+        self._waiting: LruDict[int | bytes, int] = LruDict(MAX_READS)
 
     def note(self, version: Stat) -> None:
         self._waiting[version.inode] = version.version
@@ -66,10 +68,10 @@ class RecentReads:
     def note_path(self, path: bytes, commit: int) -> None:
         self._waiting[path] = commit
 
-    def waiting(self) -> list[Reading]:
+    def waiting(self) -> list[Read]:
         return list(self._waiting.items())
 
-    def sent(self, readings: list[Reading]) -> None:
-        for what, commit in readings:
+    def sent(self, reads: list[Read]) -> None:
+        for what, commit in reads:
             if self._waiting.get(what) == commit:
                 del self._waiting[what]

@@ -15,7 +15,7 @@ _CONNECTIONS = 12
 
 
 class SharedPool:
-    """One pool, and for each workspace one listening connection, or one poller."""
+    """A server's connections: one pool for all leases, and a listener or a poller for each workspace."""
 
     def __init__(self, url: str, patience: float, nursery: trio.Nursery) -> None:
         self.database = Database(url, patience, _CONNECTIONS)

@@ -57,7 +57,7 @@ def with_earlier(given: MergeBase, fetched_since: int | None, context: SaveConte
 
 
 class BaseChoice:
-    """The bases of one save over `theirs`, oldest first, and the file's history."""
+    """Chooses one save's merge base, from its `bases`, oldest first, and the file's history."""
 
     def __init__(
         self, contents: ContentReader, bases: list[MergeBase], theirs: Stat, context: SaveContext

@@ -20,25 +20,27 @@ from vfs.formats.paths import display_path
 
 
 class NewText(NamedTuple):
+    """A whole file to be saved."""
+
     path: bytes
     data: bytes
     # The version that it takes the place of; None if there must be no file yet.
     over: Stat | None = None
 
 
-class Making:
-    """The steps of a commit that makes files, and the folders that are missing above them."""
+class NewFiles:
+    """The ops of a commit that makes files, and the folders that are missing above them."""
 
     def __init__(self, metadata: MetadataCache) -> None:
         self._metadata = metadata
         self._folders = {b"": ROOT}
-        self.steps: list[Op] = []
+        self.ops: list[Op] = []
 
     async def make(self, path: bytes, mode: int) -> Make:
         above, _, name = path.rpartition(b"/")
-        step = Make(await self.folder(above), name, mode=mode, uid=os.getuid(), gid=os.getgid())
-        self.steps.append(step)
-        return step
+        op = Make(await self.folder(above), name, mode=mode, uid=os.getuid(), gid=os.getgid())
+        self.ops.append(op)
+        return op
 
     async def folder(self, path: bytes) -> int:
         if path not in self._folders:
@@ -49,7 +51,7 @@ class Making:
                 raise CairnError(
                     errno.ENOTDIR, f"{display_path(path)} is not a folder. Move it out of the way."
                 )
-            self._folders[path] = found.inode if found else made_by(len(self.steps))
+            self._folders[path] = found.inode if found else made_by(len(self.ops))
             if not found:
                 await self.make(path, modes.S_IFDIR | 0o755)
         return self._folders[path]
@@ -65,17 +67,17 @@ async def save_all(
 ) -> int:
     """Makes missing folders, and returns the commit. Raises `ChangedError` if a file is not as expected."""
     await metadata.catch_up()
-    making = Making(metadata)
+    new_files = NewFiles(metadata)
     for path, data, over in texts:
         edit = await edit_of(blocks, data)
         if over:
-            making.steps.append(
+            new_files.ops.append(
                 Update(inode=over.inode, edit=edit, expect=over.written, mtime=time.time_ns())
             )
         else:
-            (await making.make(path, modes.S_IFREG | 0o644)).edit = edit
+            (await new_files.make(path, modes.S_IFREG | 0o644)).edit = edit
     try:
-        return (await committer.commit([*making.steps, *last], OpenSave(os.getpid()), label=label)).commit
+        return (await committer.commit([*new_files.ops, *last], OpenSave(os.getpid()), label=label)).commit
     except CairnError as error:
         if error.errno in (errno.EEXIST, errno.ENOENT):
             raise ChangedError(errno.ESTALE, f"{error.message} Try again.") from error

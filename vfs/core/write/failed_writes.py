@@ -82,8 +82,10 @@ class RefusedWrites:
 
 
 class IncompleteFiles:
-    """The files that lack what a failed write on this mount was to give them. `cmd > tmp; mv tmp f` must not
-    put one over f."""
+    """The files that a failed write on this mount has left incomplete.
+
+    `cmd > tmp; mv tmp f` must not put one over f.
+    """
 
     def __init__(self, metadata: MetadataCache) -> None:
         self._metadata = metadata

@@ -16,11 +16,7 @@ from vfs.core.commit.save_groups import DirEntry, OpenSave
 from vfs.core.content.reader import ContentReader
 from vfs.core.content.write_buffer import WriteBuffer
 from vfs.core.session.metadata_cache import MetadataCache
-from vfs.core.write.save import (
-    Saver,
-    SaveRequest,
-    version_after,
-)
+from vfs.core.write.save import Saver, SaveRequest, version_after
 from vfs.core.write.stale_saves import Submission, Target
 
 
@@ -36,6 +32,8 @@ class PreviousFlush:
 
 
 class FlushRequest(NamedTuple):
+    """What an open file gives a flush to commit."""
+
     inode: int
     place: DirEntry
     buffer: WriteBuffer
@@ -48,6 +46,8 @@ class FlushRequest(NamedTuple):
 
 
 class FlushResult(NamedTuple):
+    """What a flush tells the open file."""
+
     # The stamp of the stored bytes, if they are exactly what the file's writers on this mount have seen.
     seen: tuple[int, int] | None
     previous: PreviousFlush | None = None
@@ -58,14 +58,14 @@ class _Flush(SaveRequest):
         self._request, self._current, self._edit = request, current, edit
         self.place, self.group = request.place, request.group
 
-    async def commit(self, committer: Committer, merged: Edit | None, record: Sequence[Op]) -> Receipt:
+    async def commit(self, committer: Committer, merged: Edit | None, stale_op: Sequence[Op]) -> Receipt:
         request, self._edit = self._request, merged or self._edit
         op = Update(
             inode=self._current.inode, edit=self._edit, spares=request.spares, **asdict(request.attributes)
         )
         op.expect = self._current.written if self.target or request.buffer.is_whole else None
         return await committer.commit(
-            [op, *record], request.group, inode=request.inode, now=request.now, place=request.place
+            [op, *stale_op], request.group, inode=request.inode, now=request.now, place=request.place
         )
 
     async def version(self, metadata: MetadataCache, receipt: Receipt) -> Stat | None:
@@ -140,10 +140,8 @@ class Flusher:
         if target:
             read = partial(buffer.read_all, self._contents)
             submission = self._saver.submission_of(target, request.group, current.inode, buffer.size, read)
-            attempt.target, attempt.submission = (
-                target,
-                replace(submission, is_quiet=bool(buffer.is_database)),
-            )
+            attempt.target = target
+            attempt.submission = replace(submission, is_quiet=bool(buffer.is_database))
         result = await self._saver.save(attempt)
         if result.receipt.is_rewritten or result.version is None:
             version = result.version or await self._metadata.stat(current.inode)

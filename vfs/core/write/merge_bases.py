@@ -36,7 +36,7 @@ _JUST_SECONDS = 5
 
 @dataclass(slots=True, eq=False)
 class MergeBase:
-    """A version that the agent opened or wrote."""
+    """A version that the agent opened or wrote, and that its next save may be made from."""
 
     version: Stat
     attention: Attention
@@ -67,8 +67,10 @@ class MergeBase:
 
 
 class MergeBases:
-    def __init__(self, tree: Tree, reporter: AuditBuffer) -> None:
-        self._tree, self._reporter = tree, reporter
+    """The merge bases that this client has of one tree's stored files, by their names."""
+
+    def __init__(self, tree: Tree, audit: AuditBuffer) -> None:
+        self._tree, self._audit = tree, audit
         self._bases: LruDict[DirEntry, list[MergeBase]] = LruDict(_MAX_FILES)
         self._backups: LruDict[DirEntry, tuple[DirEntry, Stat]] = LruDict(_MAX_BACKUPS)
         self._streaks = Streaks(_WALK_PAUSE)
@@ -124,7 +126,7 @@ class MergeBases:
         if kept := [base for base in self._bases.pop(place, ()) if base.version.version <= version]:
             self._bases[place] = kept
 
-    def is_news(self, place: DirEntry, stat: Stat, *, to_writer: bool) -> bool:
+    def is_unknown(self, place: DirEntry, stat: Stat, *, to_writer: bool) -> bool:
         """Whether a version is unknown, and either follows a known one or is being opened for writing."""
         bases = self._bases.get(place, ())
         return (to_writer or bool(bases)) and not any(base.is_same_as(stat) for base in bases)
@@ -196,7 +198,7 @@ class MergeBases:
 
     def _note_read(self, place: DirEntry, base: MergeBase, streak: Streak) -> None:
         same = [one for one in self._bases.get(place, ()) if one.is_same_as(base.version)]
-        is_news = not any(not one.is_written and _attention(one) >= base.attention for one in same)
+        is_unknown = not any(not one.is_written and _attention(one) >= base.attention for one in same)
         is_own = any(one.is_written for one in same)
         for one in same:
             if _reader(one) == _reader(base) and not one.is_written:
@@ -206,9 +208,9 @@ class MergeBases:
                     base.streak = one.streak
                 self._bases[place].remove(one)
         self._add(place, base)
-        if is_news and self._tree.at is None and not base.version.quiet:
+        if is_unknown and self._tree.at is None and not base.version.quiet:
             is_urgent = base.attention > Attention.WALK and not (streak.is_walk or is_own)
-            self._reporter.add_later(partial(self._report, place, base), is_urgent=is_urgent)
+            self._audit.add_later(partial(self._report, place, base), is_urgent=is_urgent)
 
     def _report(self, place: DirEntry, base: MergeBase) -> Report:
         stat = base.version

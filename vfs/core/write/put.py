@@ -23,7 +23,7 @@ from vfs.core.content.write_buffer import WriteBuffer
 from vfs.core.local.rejected import Refusals
 from vfs.core.programs import Attention
 from vfs.core.session.metadata_cache import ROOT, MetadataCache
-from vfs.core.write.bulk_save import Making
+from vfs.core.write.bulk_save import NewFiles
 from vfs.core.write.merge_bases import MergeBase
 from vfs.core.write.save import Saver, SaveRequest, version_after
 from vfs.core.write.stale_saves import Submission, Target
@@ -42,6 +42,8 @@ class UnmetError(CairnError):
 
 
 class Condition(NamedTuple):
+    """What must be at a path for a put or a removal to go ahead."""
+
     # The versions that may be there. None allows any, or no file.
     versions: tuple[str, ...] | None = None
     is_new: bool = False
@@ -60,6 +62,8 @@ class Condition(NamedTuple):
 
 
 class PutRequest(NamedTuple):
+    """How a put is to save its bytes."""
+
     append: bool = False
     condition: Condition = Condition()
     # What the bytes were made from. With None, that is looked for among what the agent has read and written.
@@ -76,6 +80,8 @@ class PutRequest(NamedTuple):
 
 
 class Put(NamedTuple):
+    """The result of a put."""
+
     is_new: bool
     version: str | None
     # What became of it, if it was stale.
@@ -108,10 +114,10 @@ class _Put(SaveRequest):
         self.place, self.group = place, OpenSave(os.getpid())
         self.is_conditional = False
 
-    async def commit(self, committer: Committer, merged: Edit | None, record: Sequence[Op]) -> Receipt:
+    async def commit(self, committer: Committer, merged: Edit | None, stale_op: Sequence[Op]) -> Receipt:
         self._edit = merged or self._edit
         ops = await self._ops()
-        return await committer.commit([*ops, *record], self.group, place=self.place)
+        return await committer.commit([*ops, *stale_op], self.group, place=self.place)
 
     async def version(self, metadata: MetadataCache, receipt: Receipt) -> Stat | None:
         if self._current and not receipt.is_rewritten:
@@ -128,11 +134,11 @@ class _Put(SaveRequest):
         if current:
             expect = current.written if self.target or self.is_conditional else None
             return [Update(inode=current.inode, edit=edit, expect=expect, mtime=time.time_ns())]
-        making = Making(self._metadata)
-        op = await making.make(self._path, modes.S_IFREG | 0o644)
+        new_files = NewFiles(self._metadata)
+        op = await new_files.make(self._path, modes.S_IFREG | 0o644)
         op.edit = Edit(0, edit.size, edit.extents, False, edit.database)
         op.scratch = is_scratch_in_base(op.name)
-        return making.steps
+        return new_files.ops
 
 
 @dataclass(eq=False, repr=False)
@@ -185,7 +191,7 @@ class Putter:
             raise await self._keep(error) from error
 
     async def _keep(self, error: CairnError, rest: AsyncIterable[bytes] | None = None) -> CairnError:
-        """Keeps the draft as refused content, with the `rest` of its stream. Returns what to raise."""
+        """Keeps the buffer as refused content, with the `rest` of its stream. Returns what to raise."""
         if not self._how.keeps_refused:
             return CairnError(error.errno, error.message, error.path)
         refusals, (above, _, name) = self._refusals, self._path.rpartition(b"/")
@@ -239,7 +245,7 @@ class Putter:
                 current.inode, buffer.size, read, overwrites, bool(buffer.is_database)
             )
         result = await self._saver.save(request)
-        outcome = result.decision.record.outcome if result.decision.record else None
+        outcome = result.decision.stale_op.outcome if result.decision.stale_op else None
         # A conflict's bytes are usually those that were sent, so one that was merged in part must say
         # otherwise.
         is_rewritten = result.receipt.is_rewritten or (outcome == "conflict" and result.merged is not None)

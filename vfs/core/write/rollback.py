@@ -36,7 +36,7 @@ class CommittedParts:
     inode: int
     save: OpenSave
     commits: set[int] = field(default_factory=set)
-    # The version that a part was recorded as a stale save over. That record goes with the parts.
+    # The version that a part was logged as a stale save over. That entry goes with the parts.
     overwritten: Stat | None = None
     # Set by a rollback that could not be done.
     is_stuck: bool = False

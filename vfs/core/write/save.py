@@ -46,7 +46,7 @@ class SaveRequest(ABC):
     changes: Stat | None = None
 
     @abstractmethod
-    async def commit(self, committer: Committer, merged: Edit | None, record: Sequence[Op]) -> Receipt:
+    async def commit(self, committer: Committer, merged: Edit | None, stale_op: Sequence[Op]) -> Receipt:
         """With `merged` in place of its own bytes. With a `target`, the file must still be as believed."""
 
     @abstractmethod
@@ -55,6 +55,8 @@ class SaveRequest(ABC):
 
 
 class SaveResult(Struct, frozen=True):
+    """What a save has committed."""
+
     receipt: Receipt
     version: Stat | None
     decision: MergeDecision
@@ -91,10 +93,10 @@ class Saver:
         if target and submission:
             decision = await self.stale.resolve(target, submission)
         merged = None if decision.merged is None else await edit_of(self._contents.blocks, decision.merged)
-        record = decision.record
-        receipt = await request.commit(self._committer, merged, [record] if record else [])
+        stale_op = decision.stale_op
+        receipt = await request.commit(self._committer, merged, [stale_op] if stale_op else [])
         if target:
-            target.is_recorded = record is not None and record.outcome is not None
+            target.is_recorded = stale_op is not None and stale_op.outcome is not None
             self.stale.keep_context(target.place, target.theirs.version, None)
         version = await request.version(self._metadata, receipt)
         if request.place and version:
@@ -181,7 +183,7 @@ class Saver:
             if receipt.replaced == request.changes.written:
                 self.bases.carry_over(place, request.changes, version)
             return
-        base, record, target = decision.base, decision.record, request.target
+        base, stale_op, target = decision.base, decision.stale_op, request.target
         written = MergeBase(
             version, Attention.SEEN, is_written=True, save=receipt.save, is_edit=decision.has_read
         )
@@ -193,8 +195,8 @@ class Saver:
             # Git may bring back another's edit that the agent never saw, as from a stash.
             is_seen = self.bases.attention_to(place, target.theirs) == Attention.SEEN
             written.attention = Attention.SEEN if is_seen else Attention.GLANCE
-        if record and record.submitted is not None:
-            written.submitted, written.merged_since = record.submitted, record.since
+        if stale_op and stale_op.submitted is not None:
+            written.submitted, written.merged_since = stale_op.submitted, stale_op.since
         self.bases.note_save(place, written)
 
 

@@ -41,7 +41,7 @@ class Target:
     # The save began by removing `theirs`, and can no longer be refused.
     is_removed: bool = False
     context: SaveContext | None = None
-    # Whether an earlier flush left a record, which must not outlive it.
+    # Whether an earlier flush was logged as a stale save, which must not outlive it.
     is_recorded: bool = False
 
 
@@ -59,12 +59,14 @@ class Submission(Struct, frozen=True):
 
 
 class MergeDecision(Struct, frozen=True):
+    """What a whole-file save is to commit: its own bytes, or a merge of them."""
+
     # The version that the save was made from, if one was found.
     base: MergeBase | None = None
     # Whether the agent has ever read the file, as far as was looked.
     has_read: bool = False
-    record: StaleSave | None = None
-    # What is committed in place of the submitted bytes, which are in the record.
+    stale_op: StaleSave | None = None
+    # What is committed in place of the submitted bytes, which are in `stale_op`.
     merged: bytes | None = None
 
 
@@ -78,6 +80,8 @@ class _Finding(Struct, frozen=True):
 
 
 class StaleSaves:
+    """Finds out whether a whole-file save is stale, and then merges it, notes a conflict or refuses it."""
+
     def __init__(self, calls: Calls, contents: ContentReader) -> None:
         self._calls, self._contents = calls, contents
         # Rises with each conflict that this client's saves may have left.
@@ -129,10 +133,10 @@ class StaleSaves:
         submitted = None if found.merged is None else ours
         if submitted is not None and found.base:
             since = found.base.version.version if found.base.submitted is None else found.base.merged_since
-        record = StaleSave(
+        stale_op = StaleSave(
             save.inode, theirs.inode, theirs.version, found.outcome, found.reason, submitted, since
         )
-        return MergeDecision(found.base, has_read, record, found.merged)
+        return MergeDecision(found.base, has_read, stale_op, found.merged)
 
     async def _choice(self, target: Target) -> BaseChoice:
         place, version = target.place, target.theirs.version
