@@ -52,9 +52,9 @@ def provide(workspace: Workspace) -> None:
     noted: LruDict[tuple[Tree, tuple[int, int]], None] = LruDict(10_000)
 
     async def note_read(calls: Calls, version: Stat) -> None:
-        if (calls.tree, version.stamp) not in noted:
+        if (calls.tree, version.content_version) not in noted:
             await RuleCalls(calls).note_read(version)
-            noted[calls.tree, version.stamp] = None
+            noted[calls.tree, version.content_version] = None
 
     async def open_table(tree: Tree, base: bytes, suffix: bytes) -> Node | None:
         from vfs.memory.tables import table_node

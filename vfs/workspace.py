@@ -168,10 +168,10 @@ class Workspace:
         self.diffs = Diffs(first.metadata, first.contents, audit_buffer)
         self.branches = Branches(self._trees)
         self.requests = Requests(self._trees)
-        self.outside = self._first.outside
+        self.source_log = self._first.source_log
         self.calls, self.secrets = first.calls, SecretCalls(calls)
         self.sources = SourceAdmin(self._trees)
-        self.forgetting = GarbageCollector(self._trees, self.block_store, cache)
+        self.gc = GarbageCollector(self._trees, self.block_store, cache)
         tasks = [lease.keep_alive, self._shared.audit.flush_forever]
         if options.live or options.shared_pool:
             if tree.at is None:
@@ -223,14 +223,14 @@ class Workspace:
         await self._shared.lease.calls.upkeep.set_encoding(name)
         await self._metadata.catch_up()
 
-    def graft(self, name: bytes, tree: Tree) -> Node:
+    def subtree(self, name: bytes, tree: Tree) -> Node:
         """The root of another tree, to be shown under a name."""
-        opened, graft = self._trees.open(tree), self._subtrees.get((name, tree))
-        if graft is None:
-            graft = self._subtrees[name, tree] = Subtree(opened, self._front_ends)
+        opened, subtree = self._trees.open(tree), self._subtrees.get((name, tree))
+        if subtree is None:
+            subtree = self._subtrees[name, tree] = Subtree(opened, self._front_ends)
             if tree.branch:
-                opened.observers.append(graft)
-        return graft.root
+                opened.observers.append(subtree)
+        return subtree.root
 
     @property
     def view_number(self) -> int:
@@ -305,7 +305,7 @@ class Workspace:
         """Keeps half-written rows and leftover scratch as refused content, once the mount has ended."""
         try:
             for opened in self._trees:
-                await opened.outside.aclose()
+                await opened.source_log.aclose()
         finally:
             for opened in self._trees:
                 opened.refusals.reject_scratch()

@@ -48,8 +48,8 @@ class Stat(Reply, frozen=True, gc=False):
     is_legacy_text: bool = False
 
     @property
-    def stamp(self) -> tuple[int, int]:
-        """Equal stamps mean equal bytes."""
+    def content_version(self) -> tuple[int, int]:
+        """Equal values mean equal bytes."""
         return self.content, self.written
 
     @property
@@ -151,7 +151,7 @@ class Opened(Reply, frozen=True):
     stat: Stat
     extents: list[Extent] | None
     save_context: SaveContext | None = None
-    # See `rule_calls.write_terms_in`.
+    # See `api.rules.write_constraints_in`.
     write_terms: Raw = Raw()
     quota_room: QuotaRoom | None = None
 
@@ -178,7 +178,7 @@ class Receipt(Reply, frozen=True):
     terms: str | None = None
     # The request that holds it, if it was only proposed.
     request: int | None = None
-    # For a commit that only made a file. See `rule_calls.write_terms_in`.
+    # For a commit that only made a file. See `api.rules.write_constraints_in`.
     write_terms: Raw = Raw()
     quota_room: QuotaRoom | None = None
     # Whether a function has put other bytes in the place of those that were sent.

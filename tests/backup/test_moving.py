@@ -120,7 +120,7 @@ def test_purge_waits_for_a_backup_that_needs_its_blocks(origin, target):
         from vfs.host.connect import in_workspace
         from vfs.host.settings import load_settings
 
-        return in_workspace(load_settings(), lambda opened: opened.forgetting.purge(b"/doomed", print))
+        return in_workspace(load_settings(), lambda opened: opened.gc.purge(b"/doomed", print))
 
     once = threading.Lock()
     with (

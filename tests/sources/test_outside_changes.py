@@ -52,7 +52,7 @@ def as_owner(site, work):
 
 def from_outside(site, path):
     """Each change's path under the source, with its before and after."""
-    changes = as_owner(site, lambda workspace: workspace.outside.changes(Selection(), path.encode()))
+    changes = as_owner(site, lambda workspace: workspace.source_log.changes(Selection(), path.encode()))
     return [
         (
             c.path.decode().removeprefix(f"{path}/"),

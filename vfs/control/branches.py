@@ -37,14 +37,14 @@ class BranchesFolder(VirtualFolder):
 
     async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
         branch = await self._workspace.branches.find(name_text(name))
-        return self._workspace.graft(name, Tree(branch.id)) if branch else None
+        return self._workspace.subtree(name, Tree(branch.id)) if branch else None
 
     async def make(
         self, name: bytes, mode: int, caller: Caller, *, rdev: int = 0, target: bytes | None = None
     ) -> Node:
         if not modes.S_ISDIR(mode):
             raise self.read_only()
-        return self._workspace.graft(name, Tree((await self._workspace.branches.add(name_text(name))).id))
+        return self._workspace.subtree(name, Tree((await self._workspace.branches.add(name_text(name))).id))
 
     async def remove(self, name: bytes, caller: Caller, *, folder: bool) -> None:
         await self._workspace.branches.remove(await self._workspace.branches.named(name_text(name)))

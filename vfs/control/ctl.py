@@ -126,7 +126,7 @@ async def _run_with_words(workspace: Workspace, verb: str, words: list[str], cal
         case ("lock", path):
             await workspace.hold(_path(path), parse_duration(_LOCK_TIME))
         case ("force", path):
-            workspace.outside.versions.force(_path(path))
+            workspace.source_log.versions.force(_path(path))
         case ("unlock", path):
             await workspace.release_hold(_path(path))
         case ("resolve", number) if number.isdecimal():

@@ -85,4 +85,4 @@ class AtFolder(VirtualFolder):
             if error.errno != errno.EINVAL:
                 raise
             return None
-        return self._workspace.graft(name, Tree(at=commit))
+        return self._workspace.subtree(name, Tree(at=commit))

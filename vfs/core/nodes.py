@@ -69,8 +69,8 @@ class Observer(Protocol):
 class Handle:
     """An open file."""
 
-    # The bytes at open. Equal stamps mean equal bytes; with None, nothing cached before may be used.
-    stamp: tuple[int, int] | None = None
+    # The bytes at open. Equal values mean equal bytes; with None, nothing cached before may be used.
+    content_version: tuple[int, int] | None = None
     # Whether every read and write must come here as the program made it.
     direct = False
     # Whether a read may wait for as long as there is nothing to say.
@@ -82,8 +82,8 @@ class Handle:
     # What its last save has to tell its writer, such as the counts of a load.
     summary: str | None = None
 
-    def at_hand(self) -> bytes | None:
-        """All the bytes that `stamp` stands for, if they are few and in memory."""
+    def cached_bytes(self) -> bytes | None:
+        """All the bytes that `content_version` stands for, if they are few and in memory."""
         return None
 
     async def read(self, offset: int, size: int) -> bytes | bytearray | memoryview:

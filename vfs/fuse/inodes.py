@@ -33,7 +33,7 @@ class Known:
     # Names that it has lost, or may have. The kernel can still hold each, until that name's event is set.
     old_keys: dict[Key, trio.Event] = field(default_factory=dict)
     # The bytes that its cached pages belong to.
-    stamp: tuple[int, int] | None = None
+    content_version: tuple[int, int] | None = None
     attributes_stale: bool = False
     # How many of its handles go through the cached pages, and whether it may ever have had any.
     cached_handles: int = 0
@@ -211,20 +211,20 @@ class Inodes:
 
     def content_changed(self, inode: int) -> None:
         if known := self._known.get(inode):
-            known.stamp, known.is_touched = None, True
+            known.content_version, known.is_touched = None, True
             self.attributes_changed(inode)
-            # With no stamp, the next open drops the pages.
+            # With no content version, the next open drops the pages.
             if known.cached_handles:
                 self._notifier.send(inode, partial(pyfuse3.invalidate_inode, pyfuse3.InodeT(inode)))
 
     def opened(self, inode: int, handle: Handle) -> bool:
         """Returns whether the kernel may keep the pages that it has."""
         known = self._known[inode]
-        is_unchanged = handle.stamp is not None and handle.stamp == known.stamp
+        is_unchanged = handle.content_version is not None and handle.content_version == known.content_version
         if known.attributes_stale:
             known.attributes_stale = False
             self.drop_attributes(inode)
-        elif not known.is_touched and (data := handle.at_hand()):
+        elif not known.is_touched and (data := handle.cached_bytes()):
             # This spares a READ and a GETATTR. It cannot block, since no request can hold a page of the file.
             with suppress(OSError):
                 pyfuse3.notify_store(pyfuse3.InodeT(inode), 0, data)
@@ -232,7 +232,7 @@ class Inodes:
         known.is_touched = True
         # A direct open leaves the cached pages as they are.
         if not handle.direct:
-            known.stamp = handle.stamp
+            known.content_version = handle.content_version
             known.cached_handles += 1
         return is_unchanged
 
@@ -244,7 +244,7 @@ class Inodes:
 
     def truncating(self, inode: int) -> None:
         known = self._known[inode]
-        known.stamp, known.is_touched = None, True
+        known.content_version, known.is_touched = None, True
 
     def everything_changed(self) -> None:
         for inode in self._known:

@@ -101,7 +101,7 @@ class Branches:
 
     async def changes(self, branch: Branch) -> list[Comparison]:
         _, differences, _ = await self._calls.branch_changes(branch.id)
-        visible = await self._trees.open(MAIN).outside.visible(differences)
+        visible = await self._trees.open(MAIN).source_log.visible(differences)
         return comparisons_of((d.before, d.after) for d in visible)
 
     async def submit(self, branch: Branch, message: str = "", *, may_approve: bool = False) -> int:
@@ -147,7 +147,7 @@ class Branches:
             branch, differences, read = await self._calls.branch_changes(branch.id)
             if transaction and branch.refusal:
                 raise _refused(branch.refusal)
-            if any(difference.hidden for difference in await plan.tree.outside.visible(differences)):
+            if any(difference.hidden for difference in await plan.tree.source_log.visible(differences)):
                 raise CairnError(
                     errno.EACCES,
                     "Nothing was merged, since some of the changes are out of your sight. Ask the owner.",

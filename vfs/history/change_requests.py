@@ -259,15 +259,15 @@ class Requests:
         )
 
     async def _visible(self, request: Request, *, ask_sources: bool = True) -> _Found:
-        outside = self._trees.open(MAIN).outside
-        changes = await outside.visible(request.changes, ask_sources=ask_sources)
+        source_log = self._trees.open(MAIN).source_log
+        changes = await source_log.visible(request.changes, ask_sources=ask_sources)
         return _Found(replace(request, changes=changes), request.changes)
 
     async def _if_visible(self, request: Request) -> _Found | None:
         """None if all that Postgres showed of it is hidden rows, unless it is the caller's own."""
         found = await self._visible(request)
         is_all_hidden = any(map(_paths, found.whole)) and not any(map(_paths, found.request.changes))
-        return None if is_all_hidden and request.agent != self._trees.open(MAIN).outside.agent else found
+        return None if is_all_hidden and request.agent != self._trees.open(MAIN).source_log.agent else found
 
     async def _listed(self, request: Request) -> _Found | None:
         """A source that fails must not hold up a list, so its request is listed with nothing that it says."""

@@ -145,7 +145,7 @@ class Conflicts:
             f"{display_path(conflict.path)} has changed since the conflict, and keeping a side would lose "
             f"that. Edit the file, then resolve {conflict.id} without naming a side.",
         )
-        if found.stat.stamp != conflict.landed.stamp:
+        if found.stat.content_version != conflict.landed.content_version:
             raise changed
         how = PutRequest(condition=Condition((version_of(found.stat),)), how="replacement")
         try:

@@ -95,7 +95,7 @@ class History:
             }
         else:
             inside = set()
-        rows = comparisons_of(map(states_of, await self._tree.outside.changes(selection, path)))
+        rows = comparisons_of(map(states_of, await self._tree.source_log.changes(selection, path)))
         return [c for c in found if _concerns(c, path, inside) and (with_quiet or not c.is_quiet)] + rows
 
     async def blame(self, path: bytes) -> list[BlamedLine]:
@@ -116,7 +116,7 @@ class History:
         async for older in self._timeline(stat.document, stat.version + 1):
             if newer and newer.kind == "append":
                 blame.step_append(newer, older.stat.size)
-            elif newer and newer.stat.stamp != older.stat.stamp:
+            elif newer and newer.stat.content_version != older.stat.content_version:
                 if older.stat.forgotten:
                     break
                 earlier = await contents.read_all(older.stat) if older.stat.size <= MERGE_LIMIT else b""

@@ -168,7 +168,7 @@ async def _pending(workspace: Workspace, wanted: set[bytes]) -> tuple[dict[bytes
 
 async def _any_changed(workspace: Workspace, versions: dict[bytes, Stat]) -> bool:
     for path, version in versions.items():
-        if not (now := await workspace.committed(path)) or now.stamp != version.stamp:
+        if not (now := await workspace.committed(path)) or now.content_version != version.content_version:
             return True
     return False
 

@@ -69,7 +69,7 @@ async def lint(
 ) -> tuple[list[Finding], list[str]]:
     """The findings at or under a path, and in what ways the search was less than it could be."""
     await require_place(reader, path)
-    await reader.outside.refresh()
+    await reader.source_log.refresh()
     linter, notes = _Linter(reader, await _policies(reader)), []
     files = await reader.files(path)
     for first in range(0, len(files), _FILES_AT_ONCE):
@@ -107,8 +107,8 @@ class _Linter:
         self._reader, self._policies, self._graph = reader, policies, Graph(reader)
         self._keys: dict[bytes, dict[Key, bytes]] = defaultdict(dict)
         sees_all = Level.HIDE not in (
-            reader.outside.view.covering(b"/"),
-            *reader.outside.view.levels_beneath(b"/"),
+            reader.source_log.view.covering(b"/"),
+            *reader.source_log.view.levels_beneath(b"/"),
         )
         self._if_hidden = "" if sees_all else " Or it may only be out of your view."
         self.findings: list[Finding] = []

@@ -43,7 +43,7 @@ class Selection(Node):
     def __init__(self, reader: TreeReader, base: bytes, options: bytes) -> None:
         self._reader, self._base, self._options = reader, base, options
         self._path = base + b"?" + options + b"/"
-        self.inode = reader.outside.inode_of(self._path)
+        self.inode = reader.source_log.inode_of(self._path)
 
     def read_only(self) -> CairnError:
         return CairnError(
@@ -61,7 +61,7 @@ class Selection(Node):
         if not listed and not (is_record_name(name) and await self._reader.exists(self._base + b"/" + name)):
             return None
         target = b"../" + self._base.rpartition(b"/")[2] + b"/" + name
-        return _Link(self._reader.outside.inode_of(self._path + name), target)
+        return _Link(self._reader.source_log.inode_of(self._path + name), target)
 
 
 class _Link(Node):
@@ -96,7 +96,7 @@ class _TableFile(LoadableFile):
         super().__init__(site_of(reader, base), base + form)
         self._reader, self._base, self._form, self._options = reader, base, form, options
         if options is not None:
-            self.inode = reader.outside.inode_of(self.path + b"?" + options)
+            self.inode = reader.source_log.inode_of(self.path + b"?" + options)
 
     async def prepare_open(self, flags: int) -> None:
         if not is_writing(flags):
@@ -114,7 +114,7 @@ class _TableFile(LoadableFile):
         await self._require_some_access()
         folder = self._base.rpartition(b"/")[0]
         if stored := await self._reader.stat(folder):
-            self.site.outside.note_stored_folder(self.path, stored.inode)
+            self.site.source_log.note_stored_folder(self.path, stored.inode)
 
     async def open(self, flags: int, caller: Caller) -> Handle:
         process = await self.site.bases.process_of(caller)
@@ -130,11 +130,11 @@ class _TableFile(LoadableFile):
 
     async def _require_some_access(self) -> None:
         """A shell shows a refusal at open, and none at close. The commit checks each record's own path."""
-        outside, folder = self.site.outside, self._base + b"/"
-        if outside.tree.at is not None:
+        source_log, folder = self.site.source_log, self._base + b"/"
+        if source_log.tree.at is not None:
             raise self.site.refusal(self.path, "the past is read-only.", errno.EROFS)
-        await outside.refresh()
-        best = max(outside.view.covering(folder), *outside.view.levels_beneath(folder), Level.HIDE)
+        await source_log.refresh()
+        best = max(source_log.view.covering(folder), *source_log.view.levels_beneath(folder), Level.HIDE)
         self.site.require_level(self.path, best, Level.APPEND)
 
 

@@ -88,7 +88,7 @@ async def why(reader: TreeReader, path: bytes, count: int = VERSIONS) -> list[Ve
 async def _latest_writes(reader: TreeReader, stat: Stat, count: int) -> list[Moment]:
     moments = await reader.calls.history.timeline(stat.document, stat.version + 1, count * _MOMENTS_A_VERSION)
     # A rename keeps the bytes, so the oldest moment that has them is the one that wrote them.
-    by_bytes = {moment.stat.stamp: moment for moment in moments if moment.stat.size}
+    by_bytes = {moment.stat.content_version: moment for moment in moments if moment.stat.size}
     return [*by_bytes.values()][:count] or moments[:1]
 
 

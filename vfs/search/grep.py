@@ -100,10 +100,10 @@ def as_grep_reads(piece: bytes, decoder: Decoder, *, final: bool) -> bytes:
 
 async def sources_under(reader: TreeReader, path: bytes) -> list[bytes]:
     """Those whose files are not stored, and so are left out."""
-    await reader.outside.refresh()
+    await reader.source_log.refresh()
     return [
         source.path
-        for source in reader.outside.sources.values()
+        for source in reader.source_log.sources.values()
         if (is_within(source.path, path) or is_within(path, source.path))
         and not (settings_of(source).is_file and settings_of(source).every)
     ]

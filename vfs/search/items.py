@@ -26,7 +26,9 @@ def indexed_names(source: Source) -> tuple[str, ...]:
 
 
 def source_of(reader: TreeReader, path: bytes) -> Source | None:
-    return next((source for source in reader.outside.sources.values() if is_within(path, source.path)), None)
+    return next(
+        (source for source in reader.source_log.sources.values() if is_within(path, source.path)), None
+    )
 
 
 def is_row(reader: TreeReader, path: bytes) -> bool:
@@ -96,8 +98,8 @@ class Reach:
 
 async def reach_of(reader: TreeReader, path: bytes) -> Reach:
     reach = Reach()
-    await reader.outside.refresh()
-    for source in list(reader.outside.sources.values()) if reader.tree.at is None else ():
+    await reader.source_log.refresh()
+    for source in list(reader.source_log.sources.values()) if reader.tree.at is None else ():
         if settings_of(source).indexed and (is_within(path, source.path) or is_within(source.path, path)):
             reach.sources.append(source.path)
             with reach.asking(source):
@@ -122,7 +124,7 @@ async def _add(reader: TreeReader, reach: Reach, source: Source, path: bytes) ->
     for part in parts:
         if not (is_within(path, part) or is_within(part, path)):
             continue
-        if is_row(reader, part) and Level.HIDE in reader.outside.view.levels_beneath(
+        if is_row(reader, part) and Level.HIDE in reader.source_log.view.levels_beneath(
             part + b"/%/", dotted=False
         ):
             reach.veiled.append(part)
@@ -133,6 +135,6 @@ async def _add(reader: TreeReader, reach: Reach, source: Source, path: bytes) ->
             reach.parts.append(part)
         reach.staged += [
             c.path
-            for c in await reader.outside.staged(part)
+            for c in await reader.source_log.staged(part)
             if c.after not in (None, c.before) and is_within(c.path, path)
         ]

@@ -35,9 +35,9 @@ async def keep_sources_indexed(workspace: Workspace, seed: int) -> None:
         due, began = await IndexCalls(workspace.calls).sources_due(), trio.current_time()
         if due.sources:
             await trio.sleep(_SETTLE_SECONDS)
-            await workspace.outside.refresh()
+            await workspace.source_log.refresh()
         for number in due.sources:
-            if source := workspace.outside.sources.get(number):
+            if source := workspace.source_log.sources.get(number):
                 await _Reading(workspace, source, seed, stalls[number]).run(due)
         # A source that is written all the time is not read all the time.
         await trio.sleep(min(max(_LOOK_SECONDS, trio.current_time() - began), 10))

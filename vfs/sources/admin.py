@@ -187,14 +187,14 @@ async def probe_source(workspace: Workspace, source: Source) -> bool:
         async with aclosing(open_bucket(settings, secret)) as bucket:
             listing = await bucket.list("", None, limit=1, deep=True)
             # Listing and reading are separate rights.
-            if listing.objects and workspace.outside.is_owner:
+            if listing.objects and workspace.source_log.is_owner:
                 await bucket.head(listing.objects[0].key)
         return True
     raise OutageError(f"It gave no answer within {_SECONDS:g} s.")
 
 
 async def _probe_database(workspace: Workspace, settings: Settings, secret: Secret) -> bool:
-    login = login_for(settings, workspace.agent, await workspace.outside.claims_of(workspace.agent))
+    login = login_for(settings, workspace.agent, await workspace.source_log.claims_of(workspace.agent))
     async with aclosing(open_database(settings, secret, login)) as database:
         tables = await database.tables()
         if settings.query is not None:

@@ -63,17 +63,17 @@ async def materialize(
 
     With `local`, that is the file, and `path` only names it. With `appends`, rows are inserted as by `>>`.
     """
-    await workspace.outside.refresh()
-    options = replace(options, fallback=workspace.outside.encoding.name)
-    source, name = _target(list(workspace.outside.sources.values()), into)
+    await workspace.source_log.refresh()
+    options = replace(options, fallback=workspace.source_log.encoding.name)
+    source, name = _target(list(workspace.source_log.sources.values()), into)
     mode: LoadMode = "insert" if appends else "upsert"
-    async with aclosing(Tables(Site(workspace.outside, source))) as tables:
+    async with aclosing(Tables(Site(workspace.source_log, source))) as tables:
         access = await _table(tables, name, mode)
         loader = Loader(tables, access, _FORM, os.getpid(), options)
         if await loader.permit(mode):
             raise CairnError(errno.EACCES, "materialize cannot wait in a request. Use >> in a mount.")
         commit = await workspace.head()
-        root = workspace.graft(b"materialize", Tree(at=commit))
+        root = workspace.subtree(b"materialize", Tree(at=commit))
         files = _LocalFile(local) if local else _Files(root, options)
 
         def reopen(found: bytes) -> BinaryIO:

@@ -47,7 +47,7 @@ async def _opened(site: Site, path: bytes, agent: str) -> AsyncIterator[Objects]
         async with aclosing(open_bucket(site.settings, site.secret)) as bucket:
             yield Objects(site, bucket, path)
         return
-    login = login_for(site.settings, agent, await site.outside.claims_of(agent))
+    login = login_for(site.settings, agent, await site.source_log.claims_of(agent))
     async with aclosing(open_storage(site.settings, site.secret, login)) as storage:
         yield Objects(site, storage.bucket(unquote(path.rpartition(b"/")[2].decode())), path)
 
@@ -58,7 +58,7 @@ def _by_bucket(site: Site, changes: Sequence[Change]) -> dict[tuple[bytes, str],
     agents: dict[bytes, str] = {}
     for change in changes:
         agent = agents.setdefault(change.path, change.agent if site.settings.role else "")
-        found[bucket_path(site, change.path) or b"", agent or site.outside.agent].append(change)
+        found[bucket_path(site, change.path) or b"", agent or site.source_log.agent].append(change)
     return found
 
 
@@ -72,7 +72,7 @@ async def assess_object_changes(
 
 @asynccontextmanager
 async def changing_objects(
-    outside: SourceLog, changes: dict[Site, list[ObjectChange]]
+    source_log: SourceLog, changes: dict[Site, list[ObjectChange]]
 ) -> AsyncIterator[dict[bytes, Logged]]:
     """Gives each path's entry for the log. If the caller fails to commit them, they are logged here."""
     done: dict[bytes, Logged] = {}
@@ -97,50 +97,50 @@ async def changing_objects(
             yield done
         except BaseException:
             with trio.CancelScope(shield=True), suppress(CairnError):
-                await outside.record(list(done.values()), os.getpid())
+                await source_log.record(list(done.values()), os.getpid())
             raise
 
 
-async def settle_selected(outside: SourceLog, path: bytes, selection: Selection) -> None:
+async def settle_selected(source_log: SourceLog, path: bytes, selection: Selection) -> None:
     """A writer that has just been killed still looks busy, so this waits for the locks of those that do."""
 
     async def selected() -> list[PendingChange]:
         return [
             one
-            for one in await outside.pending(path)
+            for one in await source_log.pending(path)
             if selection.agent in (None, one.change.agent) and selection.run in (None, one.run)
         ]
 
     if not (found := await selected()):
         return
-    await outside.refresh()
+    await source_log.refresh()
     for one in found:
-        if one.is_under_way and (source := outside.sources.get(one.change.source)):
-            async with ObjectLocks(Site(outside, source)).on(one.change.path):
+        if one.is_under_way and (source := source_log.sources.get(one.change.source)):
+            async with ObjectLocks(Site(source_log, source)).on(one.change.path):
                 pass
-    await _settle(outside, [one for one in await selected() if not one.is_under_way])
+    await _settle(source_log, [one for one in await selected() if not one.is_under_way])
 
 
-async def keep_settling(outside: SourceLog) -> None:
+async def keep_settling(source_log: SourceLog) -> None:
     """A worker's job. A living writer gets time first, since an undo logs all its changes at its end."""
     while True:
         await trio.sleep(_SETTLE_SECONDS)
-        for source in list(outside.sources.values()):
+        for source in list(source_log.sources.values()):
             try:
-                found = await outside.pending(source.path) if objects_in(source) else []
+                found = await source_log.pending(source.path) if objects_in(source) else []
                 left = [one for one in found if one.is_writer_gone or (one.is_old and not one.is_under_way)]
-                await _settle(outside, left)
+                await _settle(source_log, left)
             except CairnError as error:
                 log.info(
                     "%s has changes that are not in the log yet: %s", display_path(source.path), error.message
                 )
 
 
-async def _settle(outside: SourceLog, found: list[PendingChange]) -> None:
+async def _settle(source_log: SourceLog, found: list[PendingChange]) -> None:
     pending = {one.change: one for one in found}
-    for number, source in list(outside.sources.items()):
+    for number, source in list(source_log.sources.items()):
         if own := [change for change in pending if change.source == number]:
-            site = Site(outside, source)
+            site = Site(source_log, source)
             for (path, agent), changes in _by_bucket(site, own).items():
-                async with _opened(site, path, agent if outside.is_owner else outside.agent) as objects:
+                async with _opened(site, path, agent if source_log.is_owner else source_log.agent) as objects:
                     await objects.recorder.settle([pending[change] for change in changes])

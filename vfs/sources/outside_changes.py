@@ -81,7 +81,7 @@ class _Look:
         count, changes = await run_sync(self._changes) if is_comparable else (0, [])
         if count:
             await trio.sleep(SETTLE_SECONDS)
-            pending = [] if part.table else await workspace.outside.pending(part.path)
+            pending = [] if part.table else await workspace.source_log.pending(part.path)
             await run_sync(survey.leave_for_later, [one.change.path for one in pending])
             async for late in self._logged(start, await workspace.head()):
                 if any(map(self._is_summary, late)):
@@ -113,7 +113,7 @@ class _Look:
             selection = Selection(after=first, until=min(until, first + _COMMITS_PER_PAGE))
             yield [
                 change
-                for change in await self._workspace.outside.changes(selection, self._part.path)
+                for change in await self._workspace.source_log.changes(selection, self._part.path)
                 if change.source == self._source.id
                 and (self._part.table or _FOLDER_MARKER not in (change.after or change.before or b""))
             ]

@@ -25,8 +25,8 @@ from vfs.workspace import Workspace
 
 
 class _Opened:
-    def __init__(self, outside: SourceLog, source: Source) -> None:
-        self.site = Site(outside, source)
+    def __init__(self, source_log: SourceLog, source: Source) -> None:
+        self.site = Site(source_log, source)
         self.tables = Tables(self.site)
         self._bucket: tuple[object, Bucket, Node] | None = None
 
@@ -66,8 +66,8 @@ class _LockedBucket(SourceFolder):
 class Sources:
     """What the core calls for all that concerns a source."""
 
-    async def node(self, outside: SourceLog, source: Source, stored: Node) -> Node:
-        settings, opened = settings_of(source), _opened(outside, source)
+    async def node(self, source_log: SourceLog, source: Source, stored: Node) -> Node:
+        settings, opened = settings_of(source), _opened(source_log, source)
         if settings.is_file:
             return stored if settings.every else QueryFile(opened.tables)
         if settings.kind != "bucket":
@@ -78,55 +78,55 @@ class Sources:
             return _LockedBucket(opened)
 
     async def assess(
-        self, outside: SourceLog, changes: Sequence[SourceChange], *, strict: bool, for_anyone: bool
+        self, source_log: SourceLog, changes: Sequence[SourceChange], *, strict: bool, for_anyone: bool
     ) -> Assessment:
-        await outside.refresh()
+        await source_log.refresh()
         found = Assessment([], {})
         for number in dict.fromkeys(change.source for change in changes):
             own = [change for change in changes if change.source == number]
-            source = outside.sources.get(number)
+            source = source_log.sources.get(number)
             if source is None:
                 found.refused.update((change.path, "its source has been removed") for change in own)
                 continue
-            opened = _opened(outside, source)
+            opened = _opened(source_log, source)
             if rows := [change for change in own if not bucket_path(opened.site, change.path)]:
                 await assess_changes(opened.tables, rows, found, strict=strict, for_anyone=for_anyone)
             objects = [change for change in own if bucket_path(opened.site, change.path)]
             await assess_object_changes(opened.site, objects, found, overwrites=False)
         return found
 
-    async def assess_restore(self, outside: SourceLog, changes: Sequence[SourceChange]) -> Assessment:
+    async def assess_restore(self, source_log: SourceLog, changes: Sequence[SourceChange]) -> Assessment:
         found = Assessment([], {})
-        for number, source in list(outside.sources.items()):
+        for number, source in list(source_log.sources.items()):
             if own := [change for change in changes if change.source == number]:
-                await assess_object_changes(_opened(outside, source).site, own, found, overwrites=True)
+                await assess_object_changes(_opened(source_log, source).site, own, found, overwrites=True)
         return found
 
     def objects_in(self, source: Source) -> bytes | None:
         return objects_in(source)
 
-    async def settle(self, outside: SourceLog, path: bytes, selection: Selection) -> None:
-        await settle_selected(outside, path, selection)
+    async def settle(self, source_log: SourceLog, path: bytes, selection: Selection) -> None:
+        await settle_selected(source_log, path, selection)
 
-    async def readable(self, outside: SourceLog, changes: Sequence[SourceChange]) -> set[SourceChange]:
+    async def readable(self, source_log: SourceLog, changes: Sequence[SourceChange]) -> set[SourceChange]:
         found: set[SourceChange] = set()
-        for number, source in list(outside.sources.items()):
+        for number, source in list(source_log.sources.items()):
             if own := [change for change in changes if change.source == number]:
-                found |= await readable_changes(tables_of(outside, source), own)
+                found |= await readable_changes(tables_of(source_log, source), own)
         return found
 
     @asynccontextmanager
     async def applying(
-        self, outside: SourceLog, changes: Sequence[SourceChange]
+        self, source_log: SourceLog, changes: Sequence[SourceChange]
     ) -> AsyncIterator[list[list[Logged]]]:
         async with AsyncExitStack() as stack:
             transactions, done = {}, {}
             objects: dict[Site, list[ObjectChange]] = defaultdict(list)
             for change in changes:
                 if isinstance(change, ObjectChange):
-                    objects[_opened(outside, outside.sources[change.source]).site].append(change)
+                    objects[_opened(source_log, source_log.sources[change.source]).site].append(change)
                     continue
-                tables = tables_of(outside, outside.sources[change.source])
+                tables = tables_of(source_log, source_log.sources[change.source])
                 database = await tables.database(change.agent)
                 if database not in transactions:
                     stack.enter_context(tables.redacting_errors())
@@ -135,19 +135,19 @@ class Sources:
             for transaction in transactions.values():
                 await transaction.check()
             # These cannot be rolled back, so they come once the rows have been accepted.
-            async with changing_objects(outside, objects) as entries:
+            async with changing_objects(source_log, objects) as entries:
                 yield [[entries[c.path]] if isinstance(c, ObjectChange) else done[id(c)] for c in changes]
 
 
-def _opened(outside: SourceLog, source: Source) -> _Opened:
-    opened = outside.opened.get(source.id)
+def _opened(source_log: SourceLog, source: Source) -> _Opened:
+    opened = source_log.opened.get(source.id)
     if not isinstance(opened, _Opened):
-        opened = outside.opened[source.id] = _Opened(outside, source)
+        opened = source_log.opened[source.id] = _Opened(source_log, source)
     return opened
 
 
-def tables_of(outside: SourceLog, source: Source) -> Tables:
-    return _opened(outside, source).tables
+def tables_of(source_log: SourceLog, source: Source) -> Tables:
+    return _opened(source_log, source).tables
 
 
 def provide(workspace: Workspace) -> None:

@@ -44,7 +44,7 @@ _MAX_WAIT = 10.0
 async def store_result(workspace: Workspace, source: Source, state: Path) -> bool:
     """Returns whether it had changed. All of it is read before any is stored."""
     with tempfile.TemporaryFile(dir=state) as spool:
-        async with aclosing(Tables(Site(workspace.outside, source))) as tables:
+        async with aclosing(Tables(Site(workspace.source_log, source))) as tables:
             query = tables.site.settings.query
             async with aclosing(await saved_result(tables)) as stream:
                 while chunk := await stream.next():
@@ -94,7 +94,7 @@ async def refresh_source(workspace: Workspace, source: Source, state: Path) -> i
     await require_owner(workspace)
     # A refresh may outlast its interval. Without a lock, two workers would report the same change, or an
     # older result would replace a newer one.
-    async with workspace.outside.exclusively(source.path + b"/.refresh", os.getpid()):
+    async with workspace.source_log.exclusively(source.path + b"/.refresh", os.getpid()):
         try:
             count = await _refresh(workspace, source, state)
         except (CairnError, OSError) as error:
@@ -105,9 +105,9 @@ async def refresh_source(workspace: Workspace, source: Source, state: Path) -> i
 
 
 async def _refresh(workspace: Workspace, source: Source, state: Path) -> int:
-    await workspace.outside.refresh()
+    await workspace.source_log.refresh()
     # It may have been changed during the wait for the lock.
-    source = Site(workspace.outside, source).source
+    source = Site(workspace.source_log, source).source
     settings = settings_of(source)
     if not settings.every:
         await check_source(workspace, source)
@@ -123,11 +123,11 @@ async def keep_schedules(workspace: Workspace, state: Path) -> None:
     running: dict[int, tuple[Source, trio.CancelScope]] = {}
     known = None
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(keep_settling, workspace.outside)
+        nursery.start_soon(keep_settling, workspace.source_log)
         while True:
-            await workspace.outside.refresh()
-            if known is not workspace.outside.sources:
-                known = workspace.outside.sources
+            await workspace.source_log.refresh()
+            if known is not workspace.source_log.sources:
+                known = workspace.source_log.sources
                 wanted = {
                     source.id: replace(source, refreshed=None, problem=None)
                     for source in known.values()

@@ -141,13 +141,13 @@ class _Writer:
         self._done = 0
         self._total = sum(
             {
-                stat.stamp: stat.size
+                stat.content_version: stat.size
                 for commit in commits
                 for path, stat in commit.written
                 if stat.is_file and not stat.forgotten and not refused_part(path, stat)
             }.values()
         )
-        # Each content that has been sent, by its stamp or a link's target.
+        # Each content that has been sent, by its content version or a link's target.
         self._marks: dict[tuple[int, int] | bytes, int] = {}
         self._latest: dict[int, Blob] = {}
         self.tree: dict[bytes, Blob] = {}
@@ -203,14 +203,14 @@ class _Writer:
         if (not stat.is_file and stat.target is None) or marks_source(stat):
             self.special.add(path)
             return None
-        key = stat.stamp if stat.target is None else stat.target
+        key = stat.content_version if stat.target is None else stat.target
         try:
             mark = None if stat.forgotten else self._marks.get(key) or await self._send(stat)
         except WithheldError as error:
             self.withheld.add(error.message)
             return None
         if mark is None:
-            self.forgotten.add((stat.document, *stat.stamp))
+            self.forgotten.add((stat.document, *stat.content_version))
             return self._latest.get(stat.document) or self.tree.get(path)
         mode = LINK if stat.target is not None else EXECUTABLE if stat.mode & modes.S_IXUSR else FILE
         self._marks[key] = mark

@@ -60,7 +60,7 @@ class Leased:
                 attempt, deadline = attempt + 1, 0
 
     async def _slow_call(self, shape: type[T], function: str, *arguments: Argument) -> T:
-        deadline = trio.current_time() + self.database.patience
+        deadline = trio.current_time() + self.database.retry_timeout
         async with self.database.slow_calls:
             return await self._call(shape, function, *arguments, deadline=deadline)
 

@@ -35,9 +35,9 @@ def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
 class Database:
     """The pool of connections to the workspace's database. Each function called must be safe to repeat."""
 
-    def __init__(self, url: str, patience: float, connections: int = MAX_CONNECTIONS) -> None:
+    def __init__(self, url: str, retry_timeout: float, connections: int = MAX_CONNECTIONS) -> None:
         self.url = url
-        self.patience = patience
+        self.retry_timeout = retry_timeout
         # Each with the time of its last use. The one that was opened first comes last, and is used whenever
         # it is free: on another, Postgres would have to make its plans again.
         self._idle: list[tuple[Connection, float]] = []
@@ -70,7 +70,7 @@ class Database:
     async def call(
         self, shape: type[T], function: str, *arguments: Argument | Generation, deadline: float = 0
     ) -> T:
-        deadline = deadline or trio.current_time() + self.patience
+        deadline = deadline or trio.current_time() + self.retry_timeout
         attempt = metered("database", function, self._attempt)
         reply = None
         if self._idle and self._slots.value:

@@ -123,7 +123,7 @@ def load(settings: Settings, path: str, file: BinaryIO, force: bool, options: "L
         reader = workspace.reader()
         found = await base_at(reader, where)
         if force:
-            workspace.outside.versions.force(where)
+            workspace.source_log.versions.force(where)
         try:
             records = RecordLoad(reader, found, None, Process(), options, say_now_and_then())
             await records.read(rows)

@@ -122,11 +122,9 @@ def retention(settings: Settings, glob: str | None, length: str | None) -> None:
             raise click.UsageError("Say how long after the glob, such as 30d, or forever.")
         word = length.strip().lower()
         seconds = None if word == "forever" else 0 if word in ("0", "0s") else parse_duration(length)
-        in_workspace(
-            settings, lambda workspace: workspace.forgetting.set_retention(glob_in_workspace(glob), seconds)
-        )
+        in_workspace(settings, lambda workspace: workspace.gc.set_retention(glob_in_workspace(glob), seconds))
         return
-    rules = in_workspace(settings, lambda workspace: workspace.forgetting.retention())
+    rules = in_workspace(settings, lambda workspace: workspace.gc.retention())
     if settings.json:
         print_json([{"glob": os.fsdecode(source), "seconds": kept} for source, kept in rules])
     else:
@@ -181,7 +179,7 @@ def gc(settings: Settings) -> None:
             chosen = [settings._replace(workspace=workspace.name) for workspace in admin.workspaces()]
 
     async def collect(workspace: "Workspace") -> dict[str, Any]:
-        done = await workspace.forgetting.collect(say_now_and_then())
+        done = await workspace.gc.collect(say_now_and_then())
         say(f"{workspace.name}: removed {_summary(done)}.")
         return {
             "workspace": workspace.name,
@@ -213,7 +211,7 @@ def purge(settings: Settings, path: str, dry_run: bool, yes: bool) -> None:
     def run(*, dry: bool) -> "Collected":
         return in_workspace(
             settings._replace(branch=None),
-            lambda workspace: workspace.forgetting.purge(
+            lambda workspace: workspace.gc.purge(
                 where, say_now_and_then(), dry_run=dry, surveys=Surveys(settings.home.data, workspace).purge
             ),
             patient=True,

@@ -145,7 +145,7 @@ class Committer:
     ) -> Receipt | NeedsValidation:
         calls, queue = self._metadata.calls, self._queue
         size = len(ops) + len(notes.verdicts)
-        deadline = trio.current_time() + calls.database.patience + size * _SECONDS_PER_OP
+        deadline = trio.current_time() + calls.database.retry_timeout + size * _SECONDS_PER_OP
         async with queue.lock:
             notes.reads = queue.recent_reads.waiting() or None
             own = _context.get() or CommitContext()

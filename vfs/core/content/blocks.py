@@ -151,7 +151,7 @@ class Blocks:
         self._memory.clear()
 
     def _deadline(self) -> float:
-        return trio.current_time() + self._calls.database.patience
+        return trio.current_time() + self._calls.database.retry_timeout
 
     async def _upload(self, transfer: Transfer, data: bytes, deadline: float) -> None:
         try:

@@ -61,11 +61,11 @@ class ContentReader:
         self._weight = 0
 
     def has(self, stat: Stat) -> bool:
-        return not stat.size or stat.stamp in self._spans
+        return not stat.size or stat.content_version in self._spans
 
-    def at_hand(self, stat: Stat) -> bytes | None:
+    def cached_bytes(self, stat: Stat) -> bytes | None:
         """A version that is one cached run of bytes."""
-        spans = self._spans.get(stat.stamp)
+        spans = self._spans.get(stat.content_version)
         if not spans or len(spans[0].extents) != 1 or stat.forgotten:
             return None
         only = spans[0].extents[0]
@@ -105,7 +105,7 @@ class ContentReader:
         return data[start:] if stop >= stat.size else data[start:stop]
 
     async def are_same(self, one: Stat, other: Stat) -> bool:
-        if one.stamp == other.stamp:
+        if one.content_version == other.content_version:
             return True
         if one.size != other.size:
             return False
@@ -130,9 +130,9 @@ class ContentReader:
                         self.blocks.prefetch(extent.block, stat.size)
 
     async def _extents(self, stat: Stat, start: int, stop: int) -> list[Extent]:
-        for span in self._spans.get(stat.stamp, ()):
+        for span in self._spans.get(stat.content_version, ()):
             if span.start <= start and stop <= span.stop:
-                self._spans.move_to_end(stat.stamp)
+                self._spans.move_to_end(stat.content_version)
                 break
         else:
             until = min(max(stop, start + INLINE_LIMIT), stat.size)
@@ -145,7 +145,7 @@ class ContentReader:
             start, stop = min(start, extents[0].start), max(stop, extents[-1].stop)
         weight = sum(len(extent.data or b"") + _EXTENT_OVERHEAD for extent in extents) + _EXTENT_OVERHEAD
         span = _Span(start, stop, extents, weight)
-        spans = self._spans.setdefault(stat.stamp, [])
+        spans = self._spans.setdefault(stat.content_version, [])
         spans.insert(0, span)
         self._weight += weight
         if len(spans) > _SPANS_PER_VERSION:

@@ -84,12 +84,12 @@ class FileHandle(Handle):
     def begin(self, stat: Stat, place: DirEntry) -> None:
         """A program may open a file and read nothing, so an unknown version counts only once it is read.
 
-        With no stamp the kernel drops its pages, and that read is sure to come here.
+        With no content version the kernel drops its pages, and that read is sure to come here.
         """
         if self._reads and stat.size and self._bases.is_unknown(place, stat, to_writer=self.writes):
             self._unread = place
             return
-        self.stamp, self._begun_with = stat.stamp, stat
+        self.content_version, self._begun_with = stat.content_version, stat
         if self._reads:
             self._note_read(place, stat)
 
@@ -103,8 +103,8 @@ class FileHandle(Handle):
             # The page cache cuts a write where a page ends, and never sends the rest of one that has failed.
             self.direct = self.direct or not (size or self._reads)
 
-    def at_hand(self) -> bytes | None:
-        return self.file.at_hand(self._begun_with) if self._begun_with and not self.writes else None
+    def cached_bytes(self) -> bytes | None:
+        return self.file.cached_bytes(self._begun_with) if self._begun_with and not self.writes else None
 
     async def read(self, offset: int, size: int) -> bytes | bytearray | memoryview:
         if (place := self._unread) and not self.file.is_dirty:

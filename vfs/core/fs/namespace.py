@@ -34,7 +34,7 @@ class Namespace:
     def __init__(
         self,
         root: StoredNode,
-        outside: SourceLog,
+        source_log: SourceLog,
         private: PrivateFiles,
         refusals: Refusals,
         metadata: MetadataCache,
@@ -43,7 +43,7 @@ class Namespace:
         self.root = root
         self._metadata, self._hooks = metadata, hooks
         self._virtual: VirtualNames | None = None
-        self._outside = outside
+        self._source_log = source_log
         self._private = private
         self._refusals = refusals
         self.local: LocalPaths | None = None
@@ -80,7 +80,7 @@ class Namespace:
         folder = await self._holder(folder, name)
         node = await folder.lookup(name, listed=listed)
         if isinstance(node, StoredNode) and node.source:
-            return await self._outside.shown_for(node.source, node)
+            return await self._source_log.shown_for(node.source, node)
         if node is None and isinstance(folder, StoredNode) and self._hooks.virtual_names:
             self._virtual = self._virtual or self._hooks.virtual_names(self._metadata)
             node = await self._virtual.node(folder.inode, name)
@@ -91,7 +91,7 @@ class Namespace:
         return node or (self._defaults.get(name) if at_root else None)
 
     async def names(self, folder: Node, after: bytes = b"") -> Page:
-        self._outside.note_listing(folder.inode)
+        self._source_log.note_listing(folder.inode)
         page = await folder.names(after)
         if not after:
             self._private.refresh(folder.inode)

@@ -105,7 +105,7 @@ class OpenFile:
 
         # For readers: the version that they are held to, and the one whose pages the kernel may have.
         self.snapshot = ReadSnapshot(nursery, self._show_stored)
-        self._seen = stat.stamp
+        self._seen = stat.content_version
         # The reads that are under way, and their offsets.
         self._reads: dict[trio.Event, int] = {}
 
@@ -189,8 +189,8 @@ class OpenFile:
             return await buffer.read(self._contents, stored, offset, offset + size)
         return await self._contents.read(stored, offset, offset + size)
 
-    def at_hand(self, version: Stat) -> bytes | None:
-        return self._contents.at_hand(version)
+    def cached_bytes(self, version: Stat) -> bytes | None:
+        return self._contents.cached_bytes(version)
 
     def read_ahead(self, start: int) -> None:
         if stat := self._metadata.cached_stat(self.inode):
@@ -211,7 +211,7 @@ class OpenFile:
         if self._save is None:
             return False
         theirs = await self._metadata.stat(self.inode)
-        if self._previous and self._previous.version.stamp == theirs.stamp:
+        if self._previous and self._previous.version.content_version == theirs.content_version:
             target = self._previous.target
         else:
             target = self._saver.target_of(self.place, theirs, self._save)
@@ -375,7 +375,7 @@ class OpenFile:
 
     def stored_changed(self, stat: Stat | None) -> None:
         """`stat` is None if it is not known."""
-        if self._state is WriteState.COMMITTING or (stat and stat.stamp == self._seen):
+        if self._state is WriteState.COMMITTING or (stat and stat.content_version == self._seen):
             return
         if stat is None or not self.snapshot.holds_back(stat):
             self._show_stored()
@@ -386,7 +386,7 @@ class OpenFile:
 
     def _show_stored(self) -> None:
         stat = self._metadata.cached_stat(self.inode)
-        self._seen = stat.stamp if stat else (0, 0)
+        self._seen = stat.content_version if stat else (0, 0)
         self.drop_cached_pages()
 
     async def _is_orphan(self) -> bool:

@@ -81,7 +81,7 @@ class OpenTree:
         suffix = f"-branch-{tree.branch}" if tree.branch and tree.branch != shared.transaction else ""
         self.private = private = PrivateFiles(shared.rejected.with_name(shared.rejected.name + suffix))
         self.refusals = refusals = Refusals(calls, contents, private, audit)
-        self.outside = SourceLog(
+        self.source_log = SourceLog(
             lease.identity.agent,
             lambda: hooks.sources,
             metadata,
@@ -111,7 +111,7 @@ class OpenTree:
         root = StoredNode(
             metadata, contents, committer, saver, renamer, files, processes, audit.read_set, ROOT, top
         )
-        self.namespace = Namespace(root, self.outside, private, refusals, metadata, hooks)
+        self.namespace = Namespace(root, self.source_log, private, refusals, metadata, hooks)
 
 
 class Trees:
@@ -163,9 +163,9 @@ class Trees:
         connected: set[OpenTree] = set()
         while True:
             await trio.sleep(_SOURCES_INTERVAL)
-            connected = {opened for opened in (*self, *connected) if opened.outside.opened}
+            connected = {opened for opened in (*self, *connected) if opened.source_log.opened}
             for opened in connected:
-                await opened.outside.close_removed()
+                await opened.source_log.close_removed()
 
     def _in_use(self) -> InUse:
         files = tuple(file for opened in self for file in opened.files.in_use())

@@ -149,7 +149,7 @@ class Renamer:
         elif is_backup(new.name) and how != "exchange":
             # The bases stay behind, for the file that is about to be made there.
             moved = await metadata.child(*new, fresh=False)
-            left = moved if moved and moved.stamp != source.stamp else source
+            left = moved if moved and moved.content_version != source.content_version else source
             groups.note_unlinked(old, UnlinkedName(left, group, True))
             self._saver.bases.note_backup(old, left, new)
         else:

@@ -166,7 +166,7 @@ class StoredNode(Node):
     async def note_copy_read(self, copied: Stat, copy: DirEntry, caller: Caller) -> None:
         """A read of a private backup is a read of this file, until that has been saved again."""
         current = self._metadata.cached_stat(self.inode)
-        if current and current.stamp == copied.stamp:
+        if current and current.content_version == copied.content_version:
             process = await self._processes.inspect(caller.pid)
             self._saver.bases.note_backup(self.place, copied, copy)
             self._saver.bases.note_open(copy, copied, process, is_counter=False)

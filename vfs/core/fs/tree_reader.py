@@ -33,7 +33,7 @@ class TreeReader:
     def __init__(self, opened: OpenTree) -> None:
         self._opened, self._metadata = opened, opened.metadata
         self.tree, self.namespace = opened.tree, opened.namespace
-        self.calls, self.outside = opened.calls, opened.outside
+        self.calls, self.source_log = opened.calls, opened.source_log
         self.keyring = opened.calls.keyring
 
     @property
@@ -102,4 +102,4 @@ class TreeReader:
         return await self._opened.contents.read_for_text(version, start, stop, self.encoding)
 
     def note_read(self, path: bytes) -> None:
-        self._opened.outside.note_read(path)
+        self._opened.source_log.note_read(path)

@@ -113,7 +113,7 @@ class GitScans:
             self._nursery.start_soon(run, self._run_scanner)
 
     async def _wait(self, calls: GitCalls, error: UnscannedError) -> None:
-        deadline, pause = trio.current_time() + calls.database.patience, _FIRST_PAUSE
+        deadline, pause = trio.current_time() + calls.database.retry_timeout, _FIRST_PAUSE
         progress = await calls.request_scan(error.repository, None)
         has_tried_scanner = False
         while not progress.is_done:
@@ -162,11 +162,11 @@ class GitScans:
 
     async def _add(self, paths: TrackedPaths, file: GitFile, extents: list[Extent], copy: Path) -> None:
         if file.path.startswith(b"/lfs/"):
-            paths.add_large(file.stat.stamp, file.path, file.stat.size)
+            paths.add_large(file.stat.content_version, file.path, file.stat.size)
             return
         with copy.open("wb") as stream:
             for extent in extents:
                 data = await self._blocks.get(extent.block) if extent.block else extent.data or b""
                 stream.seek(extent.start)
                 stream.write(memoryview(data)[extent.skip : extent.skip + extent.length])
-        await trio.to_thread.run_sync(paths.add, file.stat.stamp, file.path, copy)
+        await trio.to_thread.run_sync(paths.add, file.stat.content_version, file.path, copy)

@@ -39,7 +39,7 @@ class DiskHandle(Handle):
     def __init__(self, descriptor: int) -> None:
         self.descriptor, self.is_open = descriptor, True
         stat = os.fstat(descriptor)
-        self.stamp = stat.st_ctime_ns, stat.st_size
+        self.content_version = stat.st_ctime_ns, stat.st_size
         # Each owner of ranges has the file open for itself.
         self._lockers: dict[int, int] = {}
 

@@ -50,11 +50,11 @@ class Assessment(NamedTuple):
 class Provider(Protocol):
     """The hook through which a feature reaches the systems behind sources."""
 
-    async def node(self, outside: "SourceLog", source: Source, stored: Node) -> Node:
+    async def node(self, source_log: "SourceLog", source: Source, stored: Node) -> Node:
         """What to show in place of the stored node that marks a source."""
 
     async def assess(
-        self, outside: "SourceLog", changes: Sequence[SourceChange], *, strict: bool, for_anyone: bool
+        self, source_log: "SourceLog", changes: Sequence[SourceChange], *, strict: bool, for_anyone: bool
     ) -> Assessment:
         """Changes nothing.
 
@@ -62,20 +62,20 @@ class Provider(Protocol):
         With `for_anyone`, it gives only the refusals that would hold whoever applied the changes.
         """
 
-    async def assess_restore(self, outside: "SourceLog", changes: Sequence[SourceChange]) -> Assessment:
+    async def assess_restore(self, source_log: "SourceLog", changes: Sequence[SourceChange]) -> Assessment:
         """Like `assess`, for objects, but whatever has happened since gives way."""
 
     def objects_in(self, source: Source) -> bytes | None:
         """The folder of a source under which its objects are. None if it has only rows."""
 
-    async def settle(self, outside: "SourceLog", path: bytes, selection: Selection) -> None:
+    async def settle(self, source_log: "SourceLog", path: bytes, selection: Selection) -> None:
         """Logs what the selected agent or run changed under a path, and was kept from logging itself."""
 
-    async def readable(self, outside: "SourceLog", changes: Sequence[SourceChange]) -> set[SourceChange]:
+    async def readable(self, source_log: "SourceLog", changes: Sequence[SourceChange]) -> set[SourceChange]:
         """Those of other agents' staged changes that row security lets this agent read."""
 
     def applying(
-        self, outside: "SourceLog", changes: Sequence[SourceChange]
+        self, source_log: "SourceLog", changes: Sequence[SourceChange]
     ) -> AbstractAsyncContextManager[list[list[Logged]]]:
         """Gives each change's entries for the log. They take effect when it is left without an error."""
 

@@ -186,7 +186,7 @@ class Locks:
 
     async def _await_clearing(self, key: _Key) -> None:
         if key in self._strays:
-            with trio.move_on_after(self._calls.database.patience):
+            with trio.move_on_after(self._calls.database.retry_timeout):
                 while key in self._strays:
                     await self._strays[key].wait()
                 return

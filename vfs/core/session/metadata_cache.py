@@ -118,7 +118,7 @@ class MetadataCache:
         if lagging and self._lag and self.is_fresh(self._lag):
             return
         now = trio.current_time()
-        deadline = now + self.calls.database.patience
+        deadline = now + self.calls.database.retry_timeout
         async with self._catching_up:
             if self._fresh_at < now:
                 await self.ask(lambda cursor: self.calls.invalidations(cursor, deadline))

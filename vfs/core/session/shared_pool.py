@@ -17,8 +17,8 @@ _CONNECTIONS = 12
 class SharedPool:
     """A server's connections: one pool for all leases, and a listener or a poller for each workspace."""
 
-    def __init__(self, url: str, patience: float, nursery: trio.Nursery) -> None:
-        self.database = Database(url, patience, _CONNECTIONS)
+    def __init__(self, url: str, retry_timeout: float, nursery: trio.Nursery) -> None:
+        self.database = Database(url, retry_timeout, _CONNECTIONS)
         self._nursery = nursery
         self._channels: dict[str, tuple[set[Lease], trio.CancelScope]] = {}
 

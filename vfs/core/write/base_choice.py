@@ -29,7 +29,9 @@ def surest(bases: list[MergeBase]) -> MergeBase | None:
 
 def with_other_runs(own: list[MergeBase], context: SaveContext) -> list[MergeBase]:
     """This client's bases, and those that Postgres has beside them, oldest first."""
-    known = {(base.version.stamp, base.is_written) for base in own if base.attention != Attention.GLANCE}
+    known = {
+        (base.version.content_version, base.is_written) for base in own if base.attention != Attention.GLANCE
+    }
     others = [
         MergeBase(
             one.version,
@@ -39,7 +41,7 @@ def with_other_runs(own: list[MergeBase], context: SaveContext) -> list[MergeBas
             submitted=one.submitted,
         )
         for one in context.bases
-        if (one.version.stamp, one.is_written) not in known
+        if (one.version.content_version, one.is_written) not in known
     ]
     return sorted([*others, *own], key=lambda base: (base.version.version, not base.is_written))
 
@@ -208,13 +210,16 @@ class BaseChoice:
 
     def _is_followed_only_by_own(self, base: MergeBase) -> bool:
         """Among the processes of one mount, the last save wins, as on a local disk."""
-        saved = {one.version.stamp for one in self._bases if one.is_written and one.process}
+        saved = {one.version.content_version for one in self._bases if one.is_written and one.process}
         later = [edit.after for edit in self._edits_after(base)]
         return (
             bool(later)
             and base.submitted is None
             and base.version.document == self._theirs.document
-            and all(one.author == "run" and (one.is_append or one.version.stamp in saved) for one in later)
+            and all(
+                one.author == "run" and (one.is_append or one.version.content_version in saved)
+                for one in later
+            )
         )
 
     def _edits_in_doubt(self, base: MergeBase) -> Iterator[_Edit]:
@@ -226,10 +231,12 @@ class BaseChoice:
             before, after = edit
             if not self.seen_until < after.version.version <= base.version.version or after.author == "run":
                 continue
-            if before and before.stamp == after.version.stamp:
+            if before and before.content_version == after.version.content_version:
                 continue
             # An agent's earlier runs may regenerate a file. What they added to it, it may not have in mind.
-            is_addition = after.is_append or (before and any(read.stamp == before.stamp for read in reads))
+            is_addition = after.is_append or (
+                before and any(read.content_version == before.content_version for read in reads)
+            )
             is_reread = any(read.version >= after.version.version for read in reads)
             if after.author != "earlier" or (is_addition and not is_reread):
                 yield edit

@@ -48,7 +48,7 @@ class FlushRequest(NamedTuple):
 class FlushResult(NamedTuple):
     """What a flush tells the open file."""
 
-    # The stamp of the stored bytes, if they are exactly what the file's writers on this mount have seen.
+    # The stored content version, if it is exactly what the file's writers on this mount have seen.
     seen: tuple[int, int] | None
     previous: PreviousFlush | None = None
 
@@ -84,7 +84,7 @@ class Flusher:
     _saver: Saver
 
     async def flush(self, request: FlushRequest, seen: tuple[int, int]) -> FlushResult:
-        """`seen` is the stamp of the stored bytes that this mount's readers have been given."""
+        """`seen` is the content version that this mount's readers have been given."""
         await request.buffer.settle()
         if request.buffer.is_whole:
             return await self._saver.until_unchanged(partial(self._flush_whole, request))
@@ -121,13 +121,13 @@ class Flusher:
                 current.inode, buffer.size, partial(buffer.read_all, self._contents), reason
             )
         result = await self._saver.save(attempt)
-        is_undisturbed = result.receipt.replaced == current.written and current.stamp == seen
+        is_undisturbed = result.receipt.replaced == current.written and current.content_version == seen
         as_seen = is_undisturbed and not (buffer.append or result.receipt.is_rewritten)
-        return FlushResult(result.version.stamp if as_seen and result.version else None)
+        return FlushResult(result.version.content_version if as_seen and result.version else None)
 
     async def _flush_whole(self, request: FlushRequest) -> FlushResult:
         current, buffer, previous = await self._current(request), request.buffer, request.previous
-        if previous and previous.version.stamp != current.stamp:
+        if previous and previous.version.content_version != current.content_version:
             previous = None
 
         edit = buffer.edit_since_commit() if previous and previous.as_written else buffer.edit()
@@ -148,5 +148,5 @@ class Flusher:
             return FlushResult(None, PreviousFlush(version, False, target, is_rewritten=True))
         self._contents.keep(result.version, result.merged.extents if result.merged else buffer.extents)
         as_written = result.merged is None
-        seen = result.version.stamp if as_written and current.inode == request.inode else None
+        seen = result.version.content_version if as_written and current.inode == request.inode else None
         return FlushResult(seen, PreviousFlush(result.version, as_written, target))

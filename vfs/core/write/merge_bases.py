@@ -63,7 +63,7 @@ class MergeBase:
         return self.is_edit if self.is_written else self.attention != Attention.GLANCE
 
     def is_same_as(self, stat: Stat) -> bool:
-        return self.submitted is None and self.version.stamp == stat.stamp
+        return self.submitted is None and self.version.content_version == stat.content_version
 
 
 class MergeBases:
@@ -89,7 +89,7 @@ class MergeBases:
             stat, attention, process, saves_what_it_reads(process), streak if process.id else None
         )
         self._note_read(place, base, streak)
-        if (origin := self._backups.get(place)) and origin[1].stamp == stat.stamp:
+        if (origin := self._backups.get(place)) and origin[1].content_version == stat.content_version:
             self._note_read(origin[0], replace(base, version=origin[1]), streak)
 
     def note_backup(self, place: DirEntry, stat: Stat, backup: DirEntry) -> None:
@@ -173,7 +173,11 @@ class MergeBases:
 
     def attention_to(self, place: DirEntry, stat: Stat) -> Attention:
         """How well the agent knows a version, whichever of its processes saves next."""
-        same = [_attention(base) for base in self._bases.get(place, ()) if base.version.stamp == stat.stamp]
+        same = [
+            _attention(base)
+            for base in self._bases.get(place, ())
+            if base.version.content_version == stat.content_version
+        ]
         return max(same, default=Attention.WALK)
 
     def just_read(self, process: Process) -> int | None:
@@ -182,8 +186,10 @@ class MergeBases:
         return streak.last if streak and isinstance(streak.last, int) else None
 
     def _had_another_version(self, place: DirEntry, stat: Stat, process: Process) -> bool:
-        stamps = [base.version.stamp for base in self._bases.get(place, ()) if _reader(base) == process.id]
-        return bool(stamps) and stat.stamp not in stamps
+        versions = [
+            base.version.content_version for base in self._bases.get(place, ()) if _reader(base) == process.id
+        ]
+        return bool(versions) and stat.content_version not in versions
 
     def _add(self, place: DirEntry, base: MergeBase) -> None:
         """What a live process may save from is dropped last, and what is surest never."""

@@ -64,8 +64,10 @@ class Rollback:
         goes on trying in the background."""
         done = trio.Event()
         self._nursery.start_soon(self._roll_back_patiently, parts, place, done)
-        patience = self._metadata.calls.database.patience
-        with trio.move_on_after(min(_OUTAGE_WAIT, patience) if cause.errno == errno.EIO else patience):
+        retry_timeout = self._metadata.calls.database.retry_timeout
+        with trio.move_on_after(
+            min(_OUTAGE_WAIT, retry_timeout) if cause.errno == errno.EIO else retry_timeout
+        ):
             await done.wait()
         return not parts.is_stuck
 
@@ -111,7 +113,7 @@ class Rollback:
         removed = parts.save.displaced
         since, replaced = await self._versions(parts)
         old = removed if removed and not (replaced and replaced.size) else replaced
-        if old is None or not since or since[0].stamp == old.stamp:
+        if old is None or not since or since[0].content_version == old.content_version:
             return
         if any(version.written not in parts.commits for version in since):
             raise CairnError(errno.ESTALE, "It has been changed since.")

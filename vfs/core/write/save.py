@@ -77,7 +77,7 @@ class Saver:
 
     async def until_unchanged(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Tries again for as long as other agents change the file between a try's look and its commit."""
-        deadline = trio.current_time() + self._metadata.calls.database.patience
+        deadline = trio.current_time() + self._metadata.calls.database.retry_timeout
         while trio.current_time() < deadline:
             try:
                 return await attempt()

@@ -72,7 +72,7 @@ def _appends(moments: list[Moment], first: int, undos: set[int]) -> list[_Append
         if moment.commit in undos:
             appends[recent:] = [append._replace(version=previous.stat) for append in appends[recent:]]
             recent = len(appends)
-        elif moment.stat.stamp != previous.stat.stamp:
+        elif moment.stat.content_version != previous.stat.content_version:
             if moment.kind != "append" and not is_empty:
                 return None
             appends.append(_Append(moment.commit, previous.stat.size, moment.stat.size, moment.stat))
@@ -110,7 +110,7 @@ async def _rebuilt(
         data = whole[offset : offset + append.stop - append.start] if is_there else b""
         offset += len(data)
         if is_there != is_wanted and not (is_there and append.version.forgotten):
-            if append.version.stamp != version.stamp:
+            if append.version.content_version != version.content_version:
                 version, version_bytes = append.version, await contents.read_all(append.version)
             if is_there and data != version_bytes[append.start : append.stop]:
                 return None

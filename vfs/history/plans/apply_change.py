@@ -101,7 +101,7 @@ async def _revise(plan: Plan, change: Change, before: State, target: Target | No
         if not await _holds(contents, target, before.stat) or not await _holds(contents, target, after.stat):
             raise MergeConflictError("one side has changed it, under a name that the other has removed")
     if differ(before.stat, after.stat):
-        if target.like.is_file and before.stat.stamp != after.stat.stamp:
+        if target.like.is_file and before.stat.content_version != after.stat.content_version:
             await _fold_bytes(plan.tree.contents, target, change, before.stat, after.stat)
         target.like = _fold_attributes(target.like, before.stat, after.stat)
     return target

@@ -87,7 +87,7 @@ async def plan_and_commit(
         if outcome.conflicts and not how.skip_conflicts:
             if how.dry_run:
                 return outcome
-            sources = [source.path for source in tree.outside.sources.values()]
+            sources = [source.path for source in tree.source_log.sources.values()]
             raise PlanConflictsError(outcome.conflicts, how.advice_for(outcome.conflicts, sources))
         try:
             return outcome._replace(commit=await _commit(plan, how))
@@ -105,7 +105,7 @@ async def plan_and_commit(
 
 async def _commit(plan: Plan, how: CommitOptions) -> int | None:
     """A source's transaction ends last, so that any refusal here still undoes it."""
-    ordering, outside = Ordering(plan), plan.tree.outside
+    ordering, source_log = Ordering(plan), plan.tree.source_log
     ops, writers = ordering.ops, ordering.writers
     ops.append(Guard(plan.since, plan.guarded))
     writers.append([])
@@ -120,7 +120,7 @@ async def _commit(plan: Plan, how: CommitOptions) -> int | None:
         with suppress(DryRunError):
             await plan.tree.committer.commit([*ops, DryRun()], OpenSave(os.getpid()))
     async with (
-        outside.provider.applying(outside, plan.outside)
+        source_log.provider.applying(source_log, plan.outside)
         if applies
         else nullcontext([[Logged(c.source, c.path, c.before, c.after)] for c in plan.outside]) as done
     ):
@@ -151,7 +151,7 @@ def _preview(plan: Plan) -> list[Comparison]:
         like = target.like
         if target.text is not None:
             texts.update((spot.path, target.text) for spot in spots)
-            # No version has this stamp, so the two sides are sure to be compared.
+            # No version has this content version, so the two sides are sure to be compared.
             like = replace(like, written=-1)
         pairs.append((plan.present_state(target), State(like, spots) if spots else None))
     for comparison in comparisons_of(pairs):

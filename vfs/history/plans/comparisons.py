@@ -47,7 +47,9 @@ class Comparison(NamedTuple):
         before, after = self.before, self.after
         if not before or not after:
             return False
-        return not after.stat.is_file or (after.text is None and before.stat.stamp == after.stat.stamp)
+        return not after.stat.is_file or (
+            after.text is None and before.stat.content_version == after.stat.content_version
+        )
 
     @property
     def is_quiet(self) -> bool:
@@ -96,7 +98,9 @@ def _compare(before: State | None, after: State | None) -> list[Comparison]:
 
 def differ(one: Stat, other: Stat) -> bool:
     """Times and owners do not count."""
-    return (one.mode, one.xattrs) != (other.mode, other.xattrs) or (one.is_file and one.stamp != other.stamp)
+    return (one.mode, one.xattrs) != (other.mode, other.xattrs) or (
+        one.is_file and one.content_version != other.content_version
+    )
 
 
 def states_of(change: SourceChange) -> tuple[State | None, State | None]:

@@ -66,7 +66,7 @@ class Ordering:
             op.mode = like.mode
         if like.xattrs != now.xattrs:
             op.xattrs = dict.fromkeys(now.xattrs or {}) | (like.xattrs or {})
-        if now.is_file and (target.text is not None or like.stamp != now.stamp):
+        if now.is_file and (target.text is not None or like.content_version != now.content_version):
             op.mtime, op.edit = time.time_ns(), await self._edit(target)
             op.like = None if op.edit else (like.inode, like.version)
             # An edit would clear them.

@@ -88,8 +88,10 @@ class Plan:
         self, changes: list[SourceChange], *, strict: bool = False, for_anyone: bool = False
     ) -> None:
         if changes:
-            outside = self.tree.outside
-            self.take(await outside.provider.assess(outside, changes, strict=strict, for_anyone=for_anyone))
+            source_log = self.tree.source_log
+            self.take(
+                await source_log.provider.assess(source_log, changes, strict=strict, for_anyone=for_anyone)
+            )
 
     def take(self, assessment: Assessment) -> None:
         self.outside, refused = assessment

@@ -22,8 +22,8 @@ async def plan_restore(plan: Plan, past: MetadataCache, path: bytes) -> Plan:
     """What has been made under the path since goes. What has been moved out of it stays, and is copied."""
     present = plan.tree.metadata
     await past.catch_up()
-    await plan.tree.outside.refresh()
-    for source in plan.tree.outside.sources.values():
+    await plan.tree.source_log.refresh()
+    for source in plan.tree.source_log.sources.values():
         if is_within(path, source.path):
             return await _plan_in_source(plan, source, past.calls.tree.at or 0, path)
     unit = unit_of(path, await past.at(path) or await present.at(path))
@@ -37,7 +37,7 @@ async def plan_restore(plan: Plan, past: MetadataCache, path: bytes) -> Plan:
         ):
             if top := await metadata.at(found_at):
                 listing.update(await metadata.walk(top, root))
-    for source in plan.tree.outside.sources.values():
+    for source in plan.tree.source_log.sources.values():
         now, then = (
             {p: s for p, s in listing.items() if not is_within(p, source.path)} for listing in (now, then)
         )
@@ -68,29 +68,29 @@ async def plan_restore(plan: Plan, past: MetadataCache, path: bytes) -> Plan:
 
 async def _plan_in_source(plan: Plan, source: Source, commit: int, path: bytes) -> Plan:
     """It takes back all that the log has there after the commit."""
-    outside = plan.tree.outside
-    if outside.tree.branch:
+    source_log = plan.tree.source_log
+    if source_log.tree.branch:
         raise CairnError(
             errno.EINVAL, f"{display_path(path)} is in a source, which restore reaches only on main."
         )
-    if not (folder := outside.objects_in(source)) or not is_within(path, folder):
+    if not (folder := source_log.objects_in(source)) or not is_within(path, folder):
         raise CairnError(
             errno.EINVAL,
             f"{display_path(path)} is in a database, which restore does not reach. Use undo for rows.",
         )
-    await _take_back(plan, await outside.changes_to_reverse(Selection(after=commit), path))
+    await _take_back(plan, await source_log.changes_to_reverse(Selection(after=commit), path))
     return plan
 
 
 async def _plan_buckets_under(plan: Plan, commit: int, path: bytes) -> None:
     """Objects that only an application has changed are its own, and stay."""
-    outside = plan.tree.outside
+    source_log = plan.tree.source_log
     later = [
         change
-        for source in list(outside.sources.values())
-        if not outside.tree.branch and is_within(source.path, path)
-        if (folder := outside.objects_in(source))
-        for change in await outside.changes_to_reverse(Selection(after=commit), folder)
+        for source in list(source_log.sources.values())
+        if not source_log.tree.branch and is_within(source.path, path)
+        if (folder := source_log.objects_in(source))
+        for change in await source_log.changes_to_reverse(Selection(after=commit), folder)
         if change.source == source.id
     ]
     written = {change.path for change in later if change.agent != OUTSIDE}
@@ -99,9 +99,9 @@ async def _plan_buckets_under(plan: Plan, commit: int, path: bytes) -> None:
 
 async def _take_back(plan: Plan, later: list[SourceChange]) -> None:
     if later:
-        outside = plan.tree.outside
-        changes = reversed_changes(later, is_owner=outside.is_owner)
-        plan.take(await outside.provider.assess_restore(outside, changes))
+        source_log = plan.tree.source_log
+        changes = reversed_changes(later, is_owner=source_log.is_owner)
+        plan.take(await source_log.provider.assess_restore(source_log, changes))
         plan.reversals += row_reversals(later)
 
 

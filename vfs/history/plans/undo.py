@@ -62,9 +62,9 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
             conflict = MergeConflict(unit, "it has been changed since, and is undone whole or not at all")
             plan.conflicts.update((document, conflict) for document, own in units.items() if own == unit)
     await work_out(plan, changes, lambda change: units.get(change.origin, change.origin))
-    outside = plan.tree.outside
-    rows = [row for row in await outside.changes_to_reverse(selection, path) if not row.spent]
-    await plan.add_outside(reversed_changes(rows, is_owner=outside.is_owner))
+    source_log = plan.tree.source_log
+    rows = [row for row in await source_log.changes_to_reverse(selection, path) if not row.spent]
+    await plan.add_outside(reversed_changes(rows, is_owner=source_log.is_owner))
     # A load whose conflicts are skipped still stands, so that the rest of it can be undone later.
     unfinished = {change.path for change in plan.outside if change.is_partial}
     done = [row for row in rows if row.path not in unfinished]

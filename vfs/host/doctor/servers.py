@@ -68,7 +68,7 @@ def check_sources(settings: Settings) -> list[Finding]:
     """All at once, so that many dead ones take no longer than one."""
 
     async def check_all(workspace: Workspace) -> list[Finding]:
-        await workspace.outside.refresh()
+        await workspace.source_log.refresh()
         checks = [partial(_check, workspace, one) for one in await workspace.sources.all()]
         return await together(checks, width=len(checks))
 
@@ -79,7 +79,7 @@ def check_sources(settings: Settings) -> list[Finding]:
 
 
 async def _check(workspace: Workspace, source: Source) -> Finding:
-    path, settings, is_owner = display_path(source.path), settings_of(source), workspace.outside.is_owner
+    path, settings, is_owner = display_path(source.path), settings_of(source), workspace.source_log.is_owner
     check = f"source {path}"
     if settings.is_file and settings.every and not is_owner:
         return Finding(check, "skipped", "only the owner has its secret")

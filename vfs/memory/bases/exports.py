@@ -76,7 +76,7 @@ def _file_of(path: bytes) -> str:
 def site_of(reader: TreeReader, path: bytes) -> Site:
     """No source stands behind it, and nothing here reads these settings."""
     source = Source(0, path, Settings("postgres", "", writable=True).stored(), None, None, None)
-    return _sites.setdefault((id(reader.outside), path), Site(reader.outside, source))
+    return _sites.setdefault((id(reader.source_log), path), Site(reader.source_log, source))
 
 
 class _Records:

@@ -159,7 +159,7 @@ class _Reading(SourceHandle):
             return memoryview(self._held)[offset - self._start : stop - self._start]
 
     def note_seen(self) -> None:
-        self.site.outside.versions.note_seen(self.site.id, self.path, self._found.etag)
+        self.site.source_log.versions.note_seen(self.site.id, self.path, self._found.etag)
 
     async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
         """Taking a lock shows what was written under it before."""

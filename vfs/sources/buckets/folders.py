@@ -151,7 +151,7 @@ class BucketFolder(SourceFolder):
             self.site.require_level(objects.path_of(key), Level.HIDE, Level.WRITE)
 
     async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
-        view, folder = self.site.outside.view, self.path + b"/"
+        view, folder = self.site.source_log.view, self.path + b"/"
         if not targets or not self.site.settings.writable:
             return False
         if view.singling_out(folder, folder + name) == Level.HIDE or await self._find(name):
@@ -270,7 +270,7 @@ class BucketFolder(SourceFolder):
             await objects.remove_folder(marker, caller.pid)
 
     def address_of(self, name: bytes) -> tuple[int, bytes]:
-        return self.site.outside.address_of(self.path + b"/" + name)
+        return self.site.source_log.address_of(self.path + b"/" + name)
 
     async def rename(
         self, name: bytes, new_parent: Node, new_name: bytes, how: RenameMode, caller: Caller
@@ -285,7 +285,7 @@ class BucketFolder(SourceFolder):
             if isinstance(entry, str) or not objects.is_own_scratch(entry):
                 self.site.require_deletable(path)
                 if target := new_parent.address_of(new_name):
-                    await self.site.outside.announce_move(path, target, is_folder=isinstance(entry, str))
+                    await self.site.source_log.announce_move(path, target, is_folder=isinstance(entry, str))
             raise CairnError(
                 errno.EXDEV, f"{display_path(path)} cannot be moved in one step. Copy it, as mv does."
             )

@@ -64,22 +64,22 @@ def object_with(key: str, size: int, properties: dict[str, str]) -> Object:
     return Object(key, size, "", 0, properties.get("type"), metadata, headers)
 
 
-async def note_of(outside: SourceLog, change: SourceChange) -> Note | None:
+async def note_of(source_log: SourceLog, change: SourceChange) -> Note | None:
     if not change.kept:
         return None
-    return msgspec.json.decode((await outside.kept.of(change)).tail.partition(b"\n")[0], type=Note)
+    return msgspec.json.decode((await source_log.kept.of(change)).tail.partition(b"\n")[0], type=Note)
 
 
-async def kept_bytes(outside: SourceLog, change: SourceChange) -> AsyncIterator[bytes]:
-    kept = await outside.kept.of(change)
-    async for chunk in outside.kept.chunks(Kept(kept.blocks, kept.tail.partition(b"\n")[2])):
+async def kept_bytes(source_log: SourceLog, change: SourceChange) -> AsyncIterator[bytes]:
+    kept = await source_log.kept.of(change)
+    async for chunk in source_log.kept.chunks(Kept(kept.blocks, kept.tail.partition(b"\n")[2])):
         yield chunk
 
 
 def _is_forced(site: Site, path: bytes) -> bool:
     """Forcing a folder serves `rm -r` and `mv`."""
     ends = [at for at in range(len(site.path), len(path)) if path[at : at + 1] == b"/"]
-    return any(site.outside.versions.is_forced(path[:end]) for end in (*ends, len(path)))
+    return any(site.source_log.versions.is_forced(path[:end]) for end in (*ends, len(path)))
 
 
 def why_not_keepable(site: Site, path: bytes, size: int) -> str | None:
@@ -107,12 +107,12 @@ async def keep(
     if len(span) > site.settings.keep:
         return None
     try:
-        spool = site.outside.spool(Caller.myself())
+        spool = site.source_log.spool(Caller.myself())
         for start in span[::_PIECE]:
             spool.write(start - span.start, await fetch(start, min(start + _PIECE, span.stop)))
         with os.fdopen(os.dup(spool.descriptor), "rb") as file:
             file.seek(0)
-            return await site.outside.kept.store(file)
+            return await site.source_log.kept.store(file)
     except CairnError as error:
         if error.errno == errno.ESTALE:
             raise

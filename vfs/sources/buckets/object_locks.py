@@ -47,10 +47,10 @@ class ObjectLocks:
 
     @asynccontextmanager
     async def _lock(self, path: bytes) -> AsyncIterator[LockRequest]:
-        outside = self._site.outside
-        request, task = outside.turn_at(path, self._address(path)), trio.lowlevel.current_task()
+        source_log = self._site.source_log
+        request, task = source_log.turn_at(path, self._address(path)), trio.lowlevel.current_task()
         with trio.move_on_after(seconds := self._site.settings.timeout) as waiting:
-            await outside.lock(path, request, request, 0, trio.Event())
+            await source_log.lock(path, request, request, 0, trio.Event())
         if waiting.cancelled_caught:
             reason = (
                 f"other writers kept it busy for {seconds:g} s. Try again, or raise the source's --timeout."
@@ -63,4 +63,4 @@ class ObjectLocks:
             if self._holders.get(path) is task:
                 del self._holders[path]
             with trio.move_on_after(_UNLOCK_SECONDS, shield=True), suppress(CairnError):
-                await outside.unlock(path, request)
+                await source_log.unlock(path, request)

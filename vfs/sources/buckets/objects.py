@@ -36,7 +36,7 @@ class Objects:
     def __init__(self, site: Site, bucket: Bucket, path: bytes) -> None:
         self.site, self.bucket, self.path = site, bucket, path
         self.saves = StaleSaves(site, self.path_of)
-        self.recorder = Recorder(site.outside, bucket, path)
+        self.recorder = Recorder(site.source_log, bucket, path)
         self._locks = ObjectLocks(site)
         # What listings showed, by the path shown: an object, or a folder's prefix.
         self.listed: LruDict[bytes, Object | str] = LruDict(20_000)
@@ -59,16 +59,16 @@ class Objects:
 
     async def refresh(self) -> None:
         await self.site.refresh()
-        if self.site.id not in self.site.outside.sources:
+        if self.site.id not in self.site.source_log.sources:
             raise CairnError(errno.ENOENT, f"The source at {display_path(self.path)} is gone.")
 
     def level(self, key: str) -> Level:
         """A rule for the key as it is also holds for its escaped name."""
-        return self.site.outside.view.level(*{self.path_of(key), self.path + b"/" + key.encode()})
+        return self.site.source_log.view.level(*{self.path_of(key), self.path + b"/" + key.encode()})
 
     def folder_level(self, prefix: str) -> Level:
         paths = {folder_path(self.path, prefix) + b"/", self.path + b"/" + prefix.encode()}
-        return self.site.outside.view.level(*paths)
+        return self.site.source_log.view.level(*paths)
 
     async def require(self, key: str, needed: Level, *, to_replace: bool = False) -> None:
         """With `to_replace`, it fetches all that `staleness` goes by."""
@@ -192,7 +192,7 @@ class Objects:
         note = Note(key=found.key)
         await self._remove(found, note, await self.keep(found, note), pid)
         self.site.forget(self.path_of(found.key))
-        self.site.outside.versions.end_force(self.path_of(found.key))
+        self.site.source_log.versions.end_force(self.path_of(found.key))
         await self.keep_folder(parent_of(found.key))
 
     async def _remove(self, found: Object, note: Note, kept: Kept | None, pid: int) -> None:

@@ -19,13 +19,13 @@ from vfs.sources.buckets.kept import note_of
 
 
 class Recorder:
-    def __init__(self, outside: SourceLog, bucket: Bucket, path: bytes) -> None:
-        self._outside, self._bucket, self._path = outside, bucket, path
+    def __init__(self, source_log: SourceLog, bucket: Bucket, path: bytes) -> None:
+        self._source_log, self._bucket, self._path = source_log, bucket, path
 
     @asynccontextmanager
     async def prepared(self, *changes: Logged) -> AsyncIterator[None]:
         """Around the requests that make the changes, by the holder of their locks."""
-        while earlier := await self._outside.prepare(self._path, changes):
+        while earlier := await self._source_log.prepare(self._path, changes):
             await self.settle(earlier, is_superseded=True)
         try:
             yield
@@ -33,12 +33,12 @@ class Recorder:
             # After EIO, nobody knows whether the request was carried out.
             if error.errno != errno.EIO:
                 with suppress(CairnError):
-                    await self._outside.withdraw(changes)
+                    await self._source_log.withdraw(changes)
             raise
 
     async def record(self, changes: Sequence[Logged], pid: int, lock: LockRequest | None = None) -> None:
         try:
-            await self._outside.record(changes, pid, lock)
+            await self._source_log.record(changes, pid, lock)
         except CairnError as error:
             path = changes[0].path
             message = f"{display_path(path)}: changed in the bucket, but not yet in the log: {error.message}"
@@ -52,7 +52,7 @@ class Recorder:
             due = [one.change.kept for one in own if is_superseded or one.is_old]
             dropped = [number for number in due if number not in applied]
             if dropped or applied:
-                await self._outside.settle(run, dropped, sorted(applied.items()))
+                await self._source_log.settle(run, dropped, sorted(applied.items()))
 
     async def _applied(self, pending: Sequence[PendingChange]) -> dict[int, bytes | None]:
         """Each one's `after`, by its number. Newest first, as a rename's end shows that its copy was made."""
@@ -60,7 +60,7 @@ class Recorder:
         moved_to: set[str | None] = set()
         for change in (one.change for one in reversed(pending)):
             try:
-                note = await note_of(self._outside, change)
+                note = await note_of(self._source_log, change)
             except CairnError as error:
                 # It has been purged, or another client has dropped it.
                 if error.errno == errno.ENODATA:

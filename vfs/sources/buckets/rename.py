@@ -58,7 +58,7 @@ async def _move(objects: Objects, source: Object, key: str, caller: Caller, *, r
     old_path = objects.path_of(source.key)
     # A save needs no rule, and a backup is hidden with its file.
     if not (objects.is_own_scratch(source) or (is_backup(path) and scratch_for(path) == old_path)):
-        await site.outside.announce_move(old_path, site.outside.address_of(path), is_folder=False)
+        await site.source_log.announce_move(old_path, site.source_log.address_of(path), is_folder=False)
     # If a writer from outside gets in between, the kernel answers this ESTALE by asking once more.
     return await objects.move(source, key, old, caller.pid, saver)
 
@@ -86,8 +86,8 @@ async def _refuse(
     if not objects.is_own_scratch(source):
         return stale
     if (refusal := objects.refused_renames.pop(attempt, None)) is None:
-        spool = objects.site.outside.spool(caller)
+        spool = objects.site.source_log.spool(caller)
         await objects.download(source, source.size, spool)
-        refusal = await objects.site.outside.keep_refused(objects.path_of(key), spool, stale)
+        refusal = await objects.site.source_log.keep_refused(objects.path_of(key), spool, stale)
         objects.refused_renames[attempt] = refusal
     return refusal

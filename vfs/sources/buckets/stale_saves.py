@@ -106,7 +106,7 @@ class StaleSaves:
         attention = site.bases.note_read(
             site.id, path, read, process, lasting=read, is_value=is_value(content or b"")
         )
-        latest = site.outside.versions.latest(site.id, path)
+        latest = site.source_log.versions.latest(site.id, path)
         is_hashed = latest and latest.tag == found.etag and latest.hashes
         is_worth_it = attention >= Attention.READ or found.size <= _HASHED_IN_PASSING
         hashes = packed_words(words_of(content)) if is_worth_it and not is_hashed else None
@@ -116,12 +116,12 @@ class StaleSaves:
             is_read=attention >= Attention.READ,
             is_seen=attention == Attention.SEEN,
         )
-        site.outside.versions.note_read(site.id, path, version, process, attention)
+        site.source_log.versions.note_read(site.id, path, version, process, attention)
 
     def staleness(self, found: Object, saver: Process) -> CairnError | None:
         """The refusal of a save over this version, if that would lose what its agent has not seen."""
         site, path = self.site, self.path_of(found.key)
-        if site.outside.versions.is_forced(path):
+        if site.source_log.versions.is_forced(path):
             return None
         base, stored = site.bases.for_save(site.id, path, saver), site.bases.stored(site.id, path)
         if not base.known and stored.is_foreign and found.size:
@@ -131,12 +131,12 @@ class StaleSaves:
 
     def doubted(self, found: Object, saver: Process, pid: int) -> list[SourceVersion]:
         """The older versions that a save over this one may be made from, though its agent has read this."""
-        outside, path = self.site.outside, self.path_of(found.key)
+        source_log, path = self.site.source_log, self.path_of(found.key)
         versions = self.site.versions_of(path, saver)
         older = doubted(versions.agent, found.etag)
-        if not older or outside.versions.is_forced(path):
+        if not older or source_log.versions.is_forced(path):
             return []
-        if found.size <= MAX_COUNTER and outside.is_locked_by(path, pid):
+        if found.size <= MAX_COUNTER and source_log.is_locked_by(path, pid):
             return []
         return doubted(versions.saver, found.etag) if versions.saver else older
 
@@ -152,7 +152,7 @@ class StaleSaves:
         if read and read.tag == found.etag and is_one_of(words, older):
             # It does nothing but take back what it has just read.
             return None
-        site.outside.versions.note_refusal(site.id, path, saver)
+        site.source_log.versions.note_refusal(site.id, path, saver)
         return self.stale(found.key, "it may take back a change that someone else has made since your copy")
 
     def deleted_versions(self, key: str, saver: Process) -> Versions | None:
@@ -163,7 +163,7 @@ class StaleSaves:
     def bringing_back(self, key: str, saved: bytes | None, deleted: Versions) -> CairnError | None:
         """The refusal of a save that is a copy of one of those."""
         path = self.path_of(key)
-        if self.site.outside.versions.is_forced(path) or not is_copy(words_of(saved), deleted):
+        if self.site.source_log.versions.is_forced(path) or not is_copy(words_of(saved), deleted):
             return None
         reason = f"it has been deleted since you read it. {how_to_force(path)}"
         return self.site.refusal(path, reason, errno.ESTALE)
@@ -197,7 +197,7 @@ class StaleSaves:
 
     def _note_version(self, old: Object | None, new: Object, saver: Process, words: Words | None) -> None:
         """A write that carries on changes which its agent may not have seen leaves them in doubt."""
-        path, versions = self.path_of(new.key), self.site.outside.versions
+        path, versions = self.path_of(new.key), self.site.source_log.versions
         had, left = self.site.versions_of(path, saver).agent, []
         if old and not versions.is_forced(path):
             before = self.words(old)

@@ -18,7 +18,7 @@ class ObjectUndo:
     """One bucket's changes, which are applied in their planned order."""
 
     def __init__(self, objects: Objects, changes: list[ObjectChange]) -> None:
-        self._objects, self._outside, self._changes = objects, objects.site.outside, changes
+        self._objects, self._source_log, self._changes = objects, objects.site.source_log, changes
         self._gathered: dict[str, PrivateFile] = {}
         self._moved_from = {one.moved_to: one.key for one in changes if one.moved_to}
 
@@ -26,7 +26,9 @@ class ObjectUndo:
         """Meets most refusals before anything is changed, and saves what a circle of renames would lose."""
         earlier: set[str] = set()
         for change in self._changes:
-            await self._outside.check(change.source, change.path, Level.WRITE if change.now else Level.APPEND)
+            await self._source_log.check(
+                change.source, change.path, Level.WRITE if change.now else Level.APPEND
+            )
             if change.wanted and not earlier.isdisjoint(_keys_in(change.wanted)):
                 self._gathered[change.key] = await self._gather(change.wanted)
             earlier.add(change.key)
@@ -42,8 +44,8 @@ class ObjectUndo:
             restores=wanted.tag if wanted else None,
         )
         for key in _keys_in(wanted) - {change.key} if wanted else ():
-            address = self._outside.address_of(change.path)
-            await self._outside.announce_move(objects.path_of(key), address, is_folder=False)
+            address = self._source_log.address_of(change.path)
+            await self._source_log.announce_move(objects.path_of(key), address, is_folder=False)
         planned = wanted and object_with(change.key, wanted.size, wanted.properties)
         entry = await objects.entry(now, planned, note, await objects.keep(now, note))
         if change.is_marker:
@@ -70,7 +72,7 @@ class ObjectUndo:
             return await bucket.put(key, file, wanted.size, content_type, metadata, expect, headers)
 
     async def _gather(self, version: Version) -> PrivateFile:
-        spool, start = self._outside.spool(Caller.myself()), 0
+        spool, start = self._source_log.spool(Caller.myself()), 0
         for origin, size in version.pieces:
             if isinstance(origin, Object):
                 for at in range(0, size, MAX_FETCH_SIZE):
@@ -79,7 +81,7 @@ class ObjectUndo:
                     )
             else:
                 at = 0
-                async for chunk in kept_bytes(self._outside, origin):
+                async for chunk in kept_bytes(self._source_log, origin):
                     spool.write(start + at, chunk[: size - at])
                     at = min(at + len(chunk), size)
             start += size

@@ -105,7 +105,7 @@ class _Planner:
     async def run(self, changes: Sequence[SourceChange], found: Assessment) -> None:
         steps, folders = [], {}
         for change in changes:
-            note = await note_of(self._site.outside, change)
+            note = await note_of(self._site.source_log, change)
             is_folder = not note and FOLDER_TYPE.encode() in (change.before or change.after or b"")
             key = key_of(self._objects.path, change.path, folder=is_folder)
             if note and self._objects.path_of(note.key) == change.path:
@@ -178,13 +178,13 @@ class _Planner:
         earlier = [one for one in await self._log(track) if one.commit <= commit]
         if not earlier or earlier[-1].commit == commit:
             return tag_in(earlier[-1].after) if earlier else None
-        note = await note_of(self._site.outside, earlier[-1])
+        note = await note_of(self._site.source_log, earlier[-1])
         is_arrival = note and note.moved_from and self._objects.path_of(note.moved_from) == origin.path
         return tag_in(earlier[-1].after) if is_arrival else None
 
     async def _log(self, track: _Track) -> list[SourceChange]:
         if track.path not in self._logs:
-            found = await self._site.outside.changes(Selection(), track.path)
+            found = await self._site.source_log.changes(Selection(), track.path)
             self._logs[track.path] = [change for change in found if change.path == track.path]
         return self._logs[track.path]
 
@@ -193,10 +193,10 @@ class _Planner:
         own = version and version.tag
         if own == tag or None in (own, tag):
             return own == tag
-        outside, tags = self._site.outside, {own}
+        source_log, tags = self._site.source_log, {own}
         for change in reversed(await self._log(track)):
             is_made = tag_in(change.after) in tags
-            if is_made and (note := await note_of(outside, change)) and note.restores:
+            if is_made and (note := await note_of(source_log, change)) and note.restores:
                 tags.add(note.restores)
         return tag in tags
 
@@ -250,7 +250,7 @@ class _Planner:
         if wanted is None and not settings.allow_delete:
             return "that would delete it, and its source deletes nothing"
         if level == Level.PROPOSE or level < (Level.WRITE if now else Level.APPEND):
-            return f"{self._site.outside.agent} may not write it"
+            return f"{self._site.source_log.agent} may not write it"
         return None
 
     def _in_order(self, tracks: dict[str, _Track]) -> list[ObjectChange]:

@@ -59,7 +59,7 @@ class ObjectBuffer(SavingHandle):
             if self.is_unsaved or self._is_removed:
                 return
             found = await self._objects.head(self.key)
-            self.spool = self.site.outside.spool(self.caller)
+            self.spool = self.site.source_log.spool(self.caller)
             self._start_from(found)
 
     async def _load(self, most: int | None = None) -> None:
@@ -226,7 +226,7 @@ class ObjectBuffer(SavingHandle):
     async def _load_latest(self) -> None:
         """Puts what has been appended here after what the bucket holds now."""
         found = await self._objects.head(self.key)
-        spool, size = self.site.outside.spool(self.caller), found.size if found else 0
+        spool, size = self.site.source_log.spool(self.caller), found.size if found else 0
         if found:
             await self._objects.download(found, size, spool)
         start = self.found.size if self.found else 0
@@ -259,7 +259,7 @@ class ObjectBuffer(SavingHandle):
             if not self.users:
                 await self.sync()
         except CairnError as error:
-            self.site.outside.note_refusal(error)
+            self.site.source_log.note_refusal(error)
         finally:
             # Someone may have opened it during the save.
             if not self.users:

@@ -40,24 +40,24 @@ class SourceHandle(Handle):
         self.inode: int | None = None
 
     async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
-        await self.site.outside.lock(self.path, request, self, self.caller.pid, give_up)
+        await self.site.source_log.lock(self.path, request, self, self.caller.pid, give_up)
         self.forget_content()
 
     def forget_content(self) -> None:
         """A lock has been taken, and what is read under it must be fetched under it."""
 
     async def unlock(self, request: LockRequest) -> None:
-        await self.site.outside.unlock(self.path, request)
+        await self.site.source_log.unlock(self.path, request)
 
     async def test_lock(self, request: LockRequest) -> Holder | None:
-        return await self.site.outside.test_lock(self.path, request)
+        return await self.site.source_log.test_lock(self.path, request)
 
     async def flush(self, lock_owner: int = 0) -> None:
-        await self.site.outside.unlock(self.path, LockRequest(0, "range", lock_owner))
+        await self.site.source_log.unlock(self.path, LockRequest(0, "range", lock_owner))
 
     @property
     def opened_inode(self) -> int:
-        return self.inode or self.site.outside.inode_of(self.path)
+        return self.inode or self.site.source_log.inode_of(self.path)
 
     def is_still_open(self) -> bool:
         """Whether the process that opened it for writing still has it.
@@ -71,7 +71,7 @@ class SourceHandle(Handle):
     async def aclose(self) -> None:
         self.site.descriptors.discard(self)
         with suppress(CairnError):
-            await self.site.outside.unlock_all(self)
+            await self.site.source_log.unlock_all(self)
 
 
 class SavingHandle(SourceHandle):
@@ -92,7 +92,7 @@ class SavingHandle(SourceHandle):
         # If so, the spool holds only what is added, and each save empties it.
         self.appends = appends
         self._is_lasting = is_lasting
-        self.spool = site.outside.spool(caller)
+        self.spool = site.source_log.spool(caller)
         self.size = 0
         self.is_dirty = False
         # Whether anything has been written, beyond truncating.
@@ -174,7 +174,7 @@ class SavingHandle(SourceHandle):
         """Puts a write in the spool."""
         try:
             if self._is_lasting and not self.size and not isinstance(self.spool, LastingFile):
-                self.spool = self.site.outside.lasting_spool(self.path, self.caller)
+                self.spool = self.site.source_log.lasting_spool(self.path, self.caller)
             self.fill(self.size if self.appends else offset, data)
         except CairnError:
             self.spool.has_failed_write = True
@@ -256,23 +256,23 @@ class SavingHandle(SourceHandle):
                     raise self._early_refusal(error) from error
                 if not self.size:
                     raise
-                raise await self.site.outside.keep_refused(
+                raise await self.site.source_log.keep_refused(
                     self.path, self.spool, error, replaceable=self.replaces
                 ) from error
             else:
                 if self.replaces and self.size and not self.is_dry_run:
-                    self.site.outside.note_saved(self.path)
+                    self.site.source_log.note_saved(self.path)
             finally:
                 await self.end_save()
                 if self.appends:
                     self._let_go_of_spool()
-                    self.spool, self.size = self.site.outside.spool(self.caller), 0
+                    self.spool, self.size = self.site.source_log.spool(self.caller), 0
 
     async def aclose(self) -> None:
         try:
             await self.sync()
         except CairnError as error:
-            self.site.outside.note_refusal(error)
+            self.site.source_log.note_refusal(error)
         finally:
             if self.site.buffers.get(self.path) is self:
                 del self.site.buffers[self.path]
@@ -286,5 +286,5 @@ class SavingHandle(SourceHandle):
             self.is_dirty = False
             error = CairnError(errno.EIO, "the mount ended while it was still being written.")
             await self.end_save()
-            await self.site.outside.keep_refused(self.path, self.spool, error)
+            await self.site.source_log.keep_refused(self.path, self.spool, error)
         self._let_go_of_spool()

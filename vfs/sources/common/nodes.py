@@ -16,7 +16,7 @@ class SourceFile(Node):
 
     def __init__(self, site: Site, path: bytes, size: int = 0, mtime: int | None = None) -> None:
         self.site, self.path = site, path
-        self.inode = site.outside.inode_of(path)
+        self.inode = site.source_log.inode_of(path)
         self._size, self._mtime = size, site.started_ns if mtime is None else mtime
 
     def read_only(self) -> CairnError:
@@ -51,8 +51,8 @@ class SourceFolder(Node):
 
     def __init__(self, site: Site, path: bytes) -> None:
         self.site, self.path = site, path
-        self.inode = site.outside.inode_of(path + b"/")
-        site.outside.note_folder(path)
+        self.inode = site.source_log.inode_of(path + b"/")
+        site.source_log.note_folder(path)
 
     def read_only(self) -> CairnError:
         return self.site.refusal(self.path, "that cannot be done in this folder of a source.", errno.EPERM)

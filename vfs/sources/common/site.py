@@ -28,8 +28,8 @@ _MOMENT = 5.0
 class Site:
     """One source, as one tree of one client has it."""
 
-    def __init__(self, outside: SourceLog, source: Source) -> None:
-        self.outside, self.bases = outside, outside.bases
+    def __init__(self, source_log: SourceLog, source: Source) -> None:
+        self.source_log, self.bases = source_log, source_log.bases
         self.id, self.path = source.id, source.path
         self._source, self._settings = source, settings_of(source)
         self._decrypted: tuple[str | None, Secret] = None, Secret()
@@ -46,7 +46,7 @@ class Site:
     @property
     def source(self) -> Source:
         """As of the last `refresh`."""
-        now = self.outside.sources.get(self.id)
+        now = self.source_log.sources.get(self.id)
         if now is None:
             raise CairnError(errno.ENOENT, f"The source at {display_path(self.path)} is gone.")
         return now
@@ -60,12 +60,12 @@ class Site:
     @property
     def secret(self) -> Secret:
         if (now := self.source).secret != self._decrypted[0]:
-            self._decrypted = now.secret, secret_of(now, self.outside.keyring)
+            self._decrypted = now.secret, secret_of(now, self.source_log.keyring)
         return self._decrypted[1]
 
     async def refresh(self) -> None:
         """Afterwards the view and the settings are those of now."""
-        await self.outside.refresh()
+        await self.source_log.refresh()
 
     def refusal(self, path: bytes, reason: str, code: int = errno.EACCES) -> CairnError:
         return CairnError(code, f"{display_path(path)}: not changed: {reason}", path)
@@ -93,7 +93,7 @@ class Site:
         if level < needed and level != Level.PROPOSE:
             may = "only add to it" if level == Level.APPEND else "not write there"
             raise self.refusal(
-                path, f"{self.outside.agent} may {may}. See .vfs/status, or ask the owner for access."
+                path, f"{self.source_log.agent} may {may}. See .vfs/status, or ask the owner for access."
             )
 
     async def require_direct(
@@ -108,24 +108,26 @@ class Site:
         """For a change that cannot wait in a branch or a request."""
         self.require_writable(path)
         self.require_level(path, level, needed)
-        if self.outside.tree.branch or level == Level.PROPOSE:
+        if self.source_log.tree.branch or level == Level.PROPOSE:
             raise self.refusal(
                 path, "only rows of a Postgres source can wait in a branch, a transaction or a request."
             )
-        await self.outside.check(self.id, path, needed, base=base, with_writers=with_writers)
+        await self.source_log.check(self.id, path, needed, base=base, with_writers=with_writers)
 
     def note_read(self, path: bytes, caller: Caller) -> None:
         when_read(lambda: self._readers.update({path: caller.pid}))
-        self.outside.note_read(path)
+        self.source_log.note_read(path)
 
     def versions_of(self, path: bytes, saver: Process) -> Versions:
         """Of a row or an object, as of the last check before a write."""
-        return self.outside.versions.for_save(self.id, path, self.bases.stored(self.id, path).versions, saver)
+        return self.source_log.versions.for_save(
+            self.id, path, self.bases.stored(self.id, path).versions, saver
+        )
 
     def forget(self, path: bytes) -> None:
         """The agent has removed a row or an object, or makes it anew."""
         self.bases.forget(self.id, path)
-        self.outside.versions.forget(self.id, path)
+        self.source_log.versions.forget(self.id, path)
 
     def note_failed_save(self, path: bytes, caller: Caller) -> None:
         self._failed_saves[path, caller.pid] = time.monotonic() + _MOMENT

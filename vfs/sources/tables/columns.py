@@ -69,7 +69,7 @@ class ColumnFile(RowFile):
 
     def _value(self, data: bytes, now: Value) -> Value:
         try:
-            text = re.sub(r"\r?\n\Z", "", decoded(data, self.site.outside.encoding.name))
+            text = re.sub(r"\r?\n\Z", "", decoded(data, self.site.source_log.encoding.name))
             is_json = (
                 self._column.kind == "json"
                 or isinstance(now, dict)

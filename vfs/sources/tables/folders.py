@@ -46,7 +46,7 @@ class StorageFolder(SourceFolder):
         await self._tables.database()
         if fresh:
             login = login_for(
-                site.settings, site.outside.agent, await site.outside.claims_of(site.outside.agent)
+                site.settings, site.source_log.agent, await site.source_log.claims_of(site.source_log.agent)
             )
             storage = open_storage(site.settings, site.secret, login)
             names = {column_name(name): name for name in await storage.buckets()}
@@ -57,7 +57,7 @@ class StorageFolder(SourceFolder):
         return {
             name: root
             for name, root in known.items()
-            if site.outside.view.level(self.path + b"/" + name + b"/")
+            if site.source_log.view.level(self.path + b"/" + name + b"/")
         }
 
     async def names(self, after: bytes = b"") -> Page:
@@ -75,7 +75,9 @@ class DatabaseFolder(SourceFolder):
         self._tables, self._stored = tables, stored
 
     def _saved_queries(self) -> dict[bytes, int]:
-        places = ((source.path.rpartition(b"/"), source.id) for source in self.site.outside.sources.values())
+        places = (
+            (source.path.rpartition(b"/"), source.id) for source in self.site.source_log.sources.values()
+        )
         return {name: number for (folder, _, name), number in places if folder == self.path}
 
     def _special(self, name: bytes) -> Node | None:
@@ -84,10 +86,10 @@ class DatabaseFolder(SourceFolder):
         if name == b".storage" and self.site.settings.kind == "supabase":
             return (
                 StorageFolder(self._tables)
-                if self.site.outside.view.level(self.path + b"/.storage/")
+                if self.site.source_log.view.level(self.path + b"/.storage/")
                 else None
             )
-        is_hidden = self.site.outside.view.hides(self.path + b"/.schema/", self.path + b"/")
+        is_hidden = self.site.source_log.view.hides(self.path + b"/.schema/", self.path + b"/")
         return SchemaFolder(self._tables) if name == b".schema" and not is_hidden else None
 
     async def names(self, after: bytes = b"") -> Page:
@@ -109,7 +111,7 @@ class DatabaseFolder(SourceFolder):
         table, form, options = split_name(name)
         if number := self._saved_queries().get(table + form):
             stored = await self._stored.lookup(table + form, listed=True)
-            node = stored and await self.site.outside.shown_for(number, stored)
+            node = stored and await self.site.source_log.shown_for(number, stored)
             return node.with_options(options) if node and options is not None else node
         if name.startswith(b".") or self.site.has_made_way(self.path + b"/" + name):
             return self._special(name)
@@ -161,7 +163,7 @@ class TableFolder(SourceFolder):
         super().__init__(tables.site, tables.site.path + b"/" + table)
         self._tables, self._table, self._options = tables, table, options
         if options is not None:
-            self.inode = tables.site.outside.inode_of(self.path + b"?" + options + b"/")
+            self.inode = tables.site.source_log.inode_of(self.path + b"?" + options + b"/")
 
     async def names(self, after: bytes = b"") -> Page:
         await self.site.refresh()
@@ -182,7 +184,7 @@ class TableFolder(SourceFolder):
             ]
         stop = None if query.limit is None else max(0, query.offset + query.limit - at.admitted)
         names = [stem + ROW for stem in stems[max(0, query.offset - at.admitted) : stop]]
-        if staged := await self.site.outside.staged(self.path):
+        if staged := await self.site.source_log.staged(self.path):
             own = {change.path.rpartition(b"/")[2]: change for change in staged}
             names = [
                 name for name in names if name not in own or None not in (own[name].before, own[name].after)
@@ -210,7 +212,7 @@ class TableFolder(SourceFolder):
         own = self._tables.inserted.get(path, stem)
 
         async def find(access: Access) -> Found:
-            is_visible = access.row(own) or (stem == name and self.site.outside.view.level(path + b"/"))
+            is_visible = access.row(own) or (stem == name and self.site.source_log.view.level(path + b"/"))
             return await find_row(self._tables, access, own) if is_visible else Found(None)
 
         found = await self._tables.with_table(self._table, find)
@@ -225,7 +227,7 @@ class TableFolder(SourceFolder):
     async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
         access = await self._tables.existing(self._table, 1)
         may_write = (
-            max(self.site.outside.view.covering(self.path + b"/"), *access.exceptions, Level.HIDE)
+            max(self.site.source_log.view.covering(self.path + b"/"), *access.exceptions, Level.HIDE)
             > Level.READ
         )
         return (

@@ -87,7 +87,7 @@ class LoadHandle(SavingHandle):
         appends: bool,
     ) -> None:
         super().__init__(site, path, caller, appends=appends, is_lasting=not options.dry_run)
-        self.options = replace(options, fallback=site.outside.encoding.name)
+        self.options = replace(options, fallback=site.source_log.encoding.name)
         self.is_dry_run = options.dry_run
         self.tell: Callable[[str], None] = lambda summary: None
         self.saver, self._form, self._columns = saver, form, columns

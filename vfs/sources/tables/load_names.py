@@ -42,9 +42,9 @@ class LoadName(SourceFile):
 
     def __init__(self, file: LoadableFile, options: bytes) -> None:
         super().__init__(file.site, file.path)
-        self.inode = file.site.outside.inode_of(file.path + b"?" + options)
+        self.inode = file.site.source_log.inode_of(file.path + b"?" + options)
         self._file, self._options = file, options
-        self._summaries = _summaries.setdefault(file.site.outside, LruDict(100))
+        self._summaries = _summaries.setdefault(file.site.source_log, LruDict(100))
         with suppress(CairnError):
             self.is_generated = self._name in self._summaries
 

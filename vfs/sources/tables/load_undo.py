@@ -76,8 +76,8 @@ async def assess_loads(
         )
     if not site.settings.writable:
         raise CannotError("its source is read-only")
-    if site.outside.view.covering(path) < Level.WRITE:
-        raise CannotError(f"{site.outside.agent} may not write it")
+    if site.source_log.view.covering(path) < Level.WRITE:
+        raise CannotError(f"{site.source_log.agent} may not write it")
     plan = LoadsReversal(
         site.id, path, NO_ROW, None, loads[0].agent, loads=tuple(loads), apart=frozenset(apart)
     )
@@ -120,7 +120,7 @@ async def revert_loads(
             raise CannotError("more of its rows have changed meanwhile")
         if not any(found.loaded[:3]):
             return []
-        kept = await site.outside.kept.store(journal.finish()) if journal.is_whole else None
+        kept = await site.source_log.kept.store(journal.finish()) if journal.is_whole else None
     entries = [Logged(site.id, plan.path, NO_ROW, counts_text(found.loaded), kept=kept)]
     return entries + [Logged(site.id, access.path + CASCADE, NO_ROW, None)] * found.loaded.cascaded
 
@@ -142,7 +142,7 @@ async def _lines(
     table = access.table
     for place, load in reversed(list(enumerate(plan.loads))):
         is_begun = False
-        async for lines in lines_in(tables.site.outside.kept.read(load)):
+        async for lines in lines_in(tables.site.source_log.kept.read(load)):
             if not is_begun and lines.pop(0) != header_for(table.key):
                 raise CannotError("its table has another key now")
             is_begun = True

@@ -164,7 +164,7 @@ class Loader:
 
     def _through(self, row_path: bytes, needed: Level) -> bytes:
         """Postgres knows nothing of tables, so it is given the name that the view allows."""
-        return self._path if self._site.outside.view.covering(self._path) >= needed else row_path
+        return self._path if self._site.source_log.view.covering(self._path) >= needed else row_path
 
     async def permit(self, mode: LoadMode) -> bool:
         """Returns whether the rows have to wait."""
@@ -184,16 +184,16 @@ class Loader:
             raise site.refusal(
                 self._path, "your view keeps you from some of its rows or columns. Edit each row's file."
             )
-        if site.outside.tree.branch or level == Level.PROPOSE:
+        if site.source_log.tree.branch or level == Level.PROPOSE:
             if mode != "insert" or not self._access.table.key or not (await self._tables.database()).atomic:
                 raise site.refusal(
                     self._path,
                     "only single rows of a Postgres table with a key can wait in a branch or a request. "
                     "Add them with >>, or edit each row's file.",
                 )
-            await site.outside.check(site.id, self._all_rows, needed, staged=True)
+            await site.source_log.check(site.id, self._all_rows, needed, staged=True)
             return True
-        await site.outside.check(site.id, self._through(self._all_rows, needed), needed)
+        await site.source_log.check(site.id, self._through(self._all_rows, needed), needed)
         return False
 
     async def _require_fitting_options(self, mode: LoadMode) -> None:
@@ -227,7 +227,7 @@ class Loader:
         if await self.permit(mode):
             changes = await self.changes_to_stage(batches)
             if not self._options.dry_run:
-                await self._site.outside.stage(changes, self._pid)
+                await self._site.source_log.stage(changes, self._pid)
             return Loaded(len(changes))
         async with self.loading(mode) as loading:
             await loading.add(batches)
@@ -248,7 +248,7 @@ class Loader:
                 yield loading
                 log.extend(self._entries(loading.total, mode, loading.columns))
                 if log and loading.total.changes is None and journal.is_whole and not is_dry_run:
-                    log[0].kept = await self._site.outside.kept.store(journal.finish())
+                    log[0].kept = await self._site.source_log.kept.store(journal.finish())
                 if loading.total.cascaded:
                     path = self._access.path + CASCADE
                     log.append(Logged(self._site.id, path, NO_ROW, None, self._through(path, Level.WRITE)))

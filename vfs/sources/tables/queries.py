@@ -63,7 +63,7 @@ class _Result(SourceFile):
         self, tables: Tables, path: bytes, start: Callable[[], Awaitable[Stream]], options: bytes = b""
     ) -> None:
         super().__init__(tables.site, path)
-        self.inode = tables.site.outside.inode_of(path + b"?" * bool(options) + options)
+        self.inode = tables.site.source_log.inode_of(path + b"?" * bool(options) + options)
         self._start = start
 
     async def prepare_open(self, flags: int) -> None:
@@ -101,7 +101,7 @@ class SchemaFolder(SourceFolder):
         for name, table in (await self._tables.catalog(age)).items():
             access, file = self._tables.access_to(name, table), self.path + b"/" + name + b".sql"
             # A rule on the definition itself can only hide it.
-            is_hidden = self.site.outside.view.hides(file, self.site.path + b"/")
+            is_hidden = self.site.source_log.view.hides(file, self.site.path + b"/")
             if (access.is_visible or access.shows(b".csv")) and access.table == table and not is_hidden:
                 found[name + b".sql"] = access
         return found
@@ -136,7 +136,7 @@ class SqlFolder(SourceFolder):
     def is_open_to(tables: Tables) -> bool:
         """SQL can reach any table, so it is only for a view that hides nothing in the source."""
         site, folder = tables.site, tables.site.path + b"/"
-        view = site.outside.view
+        view = site.source_log.view
         hides = Level.HIDE in view.levels_beneath(folder, dotted=False) or not view.covering(
             folder + b".sql/"
         )
@@ -147,7 +147,7 @@ class SqlFolder(SourceFolder):
 
     async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
         stem, form, options = split_name(name)
-        if not form or not self.site.outside.scratch_at(self.path + b"/" + stem + b".sql"):
+        if not form or not self.site.source_log.scratch_at(self.path + b"/" + stem + b".sql"):
             return None
         return _Result(
             self._tables,
@@ -163,7 +163,7 @@ class SqlFolder(SourceFolder):
         return not split_name(name)[1]
 
     async def _run(self, stem: bytes, form: bytes, options: bytes) -> Stream:
-        file = self.site.outside.scratch_at(self.path + b"/" + stem + b".sql")
+        file = self.site.source_log.scratch_at(self.path + b"/" + stem + b".sql")
         if file is None or not self.is_open_to(self._tables):
             raise CairnError(errno.ENOENT, "No such query.")
         # A query that is run has reached the database, which is all that it was written for.
@@ -171,4 +171,4 @@ class SqlFolder(SourceFolder):
         text = os.pread(file.descriptor, _MAX_SQL_LENGTH + 1, 0)
         if len(text) > _MAX_SQL_LENGTH:
             raise CairnError(errno.EINVAL, "A query has at most 1 MiB. Shorten it.")
-        return await run_query(self._tables, decoded(text, self.site.outside.encoding.name), form, options)
+        return await run_query(self._tables, decoded(text, self.site.source_log.encoding.name), form, options)

@@ -118,7 +118,7 @@ async def find_row(tables: Tables, access: Access, stem: bytes) -> Found:
     key = tables.key_in(stem, table)
     stored = await (await tables.database()).row(table, key) if key is not None else None
     row = stored[1] if stored and tables.stem_of(stored[0]) == stem else None
-    staged = next(iter(await tables.site.outside.staged(path)), None)
+    staged = next(iter(await tables.site.source_log.staged(path)), None)
     return Found(overlaid(row, staged, table), staged) if staged else Found(row)
 
 
@@ -148,9 +148,9 @@ class RowWriter:
         site = self._site
         site.require_writable(self._through)
         site.require_level(self._through, level, needed)
-        waits = bool(site.outside.tree.branch or level == Level.PROPOSE or found.staged)
+        waits = bool(site.source_log.tree.branch or level == Level.PROPOSE or found.staged)
         if waits and (await self._tables.database()).atomic:
-            await site.outside.check(site.id, self._through, needed, staged=True, base=self._path)
+            await site.source_log.check(site.id, self._through, needed, staged=True, base=self._path)
             return True
         await site.require_direct(self._through, level, needed, base=self._path)
         return False
@@ -164,7 +164,7 @@ class RowWriter:
 
     def _known(self, saver: Process) -> Fingerprints:
         site = self._site
-        is_forced = site.outside.versions.is_forced(self._through)
+        is_forced = site.source_log.versions.is_forced(self._through)
         return {} if is_forced else site.bases.for_save(site.id, self._path, saver).met
 
     def _is_partial(self, saved: Row) -> bool:
@@ -215,17 +215,17 @@ class RowWriter:
             self._note_written(after, saved, changes, saver)
         if site.bases.for_save(site.id, self._path, saver).met:
             site.bases.note_write(site.id, self._path, written, saver, lasting=lasting)
-        site.outside.versions.end_force(self._through)
+        site.source_log.versions.end_force(self._through)
 
     def _note_written(self, row: Row, saved: Row, changes: Row, saver: Process) -> None:
         had = fingerprints({name: value for name, value in row.items() if name in saved})
         version = row_version(had, is_partial=len(had) < len(row), sets=changes)
-        self._site.outside.versions.note(self._site.id, self._path, version, saver)
+        self._site.source_log.versions.note(self._site.id, self._path, version, saver)
 
     async def _require_no_older_value(self, found: Found, saved: Row, changes: Row, saver: Process) -> None:
         """A program that has read the row again may have shown it to nobody."""
         assert found.row
-        outside, versions = self._site.outside, self._site.versions_of(self._path, saver)
+        source_log, versions = self._site.source_log, self._site.versions_of(self._path, saver)
         if self._is_partial(saved) and not any(version.is_read for version in versions.agent):
             # It is no copy of anything, and only sets its columns.
             return
@@ -234,10 +234,12 @@ class RowWriter:
         exports = [] if self._is_partial(saved) else self._site.versions_of(self._access.path, saver).agent
         exported = older_cells(versions, exports, self._table, found.row)
         doubted = sorted(columns & {*older, *exported})
-        if not doubted or outside.versions.is_forced(self._through):
+        if not doubted or source_log.versions.is_forced(self._through):
             return
         is_counter = len(changes) == 1 and len(row_text(changes)) <= MAX_COUNTER + len(*changes)
-        if is_counter and any(outside.is_locked_by(path, self._pid) for path in (self._path, self._through)):
+        if is_counter and any(
+            source_log.is_locked_by(path, self._pid) for path in (self._path, self._through)
+        ):
             return
         typed = await (await self._tables.database()).typed(
             self._table, {name: changes[name] for name in doubted}
@@ -250,7 +252,7 @@ class RowWriter:
             or cell_hashes(typed[column.name], column) & exported.get(column.name, set())
         }
         if back and not self._is_deliberate(versions, found.row, saved, changes, back):
-            outside.versions.note_refusal(self._site.id, self._path, saver)
+            source_log.versions.note_refusal(self._site.id, self._path, saver)
             raise self._stale(
                 f"it would put back your older value of {', '.join(back)}, which someone else has changed"
             )
@@ -265,7 +267,7 @@ class RowWriter:
     def require_no_deleted_copy(self, values: Row, saver: Process) -> None:
         """For an insert. An agent's own delete forgets its versions, so any that are left are stale."""
         site, key = self._site, self._table.key
-        if self._is_partial(values) or site.outside.versions.is_forced(self._through):
+        if self._is_partial(values) or site.source_log.versions.is_forced(self._through):
             return
         rest = {name: value for name, value in values.items() if name not in key}
         if is_copy(site.versions_of(self._path, saver), rest):
@@ -288,7 +290,7 @@ class RowWriter:
         waits = await self.permit(self._inserting(self._stem, values), Level.APPEND, found)
         if not found.staged:
             self.require_no_deleted_copy(saved, saver)
-        self._site.outside.versions.end_force(self._through)
+        self._site.source_log.versions.end_force(self._through)
         if waits:
             await self._stage(None, await as_staged(await self._tables.database(), self._table, values))
             self._site.bases.forget(self._site.id, self._path)
@@ -372,4 +374,4 @@ class RowWriter:
     async def _stage(self, before: Row | None, after: Row | None) -> None:
         old, new = (None if row is None else row_text(row) for row in (before, after))
         if old != new:
-            await self._site.outside.stage([SourceChange(self._site.id, self._path, old, new)], self._pid)
+            await self._site.source_log.stage([SourceChange(self._site.id, self._path, old, new)], self._pid)

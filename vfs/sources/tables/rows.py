@@ -147,7 +147,7 @@ class RowFile(SourceFile):
 
     async def note_read(self, caller: Caller) -> None:
         """The row as it was read is what a later save is compared with."""
-        row, outside = self._found.row, self.site.outside
+        row, source_log = self._found.row, self.site.source_log
         self.site.note_read(self.path, caller)
         if row is not None and not caller.is_glance:
             read, process = fingerprints(self.part_of(row)), await self.site.bases.process_of(caller)
@@ -165,14 +165,14 @@ class RowFile(SourceFile):
             version = row_version(
                 lasting, is_partial=len(read) < len(row), is_seen=attention == Attention.SEEN
             )
-            outside.versions.note_read(self.site.id, self._row_path, version, process, attention)
+            source_log.versions.note_read(self.site.id, self._row_path, version, process, attention)
             self._read_tag = version.tag
-            if outside.tree.branch and not self._found.staged:
+            if source_log.tree.branch and not self._found.staged:
                 text = row_text(row)
-                await outside.stage([SourceChange(self.site.id, self._row_path, text, text)], caller.pid)
+                await source_log.stage([SourceChange(self.site.id, self._row_path, text, text)], caller.pid)
 
     def note_seen(self) -> None:
-        self.site.outside.versions.note_seen(self.site.id, self._row_path, self._read_tag)
+        self.site.source_log.versions.note_seen(self.site.id, self._row_path, self._read_tag)
 
     def part_of(self, row: Row) -> Row:
         return row
@@ -238,7 +238,7 @@ class RowFile(SourceFile):
 
     def values_so_far(self, start: bytes, table: Table, row: Row | None) -> Row:
         """Empty until the bytes decide them."""
-        return parse_row_so_far(start, table.columns, self.site.outside.encoding.name) or {}
+        return parse_row_so_far(start, table.columns, self.site.source_log.encoding.name) or {}
 
     async def _refusal_by(
         self, access: Access, found: Found, start: bytes, buffer: RowBuffer
@@ -284,7 +284,7 @@ class RowFile(SourceFile):
                 raise self.site.refusal(self.path, "an empty file is no row. Write its JSON.", errno.EINVAL)
             return
         try:
-            saved = parse_row(text, access.table_for(own_stem).columns, self.site.outside.encoding.name)
+            saved = parse_row(text, access.table_for(own_stem).columns, self.site.source_log.encoding.name)
         except CairnError as error:
             if found.row is None and _is_temporary(own_stem) and buffer.caller.is_on_mount:
                 await self._keep_as_scratch(buffer, error.message)
@@ -343,7 +343,9 @@ class RowFile(SourceFile):
             tables.inserted[self.path] = made
 
     async def _keep_as_scratch(self, buffer: RowBuffer, reason: str) -> None:
-        await self.site.outside.keep_as_scratch(self.path, buffer.spool, self.site.refusal(self.path, reason))
+        await self.site.source_log.keep_as_scratch(
+            self.path, buffer.spool, self.site.refusal(self.path, reason)
+        )
 
     async def _key_in_name(self, access: Access, name: bytes) -> Row:
         """Empty if the name is no value of the key's type."""

@@ -92,7 +92,9 @@ def _refusing(path: bytes, found: Assessment) -> Iterator[None]:
 
 
 async def _step_of(tables: Tables, change: SourceChange) -> Step:
-    kept = b"".join([part async for part in tables.site.outside.kept.read(change)]) if change.kept else b"{}"
+    kept = (
+        b"".join([part async for part in tables.site.source_log.kept.read(change)]) if change.kept else b"{}"
+    )
     return Step(row_in(change.before), row_in(change.after), msgspec.json.decode(kept, type=Texts))
 
 
@@ -130,7 +132,7 @@ async def _assess(
     level, needed = access.row(stem), Level.WRITE if current else Level.APPEND
     touched = access.all_columns if row is None else differing(current, row) if current else given(row)
     if any(own < needed and own != Level.PROPOSE for own in access.levels(stem, touched, level)):
-        raise CannotError(f"{tables.site.outside.agent} may not write it")
+        raise CannotError(f"{tables.site.source_log.agent} may not write it")
     old, new = (None if one is None else row_text(one) for one in (current, row))
     return _RowChange(first.source, first.path, old, new, first.agent, texts=texts)
 
@@ -171,7 +173,7 @@ async def apply_change(
             return await revert_loads(tables, access, transaction, change)
         if not database.atomic:
             needed = Level.WRITE if change.before else Level.APPEND
-            await tables.site.outside.check(change.source, change.path, needed)
+            await tables.site.source_log.check(change.source, change.path, needed)
         return await _apply(tables, access, access.table_for(stem), transaction, change)
     except CannotError as error:
         raise CairnError(

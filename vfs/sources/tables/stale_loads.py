@@ -76,7 +76,7 @@ async def note_export(
     site: Site, path: bytes, name: bytes, export: RowHasher, process: Process, commit: int = 0
 ) -> None:
     """A process has read an export to its end. `path` is the table's or the base's, and `name` the file's."""
-    versions, packed = site.outside.versions, None
+    versions, packed = site.source_log.versions, None
     latest = versions.latest(site.id, path)
     if is_new := latest is None or latest.tag != export.digest:
         hashes = await trio.to_thread.run_sync(export.hashes)
@@ -110,7 +110,7 @@ class StaleCheck:
 
     @property
     def is_forced(self) -> bool:
-        return self._site.outside.versions.is_forced(self._file)
+        return self._site.source_log.versions.is_forced(self._file)
 
     @property
     def rows_before(self) -> int | None:
@@ -124,7 +124,7 @@ class StaleCheck:
 
     async def look_before(self, export: Exporter) -> None:
         site = self._site
-        versions = await site.outside.versions_of(site.id, self._path, self._saver)
+        versions = await site.source_log.versions_of(site.id, self._path, self._saver)
         self._had = unsettled(versions.agent)
         self._own = unsettled(versions.saver) if any(not one.is_partial for one in versions.saver) else []
         every = self._had + self._own
@@ -142,7 +142,7 @@ class StaleCheck:
         cause = None if self.is_forced else await self._cause(self._had, log, is_fresh=is_fresh)
         if cause and (not self._own or await self._cause(self._own, log, is_fresh=is_fresh)):
             tags = [one.tag for one in self._had + self._own]
-            self._site.outside.versions.note_refusal(self._site.id, self._path, self._saver, tags)
+            self._site.source_log.versions.note_refusal(self._site.id, self._path, self._saver, tags)
             raise self.refusal(cause)
         first = saved[forms[0]]
         self._written = await trio.to_thread.run_sync(
@@ -151,7 +151,7 @@ class StaleCheck:
         return first.count
 
     def note_saved(self) -> None:
-        versions = self._site.outside.versions
+        versions = self._site.source_log.versions
         if self._written:
             versions.note(self._site.id, self._path, self._written, self._saver)
         versions.end_force(self._file)

@@ -77,10 +77,10 @@ class Tables:
 
     async def database(self, agent: str = "") -> Database:
         """As this client's agent. Under a role, a change is applied as the agent who wrote it."""
-        outside, source, settings = self.site.outside, self.site.source, self.site.settings
-        agent = agent if agent and settings.role else outside.agent
+        source_log, source, settings = self.site.source_log, self.site.source, self.site.settings
+        agent = agent if agent and settings.role else source_log.agent
         if self._checked.get(agent) is not source:
-            secret, login = self.site.secret, login_for(settings, agent, await outside.claims_of(agent))
+            secret, login = self.site.secret, login_for(settings, agent, await source_log.claims_of(agent))
             identity, earlier = (settings.url, secret, login), self._databases.get(agent)
             self._checked[agent] = source
             if earlier is None or earlier[0] != identity:
@@ -117,7 +117,7 @@ class Tables:
         return self.access_to(name, table) if table else None
 
     def access_to(self, name: bytes, table: Table) -> Access:
-        view, known = self.site.outside.view, self._access.get(name)
+        view, known = self.site.source_log.view, self._access.get(name)
         if known is None or known[0] is not view or known[1] != table:
             known = self._access[name] = view, table, Access(view, self.site.path + b"/" + name, table)
         return known[2]
@@ -150,7 +150,7 @@ class Tables:
         self, pid: int, *, is_dry_run: bool = False
     ) -> AsyncIterator[tuple[Transaction, list[Logged]]]:
         """What is added to the list goes in the log first, so that a refusal there undoes the write."""
-        database, outside = await self.database(), self.site.outside
+        database, source_log = await self.database(), self.site.source_log
         logged: list[Logged] = []
         is_on_record = False
         try:
@@ -159,7 +159,7 @@ class Tables:
                 await transaction.check()
                 if is_dry_run:
                     raise _DryRunError
-                await outside.record(logged, pid)
+                await source_log.record(logged, pid)
                 is_on_record = True
         except _DryRunError:
             pass
@@ -168,7 +168,7 @@ class Tables:
             if is_on_record and not isinstance(error, OutageError):
                 with suppress(CairnError):
                     back = [Logged(c.source, c.path, c.after, c.before, c.through) for c in reversed(logged)]
-                    await outside.record(back, pid)
+                    await source_log.record(back, pid)
             self._redact(error)
             raise
 
@@ -182,7 +182,7 @@ class Tables:
 
     def _redact(self, error: CairnError) -> None:
         """Postgres quotes the whole row or key, whose columns may not all be in the view."""
-        if Level.HIDE in self.site.outside.view.levels_beneath(self.site.path + b"/", dotted=False):
+        if Level.HIDE in self.site.source_log.view.levels_beneath(self.site.path + b"/", dotted=False):
             error.message = re.sub(r" (Failing row contains |Key \().*", "", error.message, flags=re.DOTALL)
 
 
@@ -195,11 +195,11 @@ class FromTables(Node):
         """Whether the log shows no later write by an agent, and would show one. A query reads any source."""
         site = self.tables.site
         await site.refresh()
-        outside, path = site.outside, b"" if site.settings.is_file else site.path
-        if site.settings.role or (path and not outside.view.covering(path + b"/")):
+        source_log, path = site.source_log, b"" if site.settings.is_file else site.path
+        if site.settings.role or (path and not source_log.view.covering(path + b"/")):
             return False
-        changes = await outside.changes(Selection(after=commit), path)
-        return all(change.agent == OUTSIDE for change in changes) and not await outside.staged(path)
+        changes = await source_log.changes(Selection(after=commit), path)
+        return all(change.agent == OUTSIDE for change in changes) and not await source_log.staged(path)
 
     async def outside_mark(self) -> str | None:
         return await (await self.tables.database()).mark()

@@ -37,7 +37,7 @@ _TRIED_UPSERT = 64 << 10
 
 async def _staged(tables: Tables, access: Access) -> Staged | None:
     without, rows, database = [], [], await tables.database()
-    for change in await tables.site.outside.staged(access.path):
+    for change in await tables.site.source_log.staged(access.path):
         key = key_of(row_in(change.before or None) or {}, access.table)
         stored = await database.row(access.table, key) if key else None
         without += [key] if key else []
@@ -249,7 +249,7 @@ class TableFile(LoadableFile, FromTables):
         super().__init__(tables.site, tables.site.path + b"/" + table + form)
         self.tables, self._table, self.form, self._options = tables, table, form, options
         if options is not None:
-            self.inode = tables.site.outside.inode_of(self.path + b"?" + options)
+            self.inode = tables.site.source_log.inode_of(self.path + b"?" + options)
 
     async def access(self) -> Access:
         await self.site.refresh()
