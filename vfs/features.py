@@ -14,7 +14,7 @@ from vfs.core.commit.validation import Content, Rules, Screen
 from vfs.core.lru import LruDict
 from vfs.core.nodes import Node
 from vfs.formats.file_names import READINGS, is_record_name
-from vfs.memory.table_names import TableNames
+from vfs.memory.bases.table_names import TableNames
 from vfs.workspace import Workspace
 
 # A policy is checked for its name alone, even where there are no rules yet.
