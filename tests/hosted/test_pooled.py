@@ -154,7 +154,7 @@ def test_an_idle_mount_holds_one_connection(second, provider, drowsy):
 
 def test_many_calls_share_five_connections_and_spare_ones_are_given_back(first, provider, monkeypatch):
     async def counts():
-        with closing(database.Database(provider.url(), patience=10)) as pool:
+        with closing(database.Database(provider.url(), retry_timeout=10)) as pool:
             async with trio.open_nursery() as nursery:
                 for _ in range(12):
                     nursery.start_soon(hello, pool)
