@@ -10,6 +10,8 @@ from backends.postgres.replies import Extent, Reply, Stat
 
 # A binding is a function's own file. One under its glob has the role `function`.
 Role = Literal["schema", "policy", "ontology", "record", "file", "workflow", "binding", "function"]
+# A file in one of these is parsed as text.
+PARSED_ROLES = ("record", "schema", "policy", "ontology", "workflow", "binding")
 
 # An inode and the commit that made its version; or a path, and the latest commit when it was read.
 Read = tuple[int | bytes, int]

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from backends import CairnError, UnfinishedError
 from backends.postgres.api.rules import (
+    PARSED_ROLES,
     Constraints,
     FileToValidate,
     NeedsValidation,
@@ -31,7 +32,6 @@ from vfs.formats.paths import display_path
 
 _FAULTS_NAMED = 50
 _FILES_BETWEEN_PAUSES = 100
-_PARSED_ROLES = ("record", "schema", "policy", "ontology", "workflow", "binding")
 
 
 class Content(NamedTuple):
@@ -179,7 +179,7 @@ class Validator:
         extents = sorted(file.extents, key=lambda extent: extent.start)
         spans = file.spans or [(extent.start, extent.stop) for extent in extents]
         read, is_whole = partial(self._read, extents), file.spans is None
-        if file.is_legacy_text and file.role in _PARSED_ROLES:
+        if file.is_legacy_text and file.role in PARSED_ROLES:
             data = legacy_as_utf8(await read(0, file.size), self._encoding.name)
             read = partial(self._read, [Extent(0, len(data), data)])
             return Content(len(data), read, [(0, len(data))], True, self._encoding.name)
