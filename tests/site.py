@@ -40,11 +40,14 @@ def soon(probe, seconds=5):
 
 
 def shell(script, *, check=True, timeout=60, **variables):
-    """Runs bash with `variables` in its environment, from outside any mount."""
+    """Runs bash with `variables` in its environment, from outside any mount.
+
+    With `check`, every command must succeed, except where `set -e` does not look: after `!` or before `&&`.
+    """
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     done = subprocess.run(
-        ["bash", "-c", script], capture_output=True, text=True, errors="replace", env=environment,
-        cwd="/", timeout=timeout, stdin=subprocess.DEVNULL, check=False,
+        ["bash", "-ec" if check else "-c", script], capture_output=True, text=True, errors="replace",
+        env=environment, cwd="/", timeout=timeout, stdin=subprocess.DEVNULL, check=False,
     )  # fmt: skip
     assert not check or done.returncode == 0, done.stderr
     return done

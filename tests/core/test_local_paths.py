@@ -34,7 +34,8 @@ def test_they_behave_as_on_a_disk(project, tmp_path):
     script = """set -e; cd "$P"; mkdir -p node_modules/.staging/a/b; cd node_modules
         echo one > .staging/a/f; ln .staging/a/f hard; ln -s a/f soft; mv .staging/a a; rmdir .staging
         echo two >> hard; truncate -s 6 a/f; chmod 750 a/f; touch -d @5 a/f; mkfifo pipe
-        exec 3< a/f; cp -a a c; rm a/f; cat <&3; echo new > n; mv n c/f; cat c/f; ! rmdir c 2>&1
+        exec 3< a/f; cp -a a c; rm a/f; cat <&3; echo new > n; mv n c/f; cat c/f
+        if rmdir c 2>&1; then exit 1; fi
         find . ! -type d -printf '%p %y %m %n %s %l\\n' | sort; stat -c %Y hard
         cd ..; rm -r node_modules; ls"""
     assert shell(script, P=project).stdout == shell(script, P=tmp_path).stdout

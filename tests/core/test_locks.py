@@ -251,7 +251,7 @@ class TestInterruption:
 def test_giving_up_on_a_conversion_is_not_losing_a_lock(fleeting_root, cast, here, planner):
     cast.actor(planner / "f").do(SHARE)
     # The pause lets a few heartbeats compare the mount's locks with the database's.
-    script = 'exec 9< "$F"; flock -s 9; ! flock -w 0.1 9; sleep 1; flock -s 9'
+    script = 'exec 9< "$F"; flock -s 9; if flock -w 0.1 9; then exit 1; fi; sleep 1; flock -s 9'
     shell(script, F=fleeting_root / here[1:] / "f")
 
 

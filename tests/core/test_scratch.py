@@ -23,7 +23,7 @@ EDITS = {
     "mktemp": "T=$(mktemp -p ${F%/*}) && jq -c '.n = 2' $F > $T && mv $T $F",
     "rsync": "sed s/1/2/ $F > $LOCAL && rsync -I $LOCAL $F",
     "perl": "perl -pi -e s/1/2/ $F",
-    "patch": "sed s/1/2/ $F | diff $F - > $LOCAL; patch -s $F $LOCAL",
+    "patch": "sed s/1/2/ $F | diff $F - > $LOCAL || patch -s $F $LOCAL",
     "write-file-atomic": "sed s/1/2/ $F > $F.2871639405 && chmod 644 $F.2871639405 && mv $F.28* $F",
     "a suffix of its own": "sed s/1/2/ $F > $F.__new__ && mv $F.__new__ $F",
     "the old file set aside": "sed s/1/2/ $F > ${F}_next; mv $F $F.__old__; mv ${F}_next $F; rm $F.__old__",

@@ -29,7 +29,8 @@ cat $unread > /dev/null
 
 refused 'person Ada ADA@acme.example | cat > memory/people/ada.md'
 record=$(grep -oP '/\K\S+(?= has the same email)' .vfs/errors)
-test -e memory/people/ada.md.rejected && test ! -e $TOP/chief/memory/people/ada.md
+test -e memory/people/ada.md.rejected
+test ! -e $TOP/chief/memory/people/ada.md
 rm memory/people/ada.md.rejected
 sed -i 's/^status:/role: Buyer\n&/' $record
 grep -q 'role: Buyer' $TOP/chief/memory/people/ada-king.md

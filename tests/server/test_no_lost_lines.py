@@ -17,7 +17,13 @@ SAVES = [
     'rm $F; printf %s "$TEXT" > $F',
     "flock $F.lock sh -c 'printf %s \"$TEXT\" > $F'",
 ]
-LOOKS = ["grep -r x $D", "tar -cf - -C $D . | wc", "find $D -type f -exec wc {} +", "wc $F", "head -c1 $F"]
+LOOKS = [
+    "grep -r x $D || [ $? = 1 ]",
+    "tar -cf - -C $D . | wc",
+    "find $D -type f -exec wc {} +",
+    "wc $F",
+    "head -c1 $F",
+]
 FRONT_ENDS = ["mount", "mount", "python", "rest", "mcp", "sync"]
 
 
@@ -61,7 +67,7 @@ class Agent(ExitStack):
     def write(self, how, name, text, script, *, appends=False):
         path = f"/{self._top}/{name}"
         if how == "mount":
-            self.shell(f"set -e; {script}", name, text)
+            self.shell(script, name, text)
         elif how == "python":
             (self._client.append if appends else self._client.write)(path, text)
         elif how == "rest":

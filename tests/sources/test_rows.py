@@ -215,7 +215,7 @@ def test_flock_on_a_row_binds_other_agents(site, app, planner, executor):
         fcntl.flock(wanted, fcntl.LOCK_EX)
         assert json.load(wanted)["n"] == 5
     add = "for i in 1 2 3 4 5; do flock $D/1.json sh -c 'echo $(($(cat $0/1/n) + 1)) > $0/1/n' $D; done"
-    shell(f"(D=$A; {add}) & (D=$B; {add}); wait", A=mine.parent, B=theirs.parent)
+    shell(f"(D=$A; {add}) & (D=$B; {add}); wait $!", A=mine.parent, B=theirs.parent)
     assert app.sql("select n from counter") == [(15,)]
 
 
@@ -345,7 +345,7 @@ def test_programs_that_save_through_a_temporary_file_update_a_row(app, planner, 
             "sed $EDIT $F > $F.2871639405 && mv $F.2871639405 $F",
             "sed $EDIT $F > $F.__new__; mv $F $F.__old__; mv $F.__new__ $F; rm $F.__old__",
             "perl -pi -e $EDIT $F",
-            "sed $EDIT $F | diff $F - > $LOCAL; patch -s $F $LOCAL",
+            "sed $EDIT $F | diff $F - > $LOCAL || patch -s $F $LOCAL",
             "T=$(mktemp $D/XXXXXX.json); chmod 644 $T && sed $EDIT $F | jq '{name}' > $T && mv $T $F",
         ]
     ):

@@ -45,9 +45,8 @@ def bucket(site, here):
 
 def bash(script, file, check=True):
     with NamedTemporaryFile() as local:
-        return shell(
-            'timeout 20 bash -c "$SCRIPT"', SCRIPT=script, F=file, D=file.parent, T=local.name, check=check
-        )
+        command = f'timeout 20 bash {"-ec" if check else "-c"} "$SCRIPT"'
+        return shell(command, SCRIPT=script, F=file, D=file.parent, T=local.name, check=check)
 
 
 def is_refused(script, file):
