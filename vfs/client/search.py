@@ -4,7 +4,7 @@ import errno
 from typing import Annotated
 
 import trio
-from msgspec import Meta, convert
+from msgspec import Meta
 
 from backends import CairnError
 from vfs.client.base import ClientBase, Limit, Offset, When, WorkspacePath, path_in
@@ -35,7 +35,7 @@ class SearchMethods(ClientBase):
 
         filters = Filters(path_in(path), await self.workspace.history.selection(agent, since, None))
         found = await Searcher(self.workspace.reader(), self._downloads).search(_storable(q), filters, limit)
-        return Hits(convert([hit.as_json() for hit in found.hits], list[Hit]), found.notes)
+        return Hits([*map(Hit.of, found.hits)], found.notes)
 
     async def grep(
         self,
@@ -67,4 +67,4 @@ class SearchMethods(ClientBase):
         from vfs.memory.playbook_search import find_playbooks
 
         found, _ = await find_playbooks(self.workspace.reader(), _storable(q), self._downloads)
-        return convert([one.as_json() for one in found[:limit]], list[Playbook])
+        return [*map(Playbook.of, found[:limit])]

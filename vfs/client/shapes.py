@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from msgspec import Struct, field, to_builtins
 
 from backends.decoding import decoded, escaped
 from backends.postgres import replies
+from backends.postgres.api import workflows
 from vfs.core.access.globs import rule_text
 from vfs.core.commit import log
 from vfs.formats.diff import lines_as_text
@@ -15,6 +16,10 @@ from vfs.formats.paths import path_text
 from vfs.history.change_requests import Review
 from vfs.history.diffs import Diffs
 from vfs.history.plans import Comparison, MergeConflict, Outcome
+
+if TYPE_CHECKING:
+    from vfs.memory import playbooks
+    from vfs.search import results
 
 
 class Shape(Struct, frozen=True):
@@ -38,6 +43,10 @@ class Shape(Struct, frozen=True):
 
         fields: dict[str, Any] = plain(to_builtins(self, builtin_types=[datetime]))
         return fields
+
+
+def _local(time: datetime | None) -> datetime | None:
+    return time and time.astimezone()
 
 
 class Entry(Shape, frozen=True):
@@ -318,6 +327,13 @@ class Hit(Shape, frozen=True):
     agent: str | None
     time: datetime | None
 
+    @classmethod
+    def of(cls, hit: "results.Hit") -> Self:
+        by = hit.written
+        commit, agent, time = (by.commit, by.agent, by.time.astimezone()) if by else (None, None, None)
+        place = {"path": path_text(hit.path), "best_line": hit.best_line, "score": round(hit.score, 4)}
+        return cls._from(hit.passage, **place, commit=commit, agent=agent, time=time)
+
 
 class Hits(Shape, frozen=True):
     """`notes` say in what ways the search was less than it could be."""
@@ -340,6 +356,10 @@ class Playbook(Shape, frozen=True):
     path: str
     name: str
     description: str
+
+    @classmethod
+    def of(cls, playbook: "playbooks.Playbook") -> Self:
+        return cls._from(playbook, path=path_text(playbook.file.path))
 
 
 class Token(Shape, frozen=True):
@@ -417,6 +437,25 @@ class Workflow(Shape, frozen=True):
     next: datetime | None
     last_run: LastRun | None
 
+    @classmethod
+    def of(cls, one: workflows.Listed) -> Self:
+        from vfs.workflows.model import is_function, name_of
+        from vfs.workflows.reports import trigger_texts
+
+        return cls._from(
+            one,
+            name=name_of(one.path),
+            path=path_text(one.path),
+            kind="function" if is_function(one.path) else "workflow",
+            description=one.spec.get("description", ""),
+            agent=one.spec.get("agent"),
+            on=trigger_texts(one),
+            active=one.hindrance is None,
+            problem=one.hindrance,
+            next=_local(one.due),
+            last_run=one.last_run and LastRun(*one.last_run),
+        )
+
 
 class Step(Shape, frozen=True):
     name: str
@@ -444,3 +483,16 @@ class Run(Shape, frozen=True):
     started: datetime
     ended: datetime | None
     steps: list[Step]
+
+    @classmethod
+    def of(cls, run: workflows.Run, *, with_logs: bool = True) -> Self:
+        from vfs.workflows.model import name_of
+
+        blank = {} if with_logs else {"output": "", "log": ""}
+        steps = [
+            Step._from(s, started=_local(s.started), due=_local(s.due), ended=_local(s.ended), **blank)
+            for s in run.steps
+        ]
+        path, file = path_text(run.path), None if run.file is None else path_text(run.file)
+        times = {"started": run.created.astimezone(), "ended": _local(run.ended)}
+        return cls._from(run, workflow=name_of(run.path), path=path, file=file, steps=steps, **times)

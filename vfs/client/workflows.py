@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from msgspec import convert
-
 from backends.postgres.api.workflows import WorkflowCalls
 from vfs.client.base import ClientBase, Limit, Number, WorkspacePath, path_in
 from vfs.client.shapes import Run, Workflow
@@ -12,11 +10,7 @@ from vfs.client.shapes import Run, Workflow
 class WorkflowMethods(ClientBase):
     async def workflows(self) -> list[Workflow]:
         """List the workflows and functions."""
-        from vfs.workflows.reports import workflow_json
-
-        return convert(
-            [workflow_json(one) for one in await WorkflowCalls(self.workspace.calls).listed()], list[Workflow]
-        )
+        return [*map(Workflow.of, await WorkflowCalls(self.workspace.calls).listed())]
 
     async def start(
         self,
@@ -36,18 +30,16 @@ class WorkflowMethods(ClientBase):
     async def runs(self, workflow: str | None = None, *, limit: Limit = 50) -> list[Run]:
         """List runs, newest first."""
         from vfs.workflows.operations import find_workflow
-        from vfs.workflows.reports import run_json
 
         path = (await find_workflow(self.workspace, workflow)).path if workflow else None
         found = await WorkflowCalls(self.workspace.calls).runs(path, None, limit)
-        return convert([run_json(run) for run in found], list[Run])
+        return [Run.of(run, with_logs=False) for run in found]
 
     async def run(self, number: Number) -> Run:
         """Show a run, with its steps' outputs and logs."""
         from vfs.workflows.operations import find_run
-        from vfs.workflows.reports import run_json
 
-        return convert(run_json(await find_run(self.workspace, number), with_logs=True), Run)
+        return Run.of(await find_run(self.workspace, number))
 
     async def cancel(self, number: Number) -> Run:
         """End a run."""

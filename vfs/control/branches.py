@@ -7,11 +7,11 @@ from functools import partial
 
 from backends import CairnError
 from backends.postgres.arguments import Tree
-from vfs.control.reports import local_time
 from vfs.control.virtual import TextFile, VirtualFolder
 from vfs.core.nodes import Caller, Node
 from vfs.core.providers.read_effects import when_read_whole
 from vfs.formats.paths import display_path, name_text, printable
+from vfs.formats.quantities import local_time
 from vfs.history.change_requests import Review
 from vfs.workspace import Workspace
 

@@ -1,7 +1,6 @@
 """The control folder's plain reports, and the wording that the command line shares with them."""
 
 from contextlib import aclosing
-from datetime import datetime
 
 from backends.postgres.arguments import LAST_BYTE
 from backends.postgres.replies import Conflict, ListedLock
@@ -10,6 +9,7 @@ from backends.tables.values import Number, Row
 from vfs.control.query import number_field, report_options, text_field, time_field
 from vfs.core.commit.log import Save, undone_text
 from vfs.formats.paths import display_path, path_text, printable
+from vfs.formats.quantities import local_time
 from vfs.formats.tables.evaluator import time_value
 from vfs.workspace import Workspace
 
@@ -23,10 +23,6 @@ IN_MEMORY_ONLY = "Lost when this mount ends:"
 
 _LOG_LENGTH = 50
 _MAX_CONFLICTS = 10
-
-
-def local_time(time: datetime) -> str:
-    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def save_row(save: Save) -> Row:

@@ -26,7 +26,8 @@ async def workflows(workspace: Workspace) -> bytes:
 
 
 async def _index(workspace: Workspace, options: bytes) -> bytes:
-    from vfs.workflows.reports import run_cells, run_json
+    from vfs.client.shapes import Run
+    from vfs.workflows.reports import run_cells
 
     texts = ("workflow", "state", "event", "file")
     counts, query, evaluator = report_options(
@@ -34,7 +35,9 @@ async def _index(workspace: Workspace, options: bytes) -> bytes:
     )
     limit = min(counts.get("limit", _LISTED), _MAX_SEARCHED)
     runs = await WorkflowCalls(workspace.calls).runs(None, None, _MAX_SEARCHED if query.where else limit)
-    rows = ({k: v or "" for k, v in run_json(run).items()} | {"id": Number(str(run.id))} for run in runs)
+    rows = (
+        {k: getattr(run, k) or "" for k in texts} | {"id": Number(str(run.id))} for run in map(Run.of, runs)
+    )
     wanted = [run for run, row in zip(runs, rows, strict=True) if evaluator.admits(row)]
     return table_lines([run_cells(run) for run in wanted[:limit]])
 

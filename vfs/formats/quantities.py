@@ -1,7 +1,8 @@
-"""Lengths of time and sizes as people write them: 90s, 1h30m, 7d, 512M, 1.5 GiB."""
+"""Times, lengths of time and sizes as people write them: 90s, 1h30m, 7d, 512M, 1.5 GiB."""
 
 import errno
 import re
+from datetime import datetime
 from fractions import Fraction
 
 from backends import CairnError
@@ -37,3 +38,7 @@ def parse_size(text: str) -> int:
     if not 0 <= size < 1 << 62:
         raise CairnError(errno.EINVAL, f"{text[:40]!r} is not a size. Write it like 500K, 20M or 2G.")
     return size
+
+
+def local_time(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"

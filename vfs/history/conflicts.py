@@ -49,8 +49,8 @@ class Conflicts:
         self._metadata, self._stale, self._line, self._files = metadata, stale, line, files
         self._calls, self._contents = metadata.calls, contents
         self._encoding = metadata.encoding
-        # As of the last `news`: the commit, how many conflicts this client had left, and each one's latest
-        # commit.
+        # As of the last `unreported`: the commit, how many conflicts this client had left, and each one's
+        # latest commit.
         self._checked = -2, 0
         self._told: dict[int, int] = {}
 
@@ -69,7 +69,7 @@ class Conflicts:
         """The open ones in which this agent saved, or was overwritten."""
         return await self._calls.conflicts(None, "own")
 
-    async def news(self) -> list[Conflict]:
+    async def unreported(self) -> list[Conflict]:
         """Those of `own` that this has not given before. It asks only if there can be any."""
         (commit, made), head = self._checked, self._metadata.cursor.commit
         is_quiet = head == commit or head == commit + 1 == self._line.last_commit

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import aclosing
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import trio
 
@@ -13,7 +13,7 @@ from backends.postgres.api.calls import StoredFile
 from backends.postgres.api.memory import MemoryCalls
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.front_matter import split_page
-from vfs.formats.paths import display_path, path_text, printable
+from vfs.formats.paths import display_path, printable
 from vfs.memory.skills import folder_name, plain_keys
 from vfs.rules.yaml_text import Yaml, parse_page
 from vfs.search.chunking.passage import text_of
@@ -51,10 +51,6 @@ class Playbook(NamedTuple):
         text = ": ".join(filter(None, (self.name, self.description)))
         text = text if len(text) <= _MAX_LINE_LENGTH else f"{text[: _MAX_LINE_LENGTH - 1]}…"
         return f"{self.kind:<6}  {display_path(self.file.path)}  {printable(text)}".rstrip()
-
-    def as_json(self) -> dict[str, Any]:
-        path = path_text(self.file.path)
-        return {"kind": self.kind, "path": path, "name": self.name, "description": self.description}
 
 
 class Catalog(NamedTuple):

@@ -1,9 +1,9 @@
 """What a search finds, and how every front end shows it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from backends.postgres.api.search import Written
-from vfs.formats.paths import display_path, path_text, printable
+from vfs.formats.paths import display_path, printable
 from vfs.search.chunking import Passage
 
 
@@ -25,21 +25,6 @@ class Hit(NamedTuple):
             f"{display_path(self.path)}:{self.best_line}: "
             f"{printable(' '.join(self.excerpt.split())) or '(no text)'}"
         )
-
-    def as_json(self) -> dict[str, Any]:
-        written = self.written
-        return {
-            "path": path_text(self.path),
-            "line": self.passage.line,
-            "score": round(self.score, 4),
-            "text": self.passage.text,
-            "last_line": self.passage.last_line,
-            "best_line": self.best_line,
-            "heading": self.passage.heading,
-            "commit": written and written.commit,
-            "agent": written and written.agent,
-            "time": written and written.time.astimezone().isoformat(),
-        }
 
 
 class Found(NamedTuple):

@@ -1,85 +1,41 @@
 """Workflows and runs, as every front end shows them."""
 
-from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from backends.postgres.api.workflows import Listed, Run, StepRun
-from vfs.formats.paths import display_path, path_text, printable
-from vfs.workflows.model import Step, Workflow, is_function, name_of
+from vfs.formats.paths import display_path, printable
+from vfs.formats.quantities import local_time
+from vfs.workflows.model import Step, Workflow, name_of
 
 WORKFLOW_COLUMNS = ("workflow", "as", "on", "last run", "state")
 RUN_COLUMNS = ("run", "workflow", "state", "started", "event", "file", "note")
 
 
-def _iso(time: datetime | None) -> str | None:
-    return time.astimezone().isoformat() if time else None
-
-
-def _local(time: datetime) -> str:
-    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
-
-
-def workflow_json(one: Listed) -> dict[str, Any]:
+def trigger_texts(one: Listed) -> list[str]:
     zone = f" {one.spec.get('zone', 'UTC')}"
-    return {
-        "name": name_of(one.path),
-        "path": path_text(one.path),
-        "kind": "function" if is_function(one.path) else "workflow",
-        "description": one.spec.get("description", ""),
-        "agent": one.spec.get("agent"),
-        "on": [trigger["text"] + zone * (trigger["kind"] == "cron") for trigger in one.spec["triggers"]],
-        "granted_by": one.granted_by,
-        "active": one.hindrance is None,
-        "problem": one.hindrance,
-        "may_start": one.may_start,
-        "next": _iso(one.due),
-        "last_run": one.last_run and {"id": one.last_run[0], "state": one.last_run[1]},
-    }
+    return [trigger["text"] + zone * (trigger["kind"] == "cron") for trigger in one.spec["triggers"]]
 
 
 def workflow_cells(one: Listed) -> list[str]:
-    row = workflow_json(one)
     state = (
         f"not in effect: {one.hindrance}"
         if one.hindrance
-        else f"next at {_local(one.due)}"
+        else f"next at {local_time(one.due)}"
         if one.due
         else "in effect"
     )
     last = f"{one.last_run[0]} {one.last_run[1]}" if one.last_run else "-"
-    on = printable(", ".join(row["on"])) or ("by hand" if one.may_start else "by a person")
-    return [display_path(one.path), row["agent"] or "-", on, last, state]
-
-
-def run_json(run: Run, *, with_logs: bool = False) -> dict[str, Any]:
-    steps = [
-        {name: getattr(step, name) for name in ("name", "state", "attempts", "commit", "request", "error")}
-        | {name: _iso(getattr(step, name)) for name in ("started", "due", "ended")}
-        | ({"output": step.output, "log": step.log} if with_logs else {})
-        for step in run.steps
-    ]
-    return {
-        "id": run.id,
-        "workflow": name_of(run.path),
-        "path": path_text(run.path),
-        "agent": run.agent,
-        "event": run.event,
-        "file": run.file and path_text(run.file),
-        "state": run.state,
-        "reason": run.reason,
-        "started": _iso(run.created),
-        "ended": _iso(run.ended),
-        "steps": steps,
-    }
+    on = printable(", ".join(trigger_texts(one))) or ("by hand" if one.may_start else "by a person")
+    return [display_path(one.path), one.spec.get("agent") or "-", on, last, state]
 
 
 def _step_note(step: StepRun) -> str:
     notes = [
         f"request {step.request}" if step.request else None,
         f"commit {step.commit}" if step.commit else None,
-        f"until {_local(step.due)}" if step.due else None,
+        f"until {local_time(step.due)}" if step.due else None,
         f"{step.attempts} attempts" if step.attempts > 1 else None,
         step.error and printable(step.error),
     ]
@@ -97,15 +53,24 @@ def run_cells(run: Run) -> list[str]:
     )
     note = printable(_run_note(run) or ", ".join(active))
     file = display_path(run.file) if run.file else "-"
-    return [str(run.id), printable(name_of(run.path)), run.state, _local(run.created), run.event, file, note]
+    return [
+        str(run.id),
+        printable(name_of(run.path)),
+        run.state,
+        local_time(run.created),
+        run.event,
+        file,
+        note,
+    ]
 
 
 def run_text(run: Run) -> str:
     lines = [
         f"run {run.id}: {run.state}" + (f" ({printable(note)})" if (note := _run_note(run)) else ""),
         f"workflow: {display_path(run.path)}, as {run.agent}",
-        f"started: {_local(run.created)}, {run.event}" + (f" {display_path(run.file)}" if run.file else ""),
-        *([f"ended: {_local(run.ended)}"] if run.ended else []),
+        f"started: {local_time(run.created)}, {run.event}"
+        + (f" {display_path(run.file)}" if run.file else ""),
+        *([f"ended: {local_time(run.ended)}"] if run.ended else []),
     ]
     for step in run.steps:
         note = _step_note(step)

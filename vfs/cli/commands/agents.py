@@ -9,7 +9,7 @@ from vfs.cli.commands.invitations import invite
 from vfs.cli.options import global_options, in_workspace, parse_claims, with_settings
 from vfs.cli.output import print_json, print_table
 from vfs.formats.paths import display_path, path_text
-from vfs.formats.quantities import parse_duration, parse_size
+from vfs.formats.quantities import local_time, parse_duration, parse_size
 from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import locate, rule_in_workspace
 from vfs.host.settings import Settings
@@ -112,7 +112,6 @@ def list_(settings: Settings) -> None:
 def show(settings: Settings, name: str, path: str | None) -> None:
     """Show an agent's rules, quota and tokens; or which rule decides at PATH."""
     from vfs.client import shapes
-    from vfs.control import local_time
     from vfs.core.access.agents import quota_text
     from vfs.core.access.globs import Level, rule_text
 
@@ -254,7 +253,7 @@ def token(settings: Settings, name: str, expires: str | None, revoke: str | None
 @with_settings
 def prompt(settings: Settings, name: str) -> None:
     """Print an agent's WORKSPACE.md, for its system prompt."""
-    from vfs.control import guide_text
+    from vfs.control.guide import guide_text
 
     async def text(workspace: "Workspace") -> str:
         return guide_text(workspace.name, await workspace.agents.named(name))

@@ -17,6 +17,7 @@ from vfs.cli.options import (
 )
 from vfs.cli.output import exit_if_in_conflict, print_changes, print_json, print_outcome, print_table
 from vfs.formats.paths import is_within
+from vfs.formats.quantities import local_time
 from vfs.host.messages import plural, say
 from vfs.host.mounts import mount_points
 from vfs.host.mounts.path_arguments import locate, working_place
@@ -64,8 +65,6 @@ def add(settings: Settings, name: str, when: str) -> None:
 @with_settings
 def list_(settings: Settings, removed: bool) -> None:
     """List the branches that you may use."""
-    from vfs.control import local_time
-
     if removed:
         _list_removed(settings)
         return
@@ -78,8 +77,6 @@ def list_(settings: Settings, removed: bool) -> None:
 
 
 def _list_removed(settings: Settings) -> None:
-    from vfs.control import local_time
-
     found = in_workspace(settings, lambda workspace: workspace.branches.removed(), patient=True)
     if settings.json:
         print_json(

@@ -84,8 +84,7 @@ def conflicts(settings: Settings, every: bool) -> None:
 def show(settings: Settings, number: int, side: "Side | None", version: int | None) -> None:
     """Show how the two sides differ, or print one of them whole."""
     from vfs.client import shapes
-    from vfs.control import conflict_sentence
-    from vfs.control.reports import overwritten_lines
+    from vfs.control.reports import conflict_sentence, overwritten_lines
     from vfs.formats.diff import lines_as_text
     from vfs.history.conflicts import at_version
 

@@ -26,6 +26,7 @@ from vfs.cli.output import (
     print_table,
 )
 from vfs.formats.paths import display_path
+from vfs.formats.quantities import local_time
 from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings
@@ -86,7 +87,7 @@ def log(
 
 def _print_saves(saves: "list[Save]", *, json: bool, each_path: bool) -> None:
     from vfs.client import shapes
-    from vfs.control import save_cells
+    from vfs.control.reports import save_cells
 
     if json:
         print_json([shapes.Save.of(save).as_json() for save in saves])
@@ -102,7 +103,7 @@ async def _print_in_detail(
 ) -> None:
     from backends.postgres.arguments import Selection
     from vfs.client import shapes
-    from vfs.control import save_heading
+    from vfs.control.reports import save_heading
 
     items = []
     for save in saves:
@@ -171,7 +172,6 @@ def _names_a_moment(settings: Settings, word: str) -> bool:
 @with_settings
 def blame(settings: Settings, path: str) -> None:
     """Show who last wrote each line of a file."""
-    from vfs.control import local_time
     from vfs.formats.diff import lines_as_text
 
     settings, where = locate(settings, path)
@@ -218,8 +218,6 @@ def tag(settings: Settings, name: str | None, when: str | None, at: str | None, 
 
     gc keeps all that a tag names. With no NAME, list the tags.
     """
-    from vfs.control import local_time
-
     # Other commands have these as subcommands, so they must not become tags.
     if name in ("list", "add", "remove"):
         name, when, remove = when, None, remove or name == "remove"

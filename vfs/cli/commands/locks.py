@@ -9,7 +9,7 @@ from backends import CairnError
 from vfs.cli.options import in_workspace, with_settings
 from vfs.cli.output import print_json, print_table
 from vfs.formats.paths import display_path
-from vfs.formats.quantities import parse_duration
+from vfs.formats.quantities import local_time, parse_duration
 from vfs.host.messages import plural, say
 from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings
@@ -24,8 +24,6 @@ def lock(settings: Settings, path: str, length: str) -> None:
 
     It is the owner's lock, or with --as that agent's. Run it again to extend it.
     """
-    from vfs.control import local_time
-
     settings, where = locate(settings, path)
     seconds = parse_duration(length)
     try:
@@ -57,7 +55,7 @@ def locks(settings: Settings, broken: str | None) -> None:
     from msgspec import to_builtins
 
     from vfs.client import shapes
-    from vfs.control import lock_cells
+    from vfs.control.reports import lock_cells
 
     if broken is not None:
         settings, where = locate(settings, broken)

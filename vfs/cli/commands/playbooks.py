@@ -65,6 +65,7 @@ def playbooks(
 
     The catalog has each SKILL.md, POLICY.md and AGENTS.md, and each Markdown file's prompts: field.
     """
+    from vfs.client import shapes
     from vfs.memory.playbook_search import LIMIT, find_playbooks
 
     settings, query = searched_place(settings, None, branch)[0], " ".join(words).strip()
@@ -74,7 +75,7 @@ def playbooks(
     found = [one for one in found if kind in (None, one.kind)]
     listed = found[: limit or (LIMIT if query else None)]
     if settings.json:
-        print_json([one.as_json() for one in listed])
+        print_json([shapes.Playbook.of(one).as_json() for one in listed])
     elif listed:
         click.echo("\n".join(one.as_line() for one in listed))
     for note in notes:

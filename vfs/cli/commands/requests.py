@@ -11,6 +11,7 @@ from vfs.cli.commands import branches
 from vfs.cli.options import global_options, in_workspace, lines_option, with_settings
 from vfs.cli.output import print_content, print_json, print_table
 from vfs.formats.paths import is_within, printable
+from vfs.formats.quantities import local_time
 from vfs.host.messages import plural, say
 from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings
@@ -66,7 +67,7 @@ def list_(
 ) -> None:
     """List the requests that wait, oldest first."""
     from vfs.client import shapes
-    from vfs.control import local_time, paths_summary
+    from vfs.control.branches import paths_summary
     from vfs.core.access.agents import check_label
     from vfs.history.when import time_at
 
@@ -118,7 +119,7 @@ def list_(
 def show(settings: Settings, reference: str, lines: bool) -> None:
     """Show a request's author, message, comments and diff."""
     from vfs.client import shapes
-    from vfs.control import request_text
+    from vfs.control.branches import request_text
 
     async def display(workspace: "Workspace") -> None:
         review = await workspace.requests.get(reference)

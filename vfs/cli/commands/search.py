@@ -83,12 +83,14 @@ def search(
 
     Each hit is printed as PATH:LINE: TEXT. --json gives its whole passage and its commit.
     """
+    from vfs.client import shapes
+
     settings, where = searched_place(settings, path, branch)
     hits = in_workspace(
         settings, lambda workspace: _search(settings, workspace, query, where, limit=limit, **filters)
     ).hits
     if settings.json:
-        print_json([hit.as_json() for hit in hits])
+        print_json([shapes.Hit.of(hit).as_json() for hit in hits])
     elif hits:
         click.echo("\n".join(hit.as_line() for hit in hits))
 
@@ -194,6 +196,7 @@ def ask(
 
     Each passage comes with its path, lines and commit. For an answer, see mountctl index chat.
     """
+    from vfs.client import shapes
     from vfs.search import answers
 
     settings, where = searched_place(settings, path, branch)
@@ -205,7 +208,7 @@ def ask(
     hits, outcome = in_workspace(settings, work)
     answer = outcome if isinstance(outcome, answers.Answer) else None
     if settings.json:
-        passages = [{"number": number} | hit.as_json() for number, hit in enumerate(hits, 1)]
+        passages = [{"number": number} | shapes.Hit.of(hit).as_json() for number, hit in enumerate(hits, 1)]
         tokens = answers.tokens_in(answers.context(hits))
         print_json(
             {

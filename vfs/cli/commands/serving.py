@@ -13,7 +13,7 @@ from backends.extras import require_extra
 from vfs.cli.options import in_workspace, metrics_option, with_settings
 from vfs.cli.output import print_json, print_table
 from vfs.formats.paths import printable
-from vfs.formats.quantities import parse_size
+from vfs.formats.quantities import local_time, parse_size
 from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import locate
 from vfs.host.server.address import server_url
@@ -195,8 +195,6 @@ def _as_json(url: str, found: "Share") -> dict[str, object]:
 
 
 def _print_shares(settings: Settings, url: str, shares: "list[Share]") -> None:
-    from vfs.control import local_time
-
     if settings.json:
         print_json([_as_json(url, one) for one in shares])
         return

@@ -12,7 +12,7 @@ from backends.decoding import fallback_named
 from vfs.cli.options import dry_run_option, in_workspace, selecting, with_settings
 from vfs.cli.output import print_json, print_table, say_now_and_then
 from vfs.formats.paths import display_path, path_text, printable
-from vfs.formats.quantities import duration_text, parse_duration
+from vfs.formats.quantities import duration_text, local_time, parse_duration
 from vfs.host.messages import plural, say, size_text
 from vfs.host.mounts.path_arguments import glob_in_workspace, locate
 from vfs.host.settings import Settings
@@ -69,7 +69,6 @@ def audit(settings: Settings, path: str | None, limit: int | None, jsonl: bool, 
 
     It also shows who changed a view or a token. Only the owner may read it.
     """
-    from vfs.control import local_time
     from vfs.core.access.agents import check_label
     from vfs.history.audit import AuditQuery
 

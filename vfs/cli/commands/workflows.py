@@ -54,11 +54,12 @@ def _located(settings: Settings, word: str) -> tuple[Settings, str]:
 def list_(settings: Settings) -> None:
     """List the workflows and functions, and whether each is in effect."""
     from backends.postgres.api.workflows import WorkflowCalls
-    from vfs.workflows.reports import WORKFLOW_COLUMNS, workflow_cells, workflow_json
+    from vfs.client import shapes
+    from vfs.workflows.reports import WORKFLOW_COLUMNS, workflow_cells
 
     found = in_workspace(settings, lambda workspace: WorkflowCalls(workspace.calls).listed())
     if settings.json:
-        print_json([workflow_json(one) for one in found])
+        print_json([shapes.Workflow.of(one).as_json() for one in found])
     elif found:
         print_table(WORKFLOW_COLUMNS, [workflow_cells(one) for one in found])
     else:
@@ -142,10 +143,11 @@ async def _followed(workspace: "Workspace", number: int, *, wait: bool) -> "Run"
 
 
 def _report(settings: Settings, run: "Run", *, waited: bool) -> None:
-    from vfs.workflows.reports import run_json, run_text
+    from vfs.client import shapes
+    from vfs.workflows.reports import run_text
 
     if settings.json:
-        print_json(run_json(run, with_logs=True))
+        print_json(shapes.Run.of(run).as_json())
     elif waited:
         click.echo(run_text(run), nl=False)
     else:
@@ -195,8 +197,9 @@ def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> 
 def runs(settings: Settings, name: str | None, state: str | None, limit: int | None) -> None:
     """List the runs, newest first."""
     from backends.postgres.api.workflows import WorkflowCalls
+    from vfs.client import shapes
     from vfs.workflows.operations import path_for_runs
-    from vfs.workflows.reports import RUN_COLUMNS, run_cells, run_json
+    from vfs.workflows.reports import RUN_COLUMNS, run_cells
 
     if name:
         settings, name = _located(settings, name)
@@ -209,7 +212,7 @@ def runs(settings: Settings, name: str | None, state: str | None, limit: int | N
 
     found = in_workspace(settings, work, patient=True)
     if settings.json:
-        print_json([run_json(run) for run in found])
+        print_json([shapes.Run.of(run).as_json("output", "log") for run in found])
     elif found:
         print_table(RUN_COLUMNS, [run_cells(run) for run in found])
     else:
@@ -222,12 +225,13 @@ def runs(settings: Settings, name: str | None, state: str | None, limit: int | N
 @with_settings
 def show(settings: Settings, run: str, wait: bool) -> None:
     """Show how each step of a run stands, and its log."""
+    from vfs.client import shapes
     from vfs.workflows.operations import run_number
-    from vfs.workflows.reports import run_json, run_text
+    from vfs.workflows.reports import run_text
 
     found = in_workspace(settings, lambda workspace: _followed(workspace, run_number(run), wait=wait))
     if settings.json:
-        print_json(run_json(found, with_logs=True))
+        print_json(shapes.Run.of(found).as_json())
     else:
         logs = (f"\n== {step.name} ==\n{step.log.rstrip()}\n" for step in found.steps if step.log)
         print_content("".join([run_text(found), *logs]).encode(), always_escaped=True)

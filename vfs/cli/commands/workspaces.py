@@ -9,6 +9,7 @@ import click
 from backends import CairnError
 from vfs.cli.options import global_options, in_workspace, with_settings
 from vfs.cli.output import print_json, print_table
+from vfs.formats.quantities import local_time
 from vfs.host.messages import plural, say
 from vfs.host.settings import Settings
 
@@ -68,7 +69,6 @@ def transfer(settings: Settings, words: tuple[str, ...], to: str | None) -> None
 @with_settings
 def list_(settings: Settings) -> None:
     """List the workspaces."""
-    from vfs.control import local_time
     from vfs.host.connect import as_admin
 
     with as_admin(settings) as admin:

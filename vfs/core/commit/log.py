@@ -3,13 +3,13 @@
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from backends.postgres.api.history import HistoryCalls
 from backends.postgres.arguments import Selection
 from backends.postgres.replies import Change, Commit, Verb
 from vfs.formats.file_names import is_backup
-from vfs.formats.paths import display_path, path_text
+from vfs.formats.paths import display_path
 
 _WEIGHT: dict[Verb, int] = {"set": 0, "append": 1, "write": 2}
 
@@ -25,10 +25,6 @@ class Effect(NamedTuple):
         return f"{self.verb} " + " -> ".join(
             display_path(p) for p in (self.old_path, self.path) if p is not None
         )
-
-    def as_json(self) -> dict[str, Any]:
-        moved = {"from": path_text(self.old_path)} if self.old_path else {}
-        return {"kind": self.verb, "path": path_text(self.path)} | moved
 
 
 class Save(NamedTuple):
@@ -59,22 +55,6 @@ class Save(NamedTuple):
     def summary(self) -> str:
         more = len(self.effects) - 1
         return f"{self.effects[0]}" + (f" and {more:,} more" if more else "")
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "commit": self.commit,
-            "save": self.number,
-            "agent": self.agent,
-            "time": self.time.astimezone().isoformat(),
-            "message": self.given_message or self.summary,
-            "paths": [path_text(path) for path in self.paths],
-            "changes": [effect.as_json() for effect in self.effects],
-            "run": self.run,
-            "landed_by": self.landed_by,
-            "request": self.request,
-            "undone_by": list(self.undone_by),
-            "partly_undone": self.partly_undone,
-        }
 
 
 def undone_text(undone_by: Sequence[int], partly: bool = False) -> str:

@@ -90,7 +90,7 @@ def stop(settings: Settings, folder: Path, *, force: bool) -> None:
 
 
 def _require_nothing_in_memory(folder: Path) -> None:
-    from vfs.control import IN_MEMORY_ONLY
+    from vfs.control.reports import IN_MEMORY_ONLY
 
     if mount_points.probe(["grep", "-q", f"^{IN_MEMORY_ONLY}", folder / ".vfs/errors"], 2) is None:
         raise CairnError(

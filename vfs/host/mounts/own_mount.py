@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 
 from backends import CairnError
-from vfs.control import attach
+from vfs.control.folder import attach
 from vfs.fuse import serve, stop_serving
 from vfs.host.mounts import mount_points
 from vfs.host.settings import find_home

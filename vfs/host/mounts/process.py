@@ -12,7 +12,7 @@ import trio
 from msgspec.structs import replace
 
 from backends import CairnError
-from vfs.control import attach
+from vfs.control.folder import attach
 from vfs.features import provide
 from vfs.formats.paths import display_path
 from vfs.fuse import prove_serving, serve, wait_for_stop

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from backends.postgres.arguments import Selection
 from vfs.client.shapes import Conflict, Effect
-from vfs.control import conflict_lines
+from vfs.control.reports import conflict_lines
 from vfs.core.local.rejected import RejectedFile
 from vfs.formats.paths import display_path, path_text, printable
 from vfs.host.messages import plural, say

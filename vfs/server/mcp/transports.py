@@ -21,7 +21,7 @@ from starlette.types import Receive, Scope, Send
 
 from backends import CairnError
 from vfs.client import Client
-from vfs.control import conflict_lines
+from vfs.control.reports import conflict_lines
 from vfs.core.lru import LruDict
 from vfs.server.http.problems import explained
 from vfs.server.http.signatures import signature_of
@@ -68,7 +68,7 @@ class RateLimit:
 async def _conflict_news(client: Client) -> str:
     """Said once, beside any tool's answer, to both agents. After a failure it is said with a later one."""
     try:
-        found = await client.workspace.conflicts.news()
+        found = await client.workspace.conflicts.unreported()
     except CairnError:
         return ""
     return "\n".join(conflict_lines(found, "/.vfs/conflicts/", "/.vfs/status"))
