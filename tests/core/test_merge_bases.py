@@ -38,6 +38,8 @@ GLANCES = [
     "wc $F",
     "wc -l < $F",
     "cat $F | wc -l",
+    # The pipe is not on the usual descriptor.
+    "exec 3</dev/null 4</dev/null; cat $F | wc -l",
     "grep -c one $F",
     "sh -c 'wc -l < $F'",
 ]

@@ -16,8 +16,12 @@ from msgspec.structs import replace
 
 from vfs.core.lru import LruDict
 
+SHELLS = {"sh", "dash", "bash", "zsh", "fish", "ksh", "ash", "busybox"}
+
 _PIPE = b"pipe:"
-_STATUS = re.compile(rb"Name:\t([^\n]*)\n.*?\nTgid:\t(\d+).*?\nPPid:\t(\d+).*?\nThreads:\t(\d+)", re.DOTALL)
+_STATUS = re.compile(
+    rb"Name:\t([^\n]*)\n.*?State:\t(.).*?\nTgid:\t(\d+).*?\nPPid:\t(\d+).*?\nThreads:\t(\d+)", re.DOTALL
+)
 _PF_FORKNOEXEC = 0x40
 _MAX_THREADS = 4096
 _MAX_ANCESTORS = 8
@@ -25,6 +29,10 @@ _MAX_PID_GAP = 24
 _MAX_READ = 4096
 # Where shells keep the descriptors that a redirection has replaced.
 _SET_ASIDE = range(10, 16)
+# A stage that has just been forked has its pipe where the shell had it, and may be moving it to 0.
+_INPUTS = (0, *range(3, 10), 0)
+# For how long a shell may take to fork the rest of a pipeline.
+_FORKING_SECONDS = 0.5
 # No pid is used again this soon.
 _TRUSTED_SECONDS = 2.0
 
@@ -83,6 +91,7 @@ class Process(Struct, frozen=True):
 
 class _Status(NamedTuple):
     name: str
+    is_running: bool
     pid: int
     parent: int
     threads: int
@@ -129,7 +138,7 @@ def _link(pid: int, name: str) -> bytes:
 def _status(pid: int) -> _Status | None:
     if not (match := _STATUS.match(_read(f"/proc/{pid}/status"))):
         return None
-    return _Status(os.fsdecode(match[1]), *map(int, match.groups()[1:]))
+    return _Status(os.fsdecode(match[1]), match[2] == b"R", *map(int, match.groups()[2:]))
 
 
 def _statuses_from(pid: int) -> Iterator[_Status]:
@@ -148,7 +157,7 @@ async def _inspect(thread: int) -> Process:
     process = _described(own.pid) if own.threads == 1 else await trio.to_thread.run_sync(_described, own.pid)
     process = replace(process, ancestors=ancestors)
     output = process.outputs[0] if process.outputs else b""
-    if output.startswith(_PIPE) and (later := _later_siblings(own)):
+    if output.startswith(_PIPE) and (later := await _later_siblings(own)):
         return replace(process, outputs=await trio.to_thread.run_sync(_outputs, output, later))
     if output.startswith(b"/") and not (output.startswith(b"/dev/") or process.shares_output):
         return replace(process, shares_output=await trio.to_thread.run_sync(_is_inherited, output, own))
@@ -186,8 +195,15 @@ def _described(pid: int) -> Process:
     )
 
 
-def _later_siblings(own: _Status) -> list[int]:
-    """A shell starts the stages of a pipeline in order, so the later ones have the next pids."""
+async def _later_siblings(own: _Status) -> list[int]:
+    """A shell forks the stages of a pipeline in order and then sleeps. The first may open a file sooner."""
+    with trio.move_on_after(_FORKING_SECONDS):
+        while _is_busy_shell(own.parent):  # noqa: ASYNC110
+            await trio.sleep(0.0005)
+    children = list(map(int, _read(f"/proc/{own.parent}/task/{own.parent}/children").split()))
+    if own.pid in children:
+        return children[children.index(own.pid) + 1 :][:_MAX_PID_GAP]
+    # Another thread of the parent started it, or the kernel lists no children.
     newest = int(_read("/proc/loadavg").rpartition(b" ")[2] or 0)
     later = range(own.pid + 1, min(newest, own.pid + _MAX_PID_GAP) + 1)
     return [
@@ -195,10 +211,13 @@ def _later_siblings(own: _Status) -> list[int]:
     ]
 
 
+def _is_busy_shell(pid: int) -> bool:
+    return (status := _status(pid)) is not None and status.is_running and status.name in SHELLS
+
+
 def _outputs(first: bytes, siblings: list[int]) -> tuple[bytes, ...]:
     outputs = [first]
     for pid in siblings:
-        # A stage that has only just been forked still has its pipe where the shell had it.
-        if outputs[-1].startswith(_PIPE) and outputs[-1] in (_link(pid, "fd/0"), _link(pid, "fd/3")):
+        if outputs[-1].startswith(_PIPE) and any(_link(pid, f"fd/{n}") == outputs[-1] for n in _INPUTS):
             outputs.append(_link(pid, "fd/1"))
     return tuple(outputs)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from vfs.core.lru import LruDict
-from vfs.core.processes import Process
+from vfs.core.processes import SHELLS, Process
 
 _VIEWERS = {"cat", "tac", "nl", "bat", "batcat", "less", "more", "view", "vi", "vim", "nvim", "nano", "emacs"}
 _MEASURERS = {"wc", "file", "cmp", "cksum", "sum", "md5sum", "sha1sum", "sha256sum", "sha512sum", "b2sum"}
@@ -26,8 +26,6 @@ _FILTERS = {"sed", "awk", "gawk", "mawk", "grep", "jq", "yq", "sort", "uniq", "t
 _STREAMERS = {"cat", "grep", "sed", "awk", "gawk", "mawk", "cut"}
 _PLAIN_LS = re.compile(rb"-[1aAbCdFimNpQrRx]+|--|--(color|classify|hyperlink|group-directories-first)(=.*)?")
 _WALKERS = {"find", "fd", "fdfind", "xargs", "parallel"}
-# Some open the file of a `<` themselves, for whatever they run, and so read nothing of it.
-_SHELLS = {"sh", "dash", "bash", "zsh", "fish", "ksh", "ash", "busybox"}
 _RECURSIVE = re.compile(rb"-[A-Za-z]*[rRa][A-Za-z]*|--recursive|--archive")
 _QUIET = re.compile(rb"-[A-Za-z]*q[A-Za-z]*|--quiet|--silent")
 # A reader of more files than this in a row is walking.
@@ -177,7 +175,7 @@ def prepares_for(reader: Process, saver: Process) -> bool:
 
 
 def is_shell(process: Process) -> bool:
-    return _program(process) in _SHELLS
+    return _program(process) in SHELLS
 
 
 def opens_for_children(process: Process) -> bool:
@@ -197,7 +195,8 @@ def is_filter(process: Process) -> bool:
 def saves_what_it_reads(process: Process) -> bool:
     """Whether a save by this process, or by one that it feeds, is made from what it read."""
     program = _program(process)
-    return process.is_forked if program in _SHELLS else program not in _MEASURERS | _CARRIERS
+    # Some shells open the file of a `<` themselves, for whatever they run, and so read nothing of it.
+    return process.is_forked if program in SHELLS else program not in _MEASURERS | _CARRIERS
 
 
 def works_for(reader: Process, saver: Process) -> bool:
