@@ -29,9 +29,8 @@ from vfs.core.content.blocks import Blocks, BlockStore
 from vfs.core.content.reader import ContentReader
 from vfs.core.fs.generated_files import Snapshots
 from vfs.core.fs.local_paths import LocalPaths
-from vfs.core.fs.open_trees import Shared, Trees
+from vfs.core.fs.open_trees import OpenTree, Shared, Trees
 from vfs.core.fs.path_ops import Files
-from vfs.core.fs.source_admin import SourceAdmin
 from vfs.core.fs.subtree import Subtree
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.git_access.scans import GitScans
@@ -170,7 +169,6 @@ class Workspace:
         self.requests = Requests(self._trees)
         self.source_log = self._first.source_log
         self.calls, self.secrets = first.calls, SecretCalls(calls)
-        self.sources = SourceAdmin(self._trees)
         self.gc = GarbageCollector(self._trees, self.block_store, cache)
         tasks = [lease.keep_alive, self._shared.audit.flush_forever]
         if options.live or options.shared_pool:
@@ -252,6 +250,10 @@ class Workspace:
 
     async def read_version(self, version: Stat, start: int, stop: int) -> bytes:
         return bytes(await self._first.contents.read(version, start, stop))
+
+    def open_tree(self, tree: Tree) -> OpenTree:
+        """For a feature that makes its own commits."""
+        return self._trees.open(tree)
 
     def reader(self, tree: Tree | None = None) -> TreeReader:
         """Of this client's tree, or of another."""

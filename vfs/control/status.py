@@ -9,7 +9,7 @@ from vfs.core.access.agents import quota_text
 from vfs.core.access.globs import rule_text
 from vfs.formats.paths import display_path, printable
 from vfs.history.change_requests import Review
-from vfs.sources import settings_of
+from vfs.sources import SourceAdmin, settings_of
 from vfs.workspace import Workspace
 
 _DECIDED_SHOWN = 10
@@ -58,7 +58,7 @@ async def status(workspace: Workspace) -> bytes:
 
 async def _sources(workspace: Workspace) -> list[str]:
     lines = []
-    for source in await workspace.sources.all():
+    for source in await SourceAdmin(workspace).all():
         settings = settings_of(source)
         what = (
             "a query's result" if settings.is_file else "a bucket" if settings.kind == "bucket" else _TABLES

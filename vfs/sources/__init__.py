@@ -5,6 +5,7 @@ Their data stays where it is. `provide` lets a workspace show them.
 
 from vfs.sources.admin import add_source, change_source, probe_source, require_owner, source_at
 from vfs.sources.common.settings import Secret, Settings, secret_of, settings_of, split_address
+from vfs.sources.common.source_admin import SourceAdmin
 from vfs.sources.materialize import materialize
 from vfs.sources.parts import Part, parts_of
 from vfs.sources.provider import provide
@@ -16,6 +17,7 @@ __all__ = [
     "Part",
     "Secret",
     "Settings",
+    "SourceAdmin",
     "Surveys",
     "add_source",
     "change_source",

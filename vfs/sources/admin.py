@@ -15,6 +15,7 @@ from backends.tables.model import Database, Query, Table
 from vfs.formats.paths import display_path, is_within
 from vfs.sources.common.connections import login_for, open_bucket, open_database, open_storage
 from vfs.sources.common.settings import DEFAULT_KEEP, Secret, Settings, secret_of, settings_of
+from vfs.sources.common.source_admin import SourceAdmin
 from vfs.sources.tables.names import FORMATS, table_name
 from vfs.workspace import Workspace
 
@@ -25,7 +26,7 @@ _SECONDS = 15.0
 
 
 async def source_at(workspace: Workspace, path: bytes) -> Source:
-    for source in await workspace.sources.all():
+    for source in await SourceAdmin(workspace).all():
         if source.path == path:
             return source
     raise CairnError(errno.ENOENT, f"There is no source at {display_path(path)}. See mountctl source list.")
@@ -36,7 +37,7 @@ async def add_source(
 ) -> Source:
     """In place of a secret, a query may have the source whose secret it shares."""
     await require_owner(workspace)
-    for other in await workspace.sources.all():
+    for other in await SourceAdmin(workspace).all():
         if other.path == path:
             raise CairnError(
                 errno.EEXIST,
@@ -53,7 +54,7 @@ async def add_source(
     else:
         parent, own = None, await secret.stored(workspace, settings.url)
     await _check(workspace, path, settings, secret)
-    await workspace.sources.add(path, settings.stored(), own, parent, is_folder=not settings.is_file)
+    await SourceAdmin(workspace).add(path, settings.stored(), own, parent, is_folder=not settings.is_file)
     return await source_at(workspace, path)
 
 
@@ -69,7 +70,7 @@ async def change_source(
         await _check(workspace, source.path, settings, secret or secret_of(source, workspace.secrets.keyring))
     else:
         _require_consistent(source.path, settings)
-    await workspace.sources.change(source, settings.stored(), stored)
+    await SourceAdmin(workspace).change(source, settings.stored(), stored)
 
 
 async def check_source(workspace: Workspace, source: Source) -> None:

@@ -16,6 +16,7 @@ from backends.postgres.arguments import Selection
 from backends.postgres.replies import Source, SourceChange
 from vfs.formats.paths import display_path
 from vfs.sources.common.settings import settings_of
+from vfs.sources.common.source_admin import SourceAdmin
 from vfs.sources.parts import Part, parts_of
 from vfs.sources.surveys import Difference, Mark, Survey
 from vfs.sources.tables.loader import DETAILED_ROWS
@@ -88,7 +89,7 @@ class _Look:
                     return 0
                 await run_sync(survey.leave_for_later, [change.path for change in late])
             count, changes = await run_sync(self._changes)
-            await workspace.sources.record_from_outside(changes)
+            await SourceAdmin(workspace).record_from_outside(changes)
         # If this is never reached, the next look finds those changes in the log, and does not repeat them.
         await run_sync(survey.keep, Mark(start, await workspace.head() if count else start))
         return count

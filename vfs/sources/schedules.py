@@ -23,6 +23,7 @@ from vfs.formats.paths import display_path
 from vfs.sources.admin import check_source, require_owner
 from vfs.sources.common.settings import settings_of
 from vfs.sources.common.site import Site
+from vfs.sources.common.source_admin import SourceAdmin
 from vfs.sources.object_changes import keep_settling
 from vfs.sources.outside_changes import record_outside_changes
 from vfs.sources.surveys import Surveys
@@ -59,7 +60,7 @@ async def store_result(workspace: Workspace, source: Source, state: Path) -> boo
             old = await _digest_in_any_order(_stored_chunks(workspace, stored), is_csv)
             if old == await _digest_in_any_order(_chunks(spool), is_csv):
                 return False
-        return await workspace.sources.save_result(source, _chunks(spool))
+        return await SourceAdmin(workspace).save_result(source, _chunks(spool))
 
 
 async def _chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
@@ -98,9 +99,9 @@ async def refresh_source(workspace: Workspace, source: Source, state: Path) -> i
         try:
             count = await _refresh(workspace, source, state)
         except (CairnError, OSError) as error:
-            await workspace.sources.note_refresh(source, str(error))
+            await SourceAdmin(workspace).note_refresh(source, str(error))
             raise
-        await workspace.sources.note_refresh(source, None)
+        await SourceAdmin(workspace).note_refresh(source, None)
     return count
 
 
@@ -146,7 +147,7 @@ async def _keep_schedule(workspace: Workspace, state: Path, source: Source, scop
     every, problem = settings_of(source).every or 0, None
     with scope:
         while True:
-            if not await workspace.sources.claim_refresh(source):
+            if not await SourceAdmin(workspace).claim_refresh(source):
                 await trio.sleep(min(every / 10, _MAX_WAIT))
                 continue
             due, earlier = trio.current_time() + every, problem
@@ -166,6 +167,6 @@ async def _problem_refreshing(workspace: Workspace, source: Source, state: Path)
     except Exception:
         log.exception("%s in %s could not be refreshed", display_path(source.path), workspace.name)
         problem = "Its refresh met an unexpected error. See the worker's log."
-        await workspace.sources.note_refresh(source, problem)
+        await SourceAdmin(workspace).note_refresh(source, problem)
         return problem
     return None

@@ -192,9 +192,9 @@ def set_(settings: Settings, path: str, url: str | None, host_keys: bool, **opti
 @with_settings
 def list_(settings: Settings) -> None:
     """List the sources in your view. No secret is shown."""
-    from vfs.sources import settings_of
+    from vfs.sources import SourceAdmin, settings_of
 
-    found = in_workspace(settings, lambda workspace: workspace.sources.all())
+    found = in_workspace(settings, lambda workspace: SourceAdmin(workspace).all())
     if settings.json:
         print_json([_as_json(one) for one in found])
         return

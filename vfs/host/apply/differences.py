@@ -22,6 +22,7 @@ from vfs.host.apply.wanted import Policy, Wanted, WantedAgent, WantedSource
 from vfs.host.settings import Settings
 from vfs.host.setup import source_setup
 from vfs.memory.encoding_change import change_encoding
+from vfs.sources import SourceAdmin
 from vfs.workspace import Workspace
 
 _Groups = dict[str, list[tuple[int, bytes]]]
@@ -48,7 +49,7 @@ async def differences(settings: Settings, workspace: Workspace, wanted: Wanted) 
     if wanted.on_conflict is not None:
         found += _policies(workspace, await workspace.conflicts.policies(), wanted.on_conflict)
     if wanted.sources is not None:
-        found += _sources(settings, workspace, await workspace.sources.all(), wanted.sources)
+        found += _sources(settings, workspace, await SourceAdmin(workspace).all(), wanted.sources)
     if wanted.encoding is not None:
         found += _encoding(workspace, wanted.encoding)
     return found

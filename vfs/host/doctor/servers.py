@@ -25,7 +25,7 @@ from vfs.host.doctor.status import live_leases
 from vfs.host.keys import unreadable_secrets
 from vfs.host.settings import Settings
 from vfs.host.stores import is_marked, mark, wrong_store
-from vfs.sources import probe_source, settings_of
+from vfs.sources import SourceAdmin, probe_source, settings_of
 from vfs.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def check_sources(settings: Settings) -> list[Finding]:
 
     async def check_all(workspace: Workspace) -> list[Finding]:
         await workspace.source_log.refresh()
-        checks = [partial(_check, workspace, one) for one in await workspace.sources.all()]
+        checks = [partial(_check, workspace, one) for one in await SourceAdmin(workspace).all()]
         return await together(checks, width=len(checks))
 
     try:

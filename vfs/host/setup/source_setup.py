@@ -14,7 +14,7 @@ from vfs.formats.quantities import parse_duration, parse_size
 from vfs.host.messages import say
 from vfs.host.settings import Settings
 from vfs.host.worker import workers
-from vfs.sources import refresh_source, settings_of, source_at
+from vfs.sources import SourceAdmin, refresh_source, settings_of, source_at
 from vfs.workspace import Workspace
 
 _REFRESHED_AT_ONCE = 8
@@ -73,7 +73,7 @@ async def add(
     try:
         await _begin_schedule(settings, workspace, added)
     except CairnError:
-        await workspace.sources.remove(added)
+        await SourceAdmin(workspace).remove(added)
         raise
     if its.every or its.indexed:
         workers.start(settings)
@@ -103,7 +103,7 @@ async def change(
 
 
 async def remove(settings: Settings, workspace: Workspace, found: Source) -> None:
-    await workspace.sources.remove(found)
+    await SourceAdmin(workspace).remove(found)
     sources.Surveys(settings.home.data, workspace).forget(found)
 
 
@@ -123,7 +123,7 @@ async def refresh_all(
             problems[found.path] = error.message
 
     await sources.require_owner(workspace)
-    chosen = [await source_at(workspace, path)] if path else await workspace.sources.all()
+    chosen = [await source_at(workspace, path)] if path else await SourceAdmin(workspace).all()
     async with trio.open_nursery() as nursery:
         for found in chosen:
             nursery.start_soon(refresh, found)

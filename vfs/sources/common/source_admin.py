@@ -10,6 +10,7 @@ from typing import Any
 from backends import CairnError
 from backends.postgres.api.sources import SourceCalls
 from backends.postgres.arguments import (
+    LIVE,
     MAIN,
     Attach,
     Detach,
@@ -25,9 +26,10 @@ from backends.postgres.replies import Source, SourceChange, Stat
 from vfs.core.commit.save_groups import OpenSave
 from vfs.core.content.blocks import BLOCK_SIZE
 from vfs.core.content.write_buffer import WriteBuffer
-from vfs.core.fs.open_trees import OpenTree, Trees
+from vfs.core.fs.open_trees import OpenTree
 from vfs.core.session.metadata_cache import ROOT
 from vfs.formats.paths import display_path
+from vfs.workspace import Workspace
 
 _CHANGES_PER_COMMIT = 1000
 
@@ -35,13 +37,12 @@ _CHANGES_PER_COMMIT = 1000
 class SourceAdmin:
     """The owner's operations on sources. They all go to main."""
 
-    def __init__(self, trees: Trees) -> None:
-        self._trees = trees
-        self._calls = SourceCalls(trees.shared.lease.calls)
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._calls = workspace, SourceCalls(workspace.calls.on(LIVE))
 
     @property
     def _main(self) -> OpenTree:
-        return self._trees.open(MAIN)
+        return self._workspace.open_tree(MAIN)
 
     async def all(self) -> list[Source]:
         """Those in the caller's view."""
