@@ -11,7 +11,7 @@ from backends.errors import OutageError
 T = TypeVar("T")
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]], deadline: float, who: str) -> T:
+async def with_retries(attempt: Callable[[], Awaitable[T]], deadline: float, who: str) -> T:
     """Repeat `attempt` while it meets an outage. `deadline` is on trio's clock."""
     reason = f"{who} did not answer in time. Check that it is running and can be reached, then try again."
     pause = 0.0
@@ -26,20 +26,18 @@ async def patiently(attempt: Callable[[], Awaitable[T]], deadline: float, who: s
     raise OutageError(reason)
 
 
-async def patiently_in_thread(work: Callable[[], T], deadline: float, *, finish: bool = False) -> T:
+async def retry_in_thread(work: Callable[[], T], deadline: float, *, finish: bool = False) -> T:
     """For a store's blocking calls. With `finish`, an attempt that is under way may outlast the deadline."""
-    return await patiently(
+    return await with_retries(
         partial(trio.to_thread.run_sync, work, abandon_on_cancel=not finish), deadline, "The store"
     )
 
 
-def patiently_blocking(work: Callable[[], T], seconds: float) -> T:
+def retry_blocking(work: Callable[[], T], seconds: float) -> T:
     """The same, outside trio."""
     # trio keeps its result in a reference cycle, which would hold each block until the collector runs.
     results: list[T] = []
     trio.run(
-        lambda: patiently_in_thread(
-            lambda: results.append(work()), trio.current_time() + seconds, finish=True
-        )
+        lambda: retry_in_thread(lambda: results.append(work()), trio.current_time() + seconds, finish=True)
     )
     return results.pop()

@@ -46,7 +46,7 @@ def schema_of(base: str):
 
 def measure(options: Namespace, _: Path) -> Report:
     report = Report("Near duplicates")
-    embedder = open_embedder(Model(options.model), downloads(), patience=30)
+    embedder = open_embedder(Model(options.model), downloads(), timeout=30)
     meaning = by_meaning(embedder)
     scored = defaultdict(list)
     for base, records in labelled().items():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from backends.blobs.s3_client import S3Client, content_md5
 from backends.blobs.s3_location import S3Location
 from backends.errors import CairnError
-from backends.retry import patiently_blocking
+from backends.retry import retry_blocking
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
@@ -20,7 +20,7 @@ PART_BYTES = 8 << 20
 _PARTS_PER_SIZE = 1000
 _READ_SECONDS = 60
 # A wrong address is reported promptly, and a transfer that has begun waits out an outage.
-_FIRST_PATIENCE, _PATIENCE = 4.0, 120.0
+_FIRST_RETRY_SECONDS, _RETRY_SECONDS = 4.0, 120.0
 
 
 class S3Object:
@@ -32,7 +32,7 @@ class S3Object:
             )
         self.name, self._key = location.name, location.prefix.removesuffix("/")
         self._bucket, self._client = location.bucket, S3Client(location, noun, _READ_SECONDS)
-        self._patience = _FIRST_PATIENCE
+        self._retry_timeout = _FIRST_RETRY_SECONDS
 
     def ask(self, operation: str, **fields: object) -> dict[str, Any]:
         def meaning(code: str, status: int) -> Exception | None:
@@ -51,8 +51,8 @@ class S3Object:
                 )
                 return reply | {"Body": reply["Body"].read()} if "Body" in reply else reply
 
-        reply = patiently_blocking(attempt, self._patience)
-        self._patience = _PATIENCE
+        reply = retry_blocking(attempt, self._retry_timeout)
+        self._retry_timeout = _RETRY_SECONDS
         return reply
 
     def require_absent(self) -> None:
@@ -74,7 +74,7 @@ class S3Object:
             yield upload
             upload.complete()
         except BaseException:
-            self._patience = _FIRST_PATIENCE
+            self._retry_timeout = _FIRST_RETRY_SECONDS
             with suppress(CairnError):
                 self.ask("abort_multipart_upload", UploadId=upload.id)
             raise

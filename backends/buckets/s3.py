@@ -18,7 +18,7 @@ from backends.blobs.s3_location import S3Location
 from backends.buckets.model import ENCODING, Listing, Object
 from backends.errors import CairnError, OutageError
 from backends.gather import together
-from backends.retry import patiently
+from backends.retry import with_retries
 
 if TYPE_CHECKING:
     from backends.blobs.s3_client import S3Client
@@ -267,7 +267,7 @@ class S3Bucket:
                 raise
 
         try:
-            return await self._patiently(attempt)
+            return await self._with_retries(attempt)
         except CairnError as error:
             if not may_be_applied or error.errno != errno.ESTALE:
                 raise
@@ -280,11 +280,11 @@ class S3Bucket:
             ) from error
 
     async def _ask(self, operation: str, key: str | None, fields: Fields) -> Fields:
-        return await self._patiently(partial(self._attempt, operation, key, fields))
+        return await self._with_retries(partial(self._attempt, operation, key, fields))
 
-    async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _with_retries(self, attempt: Callable[[], Awaitable[T]]) -> T:
         deadline = trio.current_time() + self._timeout
-        return await patiently(attempt, deadline, f"The source {self._location.name}")
+        return await with_retries(attempt, deadline, f"The source {self._location.name}")
 
     async def _attempt(self, operation: str, key: str | None, fields: Fields) -> Fields:
         if key is not None and not self._fits(key):

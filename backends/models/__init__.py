@@ -2,7 +2,7 @@
 
 Every call blocks, is safe from any thread, and fails with a CairnError. Importing this loads no runtime.
 
-`patience` is the most seconds that one call waits: for an endpoint, retries included, or for a download
+`timeout` is the most seconds that one call waits: for an endpoint, retries included, or for a download
 that makes no progress. Passages and answers wait longer for an endpoint that is only slow or rate-limited.
 """
 
@@ -38,37 +38,37 @@ __all__ = [
 ]
 
 
-def open_embedder(model: Model, downloads: Path, *, patience: float) -> Embedder:
+def open_embedder(model: Model, downloads: Path, *, timeout: float) -> Embedder:
     if model.api != "local":
-        return _remote(model, patience)
+        return _remote(model, timeout)
     require_extra("embeddings", "A local model")
     from backends.models.hub import fetch
     from backends.models.local import LocalEmbedder
 
-    return LocalEmbedder(fetch(model.name, "embedder", downloads, patience))
+    return LocalEmbedder(fetch(model.name, "embedder", downloads, timeout))
 
 
-def open_reranker(model: Model, downloads: Path, *, patience: float) -> Reranker:
+def open_reranker(model: Model, downloads: Path, *, timeout: float) -> Reranker:
     if model.api != "local":
-        return _remote(model, patience)
+        return _remote(model, timeout)
     require_extra("embeddings", "A local model")
     from backends.models.hub import fetch
     from backends.models.local import LocalReranker
 
-    return LocalReranker(fetch(model.name, "reranker", downloads, patience))
+    return LocalReranker(fetch(model.name, "reranker", downloads, timeout))
 
 
-def answer(model: Model, instructions: str, prompt: str, *, patience: float) -> str:
+def answer(model: Model, instructions: str, prompt: str, *, timeout: float) -> str:
     if model.api == "local":
         raise CairnError(
             errno.EINVAL,
             f"{model.name} cannot answer: chat needs an OpenAI-compatible or Cohere endpoint. Configure one.",
         )
-    return _remote(model, patience).answer(instructions, prompt)
+    return _remote(model, timeout).answer(instructions, prompt)
 
 
-def _remote(model: Model, patience: float) -> "OpenAI | Cohere":
+def _remote(model: Model, timeout: float) -> "OpenAI | Cohere":
     from backends.models.cohere import Cohere
     from backends.models.openai import OpenAI
 
-    return Cohere(model, patience) if model.api == "cohere" else OpenAI(model, patience)
+    return Cohere(model, timeout) if model.api == "cohere" else OpenAI(model, timeout)

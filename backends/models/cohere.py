@@ -32,9 +32,9 @@ class Cohere(Remote):
     # The most that one request may hold.
     batch_size = 96
 
-    def __init__(self, model: Model, patience: float) -> None:
+    def __init__(self, model: Model, timeout: float) -> None:
         url = "https://api.cohere.com" if model.url is None else model.url
-        super().__init__(Endpoint(model, url.strip().rstrip("/").removesuffix("/v2") + "/v2", patience))
+        super().__init__(Endpoint(model, url.strip().rstrip("/").removesuffix("/v2") + "/v2", timeout))
 
     def _embed(self, texts: list[str], deadline: Deadline, *, is_query: bool) -> list[list[float]]:
         request = {

@@ -120,7 +120,7 @@ class Deadline(NamedTuple):
 class Endpoint:
     """One model's server, with its key and its rate limit."""
 
-    def __init__(self, model: Model, url: str, patience: float) -> None:
+    def __init__(self, model: Model, url: str, timeout: float) -> None:
         address = parse_address(url, _URL_ADVICE)
         self._key = (model.key or "").strip()
         if not is_plain(self._key):
@@ -130,7 +130,7 @@ class Endpoint:
             )
         self._name = clipped(model.name, 1024)
         self._who = f"{self._name} at {address.host}"
-        self._patience = patience
+        self._timeout = timeout
         self._headers = {"Content-Type": "application/json", "Accept": "application/json"}
         if self._key:
             self._headers["Authorization"] = f"Bearer {self._key}"
@@ -140,10 +140,10 @@ class Endpoint:
 
     def deadline(self, *, is_long: bool = False) -> Deadline:
         now = time.monotonic()
-        return Deadline(now + self._patience, now + max(self._patience, _LONG_WORK * is_long))
+        return Deadline(now + self._timeout, now + max(self._timeout, _LONG_WORK * is_long))
 
     def post(self, path: str, request: Mapping[str, object], shape: type[T], deadline: Deadline) -> T:
-        body = self._patiently(path, msgspec.json.encode({"model": self._name, **request}), deadline)
+        body = self._with_retries(path, msgspec.json.encode({"model": self._name, **request}), deadline)
         try:
             return msgspec.json.decode(body, type=shape)
         except (ValueError, msgspec.DecodeError, RecursionError):
@@ -154,7 +154,7 @@ class Endpoint:
             errno.EIO, f"{self._who} answered with {what}. Check the URL, the API and the model."
         )
 
-    def _patiently(self, path: str, request: bytes, deadline: Deadline) -> bytes:
+    def _with_retries(self, path: str, request: bytes, deadline: Deadline) -> bytes:
         failure: OutageError = LimitedError(f"{self._who} is limiting requests. Try again later.")
         pause, backoff = 0.0, _FIRST_PAUSE
         while True:

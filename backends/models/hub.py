@@ -35,7 +35,7 @@ _POLL = 0.1
 _OR_A_FOLDER = "or give the absolute path of a folder that holds the model"
 
 
-def fetch(name: str, role: Role, downloads: Path, patience: float) -> Folder:
+def fetch(name: str, role: Role, downloads: Path, timeout: float) -> Folder:
     try:
         if Path(name).is_absolute():
             if not Path(name).is_dir():
@@ -49,7 +49,7 @@ def fetch(name: str, role: Role, downloads: Path, patience: float) -> Folder:
         path = downloads / "models" / f"{name.replace('/', '--')}.{role}.{pin.revision[:12]}"
         folder = Folder(name, path, role, pin.max_tokens)
         if not path.is_dir():
-            _download_once(folder, pin, patience)
+            _download_once(folder, pin, timeout)
     except OSError as error:
         raise CairnError(
             error.errno or errno.EIO,
@@ -58,10 +58,10 @@ def fetch(name: str, role: Role, downloads: Path, patience: float) -> Folder:
     return folder
 
 
-def _download_once(folder: Folder, pin: _Pin, patience: float) -> None:
+def _download_once(folder: Folder, pin: _Pin, timeout: float) -> None:
     folder.path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = Path(f"{folder.path}.unfinished")
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     with Path(f"{folder.path}.lock").open("a") as lock:
         while not _try_lock(lock.fileno()):
             if time.monotonic() > deadline:
@@ -71,7 +71,7 @@ def _download_once(folder: Folder, pin: _Pin, patience: float) -> None:
             return
         shutil.rmtree(unfinished, ignore_errors=True)
         try:
-            _download(folder, pin, unfinished, lock.fileno(), patience)
+            _download(folder, pin, unfinished, lock.fileno(), timeout)
             unfinished.rename(folder.path)
         finally:
             shutil.rmtree(unfinished, ignore_errors=True)
@@ -85,7 +85,7 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-def _download(folder: Folder, pin: _Pin, into: Path, lock: int, patience: float) -> None:
+def _download(folder: Folder, pin: _Pin, into: Path, lock: int, timeout: float) -> None:
     """In a process, because the hub's client has its own retries and output, and cannot be interrupted."""
     weights = (pin.weights,) if pin.weights else WEIGHTS[folder.role]
     script = Path(__file__).with_name("hub_download.py")
@@ -102,7 +102,7 @@ def _download(folder: Folder, pin: _Pin, into: Path, lock: int, patience: float)
         text=True,
     ) as child:
         try:
-            reason = _outcome(child, into, patience)
+            reason = _outcome(child, into, timeout)
         finally:
             child.kill()
     if child.returncode == 0:
@@ -117,7 +117,7 @@ def _download(folder: Folder, pin: _Pin, into: Path, lock: int, patience: float)
     )
 
 
-def _outcome(child: "subprocess.Popen[str]", into: Path, patience: float) -> str:
+def _outcome(child: "subprocess.Popen[str]", into: Path, timeout: float) -> str:
     size, grew = 0, time.monotonic()
     while True:
         with suppress(subprocess.TimeoutExpired):
@@ -125,8 +125,8 @@ def _outcome(child: "subprocess.Popen[str]", into: Path, patience: float) -> str
         # The folder appears once the child has loaded its libraries, which is not waiting.
         if (now := _size(into)) != size or not into.exists():
             size, grew = now, time.monotonic()
-        elif time.monotonic() - grew > patience:
-            return f"nothing arrived for {patience:g} s"
+        elif time.monotonic() - grew > timeout:
+            return f"nothing arrived for {timeout:g} s"
 
 
 def _size(folder: Path) -> int:

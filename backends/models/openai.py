@@ -34,9 +34,9 @@ class OpenAI(Remote):
     # OpenAI takes 2,048, but a server on a CPU must finish a batch in time, and some take only 32.
     batch_size = 32
 
-    def __init__(self, model: Model, patience: float) -> None:
+    def __init__(self, model: Model, timeout: float) -> None:
         url = "https://api.openai.com/v1" if model.url is None else model.url
-        super().__init__(Endpoint(model, url, patience))
+        super().__init__(Endpoint(model, url, timeout))
 
     def _embed(self, texts: list[str], deadline: Deadline, *, is_query: bool) -> list[list[float]]:
         request = {"input": texts, "encoding_format": "float"}

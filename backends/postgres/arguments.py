@@ -248,20 +248,9 @@ class Detach(Struct, tag_field="do", tag="detach"):
     inode: int
 
 
-SourceStep = Logged | Stage | Manage | Attach | Detach
+SourceOp = Logged | Stage | Manage | Attach | Detach
 Op = (
-    Make
-    | Update
-    | Link
-    | Remove
-    | Rename
-    | StaleSave
-    | Guard
-    | Merge
-    | Approve
-    | Reverse
-    | DryRun
-    | SourceStep
+    Make | Update | Link | Remove | Rename | StaleSave | Guard | Merge | Approve | Reverse | DryRun | SourceOp
 )
 
 

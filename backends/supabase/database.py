@@ -8,7 +8,6 @@ from backends.errors import CairnError
 from backends.supabase.catalog import as_sql, describe
 from backends.supabase.client import Client
 from backends.supabase.errors import needs_postgres
-from backends.supabase.export import Export
 from backends.supabase.grammar import (
     URL_BUDGET,
     Parameters,
@@ -21,7 +20,7 @@ from backends.supabase.grammar import (
     query_string,
     quoted,
 )
-from backends.supabase.pages import Pages
+from backends.supabase.pages import Export, Pages
 from backends.supabase.rest import Rest, key_of
 from backends.supabase.writes import Writes
 from backends.tables.model import Column, Format, Key, Login, Query, Records, Staged, Table, Transaction

@@ -1,7 +1,6 @@
-"""Reading past a project's row cap. The cap is not known, so only an empty page ends a result.
+"""Reading past a project's row cap, as rows, CSV or JSON lines.
 
-Each page starts after the last row's place in the order, so that others' writes shift nothing. Without a key,
-rows have no place, and are counted instead.
+The cap is not known, so only an empty page ends a result. Each page is a snapshot of its own.
 """
 
 from collections.abc import Sequence
@@ -13,12 +12,15 @@ from backends.supabase.grammar import (
     column_of,
     comparable,
     ordering,
+    plain,
     query_string,
+    quoted,
     where,
 )
 from backends.supabase.rest import Rest
-from backends.tables.model import Filter, Group, Order, Query, Table
-from backends.tables.values import Row, Value
+from backends.tables.copy_csv import text_record
+from backends.tables.model import Filter, Format, Group, Key, Order, Query, Table
+from backends.tables.values import Row, Value, compact
 
 _PAGE = 1000
 
@@ -116,3 +118,41 @@ class Pages:
 def _extended(order: Sequence[Order], columns: Sequence[str]) -> list[Order]:
     named = {by.column for by in order}
     return [*order, *(Order(name) for name in columns if name not in named)]
+
+
+class Export:
+    """The `Records` of one query."""
+
+    def __init__(self, rest: Rest, table: Table, query: Query, form: Format, *, with_keys: bool) -> None:
+        shown = query.select or [(column.name, column.name) for column in table.columns]
+        self._names = [name for name, _ in shown]
+        self._csv = form == "csv"
+        self._header_due = self._csv
+        self._with_keys = with_keys
+        self._keys: list[Key] = []
+        fields = [as_text(column_of(table, name)) if self._csv else quoted(name) for _, name in shown]
+        if with_keys:
+            fields += map(quoted, table.key)
+        self._pages = Pages(rest, table, query, fields)
+
+    async def next(self) -> list[bytes]:
+        rows = await self._pages.next()
+        width = len(self._names)
+        records = [self._record(row[:width]) for row in rows]
+        self._keys = [tuple(map(plain, row[width:])) for row in rows]
+        if self._header_due:
+            self._header_due = False
+            records.insert(0, text_record(self._names))
+            self._keys.insert(0, ())
+        return records
+
+    def keys(self) -> list[Key]:
+        return self._keys if self._with_keys else []
+
+    async def aclose(self) -> None:
+        """Nothing is held between pages."""
+
+    def _record(self, values: list[Value]) -> bytes:
+        if self._csv:
+            return text_record(map(cell, values))
+        return f"{compact(dict(zip(self._names, values, strict=True)))}\n".encode()

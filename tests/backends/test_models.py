@@ -20,7 +20,7 @@ def near(one, other):
 
 
 def test_the_default_model_goes_by_meaning_and_not_by_its_batch():
-    embedder = open_embedder(DEFAULT_EMBEDDER, downloads(), patience=60)
+    embedder = open_embedder(DEFAULT_EMBEDDER, downloads(), timeout=60)
     texts = ["The physician wrote a prescription.", "Interest rates rose again.", "word " * 5000, "\udcff\0"]
     doctor, money, *_ = embedder.passages(texts)
     assert near(query := embedder.query("medicine from a doctor"), doctor) > near(query, money) + 0.3
@@ -33,7 +33,7 @@ def test_the_default_reranker_gives_the_scores_on_its_model_card():
         "Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 square kilometers.",
         "Berlin is well known for its museums.",
     ]
-    scores = open_reranker(DEFAULT_RERANKER, downloads(), patience=60).scores(
+    scores = open_reranker(DEFAULT_RERANKER, downloads(), timeout=60).scores(
         "How many people live in Berlin?", texts
     )
     assert [math.log(p / (1 - p)) for p in scores] == pytest.approx([8.607, -4.320], abs=0.02)
@@ -43,16 +43,16 @@ def test_a_folder_serves_as_a_model_and_a_damaged_one_says_so(tmp_path):
     folder = shutil.copytree(
         fetch(DEFAULT_EMBEDDER.name, "embedder", downloads(), 60).path, tmp_path / "model"
     )
-    assert len(open_embedder(Model(str(folder)), tmp_path, patience=1).query("text")) == 384
+    assert len(open_embedder(Model(str(folder)), tmp_path, timeout=1).query("text")) == 384
     (folder / "onnx/model_quantized.onnx").write_bytes(b"cut short")
     with fails_with(errno.EIO, "Copy the model into that folder again"):
-        open_embedder(Model(str(folder)), tmp_path, patience=1)
+        open_embedder(Model(str(folder)), tmp_path, timeout=1)
 
 
 def test_a_hub_that_cannot_be_reached_leaves_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{free_port()}")
     with fails_with(errno.EIO, "Cannot download the model"):
-        open_embedder(DEFAULT_EMBEDDER, tmp_path, patience=1)
+        open_embedder(DEFAULT_EMBEDDER, tmp_path, timeout=1)
     assert [path for path in (tmp_path / "models").iterdir() if path.is_dir()] == []
 
 
@@ -67,8 +67,8 @@ def embedding(text):
     return pytest.approx(vector(text, 256), abs=1e-4)
 
 
-def embedder_of(model, patience=3):
-    return open_embedder(model, downloads(), patience=patience)
+def embedder_of(model, timeout=3):
+    return open_embedder(model, downloads(), timeout=timeout)
 
 
 def test_many_texts_go_in_batches_and_come_back_in_order(model, endpoints):
@@ -78,8 +78,8 @@ def test_many_texts_go_in_batches_and_come_back_in_order(model, endpoints):
 
 
 def test_reranking_and_chat(model):
-    assert open_reranker(model, downloads(), patience=3).scores("q", ["long", "x", "ab"]) == [0.25, 1, 0.5]
-    assert answer(model, "Be brief.", "Ready?", patience=3) == "Ready."
+    assert open_reranker(model, downloads(), timeout=3).scores("q", ["long", "x", "ab"]) == [0.25, 1, 0.5]
+    assert answer(model, "Be brief.", "Ready?", timeout=3) == "Ready."
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 
 from backends import CairnError
 from backends.blobs.s3_streams import PART_BYTES, S3Object
-from backends.retry import patiently_blocking
+from backends.retry import retry_blocking
 from backends.system.keyring import parse_keys
 from tests.backup.conftest import LARGE, exported, rows
 from tests.observing import fails_with
@@ -88,7 +88,7 @@ def test_an_object_of_several_parts_is_read_as_it_was_written(s3, monkeypatch):
 
 
 def test_a_fetched_block_is_freed_without_the_garbage_collector():
-    block = weakref.ref(patiently_blocking(io.BytesIO, 1))
+    block = weakref.ref(retry_blocking(io.BytesIO, 1))
     assert block() is None
 
 

@@ -11,7 +11,7 @@ from unittest.mock import Mock, patch
 import pytest
 
 from backends import CairnError
-from backends.system import renames
+from backends.system import syscalls
 from tests.sync.conftest import put, texts
 from vfs.sync import displaced
 from vfs.sync.folder import Folder
@@ -36,7 +36,7 @@ def filesystem(request, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", lambda _: None)
     if request.param in ("no renameat2", "neither"):
-        monkeypatch.setattr(renames, "_renameat2", lambda *_: False)
+        monkeypatch.setattr(syscalls, "_renameat2", lambda *_: False)
     if request.param in ("no leases", "neither"):
         monkeypatch.setattr(fcntl, "fcntl", without_leases)
         # Reading all of /proc at each step would be slow.
@@ -79,7 +79,12 @@ def interrupted(folder, how, events):
         return step
 
     with ExitStack() as stack, suppress(RacedError, Killed):
-        for owner, name in ((os, "rename"), (os, "link"), (renames, "_renameat2"), (displaced, "has_writer")):
+        for owner, name in (
+            (os, "rename"),
+            (os, "link"),
+            (syscalls, "_renameat2"),
+            (displaced, "has_writer"),
+        ):
             stack.enter_context(patch.object(owner, name, stepping(getattr(owner, name))))
         change(folder, how)
     return next(steps)
@@ -147,7 +152,7 @@ def test_a_writer_that_cannot_be_found_is_kept_and_reported_however_late(sandbox
 
 def test_a_filesystem_that_cannot_claim_a_name_is_refused(tmp_path, monkeypatch):
     folder = folder_with_file(tmp_path)
-    monkeypatch.setattr(renames, "_renameat2", lambda *_: False)
+    monkeypatch.setattr(syscalls, "_renameat2", lambda *_: False)
     folder.prepare()
     monkeypatch.setattr(os, "link", Mock(side_effect=OSError(errno.EPERM, "no hard links")))
     with pytest.raises(CairnError, match="neither hard links"):

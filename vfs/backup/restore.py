@@ -20,7 +20,7 @@ from backends.postgres.schema.migrate import SQL_FOLDER, migrations
 from backends.system.keyring import Keyring
 from vfs.backup.archive import TOTALS, Manifest, Reader, Totals, too_new
 from vfs.backup.places import Input
-from vfs.backup.transfers import in_order, patiently
+from vfs.backup.transfers import in_order, with_retries
 from vfs.core.content.blocks import BlockStore
 from vfs.transfer.import_tree import Progress
 
@@ -97,5 +97,7 @@ def _unpacked(reader: Reader, name: str, data: bytes) -> bytes:
 
 def _clear(store: Store, installation: uuid.UUID) -> None:
     """Only an unfinished restore has written under this id."""
-    while keys := patiently(lambda: [key for key, _ in islice(store.sizes(f"{installation.hex}/"), 10_000)]):
-        patiently(partial(store.delete, keys))
+    while keys := with_retries(
+        lambda: [key for key, _ in islice(store.sizes(f"{installation.hex}/"), 10_000)]
+    ):
+        with_retries(partial(store.delete, keys))

@@ -5,23 +5,23 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from backends.retry import patiently_blocking
+from backends.retry import retry_blocking
 
 T = TypeVar("T")
 
 _AT_ONCE = 6
-_PATIENCE = 120.0
+_RETRY_SECONDS = 120.0
 
 
-def patiently(work: Callable[[], T]) -> T:
-    return patiently_blocking(work, _PATIENCE)
+def with_retries(work: Callable[[], T]) -> T:
+    return retry_blocking(work, _RETRY_SECONDS)
 
 
 def in_order(calls: Iterable[Callable[[], T]]) -> Iterator[T]:
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         running: deque[Future[T]] = deque()
         for call in calls:
-            running.append(pool.submit(patiently, call))
+            running.append(pool.submit(with_retries, call))
             if len(running) == _AT_ONCE:
                 yield running.popleft().result()
         while running:

@@ -12,7 +12,7 @@ from backends import CairnError
 from backends.postgres.api.upkeep import VersionKey
 from backends.postgres.arguments import MAIN, Selection
 from backends.postgres.replies import Difference, State
-from backends.retry import patiently_in_thread
+from backends.retry import retry_in_thread
 from vfs.core.access.globs import compile_glob
 from vfs.core.content.block_cache import BlockCache
 from vfs.core.content.blocks import BlockStore
@@ -138,7 +138,7 @@ class GarbageCollector:
             report(f"Removing blocks: {first:,} of {len(blocks):,}")
             batch = blocks[first : first + _BLOCKS_AT_ONCE]
             delete = partial(self._store.store.delete, [self._store.key(block) for block in batch])
-            await patiently_in_thread(delete, trio.current_time() + 30, finish=True)
+            await retry_in_thread(delete, trio.current_time() + 30, finish=True)
             for block in batch:
                 self._cache.discard(block.id.hex)
             await self._calls.drop_blocks(batch)

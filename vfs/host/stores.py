@@ -9,17 +9,17 @@ from backends import CairnError
 from backends.blobs.store import Store, open_store
 from backends.postgres.admin.owner import Admin
 from backends.postgres.replies import Installation
-from backends.retry import patiently_blocking
+from backends.retry import retry_blocking
 from vfs.core.content.blocks import BlockStore
 
 T = TypeVar("T")
 
 # Long enough to ride out a hiccup, and short enough to report a wrong address promptly.
-_PATIENCE = 4.0
+_RETRY_SECONDS = 4.0
 
 
 def retried(work: Callable[[], T]) -> T:
-    return patiently_blocking(work, _PATIENCE)
+    return retry_blocking(work, _RETRY_SECONDS)
 
 
 def _mark(installation: Installation) -> str:

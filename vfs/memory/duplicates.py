@@ -40,7 +40,7 @@ MAX_COMPARED = 300
 _MAX_PAIRS = MAX_COMPARED // 2
 _MAX_UNINDEXED = 200
 _WORD_DIMENSIONS = 384
-_MODEL_PATIENCE, _MODEL_SECONDS = 5.0, 60.0
+_MODEL_TIMEOUT, _MODEL_SECONDS = 5.0, 60.0
 
 
 class Pair(NamedTuple):
@@ -68,7 +68,7 @@ async def near_duplicates(reader: TreeReader, base: bytes, downloads: Path) -> t
     if model:
         try:
             embedder = await in_thread(
-                lambda: Models(downloads, _MODEL_PATIENCE, reader.keyring).embedder(model), _MODEL_SECONDS
+                lambda: Models(downloads, _MODEL_TIMEOUT, reader.keyring).embedder(model), _MODEL_SECONDS
             )
             pairs = await comparing.by_meaning(embedder, setup)
         except CairnError as error:

@@ -24,7 +24,7 @@ LIMIT = 10
 
 # How many times a name and a description count, beside a body's once.
 _SUMMARY_WEIGHT = 3
-_MODEL_PATIENCE, _MODEL_SECONDS = 5.0, 20.0
+_MODEL_TIMEOUT, _MODEL_SECONDS = 5.0, 20.0
 
 
 async def find_playbooks(reader: TreeReader, text: str, downloads: Path) -> Catalog:
@@ -37,7 +37,7 @@ async def find_playbooks(reader: TreeReader, text: str, downloads: Path) -> Cata
     meaning = MEANING
     try:
         if near := await _similarities(
-            reader, query, playbooks, Models(downloads, _MODEL_PATIENCE, reader.keyring)
+            reader, query, playbooks, Models(downloads, _MODEL_TIMEOUT, reader.keyring)
         ):
             similarities, meaning = near
     except CairnError as error:

@@ -16,7 +16,7 @@ from vfs.search.results import Hit
 
 BUDGET = 2000
 
-_CHAT_PATIENCE = 10.0
+_CHAT_TIMEOUT = 10.0
 _INSTRUCTIONS = (
     "Answer the question from the numbered passages alone. After each claim, cite the passages that "
     "support it, "
@@ -92,7 +92,7 @@ async def answer_from(reader: TreeReader, question: str, hits: list[Hit]) -> Ans
     try:
         text = await trio.to_thread.run_sync(
             lambda: answer(
-                with_plain_key(model, reader.keyring), _INSTRUCTIONS, prompt, patience=_CHAT_PATIENCE
+                with_plain_key(model, reader.keyring), _INSTRUCTIONS, prompt, timeout=_CHAT_TIMEOUT
             ),
             abandon_on_cancel=True,
         )

@@ -21,12 +21,16 @@ log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.2
 # Short, so that a dead service is soon reported. The tries that follow are further and further apart.
-_PATIENCE = 5.0
+_MODEL_TIMEOUT = 5.0
 _FIRST_PAUSE, _MAX_PAUSE = 2.0, 60.0
 
 
 async def keep_embedded(workspace: Workspace, downloads: Path) -> None:
-    models, pause, retry_at = Models(downloads, _PATIENCE, workspace.secrets.keyring), _FIRST_PAUSE, -math.inf
+    models, pause, retry_at = (
+        Models(downloads, _MODEL_TIMEOUT, workspace.secrets.keyring),
+        _FIRST_PAUSE,
+        -math.inf,
+    )
     while True:
         setup = await SearchCalls(workspace.calls).setup()
         model = chosen_in(setup).model

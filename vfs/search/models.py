@@ -61,15 +61,15 @@ def with_plain_key(model: Model, keyring: Keyring) -> Model:
 
 
 @lru_cache(4)
-def _opened(opener: Callable[..., Any], model: Model, downloads: Path, patience: float) -> Any:
-    return opener(model, downloads, patience=patience)
+def _opened(opener: Callable[..., Any], model: Model, downloads: Path, timeout: float) -> Any:
+    return opener(model, downloads, timeout=timeout)
 
 
 class Models(NamedTuple):
     """A process opens a model once, for all its workspaces. These methods block."""
 
     downloads: Path
-    patience: float
+    timeout: float
     keyring: Keyring
 
     def embedder(self, model: Model) -> Embedder:
@@ -79,7 +79,7 @@ class Models(NamedTuple):
         return cast(Reranker, self._open(open_reranker, model))
 
     def _open(self, opener: Callable[..., Any], model: Model) -> Any:
-        return _opened(opener, with_plain_key(model, self.keyring), self.downloads, self.patience)
+        return _opened(opener, with_plain_key(model, self.keyring), self.downloads, self.timeout)
 
 
 async def choose(workspace: Workspace, role: Role, model: Model | None, downloads: Path) -> str | None:
@@ -92,7 +92,7 @@ async def choose(workspace: Workspace, role: Role, model: Model | None, download
             return models.embedder(model).query("ready")
         if role == "reranker":
             return models.reranker(model).scores("ready", ["ready"])
-        return answer(model, "Reply with one word.", "Ready?", patience=_CHECK_SECONDS)
+        return answer(model, "Reply with one word.", "Ready?", timeout=_CHECK_SECONDS)
 
     if model:
         await trio.to_thread.run_sync(try_it, model, abandon_on_cancel=True)

@@ -41,7 +41,7 @@ _LEAST_CANDIDATES = 40
 _RERANKED = 30
 # About the fewest tokens that a passage and its citation take.
 _SHORT_PASSAGE = 40
-_MODEL_PATIENCE, _MODEL_SECONDS = 5.0, 20.0
+_MODEL_TIMEOUT, _MODEL_SECONDS = 5.0, 20.0
 # For what the index does not have yet.
 _READING_SECONDS = 10.0
 
@@ -90,7 +90,7 @@ class Searcher:
 
     def __init__(self, reader: TreeReader, downloads: Path) -> None:
         self._reader = reader
-        self._models = Models(downloads, _MODEL_PATIENCE, reader.keyring)
+        self._models = Models(downloads, _MODEL_TIMEOUT, reader.keyring)
 
     async def search(
         self, text: str, filters: Filters = EVERYWHERE, limit: int = 10, *, exact: bool = False

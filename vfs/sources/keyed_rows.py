@@ -36,8 +36,8 @@ _Cells = dict[str, bytes]
 
 
 class Gathered:
-    """Where a key comes again, the later columns are laid over the earlier. Each row is then written once, so
-    that loading the same files again changes nothing."""
+    """Rows by key. Where a key comes again, the later columns are laid over the earlier. Each row is then
+    written once, so that loading the same files again changes nothing."""
 
     def __init__(
         self, table: Table, reopen: Callable[[bytes], BinaryIO], options: LoadOptions, *, names_keys: bool

@@ -24,9 +24,9 @@ from vfs.formats.tables import NO_OPTIONS, LoadOptions
 from vfs.sources.common.settings import settings_of
 from vfs.sources.common.site import Site
 from vfs.sources.keyed_rows import MARKDOWN, SUFFIXES, Gathered, suffix_of
-from vfs.sources.tables import Tables
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.loader import Loader
+from vfs.sources.tables.state import Tables
 from vfs.workspace import Workspace
 
 MAX_MARKDOWN_SIZE = 64 << 20
@@ -36,6 +36,8 @@ _CHUNK = 4 << 20
 
 
 class Materialized(NamedTuple):
+    """What a load of files into a table did."""
+
     table: str
     # The one at which the files were read.
     commit: int

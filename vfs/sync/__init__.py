@@ -5,6 +5,6 @@ It decides only what to send and fetch. Views, rules and merging are the server'
 
 from vfs.sync.remote import Remote
 from vfs.sync.round import Missing
-from vfs.sync.syncer import Syncer, open_syncing
+from vfs.sync.syncer import Syncer, open_syncer
 
-__all__ = ["Missing", "Remote", "Syncer", "open_syncing"]
+__all__ = ["Missing", "Remote", "Syncer", "open_syncer"]

@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from backends.system.durable import write_file
-from backends.system.renames import try_exchange, try_rename_exclusively
+from backends.system.syscalls import try_exchange, try_rename_exclusively
 from vfs.sync.remote import RacedError
 
 # A folder's descriptor, and a name in it.

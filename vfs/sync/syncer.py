@@ -32,17 +32,17 @@ _WHOLE_FOLDER = b""
 
 
 @contextmanager
-def open_syncing(
-    root: Path, remote: Remote, tell: Tell, warn: Callable[[str], None], *, adopt: bool, patience: float
+def open_syncer(
+    root: Path, remote: Remote, tell: Tell, warn: Callable[[str], None], *, adopt: bool, retry_timeout: float
 ) -> Iterator["Syncer"]:
-    """`patience` is how many seconds to wait for the server."""
+    """`retry_timeout` is how many seconds to wait for the server."""
     folder = Folder(root)
     if outer := next((one for one in root.parents if is_workspace(bytes(one))), None):
         raise CairnError(
             errno.EINVAL,
             f"{root} is inside {outer}, which is a mount or is synced. Name a folder outside it.",
         )
-    tree = _patiently(partial(remote.tree, None), patience, warn)
+    tree = _with_retries(partial(remote.tree, None), retry_timeout, warn)
     if not (folder.control / LEDGER).exists():
         _require_usable(folder, tree, adopt=adopt)
         folder.control.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ def open_syncing(
         if ledger.origin is None:
             ledger.belong_to(tree.origin)
         folder.prepare()
-        yield Syncer(folder, remote, ledger, Reporter(folder.control, tell, warn), tree, patience)
+        yield Syncer(folder, remote, ledger, Reporter(folder.control, tell, warn), tree, retry_timeout)
 
 
 def _require_usable(folder: Folder, tree: Tree, *, adopt: bool) -> None:
@@ -69,7 +69,7 @@ def _require_usable(folder: Folder, tree: Tree, *, adopt: bool) -> None:
             )
 
 
-def _patiently(work: Callable[[], Tree], seconds: float, warn: Callable[[str], None]) -> Tree:
+def _with_retries(work: Callable[[], Tree], seconds: float, warn: Callable[[str], None]) -> Tree:
     deadline, has_warned = time.monotonic() + seconds, False
     while True:
         try:
@@ -85,10 +85,16 @@ def _patiently(work: Callable[[], Tree], seconds: float, warn: Callable[[str], N
 
 class Syncer:
     def __init__(
-        self, folder: Folder, remote: Remote, ledger: Ledger, report: Reporter, tree: Tree, patience: float
+        self,
+        folder: Folder,
+        remote: Remote,
+        ledger: Ledger,
+        report: Reporter,
+        tree: Tree,
+        retry_timeout: float,
     ) -> None:
         self._folder, self._remote, self._ledger, self.report = folder, remote, ledger, report
-        self._tree, self._patience, self._status_stamp = tree, patience, ""
+        self._tree, self._retry_timeout, self._status_stamp = tree, retry_timeout, ""
         self._wakes: SimpleQueue[None] = SimpleQueue()
         self._is_stopping = False
         self._was_missing: set[bytes] = set()
@@ -106,7 +112,7 @@ class Syncer:
             return self._tree
 
         self.report.end_waits()
-        _patiently(rounds, self._patience, self.report.warn)
+        _with_retries(rounds, self._retry_timeout, self.report.warn)
 
     def until_stopped(self) -> None:
         """Ends with what was written last, so that stopping loses nothing."""

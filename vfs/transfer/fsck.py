@@ -8,12 +8,12 @@ import trio
 from backends import CairnError, OutageError
 from backends.postgres.admin.owner import Admin
 from backends.postgres.replies import Block, WorkspaceSummary
-from backends.retry import patiently_in_thread
+from backends.retry import retry_in_thread
 from vfs.core.content.blocks import BlockStore
 from vfs.formats.paths import display_path
 from vfs.transfer.import_tree import Progress
 
-_PATIENCE = 30.0
+_RETRY_SECONDS = 30.0
 _READERS = 4
 
 
@@ -48,8 +48,8 @@ def check_workspace(
 
 
 async def _list(store: BlockStore) -> dict[str, int]:
-    return await patiently_in_thread(
-        lambda: dict(store.store.sizes(store.prefix)), trio.current_time() + _PATIENCE, finish=True
+    return await retry_in_thread(
+        lambda: dict(store.store.sizes(store.prefix)), trio.current_time() + _RETRY_SECONDS, finish=True
     )
 
 
@@ -63,7 +63,7 @@ async def _find_damaged(store: BlockStore, blocks: list[Block], progress: Progre
         nonlocal count, size
         for block in queue:
             try:
-                await patiently_in_thread(partial(store.get, block), trio.current_time() + _PATIENCE)
+                await retry_in_thread(partial(store.get, block), trio.current_time() + _RETRY_SECONDS)
             except OutageError as error:
                 outages.append(error)
                 return

@@ -12,7 +12,7 @@ from backends.errors import CairnError, OutageError
 from backends.meters import metered
 from backends.postgres.driver.connection import Argument, Connection
 from backends.postgres.driver.spares import SPARE_SECONDS
-from backends.retry import patiently
+from backends.retry import with_retries
 
 T = TypeVar("T")
 
@@ -80,7 +80,9 @@ class Database:
             except (OutageError, trio.TooSlowError):
                 pass
         if reply is None:
-            reply = await patiently(partial(attempt, function, arguments, math.inf), deadline, "The database")
+            reply = await with_retries(
+                partial(attempt, function, arguments, math.inf), deadline, "The database"
+            )
         answer: T = _decoder(shape).decode(reply)  # type: ignore[arg-type]
         return answer
 

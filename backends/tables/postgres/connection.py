@@ -110,7 +110,7 @@ class Connection(Link):
         if not results or results[0].status == _FAILED:
             self._end_copy(results)
 
-    async def read_copy(self, size: int, patience: float) -> tuple[list[bytes], bool]:
+    async def read_copy(self, size: int, seconds: float) -> tuple[list[bytes], bool]:
         """About `size` bytes of records, and whether they are the last."""
         records: list[bytes] = []
         take, add = self._pq.get_copy_data, records.append
@@ -122,13 +122,13 @@ class Connection(Link):
                     add(data.tobytes())
                     size -= length
                 elif length < 0:
-                    with trio.move_on_after(patience, shield=True):
+                    with trio.move_on_after(seconds, shield=True):
                         self._end_copy(await self._watched_results())
                         return records, True
-                    raise no_answer(patience)
+                    raise no_answer(seconds)
                 else:
                     # The caller's cancellation must not drop records that have been taken.
-                    with trio.move_on_at(began + (_LINGER_SECONDS if records else patience)) as wait:
+                    with trio.move_on_at(began + (_LINGER_SECONDS if records else seconds)) as wait:
                         wait.shield = bool(records)
                         await trio.lowlevel.wait_readable(self._socket)
                     if not wait.cancelled_caught:
@@ -138,7 +138,7 @@ class Connection(Link):
                     elif records:
                         break
                     else:
-                        raise no_answer(patience)
+                        raise no_answer(seconds)
         return records, False
 
     async def write_copy(self, data: bytes) -> None:

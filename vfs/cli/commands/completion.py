@@ -13,7 +13,7 @@ from vfs.cli.options import settings_of
 
 Offer = Callable[[click.Context, str], list[CompletionItem]]
 
-_PATIENCE = 3
+_WAIT_SECONDS = 3
 
 
 def teach(command: click.Command, *, names_agents: bool = False) -> None:
@@ -56,7 +56,7 @@ def agent_names(ctx: click.Context, typed: str) -> list[CompletionItem]:
 
     asking = threading.Thread(target=ask, daemon=True)
     asking.start()
-    asking.join(_PATIENCE)
+    asking.join(_WAIT_SECONDS)
     return [CompletionItem(name) for name in names if name.startswith(typed)]
 
 

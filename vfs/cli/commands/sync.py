@@ -60,7 +60,7 @@ def sync(
 
     It needs no FUSE and no database: only the address of mountctl serve, and an agent's token.
     """
-    from vfs.sync import Remote, open_syncing
+    from vfs.sync import Remote, open_syncer
 
     def tell(action: str, path: bytes, note: str) -> None:
         if settings.json:
@@ -74,14 +74,14 @@ def sync(
     if not (url := url or server_url(settings)):
         raise click.UsageError("Give the address of mountctl serve, with --url or in MOUNTCTL_URL.")
     remote = Remote(url, settings.workspace or DEFAULT_WORKSPACE, _token(settings, token_file, root))
-    with open_syncing(root, remote, tell, say, adopt=adopt, patience=timeout) as syncing:
+    with open_syncer(root, remote, tell, say, adopt=adopt, retry_timeout=timeout) as syncer:
         if not once:
-            _stop_on_signal(syncing)
-        syncing.once(missing)
+            _stop_on_signal(syncer)
+        syncer.once(missing)
         if not once:
             say(f"Keeping {root} in step. Stop with Ctrl-C.")
-            syncing.until_stopped()
-        if count := len(syncing.report.problems) + syncing.report.turned_back:
+            syncer.until_stopped()
+        if count := len(syncer.report.problems) + syncer.report.turned_back:
             raise CairnError(errno.EIO, f"{plural(count, 'change')} did not land. See {root}/.vfs/errors.")
 
 
@@ -106,12 +106,12 @@ def _token(settings: Settings, file: Path | None, root: Path) -> str:
     return token
 
 
-def _stop_on_signal(syncing: "Syncer") -> None:
+def _stop_on_signal(syncer: "Syncer") -> None:
     """A second signal ends the process at once."""
 
     def stop(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)
-        syncing.stop()
+        syncer.stop()
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)

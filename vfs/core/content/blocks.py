@@ -14,7 +14,7 @@ from backends.blobs.store import Store, open_store
 from backends.meters import measuring
 from backends.postgres.api.calls import Calls
 from backends.postgres.replies import Block
-from backends.retry import patiently_in_thread
+from backends.retry import retry_in_thread
 from vfs.core.content.block_cache import BlockCache
 from vfs.core.lru import LruDict
 
@@ -157,7 +157,7 @@ class Blocks:
         try:
             await self._calls.intend_block(transfer.block)
             with measuring("store", "put"):
-                await patiently_in_thread(partial(self._store.put, transfer.block, data), deadline)
+                await retry_in_thread(partial(self._store.put, transfer.block, data), deadline)
             transfer.data = None
         except CairnError as error:
             transfer.error = error
@@ -178,7 +178,7 @@ class Blocks:
             if data is None:
                 async with self._download_slots:
                     with measuring("store", "get"):
-                        data = await patiently_in_thread(partial(self._read_store, block, on_trial), deadline)
+                        data = await retry_in_thread(partial(self._read_store, block, on_trial), deadline)
             transfer.data = self._memory[block.id] = data
         except CairnError as error:
             transfer.error = error

@@ -15,7 +15,7 @@ from weakref import WeakSet, WeakValueDictionary
 from backends import CairnError
 from backends.postgres.arguments import Attributes, RenameMode
 from backends.postgres.replies import Stat
-from backends.system.renames import try_rename_exclusively
+from backends.system.syscalls import try_rename_exclusively
 from vfs.core.local.disk_handle import DiskHandle, on_disk
 from vfs.core.lru import LruDict
 from vfs.core.nodes import Caller, Handle, Node, Page, virtual_inode

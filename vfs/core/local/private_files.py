@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from backends import CairnError
 from backends.postgres.arguments import Attributes, LockRequest
 from backends.postgres.replies import Stat
-from backends.system.memory_file import memory_file
+from backends.system.syscalls import memory_file
 from vfs.core.commit.save_groups import DirEntry
 from vfs.core.local.disk_handle import on_disk
 from vfs.core.local.private_store import PrivateStore, Reason

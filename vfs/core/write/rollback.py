@@ -63,7 +63,7 @@ class Rollback:
         """Restores what the first part replaced, and returns False if that cannot be done. In an outage it
         goes on trying in the background."""
         done = trio.Event()
-        self._nursery.start_soon(self._roll_back_patiently, parts, place, done)
+        self._nursery.start_soon(self._roll_back_with_retries, parts, place, done)
         retry_timeout = self._metadata.calls.database.retry_timeout
         with trio.move_on_after(
             min(_OUTAGE_WAIT, retry_timeout) if cause.errno == errno.EIO else retry_timeout
@@ -96,7 +96,7 @@ class Rollback:
                 )
         return False
 
-    async def _roll_back_patiently(self, parts: CommittedParts, place: DirEntry, done: trio.Event) -> None:
+    async def _roll_back_with_retries(self, parts: CommittedParts, place: DirEntry, done: trio.Event) -> None:
         while not done.is_set():
             try:
                 await self._roll_back(parts, place)

@@ -11,8 +11,8 @@ from pathlib import Path
 import trio
 
 from backends import CairnError
-from backends.system.memory_file import memory_file
 from backends.system.sandbox import start_sandbox, walls
+from backends.system.syscalls import memory_file
 from vfs.host.sandbox.layout import Layout
 from vfs.host.sandbox.limits import Limiter
 from vfs.host.sandbox.terminal import Terminal, is_in_foreground

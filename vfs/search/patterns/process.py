@@ -15,7 +15,7 @@ from typing import BinaryIO, Generic, TypeVar
 import trio
 
 from backends import CairnError
-from backends.system.memory_file import memory_file
+from backends.system.syscalls import memory_file
 from vfs.search.patterns.syntax import Pattern
 
 _BATCH = 64 * 1024

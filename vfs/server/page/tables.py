@@ -28,6 +28,8 @@ _MAX_BYTES = 2 << 20
 
 
 class Table(NamedTuple):
+    """One page of rows."""
+
     columns: list[str]
     rows: list[list[list[Value]]]
     offset: int

@@ -1,5 +1,1 @@
 """A database as files: a folder of rows for each table, whole tables, and queries."""
-
-from vfs.sources.tables.state import Tables
-
-__all__ = ["Tables"]

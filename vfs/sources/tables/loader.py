@@ -154,6 +154,8 @@ class Loading:
 
 
 class Loader:
+    """Checks and makes the loads into one table."""
+
     def __init__(
         self, tables: Tables, access: Access, form: bytes, pid: int, options: LoadOptions = NO_OPTIONS
     ) -> None:

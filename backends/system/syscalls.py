@@ -1,4 +1,4 @@
-"""Renames that replace nothing: Linux's renameat2, which Python does not offer."""
+"""Linux's calls that Python may lack: renames that replace nothing, and files that are only in memory."""
 
 import ctypes
 import errno
@@ -9,6 +9,7 @@ _EXCHANGE = 2
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP)
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_CLOSE_ON_EXEC = 1
 
 
 def try_rename_exclusively(folder: int, name: bytes, new_folder: int, new_name: bytes) -> bool:
@@ -29,3 +30,11 @@ def _renameat2(folder: int, name: bytes, new_folder: int, new_name: bytes, flags
     if (number := ctypes.get_errno()) in _UNSUPPORTED:
         return False
     raise OSError(number, os.strerror(number))
+
+
+def memory_file(name: str) -> int:
+    """A new descriptor. Pythons that are built for an old glibc, as conda's are, lack `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return descriptor
