@@ -8,7 +8,7 @@ _SHOWN = 60
 
 
 class Fault(NamedTuple):
-    """One thing that is wrong with a file, and where."""
+    """One thing that is wrong with a file or a program, and where."""
 
     reason: str
     line: int | None = None
@@ -35,7 +35,7 @@ class CairnError(Exception):
         self.message = message
         # The workspace path that was refused, where there is one.
         self.path = path
-        # What the message says of files' contents, for code that would otherwise parse it.
+        # What the message says is wrong, for code that would otherwise parse it.
         self.faults = faults
 
     @property

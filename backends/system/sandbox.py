@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import trio
 
-from backends.errors import CairnError
+from backends.errors import CairnError, Fault
 from backends.system.process_usage import is_over_memory, process_tree
 
 WORKING_FOLDER = "/workspace"
@@ -144,7 +144,9 @@ async def run_sandboxed(
     if process.returncode and stderr.startswith(b"bwrap: "):
         reason = stderr.decode(errors="replace").strip().rstrip(".")
         raise CairnError(
-            errno.EPERM, f"{reason}. Let this user make user namespaces, which bubblewrap needs."
+            errno.EPERM,
+            f"{reason}. Let this user make user namespaces, which bubblewrap needs.",
+            faults=[Fault(reason.partition(". ")[0])],
         )
     failure = watch.excess or (f"ended with status {process.returncode}" if process.returncode else None)
     return Finished(stdout, stderr, failure)

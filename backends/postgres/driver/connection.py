@@ -159,7 +159,8 @@ def _first(results: list[Result]) -> Result:
             state = result.error_field(pq.DiagnosticField.SQLSTATE) or b""
             text = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or b"the connection was lost"
             detail = result.error_field(pq.DiagnosticField.MESSAGE_DETAIL)
-            raise translate(state.decode(), text.decode(errors="replace"), detail)
+            hint = result.error_field(pq.DiagnosticField.MESSAGE_HINT)
+            raise translate(state.decode(), text.decode(errors="replace"), detail, hint)
     return results[0]
 
 

@@ -3,7 +3,7 @@
 import base64
 import errno
 
-from backends.errors import CairnError, OutageError
+from backends.errors import CairnError, Fault, OutageError
 from backends.postgres.driver.urls import without_password
 
 _REFUSED_LOGIN = ("password", "pg_hba", "authentication", "role ", "permission denied", "no such user")
@@ -47,8 +47,9 @@ class ReviewError(CairnError):
     """The change may only be proposed."""
 
 
-def translate(state: str, message: str, detail: bytes | None = None) -> CairnError:
+def translate(state: str, message: str, detail: bytes | None = None, hint: bytes | None = None) -> CairnError:
     path = base64.b64decode(detail) if detail and state.startswith("CF") else None
+    faults = [Fault(hint.decode(errors="replace"), path=path)] if hint and path else []
     match state:
         case "CFCHG":
             return ChangedError(errno.ESTALE, message)
@@ -63,9 +64,9 @@ def translate(state: str, message: str, detail: bytes | None = None) -> CairnErr
         case "CFGIT":
             return UnscannedError(message, path or b"")
         case "CFREV":
-            return ReviewError(errno.EACCES, message, path)
+            return ReviewError(errno.EACCES, message, path, faults)
         case _ if state.startswith("CF"):
-            return CairnError(int(state[2:]), message, path)
+            return CairnError(int(state[2:]), message, path, faults)
         case "53100":
             return CairnError(errno.ENOSPC, "The database's disk is full. Free some space, then try again.")
         case "3F000" | "42P01":

@@ -67,7 +67,7 @@ def check_sandbox() -> Finding:
     except CairnError as error:
         if not shutil.which("bwrap"):
             return failure("bubblewrap", error)
-        complaint = error.message.partition(". ")[0]
+        complaint = error.fault.reason
     if complaint is None:
         return Finding("bubblewrap", "ok", "a trial sandbox ran")
     detail = f"a trial sandbox failed ({complaint}), so mountctl run and workflows' commands will too"

@@ -62,8 +62,7 @@ end $$;
 create function check_inode(c caller, v version) returns void language plpgsql stable as $$
 begin
     if c.manages_sources is not true then
-        perform fail('EPERM', format('%s: not changed: it shows a source. The owner can end that with mountctl '
-                                     'source remove.', shown(visible_path(c, v))), visible_path(c, v));
+        perform refuse('EPERM', visible_path(c, v), 'it shows a source. The owner can end that with mountctl source remove.');
     end if;
 end $$;
 
@@ -82,7 +81,7 @@ declare
             then 'under a function, that is a name for an editor''s scratch' end;
 begin
     if reason is not null then
-        perform fail('EACCES', format('%s: not made: %s. Use another name.', shown(_path), reason), _path);
+        perform refuse('EACCES', _path, format('not made: %s. Use another name.', reason), '');
     end if;
 end $$;
 

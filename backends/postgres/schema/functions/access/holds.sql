@@ -14,9 +14,9 @@ begin
        and (is_within(_path, hold.path) or is_within(hold.path, _path))
      order by hold.until desc limit 1;
     if found then
-        perform fail('EBUSY', format('%s: %s has locked %s for another %s. Wait, or ask %2$s to unlock it.',
-            shown(_path), h.name, case when is_within(_path, h.path) then shown(h.path) else 'something in it' end,
-            duration_text(ceil(extract(epoch from h.until - clock_timestamp())))), _path);
+        perform refuse('EBUSY', _path, format('%s has locked %s for another %s. Wait, or ask %1$s to unlock it.',
+            h.name, case when is_within(_path, h.path) then shown(h.path) else 'something in it' end,
+            duration_text(ceil(extract(epoch from h.until - clock_timestamp())))), '');
     end if;
 end $$;
 

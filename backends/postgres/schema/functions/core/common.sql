@@ -54,10 +54,12 @@ create function the_present() returns bigint language sql immutable
     return 9223372036854775807;
 
 -- The SQLSTATE is CF and the errno's number on Linux. The detail is the path that was refused, in base64.
-create function fail(_errno text, _message text, _path bytea default null) returns void
+-- The hint is the message's reason alone, where there is one.
+create function fail(_errno text, _message text, _path bytea default null, _reason text default '') returns void
 language plpgsql stable as $$
 begin
-    raise exception using message = _message, detail = coalesce(encode(_path, 'base64'), ''), errcode = 'CF' || case _errno
+    raise exception using message = _message, hint = _reason,
+                          detail = coalesce(encode(_path, 'base64'), ''), errcode = 'CF' || case _errno
         when 'EPERM' then '001' when 'ENOENT' then '002' when 'EIO' then '005' when 'E2BIG' then '007'
         when 'EACCES' then '013' when 'EBUSY' then '016' when 'EEXIST' then '017' when 'EXDEV' then '018'
         when 'ENOTDIR' then '020' when 'EISDIR' then '021' when 'EINVAL' then '022' when 'EFBIG' then '027'
@@ -76,6 +78,11 @@ begin
 exception when character_not_in_repertoire or untranslatable_character then
     return encode(_path, 'escape');
 end $$;
+
+-- Fails with a message that names the file, says what has become of it, and gives the reason.
+create function refuse(_errno text, _path bytea, _reason text, _outcome text default 'not changed: ') returns void
+language sql stable
+    return fail(_errno, format('%s: %s%s', shown(_path), _outcome, _reason), _path, _reason);
 
 create function b64(_bytes bytea) returns text language sql immutable
     return replace(encode(_bytes, 'base64'), E'\n', '');

@@ -29,9 +29,8 @@ begin
                              and in_overlay(c, inode)
     ) then
         -- A request has one change for a document, and main may have given this one a new inode and name.
-        perform fail('EBUSY', format('%s: not changed: your waiting request changes this file under an earlier name. '
-                                     'Withdraw that, or wait for the decision.', shown(visible_path(c, v))),
-                     visible_path(c, v));
+        perform refuse('EBUSY', visible_path(c, v),
+                       'your waiting request changes this file under an earlier name. Withdraw that, or wait for the decision.');
     end if;
     insert into drafted values (c.workspace, c.branch, v.inode, least(c.fork_point, c.head - 1), c.request, '{}');
     insert into entry (workspace, branch, inode, born, parent, name)

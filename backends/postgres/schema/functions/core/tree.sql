@@ -318,8 +318,8 @@ begin
     end if;
     for path in select n.path from names_of(c, v, c.head) n loop
         if v.nlink > 1 and not in_view(c, path, false) then
-            perform fail('EACCES', format('%s: not changed: it has a hard link that %s may not write. '
-                'Save a new file and rename it over this one.', shown(visible_path(c, v)), c.name), visible_path(c, v));
+            perform refuse('EACCES', visible_path(c, v), format(
+                'it has a hard link that %s may not write. Save a new file and rename it over this one.', c.name));
         end if;
         perform require_access(c, path, is_folder(v.mode), _needed);
     end loop;

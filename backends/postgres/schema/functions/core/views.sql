@@ -73,14 +73,11 @@ create function may_add_beneath(c caller, _path bytea) returns boolean language 
          where level_of(part) in (level_append(), level_write()) or level_of(part) = level_propose() and (c).branch <> 0);
 
 create function refuse_write(c caller, _path bytea, _access integer) returns void language sql stable
-    return fail(case _access when level_propose() then 'review' else 'EACCES' end, case _access
-        when level_propose() then format('%s: not changed: %s may only propose changes there. Submit them as a request.',
-                           shown(_path), c.name)
-        when level_append() then format('%s: not changed: %s may only add to it. Append with >>, or ask the owner for write access.',
-                           shown(_path), c.name)
-        else format('%s: not changed: %s may not write there. Write where .vfs/status says you may, or ask the owner for access.',
-                    shown(_path), c.name)
-    end, _path);
+    return refuse(case _access when level_propose() then 'review' else 'EACCES' end, _path, format(case _access
+        when level_propose() then '%s may only propose changes there. Submit them as a request.'
+        when level_append() then '%s may only add to it. Append with >>, or ask the owner for write access.'
+        else '%s may not write there. Write where .vfs/status says you may, or ask the owner for access.'
+    end, c.name));
 
 -- In a branch, `propose` is as good as `write`, and holds do not bind.
 create function require_access(c caller, _path bytea, _is_folder boolean, _needed integer) returns void

@@ -119,24 +119,23 @@ begin
     end if;
     for needed in select * from required_reading(c, _path) loop
         if (needed.v).inode is null and in_view(c, needed.path, false) then
-            perform fail('EACCES', format('%s: not changed: a policy requires reading %s, which is not there. Ask a person to '
-                                          'put the policy right.', shown(_path), shown(needed.path)), _path);
+            perform refuse('EACCES', _path, format(
+                'a policy requires reading %s, which is not there. Ask a person to put the policy right.', shown(needed.path)));
         end if;
         continue when (needed.v).size = 0 or exists (
             select from has_read where workspace = c.workspace and agent = c.agent
                                    and content = (needed.v).content and written = (needed.v).written);
         if not in_view(c, needed.path, false) then
-            perform fail('EACCES', format('%s: not changed: writing there requires reading a policy or skill that is not in '
-                                          '%s''s view. Ask the owner for read access to it.', shown(_path), c.name), _path);
+            perform refuse('EACCES', _path, format('writing there requires reading a policy or skill that is not in '
+                                                   '%s''s view. Ask the owner for read access to it.', c.name));
         end if;
         -- At its own path, the agent would read its proposal.
         unread := unread || (case when (resolve(c, needed.path)).branch is distinct from 0
                                   then '.vfs/at/' || (needed.v).born else '' end || shown(needed.path));
     end loop;
     if unread is not null then
-        perform fail('EACCES', format('%s: not changed: %s has not read the current version of %s. Read %s with cat, then '
-            'write again.', shown(_path), c.name, array_to_string(unread, ' and '),
-            case cardinality(unread) when 1 then 'it' else 'them' end), _path);
+        perform refuse('EACCES', _path, format('%s has not read the current version of %s. Read %s with cat, then write again.',
+            c.name, array_to_string(unread, ' and '), case cardinality(unread) when 1 then 'it' else 'them' end));
     end if;
 end $$;
 
@@ -150,8 +149,8 @@ begin
     end if;
     foreach changed in array array_remove(array[ch.path, ch.old_path], null) loop
         if ch.branch = 0 and must_propose(on_main(c), changed) then
-            perform fail('review', format('%s: not changed: skills, policies, schemas, workflows and the ontology change only through '
-                                          'a request. Submit one.', shown(changed)), changed);
+            perform refuse('review', changed,
+                           'skills, policies, schemas, workflows and the ontology change only through a request. Submit one.');
         end if;
         perform require_read(c, changed);
     end loop;
