@@ -43,6 +43,11 @@ class CairnError(Exception):
         """The one fault, or else the whole message as one."""
         return self.faults[0] if len(self.faults) == 1 else Fault(self.message)
 
+    @property
+    def starts_with_path(self) -> bool:
+        """Whether a caller that would put a path before the message should leave it as it is."""
+        return self.message.startswith("/")
+
 
 class UnfinishedError(CairnError):
     """Text is refused as it stands, but more bytes at its end could put it right."""

@@ -27,14 +27,14 @@ class _Rules(Rules):
             from vfs.workflows import validation as workflows
 
             return await workflows.check(role, constraints, content)
-        from vfs.rules.checking import check
+        from vfs.rules.validation import check
 
         return await check(role, constraints, content)
 
     def screen(
         self, constraints: WriteConstraints, start: int, before: bytes, encoding: str | None
     ) -> Screen:
-        from vfs.rules.screening import RuleScreen
+        from vfs.rules.write_screen import RuleScreen
 
         return RuleScreen(constraints, start, before, encoding)
 
@@ -57,7 +57,7 @@ def provide(workspace: Workspace) -> None:
             noted[calls.tree, version.content_version] = None
 
     async def open_table(tree: Tree, base: bytes, suffix: bytes) -> Node | None:
-        from vfs.memory.tables import table_node
+        from vfs.memory.bases.tables import table_node
 
         workspace.read_set.note_path(tree, base)
         return await table_node(workspace.reader(tree), base, suffix)

@@ -7,7 +7,7 @@ from backends import CairnError
 from backends.postgres.api.rules import Constraints
 from tests.rules.team import record
 from vfs.core.commit.validation import Content
-from vfs.rules.checking import check
+from vfs.rules.validation import check
 
 KEY = "AKIA" + "IOSFODNN7EXAMPLE"
 SECRET = "тайна"

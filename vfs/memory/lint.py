@@ -25,12 +25,12 @@ from vfs.formats.paths import display_path, is_within, path_text, printable
 from vfs.memory.objects import ontology_faults
 from vfs.memory.skills import skill_faults
 from vfs.memory.why import citations, in_sight, with_readings
-from vfs.rules.checking import placed
 from vfs.rules.forbidden_text import Rules, require_allowed
 from vfs.rules.graph import Graph
 from vfs.rules.ontology import ONTOLOGY_PATH
 from vfs.rules.policies import Policy
 from vfs.rules.records import Key, Record, parse_record
+from vfs.rules.validation import placed
 from vfs.rules.wikilinks import LARGEST, Link, is_markdown, links_in
 from vfs.search.grep import require_place
 

@@ -15,9 +15,9 @@ from backends.postgres.api.memory import LinkCalls, Linker, Named
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.file_names import is_record_name
 from vfs.formats.paths import name_bytes, normal_path
-from vfs.rules.checking import placed
 from vfs.rules.records import parse_record
 from vfs.rules.schema import Schema, parse_schema
+from vfs.rules.validation import placed
 from vfs.rules.wikilinks import LARGEST, Link, is_markdown, links_in, slug_of
 
 _SLUGS_AT_ONCE = 1000

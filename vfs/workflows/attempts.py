@@ -11,6 +11,7 @@ from backends.decoding import NotTextError, decoded, marked
 from backends.postgres.api.jobs import Order, Result
 from backends.postgres.api.workflows import WorkflowCalls
 from backends.postgres.replies import Branch
+from vfs.core.commit.validation import FAULTS_NAMED
 from vfs.formats.paths import display_path, name_bytes, normal_path
 from vfs.workflows.model import Workflow, name_of
 from vfs.workflows.secrets import Masker
@@ -116,10 +117,10 @@ class Attempt:
 
     async def _keep_refused(self, workspace: Workspace, branch: Branch, refusal: CairnError) -> None:
         """A step has no mount that outlasts it, so its log takes the place of NAME.rejected."""
-        room = _MAX_REFUSED
+        room, refused = _MAX_REFUSED, {fault.path for fault in refusal.faults[:FAULTS_NAMED]}
         for change in await workspace.branches.changes(branch):
             file = change.after
-            if file and file.stat.is_file and f"{display_path(file.path)}: " in refusal.message:
+            if file and file.stat.is_file and file.path in refused:
                 data = await workspace.read_version(file.stat, 0, room)
                 room -= len(data)
                 part = f", its first {len(data):,} bytes" * (len(data) < file.size)

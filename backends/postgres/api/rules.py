@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct, json
 
+from backends.errors import Fault
 from backends.postgres.api.leased import NOTHING, SubjectCalls, as_json
 from backends.postgres.arguments import Edit
 from backends.postgres.replies import Extent, Reply, Stat
@@ -52,7 +53,7 @@ def write_constraints_in(field: Raw) -> WriteConstraints | None:
 
 
 _WRITE_CONSTRAINTS = json.Decoder(WriteConstraints | None)
-_FAULT: type[tuple[bytes, str] | None] = tuple[bytes, str] | None  # type: ignore[assignment]
+_FAULT: type[Fault | None] = Fault | None  # type: ignore[assignment]
 
 
 class FileToValidate(Reply, frozen=True):
@@ -74,8 +75,7 @@ class NeedsValidation(Struct, frozen=True):
 
     terms: list[tuple[str, Constraints]]
     subjects: list[FileToValidate]
-    # Each a path, and what is wrong there.
-    faults: list[tuple[bytes, str]]
+    faults: list[Fault]
     new_schema: bool
 
 
@@ -116,10 +116,8 @@ class RuleCalls(SubjectCalls):
     async def note_read(self, version: Stat) -> None:
         await self._call(NOTHING, "api_note_read", version.inode, version.version)
 
-    async def record_fault(
-        self, inode: int, digest: str, result: ValidationResult
-    ) -> tuple[bytes, str] | None:
-        """The path and the reason, if a commit would refuse these keys or relations."""
+    async def record_fault(self, inode: int, digest: str, result: ValidationResult) -> Fault | None:
+        """What is wrong, if a commit would refuse these keys or relations."""
         return await self._call(_FAULT, "api_record_fault", inode, digest, as_json(result))
 
     async def files(self) -> list[RuleFile]:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import trio
 from msgspec.structs import replace
 
-from backends import CairnError, UnfinishedError
+from backends.errors import CairnError, Fault, UnfinishedError
 from backends.postgres.api.rules import (
     PARSED_ROLES,
     Constraints,
@@ -30,7 +30,7 @@ from vfs.core.content.write_buffer import edit_of
 from vfs.core.lru import LruDict
 from vfs.formats.paths import display_path
 
-_FAULTS_NAMED = 50
+FAULTS_NAMED = 50
 _FILES_BETWEEN_PAUSES = 100
 
 
@@ -157,14 +157,15 @@ class Validator:
             except CairnError as error:
                 if error.errno == errno.EIO:
                     raise
-                faults.append((file.path, error.message))
+                faults.append(error.fault._replace(path=file.path))
                 is_unfinished = isinstance(error, UnfinishedError)
             if number % _FILES_BETWEEN_PAUSES == 0:
                 await trio.lowlevel.checkpoint()
         if faults:
             kind = UnfinishedError if is_unfinished and len(faults) == 1 else BrokenRuleError
-            path = None if needed.new_schema else faults[0][0]
-            raise kind(errno.EINVAL, _refusal(sorted(faults), new_schema=needed.new_schema), path)
+            path = None if needed.new_schema else faults[0].path
+            faults.sort(key=lambda fault: (fault.path, fault.text))
+            raise kind(errno.EINVAL, refusal_text(faults, new_schema=needed.new_schema), path, faults)
         return results
 
     async def _validate(self, file: FileToValidate, constraints: Constraints) -> ValidationResult:
@@ -198,12 +199,19 @@ def _joined(spans: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
     return joined
 
 
-def _refusal(faults: list[tuple[bytes, str]], *, new_schema: bool) -> str:
+def fault_text(fault: Fault) -> str:
+    return f"{display_path(fault.path)}: {fault.text}"
+
+
+def refusal_text(
+    faults: Sequence[Fault], describe: Callable[[Fault], str] = fault_text, *, new_schema: bool = False
+) -> str:
+    """`describe` words each fault of several."""
     if len(faults) == 1 and not new_schema:
-        return f"{display_path(faults[0][0])}: not saved: {faults[0][1]}"
-    lines = [f"  {display_path(path)}: {reason}" for path, reason in faults[:_FAULTS_NAMED]]
-    if len(faults) > _FAULTS_NAMED:
-        lines.append(f"  and {len(faults) - _FAULTS_NAMED:,} more")
+        return f"{display_path(faults[0].path)}: not saved: {faults[0].text}"
+    lines = [f"  {describe(fault)}" for fault in faults[:FAULTS_NAMED]]
+    if len(faults) > FAULTS_NAMED:
+        lines.append(f"  and {len(faults) - FAULTS_NAMED:,} more")
     if not new_schema:
         return "\n".join(["Nothing was changed, because these break the rules:", *lines])
     advice = "Put them right first, or change them and the schema together in a branch."

@@ -7,7 +7,7 @@ from backends import CairnError
 from backends.postgres.api.rules import RuleCalls, ValidationResult, WriteConstraints, write_constraints_in
 from backends.postgres.replies import Extent, QuotaRoom
 from vfs.core.access.globs import Level
-from vfs.core.commit.validation import BrokenRuleError, Screen, Validator
+from vfs.core.commit.validation import BrokenRuleError, Screen, Validator, refusal_text
 from vfs.core.fs.open_file import OpenFile
 from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.paths import display_path
@@ -68,7 +68,7 @@ class WriteChecks:
         # A merge may replace the value at fault with someone else's newer one.
         if fault and not await self._file.may_be_merged():
             self._screen = None
-            raise BrokenRuleError(errno.EINVAL, f"{display_path(fault[0])}: not saved: {fault[1]}", fault[0])
+            raise BrokenRuleError(errno.EINVAL, refusal_text([fault]), fault.path, [fault])
 
     def _begin(self, start: int, before: bytes | None) -> None:
         self._has_context = before is not None

@@ -158,13 +158,8 @@ class Refusals:
     def take_back(self, place: DirEntry, refusal: CairnError) -> None:
         """Undoes `keep`, for content that has been added to since."""
         self._audit.take_back(refusal)
-        kept = [
-            (file.reason.time, file)
-            for _, file in self._private.in_folder(place.folder)
-            if file.origin == place and file.reason and refusal.message.startswith(file.reason.message)
-        ]
-        if kept:
-            self._private.discard(max(kept, key=lambda item: item[0])[1], place.folder)
+        if isinstance(refusal, KeptError) and refusal.file.origin == place and refusal.file.reason:
+            self._private.discard(refusal.file, place.folder)
 
     async def keep_file(
         self, place: DirEntry, path: bytes, file: PrivateFile, error: CairnError, *, replaceable: bool = True
@@ -332,7 +327,7 @@ def spool_reason(place: DirEntry, path: bytes) -> Reason:
 
 def _reason(place: DirEntry, folder: bytes | None, error: CairnError, what: str) -> Reason:
     name = display_path(_path(folder, place))
-    message = error.message if error.message.startswith("/") else f"{name}: not saved: {error.message}"
+    message = error.message if error.starts_with_path else f"{name}: not saved: {error.message}"
     return Reason(datetime.now(UTC), as_text(message), folder, what)
 
 

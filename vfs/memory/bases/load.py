@@ -3,7 +3,6 @@
 import errno
 import itertools
 import os
-import re
 import unicodedata
 from collections import ChainMap
 from collections.abc import Callable, Container, Iterator
@@ -14,13 +13,13 @@ from typing import Any, BinaryIO, NamedTuple
 
 import trio
 
-from backends import CairnError
-from backends.errors import refusal, shown
+from backends.errors import CairnError, Fault, refusal, shown
 from backends.postgres.api.memory import RecordCalls
 from backends.postgres.driver.errors import ChangedError
 from backends.postgres.replies import Stat
 from backends.tables.model import Format
 from backends.tables.values import Row, Value
+from vfs.core.commit.validation import fault_text, refusal_text
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.processes import Process
 from vfs.core.write.bulk_save import NewText
@@ -41,9 +40,6 @@ _NAME_BYTES = 255
 _SLUG_BYTES = 100
 SIZE_LIMIT = 64 << 20
 _TRIES = 5
-_REFUSED_RECORD = re.compile(
-    r"^( *)(/.*?\.(?i:md)): (?:not (?:saved|changed): )?(?:line \d+: )?", re.MULTILINE
-)
 
 _Stored = dict[bytes, tuple[Stat, bytes]]
 
@@ -267,10 +263,12 @@ def _differs(stored: Value, given: Value) -> bool:
 
 def _with_lines(error: CairnError, rows: dict[bytes, Incoming]) -> CairnError:
     """A rule names each record that it refuses, and the writer knows only the rows."""
-    lines = {display_path(path): row.line for path, row in rows.items()}
 
-    def with_line(found: re.Match[str]) -> str:
-        margin, path = found.groups()
-        return f"{margin}line {lines[path]}: {path}: " if path in lines else found[0]
+    def in_its_row(fault: Fault) -> str:
+        if fault.path not in rows:
+            return fault_text(fault)
+        return f"line {rows[fault.path].line}: {display_path(fault.path)}: {fault.reason}"
 
-    return CairnError(error.errno, _REFUSED_RECORD.sub(with_line, error.message))
+    if len(error.faults) > 1:
+        return CairnError(error.errno, refusal_text(error.faults, in_its_row))
+    return CairnError(error.errno, in_its_row(error.fault) if error.fault.path in rows else error.message)

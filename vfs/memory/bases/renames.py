@@ -7,8 +7,8 @@ from backends.tables.values import Row, Value
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import name_bytes, name_text
 from vfs.memory.bases.base import Base
-from vfs.rules.checking import folder_from
 from vfs.rules.field_values import relation_key
+from vfs.rules.validation import folder_from
 from vfs.rules.wikilinks import slug_of
 
 _Names = dict[str, list[FormerName]]

@@ -9,8 +9,9 @@ create type touched_name as (branch integer, parent bigint, name bytea, ch chang
 -- `kind` is terms, subject or fault.
 create type finding as (kind text, item json);
 
-create function fault(_path bytea, _text text) returns finding language sql stable
-    return row('fault', json_build_array(b64(_path), _text))::finding;
+-- The fields are those of `Fault` in backends/errors.py.
+create function fault(_path bytea, _reason text, _line integer default null) returns finding language sql stable
+    return row('fault', json_build_array(_reason, _line, null, b64(_path)))::finding;
 
 create function touched_names(c caller) returns touched_name[] language plpgsql stable as $$
 begin
@@ -120,7 +121,7 @@ begin
             return;
         end if;
         after := _verdicts -> key -> 'spec';
-        needed := (select fault(path, format('line %s: %s', line, f.fault)) from workflow_faults(c, after) f where role = 'workflow' limit 1);
+        needed := (select fault(path, f.fault, line) from workflow_faults(c, after) f where role = 'workflow' limit 1);
         if needed.kind is not null then
             return;
         end if;
@@ -257,8 +258,8 @@ begin
         if slug <> all(_known) and not exists (
             select from named(c, slug) n where other in (folder_of(n.path), folder_of((n.ch).path))
         ) then
-            return next fault(_path, format('line %s: %s: there is no record %s in %s. Name one that is there, or add it first.',
-                                            item ->> 1, item ->> 2, item -> 0, shown(other)));
+            return next fault(_path, format('%s: there is no record %s in %s. Name one that is there, or add it first.',
+                                            item ->> 2, item -> 0, shown(other)), (item ->> 1)::integer);
         end if;
     end loop;
     if _stores then

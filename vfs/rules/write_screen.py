@@ -8,8 +8,8 @@ from backends import UnfinishedError
 from backends.decoding import BOM, Decoder, NotTextError
 from backends.postgres.api.rules import ValidationResult, WriteConstraints
 from vfs.formats.front_matter import YAML_FENCE
-from vfs.rules.checking import compiled, require_small, verdict_of
 from vfs.rules.forbidden_text import ForbiddenScreen
+from vfs.rules.validation import compiled, require_small, verdict_of
 
 _LINE_END = re.compile(r"[\r\n]")
 # Of a line that is not over yet, this much shows whether it may be three dashes.
