@@ -106,6 +106,10 @@ def test_a_file_that_several_programs_write_loads_as_one(people, team):
     [
         ("name,met\nBo,\nCy,soon\n", "line 3, column met: 'soon' is not a date"),
         ("name,email\nBo,\nCy,ADA@x.org\n", "line 3: .*people/ada.md"),
+        (
+            "name,company\nBo,no\nCy,nil\n",
+            r"  line 2: \S+/bo.md: company: .*\n.*line 3: \S+/cy.md: company: ",
+        ),
         ("name,email\nBo,b@x.org\nCy,B@x.org\n", "line 3: line 2 has the same email"),
         ("file,name\nbo,Bo\ncy,\n", "line 3: a value is required under name"),
         ("name\nBo\nAda\n", "line 3: .*ada.md already exists"),
@@ -121,6 +125,13 @@ def test_a_refused_load_changes_nothing_and_is_kept(people, team, rows, reason):
     assert (team.owner / "people.csv.rejected").read_text() == rows
     assert re.search(reason, (team.roots["owner"] / ".vfs/errors").read_text())
     (team.owner / "people.csv.rejected").unlink()
+
+
+def test_a_load_names_the_row_that_postgres_refuses(people, team):
+    team.write({"people/POLICY.md": "---\nread: [POLICY.md]\n---\n"})
+    with pytest.raises(OSError, match="Permission denied"):
+        append(team.scout / "people.csv", "name\nBo\n")
+    assert re.search(r"line 2: \S+/bo.md: scout has not read", team.control("scout", "errors"))
 
 
 def test_a_base_is_never_replaced(people, team):
