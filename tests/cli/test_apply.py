@@ -147,6 +147,7 @@ def test_sources_follow_the_file_and_the_manuals_example_applies(site, office):
         ("[on-conflict]\n'*' = 'ask'", "merge"),
         ("[agents.a]\n[sources.'/db']\nurl = 'env:NOT_SET'", "NOT_SET is not set"),
         ("[sources.'/q.csv']\nquery = 'select 1'", "give it a url"),
+        ("[sources.'/q.csv']\nclaims = {'' = 'x'}", "source '/q.csv': A claim needs a key"),
     ],
 )
 def test_a_bad_file_changes_nothing(site, tmp_path, text, message):
