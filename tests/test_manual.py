@@ -83,13 +83,13 @@ def test_the_readme_links_to_every_page():
     assert set(PAGES[1:]) <= {ROOT / name for name, _ in links(PAGES[0])}
 
 
-def test_the_architecture_names_each_source_file_by_its_path():
-    names = re.findall(r"`([\w/]+\.(?:py|sql|c))`", (ROOT / "docs/architecture.md").read_text())
+@pytest.mark.parametrize("page", ["architecture.md", "internals.md"])
+def test_the_design_names_files_and_folders_that_exist(page):
+    spans = {token.content for token in tokens(ROOT / "docs" / page, "code_inline")}
+    paths = {one for one in spans if re.fullmatch(r"[\w.]+/[\w./]*|\w+\.(py|sql|c|sh|toml)", one)}
     folders = (ROOT, ROOT / "backends/postgres/schema/functions")
-    assert {name for name in names if not any((folder / name).exists() for folder in folders)} == {
-        "__init__.py",
-        "backends/postgres/schema/migrations/NNNN_name.sql",
-    }
+    assert paths
+    assert {path for path in paths if not any((folder / path).exists() for folder in folders)} == set()
 
 
 def test_a_wrong_command_or_option_is_noticed():
