@@ -1,4 +1,4 @@
-"""What is in `.vfs`."""
+"""Building `.vfs`: which node serves each of its names."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -28,7 +28,7 @@ _NO_REPORTS = {b"ask", b"at", b"branches", b"ctl", b"errors", b"grep", b"lint", 
 
 
 def attach(workspace: Workspace, *, downloads: Path, guide: bool) -> None:
-    """`downloads` is where this host keeps models."""
+    """Adds `.vfs` to a workspace's namespace. `downloads` is where this host keeps models."""
     searches = Searches(workspace, downloads)
     makers: dict[bytes, Callable[[bytes], Node]] = {
         b"agents": lambda _: TextFile(partial(reports.agents, workspace)),

@@ -80,6 +80,8 @@ def _text(body: str, notes: Sequence[str | None]) -> bytes:
 
 
 class Searches:
+    """Runs the search, question or grep that a file's name spells out, and returns that file's text."""
+
     def __init__(self, workspace: Workspace, downloads: Path) -> None:
         self._workspace, self._downloads = workspace, downloads
 
@@ -140,7 +142,7 @@ class Searches:
 
 
 class AnswersFolder(VirtualFolder):
-    """Lists nothing, and opens any name."""
+    """A folder in which every name is a query, and its file holds the answer. It lists nothing."""
 
     def __init__(self, answer: Callable[[bytes], Awaitable[bytes]], kind: type[TextFile]) -> None:
         super().__init__()

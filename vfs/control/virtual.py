@@ -66,7 +66,7 @@ class _ReportHandle(Handle):
 
 
 class TextFile(VirtualNode):
-    """Made anew for each reader."""
+    """A read-only report, which is made anew for each reader."""
 
     is_generated = True
 
@@ -79,7 +79,10 @@ class TextFile(VirtualNode):
 
 
 class AnswerFile(TextFile):
-    """An answer may be paid for, so only an open asks for it. Like a file in /proc, it shows a size of 0."""
+    """The result of a search or a question. It may be paid for, so only an open asks for it, never a stat.
+
+    Like a file in /proc, it shows a size of 0.
+    """
 
     is_generated = False
 
@@ -102,7 +105,7 @@ class _StreamHandle(Handle):
 
 
 class StreamFile(VirtualNode):
-    """A read waits until there is something to say."""
+    """A file that never ends. A read waits until there is something to say."""
 
     def __init__(self, start: Callable[[], Awaitable[Chunks]]) -> None:
         super().__init__()

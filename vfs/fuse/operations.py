@@ -66,6 +66,8 @@ def _time(nanoseconds: int) -> int:
 
 
 class Operations(pyfuse3.Operations):
+    """One mount's handlers for the kernel's requests, and its open files and folders."""
+
     supports_dot_lookup = False
 
     def __init__(
@@ -79,7 +81,7 @@ class Operations(pyfuse3.Operations):
         self._open_inodes: dict[int, int] = {}
         self._namespace = workspace.namespace
         self._inodes = inodes
-        self._walks = StalePaths(inodes)
+        self._stale = StalePaths(inodes)
         self._root = root
         self._owner = owner
         self._listings: dict[int, Listing] = {}
@@ -98,7 +100,7 @@ class Operations(pyfuse3.Operations):
         entry.st_atime_ns, entry.st_mtime_ns, entry.st_ctime_ns = stat.atime, stat.mtime, stat.ctime
         entry.entry_timeout = entry.attr_timeout = CACHE_SECONDS if node.observed else node.steady_seconds
         if self._inodes.stale_aliases(stat.inode):
-            # An older kernel does not look up a rename's target while it has it cached. See walks.py.
+            # An older kernel does not look up a rename's target while it has it cached. See stale_paths.py.
             entry.entry_timeout = 0
         return entry
 
@@ -122,14 +124,14 @@ class Operations(pyfuse3.Operations):
         was_wrong, cached = self._inodes.is_surely_wrong(parent_inode), self._inodes.named(key)
         try:
             node = await self._find(key, listed=False)
-            if node and await self._walks.await_drops(ctx.pid, key, node.inode):
+            if node and await self._stale.await_drops(ctx.pid, key, node.inode):
                 node = await self._find(key, listed=True)
         except CairnError:
-            self._walks.end(ctx.pid)
+            self._stale.end(ctx.pid)
             raise
         if node:
-            self._walks.check_aliases(ctx.pid, key, node.inode, cached)
-        self._walks.check_lookup(ctx.pid, key, found=node is not None, was_wrong=was_wrong)
+            self._stale.check_aliases(ctx.pid, key, node.inode, cached)
+        self._stale.check_lookup(ctx.pid, key, found=node is not None, was_wrong=was_wrong)
         if node is None:
             self._inodes.deny(key)
             raise pyfuse3.FUSEError(errno.ENOENT)
@@ -201,7 +203,7 @@ class Operations(pyfuse3.Operations):
     @request
     async def readlink(self, inode: int, ctx: pyfuse3.RequestContext) -> bytes:
         target = await self._inodes.node(inode).readlink()
-        self._walks.check_link(ctx.pid, inode)
+        self._stale.check_link(ctx.pid, inode)
         return target
 
     async def _make(
@@ -213,7 +215,7 @@ class Operations(pyfuse3.Operations):
         rdev: int = 0,
         target: bytes | None = None,
     ) -> pyfuse3.EntryAttributes:
-        self._walks.check_end(ctx.pid, folder, making=(folder, name))
+        self._stale.check_end(ctx.pid, folder, making=(folder, name))
         with self._inodes.changing((folder, name)):
             parent = self._inodes.node(folder)
             node = await self._namespace.make(parent, name, mode, _caller(ctx), rdev=rdev, target=target)
@@ -241,7 +243,7 @@ class Operations(pyfuse3.Operations):
     async def link(
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: pyfuse3.RequestContext
     ) -> pyfuse3.EntryAttributes:
-        self._walks.check_end(ctx.pid, inode, new_parent_inode, making=(new_parent_inode, new_name))
+        self._stale.check_end(ctx.pid, inode, new_parent_inode, making=(new_parent_inode, new_name))
         with self._inodes.changing((new_parent_inode, new_name)):
             folder, node = self._inodes.node(new_parent_inode), self._inodes.node(inode)
             node = await self._namespace.link(folder, new_name, node, _caller(ctx))
@@ -250,9 +252,9 @@ class Operations(pyfuse3.Operations):
     async def _remove(
         self, folder: int, name: bytes, ctx: pyfuse3.RequestContext, *, is_folder: bool
     ) -> None:
-        # No lookup need come before a removal, so the news of a folder's move may come only with its refusal.
-        self._walks.check_end(ctx.pid, folder)
-        caller = Caller(ctx.pid, ctx.uid, ctx.gid, self._walks.later_check(ctx.pid, folder))
+        # No lookup need come before a removal, so a folder's move may be heard of only with its refusal.
+        self._stale.check_end(ctx.pid, folder)
+        caller = Caller(ctx.pid, ctx.uid, ctx.gid, self._stale.later_check(ctx.pid, folder))
         with self._inodes.changing((folder, name)):
             await self._namespace.remove(self._inodes.node(folder), name, caller, is_folder=is_folder)
             self._inodes.unname(folder, name)
@@ -278,7 +280,7 @@ class Operations(pyfuse3.Operations):
         if flags not in _RENAME_MODES:
             raise pyfuse3.FUSEError(errno.EINVAL)
         old, new, how = (parent_inode_old, name_old), (parent_inode_new, name_new), _RENAME_MODES[flags]
-        self._walks.check_end(ctx.pid, old[0], new[0], making=new)
+        self._stale.check_end(ctx.pid, old[0], new[0], making=new)
         with self._inodes.changing(old, new):
             folder, new_folder = self._inodes.node(old[0]), self._inodes.node(new[0])
             await self._namespace.rename(folder, name_old, new_folder, name_new, how, _caller(ctx))
@@ -302,14 +304,14 @@ class Operations(pyfuse3.Operations):
         try:
             await node.prepare_open(flags)
         finally:
-            self._walks.check_end(ctx.pid, inode)
+            self._stale.check_end(ctx.pid, inode)
         return self._opened(inode, await node.open(flags, _caller(ctx)))
 
     @request
     async def create(
         self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: pyfuse3.RequestContext
     ) -> tuple[pyfuse3.FileInfo, pyfuse3.EntryAttributes]:
-        self._walks.check_end(ctx.pid, parent_inode, making=(parent_inode, name))
+        self._stale.check_end(ctx.pid, parent_inode, making=(parent_inode, name))
         with self._inodes.changing((parent_inode, name)):
             node, handle = await self._namespace.create(
                 self._inodes.node(parent_inode), name, mode, flags, _caller(ctx)
@@ -359,7 +361,7 @@ class Operations(pyfuse3.Operations):
     async def opendir(self, inode: int, ctx: pyfuse3.RequestContext) -> pyfuse3.FileHandleT:
         listing = Listing(self.workspace, self._inodes.node(inode), names_to_add(program_of(ctx.pid)))
         await listing.start()
-        self._walks.check_end(ctx.pid, inode)
+        self._stale.check_end(ctx.pid, inode)
         self._namespace.note_listing(inode, ctx.pid)
         number = next(self._numbers)
         self._listings[number] = listing

@@ -1,4 +1,4 @@
-"""History as users think of it: one entry for each save, with what it did in the end."""
+"""Reading the log as users think of it: one entry for each save, with what it did in the end."""
 
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import dataclass
