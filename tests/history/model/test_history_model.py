@@ -1,4 +1,4 @@
-"""To hunt for more: MODEL_SEEDS=100-150 MODEL_STEPS=300 pytest tests/core/history_model"""
+"""To hunt for more: MODEL_SEEDS=100-150 MODEL_STEPS=300 pytest tests/history/model"""
 
 import os
 

@@ -42,7 +42,7 @@ begin
          where a.workspace = c.workspace and removed is null and not unrestricted and a.id <> c.agent);
 end $$;
 
--- Records what a step has read so far, which `_reads` gives as `StepReads` in workflow_calls.py has it. Answers [why its
+-- Records what a step has read so far, which `_reads` gives as `StepReads` in api/workflows.py has it. Answers [why its
 -- result is withheld from someone, a path at which they would see it, whether a person must be asked before it goes on].
 --
 -- A command is steered by all that it reads. Another step is steered only by a symbolic link or an output that chooses
