@@ -60,11 +60,11 @@ def split_page(
 
 def find_front_matter(text: str) -> FrontMatter | None:
     """For records, rules and rows, whose fields are YAML. Raises if that is invalid or is not closed."""
-    if not opens_yaml(text):
-        return None
     opening, matter, closing, body = split_page(text, cr_ends_lines=True)
-    if not closing:
+    if not closing and opens_yaml(text):
         raise not_closed()
+    if YAML_FENCE not in opening:
+        return None
     # Blank lines stand in for the opening, so that the parser counts lines as the file does.
     blanks = "\n" * line_breaks(opening)
     node = mapping_node(blanks + matter, "the front matter")

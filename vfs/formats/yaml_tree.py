@@ -78,14 +78,14 @@ class Walker(Generic[T]):
 
     def node(self, event: Event, depth: int = 0) -> T:
         """Reads the node that `event` begins. Raises `CairnError` if it is nested too deep."""
-        kind = kind_of(event)
+        kind = type(event).__name__
         if kind == "ScalarEvent":
             return self.scalar(event)
         if kind == "AliasEvent":
             return self.alias(event, depth)
         if depth >= DEPTH_LIMIT:
             raise _too_deep(event)
-        items, closing = [], kind.replace("Start", "End")
+        items, closing = [], "MappingEndEvent" if kind == "MappingStartEvent" else "SequenceEndEvent"
         while type(following := next(self.events)).__name__ != closing:
             items.append(self.node(following, depth + 1))
         return self.collection(event, items, following)
@@ -102,7 +102,7 @@ class Walker(Generic[T]):
 
 
 def is_mapping(opening: Event) -> bool:
-    return kind_of(opening) == "MappingStartEvent"
+    return type(opening).__name__ == "MappingStartEvent"
 
 
 class Node(msgspec.Struct, gc=False):
