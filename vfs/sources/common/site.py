@@ -74,7 +74,8 @@ class Site:
         if not self.settings.writable:
             raise self.refusal(
                 path,
-                "this source is read-only. The owner can allow writing with mountctl source set --writable.",
+                "this source is read-only. The owner can allow writing with "
+                f"mountctl source set {display_path(self.path)} --writable.",
                 errno.EROFS,
             )
 
@@ -83,8 +84,8 @@ class Site:
         if not self.settings.allow_delete:
             raise self.refusal(
                 path,
-                "this source deletes nothing. The owner can allow it with mountctl source set "
-                "--allow-delete.",
+                "this source deletes nothing. The owner can allow it with "
+                f"mountctl source set {display_path(self.path)} --allow-delete.",
                 errno.EPERM,
             )
 
