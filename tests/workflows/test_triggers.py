@@ -97,6 +97,8 @@ def test_a_field_fires_when_it_changes_and_not_when_it_stays(flows):
     deal = flows.scout / "deals/a.md"
     for old, new in (("new", "Ready"), ("yes", "true"), ("Ready", "ready"), ("ready", "done")):
         replace_in(deal, old, new)
+    # Each save fires when it is known to be over, so those of two files can fire in either order.
+    assert flows.fired() == [("field", "deals/a.md")]
     (flows.scout / "deals/b.md").write_text(record(status="ready"))
     (flows.scout / "deals/b.md").rename(flows.scout / "deals/c.md")
     assert flows.fired() == [("field", "deals/a.md"), ("field", "deals/b.md")]
