@@ -40,6 +40,8 @@ GLANCES = [
     "cat $F | wc -l",
     # The pipe is not on the usual descriptor.
     "exec 3</dev/null 4</dev/null; cat $F | wc -l",
+    # The shell is too busy to tell whether a pipeline goes on.
+    "cat $F & while kill -0 $! 2>/dev/null; do :; done",
     "grep -c one $F",
     "sh -c 'wc -l < $F'",
 ]

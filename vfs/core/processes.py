@@ -157,7 +157,10 @@ async def _inspect(thread: int) -> Process:
     process = _described(own.pid) if own.threads == 1 else await trio.to_thread.run_sync(_described, own.pid)
     process = replace(process, ancestors=ancestors)
     output = process.outputs[0] if process.outputs else b""
-    if output.startswith(_PIPE) and (later := await _later_siblings(own)):
+    if output.startswith(_PIPE) and not await _has_stopped_forking(own.parent):
+        # There may be a later stage, whose output is not known.
+        return replace(process, outputs=(output, b""))
+    if output.startswith(_PIPE) and (later := _later_siblings(own)):
         return replace(process, outputs=await trio.to_thread.run_sync(_outputs, output, later))
     if output.startswith(b"/") and not (output.startswith(b"/dev/") or process.shares_output):
         return replace(process, shares_output=await trio.to_thread.run_sync(_is_inherited, output, own))
@@ -195,11 +198,15 @@ def _described(pid: int) -> Process:
     )
 
 
-async def _later_siblings(own: _Status) -> list[int]:
+async def _has_stopped_forking(pid: int) -> bool:
     """A shell forks the stages of a pipeline in order and then sleeps. The first may open a file sooner."""
-    with trio.move_on_after(_FORKING_SECONDS):
-        while _is_busy_shell(own.parent):  # noqa: ASYNC110
+    with trio.move_on_after(_FORKING_SECONDS) as waiting:
+        while _is_busy_shell(pid):  # noqa: ASYNC110
             await trio.sleep(0.0005)
+    return not waiting.cancelled_caught
+
+
+def _later_siblings(own: _Status) -> list[int]:
     children = list(map(int, _read(f"/proc/{own.parent}/task/{own.parent}/children").split()))
     if own.pid in children:
         return children[children.index(own.pid) + 1 :][:_MAX_PID_GAP]
