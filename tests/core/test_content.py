@@ -3,13 +3,15 @@
 import errno
 import os
 import random
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from tests.observing import fails_with
-from tests.site import Site, shell, soon
+from tests.site import Site, shell
 from vfs.core.content.blocks import BLOCK_SIZE
 from vfs.core.content.reader import INLINE_LIMIT
 
@@ -115,11 +117,31 @@ def test_fsync_commits_while_the_file_stays_open(planner, executor):
             assert (executor / "f").read_bytes() == whole
 
 
-def test_a_truncate_with_no_write_lands_in_the_end(planner, executor):
+@pytest.mark.parametrize(
+    "emptying",
+    [": > $F", "/bin/true > $F", "exec 3> $F; exec 3>&-", "cp /dev/null $F", "sh -c '/bin/true > $F'"],
+)
+def test_a_truncate_with_no_write_is_committed_by_its_close(planner, executor, emptying):
+    script = (
+        f"for _ in {{1..20}}; do echo old > $F; {emptying}; read -r text < $G || true; echo -n $text; done"
+    )
+    assert shell(f"sleep 9 &> /dev/null & {script}; kill $!", F=planner / "f", G=executor / "f").stdout == ""
+
+
+def test_a_file_that_was_opened_for_a_child_is_not_seen_empty(planner, executor):
     (planner / "f").write_text("old")
-    shell(": > $F", F=planner / "f")
-    assert (planner / "f").read_text() == ""
-    soon(lambda: (executor / "f").read_text() == "")
+    with (planner / "f").open("w") as file:
+        child = subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=file)
+    assert (executor / "f").read_text() == "old"
+    child.communicate(b"new")
+    assert (executor / "f").read_text() == "new"
+
+
+def test_an_exec_may_close_a_truncated_file(planner, executor):
+    (planner / "f").write_text("old")
+    code = "import os, sys; f = open(sys.argv[1], 'w'); os.dup2(f.fileno(), 1); os.execlp('echo', '-', 'new')"
+    subprocess.run([sys.executable, "-c", code, planner / "f"], timeout=20, check=True)
+    assert (executor / "f").read_text() == "new\n"
 
 
 @pytest.fixture(scope="module")

@@ -81,6 +81,8 @@ class Handle:
     flushes = True
     # What its last save has to tell its writer, such as the counts of a load.
     summary: str | None = None
+    # The file's number as a mount's programs know it, or 0 without a mount.
+    kernel_inode = 0
 
     def cached_bytes(self) -> bytes | None:
         """All the bytes that `content_version` stands for, if they are few and in memory."""

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 import trio
@@ -22,6 +23,7 @@ _PIPE = b"pipe:"
 _STATUS = re.compile(
     rb"Name:\t([^\n]*)\n.*?State:\t(.).*?\nTgid:\t(\d+).*?\nPPid:\t(\d+).*?\nThreads:\t(\d+)", re.DOTALL
 )
+_FDINFO = re.compile(rb"flags:\t(\d+)\nmnt_id:\t\d+\n(?:ino:\t(\d+))?")
 _PF_FORKNOEXEC = 0x40
 _MAX_THREADS = 4096
 _MAX_ANCESTORS = 8
@@ -44,6 +46,36 @@ def lineage(thread: int) -> list[int]:
 
 def process_of(thread: int) -> int:
     return status.pid if (status := _status(thread)) else thread
+
+
+def count_open_for_writing(pid: int, inode: int) -> int:
+    """Read from fdinfo, since a stat of the descriptor would come back to this mount."""
+    with suppress(OSError):
+        return _writable_inodes(pid).count(inode)
+    return 0
+
+
+def may_still_write(pid: int, inode: int) -> bool:
+    """False only if `/proc` shows that neither a process nor a descendant has the file open to write."""
+    try:
+        # One that is ending has no descriptors left, and only root may list them.
+        is_ending = b"\nFDSize:\t0\n" in _read(f"/proc/{pid}/status")
+        if not is_ending and not {inode, None}.isdisjoint(_writable_inodes(pid)):
+            return True
+        children = [
+            child
+            for task in os.listdir(f"/proc/{pid}/task")
+            for child in Path(f"/proc/{pid}/task/{task}/children").read_bytes().split()
+        ]
+    except OSError:
+        return True
+    return any(may_still_write(int(child), inode) for child in children)
+
+
+def _writable_inodes(pid: int) -> list[int | None]:
+    """Linux names a descriptor's inode since 5.14."""
+    found = (_FDINFO.search(_read(f"/proc/{pid}/fdinfo/{one}")) for one in os.listdir(f"/proc/{pid}/fdinfo"))
+    return [int(one[2]) if one[2] else None for one in found if one and int(one[1], 8) & os.O_ACCMODE]
 
 
 class Process(Struct, frozen=True):

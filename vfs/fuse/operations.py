@@ -78,7 +78,6 @@ class Operations(pyfuse3.Operations):
         self.workspace = workspace
         self.handles: dict[int, Handle] = {}
         self.generated = GeneratedFiles(workspace)
-        self._open_inodes: dict[int, int] = {}
         self._namespace = workspace.namespace
         self._inodes = inodes
         self._stale = StalePaths(inodes)
@@ -112,7 +111,7 @@ class Operations(pyfuse3.Operations):
     def _opened(self, inode: int, handle: Handle) -> pyfuse3.FileInfo:
         # hook.c answers the flushes of odd numbers.
         number = 2 * next(self._numbers) + (not handle.flushes)
-        self.handles[number], self._open_inodes[number] = handle, inode
+        self.handles[number], handle.kernel_inode = handle, inode
         keeps_pages = self._inodes.opened(inode, handle)
         return pyfuse3.FileInfo(pyfuse3.FileHandleT(number), handle.direct, keeps_pages, handle.streaming)
 
@@ -354,7 +353,7 @@ class Operations(pyfuse3.Operations):
     @request
     async def release(self, fh: int) -> None:
         handle = self.handles.pop(fh)
-        self._inodes.closed(self._open_inodes.pop(fh), handle)
+        self._inodes.closed(handle.kernel_inode, handle)
         await handle.aclose()
 
     @request

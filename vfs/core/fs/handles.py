@@ -24,7 +24,7 @@ from vfs.core.fs.write_checks import QuotaCheck, WriteChecks
 from vfs.core.hooks import Hooks
 from vfs.core.local.rejected import Refusals
 from vfs.core.nodes import Caller, Handle, Observer, is_writing
-from vfs.core.processes import Process, Processes, process_of
+from vfs.core.processes import Process, Processes, may_still_write, process_of
 from vfs.core.session.audit_buffer import AuditBuffer
 from vfs.core.session.locks import Locks
 from vfs.core.session.metadata_cache import MetadataCache
@@ -156,7 +156,7 @@ class FileHandle(Handle):
         elif self.writes:
             async with self.file.lock:
                 try:
-                    await self._commit(self.file.flush)
+                    await self._commit(self.file.commit if self._ends_truncate() else self.file.flush)
                 except UnfinishedError as error:
                     # In `{ cat head; cat rest; } > file`, the first cat has done nothing wrong.
                     if process_of(self._closer) == process_of(self.pid):
@@ -189,6 +189,16 @@ class FileHandle(Handle):
 
     async def test_lock(self, request: LockRequest) -> Holder | None:
         return await self._locks.test(self._own(request))
+
+    def _ends_truncate(self) -> bool:
+        """Whether no write can follow, as in `: > f`. If that is not known, the release commits."""
+        return (
+            self.file.is_only_emptied
+            and self._closer == self.pid
+            and bool(self.kernel_inode)
+            and not self._files.has_other_writer(self)
+            and not may_still_write(self.pid, self.kernel_inode)
+        )
 
     async def _check(self, offset: int | None, data: bytes) -> None:
         for one in (self._checks, self._quota):
@@ -292,6 +302,9 @@ class OpenFiles:
     def is_written_by(self, inode: int, pid: int) -> bool:
         return any(handle.writes and handle.pid == pid for handle in self._handles.get(inode, ()))
 
+    def has_other_writer(self, handle: FileHandle) -> bool:
+        return any(other.writes and other is not handle for other in self._handles[handle.file.inode])
+
     def has_cached_handle(self, inode: int) -> bool:
         return not all(handle.direct for handle in self._handles[inode])
 
@@ -344,7 +357,7 @@ class OpenFiles:
         file, handles = handle.file, self._handles[handle.file.inode]
         async with file.lock:
             locks = self._locks.taken_through(handle)
-            last_writer = handle.writes and not any(h.writes and h is not handle for h in handles)
+            last_writer = handle.writes and not self.has_other_writer(handle)
             try:
                 if last_writer or locks:
                     await file.commit(last=last_writer)

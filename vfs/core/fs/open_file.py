@@ -131,6 +131,10 @@ class OpenFile:
         return self._state in _UNCOMMITTED
 
     @property
+    def is_only_emptied(self) -> bool:
+        return self._state is WriteState.TRUNCATED and self._is_rewrite
+
+    @property
     def is_saving(self) -> bool:
         return self.is_dirty or (self._save is not None and self._save.made is not None)
 

@@ -13,12 +13,12 @@ from backends.postgres.arguments import LockRequest
 from backends.postgres.replies import Holder
 from vfs.core.local.private_files import LastingFile
 from vfs.core.nodes import Caller, Handle
-from vfs.core.processes import Process
+from vfs.core.processes import Process, count_open_for_writing, may_still_write
 from vfs.core.programs import is_shell
 from vfs.core.tasks import Mutex
 from vfs.core.write.merge_bases import MAX_COUNTER
 from vfs.sources.common.site import Site
-from vfs.sources.common.writers import count_open_for_writing, exit_code, may_have_children
+from vfs.sources.common.writers import exit_code
 
 # Programs gather their output in multiples of this.
 BUFFER = 4096
@@ -221,7 +221,7 @@ class SavingHandle(SourceHandle):
                 if self.is_still_open():
                     await self._check_close()
                 # A program may close a file that it has opened for a child, which has yet to write.
-                elif self.is_written or not may_have_children(self.caller.pid):
+                elif self.is_written or not may_still_write(self.caller.pid, self.opened_inode):
                     await self.sync()
         finally:
             await super().flush(lock_owner)

@@ -51,12 +51,6 @@ def is_writing_shell(pid: int) -> bool:
     return is_shell_pid(pid)
 
 
-def may_have_children(pid: int) -> bool:
-    with suppress(OSError):
-        return any((task / "children").read_text() for task in Path(f"/proc/{pid}/task").iterdir())
-    return True
-
-
 def command_of(shell: int, pid: int) -> str | None:
     """The name of a program that a shell has run itself, or by a wrapper such as `timeout`."""
     parent = _parent(pid)
@@ -119,14 +113,3 @@ def exit_code(pid: int) -> int:
         after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         return os.waitstatus_to_exitcode(int(after_name[_EXIT_CODE_FIELD]))
     return 0
-
-
-def count_open_for_writing(pid: int, inode: int) -> int:
-    """Read from fdinfo, since a stat of the descriptor would come back to this mount."""
-    pattern, count = re.compile(rf"^flags:\s*(\d+)$.*^ino:\s*{inode}$", re.MULTILINE | re.DOTALL), 0
-    with suppress(OSError):
-        for descriptor in Path(f"/proc/{pid}/fdinfo").iterdir():
-            with suppress(OSError):
-                found = pattern.search(descriptor.read_text())
-                count += bool(found and int(found[1], 8) & os.O_ACCMODE != os.O_RDONLY)
-    return count

@@ -18,7 +18,7 @@ import trio
 from backends import CairnError, ProvisionalError, UnfinishedError
 from backends.tables.model import Column, Format
 from vfs.core.nodes import Caller
-from vfs.core.processes import Process
+from vfs.core.processes import Process, count_open_for_writing
 from vfs.core.programs import is_shell, opens_for_children
 from vfs.formats.tables import LineScreen, LoadOptions, titles_in
 from vfs.sources.common.handles import BUFFER, SavingHandle
@@ -26,7 +26,6 @@ from vfs.sources.common.redirections import Place, Script
 from vfs.sources.common.site import Site
 from vfs.sources.common.writers import (
     command_of,
-    count_open_for_writing,
     is_shell_pid,
     is_writing_shell,
     script_of,
