@@ -17,7 +17,8 @@ fixture=$(realpath "$1") here=$(dirname "$(realpath "$0")") top=/tmp/cairnfs-fix
 export MOUNTCTL_HOME=$top/home TZ=UTC
 O=$top/owner A=$top/ada B=$top/bo C=$top/clerk L=$top/learner F=$top/flows
 umask 022
-mkdir $top && cd $top
+mkdir $top
+cd $top
 trap 'mountctl down --force; rm -rf --one-file-system $top' EXIT
 
 m() { mountctl "$@"; }
@@ -47,13 +48,15 @@ m agent add bo write:/
 m agent add clerk group:billing write:/drafts append:/log.txt read:/crm write:/crm/people local:node_modules
 m agent add learner read:/notes read:/db propose:/notes propose:/db/customer
 m agent add reviewer --person write:/
-m agent add resting read:/ && m agent pause resting
+m agent add resting read:/
+m agent pause resting
 m agent add gone write:/
 m agent quota clerk --bytes 1M --files 100
 m agent claims clerk team=billing
 m agent token clerk >/dev/null
 sql "update token set id = '00000000', hash = sha256('cairn_00000000_example')"
-m agent token ada --expires 1h >/dev/null && m agent token ada --revoke all
+m agent token ada --expires 1h >/dev/null
+m agent token ada --revoke all
 m up $O
 for agent in ada bo clerk learner; do m mount $agent $top/$agent; done
 
@@ -66,36 +69,54 @@ echo 'MODE=example' >$O/billing/.env
   cd $O/kinds
   : >nothing
   printf '\\.\n\0\377' >$'odd \377\t\\\nname'
-  printf '#!/bin/sh\n' >script && chmod 750 script && touch -d '2001-02-03 04:05:06.789' script
-  echo linked >hard && ln hard ../notes/hard-too
+  printf '#!/bin/sh\n' >script
+  chmod 750 script
+  touch -d '2001-02-03 04:05:06.789' script
+  echo linked >hard
+  ln hard ../notes/hard-too
   ln -s ../notes/plan.md symbolic
   mkfifo pipe
-  echo labelled >labelled && setfattr -n user.colour -v 0x00ff labelled && setfattr -n user.kind -v folder empty
+  echo labelled >labelled
+  setfattr -n user.colour -v 0x00ff labelled
+  setfattr -n user.kind -v folder empty
   large first 1200 >large.bin
-  truncate -s 3M sparse.bin && echo end >>sparse.bin
+  truncate -s 3M sparse.bin
+  echo end >>sparse.bin
   sqlite3 small.db 'create table t (x); insert into t values (1)'
 )
-echo first >$A/log.txt && echo second >>$B/log.txt && echo third >>$C/log.txt
+echo first >$A/log.txt
+echo second >>$B/log.txt
+echo third >>$C/log.txt
 m tag first
 printf patched | dd of=$A/kinds/large.bin bs=1 seek=4194300 conv=notrunc status=none
 echo 'message Tidy up' >$A/.vfs/ctl
 sed -i s/one/ONE/ $A/notes/plan.md
 echo message >$A/.vfs/ctl
-cat $B/notes/plan.md >/dev/null && echo 'See [[plan]].' >$B/notes/summary.md
-mkdir $A/old && echo moved >$A/old/file && mv $A/old $A/new
-echo removed >$A/removed.md && rm $A/removed.md
+cat $B/notes/plan.md >/dev/null
+echo 'See [[plan]].' >$B/notes/summary.md
+mkdir $A/old
+echo moved >$A/old/file
+mv $A/old $A/new
+echo removed >$A/removed.md
+rm $A/removed.md
 echo mine >$C/drafts/own.md
-mkdir $C/drafts/node_modules && echo local >$C/drafts/node_modules/index.js
-m --as gone txn -m 'By an agent that has gone' -- sh -c 'echo landed >txn.md' && m agent remove gone
+mkdir $C/drafts/node_modules
+echo local >$C/drafts/node_modules/index.js
+m --as gone txn -m 'By an agent that has gone' -- sh -c 'echo landed >txn.md'
+m agent remove gone
 
 # Undo, restore, gc and purge
 m tag before-mistake
-echo mistake >>$B/log.txt && sed -i s/five/FIVE/ $B/notes/plan.md
+echo mistake >>$B/log.txt
+sed -i s/five/FIVE/ $B/notes/plan.md
 m undo --agent bo --since before-mistake
-echo spoiled >$O/billing/terms.md && m restore /billing --to first
+echo spoiled >$O/billing/terms.md
+m restore /billing --to first
 m retention /logs 0
-echo forgotten >$O/logs/today && echo kept >$O/logs/today
-echo purged >$O/purged.md && m purge /purged.md --yes
+echo forgotten >$O/logs/today
+echo kept >$O/logs/today
+echo purged >$O/purged.md
+m purge /purged.md --yes
 m gc
 
 # Stale saves
@@ -128,26 +149,39 @@ psql -qX "$url" -c 'create database shop'
 psql -qX "$shop" -c "create table customer (id integer primary key, name text); insert into customer values (1, 'Ada'), (2, 'Bo')"
 m source add /db "$shop" --writable
 m source add /customers.csv /db --query 'select * from customer order by id' --every 1h
-m source add /former "$shop" && m source remove /former
+m source add /former "$shop"
+m source remove /former
 echo '{"name": "Ada King"}' >$A/db/customer/1.json
 m source refresh /customers.csv
 
 # Requests: 1 is merged, 2 rejected, 3 sent back, 4 waits with a row, and 5 is a branch.
 propose() { echo "$2" >"$L/notes/$1.md"; echo "submit $2" >$L/.vfs/ctl; }
-propose approved 'A good idea.' && m request show 1 && m --as reviewer request show 1 && m --as reviewer request approve 1
-propose rejected 'A bad idea.' && m request reject 2 -m 'Not now.'
-propose returned 'Half an idea.' && m request comment 3 'Say more.' --request-changes
-echo '{"name": "Bo Lee"}' >$L/db/customer/2.json && propose waiting 'A new idea.'
+propose approved 'A good idea.'
+m request show 1
+m --as reviewer request show 1
+m --as reviewer request approve 1
+propose rejected 'A bad idea.'
+m request reject 2 -m 'Not now.'
+propose returned 'Half an idea.'
+m request comment 3 'Say more.' --request-changes
+echo '{"name": "Bo Lee"}' >$L/db/customer/2.json
+propose waiting 'A new idea.'
 
 # Branches
-m branch add landed && echo landed >$A/.vfs/branches/landed/landed.md && m branch merge landed && m branch remove landed
-m branch add sent && echo sent >$A/.vfs/branches/sent/sent.md && m --as ada branch submit sent
+m branch add landed
+echo landed >$A/.vfs/branches/landed/landed.md
+m branch merge landed
+m branch remove landed
+m branch add sent
+echo sent >$A/.vfs/branches/sent/sent.md
+m --as ada branch submit sent
 m branch add draft
 D=$A/.vfs/branches/draft
 cat $D/log.txt >/dev/null
 sed -i s/four/FOUR/ $D/notes/plan.md
 large draft 40 >$D/drafted.bin
-mv $D/new $D/newer && rm $D/txn.md
+mv $D/new $D/newer
+rm $D/txn.md
 m share /notes --public
 m share /billing/terms.md --for 1h >/dev/null
 sql "update share set expires = '2200-01-01' where not is_public"
@@ -176,11 +210,15 @@ m index --wait
 echo one two >$F/inbox/late.tmp
 until_true 'select count(*) > 0 from sighting'
 kill -KILL "$(state .worker.pid)"
-flows branch add late && echo late >$F/.vfs/branches/late/late.md && flows branch submit late
+flows branch add late
+echo late >$F/.vfs/branches/late/late.md
+flows branch submit late
 m --as bo lock /notes/summary.md --for 7d
 python3 "$here/survey.py" $top >survey.json
-m unmount $A && m unmount $B
-exec 9<$O/log.txt && flock 9
+m unmount $A
+m unmount $B
+exec 9<$O/log.txt
+flock 9
 m backup create backup.tar
 kill -KILL $(state '.mounts[].pid')
 exec 9<&-

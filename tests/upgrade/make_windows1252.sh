@@ -7,7 +7,8 @@ set -euo pipefail
 
 backup=$(realpath "$1") top=/tmp/cairnfs-windows1252
 export MOUNTCTL_HOME=$top/home
-mkdir $top && cd $top
+mkdir $top
+cd $top
 trap 'mountctl down --force; rm -rf $top' EXIT
 
 mkdir -p main/people plain
