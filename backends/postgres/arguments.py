@@ -189,7 +189,7 @@ class Reverse(Struct, tag_field="do", tag="reverse"):
     items: list[Reversal]
 
 
-class DryRun(Struct, omit_defaults=True, tag_field="do", tag="rehearse"):
+class DryRun(Struct, omit_defaults=True, tag_field="do", tag="dry_run"):
     """Ends a commit by undoing it."""
 
     # Whether the rules check its content first.

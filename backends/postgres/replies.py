@@ -152,7 +152,7 @@ class Opened(Reply, frozen=True):
     extents: list[Extent] | None
     save_context: SaveContext | None = None
     # See `api.rules.write_constraints_in`.
-    write_terms: Raw = Raw()
+    write_constraints: Raw = Raw()
     quota_room: QuotaRoom | None = None
 
 
@@ -174,12 +174,12 @@ class Receipt(Reply, frozen=True):
     # unknown when the reply is a repeat.
     replaced: int | None
     content: int | None
-    # The digest of the terms that one of its folders is under.
-    terms: str | None = None
+    # The digest of the constraints that one of its folders is under.
+    constraints: str | None = None
     # The request that holds it, if it was only proposed.
     request: int | None = None
     # For a commit that only made a file. See `api.rules.write_constraints_in`.
-    write_terms: Raw = Raw()
+    write_constraints: Raw = Raw()
     quota_room: QuotaRoom | None = None
     # Whether a function has put other bytes in the place of those that were sent.
     is_rewritten: bool = False

@@ -164,8 +164,8 @@ WORDS += [" ", "\n", "\r\n"] * 3
 LINES = ["---\n", "---\r\n", "---", "-", "...\n", "\n", " ", "name: Zoë\n", "name: Zoe\n", "crew: 1", "x\n"]
 
 
-async def first_refused(role, terms, pieces) -> int | None:
-    screen = RuleScreen(WriteConstraints(role, terms=terms), 0, b"")
+async def first_refused(role, constraints, pieces) -> int | None:
+    screen = RuleScreen(WriteConstraints(role, constraints=constraints), 0, b"")
     for number, piece in enumerate(pieces):
         try:
             await screen.feed(piece)
@@ -174,12 +174,12 @@ async def first_refused(role, terms, pieces) -> int | None:
     return None
 
 
-async def passes(role, terms, data) -> bool:
+async def passes(role, constraints, data) -> bool:
     async def read(start, stop):
         return data[start:stop]
 
     try:
-        await check(role, terms, Content(len(data), read, [(0, len(data))], True))
+        await check(role, constraints, Content(len(data), read, [(0, len(data))], True))
     except CairnError:
         return False
     return True
@@ -193,16 +193,16 @@ def test_no_way_of_cutting_up_a_valid_file_is_refused(role):
     rules = [Constraints(forbidden=[(None, [{"pattern": pattern}])]) for pattern in (None, *PATTERNS)]
     for _ in range(1000):
         if role == "file":
-            terms, text = chance.choice(rules), "".join(chance.choices(WORDS, k=8))
+            constraints, text = chance.choice(rules), "".join(chance.choices(WORDS, k=8))
         else:
             lines = ["---\n", "name: Zoë\n", "---\n", "é\n"]
             for _ in range(chance.randrange(3)):
                 lines.insert(chance.randrange(5), chance.choice(LINES))
-            terms, text = schema, "".join(lines)
+            constraints, text = schema, "".join(lines)
         data = text.encode(chance.choice(["utf-8", "utf-8-sig", "utf-16", "windows-1252"]))
         cuts = sorted({0, len(data), *chance.choices(range(len(data)), k=chance.choice([1, 30]))})
-        refused = trio.run(first_refused, role, terms, [data[a:b] for a, b in itertools.pairwise(cuts)])
-        is_valid = trio.run(passes, role, terms, data)
-        assert refused is None or not is_valid, (terms, data, cuts)
+        refused = trio.run(first_refused, role, constraints, [data[a:b] for a, b in itertools.pairwise(cuts)])
+        is_valid = trio.run(passes, role, constraints, data)
+        assert refused is None or not is_valid, (constraints, data, cuts)
         early, valid = early + (refused is not None), valid + is_valid
     assert min(early, valid) > 80

@@ -16,27 +16,29 @@ from vfs.rules.records import SIZE_LIMIT, Key, fields_json, parse_record
 from vfs.rules.schema import Schema, parse_schema
 from vfs.rules.wikilinks import Link
 
-# By the terms' identity, which is quicker than their value. Each is held, so that none is reused.
+# By the constraints' identity, which is quicker than their value. Each is held, so that none is reused.
 _compiled: LruDict[int, tuple[Constraints, Schema | None, Rules]] = LruDict(100)
 
 
-def compiled(terms: Constraints) -> tuple[Schema | None, Rules]:
-    if id(terms) not in _compiled:
-        rules = [(path, msgspec.convert(rule, Forbidden)) for path, own in terms.forbidden for rule in own]
-        schema = None if terms.schema is None else msgspec.convert(terms.schema, Schema)
-        _compiled[id(terms)] = terms, schema, rules
-    return _compiled[id(terms)][1:]
+def compiled(constraints: Constraints) -> tuple[Schema | None, Rules]:
+    if id(constraints) not in _compiled:
+        rules = [
+            (path, msgspec.convert(rule, Forbidden)) for path, own in constraints.forbidden for rule in own
+        ]
+        schema = None if constraints.schema is None else msgspec.convert(constraints.schema, Schema)
+        _compiled[id(constraints)] = constraints, schema, rules
+    return _compiled[id(constraints)][1:]
 
 
-async def check(role: Role, terms: Constraints, content: Content) -> ValidationResult:
-    rules = compiled(terms)[1]
+async def check(role: Role, constraints: Constraints, content: Content) -> ValidationResult:
+    rules = compiled(constraints)[1]
     # First, so that no other refusal quotes a secret.
     if rules:
         await require_allowed(rules, content)
     if role == "file":
         return ValidationResult()
     require_small(content.size)
-    return verdict_of(role, terms, await content.read(0, content.size), content.encoding)
+    return validate(role, constraints, await content.read(0, content.size), content.encoding)
 
 
 def require_small(size: int) -> None:
@@ -46,7 +48,7 @@ def require_small(size: int) -> None:
         )
 
 
-def verdict_of(role: Role, terms: Constraints, data: bytes, encoding: str | None) -> ValidationResult:
+def validate(role: Role, constraints: Constraints, data: bytes, encoding: str | None) -> ValidationResult:
     """Parses a record or a rule file."""
     if role == "schema":
         return ValidationResult(spec=parse_schema(data, encoding))
@@ -57,11 +59,11 @@ def verdict_of(role: Role, terms: Constraints, data: bytes, encoding: str | None
 
         parse_ontology(data, encoding)
         return ValidationResult()
-    schema = compiled(terms)[0]
+    schema = compiled(constraints)[0]
     assert schema
     record = parse_record(data, schema, encoding)
-    keys = [_stored_key(key, terms.base or b"") for key in record.keys]
-    links = [placed(link, terms.base or b"") for link in record.links]
+    keys = [_stored_key(key, constraints.base or b"") for key in record.keys]
+    links = [placed(link, constraints.base or b"") for link in record.links]
     for link in links:
         _require_in_its_base(link)
     return ValidationResult(

@@ -9,7 +9,7 @@ from backends.decoding import BOM, Decoder, NotTextError
 from backends.postgres.api.rules import ValidationResult, WriteConstraints
 from vfs.formats.front_matter import YAML_FENCE
 from vfs.rules.forbidden_text import ForbiddenScreen
-from vfs.rules.validation import compiled, require_small, verdict_of
+from vfs.rules.validation import compiled, require_small, validate
 
 _LINE_END = re.compile(r"[\r\n]")
 # Of a line that is not over yet, this much shows whether it may be three dashes.
@@ -20,11 +20,11 @@ class RuleScreen:
     """Reads one run of consecutive writes, which starts at `start` and comes after the bytes `before`."""
 
     def __init__(
-        self, terms: WriteConstraints, start: int, before: bytes, encoding: str | None = None
+        self, constraints: WriteConstraints, start: int, before: bytes, encoding: str | None = None
     ) -> None:
-        self._role, self._terms, self._end = terms.role, terms.terms, start
-        self._stored_fields = terms.fields
-        self._schema, rules = compiled(terms.terms)
+        self._role, self._constraints, self._end = constraints.role, constraints.constraints, start
+        self._stored_fields = constraints.fields
+        self._schema, rules = compiled(constraints.constraints)
         self._forbidden = ForbiddenScreen(rules, start, before, encoding) if rules else None
         self._head = _Head(encoding) if self._role != "file" and not start else None
 
@@ -37,21 +37,21 @@ class RuleScreen:
             require_small(self._end)
         if self._head and (head := self._head.feed(data)) is not None:
             with suppress(UnfinishedError):
-                return self._new_claims(verdict_of(self._role, self._terms, head.encode(), None))
+                return self._new_claims(validate(self._role, self._constraints, head.encode(), None))
         return None
 
-    def _new_claims(self, verdict: ValidationResult) -> ValidationResult | None:
+    def _new_claims(self, result: ValidationResult) -> ValidationResult | None:
         """A record's keys and relations, unless it has none or the stored record has the same."""
-        relations = [link for link in verdict.links or () if link[3] is not None]
-        if not (self._schema and verdict.fields and (verdict.keys or relations)):
+        relations = [link for link in result.links or () if link[3] is not None]
+        if not (self._schema and result.fields and (result.keys or relations)):
             return None
         names = {name for key in self._schema.unique for name in key}
         fields = [field for field in self._schema.fields if field.to is not None]
         fields += filter(None, map(self._schema.field, names))
-        new, stored = (json.loads(bytes(text)) or {} for text in (verdict.fields, self._stored_fields))
+        new, stored = (json.loads(bytes(text)) or {} for text in (result.fields, self._stored_fields))
         if all(new.get(field.name) == stored.get(field.name) for field in fields):
             return None
-        return ValidationResult(keys=verdict.keys, links=relations)
+        return ValidationResult(keys=result.keys, links=relations)
 
 
 class _Head:

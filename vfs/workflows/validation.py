@@ -18,9 +18,9 @@ MAX_CONTENT_SIZE = 64 << 20
 _COMPLAINT = 1000
 
 
-async def check(role: Role, terms: Constraints, content: Content) -> ValidationResult:
+async def check(role: Role, constraints: Constraints, content: Content) -> ValidationResult:
     if role == "function":
-        return await _pass_functions(terms.path, terms.functions, content)
+        return await _pass_functions(constraints.path, constraints.functions, content)
     from vfs.workflows.parser import parse_function, parse_workflow
 
     if content.size > 4 * SIZE_LIMIT:

@@ -38,7 +38,7 @@ class WriteConstraints(Reply, frozen=True):
 
     role: Role = "file"
     digest: str = ""
-    terms: Constraints = Constraints()
+    constraints: Constraints = Constraints()
     # The name that they hold for, which with hard links may not be the one that was opened.
     path: bytes = b""
     # For an append, the file's last bytes, if they are in the database.
@@ -48,7 +48,7 @@ class WriteConstraints(Reply, frozen=True):
 
 
 def write_constraints_in(field: Raw) -> WriteConstraints | None:
-    """Decodes `Opened.write_terms` or `Receipt.write_terms`."""
+    """Decodes `Opened.write_constraints` or `Receipt.write_constraints`."""
     return _WRITE_CONSTRAINTS.decode(field) if field else None
 
 
@@ -62,7 +62,7 @@ class FileToValidate(Reply, frozen=True):
     key: str
     path: bytes
     role: Role
-    terms: str
+    digest: str
     size: int
     extents: list[Extent]
     # Where its new bytes are, if only those and their surroundings are given.
@@ -73,7 +73,7 @@ class FileToValidate(Reply, frozen=True):
 class NeedsValidation(Struct, frozen=True):
     """The reply to a commit that was not applied, because files must be validated first."""
 
-    terms: list[tuple[str, Constraints]]
+    constraints: list[tuple[str, Constraints]]
     subjects: list[FileToValidate]
     faults: list[Fault]
     new_schema: bool
@@ -96,7 +96,7 @@ class Notes(Struct, omit_defaults=True):
     """What goes with a commit's ops."""
 
     reads: list[Read] | None = None
-    verdicts: dict[str, ValidationResult] = {}
+    results: dict[str, ValidationResult] = {}
     # More commits are to come, which may bring the records that this one's relations name.
     unfinished: bool = False
 

@@ -117,7 +117,7 @@ class Committer:
         if self._metadata.calls.tree != self._queue.first_tree:
             await self._queue.read_set.require_disclosable()
         if place and not self._metadata.calls.tree.branch:
-            notes.verdicts = await validator.prevalidate(place, ops)
+            notes.results = await validator.prevalidate(place, ops)
 
         def keep_committed(invalidations: Invalidations, reply: Receipt | NeedsValidation) -> None:
             if keep and isinstance(reply, Receipt):
@@ -128,9 +128,9 @@ class Committer:
             if isinstance(reply, Receipt):
                 if place:
                     validator.learn(place, reply)
-                is_rewritten = any(result.edit for result in notes.verdicts.values())
+                is_rewritten = any(result.edit for result in notes.results.values())
                 return replace(reply, is_rewritten=True) if is_rewritten else reply
-            notes.verdicts |= await validator.validate_all(reply)
+            notes.results |= await validator.validate_all(reply)
         raise CairnError(errno.ESTALE, "The files kept changing while they were being checked. Try again.")
 
     async def _submit(
@@ -144,7 +144,7 @@ class Committer:
         keep: Callable[[Invalidations, Receipt | NeedsValidation], None],
     ) -> Receipt | NeedsValidation:
         calls, queue = self._metadata.calls, self._queue
-        size = len(ops) + len(notes.verdicts)
+        size = len(ops) + len(notes.results)
         deadline = trio.current_time() + calls.database.retry_timeout + size * _SECONDS_PER_OP
         async with queue.lock:
             notes.reads = queue.recent_reads.waiting() or None

@@ -103,13 +103,13 @@ class Validator:
         if not tree.branch and (by_name := self._rules().constraints_by_name(place.name)):
             self._write_constraints[tree, inode] = by_name
             return
-        if (given := write_constraints_in(reply.write_terms)) is None:
+        if (given := write_constraints_in(reply.write_constraints)) is None:
             self._write_constraints.pop((tree, inode), None)
             return
         # Compiled constraints are cached by identity.
-        self._constraints[given.digest] = constraints = self._constraints.get(given.digest, given.terms)
+        self._constraints[given.digest] = constraints = self._constraints.get(given.digest, given.constraints)
         self._digests[place.folder] = given.digest
-        self._write_constraints[tree, inode] = replace(given, terms=constraints)
+        self._write_constraints[tree, inode] = replace(given, constraints=constraints)
 
     def write_constraints(self, tree: Tree, inode: int) -> WriteConstraints | None:
         return self._write_constraints.get((tree, inode))
@@ -134,26 +134,26 @@ class Validator:
             edit.size, partial(self._read, edit.extents), spans, edit.keep == 0, self._encoding.name
         )
         try:
-            return {f"{role}:{digest}:step 0": await self._rules().check(role, constraints, content)}
+            return {f"{role}:{digest}:op 0": await self._rules().check(role, constraints, content)}
         except CairnError:
             return {}
 
     def learn(self, place: DirEntry, receipt: Receipt) -> None:
-        self._digests[place.folder] = receipt.terms
-        if receipt.terms is None or (
-            receipt.terms in self._constraints and not self._constraints[receipt.terms].schema
+        self._digests[place.folder] = receipt.constraints
+        if receipt.constraints is None or (
+            receipt.constraints in self._constraints and not self._constraints[receipt.constraints].schema
         ):
-            self._last = receipt.terms
+            self._last = receipt.constraints
 
     async def validate_all(self, needed: NeedsValidation) -> dict[str, ValidationResult]:
         """Raises if any file is at fault, and names them all."""
-        constraints = dict(needed.terms)
-        for digest, own in needed.terms:
+        by_digest = dict(needed.constraints)
+        for digest, own in needed.constraints:
             self._constraints[digest] = own
         results, faults, is_unfinished = {}, list(needed.faults), False
         for number, file in enumerate(needed.subjects, 1):
             try:
-                results[file.key] = await self._validate(file, constraints.get(file.terms, Constraints()))
+                results[file.key] = await self._validate(file, by_digest.get(file.digest, Constraints()))
             except CairnError as error:
                 if error.errno == errno.EIO:
                     raise

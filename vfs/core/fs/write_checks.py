@@ -90,7 +90,7 @@ class WriteChecks:
         opened = await self._metadata.ask(
             lambda at: self._metadata.calls.open(at, self._file.inode, int(Level.APPEND), 0)
         )
-        self._constraints = (opened and write_constraints_in(opened.write_terms)) or WriteConstraints()
+        self._constraints = (opened and write_constraints_in(opened.write_constraints)) or WriteConstraints()
         self._screen = None
         return (self._constraints.role, self._constraints.digest) == (old.role, old.digest)
 

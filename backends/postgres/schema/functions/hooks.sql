@@ -46,13 +46,13 @@ begin
     return case when c.branch = 0 or proposes_inode(c, v) then c else on_main(c) end;
 end $$;
 
--- With rule files or a quota. Returns what the mount holds its writes to: [terms, room in the quota].
+-- With rule files or a quota. Returns what the mount holds its writes to: [constraints, room in the quota].
 create function after_open(c caller, v version, _appends boolean) returns json[] language plpgsql stable as $$
 begin
     if v.died is null and c.has_rule_files and not c.frozen then
         perform require_read(c, n.path) from names_of(c, v, c.head) n;
     end if;
-    return array[case when c.has_rule_files then write_terms(c, v, _appends) end,
+    return array[case when c.has_rule_files then write_constraints(c, v, _appends) end,
                  case when c.has_quota then quota_room(c, v) end];
 end $$;
 
@@ -155,8 +155,8 @@ create function request_of(c caller, _layer integer, _commit bigint) returns int
         (select max(id) from request where workspace = (c).workspace and branch = _layer and written = _commit) end;
 
 -- Once the commit has its row, if it went to a branch, was a change set, was checked or counts against a quota.
--- `_made` is the empty file that is all it made, if so. Returns [its request, that file's terms, room in the quota].
-create function after_commit(c caller, _last_op jsonb, _layer integer, _message text, _has_terms boolean, _made bigint)
+-- `_made` is the empty file that is all it made, if so. Returns [its request, that file's constraints, room in the quota].
+create function after_commit(c caller, _last_op jsonb, _layer integer, _message text, _has_constraints boolean, _made bigint)
 returns json[] language plpgsql as $$
 declare
     v version;
@@ -174,11 +174,11 @@ begin
     if c.has_quota then
         perform require_within_quota(c);
     end if;
-    if _made is not null and (_has_terms or c.has_quota) then
+    if _made is not null and (_has_constraints or c.has_quota) then
         select * into v from newest_version(c, _made);
     end if;
     return array[case when _layer <> 0 then to_json(request_of(c, _layer, c.head)) end,
-                 case when v.inode is not null and _has_terms then write_terms(c, v, false) end,
+                 case when v.inode is not null and _has_constraints then write_constraints(c, v, false) end,
                  case when v.inode is not null and c.has_quota then quota_room(c, v) end];
 end $$;
 

@@ -66,7 +66,7 @@ begin
                 has_renamed := true;
             when 'stale' then perform op_stale(w, op, inode);
             when 'guard' then perform op_guard(c, op);
-            when 'rehearse' then null;
+            when 'dry_run' then null;
             else c := apply_feature_op(c, op, inode);
         end case;
         if w.branch <> 0 then
@@ -84,11 +84,11 @@ begin
         k.number, k.save, k.first_id, null, null, null, request_of(c, k.branch, k.number)));
 end $$;
 
--- `unchecked` is null if the commit may stand. `terms` are then those of one folder that it changed.
-create type commit_check as (unchecked json, terms text);
+-- `unchecked` is null if the commit may stand. `constraints` are then those of one folder that it changed.
+create type commit_check as (unchecked json, constraints text);
 
 -- The reply is [commit, save, first id, the commit that wrote the bytes that the last update found, the content that it
--- left, the terms that it was checked under, the three values of `after_commit`]. With `unchecked`, it must be undone.
+-- left, the digest of its constraints, the three values of `after_commit`]. With `unchecked`, it must be undone.
 create function apply_commit(_secret bytea, _cursor bigint, _view integer, _epoch integer, _retry_key bigint,
                              _save bigint, _time bigint, _message text, _ops jsonb, _notes jsonb,
                              out reply json, out unchecked json) language plpgsql as $$
@@ -120,7 +120,7 @@ begin
     elsif c.expired or c.epoch <> _epoch then
         perform fail('renew', 'The lease must be renewed.');
     elsif (op_count between 1 and 250000) is not true or length(_message) > 4096 then
-        perform fail('E2BIG', 'A commit has 1 to 250,000 steps, and a message at most 4,096 characters.');
+        perform fail('E2BIG', 'A commit has 1 to 250,000 changes, and a message at most 4,096 characters.');
     elsif c.frozen or c.paused then
         perform require_changeable(c);
     end if;
@@ -135,15 +135,15 @@ begin
     if c.rules is not null and may_have_git(c) then
         perform require_git_writable(c);
     end if;
-    if (last_op ->> 'do' <> 'rehearse' or last_op ? 'checked')
+    if (last_op ->> 'do' <> 'dry_run' or last_op ? 'checked')
        and not c.frozen and (c.has_rule_files or exists (select from changes_to_check(c))) then
         checked := check_commit(c, _ops, _notes);
     end if;
     if checked.unchecked is not null then
         unchecked := checked.unchecked;
         return;
-    elsif last_op ->> 'do' = 'rehearse' then
-        perform fail('rehearsed', 'It would have landed.');
+    elsif last_op ->> 'do' = 'dry_run' then
+        perform fail('dry_run', 'It would have landed.');
     elsif has_announced_moves or has_anchored_hides and (done.has_renamed or is_change_set) then
         perform follow_commit_moves(c, has_anchored_hides, has_announced_moves, done.has_renamed, is_change_set);
     end if;
@@ -154,26 +154,26 @@ begin
         c.workspace, c.head, done.layer, c.save, coalesce(c.author, c.agent), c.lease, _retry_key, first_id,
         clock_timestamp(), _message, case when c.author <> c.agent then c.agent end, null, null,
         case when _notes ? 'reads' then jsonb_path_query_array(_notes, '$.reads[last - 499 to last]') end);
-    if done.layer <> 0 or is_change_set or checked.terms is not null or c.has_quota then
-        extra := after_commit(c, last_op, done.layer, _message, checked.terms is not null,
+    if done.layer <> 0 or is_change_set or checked.constraints is not null or c.has_quota then
+        extra := after_commit(c, last_op, done.layer, _message, checked.constraints is not null,
                               case when op_count = 1 and not last_op ? 'edit' then done.made[1] end);
     end if;
     perform pg_notify(c.channel || '_commits', c.head::text), commit_durably();
     reply := json_build_array(invalidations(c, _cursor, _view), json_build_array(
-        c.head, c.save, first_id, done.updated[1], done.updated[2], checked.terms, extra[1], extra[2], extra[3]));
+        c.head, c.save, first_id, done.updated[1], done.updated[2], checked.constraints, extra[1], extra[2], extra[3]));
 end $$;
 
--- `_notes` may have what was read, and the verdicts of checks. If any verdict is missing or a rule is broken, nothing
+-- `_notes` may have what was read, and the results of checks. If any result is missing or a rule is broken, nothing
 -- is committed and the answer says so. That is no error, since the server would log it, and it holds files' bytes.
 create function api_commit(_secret bytea, _cursor bigint, _view integer, _epoch integer, _retry_key bigint,
-                           _save bigint, _time bigint, _message text, _steps jsonb, _notes jsonb default '{}')
+                           _save bigint, _time bigint, _message text, _ops jsonb, _notes jsonb default '{}')
 returns json language plpgsql as $$
 declare
     done record;
     c caller;
 begin
     begin
-        done := apply_commit(_secret, _cursor, _view, _epoch, _retry_key, _save, _time, _message, _steps, _notes);
+        done := apply_commit(_secret, _cursor, _view, _epoch, _retry_key, _save, _time, _message, _ops, _notes);
         if done.unchecked is not null then
             perform fail('unchecked', '');
         end if;
@@ -189,5 +189,5 @@ begin
             end if;
     end;
     perform before_retry(c);
-    return api_commit(_secret, _cursor, _view, _epoch, _retry_key, _save, _time, _message, _steps, _notes);
+    return api_commit(_secret, _cursor, _view, _epoch, _retry_key, _save, _time, _message, _ops, _notes);
 end $$;

@@ -68,7 +68,7 @@ begin
         when 'ENOTEMPTY' then '039' when 'ENODATA' then '061' when 'ESTALE' then '116' when 'EDQUOT' then '122'
         -- These ask the client to act, and reach no program as they are.
         when 'changed' then 'CHG' when 'renew' then 'RNW' when 'ended' then 'END' when 'review' then 'REV'
-        when 'rehearsed' then 'DRY' when 'unchecked' then 'UNC' when 'unscanned' then 'GIT' when 'closed' then 'CLO'
+        when 'dry_run' then 'DRY' when 'unchecked' then 'UNC' when 'unscanned' then 'GIT' when 'closed' then 'CLO'
     end;
 end $$;
 

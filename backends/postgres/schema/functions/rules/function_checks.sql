@@ -15,15 +15,15 @@ create function has_functions(c caller) returns boolean language sql stable
 create function reaches_into(_glob glob, _folder bytea) returns boolean language sql stable
     return subject_of(_folder, true) ~ (_glob).pattern or subject_of(_folder, true) ~ any((_glob).stems);
 
--- Where a verdict brings new bytes, they are written as one more op, which is added to `ops`.
-create function pass_functions(c caller, _names touched_name[], _verdicts jsonb, inout ops jsonb, out findings finding[])
+-- Where a result brings new bytes, they are written as one more op, which is added to `ops`.
+create function pass_functions(c caller, _names touched_name[], _results jsonb, inout ops jsonb, out findings finding[])
 language plpgsql as $$
 declare
     t touched_name;
     w caller;
     v version;
     path bytea;
-    terms jsonb;
+    constraints jsonb;
     digest text;
     key text;
 begin
@@ -33,25 +33,25 @@ begin
         v := child(w, t.parent, t.name);
         continue when v.inode is null or is_folder(v.mode) or is_rule_name(t.name) or is_file(v.mode) and is_placeholder(t, v);
         path := folder_path(w, t.parent, c.head) || '/'::bytea || t.name;
-        terms := jsonb_build_object('functions', functions_over(c, path));
+        constraints := jsonb_build_object('functions', functions_over(c, path));
         -- Emacs locks a file with a symbolic link.
-        continue when terms -> 'functions' = 'null' or is_in_git(path) or v.target is not null and t.name like '.#%';
+        continue when constraints -> 'functions' = 'null' or is_in_git(path) or v.target is not null and t.name like '.#%';
         if not is_file(v.mode) then
             findings := array_append(findings, fault(path, 'a function reads the files here, so it must be a plain one. Use cp.'));
             continue;
         end if;
-        terms := terms || jsonb_build_object('path', b64(path));
-        digest := md5(terms::text);
+        constraints := constraints || jsonb_build_object('path', b64(path));
+        digest := md5(constraints::text);
         key := 'function:' || digest || ':' || bytes_key(w, v, ops);
-        if not _verdicts ? key then
-            findings := findings || array[row('terms', json_build_array(digest, terms))::finding,
+        if not _results ? key then
+            findings := findings || array[row('constraints', json_build_array(digest, constraints))::finding,
                                           subject(w, key, path, 'function', digest, v, null)];
-        elsif _verdicts -> key ? 'edit' then
+        elsif _results -> key ? 'edit' then
             w.rules := null;
             w.op_number := 2 * jsonb_array_length(ops) + 1;
             update workspace set last_id = last_id + 1 where id = c.workspace returning last_id into w.id;
             ops := ops || jsonb_build_object('edit', jsonb_build_object('keep', 0), 'key', md5(key));
-            perform op_update(w, jsonb_build_object('edit', _verdicts -> key -> 'edit'), v.inode);
+            perform op_update(w, jsonb_build_object('edit', _results -> key -> 'edit'), v.inode);
         end if;
     end loop;
 end $$;

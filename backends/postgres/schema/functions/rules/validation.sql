@@ -1,12 +1,12 @@
 -- Validating a commit against the rule files, once its ops have been applied.
 --
--- Postgres works out which files need a check, under which terms. The client reads them, and sends the commit again
--- with a verdict for each. A verdict's key names the terms and the bytes, so it fits only while neither has changed.
+-- Postgres works out which files need a check, under which constraints. The client reads them, and sends the commit
+-- again with a result for each. A result's key names the constraints and the bytes, so it fits only while both stand.
 
 -- A name that the commit has changed, in main or in the caller's proposals. `ch` is its last change, if it had one.
 create type touched_name as (branch integer, parent bigint, name bytea, ch change);
 
--- `kind` is terms, subject or fault.
+-- `kind` is constraints, subject or fault.
 create type finding as (kind text, item json);
 
 -- The fields are those of `Fault` in backends/errors.py.
@@ -43,16 +43,16 @@ begin
      where document = v.document and workspace = c.workspace and commit = c.head and inode = v.inode
        and _ops -> (step / 2) ? 'edit';
     return case when _ops -> number ? 'key' then 'function ' || (_ops -> number ->> 'key')
-                when _ops -> number -> 'edit' ->> 'keep' = '0' then 'step ' || number
-                else format('step %s on %s', number, (select written from version_at(c, v.inode, c.head - 1))) end;
+                when _ops -> number -> 'edit' ->> 'keep' = '0' then 'op ' || number
+                else format('op %s on %s', number, (select written from version_at(c, v.inode, c.head - 1))) end;
 end $$;
 
--- [key, path, role, terms, size, extents, the spans to look at or null for all, whether it is legacy text]. Of a file
+-- [key, path, role, digest, size, extents, the spans to look at or null for all, whether it is legacy text]. Of a file
 -- that is too large for its role, the client needs only the size.
-create function subject(c caller, _key text, _path bytea, _role text, _terms text, v version, _spans int8multirange)
+create function subject(c caller, _key text, _path bytea, _role text, _digest text, v version, _spans int8multirange)
 returns finding language sql stable
     return row('subject', json_build_array(
-        _key, b64(_path), _role, _terms, (v).size,
+        _key, b64(_path), _role, _digest, (v).size,
         case when _spans is null then extents_json(c, v, 0, case when _role = 'file' or (v).size <= 1 << 26 then (v).size else 0 end)
              else extents_json(c, v, greatest(lower(_spans) - 1024, 0), least(upper(_spans) + 1024, (v).size)) end,
         (select json_agg(array[lower(span), upper(span)]) from unnest(_spans) span), (v).legacy_text))::finding;
@@ -98,7 +98,7 @@ begin
 end $$;
 
 -- `changed` is set if it is a schema that now says something else, or has gone.
-create function check_rule_file(c caller, t touched_name, _ops jsonb, _verdicts jsonb, out needed finding, out changed boolean)
+create function check_rule_file(c caller, t touched_name, _ops jsonb, _results jsonb, out needed finding, out changed boolean)
 language plpgsql as $$
 declare
     v version := child(c, t.parent, t.name);
@@ -116,11 +116,11 @@ begin
         return;
     elsif v.inode is not null and role is not null and not is_placeholder(t, v) then
         key := role || '::' || bytes_key(c, v, _ops);
-        if not _verdicts ? key then
+        if not _results ? key then
             needed := subject(c, key, path, role, '', v, null);
             return;
         end if;
-        after := _verdicts -> key -> 'spec';
+        after := _results -> key -> 'spec';
         needed := (select fault(path, f.fault, line) from workflow_faults(c, after) f where role = 'workflow' limit 1);
         if needed.kind is not null then
             return;
@@ -139,7 +139,7 @@ begin
 end $$;
 
 -- What the files of a folder are held to. The policy's path is left out if it is hidden.
-create function terms_in(c caller, _folder bytea, _schema jsonb) returns jsonb language plpgsql stable as $$
+create function constraints_in(c caller, _folder bytea, _schema jsonb) returns jsonb language plpgsql stable as $$
 begin
     return nullif(jsonb_strip_nulls(jsonb_build_object(
         'base', case when _schema is not null then b64(_folder) end,
@@ -150,10 +150,10 @@ begin
         || case when _schema is null then '{}' else jsonb_build_object('schema', _schema) end, '{}');
 end $$;
 
--- Null for a file that its folder's terms ask nothing of.
-create function role_of(_name bytea, _terms jsonb) returns text language sql stable
-    return case when _terms ? 'schema' and is_record_name(_name) then 'record'
-                when _terms ? 'forbidden' and _name <> 'POLICY.md' then 'file' end;
+-- Null for a file that its folder's constraints ask nothing of.
+create function role_of(_name bytea, _constraints jsonb) returns text language sql stable
+    return case when _constraints ? 'schema' and is_record_name(_name) then 'record'
+                when _constraints ? 'forbidden' and _name <> 'POLICY.md' then 'file' end;
 
 create function is_under_function(c caller, v version) returns boolean language plpgsql stable as $$
 begin
@@ -162,13 +162,13 @@ begin
 end $$;
 
 -- What `check_folder` would hold a file's next bytes to, so that a mount can refuse them at `write`: [role, digest,
--- terms, path, the last bytes if `_appends`, a record's fields]. It is null for none, and under a function, which may
+-- constraints, path, the last bytes if `_appends`, a record's fields]. It is null for none, and under a function, which may
 -- change the bytes.
-create function write_terms(c caller, v version, _appends boolean) returns json language plpgsql stable as $$
+create function write_constraints(c caller, v version, _appends boolean) returns json language plpgsql stable as $$
 declare
     n record;
     schema jsonb;
-    terms jsonb;
+    constraints jsonb;
     role text;
     first bigint := greatest(v.size - 1024, 0);
 begin
@@ -179,11 +179,11 @@ begin
         select spec into schema from rule_file
          where workspace = c.workspace and folder = n.parent and name = 'BASE.yaml'
            and (c.branch = 0 or (child(c, n.parent, 'BASE.yaml')).branch = 0);
-        terms := terms_in(c, folder_of(n.path), schema);
-        role := role_of(n.name, terms);
+        constraints := constraints_in(c, folder_of(n.path), schema);
+        role := role_of(n.name, constraints);
         continue when role is null or not in_view(c, n.path, false);
-        return json_build_array(role, md5(terms::text), terms, b64(n.path),
-                                case when _appends and terms ? 'forbidden' and not v.forgotten then (
+        return json_build_array(role, md5(constraints::text), constraints, b64(n.path),
+                                case when _appends and constraints ? 'forbidden' and not v.forgotten then (
             select b64(tail) from (
                 select string_agg(substring(data from greatest(first - start, 0)::integer + 1), '' order by start) as tail
                   from extents_of(c, v, first, v.size)) joined
@@ -219,7 +219,7 @@ end $$;
 
 -- Answers its faults, and with `_stores` indexes it. A proposal is held to main's keys. A relation that is not in
 -- `_known` must lead to a record, and with null none need.
-create function check_record(c caller, t touched_name, v version, _path bytea, _verdict jsonb, _known text[], _stores boolean)
+create function check_record(c caller, t touched_name, v version, _path bytea, _result jsonb, _known text[], _stores boolean)
 returns setof finding language plpgsql as $$
 declare
     item jsonb;
@@ -230,7 +230,7 @@ declare
     other bytea;
     slug text;
 begin
-    for item in select jsonb_array_elements(_verdict -> 'keys') loop
+    for item in select jsonb_array_elements(_result -> 'keys') loop
         own := item ->> 1;
         spellings := array[own];
         for relation in select jsonb_array_elements(item -> 2) loop
@@ -252,7 +252,7 @@ begin
             else format('its %s cannot be used in this base. Ask the owner.', item ->> 0) end);
         return;
     end loop;
-    for item in select link from jsonb_array_elements(_verdict -> 'links') link where link ->> 3 is not null and _known is not null loop
+    for item in select link from jsonb_array_elements(_result -> 'links') link where link ->> 3 is not null and _known is not null loop
         slug := slug_of(convert_to(item ->> 0, 'UTF8'));
         other := convert_to(item ->> 3, 'UTF8');
         if slug <> all(_known) and not exists (
@@ -263,30 +263,30 @@ begin
         end if;
     end loop;
     if _stores then
-        insert into record values (c.workspace, t.parent, t.name, v.inode, v.content, v.written, _verdict -> 'fields',
-                                   _verdict -> 'links', slugs_in(_verdict -> 'links'));
+        insert into record values (c.workspace, t.parent, t.name, v.inode, v.content, v.written, _result -> 'fields',
+                                   _result -> 'links', slugs_in(_result -> 'links'));
     end if;
 end $$;
 
--- Why a commit of a record with this verdict's keys and relations would be refused, or null. It is for a mount that
--- has seen only the front matter, under the terms with this digest.
-create function api_record_fault(_secret bytea, _inode bigint, _digest text, _verdict jsonb) returns json
+-- Why a commit of a record with this result's keys and relations would be refused, or null. It is for a mount that
+-- has seen only the front matter, under the constraints with this digest.
+create function api_record_fault(_secret bytea, _inode bigint, _digest text, _result jsonb) returns json
 language plpgsql as $$
 declare
     c caller := authenticate(_secret);
     v version := visible_version(c, _inode, c.head);
-    terms json := write_terms(c, v, false);
+    constraints json := write_constraints(c, v, false);
     n record;
 begin
-    if terms is null or terms ->> 0 <> 'record' or terms ->> 1 <> _digest then
+    if constraints is null or constraints ->> 0 <> 'record' or constraints ->> 1 <> _digest then
         return 'null';
     elsif c.branch <> 0 and not proposes_inode(c, v) then
         c := on_main(c);
     end if;
     perform require_writable(c, v, level_append());
-    select parent, path, name_in(path) as name into n from names_of(c, v, c.head) where b64(path) = terms ->> 3;
+    select parent, path, name_in(path) as name into n from names_of(c, v, c.head) where b64(path) = constraints ->> 3;
     return coalesce((
-        select item from check_record(c, row(c.branch, n.parent, n.name, null)::touched_name, v, n.path, _verdict, coalesce(
+        select item from check_record(c, row(c.branch, n.parent, n.name, null)::touched_name, v, n.path, _result, coalesce(
             (select slugs from record where workspace = c.workspace and folder = n.parent and name = n.name), '{}'), false)
          limit 1), 'null');
 end $$;
@@ -297,9 +297,9 @@ returns setof finding language plpgsql as $$
 declare
     t touched_name := _names[1];
     home bytea := folder_path(c, t.parent, c.head);
-    verdicts jsonb := coalesce(_notes -> 'verdicts', '{}');
+    results jsonb := coalesce(_notes -> 'results', '{}');
     schema jsonb := (select spec from rule_file where workspace = c.workspace and folder = t.parent and name = 'BASE.yaml');
-    terms jsonb;
+    constraints jsonb;
     digest text;
     known text[];
     v version;
@@ -312,7 +312,7 @@ begin
     if t.branch <> 0 then
         -- Under a proposed schema, records are checked when that is saved, and when they are approved.
         v := child(c, t.parent, 'BASE.yaml');
-        schema := case when _whole and v.size > 0 then verdicts -> ('schema::' || bytes_key(c, v, _ops)) -> 'spec'
+        schema := case when _whole and v.size > 0 then results -> ('schema::' || bytes_key(c, v, _ops)) -> 'spec'
                        when v.branch = 0 then schema end;
     elsif _whole then
         delete from record where workspace = c.workspace and folder = t.parent;
@@ -330,14 +330,14 @@ begin
             delete from record_key where name = t.name and folder = t.parent and workspace + 0 = c.workspace;
         end loop;
     end if;
-    terms := terms_in(c, home, schema);
-    if terms is null then
+    constraints := constraints_in(c, home, schema);
+    if constraints is null then
         return;
     end if;
-    digest := md5(terms::text);
-    return next row('terms', json_build_array(digest, terms))::finding;
+    digest := md5(constraints::text);
+    return next row('constraints', json_build_array(digest, constraints))::finding;
     foreach t in array _names loop
-        role := role_of(t.name, terms);
+        role := role_of(t.name, constraints);
         continue when role is null;
         v := child(c, t.parent, t.name);
         path := home || '/'::bytea || t.name;
@@ -360,12 +360,12 @@ begin
         if spans is null then
             key := key || bytes_key(c, v, _ops);
         else
-            key := key || case when part.alone then 'step ' else 'part ' end || (t.ch).step / 2;
+            key := key || case when part.alone then 'op ' else 'part ' end || (t.ch).step / 2;
         end if;
-        if not verdicts ? key then
+        if not results ? key then
             return next subject(c, key, path, role, digest, v, spans);
         elsif role = 'record' then
-            return query select * from check_record(c, t, v, path, verdicts -> key,
+            return query select * from check_record(c, t, v, path, results -> key,
                                                     case when not _notes ? 'unfinished' then known end, t.branch = 0);
         end if;
     end loop;
@@ -399,7 +399,7 @@ begin
     end if;
     if touches_rule_files then
         for t in select * from unnest(names) where is_rule_name(name) and (ch).kind is not null loop
-            result := check_rule_file(tree_of(c, t), t, _ops, coalesce(_notes -> 'verdicts', '{}'));
+            result := check_rule_file(tree_of(c, t), t, _ops, coalesce(_notes -> 'results', '{}'));
             findings := findings || array(select result.needed where (result.needed).kind is not null);
             new_schemas := new_schemas || array(select t.parent where result.changed);
         end loop;
@@ -407,7 +407,7 @@ begin
          where id = c.workspace;
     end if;
     if cardinality(findings) = 0 and has_functions(c) then
-        result := pass_functions(c, names, coalesce(_notes -> 'verdicts', '{}'), _ops);
+        result := pass_functions(c, names, coalesce(_notes -> 'results', '{}'), _ops);
         findings := result.findings;
         if result.ops <> _ops then
             _ops := result.ops;
@@ -420,12 +420,12 @@ begin
             select f from (select array_agg(one) as own, branch, parent from unnest(names) one group by branch, parent) folder,
                    check_folder(tree_of(c, own[1]), own, parent = any(new_schemas), _ops, _notes) f);
     end if;
-    select case when bool_or(kind <> 'terms') then json_build_object(
-               'terms', coalesce(json_agg(item) filter (where kind = 'terms'), '[]'),
+    select case when bool_or(kind <> 'constraints') then json_build_object(
+               'constraints', coalesce(json_agg(item) filter (where kind = 'constraints'), '[]'),
                'subjects', coalesce(json_agg(item) filter (where kind = 'subject'), '[]'),
                'faults', coalesce(json_agg(item) filter (where kind = 'fault'), '[]'),
                'new_schema', new_schemas <> '{}') end,
-           max(item ->> 0) filter (where kind = 'terms')
+           max(item ->> 0) filter (where kind = 'constraints')
       into checked from unnest(findings);
     return checked;
 end $$;

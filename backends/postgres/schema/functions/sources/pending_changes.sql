@@ -48,10 +48,10 @@ end $$;
 -- Takes `record` ops from the holder of their turns, and refuses what recording them would. Answers [their numbers, []].
 -- If earlier changes are pending at those paths it stores nothing, and answers [[], all that their writers left in the
 -- bucket at `_bucket`], which keeps the halves of a rename together.
-create function api_prepare_changes(_secret bytea, _bucket bytea, _steps jsonb) returns json language plpgsql as $$
+create function api_prepare_changes(_secret bytea, _bucket bytea, _ops jsonb) returns json language plpgsql as $$
 declare
     c caller := authenticate(_secret);
-    paths bytea[] := array(select bytes_of(op, 'path') from jsonb_array_elements(_steps) op);
+    paths bytea[] := array(select bytes_of(op, 'path') from jsonb_array_elements(_ops) op);
     earlier json;
     op jsonb;
     o outside_change;
@@ -68,7 +68,7 @@ begin
     if earlier is not null then
         return json_build_array('[]'::json, earlier);
     end if;
-    for op in select jsonb_array_elements(_steps) loop
+    for op in select jsonb_array_elements(_ops) loop
         o := with_kept(c, outside_change_in(on_main(c), op), op);
         insert into outside_change (workspace, branch, source, commit, agent, path, before, after, kept_blocks, kept_tail,
                                     prepared, is_append)
