@@ -28,25 +28,27 @@ class CairnError(Exception):
     """A failure or a refusal. `message` says what happened and what to do, and never holds a secret."""
 
     def __init__(
-        self, code: int, message: str, path: bytes | None = None, faults: Sequence[Fault] = ()
+        self, code: int, cause: str, path: bytes | None = None, faults: Sequence[Fault] = (), *, fix: str = ""
     ) -> None:
-        super().__init__(message)
         self.errno = code
-        self.message = message
-        # The workspace path that was refused, where there is one.
+        self.message = f"{cause} {fix}" if fix else cause
+        super().__init__(self.message)
+        # What to do, if that was given apart from the cause. `mountctl doctor` shows it on its own line.
+        self.fix = fix
+        # The workspace path that was refused. The message names it, so a caller need not.
         self.path = path
         # What the message says is wrong, for code that would otherwise parse it.
         self.faults = faults
 
     @property
+    def cause(self) -> str:
+        """The message without its `fix`."""
+        return self.message.removesuffix(self.fix).rstrip()
+
+    @property
     def fault(self) -> Fault:
         """The one fault, or else the whole message as one."""
         return self.faults[0] if len(self.faults) == 1 else Fault(self.message)
-
-    @property
-    def starts_with_path(self) -> bool:
-        """Whether a caller that would put a path before the message should leave it as it is."""
-        return self.message.startswith("/")
 
 
 class UnfinishedError(CairnError):
@@ -60,8 +62,8 @@ class ProvisionalError(CairnError):
 class OutageError(CairnError):
     """The database or the store did not answer, so the same request is worth repeating."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(errno.EIO, message)
+    def __init__(self, cause: str, *, fix: str = "") -> None:
+        super().__init__(errno.EIO, cause, fix=fix)
 
 
 def refusal(

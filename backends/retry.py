@@ -13,17 +13,20 @@ T = TypeVar("T")
 
 async def with_retries(attempt: Callable[[], Awaitable[T]], deadline: float, who: str) -> T:
     """Repeat `attempt` while it meets an outage. `deadline` is on trio's clock."""
-    reason = f"{who} did not answer in time. Check that it is running and can be reached, then try again."
+    cause, fix = (
+        f"{who} did not answer in time.",
+        "Check that it is running and can be reached, then try again.",
+    )
     pause = 0.0
     with trio.move_on_at(deadline):
         while True:
             try:
                 return await attempt()
             except OutageError as error:
-                reason = error.message
+                cause, fix = error.cause, error.fix
             await trio.sleep(pause)
             pause = min(pause * 2 + 0.02, 0.5)
-    raise OutageError(reason)
+    raise OutageError(cause, fix=fix)
 
 
 async def retry_in_thread(work: Callable[[], T], deadline: float, *, finish: bool = False) -> T:

@@ -93,12 +93,15 @@ class FolderStore:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise CairnError(
                     errno.ENOSPC,
-                    f"The disk of the store {self._root} is full: free some space and try again.",
+                    f"The disk of the store {self._root} is full:",
+                    fix="free some space and try again.",
                 ) from error
             cause = f"The store {self._root} cannot be used ({error.strerror})"
             if error.errno in _PASSING:
-                raise OutageError(f"{cause}: try again.") from error
+                raise OutageError(f"{cause}:", fix="try again.") from error
             denied = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
             raise CairnError(
-                errno.EACCES if denied else errno.EIO, f"{cause}: make it a folder that you can write to."
+                errno.EACCES if denied else errno.EIO,
+                f"{cause}:",
+                fix="make it a folder that you can write to.",
             ) from error

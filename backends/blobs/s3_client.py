@@ -87,7 +87,9 @@ class S3Client:
             raise self._unusable(error) from error
         except ValueError:
             raise CairnError(
-                errno.EINVAL, f"The endpoint of {self._name} is no valid URL: correct AWS_ENDPOINT_URL."
+                errno.EINVAL,
+                f"The endpoint of {self._name} is no valid URL:",
+                fix="correct AWS_ENDPOINT_URL.",
             ) from None
         self.endpoint = re.sub(r"//.*@", "//", self.api.meta.endpoint_url)
         for upload in ("PutObject", "UploadPart"):
@@ -97,7 +99,7 @@ class S3Client:
 
     def require_listing(self, reply: Mapping[str, object]) -> None:
         if not reply.keys() & {"Name", "IsTruncated", "KeyCount"}:
-            raise CairnError(errno.EINVAL, f"{self.endpoint} is no S3 server: correct the endpoint.")
+            raise CairnError(errno.EINVAL, f"{self.endpoint} is no S3 server:", fix="correct the endpoint.")
 
     @contextmanager
     def translated(
@@ -114,32 +116,34 @@ class S3Client:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise CairnError(
                     errno.EIO,
-                    f"The certificate of {self.endpoint} is not trusted: "
-                    "check the endpoint, or name its authority in AWS_CA_BUNDLE.",
+                    f"The certificate of {self.endpoint} is not trusted:",
+                    fix="check the endpoint, or name its authority in AWS_CA_BUNDLE.",
                 ) from error
             raise OutageError(
-                f"The {self._noun} {self._name} at {self.endpoint} did not answer ({type(error).__name__}): "
-                "check the endpoint, and that the server is up."
+                f"The {self._noun} {self._name} at {self.endpoint} did not answer ({type(error).__name__}):",
+                fix="check the endpoint, and that the server is up.",
             ) from error
         except (boto.BotoCoreError, ResponseParserError) as error:
             raise self._unusable(error) from error
 
     def _unusable(self, error: Exception) -> CairnError:
         if isinstance(error, boto.NoCredentialsError | boto.PartialCredentialsError):
-            return CairnError(errno.EACCES, f"There are no credentials for {self._name}: {self._set_keys}.")
+            return CairnError(
+                errno.EACCES, f"There are no credentials for {self._name}:", fix=f"{self._set_keys}."
+            )
         if isinstance(error, boto.ProfileNotFound):
-            return CairnError(errno.EACCES, f"{error}: correct AWS_PROFILE, or add the profile.")
+            return CairnError(errno.EACCES, f"{error}:", fix="correct AWS_PROFILE, or add the profile.")
         if isinstance(error, boto.ConfigParseError):
             return CairnError(
                 errno.EINVAL,
-                f"The AWS settings in {error.kwargs['path']} cannot be read. Save them as UTF-8 with no byte "
-                "order mark, with [default] on the first line.",
+                f"The AWS settings in {error.kwargs['path']} cannot be read.",
+                fix="Save them as UTF-8 with no byte order mark, with [default] on the first line.",
             )
         # Only the kind is named: the text may quote a credential helper's output.
         return CairnError(
             errno.EIO,
-            f"The {self._noun} {self._name} cannot be used ({type(error).__name__}): "
-            "check its endpoint and the AWS settings.",
+            f"The {self._noun} {self._name} cannot be used ({type(error).__name__}):",
+            fix="check its endpoint and the AWS settings.",
         )
 
     def refusal(self, code: str, status: int, key: str) -> CairnError:
@@ -152,38 +156,46 @@ class S3Client:
             # Not ENOENT, which callers take to mean that one object is gone.
             return CairnError(
                 errno.EIO,
-                f"There is no bucket {self._bucket} at {self.endpoint}: create it, or correct the name.",
+                f"There is no bucket {self._bucket} at {self.endpoint}:",
+                fix="create it, or correct the name.",
             )
         if code in _FULL or status == HTTPStatus.INSUFFICIENT_STORAGE:
             return CairnError(
-                errno.ENOSPC, f"The {self._noun} {where} is full: free some space or raise its quota."
+                errno.ENOSPC, f"The {self._noun} {where} is full:", fix="free some space or raise its quota."
             )
         if code == "EntityTooLarge":
             return CairnError(errno.EFBIG, f"The {self._noun} {where} takes no object of that size.")
         if code in _PASSING or status in _PASSING_STATUSES:
             return OutageError(
-                f"The {self._noun} {where} is busy or failing ({code}): try again, or check the endpoint."
+                f"The {self._noun} {where} is busy or failing ({code}):",
+                fix="try again, or check the endpoint.",
             )
         if code in _WRONG_KEYS:
             return CairnError(
-                errno.EACCES, f"The {self._noun} {where} refused the credentials ({code}): {self._set_keys}."
+                errno.EACCES,
+                f"The {self._noun} {where} refused the credentials ({code}):",
+                fix=f"{self._set_keys}.",
             )
         if code in _WRONG_REGION:
             return CairnError(
-                errno.EINVAL, f"The {self._noun} {where} is in another region: add ?region=NAME to its URL."
+                errno.EINVAL,
+                f"The {self._noun} {where} is in another region:",
+                fix="add ?region=NAME to its URL.",
             )
         if code == "RequestTimeTooSkewed":
             return CairnError(
-                errno.EIO, f"The {self._noun} {where} disagrees about the time: set this machine's clock."
+                errno.EIO,
+                f"The {self._noun} {where} disagrees about the time:",
+                fix="set this machine's clock.",
             )
         if code == "AccessDenied" or status == HTTPStatus.FORBIDDEN:
             return CairnError(
                 errno.EACCES,
-                f"The {self._noun} {where} denied access: "
-                "let these credentials list, get, put and delete there.",
+                f"The {self._noun} {where} denied access:",
+                fix="let these credentials list, get, put and delete there.",
             )
         return CairnError(
-            errno.EIO, f"The {self._noun} {where} refused ({code}): check that this is an S3 endpoint."
+            errno.EIO, f"The {self._noun} {where} refused ({code}):", fix="check that this is an S3 endpoint."
         )
 
 

@@ -35,8 +35,8 @@ class S3Location(msgspec.Struct, frozen=True):
         if in_front or "@" in (endpoint or "") or any(map(_SECRET_OPTION.search, options)):
             raise CairnError(
                 errno.EINVAL,
-                f"The {noun}'s URL must not hold credentials: "
-                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, instead.",
+                f"The {noun}'s URL must not hold credentials:",
+                fix="set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, instead.",
             )
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,255}", bucket):
             raise _malformed(noun, "no valid bucket name")
@@ -61,4 +61,4 @@ def _is_http(endpoint: str) -> bool:
 
 
 def _malformed(noun: str, fault: str) -> CairnError:
-    return CairnError(errno.EINVAL, f"The {noun}'s URL has {fault}: {_FORM}.")
+    return CairnError(errno.EINVAL, f"The {noun}'s URL has {fault}:", fix=f"{_FORM}.")

@@ -43,5 +43,5 @@ def open_store(url: str) -> Store:
         return FolderStore(Path(unquote(url.removeprefix("file://"), errors="surrogateescape")))
     # The text is not repeated, since a mistyped URL may hold a secret.
     raise CairnError(
-        errno.EINVAL, "That is not a store: give s3://BUCKET/PREFIX, or the absolute path of a folder."
+        errno.EINVAL, "That is not a store:", fix="give s3://BUCKET/PREFIX, or the absolute path of a folder."
     )

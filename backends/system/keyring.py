@@ -33,8 +33,8 @@ _ENCRYPTED = re.compile(r"age:([0-9a-f]{16}):([A-Za-z0-9+/=]+)")
 class NoKeyError(CairnError):
     """A secret cannot be read or stored, since this host has no key for it."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(errno.ENOKEY, message)
+    def __init__(self, cause: str, *, fix: str = "") -> None:
+        super().__init__(errno.ENOKEY, cause, fix=fix)
 
 
 class Key:
@@ -89,8 +89,8 @@ def parse_keys(data: bytes, origin: str, fix: str = "Copy it again") -> list[Key
         except pyrage.IdentityError:
             what = "a public key" if line.startswith(PUBLIC_KEYS) else "no key, or only part of one"
             raise NoKeyError(
-                f"Line {number} of {origin} is {what}. {fix}: a secret key is one line that starts with "
-                f"{SECRET_KEY}1."
+                f"Line {number} of {origin} is {what}.",
+                fix=f"{fix}: a secret key is one line that starts with {SECRET_KEY}1.",
             ) from None
     return keys
 
@@ -117,7 +117,7 @@ class Keyring(msgspec.Struct, frozen=True):
     def require(self, key_id: str, purpose: str) -> Key:
         if key := self.keys().get(key_id):
             return key
-        raise NoKeyError(f"This host lacks the key {key_id}, which it needs to {purpose}. {GET_THE_KEY}")
+        raise NoKeyError(f"This host lacks the key {key_id}, which it needs to {purpose}.", fix=GET_THE_KEY)
 
     def decrypt(self, stored: str, what: str) -> str:
         """`what` names the secret in an error. A value that is not encrypted is returned as it is."""
@@ -127,7 +127,7 @@ class Keyring(msgspec.Struct, frozen=True):
         try:
             return pyrage.decrypt(base64.b64decode(found[2]), [key.identity]).decode()
         except (pyrage.DecryptError, OSError, ValueError):
-            raise NoKeyError(f"The database has a damaged copy of {what}. Set it again.") from None
+            raise NoKeyError(f"The database has a damaged copy of {what}.", fix="Set it again.") from None
 
     def add(self, keys: list[Key]) -> list[Key]:
         """Returns those that were new. They are on disk by then, and none is ever taken away."""
@@ -150,4 +150,4 @@ def _keys_in(file: str | None) -> list[Key]:
     except FileNotFoundError:
         return []
     except OSError as error:
-        raise NoKeyError(f"{file} cannot be read ({error.strerror}). Let this user read it.") from None
+        raise NoKeyError(f"{file} cannot be read ({error.strerror}).", fix="Let this user read it.") from None

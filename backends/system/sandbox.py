@@ -58,7 +58,7 @@ def _bubblewrap() -> tuple[str, str]:
     """The program, and the text that names its options."""
     if not (program := shutil.which("bwrap")):
         raise CairnError(
-            errno.ENOSYS, "bubblewrap is not installed here. Run sudo apt-get install bubblewrap."
+            errno.ENOSYS, "bubblewrap is not installed here.", fix="Run sudo apt-get install bubblewrap."
         )
     return program, subprocess.run([program, "--help"], capture_output=True, text=True, check=False).stdout
 

@@ -8,11 +8,14 @@ from unittest.mock import patch
 
 import pytest
 
+from backends import CairnError
+from backends.blobs.store import open_store
 from backends.postgres.schema import migrate
 from backends.postgres.schema.migrate import client_version
 from tests.hosted.servers import PASSWORD
 from tests.site import Site
 from vfs.host.doctor import machine, servers
+from vfs.host.doctor.findings import failure
 from vfs.host.sandbox.network import namespace
 from vfs.host.settings import load_settings
 
@@ -133,3 +136,12 @@ def test_another_version_and_a_stray_grant_are_noticed(first, provider):
     with patch.object(migrate, "client_version", lambda: client_version() + 1):
         found = examined(first, **direct)["versions"]
     assert (found["state"], found["fix"]) == ("failed", "Run mountctl migrate.")
+
+
+def test_a_fix_is_told_from_its_cause_whatever_the_words_in_them(tmp_path):
+    (file := tmp_path / "Notes: 1. Old").touch()
+    with pytest.raises(CairnError) as refused:
+        open_store(str(file)).put("key", b"")
+    found = failure("store", refused.value)
+    assert found.detail.startswith(f"The store {file} cannot be used")
+    assert found.fix == "Make it a folder that you can write to."

@@ -112,7 +112,7 @@ async def errors(workspace: Workspace) -> bytes:
     """
     await workspace.locate_rejected()
     entries = [(refusal.time, refusal.message) for refusal in workspace.recent_refusals]
-    told, kept = {message.rpartition("\n")[0] for _, message in entries}, workspace.rejected_files()
+    told, kept = {refusal.kept_for for refusal in workspace.recent_refusals}, workspace.rejected_files()
     entries += [(file.time, file.message) for file in kept if not (file.is_own and file.reason in told)]
     rows = [[local_time(time), message] for time, message in sorted(entries, key=lambda entry: entry[0])]
     if in_memory := [display_path(file.path) for file in kept if file.is_in_memory]:

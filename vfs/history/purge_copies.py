@@ -29,7 +29,7 @@ from vfs.formats.file_names import (
     originals_of,
     scratch_for,
 )
-from vfs.formats.paths import MAX_NAME_LENGTH, display_path, is_within
+from vfs.formats.paths import MAX_NAME_LENGTH, is_within
 
 _SAMPLE_BYTES = 8 << 20
 # A swap file ends its lines with NUL.
@@ -159,9 +159,7 @@ class _Search:
         # Its folder may have gone, or be a source's.
         inodes = {place.folder} | {inode for inode, at in self._folder_paths.items() if at == folder}
         # log.1.rejected may be an earlier log.rejected, or what was refused as log.1.
-        is_numbered = not (
-            reason and reason.message.startswith(display_path(path.removesuffix(REJECTED)) + ":")
-        )
+        is_numbered = not (reason and reason.name == place.name.removesuffix(REJECTED))
         with on_disk():
             try:
                 written = datetime.fromtimestamp((await file.stat()).st_mtime, UTC)

@@ -42,7 +42,8 @@ def database_url(settings: Settings) -> str:
     if not server.running():
         raise CairnError(
             errno.ECONNREFUSED,
-            "The database is not running. Start it with mountctl up, or set MOUNTCTL_DATABASE.",
+            "The database is not running.",
+            fix="Start it with mountctl up, or set MOUNTCTL_DATABASE.",
         )
     return server.url
 

@@ -54,7 +54,7 @@ def wrong_store(store: Store, installation: Installation) -> CairnError:
         fix = "Check that it is the same place on this host, or set MOUNTCTL_STORE to where it is."
     else:
         fix = f"Use {installation.store}, or copy all of that there first and run mountctl init --store."
-    return CairnError(errno.EIO, f"{store.url} does not hold this database's content. {fix}")
+    return CairnError(errno.EIO, f"{store.url} does not hold this database's content.", fix=fix)
 
 
 def remove_workspace(admin: Admin, name: str, store: str | None) -> None:

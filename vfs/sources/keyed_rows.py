@@ -79,7 +79,8 @@ class Gathered:
         for layout, alike in itertools.groupby(rows, key=lambda row: row[0]):
             first = next(alike)
             records = (row[2] for row in itertools.chain([first], alike))
-            yield Batch(list(layouts[layout]), _chunks(records), partial(self._origin, first[1]), is_json)
+            origin, file = partial(self._origin, first[1]), partial(self._file, first[1])
+            yield Batch(list(layouts[layout]), _chunks(records), origin, is_json, file)
 
     def in_order(self, paths: list[bytes]) -> Iterator[Batch]:
         """The rows of those files as they come, whatever their keys. Nothing is gathered."""
@@ -91,8 +92,8 @@ class Gathered:
                 else:
                     rows = self._objects_in(path, file)
                     batches = batches_of(((f"line {line}", row) for line, row in rows), columns)
-                for names, chunks, origin, is_json in batches:
-                    yield Batch(names, _named(path, chunks), partial(_origin_in, path, origin), is_json)
+                for batch in batches:
+                    yield _from_file(path, batch)
 
     def _rows_in(self, path: bytes, file: BinaryIO) -> Iterator[tuple[int, _Cells]]:
         """Each with its line; or in CSV, where that takes another pass, with its number."""
@@ -151,10 +152,16 @@ class Gathered:
         layout = self._layouts.setdefault(names, len(self._layouts))
         return layout, b",".join([cells[name] for name in names]) + b"\n"
 
-    def _origin(self, first: int, record: int) -> str:
+    def _place(self, first: int, record: int) -> tuple[bytes, int]:
         query = "select file, position from row where rowid <= ? order by rowid desc limit 1"
         file, position = self._db.execute(query, [first + record - 1]).fetchone()
-        return f"{display_path(self._paths[file])}: line {self._line(self._paths[file], position)}"
+        return self._paths[file], position
+
+    def _file(self, first: int, record: int) -> bytes:
+        return self._place(first, record)[0]
+
+    def _origin(self, first: int, record: int) -> str:
+        return f"line {self._line(*self._place(first, record))}"
 
     def _line(self, path: bytes, position: int) -> int:
         with self._reopen(path) as file:
@@ -178,16 +185,15 @@ def _naming(path: bytes) -> Iterator[None]:
     try:
         yield
     except CairnError as error:
-        raise CairnError(error.errno, f"{display_path(path)}: {error.message}") from error
+        raise CairnError(error.errno, f"{display_path(path)}: {error.message}", path) from error
 
 
-def _named(path: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    with _naming(path):
-        yield from chunks
+def _from_file(path: bytes, batch: Batch) -> Batch:
+    def chunks() -> Iterator[bytes]:
+        with _naming(path):
+            yield from batch.chunks
 
-
-def _origin_in(path: bytes, origin: Callable[[int], str], record: int) -> str:
-    return f"{display_path(path)}: {origin(record)}"
+    return batch._replace(chunks=chunks(), file=lambda _: path)
 
 
 def _chunks(records: Iterator[bytes]) -> Iterator[bytes]:

@@ -93,7 +93,7 @@ async def materialize(
                     await loader.require_shown(rows.batches())
                 done = await loader.load(rows.in_order(paths) if appends else rows.batches(), mode)
             except CairnError as error:
-                if error.message.startswith(("/", f"{display_path(path)}: ")):
+                if error.path:
                     raise
                 raise CairnError(error.errno, f"{display_path(path)}: {error.message}") from error
     unchanged = 0 if appends else rows.count - done.inserted - done.updated

@@ -57,7 +57,8 @@ def translated() -> Iterator[None]:
     try:
         yield
     except psycopg.Error as error:
-        raise translate(error.sqlstate or "", error.diag.message_primary or str(error)) from error
+        message, hint = error.diag.message_primary or str(error), error.diag.message_hint or ""
+        raise translate(error.sqlstate or "", message, hint=hint.encode()) from error
 
 
 def is_pooled(connection: psycopg.Connection[Any]) -> bool:

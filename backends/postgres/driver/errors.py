@@ -65,25 +65,27 @@ def translate(state: str, message: str, detail: bytes | None = None, hint: bytes
             return UnscannedError(message, path or b"")
         case "CFREV":
             return ReviewError(errno.EACCES, message, path, faults)
+        case _ if state.startswith("CF") and hint and not path:
+            return CairnError(int(state[2:]), message, fix=hint.decode(errors="replace"))
         case _ if state.startswith("CF"):
             return CairnError(int(state[2:]), message, path, faults)
         case "53100":
             return CairnError(errno.ENOSPC, "The database's disk is full. Free some space, then try again.")
         case "3F000" | "42P01":
-            return CairnError(errno.EIO, "The database is not set up for cairnfs. Run mountctl init.")
+            return CairnError(errno.EIO, "The database is not set up for cairnfs.", fix="Run mountctl init.")
         case "42883":
-            return CairnError(errno.EIO, "The database's schema is out of date. Run mountctl migrate.")
+            return CairnError(errno.EIO, "The database's schema is out of date.", fix="Run mountctl migrate.")
         case "42501":
             return CairnError(
                 errno.EACCES,
-                f"The database role may not do this ({message}). Use the role that ran mountctl init, "
-                "or set MOUNTCTL_TOKEN.",
+                f"The database role may not do this ({message}).",
+                fix="Use the role that ran mountctl init, or set MOUNTCTL_TOKEN.",
             )
         case "22003" | "22008" | "22021" | "22P05":
             return CairnError(errno.EINVAL, f"A value cannot be stored ({message}). Give another.")
         # No answer, a lost connection, a rollback by the server, too few resources, a shutdown, a standby.
         case _ if state[:2] in ("", "08", "40", "53", "57") or state in ("25006", "55P03"):
-            return OutageError(f"The database is unavailable ({message}). Try again once it is back.")
+            return OutageError(f"The database is unavailable ({message}).", fix="Try again once it is back.")
     return CairnError(errno.EIO, f"The database refused a request: {message} (SQLSTATE {state}).")
 
 
@@ -94,22 +96,24 @@ def translate_connect(url: str, text: str) -> CairnError:
     if "certificate" in reason:
         return CairnError(
             errno.EIO,
-            f"{start} Name the server's authority with sslrootcert=FILE in the URL, and use the host name "
-            "that is in its certificate.",
+            start,
+            fix="Name the server's authority with sslrootcert=FILE in the URL, and use the host name that "
+            "is in its certificate.",
         )
     if "does not support SSL" in reason:
-        return CairnError(errno.EIO, f"{start} Turn TLS on at the server, or take sslmode out of the URL.")
+        return CairnError(errno.EIO, start, fix="Turn TLS on at the server, or take sslmode out of the URL.")
     if "SSL required" in reason:
-        return CairnError(errno.EIO, f"{start} Add sslmode=verify-full to the URL.")
+        return CairnError(errno.EIO, start, fix="Add sslmode=verify-full to the URL.")
     if "tenant" in reason.lower():
-        return CairnError(errno.EACCES, f"{start} Write the user as ROLE.PROJECT, and check the region.")
+        return CairnError(errno.EACCES, start, fix="Write the user as ROLE.PROJECT, and check the region.")
     if "no password supplied" in reason:
         return NoPasswordError(
             errno.EACCES,
-            f"{start} Put the password in PGPASSWORD, ~/.pgpass or the URL in MOUNTCTL_DATABASE.",
+            start,
+            fix="Put the password in PGPASSWORD, ~/.pgpass or the URL in MOUNTCTL_DATABASE.",
         )
     if any(words in reason for words in _REFUSED_LOGIN):
-        return CairnError(errno.EACCES, f"{start} Check the user and the password.")
+        return CairnError(errno.EACCES, start, fix="Check the user and the password.")
     if "no such database" in reason or ("database" in reason and "does not exist" in reason):
-        return CairnError(errno.EIO, f"{start} Create that database, or correct its name.")
-    return OutageError(f"{start} Check the host and the port, and that the server is running.")
+        return CairnError(errno.EIO, start, fix="Create that database, or correct its name.")
+    return OutageError(start, fix="Check the host and the port, and that the server is running.")

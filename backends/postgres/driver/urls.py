@@ -25,8 +25,9 @@ def check_url(url: str) -> str:
 def bad_url() -> CairnError:
     return CairnError(
         errno.EINVAL,
-        "The database URL is not valid. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-        "with special characters percent-encoded.",
+        "The database URL is not valid.",
+        fix="Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with special characters "
+        "percent-encoded.",
     )
 
 

@@ -66,13 +66,14 @@ def require_compatible(installation: Installation) -> None:
         raise CairnError(
             errno.EPROTO,
             f"The database needs a client of schema version {installation.oldest_client} or later, and this "
-            f"is version {client}. Upgrade cairnfs on this host.",
+            f"is version {client}.",
+            fix="Upgrade cairnfs on this host.",
         )
     if installation.schema_version < client:
         raise CairnError(
             errno.EPROTO,
-            f"The database has schema version {installation.schema_version}, and this client needs {client}. "
-            "Run mountctl migrate.",
+            f"The database has schema version {installation.schema_version}, and this client needs {client}.",
+            fix="Run mountctl migrate.",
         )
 
 

@@ -323,7 +323,8 @@ class OpenFile:
         if self._pending is None or self._save is None or await self._is_orphan():
             return
         if last and self._kept and self._kept.changed_at == self._changed_at:
-            raise await self._refuse(UnfinishedError(self._kept.refusal.errno, self._kept.refusal.message))
+            refusal = self._kept.refusal
+            raise await self._refuse(UnfinishedError(refusal.errno, refusal.message, refusal.path))
         before, self._state = self._state, WriteState.COMMITTING
         try:
             await self._commit_pending(self._pending, self._save)

@@ -28,6 +28,8 @@ class Reason(msgspec.Struct, frozen=True):
     folder: bytes | None
     # What the file holds, as the subject of "... is in NAME.rejected".
     what: str = "Your text"
+    # The name that it was written under.
+    name: bytes | None = None
 
 
 class PrivateStore:

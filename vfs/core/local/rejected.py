@@ -144,7 +144,7 @@ class Refusals:
             error.path or (None if folder is None else folder + b"/" + place.name),
             file,
         )
-        self.note(refusal)
+        self._audit.refused(self._calls.tree, refusal, kept_for=reason.message)
         return refusal
 
     async def drop_repeats(self, place: DirEntry, latest: PrivateFile) -> None:
@@ -172,7 +172,8 @@ class Refusals:
         await trio.to_thread.run_sync(file.copy_to, kept)
         self._private.set_reason(kept, place.folder, reason := replace(reason, what="Your text"))
         code = errno.ESTALE if error.errno in (errno.ENOENT, errno.EEXIST, errno.EAGAIN) else error.errno
-        self.note(refusal := CairnError(code, _message(reason, rejected_place(place), kept), path))
+        refusal = CairnError(code, _message(reason, rejected_place(place), kept), path)
+        self._audit.refused(self._calls.tree, refusal, kept_for=reason.message)
         return refusal
 
     def note_saved(self, place: DirEntry) -> None:
@@ -189,7 +190,9 @@ class Refusals:
                 kept = self._described(place, file)
                 # A refusal in a transaction fails it, which a mere backup must not.
                 tree = self._calls.tree if kept.is_unsaved else LIVE
-                self._audit.refused(tree, CairnError(errno.EACCES, kept.message, kept.path))
+                self._audit.refused(
+                    tree, CairnError(errno.EACCES, kept.message, kept.path), kept_for=kept.reason
+                )
 
     async def adopt_from_removed_branches(self) -> None:
         """Moves here what was refused in branches that can no longer be opened."""
@@ -327,8 +330,8 @@ def spool_reason(place: DirEntry, path: bytes) -> Reason:
 
 def _reason(place: DirEntry, folder: bytes | None, error: CairnError, what: str) -> Reason:
     name = display_path(_path(folder, place))
-    message = error.message if error.starts_with_path else f"{name}: not saved: {error.message}"
-    return Reason(datetime.now(UTC), as_text(message), folder, what)
+    message = error.message if error.path else f"{name}: not saved: {error.message}"
+    return Reason(datetime.now(UTC), as_text(message), folder, what, place.name)
 
 
 def _path(folder: bytes | None, place: DirEntry) -> bytes:

@@ -36,6 +36,8 @@ class Refusal(NamedTuple):
 
     time: datetime
     message: str
+    # If the content was kept, the reason that was stored with it.
+    kept_for: str | None
 
 
 def as_text(message: str) -> str:
@@ -75,12 +77,12 @@ class AuditBuffer:
             self._urgent.set()
         self._added.fire()
 
-    def refused(self, tree: Tree, error: CairnError) -> None:
+    def refused(self, tree: Tree, error: CairnError, *, kept_for: str | None = None) -> None:
         if error.errno in _ROUTINE:
             return
         is_repeat = bool(self.refusals) and self.refusals[-1].message == error.message
         if is_repeat:
-            self.refusals.pop()
+            kept_for = self.refusals.pop().kept_for or kept_for
         else:
             self.refusal_count += 1
             details = {
@@ -88,7 +90,7 @@ class AuditBuffer:
                 "path": error.path and display_path(error.path),
             }
             log.info("refused: %s", error.message, extra=details)
-        self.refusals.append(Refusal(datetime.now(UTC), error.message))
+        self.refusals.append(Refusal(datetime.now(UTC), error.message, kept_for))
         # mv answers EXDEV by copying. One refusal also comes here from each layer that it passes.
         if error.errno == errno.EXDEV or (is_repeat and self._last_refusal in self._waiting):
             return

@@ -212,7 +212,7 @@ class Putter:
             if error.errno in _RACES:
                 await self._metadata.catch_up()
                 if await self._present() != (place, current):
-                    raise ChangedError(errno.ESTALE, error.message) from error
+                    raise ChangedError(errno.ESTALE, error.message, error.path) from error
             if isinstance(error, BrokenRuleError | UnfinishedError) or error.errno == errno.ESTALE:
                 kept = await self._keep(error)
                 if isinstance(error, BrokenRuleError | UnfinishedError):

@@ -1,6 +1,5 @@
 """What a check has found."""
 
-import re
 from typing import Literal, NamedTuple
 
 from backends import CairnError
@@ -15,8 +14,6 @@ class Finding(NamedTuple):
 
 
 def failure(check: str, error: CairnError) -> Finding:
-    """An error's message gives the cause, and after that the fix."""
-    found = re.fullmatch(r"(.*?)(?:\. (?=[A-Z])|: (?![^(]*\)))(.+)", error.message, re.DOTALL)
-    if not found:
-        return Finding(check, "failed", error.message, "Put that right, and run mountctl doctor again.")
-    return Finding(check, "failed", found[1], found[2][0].upper() + found[2][1:])
+    fix = error.fix or "Put that right, and run mountctl doctor again."
+    detail = error.cause.rstrip(".:") if error.fix else error.message
+    return Finding(check, "failed", detail, fix[0].upper() + fix[1:])

@@ -109,18 +109,19 @@ def require_fuse(*, allow_other: bool = False) -> None:
     if not _DEVICE.is_char_device():
         raise CairnError(
             errno.ENODEV,
-            "There is no /dev/fuse. Run sudo modprobe fuse, or start the container with --device /dev/fuse "
-            "--cap-add SYS_ADMIN.",
+            "There is no /dev/fuse.",
+            fix="Run sudo modprobe fuse, or start the container with --device /dev/fuse --cap-add SYS_ADMIN.",
         )
     if not os.access(_DEVICE, os.R_OK | os.W_OK):
         raise CairnError(
-            errno.EACCES, "You may not open /dev/fuse. Run sudo chmod 666 /dev/fuse, its usual mode."
+            errno.EACCES, "You may not open /dev/fuse.", fix="Run sudo chmod 666 /dev/fuse, its usual mode."
         )
     _fusermount()
     if os.geteuid() != 0 and not Path("/etc/mtab").exists():
         raise CairnError(
             errno.ENOENT,
-            "There is no /etc/mtab, which unmounting needs. Run sudo ln -s ../proc/self/mounts /etc/mtab.",
+            "There is no /etc/mtab, which unmounting needs.",
+            fix="Run sudo ln -s ../proc/self/mounts /etc/mtab.",
         )
     if allow_other and os.geteuid() != 0:
         conf = Path("/etc/fuse.conf")
@@ -175,4 +176,4 @@ def temporary(prefix: str) -> Iterator[Path]:
 def _fusermount() -> str:
     if program := shutil.which("fusermount3"):
         return program
-    raise CairnError(errno.ENOENT, "fusermount3 is not installed. Run sudo apt-get install fuse3.")
+    raise CairnError(errno.ENOENT, "fusermount3 is not installed.", fix="Run sudo apt-get install fuse3.")

@@ -271,4 +271,6 @@ def _with_lines(error: CairnError, rows: dict[bytes, Incoming]) -> CairnError:
 
     if len(error.faults) > 1:
         return CairnError(error.errno, refusal_text(error.faults, in_its_row))
-    return CairnError(error.errno, in_its_row(error.fault) if error.fault.path in rows else error.message)
+    if error.fault.path in rows:
+        return CairnError(error.errno, in_its_row(error.fault))
+    return CairnError(error.errno, error.message, error.path)

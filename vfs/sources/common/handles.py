@@ -201,7 +201,7 @@ class SavingHandle(SourceHandle):
 
     def _early_refusal(self, error: CairnError) -> CairnError:
         self.site.note_failed_save(self.path, self.caller)
-        return error if error.starts_with_path else self.site.refusal(self.path, error.message, error.errno)
+        return error if error.path else self.site.refusal(self.path, error.message, error.errno)
 
     async def _check_close(self) -> None:
         async with self._mutex:

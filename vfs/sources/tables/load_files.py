@@ -139,7 +139,7 @@ class LoadHandle(SavingHandle):
         except ProvisionalError as error:
             # A failed write ends a load. Other programs can be told at their close, but a shell cannot.
             if place is not Place.EARLIER and self._titles():
-                raise CairnError(error.errno, error.message) from error
+                raise CairnError(error.errno, error.message, error.path) from error
             self._tried_size = 0
 
     def note_closer(self, pid: int) -> None:
@@ -199,7 +199,7 @@ class LoadHandle(SavingHandle):
                 await self.try_rows(file, size, extent)
         except CairnError as error:
             if extent is Extent.WHOLE:
-                raise CairnError(error.errno, error.message) from error
+                raise CairnError(error.errno, error.message, error.path) from error
             # If the source does not answer, the last close will say so.
             if extent is Extent.LINES and (isinstance(error, UnfinishedError) or error.errno == errno.EIO):
                 return
@@ -207,7 +207,7 @@ class LoadHandle(SavingHandle):
                 raise
             if not all(len(cells) == 1 and not cells[0][:1].islower() for cells in titles):
                 # These are more likely bad rows, though a header would make them titles.
-                raise ProvisionalError(error.errno, error.message) from error
+                raise ProvisionalError(error.errno, error.message, error.path) from error
 
     def _last_line(self) -> str:
         start = max(self.size - BUFFER, 0)

@@ -29,6 +29,7 @@ from backends.tables.model import (
 )
 from backends.tables.values import Row, parse
 from vfs.core.access.globs import Level
+from vfs.formats.paths import display_path
 from vfs.formats.tables import NO_OPTIONS, LoadOptions, load_csv, load_json, rows_as_csv
 from vfs.formats.tables.names import loose_name
 from vfs.sources.tables.access import Access
@@ -64,6 +65,16 @@ class Batch(NamedTuple):
     origin: Callable[[int], str]
     # Whether it was made from JSON, which does not show arrays' bounds.
     is_json: bool = False
+    # Gives the file that a record came from, if a refusal is to name that.
+    file: Callable[[int], bytes] | None = None
+
+    def refusal(self, error: LoadError) -> CairnError:
+        """Says where the refused record is."""
+        if not error.record:
+            return CairnError(error.errno, error.message)
+        path = self.file(error.record) if self.file else None
+        named = f"{display_path(path)}: " if path else ""
+        return CairnError(error.errno, f"{named}{self.origin(error.record)}: {error.message}", path)
 
 
 def batches_in(
@@ -139,10 +150,7 @@ class Loading:
                     cascade=self._cascade, details=DETAILED_ROWS, journal=self.journal, is_json=batch.is_json,
                 )  # fmt: skip
             except LoadError as error:
-                where = (
-                    f"{await trio.to_thread.run_sync(batch.origin, error.record)}: " if error.record else ""
-                )
-                raise CairnError(error.errno, where + error.message) from error
+                raise await trio.to_thread.run_sync(batch.refusal, error) from error
             self.total = _together(self.total, done)
             self.columns.update(batch.columns)
 

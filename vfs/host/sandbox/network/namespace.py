@@ -32,8 +32,8 @@ def require_programs() -> None:
     if missing := [name for name in _PACKAGES if _program(name) == name]:
         raise CairnError(
             errno.ENOSYS,
-            f"--net and --allow-host need {' and '.join(missing)}, which this host lacks. "
-            f"Run sudo apt-get install {' '.join(_PACKAGES[name] for name in missing)}.",
+            f"--net and --allow-host need {' and '.join(missing)}, which this host lacks.",
+            fix=f"Run sudo apt-get install {' '.join(_PACKAGES[name] for name in missing)}.",
         )
 
 

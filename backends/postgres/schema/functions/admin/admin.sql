@@ -6,8 +6,8 @@ declare
 begin
     select * into w from workspace where name = _name for no key update;
     if not found then
-        perform fail('ENOENT', format('There is no workspace named %s. See mountctl workspace list, or add it '
-                                      'with mountctl workspace add.', _name));
+        perform fail('ENOENT', format('There is no workspace named %s.', _name),
+                     _hint => 'See mountctl workspace list, or add it with mountctl workspace add.');
     end if;
     return w;
 end $$;

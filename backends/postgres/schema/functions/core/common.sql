@@ -54,11 +54,11 @@ create function the_present() returns bigint language sql immutable
     return 9223372036854775807;
 
 -- The SQLSTATE is CF and the errno's number on Linux. The detail is the path that was refused, in base64.
--- The hint is the message's reason alone, where there is one.
-create function fail(_errno text, _message text, _path bytea default null, _reason text default '') returns void
+-- The hint, where there is one, is the message's reason alone; or with no path, the fix that goes after the message.
+create function fail(_errno text, _message text, _path bytea default null, _hint text default '') returns void
 language plpgsql stable as $$
 begin
-    raise exception using message = _message, hint = _reason,
+    raise exception using message = _message, hint = _hint,
                           detail = coalesce(encode(_path, 'base64'), ''), errcode = 'CF' || case _errno
         when 'EPERM' then '001' when 'ENOENT' then '002' when 'EIO' then '005' when 'E2BIG' then '007'
         when 'EACCES' then '013' when 'EBUSY' then '016' when 'EEXIST' then '017' when 'EXDEV' then '018'
@@ -103,8 +103,8 @@ declare
 begin
     select * into a from agent where workspace = _workspace and name = _name and removed is null;
     if not found then
-        perform fail('ENOENT', format('There is no agent named %s. See mountctl agent list, or add it with '
-                                      'mountctl agent add.', _name));
+        perform fail('ENOENT', format('There is no agent named %s.', _name),
+                     _hint => 'See mountctl agent list, or add it with mountctl agent add.');
     end if;
     return a;
 end $$;

@@ -32,17 +32,17 @@ begin
     select * into w from workspace where id = (select workspace from token where hash = digest) for no key update;
     select * into t from token where hash = digest and revoked is null and expires > clock_timestamp();
     if not found then
-        perform fail('EACCES', 'The token is unknown, revoked or expired. Ask the owner for a new one '
-                               '(mountctl agent token NAME).');
+        perform fail('EACCES', 'The token is unknown, revoked or expired.',
+                     _hint => 'Ask the owner for a new one (mountctl agent token NAME).');
     elsif w.name <> _workspace then
-        perform fail('EACCES', format('The token is for workspace %s, not %s. Use a token of that workspace.',
-                                      w.name, _workspace));
+        perform fail('EACCES', format('The token is for workspace %s, not %s.', w.name, _workspace),
+                     _hint => 'Use a token of that workspace.');
     end if;
     select * into a from agent where workspace = w.id and id = t.agent;
     if a.name <> _agent then
         if a.id <> w.owner then
-            perform fail('EACCES', format('The token is %s''s and cannot act as %s. Use that agent''s token.',
-                                          a.name, _agent));
+            perform fail('EACCES', format('The token is %s''s and cannot act as %s.', a.name, _agent),
+                         _hint => 'Use that agent''s token.');
         end if;
         a := agent_named(w.id, _agent);
     end if;

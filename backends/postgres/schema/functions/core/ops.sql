@@ -116,7 +116,7 @@ begin
     if not can_see_at(c, child(c, _parent, _name), _path) then
         perform refuse_write(c, _path, level_hide());
     end if;
-    perform fail('EEXIST', format('%s already exists.', shown(_path)));
+    perform fail('EEXIST', format('%s already exists.', shown(_path)), _path);
 end $$;
 
 -- The index of live entries cannot see main's names from a branch.
@@ -435,7 +435,7 @@ begin
     end if;
     if folder <> (_op ->> 'folder')::boolean then
         perform fail(case when folder then 'EISDIR' else 'ENOTDIR' end,
-                     format('%s is %sa folder.', shown(path), case when not folder then 'not ' end));
+                     format('%s is %sa folder.', shown(path), case when not folder then 'not ' end), path);
     elsif folder then
         perform require_empty(c, v, path);
     end if;

@@ -71,14 +71,14 @@ begin
     if target.inode is not null then
         perform require_access(c, to_path, is_folder(target.mode), level_write());
         if how = 'keep' then
-            perform fail('EEXIST', format('%s already exists.', shown(to_path)));
+            perform fail('EEXIST', format('%s already exists.', shown(to_path)), to_path);
         elsif target.inode = v.inode then
             return;
         elsif how = 'exchange' then
             perform require_movable(c, target, to_path, path, level_write());
         elsif is_folder(v.mode) <> is_folder(target.mode) then
             perform fail(case when is_folder(v.mode) then 'ENOTDIR' else 'EISDIR' end,
-                         format('%s: a file and a folder cannot replace each other.', shown(to_path)));
+                         format('%s: a file and a folder cannot replace each other.', shown(to_path)), to_path);
         elsif is_folder(v.mode) then
             perform require_empty(c, target, to_path);
         end if;

@@ -245,7 +245,7 @@ begin
     elsif earlier.before is distinct from earlier.after then
         if not may_see_rows_of(c, earlier.source, earlier.agent) then
             perform fail('EACCES', format('%s has another agent''s change in this branch, under row security. '
-                                          'Use a branch of your own.', shown(o.path)));
+                                          'Use a branch of your own.', shown(o.path)), o.path);
         end if;
         update outside_change set after = o.after, commit = o.commit, agent = o.agent
          where workspace = c.workspace and branch = c.branch and id = earlier.id;
