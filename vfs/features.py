@@ -34,7 +34,7 @@ class _Rules(Rules):
     def screen(
         self, constraints: WriteConstraints, start: int, before: bytes, encoding: str | None
     ) -> Screen:
-        from vfs.rules.write_screen import RuleScreen
+        from vfs.rules.validation import RuleScreen
 
         return RuleScreen(constraints, start, before, encoding)
 

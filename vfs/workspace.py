@@ -13,8 +13,7 @@ from weakref import WeakSet, WeakValueDictionary
 import trio
 
 from backends import CairnError
-from backends.postgres.api.calls import Calls, hello
-from backends.postgres.api.secrets import SecretCalls
+from backends.postgres.api.calls import Calls, SecretCalls, hello
 from backends.postgres.arguments import LIVE, InUse, Tree
 from backends.postgres.driver.pool import Database
 from backends.postgres.replies import AuditEntry, Installation, ListedLock, LiveLease, Presence, Quota, Stat

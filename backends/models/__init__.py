@@ -22,8 +22,7 @@ from backends.models.model import (
 )
 
 if TYPE_CHECKING:
-    from backends.models.cohere import Cohere
-    from backends.models.openai import OpenAI
+    from backends.models.remote import Remote
 
 __all__ = [
     "DEFAULT_EMBEDDER",
@@ -67,8 +66,7 @@ def answer(model: Model, instructions: str, prompt: str, *, timeout: float) -> s
     return _remote(model, timeout).answer(instructions, prompt)
 
 
-def _remote(model: Model, timeout: float) -> "OpenAI | Cohere":
-    from backends.models.cohere import Cohere
-    from backends.models.openai import OpenAI
+def _remote(model: Model, timeout: float) -> "Remote":
+    from backends.models.remote import Cohere, OpenAI
 
     return Cohere(model, timeout) if model.api == "cohere" else OpenAI(model, timeout)

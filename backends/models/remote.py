@@ -1,4 +1,4 @@
-"""What the two APIs share: batching, the shape of reranking, and the checks on every reply."""
+"""Models behind an endpoint that speaks OpenAI's API or Cohere's."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from backends.models.endpoint import Deadline, Endpoint
-from backends.models.model import clipped, probability
+from backends.models.model import Model, clipped, probability
 
 # OpenAI's limits, which are in tokens. Counting bytes needs no tokenizer, and no token is under a byte.
 _TEXT_BYTES = 8191
@@ -34,6 +34,8 @@ class _Ranking(msgspec.Struct):
 
 
 class Remote(ABC):
+    """What the two APIs share: batching, the shape of reranking, and the checks on every reply."""
+
     batch_size: int
     english_only = False
 
@@ -117,3 +119,91 @@ def _batches(texts: Sequence[str], most: int) -> Iterator[list[str]]:
         total += size
     if batch:
         yield batch
+
+
+class _Embedding(msgspec.Struct):
+    embedding: list[float]
+    # Servers that are built on protocol buffers leave a zero out.
+    index: int = 0
+
+
+class _Embeddings(msgspec.Struct):
+    data: list[_Embedding]
+
+
+class _Message(msgspec.Struct):
+    content: str | None = None
+    refusal: str | None = None
+
+
+class _Choice(msgspec.Struct):
+    message: _Message
+
+
+class _Completion(msgspec.Struct):
+    choices: list[_Choice]
+
+
+class OpenAI(Remote):
+    """OpenAI's API, which most other servers speak too."""
+
+    # OpenAI takes 2,048, but a server on a CPU must finish a batch in time, and some take only 32.
+    batch_size = 32
+
+    def __init__(self, model: Model, timeout: float) -> None:
+        url = "https://api.openai.com/v1" if model.url is None else model.url
+        super().__init__(Endpoint(model, url, timeout))
+
+    def _embed(self, texts: list[str], deadline: Deadline, *, is_query: bool) -> list[list[float]]:
+        request = {"input": texts, "encoding_format": "float"}
+        reply = self._endpoint.post("/embeddings", request, _Embeddings, deadline)
+        return [each.embedding for each in self._in_order(reply.data, len(texts))]
+
+    def _chat(self, messages: list[dict[str, str]], deadline: Deadline) -> str:
+        reply = self._endpoint.post("/chat/completions", {"messages": messages}, _Completion, deadline)
+        return next((each.message.content or each.message.refusal or "" for each in reply.choices), "")
+
+
+class _ByType(msgspec.Struct):
+    floats: list[list[float]] = msgspec.field(name="float")
+
+
+class _CohereEmbeddings(msgspec.Struct):
+    embeddings: _ByType
+
+
+class _Content(msgspec.Struct):
+    # A model's thinking comes in parts that have no text.
+    text: str = ""
+
+
+class _CohereMessage(msgspec.Struct):
+    content: list[_Content] | None = None
+
+
+class _CohereChat(msgspec.Struct):
+    message: _CohereMessage
+
+
+class Cohere(Remote):
+    """Version 2 of Cohere's API."""
+
+    # The most that one request may hold.
+    batch_size = 96
+
+    def __init__(self, model: Model, timeout: float) -> None:
+        url = "https://api.cohere.com" if model.url is None else model.url
+        super().__init__(Endpoint(model, url.strip().rstrip("/").removesuffix("/v2") + "/v2", timeout))
+
+    def _embed(self, texts: list[str], deadline: Deadline, *, is_query: bool) -> list[list[float]]:
+        request = {
+            "texts": texts,
+            "input_type": "search_query" if is_query else "search_document",
+            "embedding_types": ["float"],
+            "truncate": "END",
+        }
+        return self._endpoint.post("/embed", request, _CohereEmbeddings, deadline).embeddings.floats
+
+    def _chat(self, messages: list[dict[str, str]], deadline: Deadline) -> str:
+        reply = self._endpoint.post("/chat", {"messages": messages}, _CohereChat, deadline)
+        return "".join(part.text for part in reply.message.content or ())

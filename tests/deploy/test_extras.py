@@ -13,7 +13,7 @@ import pytest
 
 from backends import CairnError
 from backends.extras import LIBRARIES, require_extra
-from vfs.search.patterns import signature
+from vfs.search.patterns.trigrams import signature
 
 ROOT = Path(__file__).parents[2]
 IMPORT_ALL = """

@@ -23,7 +23,8 @@ from vfs.formats.quantities import duration_text, parse_duration, parse_size
 from vfs.formats.tables import front_matter_row, load_csv, parse_query
 from vfs.history.when import time_at
 from vfs.rules.wikilinks import links_in
-from vfs.search.patterns import Pattern, needed, signature
+from vfs.search.patterns.outlines import Pattern
+from vfs.search.patterns.trigrams import needed, signature
 from vfs.sources.tables.names import ROW, is_shortened, key_in, row_stem, split_name
 
 

@@ -24,7 +24,8 @@ from vfs.host.apply.wanted import read_wanted
 from vfs.rules.policies import parse_policy
 from vfs.rules.schema import parse_schema
 from vfs.rules.wikilinks import LARGEST, links_in
-from vfs.search.patterns import Pattern, needed
+from vfs.search.patterns.outlines import Pattern
+from vfs.search.patterns.trigrams import needed
 from vfs.sources.tables.names import key_in, split_name
 from vfs.workflows.parser import parse_function, parse_workflow
 

@@ -12,8 +12,7 @@ import tempfile
 from pathlib import Path
 
 from backends.postgres.admin import embedded
-from backends.postgres.admin.cluster import SUPERUSER, Cluster
-from backends.postgres.admin.server_account import make_passable, reachable_cache, system_account
+from backends.postgres.admin.cluster import SUPERUSER, Cluster, make_passable, reachable_cache, system_account
 from backends.postgres.driver.connection import connect
 from backends.system.conda import CondaEnvironment
 from tests.services.host import downloads, free_port

@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 from tests.observing import append, fails_with, replace_in
-from vfs.memory.lesson_list import with_rules
+from vfs.memory.lessons import with_rules
 
 IN_SCHOOL = ("--workspace", "school")
 _numbers = itertools.count()

@@ -5,7 +5,7 @@ import errno
 import pytest
 
 from tests.observing import fails_with, give_view
-from vfs.memory.skills import skill_faults
+from vfs.memory.playbooks import skill_faults
 
 IN_LIBRARY = ("--workspace", "library")
 FILES = {

@@ -6,7 +6,7 @@ import pytest
 
 from tests.observing import texts
 from tests.site import shell
-from vfs.memory.skills import skill_faults
+from vfs.memory.playbooks import skill_faults
 
 BASES = ["companies", "people", "decisions", "facts", "lessons"]
 IN_HQ = ("--workspace", "hq")

@@ -5,8 +5,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from backends import CairnError, UnfinishedError
-from backends.tables.values import Number
-from vfs.rules.records import fields_json, parse_record, with_body, with_fields
+from backends.tables.values import Number, compact
+from vfs.rules.records import parse_record, with_body, with_fields
 from vfs.rules.schema import parse_schema
 from vfs.rules.wikilinks import Link, links_in
 
@@ -46,7 +46,7 @@ def record(lines):
 
 
 def test_values_mean_what_the_schema_says():
-    assert fields_json(parse_record(ADA.encode(), SCHEMA)).decode() == (
+    assert compact(parse_record(ADA.encode(), SCHEMA).fields) == (
         '{"name":"Adé","code":"NO","score":1.10,"first met":"2024-03-14","active":false,"tags":["a","007"]}'
     )
 

@@ -16,8 +16,7 @@ from tests.rules.team import record
 from tests.rules.test_enforcing_policies import KEY, NO_SECRETS
 from tests.site import soon
 from vfs.core.commit.validation import Content
-from vfs.rules.validation import check
-from vfs.rules.write_screen import RuleScreen
+from vfs.rules.validation import RuleScreen, check
 
 TOKEN = "ghp" + "_" + "a1" * 18
 PRIVATE_KEY = "-----BEGIN " + "PRIVATE KEY-----\nMIIEvQIBADANBg\n-----END PRIVATE KEY-----\n"

@@ -8,7 +8,9 @@ import pytest
 import trio
 
 from backends import CairnError
-from vfs.search.patterns import Pattern, check_pattern, matching, process
+from vfs.search.patterns import process
+from vfs.search.patterns.outlines import Pattern
+from vfs.search.patterns.process import check_pattern, matching
 
 
 async def stream(items):

@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from vfs.search.patterns import Pattern, needed, signature
+from vfs.search.patterns.outlines import Pattern
+from vfs.search.patterns.trigrams import needed, signature
 
 LETTERS = list("aaabbbsikAS\u017f\u0131\u0130\u212aéÉяЯ中\udcff\udcd1")
 ATOMS = r"""* * . ^ $ \b \< \> \w \W \1 \. \* \\ \a \' [ab] [^a] [a-c] []a] [^]a] [a\] [[:alpha:]]
@@ -163,5 +164,6 @@ def test_a_word_is_found_wherever_it_lies_in_a_large_file():
 
 
 def test_searching_does_not_load_numpy():
-    code = "import sys, vfs.search.patterns as p; p.needed(p.Pattern(b'abc')); print('numpy' in sys.modules)"
+    code = "import sys, vfs.search.patterns.trigrams as p; p.needed(p.Pattern(b'abc'))"
+    code += "; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code]) == b"False\n"

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from vfs.search.chunking import passages_of
+from vfs.search.chunking.formats import passages_of
 
 WORDS = ["".join(random.Random(seed).choices("etaoinshrdlué", k=2 + seed % 7)) for seed in range(500)]
 

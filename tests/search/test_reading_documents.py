@@ -7,7 +7,9 @@ import pytest
 
 from backends import CairnError
 from tests.search.documents import docx_with, pdf_with
-from vfs.search.chunking import LARGEST, Passage, documents, formats, is_document, passages_of
+from vfs.search.chunking import documents, formats
+from vfs.search.chunking.formats import LARGEST, is_document, passages_of
+from vfs.search.chunking.passage import Passage
 
 
 def refusal_of(name, data):

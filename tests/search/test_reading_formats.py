@@ -7,7 +7,9 @@ import random
 import pytest
 
 from backends import CairnError
-from vfs.search.chunking import MAX_TEXT_SIZE, Passage, passages_of, row_passages
+from vfs.search.chunking.formats import MAX_TEXT_SIZE, passages_of
+from vfs.search.chunking.json_text import row_passages
+from vfs.search.chunking.passage import Passage
 from vfs.sources.tables.state import row_text
 
 BLOB = base64.b64encode(random.Random(0).randbytes(900)).decode()

@@ -6,8 +6,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
-from backends.postgres.admin.cluster import SUPERUSER, Cluster
-from backends.postgres.admin.server_account import make_passable, reachable, reachable_cache
+from backends.postgres.admin.cluster import SUPERUSER, Cluster, make_passable, reachable, reachable_cache
 from backends.system.conda import CondaEnvironment
 from tests.services.host import downloads, free_port
 

@@ -1,6 +1,7 @@
 """Promoting lessons: one request that adds their rules to skills, and marks them as promoted."""
 
 import errno
+import re
 import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,17 +11,17 @@ from typing import NamedTuple
 import trio
 
 from backends import CairnError
+from backends.decoding import decoded, saved_like
 from backends.postgres.arguments import Tree
 from backends.postgres.replies import Stat
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.write.bulk_save import NewText
+from vfs.formats.front_matter import find_front_matter
 from vfs.formats.paths import display_path, name_bytes, normal_path
 from vfs.formats.tables.names import did_you_mean, loose_name
 from vfs.history.change_requests import Review
 from vfs.memory.bases.base import records_of
-from vfs.memory.lesson_list import with_rules
-from vfs.memory.playbooks import Playbook, catalog
-from vfs.memory.skills import folder_name, plain_keys
+from vfs.memory.playbooks import Playbook, catalog, folder_name, plain_keys
 from vfs.rules.records import with_fields
 from vfs.rules.yaml_text import parse_page
 from vfs.workspace import Workspace
@@ -30,6 +31,11 @@ HOUSE_RULES = b"/skills/house-rules/SKILL.md"
 _MAX_RULE_LENGTH = 1000
 _MESSAGE = "Promote "
 _CLEANING_SECONDS = 10
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(.*?)[ \t#:]*")
+_FENCE = re.compile(r"\s*(`{3,}+(?!.*`)|~{3,})")
+_ITEM = re.compile(r"[-*+] |\s+\S")
 
 
 class Lesson(NamedTuple):
@@ -258,3 +264,60 @@ async def _changes(reader: TreeReader, by_skill: dict[bytes, list[Lesson]]) -> l
             if changed != data:
                 changes.append(NewText(path, changed, version))
     return changes
+
+
+def with_rules(skill: bytes, rules: dict[bytes, str], encoding: str | None = None) -> bytes:
+    """Adds to the list under Lessons. `rules` are by their lessons' paths; one that is listed is replaced."""
+    text = decoded(skill, encoding)
+    end = found[0] if (found := re.search(r"\r\n?|\n", text)) else "\n"
+    front = find_front_matter(text)
+    lines = _LINE.findall(text)
+    if lines and not lines[-1].endswith(("\n", "\r")):
+        lines[-1] += end
+    body = len(_LINE.findall(text[: front.body])) if front else 0
+    if not (section := _section(lines, body)):
+        lines += [end] * bool(lines and lines[-1].strip()) + [f"## Lessons{end}"]
+        section = len(lines), len(lines)
+    start, stop = section
+    added = []
+    for path, rule in rules.items():
+        link = _link(path)
+        line = f"- {rule} {link}{end}"
+        for number in range(start, len(lines)):
+            if lines[number].startswith("- ") and lines[number].rstrip().endswith(link):
+                lines[number] = line
+                break
+        else:
+            added.append(line)
+    while not lines[stop - 1].strip():
+        stop -= 1
+    if added:
+        before = [end] * (not _ITEM.match(lines[stop - 1]))
+        lines[stop:stop] = before + added + [end] * any(line.strip() for line in lines[stop : stop + 1])
+    return saved_like(skill, "".join(lines), encoding)
+
+
+def _link(path: bytes) -> str:
+    """A wikilink cannot spell every name."""
+    return f"(`{display_path(path)}`)" if re.search(rb"[\[\]|#`]", path) else f"([[{display_path(path)}]])"
+
+
+def _section(lines: list[str], body: int) -> tuple[int, int] | None:
+    """The lines between the heading and the next."""
+    headings = [*_headings(lines, body), (len(lines), "")]
+    for place, (number, title) in enumerate(headings):
+        if title.lower().split() in (["lessons"], ["lessons", "learned"], ["lessons", "learnt"]):
+            return number + 1, headings[place + 1][0]
+    return None
+
+
+def _headings(lines: list[str], body: int) -> Iterator[tuple[int, str]]:
+    fence = ""
+    for number, line in enumerate(lines[body:], body):
+        marks = _FENCE.match(line)
+        if fence:
+            fence = "" if marks and marks[1].startswith(fence) and line.strip() == marks[1] else fence
+        elif marks:
+            fence = marks[1]
+        elif heading := _HEADING.fullmatch(line.rstrip("\r\n")):
+            yield number, heading[2]

@@ -23,7 +23,7 @@ from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.file_names import RULE_NAMES, is_record_name, near_miss
 from vfs.formats.paths import display_path, is_within, path_text, printable
 from vfs.memory.objects import ontology_faults
-from vfs.memory.skills import skill_faults
+from vfs.memory.playbooks import skill_faults
 from vfs.memory.why import citations, in_sight, with_readings
 from vfs.rules.forbidden_text import Rules, require_allowed
 from vfs.rules.graph import Graph

@@ -14,7 +14,7 @@ from backends.models import Model
 from backends.postgres.api.search import SearchCalls
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.memory.playbooks import Catalog, Playbook, catalog
-from vfs.search.chunking import Passage
+from vfs.search.chunking.passage import Passage
 from vfs.search.models import Models, in_thread
 from vfs.search.query import Query, parse_query
 from vfs.search.ranking import FOREIGN_MEANING, MEANING, Collection, Match, ranked

@@ -1,23 +1,23 @@
-"""The catalog of playbooks: skills, policies, folders' AGENTS.md, and files' own prompts."""
+"""Playbooks: skills, policies, folders' AGENTS.md and files' own prompts. Their catalog, and its faults."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import aclosing
 from typing import Literal, NamedTuple
 
 import trio
 
-from backends import CairnError
-from backends.decoding import NotTextError
+from backends.errors import CairnError, Fault
 from backends.postgres.api.calls import StoredFile
 from backends.postgres.api.memory import MemoryCalls
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.front_matter import split_page
 from vfs.formats.paths import display_path, printable
-from vfs.memory.skills import folder_name, plain_keys
 from vfs.rules.yaml_text import Yaml, parse_page
 from vfs.search.chunking.passage import text_of
-from vfs.search.patterns import Pattern, needed
+from vfs.search.patterns.outlines import Pattern
+from vfs.search.patterns.trigrams import needed
 
 Kind = Literal["skill", "policy", "folder", "prompt"]
 
@@ -35,6 +35,9 @@ _NOT_PROSE = re.compile(
     r"<!--.*?(?:-->|\Z)|^(?:```|~~~).*?(?:^(?:```|~~~)|\Z)|^(?:#{1,6}[ \t]|\||[-=]{3})[^\n]*",
     re.DOTALL | re.MULTILINE,
 )
+
+_LONGEST = {"name": 64, "description": 1024, "compatibility": 500}
+_NAME = re.compile(r"[^\W_]+(?:-[^\W_]+)*")
 
 
 class Playbook(NamedTuple):
@@ -68,19 +71,15 @@ async def catalog(reader: TreeReader) -> Catalog:
     playbooks, notes = [], []
     async with aclosing(reader.fetch(files)) as versions:
         for file in files:
-            version = await anext(versions)
+            if not (version := await anext(versions)):
+                continue
             try:
-                data = await reader.read(version, 0, min(version.size, _HEAD)) if version else None
+                data = await reader.read(version, 0, min(version.size, _HEAD))
+                text = text_of(data, reader.encoding, is_whole=file.size <= _HEAD)
             except CairnError as error:
                 notes.append(f"{display_path(file.path)} could not be read: {error.message}")
-                data = b""
-            if data is not None:
-                try:
-                    text = text_of(data, reader.encoding, is_whole=file.size <= _HEAD)
-                except NotTextError as error:
-                    notes.append(f"{display_path(file.path)} could not be read: {error.message}")
-                    text = ""
-                playbooks += await trio.to_thread.run_sync(_playbooks_in, file, text)
+                text = ""
+            playbooks += await trio.to_thread.run_sync(_playbooks_in, file, text)
     return Catalog(sorted(playbooks, key=lambda playbook: KINDS.index(playbook.kind)), notes)
 
 
@@ -130,3 +129,52 @@ def _prompts(value: Yaml, name: str = "") -> Iterator[tuple[str, str]]:
             yield from _prompts(item, f"{name} {_line(key)}".strip())
     elif text := _line(value):
         yield name, text
+
+
+def folder_name(path: bytes) -> str:
+    """Of the folder that holds a file. The root has none."""
+    return path.rpartition(b"/")[0].rpartition(b"/")[2].decode(errors="replace")
+
+
+def plain_keys(fields: dict[str, Yaml]) -> dict[str, Yaml]:
+    return {key.strip().lower(): value for key, value in fields.items()}
+
+
+def skill_faults(path: bytes, data: bytes, encoding: str | None = None) -> list[Fault]:
+    """By the Agent Skills specification. Each says how to put it right, and the caller adds the path."""
+    try:
+        page = parse_page(data, encoding)
+    except CairnError as error:
+        return [error.fault]
+    if page.fields is None:
+        return [
+            Fault("it has no front matter. Start it with name: and description:, between two lines of ---.")
+        ]
+    fields, folder = plain_keys(page.fields.values), folder_name(path)
+    faults = []
+    for key, longest in _LONGEST.items():
+        value = fields.get(key) or ""
+        if not isinstance(value, str):
+            faults.append(f"its {key} is not plain text. Put it in quotes.")
+        elif len(value := value.strip()) > longest:
+            faults.append(
+                f"its {key} has {len(value):,} characters, and the limit is {longest:,}. Shorten it."
+            )
+        elif key == "name":
+            faults += _name_faults(value, folder)
+        elif key == "description" and not value:
+            faults.append("it has no description. Add one that says what it does and when to use it.")
+    if not isinstance(fields.get("metadata") or {}, dict):
+        faults.append("its metadata is not a mapping. Write it as indented lines of KEY: VALUE.")
+    return [Fault(reason) for reason in faults]
+
+
+def _name_faults(name: str, folder: str) -> list[str]:
+    name, folder = (unicodedata.normalize("NFKC", text) for text in (name, folder))
+    if not name:
+        return [f"it has no name. Add name: {printable(folder) or 'NAME'}."]
+    if not _NAME.fullmatch(name) or name != name.lower():
+        return [f"its name is {name!r}. Use lower-case letters and digits, with single hyphens between them."]
+    if name != folder:
+        return [f"its name is {name!r}, and its folder's is {folder!r}. Make them the same."]
+    return []

@@ -12,7 +12,7 @@ from backends import CairnError
 from backends.postgres.api.index import IndexedPassage
 from backends.postgres.api.search import array_text
 from vfs.formats.paths import display_path
-from vfs.search.chunking import Passage
+from vfs.search.chunking.passage import Passage
 from vfs.search.ranking import passage_terms
 from vfs.search.words import term_hash
 

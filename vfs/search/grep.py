@@ -14,7 +14,9 @@ from backends.postgres.api.search import SearchCalls
 from backends.postgres.replies import Stat
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path, is_within
-from vfs.search.patterns import Pattern, check_pattern, first_match, matching, needed
+from vfs.search.patterns.outlines import Pattern
+from vfs.search.patterns.process import check_pattern, first_match, matching
+from vfs.search.patterns.trigrams import needed
 from vfs.sources import settings_of
 
 # Up to this size, a NUL anywhere makes a file binary. In a larger one, only this much is looked at for that.

@@ -12,7 +12,9 @@ from vfs.core.access.globs import Level
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.nodes import Node
 from vfs.formats.paths import is_within
-from vfs.search.chunking import LARGEST, Passage, passages_of, row_passages
+from vfs.search.chunking.formats import LARGEST, passages_of
+from vfs.search.chunking.json_text import row_passages
+from vfs.search.chunking.passage import Passage
 from vfs.sources import settings_of
 
 _SOURCE_SECONDS = 4

@@ -14,7 +14,8 @@ from backends.postgres.api.memory import Linker
 from backends.postgres.api.search import Candidate, Written
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path
-from vfs.search.chunking import LARGEST, Passage, passages_of
+from vfs.search.chunking.formats import LARGEST, passages_of
+from vfs.search.chunking.passage import Passage
 from vfs.search.entries import passage_digest, passages_or_name
 from vfs.search.items import Reach, current_item, is_row, item_label, item_passages, source_of
 from vfs.search.query import Query
@@ -74,14 +75,7 @@ class Matches:
                     self.notes.append(f"{display_path(file.path)} was not searched: {error.message}")
                     continue
                 if data:
-                    batch.append(
-                        _Unread(
-                            file.path,
-                            label,
-                            partial(passages_of, label, data, self._reader.encoding),
-                            written,
-                        )
-                    )
+                    batch.append(self._unread(file, label, data, written))
                     size += file.size
         if batch:
             self._add(await self._counted(batch), are_new=True)
@@ -89,14 +83,10 @@ class Matches:
     async def first_passages(self, linkers: list[Linker]) -> list[Match]:
         """Of files that are hits for their links alone."""
         writers = {one.file: one.writer for one in linkers if one.file.size <= _BATCH_BYTES}
-        batch = []
-        async for file, data in self._reader.texts([*writers]):
-            label = file.path.rpartition(b"/")[2]
-            batch.append(
-                _Unread(
-                    file.path, label, partial(passages_of, label, data, self._reader.encoding), writers[file]
-                )
-            )
+        batch = [
+            self._unread(file, file.path.rpartition(b"/")[2], data, writers[file])
+            async for file, data in self._reader.texts([*writers])
+        ]
         matches = await self._counted(batch) if batch else []
         return [*{match.path: match for match in reversed(matches)}.values()]
 
@@ -121,6 +111,9 @@ class Matches:
         self.notes += [
             f"{display_path(path)} was not searched: {reason}" for path, reason in reach.failed.items()
         ]
+
+    def _unread(self, file: StoredFile, label: bytes, data: bytes, written: Written | None) -> _Unread:
+        return _Unread(file.path, label, partial(passages_of, label, data, self._reader.encoding), written)
 
     async def _counted(self, batch: list[_Unread]) -> list[Match]:
         def count() -> list[Match]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from backends.postgres.api.search import Written
-from vfs.search.chunking import Passage
+from vfs.search.chunking.passage import Passage
 from vfs.search.query import Query
 from vfs.search.words import STOP_WORDS, folded, name_terms, terms_in, whole_name_terms, words_in
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from backends.postgres.api.search import Written
 from vfs.formats.paths import display_path, printable
-from vfs.search.chunking import Passage
+from vfs.search.chunking.passage import Passage
 
 
 class Hit(NamedTuple):

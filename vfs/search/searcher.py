@@ -21,7 +21,7 @@ from backends.postgres.driver.errors import ChangedError
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path, is_within
 from vfs.search.answers import within_budget
-from vfs.search.chunking import Passage
+from vfs.search.chunking.passage import Passage
 from vfs.search.entries import embedded_text
 from vfs.search.grep import require_place
 from vfs.search.items import reach_of

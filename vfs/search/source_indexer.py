@@ -17,7 +17,9 @@ from backends import CairnError, OutageError
 from backends.postgres.api.index import IndexCalls, IndexedItem, SourcesDue
 from backends.postgres.replies import Source
 from vfs.formats.paths import display_path, is_within
-from vfs.search.chunking import LARGEST, Passage, row_passages
+from vfs.search.chunking.formats import LARGEST
+from vfs.search.chunking.json_text import row_passages
+from vfs.search.chunking.passage import Passage
 from vfs.search.entries import digest_of, entries_of
 from vfs.search.items import indexed_names, item_label, item_passages
 from vfs.sources import Part, parts_of, row_file

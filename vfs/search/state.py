@@ -35,10 +35,8 @@ def _is_done(progress: Progress, setup: Setup) -> bool:
 
 
 async def index_state(workspace: Workspace) -> dict[str, Any]:
-    setup, progress = (
-        await SearchCalls(workspace.calls).setup(),
-        await SearchCalls(workspace.calls).progress(),
-    )
+    calls = SearchCalls(workspace.calls)
+    setup, progress = await calls.setup(), await calls.progress()
     chosen, is_owner = chosen_in(setup), progress.passages is not None
     counts = {"files": progress.files, "sources": progress.sources, "unembedded": progress.unembedded}
     is_waiting = any(is_retried for _, _, is_retried in progress.problems)

@@ -12,7 +12,6 @@ from backends.postgres.replies import Commit, Revision, Stat
 from vfs.core.commit.log import save_of
 from vfs.core.fs.open_trees import Trees
 from vfs.formats.paths import is_within
-from vfs.history.plans.plan import BATCH
 
 _LOG_PAGE = 500
 # As `is_editor_file` in SQL, which keeps these out of the log.
@@ -243,12 +242,8 @@ class _Past:
         return sorted({d for chosen in selections for d in await self._calls.changed(chosen, self._path)})
 
     async def _revisions(self, documents: list[int], after: int, until: int) -> dict[int, Revision]:
-        selection = Selection(after=after, until=until)
-        return {
-            item.document: item.revisions[0]
-            for n in range(0, len(documents), BATCH)
-            for item in await self._calls.revisions(selection, documents[n : n + BATCH], for_undo=False)
-        }
+        items = await self._calls.revisions(Selection(after=after, until=until), documents, for_undo=False)
+        return {item.document: item.revisions[0] for item in items}
 
     async def _chain(self, place: bytes, commit: int) -> dict[int, bytes]:
         """The documents on the way to a place, outermost first, with their paths."""

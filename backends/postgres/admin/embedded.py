@@ -11,9 +11,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from backends.errors import CairnError
-from backends.postgres.admin.cluster import SUPERUSER, Cluster, disk_full
-from backends.postgres.admin.server_account import (
+from backends.postgres.admin.cluster import (
+    SUPERUSER,
     SYSTEM_DATA,
+    Cluster,
+    disk_full,
     make_passable,
     make_private,
     reachable,

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from backends.postgres.api.history import HistoryCalls
-from backends.postgres.api.leased import NOTHING, Leased, as_json
+from backends.postgres.api.leased import NOTHING, Leased, SubjectCalls, as_json
 from backends.postgres.api.review import ReviewCalls
 from backends.postgres.api.rules import NeedsValidation, Notes
 from backends.postgres.api.upkeep import UpkeepCalls
@@ -48,7 +48,6 @@ _PAGE: type[tuple[Invalidations, list[Listed]]] = tuple[Invalidations, list[List
 _PAGES: type[tuple[Invalidations, list[list[Listed]]]] = tuple[Invalidations, list[list[Listed]]]
 _OPENED: type[tuple[Invalidations, Opened | None]] = tuple[Invalidations, Opened | None]
 _HOLDER: type[tuple[Invalidations, Holder | None]] = tuple[Invalidations, Holder | None]
-_QUOTA_ROOM: type[QuotaRoom | None] = QuotaRoom | None  # type: ignore[assignment]
 
 
 class _Committed(Reply, frozen=True):
@@ -179,20 +178,8 @@ class Calls(Leased):
     async def commit(
         self, cursor: Cursor, epoch: int, new: NewCommit, deadline: float
     ) -> tuple[Invalidations, Receipt | NeedsValidation]:
-        key, save, time, message, ops, notes = new
-        reply = await self._call(
-            _Committed,
-            "api_commit",
-            *cursor,
-            epoch,
-            key,
-            save,
-            time,
-            message,
-            as_json(ops),
-            as_json(notes),
-            deadline=deadline,
-        )
+        arguments = new.retry_key, new.save, new.time, new.message, as_json(new.ops), as_json(new.notes)
+        reply = await self._call(_Committed, "api_commit", *cursor, epoch, *arguments, deadline=deadline)
         answer = reply.receipt or reply.needed
         assert answer
         return reply.invalidations, answer
@@ -227,7 +214,7 @@ class Calls(Leased):
 
     async def require_quota_room(self, inode: int, held: int, added: int | None) -> QuotaRoom | None:
         """For uncommitted writes of `held` bytes, of which `added` extend a file that they do not cut."""
-        return await self._call(_QUOTA_ROOM, "api_require_quota_room", inode, held, added)
+        return await self._call(QuotaRoom | None, "api_require_quota_room", inode, held, added)
 
     async def usage(self, name: str) -> Quota:
         return await self._call(Quota, "api_usage", name)
@@ -290,3 +277,19 @@ class Calls(Leased):
 
     async def resolve_conflict(self, conflict_id: int) -> None:
         await self._call(NOTHING, "api_resolve_conflict", conflict_id)
+
+
+class SecretCalls(SubjectCalls):
+    """Encrypting a secret for the database, under the key that the database names."""
+
+    is_always_live = True
+
+    def __init__(self, calls: Calls) -> None:
+        super().__init__(calls)
+        self.keyring = calls.keyring
+
+    async def key_id(self) -> str:
+        return await self._call(str, "api_key_id")
+
+    async def encrypt(self, text: str) -> str:
+        return self.keyring.require(await self.key_id(), "store a secret").encrypt(text)

@@ -6,6 +6,12 @@ from backends.postgres.api.leased import NOTHING, SubjectCalls, as_json
 from backends.postgres.arguments import Selection
 from backends.postgres.replies import Commit, Moment, Revised, State, Tag
 
+_BATCH = 2000
+
+
+def _batches(documents: list[int]) -> list[str]:
+    return [as_json(documents[first : first + _BATCH]) for first in range(0, len(documents), _BATCH)]
+
 
 class HistoryCalls(SubjectCalls):
     async def log(
@@ -28,13 +34,15 @@ class HistoryCalls(SubjectCalls):
         return await self._slow_call(list[int], "api_changed", as_json(selection), path)
 
     async def revisions(self, selection: Selection, documents: list[int], for_undo: bool) -> list[Revised]:
-        return await self._slow_call(
-            list[Revised], "api_revisions", as_json(selection), as_json(documents), for_undo
-        )
+        found = []
+        for some in _batches(documents):
+            found += await self._slow_call(list[Revised], "api_revisions", as_json(selection), some, for_undo)
+        return found
 
     async def states(self, documents: list[int]) -> list[State | None]:
         """A removed document has no links, and its last spots."""
-        return await self._slow_call(list[State | None], "api_states", as_json(documents))
+        shape = list[State | None]
+        return [s for some in _batches(documents) for s in await self._slow_call(shape, "api_states", some)]
 
     async def timeline(self, document: int, before: int, limit: int) -> list[Moment]:
         return await self._slow_call(list[Moment], "api_timeline", document, before, limit)

@@ -75,7 +75,7 @@ class IndexCalls(SubjectCalls):
         return await self._call(bool, "api_index_follow")
 
     async def due(self, limit: int) -> list[tuple[StoredFile, bytes | None]] | None:
-        return await self._call(list[tuple[StoredFile, bytes | None]] | None, "api_index_due", limit)  # type: ignore[arg-type]
+        return await self._call(list[tuple[StoredFile, bytes | None]] | None, "api_index_due", limit)
 
     async def store(self, files: Sequence[IndexedFile | IndexedItem]) -> None:
         await self._long_call("api_index_store", as_json(files))
@@ -101,7 +101,7 @@ class IndexCalls(SubjectCalls):
         )
 
     async def unembedded(self, model: Json, limit: int) -> Unembedded | None:
-        return await self._call(Unembedded | None, "api_embedding_due", as_json(model), limit)  # type: ignore[arg-type]
+        return await self._call(Unembedded | None, "api_embedding_due", as_json(model), limit)
 
     async def store_vectors(
         self, model: Json, dimensions: int | None, vectors: dict[UUID, list[float]], last: int

@@ -9,7 +9,7 @@ import trio
 from backends.postgres.arguments import LIVE, Tree
 from backends.postgres.driver.connection import Argument
 from backends.postgres.driver.errors import UnscannedError
-from backends.postgres.driver.pool import Database, Generation
+from backends.postgres.driver.pool import Database, Generation, Shape
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class Leased:
         _git_scans[self._secret] = scans
 
     async def _call(
-        self, shape: type[T], function: str, *arguments: Argument | Generation, deadline: float = 0
+        self, shape: Shape[T], function: str, *arguments: Argument | Generation, deadline: float = 0
     ) -> T:
         attempt = 0
         while True:
@@ -59,7 +59,7 @@ class Leased:
                 await scans.prepare(error, self.tree, attempt)
                 attempt, deadline = attempt + 1, 0
 
-    async def _slow_call(self, shape: type[T], function: str, *arguments: Argument) -> T:
+    async def _slow_call(self, shape: Shape[T], function: str, *arguments: Argument) -> T:
         deadline = trio.current_time() + self.database.retry_timeout
         async with self.database.slow_calls:
             return await self._call(shape, function, *arguments, deadline=deadline)

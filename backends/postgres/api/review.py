@@ -8,11 +8,6 @@ from backends.postgres.replies import Branch, Difference, RemovedBranch, Request
 
 Answer = Literal["shown", "comment", "changes requested", "rejected", "withdrawn", "approvable", "approved"]
 
-_REQUEST: type[Request | None] = Request | None  # type: ignore[assignment]
-_BRANCH: type[Branch | None] = Branch | None  # type: ignore[assignment]
-_REMOVED: type[RemovedBranch | None] = RemovedBranch | None  # type: ignore[assignment]
-_NUMBER: type[int | None] = int | None  # type: ignore[assignment]
-
 
 class ReviewCalls(SubjectCalls):
     is_always_live = True
@@ -30,22 +25,22 @@ class ReviewCalls(SubjectCalls):
         )
 
     async def remove_branch(self, branch: int) -> RemovedBranch | None:
-        return await self._slow_call(_REMOVED, "api_remove_branch", branch)
+        return await self._slow_call(RemovedBranch | None, "api_remove_branch", branch)
 
     async def removed_branches(self, *, own: bool, limit: int | None) -> list[RemovedBranch]:
         return await self._slow_call(list[RemovedBranch], "api_removed_branches", own, limit)
 
     async def restore_branch(self, branch: int, reference: str) -> Branch | None:
-        return await self._slow_call(_BRANCH, "api_restore_branch", branch, reference)
+        return await self._slow_call(Branch | None, "api_restore_branch", branch, reference)
 
     async def submit_branch(self, branch: int, message: str | None, own_decision: bool) -> int:
         return await self._slow_call(int, "api_submit_branch", str(uuid4()), branch, message, own_decision)
 
     async def submit_proposals(self, message: str | None, *, seal: bool) -> int | None:
-        return await self._slow_call(_NUMBER, "api_submit_proposals", str(uuid4()), message, seal)
+        return await self._slow_call(int | None, "api_submit_proposals", str(uuid4()), message, seal)
 
     async def request(self, number: int) -> Request | None:
-        return await self._slow_call(_REQUEST, "api_request", number)
+        return await self._slow_call(Request | None, "api_request", number)
 
     async def requests(
         self, agent: str | None, pending: bool | None, before: int | None, limit: int

@@ -53,7 +53,6 @@ def write_constraints_in(field: Raw) -> WriteConstraints | None:
 
 
 _WRITE_CONSTRAINTS = json.Decoder(WriteConstraints | None)
-_FAULT: type[Fault | None] = Fault | None  # type: ignore[assignment]
 
 
 class FileToValidate(Reply, frozen=True):
@@ -118,7 +117,7 @@ class RuleCalls(SubjectCalls):
 
     async def record_fault(self, inode: int, digest: str, result: ValidationResult) -> Fault | None:
         """What is wrong, if a commit would refuse these keys or relations."""
-        return await self._call(_FAULT, "api_record_fault", inode, digest, as_json(result))
+        return await self._call(Fault | None, "api_record_fault", inode, digest, as_json(result))
 
     async def files(self) -> list[RuleFile]:
         return await self._call(list[RuleFile], "api_rule_files")

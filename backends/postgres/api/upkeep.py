@@ -104,7 +104,7 @@ class UpkeepCalls(SubjectCalls):
 
     async def doom_blocks(self) -> list[Block] | None:
         """None while a backup is being made."""
-        return await self._slow_call(list[Block] | None, "api_doom_blocks")  # type: ignore[arg-type]
+        return await self._slow_call(list[Block] | None, "api_doom_blocks")
 
     async def drop_blocks(self, blocks: list[Block]) -> None:
         await self._slow_call(NOTHING, "api_drop_blocks", as_json([block.id for block in blocks]))

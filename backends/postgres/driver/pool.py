@@ -3,6 +3,7 @@
 import math
 import time
 from functools import cache, partial
+from types import UnionType
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,6 +16,8 @@ from backends.postgres.driver.spares import SPARE_SECONDS
 from backends.retry import with_retries
 
 T = TypeVar("T")
+# What a reply is decoded as. With `X | None`, T comes from the type that the caller expects.
+Shape = type[T] | UnionType
 
 MAX_CONNECTIONS = 5
 
@@ -68,7 +71,7 @@ class Database:
                 self._idle.pop(0)[0].close()
 
     async def call(
-        self, shape: type[T], function: str, *arguments: Argument | Generation, deadline: float = 0
+        self, shape: Shape[T], function: str, *arguments: Argument | Generation, deadline: float = 0
     ) -> T:
         deadline = deadline or trio.current_time() + self.retry_timeout
         attempt = metered("database", function, self._attempt)

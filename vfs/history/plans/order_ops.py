@@ -112,12 +112,8 @@ class Ordering:
     async def _making(self, target: Target, key: Key) -> Make:
         like = target.like
         op = Make(self._inodes[key[0]], key[1], like.rdev, like.target, like=(like.inode, like.version))
-        op.mode, op.uid, op.gid, op.xattrs = (
-            like.mode,
-            like.uid,
-            like.gid,
-            dict(like.xattrs or {}) or None,
-        )
+        op.mode, op.uid, op.gid = like.mode, like.uid, like.gid
+        op.xattrs = dict(like.xattrs or {}) or None
         if target.text is None:
             op.atime, op.mtime = like.atime, like.mtime
         else:

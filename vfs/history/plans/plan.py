@@ -98,17 +98,12 @@ class Plan:
         # No document has a number this low.
         self.conflicts |= {-(1 << 62) - n: MergeConflict(*item) for n, item in enumerate(refused.items())}
 
-    def start_over(self) -> None:
-        self.targets.clear()
-
     async def load(self, documents: Iterable[int]) -> None:
         """Fetches these and the folders above them, in few trips."""
         wanted = {document for document in documents if document > 0}
         while wanted := {document for document in wanted if document not in self._states}:
             asked = list(wanted)
-            for first in range(0, len(asked), BATCH):
-                batch = asked[first : first + BATCH]
-                self._states.update(zip(batch, await self.tree.calls.history.states(batch), strict=True))
+            self._states.update(zip(asked, await self.tree.calls.history.states(asked), strict=True))
             wanted = {spot.folder for d in asked if (state := self._states[d]) for spot in state.spots}
 
     async def target(self, document: int) -> Target | None:

@@ -22,7 +22,7 @@ async def work_out(
     while True:
         known = len(plan.conflicts)
         groups = {group_of(change) for change in changes if change.origin in plan.conflicts}
-        plan.start_over()
+        plan.targets.clear()
         for change in changes:
             if group_of(change) not in groups:
                 try:

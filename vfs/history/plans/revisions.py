@@ -10,7 +10,6 @@ from backends.postgres.replies import Moment, Revised, Stat
 from vfs.core.content.reader import ContentReader
 from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.merge import MERGE_LIMIT
-from vfs.history.plans.plan import BATCH
 
 _PAGE = 2000
 _WORD = re.compile(rb"[\w\x80-\xff]+")
@@ -22,11 +21,7 @@ async def revised(
     calls: HistoryCalls, selection: Selection, path: bytes, *, for_undo: bool = False
 ) -> list[Revised]:
     """All that has to do with the path, and perhaps some more."""
-    documents = await calls.changed(selection, path)
-    found = []
-    for first in range(0, len(documents), BATCH):
-        found += await calls.revisions(selection, documents[first : first + BATCH], for_undo)
-    return found
+    return await calls.revisions(selection, await calls.changed(selection, path), for_undo)
 
 
 async def moments_from(metadata: MetadataCache, document: int, first: int) -> list[Moment]:

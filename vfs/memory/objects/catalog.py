@@ -11,9 +11,7 @@ from vfs.core.nodes import Node
 from vfs.formats.paths import display_path, name_text
 from vfs.formats.tables.names import did_you_mean
 from vfs.memory.bases.base import find_base
-from vfs.memory.objects.kinds import FaultError, Join, Objects
-from vfs.memory.objects.records import RecordObjects
-from vfs.memory.objects.rows import RowObjects
+from vfs.memory.objects.kinds import FaultError, Join, Objects, RecordObjects, RowObjects
 from vfs.rules.ontology import ONTOLOGY_PATH, Kind, Ontology, Way, parse_ontology
 from vfs.sources.table_rows import rows_in
 

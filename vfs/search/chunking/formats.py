@@ -5,8 +5,8 @@ import errno
 from backends import CairnError
 from backends.decoding import NotTextError
 from vfs.search.chunking.code import code_passages
-from vfs.search.chunking.conversations import conversation_passages
 from vfs.search.chunking.documents import docx_passages, pdf_passages
+from vfs.search.chunking.json_text import conversation_passages
 from vfs.search.chunking.markdown import markdown_passages
 from vfs.search.chunking.passage import Passage, cut, text_of
 from vfs.search.chunking.web import html_passages

@@ -16,7 +16,7 @@ import trio
 
 from backends import CairnError
 from backends.system.syscalls import memory_file
-from vfs.search.patterns.syntax import Pattern
+from vfs.search.patterns.outlines import Pattern
 
 _BATCH = 64 * 1024
 

@@ -3,8 +3,7 @@
 Signatures are stored, so a change to the hash calls for indexing every file again.
 """
 
-from vfs.search.patterns.outlines import GAP, MAX_OUTLINES
-from vfs.search.patterns.syntax import Pattern, outline_pattern
+from vfs.search.patterns.outlines import GAP, MAX_OUTLINES, Pattern, outline_pattern
 
 _MULTIPLIER = 0xD6E8FEB86659FD93
 _SHIFT = 33

@@ -1,4 +1,4 @@
-"""JSON lines as `role: content`, with one line of text for each line of the file."""
+"""JSON as text, line for line: a conversation as `role: content`, and a table's row as `column: value`."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vfs.search.chunking.cuts import LINE, WITHIN_LINE
-from vfs.search.chunking.passage import Passage, cut, storable
+from vfs.search.chunking.passage import Passage, Rendering, cut, storable, text_of
 
 # Cutting before a question keeps it with its answer.
 _BOUNDARIES = (re.compile(r"\n(?=(?:user|human): )", re.IGNORECASE), LINE, *WITHIN_LINE)
@@ -24,6 +24,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
 
 # Numbers keep their spelling, and one of any length is no error.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
+
+# The file is read a line at a time, since a parser would lose the line numbers and respell the numbers.
+_NAME = re.compile(r'("(?:[^"\\]|\\.){0,1000}"): *')
+_NOTHING = {"", "null", "{}", "[]"}
 
 
 def conversation_passages(text: str) -> list[Passage]:
@@ -87,3 +91,33 @@ def _one_line(text: str) -> str:
     if len(text) >= 256 and max(map(len, words), default=0) >= 256:
         words = _BLOB.sub("", " ".join(words)).split()
     return " ".join(words)
+
+
+def row_passages(data: bytes) -> list[Passage]:
+    """`data` is a JSON object with a member on each line. Nested ones read as `column.key: value`."""
+    rendering = Rendering()
+    for number, member in _members(text_of(data)):
+        rendering.add(number, member)
+    return rendering.passages()
+
+
+def _members(text: str) -> Iterator[tuple[int, str]]:
+    labels = [""]
+    for number, line in enumerate(text.split("\n"), 1):
+        member = line.strip().removesuffix(",")
+        named = _NAME.match(member)
+        name, value = (named[1], member[named.end() :]) if named else ("", member)
+        label = ".".join(filter(None, (labels[-1][:200], _unquoted(name))))
+        if value in ("{", "["):
+            labels.append(label)
+        elif value in ("}", "]"):
+            del labels[max(1, len(labels) - 1) :]
+        elif value not in _NOTHING and (shown := _unquoted(value).strip()):
+            yield number, f"{label}: {shown}" if label else shown
+
+
+def _unquoted(value: str) -> str:
+    try:
+        return storable(json.loads(value)) if value.startswith('"') else value
+    except ValueError:
+        return value
