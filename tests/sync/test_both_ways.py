@@ -254,6 +254,9 @@ def test_lines_added_to_a_format_with_keys_are_merged_and_not_appended(sandbox):
         ((), "mv p q; sed -i s/^/edited/ q/open q/s/key"),
         ((), "mv p x; mv other p; mv x other"),
         ((), "mv lone moved; echo more >> moved"),
+        ((), "mv lone moved; sed -i 's/^/edited /' moved"),
+        ((), "mv lone moved; echo more >> moved; echo new > lone"),
+        ((), "mv lone p/open; sed -i 's/^/edited /' p/open; echo open > lone; echo open > new"),
         (("read:@/p",), "mv p q"),
         (("propose:@",), "mv p q; sed -i s/^/edited/ q/open q/s/key"),
     ],
@@ -268,6 +271,17 @@ def test_hide_rules_follow_a_move_however_it_is_sent(served, sandbox, rules, wor
     assert {name for name, text in texts(one.there).items() if "SECRET" in text} - {"p__s__key", "lone"}
     seen = served.call("--as", narrow, "diff", "0", "now", f"/{one.top}")
     assert ("open" in seen, "SECRET" in seen) == (True, False)
+    served.call("agent", "remove", narrow)
+
+
+def test_an_editors_save_is_no_move(served, sandbox):
+    one = sandbox(lone="SECRET")
+    narrow = served.agent(f"read:/{one.top}", f"hide:/{one.top}/lone")
+    shell("cd $D; mv lone lone~; echo other > lone; echo open > new", D=one.here)
+    one.sync()
+    shell("cd $D; sed -i 's/^/an /' lone; rm lone~; echo 1 > newer; echo 2 > newest", D=one.here)
+    one.sync()
+    assert served.call("agent", "show", narrow).count("hide:") == 1
     served.call("agent", "remove", narrow)
 
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from vfs.formats.merge import MERGE_LIMIT
 from vfs.formats.merge.formats import keeps_both_insertions
 from vfs.formats.paths import display_path
-from vfs.sync.folder import digest_of
-from vfs.sync.ledger import Synced
+from vfs.sync.folder import digest_of, words_of
+from vfs.sync.ledger import SAMPLED_WORDS, Synced
 from vfs.sync.remote import RefusedError, Saved
 from vfs.sync.sides import Sides
 
@@ -21,18 +21,15 @@ _MAX_APPEND_SIZE = 16 << 20
 def fetch(sides: Sides, path: bytes, synced: Synced | None) -> None:
     there = sides.there[path]
     with sides.folder.spool() as spool:
-        version = sides.remote.download(path, spool)
-        size, digest = spool.tell(), digest_of(spool)
-        is_news = synced is None or digest != synced.digest
+        fetched = _holding(Synced("file", id=there.id, version=sides.remote.download(path, spool)), spool)
+        is_news = synced is None or fetched.digest != synced.digest
         if synced is None:
             sides.folder.place(path, spool, there.mode & 0o777 | 0o600)
         elif is_news:
-            sides.folder.replace(path, spool, digest, sides.here[path], synced.digest)
+            sides.folder.replace(path, spool, fetched.digest, sides.here[path], synced.digest)
     executable = synced.executable if synced else there.executable
     replaced = synced.replaced or (synced.version if is_news else "") if synced else ""
-    sides.ledger.put(
-        path, Synced("file", None, there.id, None, version, digest, size, executable, replaced=replaced)
-    )
+    sides.ledger.put(path, replace(fetched, executable=executable, replaced=replaced))
     if is_news:
         sides.report.did("fetched", path)
     else:
@@ -96,7 +93,9 @@ def _holding(synced: Synced, file: IO[bytes]) -> Synced:
     """Leaves the file at its start."""
     digest, size = digest_of(file), file.tell()
     file.seek(0)
-    return replace(synced, digest=digest, size=size, stamp=None, appending=0)
+    return replace(
+        synced, digest=digest, size=size, words=words_of(file)[:SAMPLED_WORDS], stamp=None, appending=0
+    )
 
 
 def _note(sides: Sides, path: bytes, sent: Synced, saved: Saved, *, is_exact: bool = True) -> None:

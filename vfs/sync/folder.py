@@ -3,10 +3,12 @@
 import errno
 import hashlib
 import os
+import re
 import shutil
 import stat as modes
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -24,6 +26,8 @@ LEDGER = "sync.sqlite"
 _LISTING_TRIES = 3
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_STEM_LENGTH = 230
+_WORD = re.compile(rb"[\w\x80-\xff]+")
+_SAMPLED_BYTES = 1 << 16
 
 
 class Stamp(NamedTuple):
@@ -71,6 +75,12 @@ def digest_of(file: IO[bytes], size: int | None = None) -> bytes:
     while chunk := file.read(1 << 20 if size is None else min(1 << 20, size - file.tell())):
         digest.update(chunk)
     return digest.digest()
+
+
+def words_of(file: IO[bytes]) -> list[int]:
+    """Checksums of the words at its start. The longest come first, since they best tell it from others."""
+    words = dict.fromkeys(_WORD.findall(os.pread(file.fileno(), _SAMPLED_BYTES, 0)))
+    return [zlib.crc32(word) for word in sorted(words, key=len, reverse=True)]
 
 
 def is_workspace(folder: bytes) -> bool:
@@ -121,9 +131,13 @@ class Folder:
                 break
         return found
 
-    def digest(self, path: bytes, seen: Local) -> bytes:
+    def digest(self, path: bytes, seen: Local, size: int | None = None) -> bytes:
         with self._opened(path, seen) as file:
-            return digest_of(file)
+            return digest_of(file, size)
+
+    def words(self, path: bytes, seen: Local) -> list[int]:
+        with self._opened(path, seen) as file:
+            return words_of(file)
 
     @contextmanager
     def copy_of(self, path: bytes, seen: Local) -> Iterator[IO[bytes]]:

@@ -16,6 +16,8 @@ from vfs.formats.paths import is_within
 from vfs.sync.folder import LEDGER, Stamp
 from vfs.sync.remote import Kind
 
+SAMPLED_WORDS = 16
+
 # In exclusive mode the log needs no shared memory, and the lock keeps a second process out.
 _OPENING = """
     pragma locking_mode = exclusive;
@@ -47,6 +49,8 @@ class Synced(msgspec.Struct, frozen=True, omit_defaults=True):
     appending: int = 0
     # The first version that a fetch has replaced since the file was last sent. A program may still hold it.
     replaced: str = ""
+    # A sample of `words_of`, by which a file is known after it has lost both its name and its inode.
+    words: list[int] | None = None
 
 
 class Ledger:

@@ -5,11 +5,14 @@ follow it, since whatever may be a rename is announced first.
 """
 
 import errno
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
-from vfs.formats.file_names import is_scratch
+from vfs.formats.file_names import is_backup, is_scratch
 from vfs.formats.paths import display_path, is_within
+from vfs.sync.ledger import Synced
 from vfs.sync.remote import RacedError, RefusedError
 from vfs.sync.sides import Sides, is_same_thing, is_under_any
 
@@ -39,7 +42,7 @@ def follow_moves(sides: Sides, *, may_send: bool) -> bool:
 def announce_moves(sides: Sides) -> set[bytes]:
     """Returns the paths that must wait, since the server has refused a move between them."""
     waiting = set()
-    for old, new in _possibly_moved_here(sides):
+    for old, new in sorted(_possibly_moved_here(sides)):
         try:
             with suppress(RacedError):
                 sides.remote.announce_move(old, new)
@@ -50,8 +53,8 @@ def announce_moves(sides: Sides) -> set[bytes]:
     return waiting
 
 
-def _possibly_moved_here(sides: Sides) -> Iterator[tuple[bytes, bytes]]:
-    """Each inode that is at another path than the ledger's, unless it has only gone along with its folder."""
+def _possibly_moved_here(sides: Sides) -> set[tuple[bytes, bytes]]:
+    """By inodes, and for a file that was also edited, by content."""
     agreed = sides.ledger.agreed
     paths = {one.stamp.inode: path for path, one in sides.here.items()}
     moved = {
@@ -62,13 +65,49 @@ def _possibly_moved_here(sides: Sides) -> Iterator[tuple[bytes, bytes]]:
         and is_same_thing(agreed[old], sides.here[new])
         and (old not in sides.here or sides.here[old].stamp.inode != agreed[old].inode)
     }
+    intact = {old: new for old, new in moved.items() if _holds(sides, new, agreed[old])}
+    found = set(_moved_by_content(sides, intact))
     for old, new in moved.items():
         (old_folder, _, old_name), (new_folder, _, new_name) = old.rpartition(b"/"), new.rpartition(b"/")
         if (moved.get(old_folder), old_name) != (new_folder, new_name):
+            # A save by rename frees the inode of the file or its backup, which a new file is likely to get.
+            is_doubtful = old not in intact and (old in sides.here or is_backup(old_name))
             with suppress(RacedError, OSError):
-                # A save by rename frees the file's inode, which the next new file is likely to get.
-                if old not in sides.here or not sides.is_edited_here(new, agreed[old]):
-                    yield old, new
+                if not is_doubtful or _starts_as(sides, new, agreed[old]):
+                    found.add((old, new))
+    return found
+
+
+def _moved_by_content(sides: Sides, intact: dict[bytes, bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Each file that is gone or changed, with the new or changed one that has the most of its words."""
+    agreed = sides.ledger.agreed
+    unchanged = {path for path in sides.known if _holds(sides, path, agreed[path])}
+    samples = {
+        old: words
+        for old in sides.known
+        if (words := agreed[old].words) and old in sides.there and old not in unchanged and old not in intact
+    }
+    holders: dict[int, list[bytes]] = {word: [] for words in samples.values() for word in words}
+    for path in sorted(sides.here.keys() - unchanged - {*intact.values()}) if samples else ():
+        with suppress(RacedError, OSError):
+            for word in sides.folder.words(path, sides.here[path]) if sides.here[path].kind == "file" else ():
+                if word in holders:
+                    holders[word].append(path)
+    for old, words in samples.items():
+        counts = Counter(chain.from_iterable(holders[word] for word in words))
+        for new, count in counts.most_common(1):
+            if 2 * count >= len(words) and count > counts[old]:
+                yield old, new
+
+
+def _starts_as(sides: Sides, path: bytes, synced: Synced) -> bool:
+    return synced.size > 0 and sides.folder.digest(path, sides.here[path], synced.size) == synced.digest
+
+
+def _holds(sides: Sides, path: bytes, synced: Synced) -> bool:
+    with suppress(RacedError, OSError):
+        return is_same_thing(synced, sides.here.get(path)) and not sides.is_edited_here(path, synced)
+    return False
 
 
 def _moved_there(sides: Sides) -> Iterator[tuple[bytes, bytes]]:

@@ -217,6 +217,9 @@ class Remote:
             return RefusedError(errno.EFBIG, "it is too large for the server's proxy.", is_passing=False)
         problem = self._decoded(response, _Problem)
         code, detail = getattr(errno, problem.errno, errno.EIO), printable(problem.detail.partition("\n")[0])
+        if status == 403 and code == errno.EACCES and target.startswith("tree"):
+            # A git repository in the view has yet to be scanned.
+            return OutageError(detail)
         if status == 401 or target.startswith(("tree", "events")):
             return CairnError(errno.EACCES if status == 401 else errno.EINVAL, detail)
         if status == 412 or (status == 404 and verb in ("GET", "DELETE")):

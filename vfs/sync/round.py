@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from vfs.formats.file_names import is_scratch
 from vfs.sync import contents
-from vfs.sync.ledger import Synced
+from vfs.sync.ledger import SAMPLED_WORDS, Synced
 from vfs.sync.remote import RacedError, RefusedError
 from vfs.sync.sides import Sides, as_synced, is_same_thing, is_trusted, is_under_any
 
@@ -155,6 +155,9 @@ class Round:
         elif sides.is_edited_there(path, synced):
             contents.fetch(sides, path, synced)
         else:
+            # An earlier release kept none.
+            if is_file and synced.words is None:
+                synced = replace(synced, words=sides.folder.words(path, here)[:SAMPLED_WORDS])
             if is_file and here.executable != there.executable:
                 synced = replace(synced, executable=self._agree_on_mode(path, synced))
             elif is_file:
