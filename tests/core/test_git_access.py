@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 import subprocess
 
 import pytest
@@ -96,6 +97,26 @@ def test_a_closed_repository_gives_nothing_and_takes_nothing_until_the_owner_all
 
     scene.call(*advice.partition("with: mountctl ")[2].split())
     assert scene.coder("git -C app show HEAD~:.env; ls -A app").stdout == "SECRET\n.git\nmain.c\n"
+
+
+def test_the_names_in_a_closed_repository_do_not_show(scene):
+    scene.owner(UNTRACKED + "git branch early")
+    scene.view("write:/", "hide:.env")
+    assert "refs/heads/early" in scene.coder("find .").stdout
+
+    # Nothing reads the repository between this and the listings, which the mount has cached.
+    blob = scene.owner(
+        "cd app; git add .env; git commit -qm 2; git branch late; git clone -q --bare . ../bare; "
+        "git branch later; git -C ../bare branch latest; git hash-object .env"
+    ).strip()
+    scene.call("tag", scene.name)
+    seen = scene.coder(f"find . $ROOT/.vfs/at/{scene.name}$TOP").stdout
+    for words in (["log", "--all", "--json"], ["diff", "--all", 1], ["grep", "-l", "[0-9]"]):
+        done = scene.site.run("--workspace", "repositories", "--as", "coder", *words, scene.top, check=False)
+        seen += done.stdout + done.stderr
+    assert "/app/.git/refs" in seen
+    assert not re.findall(f"heads/early|heads/late|{blob[2:]}", seen)
+    assert scene.coder("stat app/.git/refs/heads/late", check=False).returncode
 
 
 def test_git_works_beside_a_hidden_file_until_that_is_staged(scene):

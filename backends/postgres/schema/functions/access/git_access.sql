@@ -1,6 +1,6 @@
 -- Closing a git directory to a view that hides a path which the repository has ever tracked.
 --
--- Its names and its HEAD stay readable. Without them git would take it for no repository, and use the one above.
+-- The names at its top and its HEAD stay readable. Without them git would take it for no repository, and use the one above.
 
 -- The caller with the rules that count for a repository: all but the local ones, which keep no secret. Its rules are
 -- null if they can hide nothing of it, or if a `git` rule allows it.
@@ -93,6 +93,12 @@ begin
                                           and content = v.content and written = v.written);
 end $$;
 
+-- Whether the repositories that any other may be a clone of have been scanned up to a commit.
+create function are_originals_scanned(c caller, _commit bigint) returns boolean language sql stable
+    return not exists (select from git_dirs_with_hides(c) other
+                         left join git_repository o on o.workspace = (c).workspace and o.inode = other.repository
+                        where coalesce(o.scanned, 0) < _commit);
+
 -- Whether the paths that a file could give away have been recorded. An agent's own files under its present view need
 -- no scan, but its index does: a clone from elsewhere may track what it could not check out.
 create function is_git_scanned(c caller, _repository bigint, v version, _kind text) returns boolean language plpgsql stable as $$
@@ -108,10 +114,7 @@ begin
     return case _kind when 'other' then exists (select from git_repository where workspace = c.workspace and inode = _repository
                                                                              and scanned >= v.born)
                       else is_git_recorded(c, _repository, v) end
-       -- It may be a clone of one of these.
-       and not exists (select from git_dirs_with_hides(c) other
-                         left join git_repository o on o.workspace = c.workspace and o.inode = other.repository
-                        where coalesce(o.scanned, 0) < v.born);
+       and are_originals_scanned(c, v.born);
 end $$;
 
 -- Why the caller may not have a version's bytes, with the git directory that is the cause. No row if it may.
@@ -156,6 +159,58 @@ end $$;
 
 create function is_withheld_by_git(c caller, v version) returns boolean language sql stable
     return (c).rules is not null and exists (select from git_obstacle(c, v));
+
+-- Why the caller may not have names in a folder beneath a git directory, where they are those of branches, submodules
+-- and objects. `_commits` last changed what the names stand for. The agent's own, under its present view, need no scan.
+create function git_names_obstacle(c caller, _folder bigint, _commits bigint[])
+returns table (repository bigint, path bytea, reason text) language plpgsql stable as $$
+declare
+    dir record;
+    reader caller;
+    verdict git_verdict;
+    latest bigint;
+begin
+    if c.rules is null or not may_be_in_git_dir(c, _folder) then
+        return;
+    end if;
+    select max(k.number) into latest from commit k, agent a
+     where k.workspace = c.workspace and k.number = any(_commits) and a.workspace = c.workspace and a.id = c.agent
+       and (k.agent <> c.agent or k.writers is not null or k.number <= a.view_since);
+    for dir in select * from git_dirs_over(c, _folder, '') d where d.repository <> _folder loop
+        continue when latest is null and not exists (
+            select from git_verdict k where k.workspace = c.workspace and k.repository = dir.repository and k.is_closed);
+        reader := git_reader(c, dir.repository, dir.path);
+        continue when reader.rules is null;
+        verdict := cached_git_verdict(reader, dir.repository, dir.path);
+        if verdict.is_closed or latest is not null and not (are_originals_scanned(reader, latest) and exists (
+               select from git_repository where workspace = c.workspace and inode = dir.repository
+                                            and scanned >= latest and generation <= verdict.generation))
+        then
+            return query select dir.repository, dir.path, case when verdict.is_closed then 'closed' else 'unscanned' end;
+            return;
+        end if;
+    end loop;
+end $$;
+
+-- False for a closed git directory. It asks for a scan where that must decide.
+create function shows_git_names(c caller, _folder bigint, _commits bigint[]) returns boolean language plpgsql stable as $$
+declare
+    obstacle record;
+begin
+    select * into obstacle from git_names_obstacle(c, _folder, _commits);
+    if obstacle.reason = 'unscanned' then
+        perform refuse_git(c, obstacle.repository, obstacle.path, obstacle.reason);
+    end if;
+    return obstacle.reason is null;
+end $$;
+
+create function shows_git_names_of(c caller, v version) returns boolean language plpgsql stable as $$
+begin
+    if c.rules is null or not may_have_git(c) then
+        return true;
+    end if;
+    return not exists (select from names_of(c, v, v.born) where not shows_git_names(c, parent, array[v.born]));
+end $$;
 
 create function require_git_readable(c caller, v version) returns version language plpgsql stable as $$
 begin

@@ -10,8 +10,13 @@ create function has_bytes(v version) returns boolean language sql immutable
 create function is_ignored(_path bytea, _is_folder boolean, _pattern text) returns boolean language sql stable
     return _pattern is not null and (subject_of(_path, _is_folder) ~ _pattern or is_quiet(_path));
 
--- The files with any bytes that the caller can see at or under a path. It enters no hidden or ignored folder.
 -- Search indexes a git directory that is not named `.git`, so what is withheld of one is left out.
+create function is_listed_by_git(c caller, v version, _path bytea) returns boolean language plpgsql stable as $$
+begin
+    return case when is_in_git(_path) then shows_git_names_of(c, v) else not is_withheld_by_git(c, v) end;
+end $$;
+
+-- The files with any bytes that the caller can see at or under a path. It enters no hidden or ignored folder.
 create function files_under(c caller, _path bytea, _ignored text) returns setof stored_file
 language plpgsql stable as $$
 declare
@@ -40,8 +45,7 @@ begin
          where b.is_folder and (is_folder(v.mode) or has_bytes(v)) and (b.is_whole or can_see_at(c, v, e.path))
            and not is_ignored(e.path, is_folder(v.mode), _ignored))
     select path, inode, born, size, content, written, nlink, quiet from below b
-     where not is_folder and (not in_git_dir or is_in_git(path)
-                              or not exists (select from newest_version(c, b.inode) v where is_withheld_by_git(c, v)));
+     where not is_folder and (not in_git_dir or exists (select from newest_version(c, b.inode) v where is_listed_by_git(c, v, path)));
 end $$;
 
 -- The same for one inode, under each of its names. A proposal may cover a name that main has made since.
@@ -58,7 +62,7 @@ begin
     for path in select n.path from names_of(c, v, c.head) n loop
         if is_within(path, _path) and not is_ignored(path, false, _ignored) and (c.rules is null or can_see_at(c, v, path))
            and (c.branch = 0 or c.frozen or (resolve(c, path)).inode = _inode)
-           and (is_in_git(path) or not is_withheld_by_git(c, v))
+           and is_listed_by_git(c, v, path)
         then
             return next row(path, v.inode, v.born, v.size, v.content, v.written, v.nlink, v.quiet)::stored_file;
         end if;

@@ -43,6 +43,8 @@ declare
     stats json[];
     hidden bigint[];
     outdated bigint[];
+    has_git boolean;
+    obstacle text;
 begin
     if (_view = c.view_number and _cursor between c.since and c.head) is not true then
         return invalidate_all(c);
@@ -53,11 +55,20 @@ begin
     if cardinality(changes) > 1000 then
         return invalidate_all(c);
     end if;
+    has_git := case when c.rules is not null then may_have_git(c) end;
     foreach ch in array changes loop
         if is_behind and ch.commit = c.head then
             is_behind := false;
             outdated := array_remove(inodes, null);
             inodes := null;
+        end if;
+        if has_git and ch.kind in ('create', 'rename', 'remove') and not (c.frozen and ch.branch = 0) then
+            obstacle := (select max(reason) from (select distinct unnest(array[ch.parent, ch.old_parent])) changed (folder),
+                                                 git_names_obstacle(c, folder, array[ch.commit]) where folder is not null);
+            if obstacle = 'unscanned' or obstacle = 'closed' and ch.kind = 'rename' and ch.old_parent <> ch.parent then
+                return invalidate_all(c);
+            end if;
+            continue when obstacle = 'closed';
         end if;
         if ch.kind = 'rename' then
             if (ch.is_folder or c.frozen and ch.branch = 0) and changes_visibility(c, ch) then
@@ -135,7 +146,8 @@ declare
     visible boolean := v.inode is not null;
 begin
     if visible and c.rules is not null then
-        visible := can_see_at(c, v, folder_path(c, _folder, c.head) || '/'::bytea || _name);
+        visible := can_see_at(c, v, folder_path(c, _folder, c.head) || '/'::bytea || _name)
+                   and shows_git_names(c, _folder, array[v.born]);
     end if;
     return json_build_array(invalidations(c, _cursor, _view), case when visible then stat_json(v) end);
 end $$;
@@ -153,21 +165,27 @@ language plpgsql stable as $$
 declare
     path bytea;
     uniform boolean := c.rules is null;
+    page dir_entry[];
 begin
     if not uniform then
         path := folder_path(c, _folder, c.head);
         uniform := is_seen_whole(c, path);
     end if;
     if not is_live(c) then
-        return array(select (e.name, v)::dir_entry from entries_in(c, _folder) e, newest_version(c, e.inode) v
-                      where e.name > _after and (uniform or can_see_at(c, v, path || '/'::bytea || e.name))
-                      order by e.name limit _limit);
+        page := array(select (e.name, v)::dir_entry from entries_in(c, _folder) e, newest_version(c, e.inode) v
+                       where e.name > _after and (uniform or can_see_at(c, v, path || '/'::bytea || e.name))
+                       order by e.name limit _limit);
+    else
+        page := array(select (e.name, v)::dir_entry from entry e, live_version(c, e.inode) v
+                       where e.parent = _folder and e.workspace = c.workspace and e.branch = 0
+                         and e.name > _after and e.died is null
+                         and (uniform or in_view(c, path || '/'::bytea || e.name, is_folder(v.mode)))
+                       order by e.name limit _limit);
     end if;
-    return array(select (e.name, v)::dir_entry from entry e, live_version(c, e.inode) v
-                  where e.parent = _folder and e.workspace = c.workspace and e.branch = 0
-                    and e.name > _after and e.died is null
-                    and (uniform or in_view(c, path || '/'::bytea || e.name, is_folder(v.mode)))
-                  order by e.name limit _limit);
+    if c.rules is null then
+        return page;
+    end if;
+    return case when shows_git_names(c, _folder, array(select (v).born from unnest(page))) then page else '{}' end;
 end $$;
 
 -- Each entry is [name, stat, extents]. Only the first small files have extents, up to a total cost of `_budget`.
@@ -204,6 +222,8 @@ declare
     pages json[];
 begin
     for i in 0 .. least(jsonb_array_length(_folders), 100) - 1 loop
+        -- A guess is not worth waiting for a scan.
+        exit when i > 0 and c.rules is not null and may_be_in_git_dir(c, (_folders ->> i)::bigint);
         page := page_of(c, (_folders ->> i)::bigint, '', _limit);
         if _bring > 0 then
             weight := (select coalesce(sum(prefetch_cost(v)), 0) from unnest(page));
@@ -265,7 +285,7 @@ declare
     c caller := authenticate(_secret);
     v version := visible_version(c, _inode, c.head);
 begin
-    if v.died is not null then
+    if v.died is not null or not shows_git_names_of(c, v) then
         perform missing();
     end if;
     return to_json(b64(visible_path(c, v)));

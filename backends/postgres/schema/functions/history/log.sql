@@ -8,6 +8,10 @@ declare
     now_visible boolean := in_view(c, ch.path, ch.is_folder);
     was_visible boolean := ch.kind = 'rename' and in_view(c, ch.old_path, ch.is_folder);
 begin
+    if c.rules is not null and ch.document > 0 and may_have_git(c) then
+        now_visible := now_visible and not exists (select from git_names_obstacle(c, ch.parent, array[ch.commit]));
+        was_visible := was_visible and not exists (select from git_names_obstacle(c, ch.old_parent, array[ch.commit]));
+    end if;
     if not (now_visible or was_visible) or not document_visible(c, ch.document)
        or ch.document < 0 and not may_see_rows_of(c, -ch.document::integer, (
             select agent from commit where workspace = c.workspace and number = ch.commit)) then

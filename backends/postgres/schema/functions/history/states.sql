@@ -84,7 +84,7 @@ begin
     elsif c.rules is not null and v.inode <> 1 then
         select jsonb_agg(spot) into _spots from jsonb_array_elements(_spots) spot
          where in_view(c, decode(spot ->> 1, 'base64'), is_folder(v.mode));
-        if _spots is null or not document_visible(c, v.document) then
+        if _spots is null or not document_visible(c, v.document) or not shows_git_names_of(c, v) then
             return null;
         end if;
     end if;
