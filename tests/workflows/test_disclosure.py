@@ -100,39 +100,61 @@ def test_a_result_waits_however_the_code_and_the_hidden_file_were_reached(team):
     team.call("branch", "remove", branch)
 
 
-def test_a_hidden_name_waits_if_the_result_repeats_it(team):
-    team.call("agent", "grant", "scout", "hide:SALARY*")
-    team.write({"app/SALARY list é": "", "stage/log": "", "README": "", "app/notes": "see stage\n"})
-    os.setxattr(team.owner / "app/SALARY list é", "user.note", b"SALARY")
-    waiting = {
-        "root": "ls > app/root",
-        "json": """python3 -c 'import json, glob; print(json.dumps(glob.glob("app/S*")))' > app/json""",
-        "spooled": "ls app > app/spool; cat app/spool > app/copy; rm app/spool",
-        "named": 'for f in app/S*; do mkdir app/in; touch "app/in/${f#*/}"; done',
-        "linked": "ln -s app/S* app/link",
-        "size": "stat -c %s hr/pay.md > app/size",
-        "xattr": """python3 -c 'import os; print(os.getxattr("app/SALARY list é", "user.note"))' > app/x""",
-    }
-    landing = {
-        "python": "python3 -c 'import app.module' && make -f app/Makefile > app/made",
-        "visible": "ls . app | grep ^READ | sort -u > app/visible",
-        "known": "ls > /dev/null; echo hr > app/known; echo more >> app/notes",
-        "logged": "echo built >> stage/log; echo built > app/built",
-        "message": "ls > /dev/null; echo message Build > ../.vfs/ctl",
-    }
-    scripts = waiting | landing | {"printed": "ls app"}
-    (team.scout / "app/module.py").write_text("import json\n")
-    (team.scout / "app/Makefile").write_text("all:\n\techo made\n")
+def run_scripts(team, scripts, more=""):
+    """A step for each of the scout's scripts."""
     for name, script in scripts.items():
         (team.scout / f"app/{name}.sh").write_text(script)
     steps = "".join(f"  {name}: {{run: cd @. && sh app/{name}.sh}}\n" for name in scripts)
-    team.add(f"steps:\n{steps}  passed: {{needs: printed, write: '@/app/out', text: $OUTPUT_PRINTED}}")
-    found = states(settled(team, number := team.start()))
-    assert found == dict.fromkeys([*waiting, "passed"], "asking") | dict.fromkeys(
-        [*landing, "printed"], "done"
-    )
-    assert "SALARY" not in team.sh(team.scout, "ls -R app; grep -r '' app --exclude=*.sh").stdout
-    team.call("workflow", "cancel", number)
+    team.add(f"steps:\n{steps}{more}")
+    return settled(team, team.start())
+
+
+def test_a_result_that_depends_on_a_hidden_entry_waits(team):
+    team.call("agent", "grant", "scout", "hide:SALARY*")
+    team.write({"app/SALARY list é": "", "app/SALARY-b": PAY, "stage/log": ""})
+    os.setxattr(team.owner / "app/SALARY list é", "user.note", b"SALARY")
+    waiting = {
+        "root": "(od -N8 -An -tx8 /dev/urandom; ls) > app/root",
+        "encoded": "ls app | grep ^S | base64 > app/encoded",
+        "named": 'for f in app/S*; do mkdir app/in; touch "app/in/${f#*/}"; done',
+        "linked": "ln -s app/S*b app/link",
+        "size": "stat -c %s hr/pay.md > app/size",
+        "past": f"test -e ../.vfs/at/now{team.here}/app/SALARY-b; echo $? > app/past",
+        "taken": "mkdir app/SALARY-b; echo $? > app/taken",
+        "touched": "stat -c %s stage/log > app/touched; echo built >> stage/log",
+        "xattr": """python3 -c 'import os; print(os.getxattr("app/SALARY list é", "user.note"))' > app/x""",
+    }
+    passed = "  passed: {needs: printed, write: '@/app/out', text: $OUTPUT_PRINTED}"
+    found = states(run_scripts(team, waiting | {"printed": "ls app | grep -c ^S"}, passed))
+    assert found == dict.fromkeys([*waiting, "passed"], "asking") | {"printed": "done"}
+    assert {path.name for path in (team.scout / "app").iterdir() if path.suffix != ".sh"} == {"README"}
+
+
+def test_a_result_that_needs_no_hidden_entry_is_made_without_them(team):
+    # What is hidden from another narrow agent makes no difference.
+    team.call("agent", "add", other := f"other{team.here[1:]}", f"read:{team.here}/app")
+    team.call("agent", "grant", other, "hide:README")
+    team.write({"stage/log": "", "README": "", "app/notes": "see stage\n"})
+    (team.scout / "app/module.py").write_text("import json\n")
+    (team.scout / "app/Makefile").write_text("all:\n\techo made\n")
+    scripts = {
+        "python": "python3 -c 'import app.module' && make -f app/Makefile > app/made",
+        "visible": "ls . app | grep ^READ | sort -u | tee app/visible",
+        "known": "ls > /dev/null; echo hr > app/known; echo more >> app/notes",
+        "random": "(ls; cat /proc/sys/kernel/random/uuid) | cksum | cut -d' ' -f1 > app/random",
+        "message": "ls > /dev/null; echo message Build > ../.vfs/ctl",
+    }
+    more = """\
+  logged: {run: cd @. && cat app/module.py >> stage/log && echo built > app/built}
+  owners: {run: cd @. && ls . app | grep ^READ | sort -u}
+  passed: {needs: [visible, owners], run: cd @. && cat app/module.py > app/out && echo $OUTPUT_VISIBLE}"""
+    found = run_scripts(team, scripts, more)
+    team.call("agent", "remove", other)
+    assert set(states(found).values()) == {"done"}
+    assert "made without the hidden entries" in found["python"]["log"]
+    assert "did not land" not in found["python"]["log"]
+    assert (team.scout / "app/notes").read_text() == "see stage\nmore\n"
+    assert [found[name]["attempts"] for name in ("logged", "message")] == [1, 1]
 
 
 def test_a_lint_report_waits_only_if_it_tells_of_what_is_hidden(team):
@@ -185,6 +207,7 @@ def test_rows_count_as_code_and_as_hidden(team, table):
     team.sh(
         team.scout,
         """echo '{"name": "hr/pay.md"}' > db/deal/1.json
+        echo 'test -e db/deal/2; echo $? > app/tested' > app/test.sh
         echo 'cp db/deal.csv app/all' > app/all.sh; echo 'cp db/deal/1.json app/own' > app/own.sh""",
     )
     team.add("""
@@ -192,8 +215,11 @@ def test_rows_count_as_code_and_as_hidden(team, table):
           row: {run: cd @. && cp "$(cat db/deal/1/name)" app/named}
           all: {run: cd @. && sh app/all.sh}
           own: {run: cd @. && sh app/own.sh}
+          test: {run: cd @. && sh app/test.sh}
     """)
-    assert states(settled(team, team.start())) == {"row": "asking", "all": "asking", "own": "done"}
+    assert states(settled(team, team.start())) == dict.fromkeys(["row", "all", "test"], "asking") | {
+        "own": "done"
+    }
 
 
 def test_a_secret_is_hidden_from_every_agent_unless_the_workflow_discloses_it(team):

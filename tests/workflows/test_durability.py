@@ -15,7 +15,7 @@ from backends.postgres.driver.connection import connect
 from tests.site import MOUNTCTL, Site, soon
 from tests.workflows.flows import Flows
 from vfs.workflows.attempts import Attempt
-from vfs.workflows.disclosure import commit_or_withhold
+from vfs.workflows.disclosure import commit_or_withhold, record_reads
 from vfs.workspace import Access, Options, open_workspace
 
 TRIGGERS = 500
@@ -165,7 +165,8 @@ def test_a_run_can_be_cancelled_while_a_step_lands(unserved, workers, tmp_path, 
         options = Options(tmp_path, tmp_path, transaction=True)
         async with open_workspace(Access(flows.site.embedded.url, lease), options) as workspace:
             if has_landed:
-                await commit_or_withhold(workspace, Attempt(msgspec.json.decode(order, type=Order)), "")
+                attempt = Attempt(msgspec.json.decode(order, type=Order))
+                await commit_or_withhold(workspace, attempt, await record_reads(workspace, attempt), "")
             else:
                 await WorkflowCalls(workspace.calls).report_step("", "")
 

@@ -1,7 +1,6 @@
 """The step that runs a command, in a sandbox that holds a mount of its transaction."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 from pathlib import Path
 
 import trio
@@ -11,11 +10,14 @@ from backends.postgres.api.jobs import Result
 from backends.postgres.api.workflows import WorkflowCalls
 from backends.system.sandbox import Finished, Limits, run_sandboxed
 from vfs.workflows.attempts import Attempt
-from vfs.workflows.disclosure import commit_or_withhold, record_result, require_nothing_withheld
+from vfs.workflows.disclosure import commit_or_withhold
+from vfs.workflows.masking import Mask
 from vfs.workspace import Workspace
 
 MAX_LOG_LENGTH = 1 << 20
 _REPORT_SECONDS = 0.5
+# In the working folder, one run's cache would be a hidden file that the next run reads.
+_CACHES = {"PYTEST_ADDOPTS": "-o cache_dir=/tmp/.pytest_cache"}
 
 # Keeps a workspace mounted for as long as some work on its folder lasts.
 Mounting = Callable[[Workspace, Callable[[Path], Awaitable[None]]], Awaitable[None]]
@@ -29,7 +31,7 @@ async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mou
         async with trio.open_nursery() as nursery:
             nursery.start_soon(report, nursery.cancel_scope)
             try:
-                variables = attempt.with_secrets
+                variables = _CACHES | attempt.with_secrets
                 ends.append(
                     await run_sandboxed(
                         step.subject, variables, limits, folder=folder, on_output=attempt.record
@@ -51,20 +53,22 @@ async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mou
                 ends.append(error)
                 command.cancel()
 
-    workspace.read_set.guard = partial(require_nothing_withheld, workspace, attempt)
+    mask, read = Mask(workspace, attempt), workspace.read_set
+    read.guard, read.is_masked = mask.require_nothing_withheld, mask.hides
     await while_mounted(workspace, run)
-    workspace.read_set.guard = None
+    read.guard = read.is_masked = None
     if isinstance(end := ends[0], CairnError):
         raise end
     for refusal in workspace.recent_refusals:
         attempt.say(refusal.message)
     if attempt.workflow.has_secrets and workspace.rejected_files():
         attempt.say(f"that may hold a secret, so it is only on the worker's host: {workspace.refused_folder}")
+    if isinstance(found := await mask.judge(end), Result):
+        return found
     if end.failure:
         said = attempt.mask(end.stderr).strip().rpartition("\n")[2][:300]
         output = attempt.mask(end.stdout).rstrip("\r\n")[:1000]
-        await record_result(workspace, attempt, output)
         return attempt.failed(f"the command {end.failure}{f': {said}' if said else '.'}", output)
     return await commit_or_withhold(
-        workspace, attempt, attempt.output(attempt.text_of(end.stdout, workspace.encoding))
+        workspace, attempt, found, attempt.output(attempt.text_of(end.stdout, workspace.encoding))
     )

@@ -3,10 +3,11 @@
 `workflows/disclosure.sql` decides. This adds what takes the files' bytes or the workflow's text to know.
 """
 
-import errno
 import hashlib
+import os
 import re
-from collections.abc import Sequence, Set
+from collections import defaultdict
+from collections.abc import Sequence
 
 import msgspec
 import trio
@@ -20,7 +21,7 @@ from vfs.core.fs.path_ops import Files
 from vfs.formats.paths import display_path, name_bytes
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.authorship import Save, overwritten
-from vfs.workflows.repeated_names import names_in_text, repeated_names
+from vfs.workflows.repeated_names import names_in_text
 from vfs.workflows.variables import names_in, storable, variable_name
 from vfs.workspace import Workspace
 
@@ -38,11 +39,12 @@ async def record_reads(
     attempt: Attempt,
     *,
     asked_rows: Sequence[bytes] = (),
-    repeated: Set[bytes] = frozenset(),
+    entries: Sequence[bytes] = (),
+    output: bytes = b"",
     has_ended: bool = True,
 ) -> Disclosure:
-    """`asked_rows` are the paths in sources that the step's question is about, and `repeated` the names
-    that it has listed and that its result holds."""
+    """`asked_rows` are the paths in sources that the step's question is about. `entries` are those that its
+    command has met, and `output` is what that passes on to later steps."""
     read, step = workspace.read_set, attempt.step
     versions, paths = dict(read.versions), [(str(tree), path) for tree, path in read.paths]
     names = await _variables_used(workspace, attempt, list(versions.values()))
@@ -65,14 +67,8 @@ async def record_reads(
             versions=list(versions),
             overwritten=gone,
             paths=paths,
-            listings=[
-                (str(tree), folder, [*own & repeated]) for (tree, folder), own in read.listings.items()
-            ],
-            lookups=[
-                (str(tree), folder, [*own])
-                for (tree, folder), own in read.lookups.items()
-                if step.kind == "run"
-            ],
+            entries=[[path] for path in entries],
+            told=await _told_of(workspace, entries, output),
             whole_view=read.has_whole_view,
             earlier=earlier,
             outputs=outputs(names),
@@ -80,18 +76,23 @@ async def record_reads(
             uses_file=uses_file,
             uses_inputs=any(name.startswith(_FROM_STARTER) for name in names),
             has_ended=has_ended,
-            digests={path: await _digest(workspace.files_in(MAIN), path) for path in rows},
+            digests={path: await digest_of(workspace.files_in(MAIN), path) for path in rows},
         )
     )
 
 
-async def record_result(workspace: Workspace, attempt: Attempt, output: str) -> Disclosure:
-    """For a step that has a transaction, and has ended. Only later steps can pass its output on."""
-    branch = await workspace.branches.current()
-    assert branch
-    is_followed = any(attempt.step in attempt.workflow.before(step) for step in attempt.workflow.steps)
-    repeated = await repeated_names(workspace, branch, output.encode() * is_followed)
-    return await record_reads(workspace, attempt, repeated=repeated)
+async def _told_of(workspace: Workspace, entries: Sequence[bytes], output: bytes) -> list[list[bytes]]:
+    """The entries' folders, and the paths of each name that is in the output and in no file that was read."""
+    paths_named, folders = defaultdict(list), set()
+    for path in entries:
+        folder, name = os.path.split(path.rstrip(b"/"))
+        paths_named[name].append(path)
+        folders.add(os.path.join(folder, b""))
+    repeated = names_in_text(paths_named, output)
+    for file in list(workspace.read_set.versions.values()):
+        if repeated and file.is_file:
+            repeated -= names_in_text(repeated, await bytes_of(workspace, file) or b"")
+    return [[folder] for folder in folders] + [paths_named[name] for name in repeated]
 
 
 async def _variables_used(workspace: Workspace, attempt: Attempt, files: list[Stat]) -> set[str]:
@@ -105,7 +106,7 @@ async def _variables_used(workspace: Workspace, attempt: Attempt, files: list[St
     found = set(_VARIABLE.findall(text))
     for file in files if any(_VARIABLE.match(name.encode()) for name in given) else ():
         if file.is_file:
-            if (data := await _bytes_of(workspace, file)) is None:
+            if (data := await bytes_of(workspace, file)) is None:
                 return given
             found.update(_VARIABLE.findall(data))
     # A bare prefix is how a script goes through all the variables of a kind.
@@ -113,7 +114,7 @@ async def _variables_used(workspace: Workspace, attempt: Attempt, files: list[St
     return {name for name in given if name.encode() in found or name.startswith(prefixes)}
 
 
-async def _digest(files: Files, path: bytes) -> str:
+async def digest_of(files: Files, path: bytes) -> str:
     if not (found := await files.find(path)):
         return ""
     digest = hashlib.sha256()
@@ -124,28 +125,16 @@ async def _digest(files: Files, path: bytes) -> str:
 
 
 async def _save(workspace: Workspace, save: PastSave) -> Save:
-    return Save(save.commit, await _bytes_of(workspace, save.stat) if save.stat else None, save.is_move)
+    return Save(save.commit, await bytes_of(workspace, save.stat) if save.stat else None, save.is_move)
 
 
-async def _bytes_of(workspace: Workspace, file: Stat) -> bytes | None:
+async def bytes_of(workspace: Workspace, file: Stat) -> bytes | None:
     try:
         return await workspace.read_version(file, 0, file.size) if file.size <= _MAX_BYTES else None
     except CairnError as error:
         if isinstance(error, OutageError):
             raise
         return None
-
-
-async def require_nothing_withheld(workspace: Workspace, attempt: Attempt, text: bytes | None) -> None:
-    """For what a command does outside its transaction, which no request could hold."""
-    listed = workspace.read_set.listed_names
-    repeated = listed if text is None else names_in_text(listed, text)
-    if reason := (await record_reads(workspace, attempt, repeated=repeated, has_ended=False)).reason:
-        raise CairnError(
-            errno.EACCES,
-            f"This step may change only its own working folder, since {reason}. Use another step, or name "
-            "that agent under `disclose` in the workflow.",
-        )
 
 
 def asking_first(attempt: Attempt, found: Disclosure) -> Result:
@@ -155,12 +144,13 @@ def asking_first(attempt: Attempt, found: Disclosure) -> Result:
     return Result("asking", attempt.title, log=attempt.log(), question=storable(question))
 
 
-async def commit_or_withhold(workspace: Workspace, attempt: Attempt, output: str) -> Result:
+async def commit_or_withhold(
+    workspace: Workspace, attempt: Attempt, found: Disclosure, output: str
+) -> Result:
     """Commits the step's transaction, unless it must wait for a person."""
     branch = await workspace.branches.current()
     assert branch
     await workspace.branches.finish_writing(branch)
-    found = await record_result(workspace, attempt, output)
     if found.must_ask:
         return asking_first(attempt, found)
     if found.disclosed is None:

@@ -13,7 +13,7 @@ from vfs.formats.paths import display_path
 from vfs.rules.records import SIZE_LIMIT, with_body, with_fields
 from vfs.rules.wikilinks import is_markdown
 from vfs.workflows.attempts import Attempt
-from vfs.workflows.disclosure import commit_or_withhold
+from vfs.workflows.disclosure import commit_or_withhold, record_reads
 from vfs.workflows.variables import file_variables, filled, filled_data
 from vfs.workspace import Workspace
 
@@ -52,7 +52,8 @@ async def change_file(workspace: Workspace, attempt: Attempt) -> Result:
             )
         await files.write(path, as_chunks(data), PutRequest(append=step.kind == "append"))
     attempt.say(f"{step.kind} {display_path(path)}")
-    return await commit_or_withhold(workspace, attempt, attempt.output(file_variables(path)["FILE"]))
+    found = await record_reads(workspace, attempt)
+    return await commit_or_withhold(workspace, attempt, found, attempt.output(file_variables(path)["FILE"]))
 
 
 def _line(text: str) -> str:

@@ -34,6 +34,18 @@ _POLL_SECONDS = 0.5
 _RETRY_SECONDS = 2
 
 
+class Masking(msgspec.Struct, frozen=True):
+    """How a command is to be run again, once it has met entries that are hidden from its code's authors."""
+
+    # The authors' rules. With none, nothing is masked and the result is withheld.
+    views: list[list[tuple[int, bytes]]] = []
+    # The commit that the first attempt started from, and its result's fingerprint.
+    forked_at: int = 0
+    unmasked: dict[str, str] = {}
+    # That of the first masked attempt, if it differed.
+    masked: dict[str, str] | None = None
+
+
 class Order(msgspec.Struct, frozen=True):
     """One attempt at a step."""
 
@@ -58,6 +70,7 @@ class Order(msgspec.Struct, frozen=True):
     secrets: dict[str, str]
     hosts: list[str]
     signing_key: str
+    masking: Masking | None
 
     def __repr__(self) -> str:
         return f"Order(run {self.run}, step {self.place})"
@@ -70,6 +83,7 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     log: str | None = None
     # How long to sleep, to wait for an answer, or to wait before trying again. None after a conflict.
     seconds: float | None = None
+    masking: Masking | None = None
     # The rest is for asking, where the output is the question's title.
     question: str = ""
     about: list[bytes] = []

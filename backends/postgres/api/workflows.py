@@ -53,10 +53,10 @@ class StepReads(Struct, frozen=True):
     # For a version, the commits of the saves that have left nothing in it.
     overwritten: dict[int, dict[int, list[int]]]
     paths: list[tuple[str, bytes]]
-    # Each folder by its inode, with those of the names listed in it that the result repeats.
-    listings: list[tuple[str, int, list[bytes]]]
-    # Each folder with the inodes of the files that a command has found in it by name.
-    lookups: list[tuple[str, int, list[int]]]
+    # The paths of the entries that a command has met, and of those that its output may tell of. A folder's
+    # ends in a slash. A group of them is hidden only if all in it are.
+    entries: list[list[bytes]]
+    told: list[list[bytes]]
     whole_view: bool
     # The steps whose outputs it was given, those that it uses, and those that choose its file.
     earlier: list[str]
@@ -78,6 +78,8 @@ class Disclosure(Reply, frozen=True):
     # Whether it must ask a person before it does anything.
     must_ask: bool
     is_withheld_from_approver: bool
+    # The rules of those from whom it is withheld only for entries that it has met.
+    masked_views: list[list[tuple[int, bytes]]]
 
 
 class StepRun(Reply, frozen=True):

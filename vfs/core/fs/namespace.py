@@ -21,6 +21,7 @@ from vfs.core.local.rejected import Refusals, scratch_reason
 from vfs.core.nodes import Caller, Handle, Node, Page
 from vfs.core.providers.source_log import SourceLog
 from vfs.core.session.metadata_cache import MetadataCache
+from vfs.core.session.read_set import ReadSet
 from vfs.formats.file_names import is_set_aside, scratch_targets
 from vfs.formats.paths import check_name, display_path
 
@@ -39,9 +40,10 @@ class Namespace:
         refusals: Refusals,
         metadata: MetadataCache,
         hooks: Hooks,
+        read_set: ReadSet,
     ) -> None:
         self.root = root
-        self._metadata, self._hooks = metadata, hooks
+        self._metadata, self._hooks, self._read_set = metadata, hooks, read_set
         self._virtual: VirtualNames | None = None
         self._source_log = source_log
         self._private = private
@@ -79,6 +81,8 @@ class Namespace:
             return None
         folder = await self._holder(folder, name)
         node = await folder.lookup(name, listed=listed)
+        if node and self._read_set.is_masked and not await self._shows(folder, name, node):
+            return None
         if isinstance(node, StoredNode) and node.source:
             return await self._source_log.shown_for(node.source, node)
         if node is None and isinstance(folder, StoredNode) and self._hooks.virtual_names:
@@ -89,6 +93,19 @@ class Namespace:
             plain = await self.lookup(folder, base, listed=True) if base else None
             return plain and plain.with_options(options)
         return node or (self._defaults.get(name) if at_root else None)
+
+    async def _shows(self, folder: Node, name: bytes, node: Node) -> bool:
+        """For a workflow's command. What is in `.vfs` or on the local disk has no path in a view."""
+        path = self._refusals.folder_paths.get(folder.inode)
+        if path is None and (isinstance(folder, StoredNode) or folder.inode in self._refusals.source_folders):
+            path = await self._refusals.folder_path(folder.inode)
+        is_folder = not node.is_generated and (await node.stat()).is_folder
+        place = self._metadata.calls.tree, folder.inode, name
+        return path is None or self._read_set.shows_entry(place, path + b"/" + name + b"/" * is_folder)
+
+    def _claim(self, folder: Node, name: bytes) -> None:
+        check_name(name)
+        self._read_set.note_making((self._metadata.calls.tree, folder.inode, name))
 
     async def names(self, folder: Node, after: bytes = b"") -> Page:
         self._source_log.note_listing(folder.inode)
@@ -111,7 +128,7 @@ class Namespace:
     async def create(
         self, folder: Node, name: bytes, mode: int, flags: int, caller: Caller
     ) -> tuple[Node, Handle]:
-        check_name(name)
+        self._claim(folder, name)
         folder = await self._holder(folder, name, is_folder=False)
         place = DirEntry(folder.inode, name)
         if self._end_mask(place):
@@ -134,12 +151,12 @@ class Namespace:
         rdev: int = 0,
         target: bytes | None = None,
     ) -> Node:
-        check_name(name)
+        self._claim(folder, name)
         folder = await self._holder(folder, name, is_folder=modes.S_ISDIR(mode))
         return await folder.make(name, mode, caller, rdev=rdev, target=target)
 
     async def link(self, folder: Node, name: bytes, node: Node, caller: Caller) -> Node:
-        check_name(name)
+        self._claim(folder, name)
         holder = await self._holder(folder, name, is_folder=False)
         if not isinstance(node, PrivateFile):
             return await holder.link(name, node, caller)
@@ -172,7 +189,7 @@ class Namespace:
         may_mask: bool = True,
     ) -> None:
         """`may_mask` lets an editor's refused rename to a scratch name seem to succeed."""
-        check_name(new_name)
+        self._claim(new_folder, new_name)
         await self._require_unattached(folder, name)
         await self._require_unattached(new_folder, new_name)
         if (

@@ -111,7 +111,7 @@ class OpenTree:
         root = StoredNode(
             metadata, contents, committer, saver, renamer, files, processes, audit.read_set, ROOT, top
         )
-        self.namespace = Namespace(root, self.source_log, private, refusals, metadata, hooks)
+        self.namespace = Namespace(root, self.source_log, private, refusals, metadata, hooks, audit.read_set)
 
 
 class Trees:

@@ -70,14 +70,10 @@ class StoredNode(Node):
             stat = await self._saver.look_up_for_save(place)
         else:
             stat = await self._metadata.child(*place, fresh=not listed)
-        if stat and not listed:
-            self._read_set.note_lookup(self._metadata.calls.tree, self.inode, stat)
         return self._child(name, stat.inode, stat.source) if stat else None
 
     async def names(self, after: bytes = b"") -> Page:
-        page = await self._metadata.names(self.inode, after)
-        self._read_set.note_listing(self._metadata.calls.tree, self.inode, page.names)
-        return page
+        return await self._metadata.names(self.inode, after)
 
     async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
         if not targets or await self.lookup(name, listed=True):

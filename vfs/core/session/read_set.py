@@ -9,6 +9,8 @@ from vfs.core.lru import LruDict
 
 # `core/commit.sql` keeps no more either.
 MAX_READS = 500
+# A tree, a folder's inode and a name.
+Place = tuple[Tree, int, bytes]
 
 
 class ReadSet:
@@ -20,18 +22,16 @@ class ReadSet:
         self.versions: dict[tuple[int, int], Stat] = {}
         # What was read by its path alone: a row, an object, a search's hit or a base's table.
         self.paths: set[tuple[Tree, bytes]] = set()
-        # The names that were listed in each stored folder, by its inode.
-        self.listings: dict[tuple[Tree, int], set[bytes]] = {}
-        # The inodes of the files that were found by name in each.
-        self.lookups: dict[tuple[Tree, int], set[int]] = {}
+        # The entries that were listed or looked up, by path. A folder's ends in a slash.
+        self.entries: set[bytes] = set()
+        # Entries are noted only once this is set. It says which are to seem absent.
+        self.is_masked: Callable[[bytes], bool] | None = None
+        self._masked: dict[Place, bytes] = {}
+        self._made: set[Place] = set()
         # Set by a report that may tell of anything in the view, such as the log.
         self.has_whole_view = False
         # Raises if what has been read must not leave the client's transaction.
         self.guard: Callable[[bytes | None], Awaitable[None]] | None = None
-
-    @property
-    def listed_names(self) -> set[bytes]:
-        return set[bytes]().union(*self.listings.values())
 
     def note_version(self, stat: Stat) -> None:
         if self.is_recording:
@@ -41,13 +41,21 @@ class ReadSet:
         if self.is_recording:
             self.paths.add((tree, path))
 
-    def note_listing(self, tree: Tree, folder: int, names: list[bytes]) -> None:
-        if self.is_recording:
-            self.listings.setdefault((tree, folder), set()).update(names)
+    def shows_entry(self, place: Place, path: bytes) -> bool:
+        """Notes an entry that was found, unless it is masked or this client has made it."""
+        if self.is_masked and place not in self._made:
+            if self.is_masked(path):
+                self._masked[place] = path
+                return False
+            self.entries.add(path)
+        return True
 
-    def note_lookup(self, tree: Tree, folder: int, found: Stat) -> None:
-        if self.is_recording and not found.is_folder:
-            self.lookups.setdefault((tree, folder), set()).add(found.inode)
+    def note_making(self, place: Place) -> None:
+        """Taking the name of a masked entry shows that it is there."""
+        if place in self._masked:
+            self.entries.add(self._masked[place])
+        elif self.is_masked:
+            self._made.add(place)
 
     async def require_disclosable(self, text: bytes | None = None) -> None:
         """Comes before anything that takes effect outside the client's transaction. `text` is all that it

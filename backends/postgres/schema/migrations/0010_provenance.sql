@@ -1,11 +1,14 @@
 -- oldest client: 10
 
--- Something that a step was given or has read. The kind is file, listing (of a folder), tree (all that is in a folder),
--- rows (a path in a source), view (anything that its agent sees), branch (the path is its id) or secret (its name).
-create type step_input as (kind text, path bytea);
+-- Something that a step was given or has read. The kind is file, name (of an entry that it listed or looked up), tree (all
+-- that is in a folder), rows (a path in a source), view (anything that its agent sees), branch (the path is its id) or secret
+-- (its name). With a `viewer`, it counts for that agent alone.
+create type step_input as (kind text, path bytea, viewer integer);
 
 -- Of its last attempt, with those of the earlier steps whose outputs it used.
 alter table step add inputs step_input[] not null default '{}';
+-- What its last attempt has left for the next, as `Masking` in api/jobs.py has it.
+alter table step add masking jsonb;
 
 -- Whose work went into one attempt at a step. It outlasts the run, since it is the lineage of the files that the
 -- attempt wrote. An attempt that read nobody's work has no row.

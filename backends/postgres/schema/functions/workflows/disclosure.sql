@@ -10,40 +10,24 @@ begin
              order by folder, path limit 1);
 end $$;
 
--- The folders that a step has listed, and those in which it has found a file by name without going on to change it.
-create function listing_inputs(c caller, _reads jsonb) returns step_input[] language sql stable
-    return array(
-        select row('listing', folder_path(coalesce(in_tree(c, item ->> 0), c), (item ->> 1)::bigint, (c).head))::step_input
-          from (select jsonb_array_elements(_reads -> 'listings')
-                union all
-                select item from jsonb_array_elements(_reads -> 'lookups') item, transaction_of(c) b
-                 where exists (select from jsonb_array_elements_text(item -> 2) file where not exists (
-                    select from drafted d where (d.workspace, d.branch, d.inode) = ((c).workspace, b.id, file::bigint)))) folders (item)
-         where exists (select from newest_version(on_main(c), (item ->> 1)::bigint)));
+-- Whether a workflow withholds from an agent what its code has made of hidden things.
+create function is_distrusted(c caller, _spec jsonb, _agent integer) returns boolean language sql stable
+    return not _spec ? 'discloses_to_all' and exists (
+        select from agent where workspace = (c).workspace and id = _agent and id > 0 and removed is null
+                            and (_spec -> 'discloses_to' ? name) is not true);
 
--- Of the listed names that a step's result repeats, one for each agent from whom any is hidden wherever it was listed.
--- The kind of such an input is name, and a folder's path ends in a slash. What the step has made itself does not count.
-create function name_inputs(c caller, _listings jsonb) returns step_input[] language plpgsql stable as $$
-declare
-    own integer := (transaction_of(c)).id;
-begin
-    return array(
-        with repeated as materialized (
-            select own_name, row('name', folder_path(tree, folder, c.head) || '/'::bytea || own_name
-                                     || case when is_folder(v.mode) then '/' else '' end::bytea)::step_input as input
-              from jsonb_array_elements(_listings) item, cast(item ->> 1 as bigint) folder, in_tree(c, item ->> 0) listed,
-                   cast(case when listed.agent is null or listed.branch = own then on_main(c) else listed end as caller) tree,
-                   jsonb_array_elements_text(item -> 2) encoded, decode(encoded, 'base64') own_name, child(tree, folder, own_name) v
-             where v.inode is not null)
-        select distinct hidden.input
-          from agent a, as_agent(c, a.id) viewer,
-               lateral (select (array_agg(input))[1] as input from repeated
-                         group by own_name having bool_and(is_hidden_input(viewer, c.agent, input)) limit 1) hidden
-         where a.workspace = c.workspace and removed is null and not unrestricted and a.id <> c.agent);
-end $$;
+-- For each agent, or each of `_among`, a path of the first of some groups of entries that is wholly hidden from it.
+create function hidden_names(c caller, _groups jsonb, _among jsonb) returns setof step_input language sql stable as $$
+    select 'name', hidden.path, a.id
+      from agent a, as_agent(c, a.id) viewer,
+           lateral (select decode(paths ->> 0, 'base64') as path from jsonb_array_elements(_groups) paths
+                     where (select bool_and(hides_entry(viewer, c.agent, decode(one, 'base64'))) from jsonb_array_elements_text(paths) one)
+                     limit 1) hidden
+     where a.workspace = c.workspace and a.removed is null and not viewer.is_owner and a.id <> c.agent
+       and (_among ? a.id::text) is not false
+$$;
 
--- Records what a step has read so far, which `_reads` gives as `StepReads` in api/workflows.py has it. Answers [why its
--- result is withheld from someone, a path at which they would see it, whether a person must be asked before it goes on].
+-- Records what a step has read so far, which `_reads` gives as `StepReads` in api/workflows.py has it. Answers a `Disclosure`.
 --
 -- A command is steered by all that it reads. Another step is steered only by a symbolic link or an output that chooses
 -- its file, and otherwise passes on what is already withheld.
@@ -63,9 +47,11 @@ declare
     used lineage;
     steering jsonb;
     writer record;
-    viewer caller;
+    author caller;
     hidden step_input;
     disclosed bytea;
+    names step_input[];
+    masked_views json[] := '{}';
 begin
     files := joined(
         array(select file_lineage(c, v, _reads -> 'overwritten' -> v.inode::text -> v.born::text) from unnest(versions) v)
@@ -77,9 +63,8 @@ begin
                                                             where v.inode = (resolve(on_main(c), r.file)).inode)
                                           then trigger_file.writers end, trigger_file.withheld)::lineage end]);
     used := joined(array[files, outputs, row(
-        listing_inputs(c, _reads) || name_inputs(c, _reads -> 'listings')
-        || array(select row('view', '')::step_input where (_reads ->> 'whole_view')::boolean)
-        || array(select row('secret', convert_to(name, 'UTF8'))::step_input from jsonb_array_elements_text(spec -> 'secrets') name),
+        array(select row('view', '', null)::step_input where (_reads ->> 'whole_view')::boolean)
+        || array(select row('secret', convert_to(name, 'UTF8'), null)::step_input from jsonb_array_elements_text(spec -> 'secrets') name),
         (select jsonb_object_agg(agent, 'the run''s inputs') from unnest(r.input_writers) agent
           where (_reads ->> 'uses_inputs')::boolean), null)::lineage]);
     if is_command then
@@ -96,33 +81,37 @@ begin
                             || array(select file_lineage(c, v, null) from unnest(versions) v where v.target is not null))).writers;
         used.writers := case when spec ->> 'kind' in ('move', 'remove') then outputs.writers else used.writers end;
     end if;
+    -- An author's code may encode any name that it meets. Other code passes on only those that its output tells of.
+    names := array(select row(kind, path, null)::step_input from hidden_names(c, _reads -> 'entries', null) where exists (
+        select from hidden_names(c, _reads -> 'entries', steering) n where is_distrusted(c, r.spec, n.viewer)));
     for writer in select key, value from jsonb_each_text(steering) where not used.withheld ? key loop
-        viewer := as_agent(c, writer.key::integer);
-        select * into hidden from unnest(case when is_command then used.inputs else files.inputs end) i
-         where is_hidden_input(viewer, r.agent, i) order by kind in ('listing', 'name') limit 1;
+        author := as_agent(c, writer.key::integer);
+        select * into hidden from unnest(case when is_command then used.inputs || names else files.inputs end) i
+         where is_hidden_input(author, r.agent, i) order by kind = 'name', i <> all(used.inputs) limit 1;
         if found then
+            masked_views := masked_views || array(select rules_json(author.rules)
+                                                   where hidden <> all(used.inputs) and is_distrusted(c, r.spec, author.agent));
             used.withheld := used.withheld || jsonb_build_object(writer.key, format(
                 '%s wrote %s, which step %s used together with %s, and that is hidden from %1$s',
-                viewer.name, writer.value, s.name, input_text(hidden)));
+                author.name, writer.value, s.name, input_text(hidden)));
         end if;
     end loop;
-    select coalesce(jsonb_object_agg(key, value), '{}') into used.withheld from jsonb_each(used.withheld), agent a
-     where a.workspace = c.workspace and a.id = key::integer and a.id > 0 and a.removed is null
-       and not (r.spec ? 'discloses_to_all' or coalesce(r.spec -> 'discloses_to' ? a.name, false));
+    select coalesce(jsonb_object_agg(key, value), '{}') into used.withheld from jsonb_each(used.withheld)
+     where is_distrusted(c, r.spec, key::integer);
     delete from provenance where workspace = c.workspace and lease = c.lease;
     -- While the command goes on it may read more, so its log stays with the owner.
     insert into provenance
     select c.workspace, c.lease, s.id, used.writers, case when not is_open then used.withheld end
       from cast(not (_reads ->> 'has_ended')::boolean and has_secrets(r) as boolean) is_open
      where is_open or used.writers <> '{}' or used.withheld <> '{}';
-    update step set inputs = used.inputs, digests = _reads -> 'digests' where id = s.id returning * into s;
+    update step set inputs = used.inputs || names || array(select i from hidden_names(c, _reads -> 'told', null) i), digests = _reads -> 'digests'
+     where id = s.id returning * into s;
     select path into disclosed from jsonb_object_keys(used.withheld) id, first_disclosed(as_agent(c, id::integer), b) path
      where b.id is not null and path is not null limit 1;
     return json_build_array(
         (select string_agg(value, '; ') from jsonb_each_text(used.withheld)), b64(disclosed),
         (outdated_approval(c, s)).id is not null or needs_release(s),
-        exists (select from agent a where workspace = c.workspace and name = spec ->> 'subject' and removed is null
-                                      and used.withheld ? a.id::text));
+        exists (select from jsonb_object_keys(used.withheld) id where agent_name(c, id::integer) = spec ->> 'subject'), masked_views);
 end $$;
 
 -- Makes a request of a step's transaction. The step then waits for the decision. The title goes to the log with the
@@ -161,9 +150,8 @@ begin
           from agent a, as_agent(c, a.id) viewer,
                lateral (select array_agg(b64((glob).source)) as globs from unnest(a.rules)
                          where access in (level_append(), level_write()) and sees_any_in(runner, top_of(glob))) writable
-         where a.workspace = c.workspace and a.id > 0 and removed is null and not viewer.is_owner and globs is not null
+         where a.workspace = c.workspace and is_distrusted(c, _spec, a.id) and not viewer.is_owner and globs is not null
            and (c.agent = runner.agent or may_run(c, runner.agent)) and _spec @? '$.steps[*] ? (@.kind == "run")'
-           and not (_spec ? 'discloses_to_all' or coalesce(_spec -> 'discloses_to' ? a.name, false))
            and (_spec @? '$.steps[*].secrets[*]' or not covers_view(viewer, runner.agent) or exists (
                 select from source s where workspace = c.workspace and removed is null and in_view(runner, path, true)
                                        and not may_see_rows_of(viewer, s.id, runner.agent)))

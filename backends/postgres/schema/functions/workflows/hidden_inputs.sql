@@ -43,6 +43,14 @@ begin
          where workspace = c.workspace and id = _agent and r.access > level_hide() and not sees_all_in(c, top_of(r.glob), false));
 end $$;
 
+-- Whether the caller would not find an entry that `_runner` has found. A folder's path ends in a slash.
+create function hides_entry(c caller, _runner integer, _path bytea) returns boolean language sql stable
+    return not in_view(c, rtrim(_path, '/'), rtrim(_path, '/') <> _path) or exists (
+        select from source s, rows_scope(s, rtrim(_path, '/') || '/column') scope
+         where workspace = (c).workspace and removed is null and settings ->> 'kind' <> 'bucket' and is_within(_path, s.path)
+           and convert_from(substring(scope from length(s.path) + 2), 'LATIN1') like '%/%'
+           and (hides_row(c, scope) or hides_row(c, scope || '.json') or not may_see_rows_of(c, s.id, _runner)));
+
 -- Whether what a step of `_runner` read is hidden from the caller. Row security may show any two agents different rows.
 create function is_hidden_input(c caller, _runner integer, _input step_input) returns boolean language plpgsql stable as $$
 declare
@@ -62,8 +70,7 @@ begin
         when 'secret' then true
         when 'file' then not in_view(c, _input.path, false)
                       or c.rules is not null and may_have_git(c) and is_withheld_by_git(on_main(c), resolve(on_main(c), _input.path))
-        when 'listing' then not in_view(c, _input.path, true)
-        when 'name' then not in_view(c, rtrim(_input.path, '/'), rtrim(_input.path, '/') <> _input.path)
+        when 'name' then c.agent = coalesce(_input.viewer, c.agent) and hides_entry(c, _runner, _input.path)
         when 'tree' then c.agent <> _runner and not sees_all_in(c, _input.path, false)
         when 'view' then not covers_view(c, _runner)
         when 'branch' then c.agent <> _runner and not exists (
@@ -72,7 +79,6 @@ end $$;
 
 create function input_text(_input step_input) returns text language sql stable
     return case (_input).kind when 'secret' then 'the secret ' || shown((_input).path)
-                              when 'listing' then 'the names in ' || shown((_input).path)
                               when 'name' then 'the name of ' || shown((_input).path)
                               when 'view' then 'a report in .vfs on its whole view'
                               when 'branch' then 'a file of a branch'

@@ -102,8 +102,8 @@ declare
         case when latest.inode is not null then visible_path(on_main(c), latest) end,
         case when v.branch <> 0 then (select path from change where document = v.document and workspace = c.workspace
                                                                 and commit <= v.born order by commit desc limit 1) end], null);
-    own lineage := row(array(select row(case when is_folder(v.mode) then 'tree' else 'file' end, path)::step_input from unnest(paths) path)
-                       || array(select row('branch', convert_to(v.branch::text, 'UTF8'))::step_input where v.branch <> 0));
+    own lineage := row(array(select row(case when is_folder(v.mode) then 'tree' else 'file' end, path, null)::step_input from unnest(paths) path)
+                       || array(select row('branch', convert_to(v.branch::text, 'UTF8'), null)::step_input where v.branch <> 0));
 begin
     with saves as (
         select writers, withheld from saves_behind(c, v) where not coalesce(_overwritten, '[]') @> to_jsonb(number)
@@ -127,12 +127,12 @@ declare
     v version := resolve(c, _path);
 begin
     if is_source_folder(s) then
-        return joined(row(array[row('rows', _path)::step_input], null, null)::lineage || array(
+        return joined(row(array[row('rows', _path, null)::step_input], null, null)::lineage || array(
             select distinct row(null, a.writers, a.withheld)::lineage from change ch, commit k, authors_of(ch, k) a
              where document = -s.id and ch.workspace = c.workspace and ch.branch = 0
                and (is_within(ch.path, scope) or ch.path = scope || '.json') and (k.workspace, k.number) = (c.workspace, ch.commit)));
     elsif v.inode is null then
-        return row(array[row('file', _path)::step_input], null, null)::lineage;
+        return row(array[row('file', _path, null)::step_input], null, null)::lineage;
     end if;
     return joined(array(
         select file_lineage(c, x, null)

@@ -226,7 +226,7 @@ begin
           or jsonb_path_query_array(w.spec, '$.steps[*].name') <> jsonb_path_query_array(r.spec, '$.steps[*].name') then
         perform fail('EINVAL', format('The workflow of run %s has gone, or has another agent or other steps. Start a new run.', _id));
     end if;
-    update step s set state = 'waiting', tries = 0, failures = 0, error = null, ended = null, request = null, output = ''
+    update step s set state = 'waiting', tries = 0, failures = 0, error = null, ended = null, request = null, output = '', masking = null
      where workspace = c.workspace and run = r.id and (state = 'cancelled' or state = 'failed' and not spec_of(r, s) ? 'may_fail');
     update run set state = 'running', reason = null, ended = null, spec = w.spec, granted_by = w.granted_by
      where workspace = c.workspace and id = r.id returning * into r;

@@ -92,7 +92,7 @@ begin
         'ended', (select coalesce(json_object_agg(name, array[state, output]), '{}') from step
                    where workspace = s.workspace and run = s.run and ended is not null),
         'secrets', (select coalesce(json_object_agg(name, value), '{}') from secret where workspace = s.workspace and spec -> 'secrets' ? name),
-        'hosts', hosts, 'signing_key', coalesce(signing_key, '')) from automation where workspace = s.workspace);
+        'masking', s.masking, 'hosts', hosts, 'signing_key', coalesce(signing_key, '')) from automation where workspace = s.workspace);
 end $$;
 
 -- Keeps a running step's log. With `_output` its work is done, and is about to be committed.
@@ -121,8 +121,12 @@ begin
         perform end_step(s, 'done', null, null);
         return 'null';
     end if;
+    -- An attempt that is to be compared with the next leaves nothing to keep.
+    perform empty_branch(workspace_caller(s.workspace), b) from branch b
+      where _outcome ? 'masking' and workspace = s.workspace and lease = s.lease and kind = 'transaction';
     update step set log = coalesce((_outcome ->> 'log') || kept_work_note(s), log), error = _outcome ->> 'error', staged = null,
-                    failures = failures + (next = 'again' and seconds is not null)::integer
+                    failures = failures + (next = 'again' and seconds is not null and not _outcome ? 'masking')::integer,
+                    masking = _outcome -> 'masking'
      where id = s.id;
     if next = 'asking' then
         perform ask(s, r, _outcome);

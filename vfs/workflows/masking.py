@@ -1,0 +1,136 @@
+"""Running a command again without the entries that are hidden from its code's authors.
+
+`make` and Python list folders whatever they go on to do, so a hidden name must not always mean a wait. But
+a script may encode one. So the result that is used comes from an attempt that could not see such entries,
+and the first attempt's only shows that their absence made no difference.
+"""
+
+import errno
+import hashlib
+import re
+
+from msgspec.structs import replace
+
+from backends import CairnError
+from backends.postgres.api.jobs import Masking, Result
+from backends.postgres.api.workflows import Disclosure
+from backends.system.sandbox import Finished
+from vfs.core.access.view import View
+from vfs.formats.paths import name_bytes
+from vfs.history.plans.comparisons import Comparison
+from vfs.workflows.attempts import Attempt
+from vfs.workflows.disclosure import bytes_of, digest_of, record_reads
+from vfs.workflows.variables import filled
+from vfs.workspace import Workspace
+
+_SHELL_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\s"';|&<>()=])+""")
+# Durations and times of day, which may be the same in two attempts by chance.
+_TIME = re.compile(rb"""\d{1,9}(?:\.\d{1,9})? ?(?:[mn]?s\b|sec)|time="[\d.]{1,20}"|\d\d:\d\d""")
+# So that a timestamp differs between the two masked attempts, even in a zip file.
+_PAUSE = 2
+_MET = "it met entries that are hidden from an agent whose code it runs"
+
+
+class Mask:
+    """What one attempt at a command may not find, and what follows from what it has found."""
+
+    def __init__(self, workspace: Workspace, attempt: Attempt) -> None:
+        self._workspace, self._attempt, self._masking = workspace, attempt, attempt.order.masking
+        self._views = [View(rules) for rules in self._masking.views] if self._masking else []
+        self._named = _paths_named(attempt)
+        self._is_repeatable = True
+
+    def _is_named(self, path: bytes) -> bool:
+        return path.rstrip(b"/").endswith(self._named)
+
+    def hides(self, path: bytes) -> bool:
+        return not all(view.level(path) for view in self._views) and not self._is_named(path)
+
+    async def require_nothing_withheld(self, line: bytes | None) -> None:
+        """For what a command does outside its transaction, which no request could hold and no later attempt
+        undo. A message stays inside it."""
+        is_message = bool(line and line.split()[0] == b"message")
+        entries = [
+            path for path in self._workspace.read_set.entries if not (is_message or self._is_named(path))
+        ]
+        reason = (await record_reads(self._workspace, self._attempt, entries=entries, has_ended=False)).reason
+        if reason or (self._views and not is_message):
+            raise CairnError(
+                errno.EACCES,
+                f"This step may change only its own working folder, since {reason or _MET}. Use another "
+                "step, or name that agent under `disclose` in the workflow.",
+            )
+        self._is_repeatable &= is_message
+
+    async def judge(self, end: Finished) -> Disclosure | Result:
+        """Records what the command has read. Returns a `Result` if it is to run again."""
+        workspace, attempt, masking = self._workspace, self._attempt, self._masking
+        branch = await workspace.branches.current()
+        assert branch
+        await workspace.branches.finish_writing(branch)
+        changes = await workspace.branches.changes(branch)
+        written = {path for change in changes for path in change.paths}
+        entries = [
+            path
+            for path in workspace.read_set.entries
+            if not (self._is_named(path) and (path.endswith(b"/") or path in written))
+        ]
+        is_followed = any(attempt.step.name in step.needs for step in attempt.workflow.steps)
+        found = await record_reads(workspace, attempt, entries=entries, output=end.stdout * is_followed)
+        changes = [] if end.failure else changes
+        if not masking and found.masked_views and self._is_repeatable and (changes or is_followed):
+            first = Masking(found.masked_views, branch.forked_at, await self._fingerprint(end, changes))
+            return self._again(f"{found.reason}. It runs again without such entries.", first)
+        if not masking or not masking.views:
+            return found
+
+        now = await self._fingerprint(end, changes)
+        differing = {key for key, _ in now.items() ^ masking.unmasked.items()}
+        if masking.masked:
+            # What differs between the two masked attempts too is chance or the clock.
+            differing = {key for key in differing if now.get(key) == masking.masked.get(key)}
+        is_alike = now.keys() == masking.unmasked.keys() and now["status"] == masking.unmasked["status"]
+        if is_alike and not differing and not found.masked_views:
+            attempt.say("this result was made without the hidden entries, and agrees with the first.")
+            return found
+        used = [*workspace.read_set.versions.values(), *(one.before.stat for one in changes if one.before)]
+        if any(masking.forked_at < stat.written <= branch.forked_at for stat in used):
+            return self._again("its files have changed meanwhile, so it starts afresh.", None, None)
+        if is_alike and not masking.masked and not found.masked_views:
+            return self._again("its result differs, perhaps by chance.", replace(masking, masked=now), _PAUSE)
+        return self._again("its result depends on the hidden entries, so it runs with them.", Masking())
+
+    def _again(self, why: str, masking: Masking | None, seconds: float | None = 0) -> Result:
+        self._attempt.say(why)
+        return Result("again", log=self._attempt.log(), seconds=seconds, masking=masking)
+
+    async def _fingerprint(self, end: Finished, changes: list[Comparison]) -> dict[str, str]:
+        """Each part of a result, to a value that is the same if the part is."""
+        found = {"status": str(end.failure)} | _text_parts("output", end.stdout)
+        for change in changes:
+            key, after = ascii(change.paths), change.after
+            found[key] = ascii(after and (after.stat.mode, after.stat.target, after.stat.xattrs))
+            if after and after.stat.is_file and not change.same_bytes:
+                data = await bytes_of(self._workspace, after.stat) if after.text is None else after.text
+                if data is None:
+                    data = b"\0" + (await digest_of(self._workspace.files, after.path)).encode()
+                found |= _text_parts(key, data)
+        return found
+
+
+def _text_parts(key: str, data: bytes) -> dict[str, str]:
+    """The count of words shows a missing name in a text that differs each time."""
+    words = 0 if b"\0" in data else len(data.split())
+    return {f"{key} bytes": hashlib.sha256(_TIME.sub(b"", data)).hexdigest(), f"{key} words": str(words)}
+
+
+def _paths_named(attempt: Attempt) -> tuple[bytes, ...]:
+    """The paths that the command spells out, and their folders. Whoever approved it has seen those."""
+    paths = []
+    for word in _SHELL_WORD.findall(attempt.step.subject):
+        text = filled(word, attempt.variables) if "/" in word else word
+        parts = [
+            part for part in name_bytes(re.sub("[\"']", "", text)).split(b"/") if part not in (b"", b".")
+        ]
+        paths += [b"/" + b"/".join(parts[: end + 1]) for end in range(len(parts))]
+    return tuple(paths)
