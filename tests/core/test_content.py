@@ -125,7 +125,7 @@ def test_a_truncate_with_no_write_is_committed_by_its_close(planner, executor, e
     script = (
         f"for _ in {{1..20}}; do echo old > $F; {emptying}; read -r text < $G || true; echo -n $text; done"
     )
-    assert shell(f"sleep 9 &> /dev/null & {script}; kill $!", F=planner / "f", G=executor / "f").stdout == ""
+    assert shell(f"sleep 60 &>/dev/null & {script}; kill $!", F=planner / "f", G=executor / "f").stdout == ""
 
 
 def test_a_file_that_was_opened_for_a_child_is_not_seen_empty(planner, executor):
