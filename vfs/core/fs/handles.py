@@ -28,7 +28,7 @@ from vfs.core.processes import Process, Processes, may_still_write, process_of
 from vfs.core.session.audit_buffer import AuditBuffer
 from vfs.core.session.locks import Locks
 from vfs.core.session.metadata_cache import MetadataCache
-from vfs.core.write.failed_writes import IncompleteFiles, RefusedWrites
+from vfs.core.write.failed_writes import RefusedWrites
 from vfs.core.write.merge_bases import MAX_COUNTER, MergeBases
 from vfs.formats.paths import display_path
 
@@ -71,7 +71,7 @@ class FileHandle(Handle):
         self._unread: DirEntry | None = None
         self._process = process
         self._begun_with: Stat | None = None
-        self._known_refusal = file.refusal
+        self._known_refusal = file.recovery.refusal
         # Set from the refusal of an append until the next one is let through.
         self._refused_text_ends: float | None = None
         # "refused" while every write has failed. Then close has no loss to report.
@@ -119,25 +119,25 @@ class FileHandle(Handle):
             if refusal := self._refusal():
                 refusal.keep(start, data)
                 raise refusal.error()
-            self.file.note_writer(self._number)
+            self.file.recovery.note_writer(self._number)
             self.mid_write = self.appends and len(data) >= _WRITE_PIECE
             limit = self._files.buffer_allowance()
             try:
                 await self.file.write(start, data, self.pid, spill_above=limit, check=self._check)
             except CairnError:
-                if self.file.refusal is not self._known_refusal:
+                if self.file.recovery.refusal is not self._known_refusal:
                     self._outcome = self._outcome or "refused"
                     if self.appends and not self._rewrites:
                         self._refused_text_ends = trio.current_time() + _REFUSED_TEXT_SECONDS
                 raise
             self._outcome = "accepted"
             if self.direct and not self.appends and self._files.has_cached_handle(self.file.inode):
-                self.file.drop_cached_pages()
+                self.file.snapshot.drop_cached_pages()
 
     async def truncate(self, size: int) -> None:
         async with self.file.lock:
             self._report_refusal()
-            self.file.note_writer(self._number)
+            self.file.recovery.note_writer(self._number)
             if self._checks:
                 self._checks.end_run()
             await self.file.truncate(size, self.pid)
@@ -152,7 +152,7 @@ class FileHandle(Handle):
             await self.unlock(request)
         elif self._outcome == "refused":
             if self._refused_text_ends is not None:
-                self._refused_text_ends, self._known_refusal = None, self.file.refusal
+                self._refused_text_ends, self._known_refusal = None, self.file.recovery.refusal
         elif self.writes:
             async with self.file.lock:
                 try:
@@ -160,12 +160,12 @@ class FileHandle(Handle):
                 except UnfinishedError as error:
                     # In `{ cat head; cat rest; } > file`, the first cat has done nothing wrong.
                     if process_of(self._closer) == process_of(self.pid):
-                        raise await self.file.keep_unfinished(error) from error
+                        raise await self.file.recovery.keep_early(self.file.unsaved, error) from error
 
     async def sync(self) -> None:
         async with self.file.lock:
             await self._commit(self.file.commit)
-            self.file.note_synced()
+            self.file.recovery.note_synced()
 
     async def aclose(self) -> None:
         await self._files.close(self)
@@ -216,7 +216,7 @@ class FileHandle(Handle):
     async def _commit(self, how: Callable[[], Awaitable[None]]) -> None:
         self._refused_text_ends = None
         if self.writes:
-            self.file.note_writer(self._number)
+            self.file.recovery.note_writer(self._number)
         try:
             await how()
         except CairnError:
@@ -231,7 +231,7 @@ class FileHandle(Handle):
     def _refusal(self) -> RefusedWrites | None:
         """A writer whose earlier bytes were refused must not add the rest. An appender is told once, or for
         as long as it is writing the refused text."""
-        refusal = self.file.refusal
+        refusal = self.file.recovery.refusal
         if not self.writes or refusal is self._known_refusal:
             return None
         if self.appends and not self._rewrites and self._refused_text_ends is None:
@@ -240,7 +240,7 @@ class FileHandle(Handle):
 
     def _resumed(self, data: bytes) -> bytes:
         """Lets an appender go on once its refused text is over, and returns what is new in its write."""
-        ends, refusal = self._refused_text_ends, self.file.refusal
+        ends, refusal = self._refused_text_ends, self.file.recovery.refusal
         if ends is None or refusal is None or trio.current_time() < ends:
             return data
         self._refused_text_ends, self._known_refusal = None, refusal
@@ -269,10 +269,9 @@ class OpenFiles:
     _audit: AuditBuffer
     _hooks: Hooks
     _observers: list[Observer]
-    _new_file: Callable[[IncompleteFiles, Stat, DirEntry], OpenFile]
+    _new_file: Callable[[Stat, DirEntry], OpenFile]
 
     def __post_init__(self) -> None:
-        self.incomplete = IncompleteFiles(self._metadata)
         self._files: dict[int, OpenFile] = {}
         self._handles: dict[int, list[FileHandle]] = {}
         # The documents that the branch is known to have on record as read.
@@ -327,9 +326,7 @@ class OpenFiles:
     async def open(self, stat: Stat, place: DirEntry, flags: int, caller: Caller) -> FileHandle:
         pid = caller.pid
         self._refusals.cleanups.note_open(place, pid)
-        file = self._files.get(stat.inode) or self._files.setdefault(
-            stat.inode, self._new_file(self.incomplete, stat, place)
-        )
+        file = self._files[stat.inode] = self._files.get(stat.inode) or self._new_file(stat, place)
         handle = FileHandle(self, self._locks, self._bases, file, flags, pid, self._processes.known(pid))
         self._handles.setdefault(stat.inode, []).append(handle)
         if handle.writes:
@@ -353,20 +350,14 @@ class OpenFiles:
         return handle
 
     async def close(self, handle: FileHandle) -> None:
-        """Nobody is left to be told of a failure here, but refused content is kept."""
         file, handles = handle.file, self._handles[handle.file.inode]
         async with file.lock:
             locks = self._locks.taken_through(handle)
             last_writer = handle.writes and not self.has_other_writer(handle)
-            try:
-                if last_writer or locks:
-                    await file.commit(last=last_writer)
-                elif handle.writes:
-                    await file.flush()
-            except UnfinishedError:
-                pass
-            except CairnError as error:
-                self._refusals.note(error)
+            if last_writer or locks:
+                await self._unattended(file.commit(last=last_writer))
+            elif handle.writes:
+                await self._unattended(file.flush())
             if last_writer:
                 file.end_save()
             if len(handles) == 1:
@@ -382,7 +373,8 @@ class OpenFiles:
 
     async def commit_all(self) -> None:
         for file in list(self._files.values()):
-            await self._commit_unasked(file, last=True)
+            async with file.lock:
+                await self._unattended(file.commit(last=True))
 
     async def commit_appends(self) -> None:
         for inode, file in list(self._files.items()):
@@ -391,7 +383,8 @@ class OpenFiles:
                 for handle in handles:
                     handle.mid_write = False
             elif file.buffer and file.buffer.extents and file.is_dirty and any(h.appends for h in handles):
-                await self._commit_unasked(file, last=False)
+                async with file.lock:
+                    await self._unattended(file.commit())
 
     def drop_snapshots(self) -> None:
         for file in self._files.values():
@@ -415,14 +408,14 @@ class OpenFiles:
         for file in self._files.values():
             file.stored_changed(None)
 
-    async def _commit_unasked(self, file: OpenFile, *, last: bool) -> None:
-        async with file.lock:
-            try:
-                await file.commit(last=last)
-            except UnfinishedError:
-                pass
-            except CairnError as error:
-                self._refusals.note(error)
+    async def _unattended(self, commit: Awaitable[None]) -> None:
+        """Nobody is there to be told of a failure, but refused content is kept."""
+        try:
+            await commit
+        except UnfinishedError:
+            pass
+        except CairnError as error:
+            self._refusals.note(error)
 
     async def _claim_shared_memory(self, file: OpenFile, pid: int) -> None:
         request = LockRequest(file.inode, "open", 0, pid)

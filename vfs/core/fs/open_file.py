@@ -1,42 +1,30 @@
 """A stored file while it is open on this mount. All its handles share one write buffer."""
 
-import errno
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from enum import Enum, auto
 from stat import S_ISGID, S_ISUID, S_IXGRP
-from typing import NamedTuple
 
 import trio
 from msgspec.structs import asdict, replace
 
 from backends import CairnError, UnfinishedError
-from backends.postgres.arguments import Attributes, Update
-from backends.postgres.driver.errors import ChangedError
+from backends.postgres.arguments import Attributes
 from backends.postgres.replies import Stat
-from vfs.core.commit.committer import Committer
-from vfs.core.commit.save_groups import DirEntry, OpenSave
-from vfs.core.commit.validation import BrokenRuleError
+from vfs.core.commit.save_groups import DirEntry, OpenSave, SaveGroups
 from vfs.core.content.reader import ContentReader
 from vfs.core.content.write_buffer import WriteBuffer, check_size
 from vfs.core.fs.read_snapshot import ReadSnapshot
-from vfs.core.local.rejected import KeptError, Refusals
-from vfs.core.nodes import Caller, Observer
-from vfs.core.session.locks import Locks
+from vfs.core.nodes import Caller
 from vfs.core.session.metadata_cache import MetadataCache
 from vfs.core.tasks import Mutex
-from vfs.core.write.failed_writes import IncompleteFiles, RefusedWrites, Remains
+from vfs.core.write.failed_writes import Recovery, Unsaved
 from vfs.core.write.flush import Flusher, FlushRequest, PreviousFlush
-from vfs.core.write.rollback import CommittedParts, Rollback
-from vfs.core.write.save import Saver
-from vfs.formats.file_names import is_scratch
 from vfs.formats.merge import MERGE_LIMIT
 
 # Takes a write's offset and bytes, and raises if it must be refused.
 WriteCheck = Callable[[int | None, bytes], Awaitable[None]]
-
-_MAY_STOP_SHORT = "What is kept may lack the end, if the program stopped at the write that failed."
 
 
 class WriteState(Enum):
@@ -58,16 +46,10 @@ class WriteState(Enum):
 _UNCOMMITTED = (WriteState.DIRTY, WriteState.TRUNCATED, WriteState.COMMITTING)
 
 
-class _EarlyCopy(NamedTuple):
-    """A NAME.rejected that was made of a write buffer which more bytes could still put right."""
-
-    changed_at: int
-    refusal: CairnError
-
-
 class OpenFile:
     """A stored file that is open on this mount, with the one write buffer that all its handles share.
 
+    `snapshot` has what its readers see, and `recovery` ends a save that is refused.
     A method that changes the buffer or the state needs `lock` to be held.
     """
 
@@ -75,37 +57,19 @@ class OpenFile:
         self,
         metadata: MetadataCache,
         contents: ContentReader,
-        committer: Committer,
-        locks: Locks,
-        saver: Saver,
+        groups: SaveGroups,
         flusher: Flusher,
-        rollback: Rollback,
-        refusals: Refusals,
-        observers: list[Observer],
-        nursery: trio.Nursery,
-        incomplete: IncompleteFiles,
-        stat: Stat,
+        snapshot: ReadSnapshot,
+        recovery: Recovery,
         place: DirEntry,
     ) -> None:
-        self._metadata, self._contents, self._committer, self._locks = metadata, contents, committer, locks
-        self._saver, self._flusher, self._rollback = saver, flusher, rollback
-        self._refusals, self._incomplete, self._observers = refusals, incomplete, observers
-        self.inode, self.place = stat.inode, place
+        self._metadata, self._contents, self._groups, self._flusher = metadata, contents, groups, flusher
+        self.snapshot, self.recovery = snapshot, recovery
+        self.inode, self.place = recovery.inode, place
         self.lock = Mutex()
         self._state = WriteState.IDLE
         # Once this mount has removed the file, its buffer is all that is left and is never committed.
         self.unlinked_here = False
-        # The latest refusal. Each handle reports it to its writer.
-        self.refusal: RefusedWrites | None = None
-
-        # The file as it was opened, which gc must keep and a failed save is compared with.
-        self._opened_at, self._had_content = stat.version, stat.size > 0
-        # How long its content had been at rest by then.
-        self._idle_seconds = (time.time_ns() - stat.ctime) / 1e9 if stat.size else 0
-
-        # For readers: the version that they are held to, and the one whose pages the kernel may have.
-        self.snapshot = ReadSnapshot(nursery, self._show_stored)
-        self._seen = stat.content_version
         # The reads that are under way, and their offsets.
         self._reads: dict[trio.Event, int] = {}
 
@@ -119,12 +83,6 @@ class OpenFile:
         # The save that is under way, in every state but IDLE, and what its last flush left.
         self._save: OpenSave | None = None
         self._previous: PreviousFlush | None = None
-        # Whether it began by emptying or replacing the file.
-        self._is_rewrite = False
-        # What its failure must take back, and the number of the handle whose work that is.
-        self._parts: CommittedParts | None = None
-        self._writer: int | None = None
-        self._kept: _EarlyCopy | None = None
 
     @property
     def is_dirty(self) -> bool:
@@ -132,7 +90,7 @@ class OpenFile:
 
     @property
     def is_only_emptied(self) -> bool:
-        return self._state is WriteState.TRUNCATED and self._is_rewrite
+        return self._state is WriteState.TRUNCATED and self.recovery.is_rewrite
 
     @property
     def is_saving(self) -> bool:
@@ -144,11 +102,15 @@ class OpenFile:
         return self._state is not WriteState.IDLE
 
     @property
+    def unsaved(self) -> Unsaved:
+        return Unsaved(self.place, self._save, self.buffer, self._changed_at)
+
+    @property
     def oldest_version(self) -> int:
         """gc must keep this one and all later ones."""
         stat = self._metadata.cached_stat(self.inode)
-        if stat is None or self._parts or (self.buffer and not self.buffer.append):
-            return self._opened_at
+        if stat is None or self.recovery.parts or (self.buffer and not self.buffer.append):
+            return self.recovery.opened.version
         return self.snapshot.apply(stat).version
 
     def _visible_buffer(self) -> WriteBuffer | None:
@@ -212,14 +174,10 @@ class OpenFile:
 
     async def may_be_merged(self) -> bool:
         """Whether the save that is under way may be committed as other bytes than its own."""
-        if self._save is None:
-            return False
-        theirs = await self._metadata.stat(self.inode)
-        if self._previous and self._previous.version.content_version == theirs.content_version:
-            target = self._previous.target
-        else:
-            target = self._saver.target_of(self.place, theirs, self._save)
-        return target is not None and await self._saver.stale.has_outdated_base(target)
+        save = self._save
+        return save is not None and await self._flusher.may_merge(
+            self.inode, self.place, save, self._previous
+        )
 
     def admit_writer(self, caller: Caller, stat: Stat) -> None:
         """As on Linux: root's writes keep the set-id bits, and the group's keep one that grants nothing."""
@@ -231,33 +189,19 @@ class OpenFile:
         self._save, self._previous = save, previous
         if self._state is WriteState.IDLE:
             self._state = WriteState.COMMITTED
-        self._incomplete.note_made(self.place, self.inode, is_whole=previous is not None)
-        if save.displaced:
-            self._is_rewrite = True
-            self._parts = CommittedParts(self.inode, save)
-            self._parts.add(save.last_commit, None)
+        self.recovery.note_made(self.place, save, is_whole=previous is not None)
         if previous:
             self.buffer = WriteBuffer(self._contents.blocks)
             self.buffer.truncate(0)
             self.buffer.dirty_from = None
-
-    def note_writer(self, handle_number: int) -> None:
-        """One descriptor's failure must not take back what another has committed."""
-        if self._writer not in (None, handle_number):
-            self._parts = None
-        self._writer = handle_number
-
-    def note_synced(self) -> None:
-        """A database or a log counts on what it has synced. Half of a rewrite is still only half."""
-        if not self._is_rewrite:
-            self._parts = None
 
     async def truncate_on_open(self, pid: int) -> None:
         was_empty = not (await self.stat()).size
         if not self.is_dirty:
             self.end_save()
         await self.truncate(0, pid)
-        self._state, self._is_rewrite, self._parts = WriteState.TRUNCATED, not was_empty, None
+        self._state = WriteState.TRUNCATED
+        self.recovery.begin(is_rewrite=not was_empty)
         if self.buffer and was_empty and not (await self._metadata.stat(self.inode)).size:
             self.buffer.dirty_from = None
 
@@ -278,15 +222,13 @@ class OpenFile:
         self, offset: int | None, data: bytes, pid: int, *, spill_above: int, check: WriteCheck
     ) -> None:
         """An append has no offset. If it fails, the whole buffer is kept as refused, with these bytes."""
-        earlier_refusal = self.refusal
+        recovery, earlier_refusal = self.recovery, self.recovery.refusal
         try:
             buffer, start = await self._buffer_for(offset)
             is_first = self._state is WriteState.TRUNCATED and self._previous is None
             await self._touch(pid)
-            self._locks.require_none_lost(pid, self.inode)
-            if is_first and self._save and not self.unlinked_here:
-                theirs = await self._metadata.stat(self.inode)
-                await self._saver.require_acceptable(self.place, theirs, self._save)
+            new = self._save if is_first and not self.unlinked_here else None
+            await self._flusher.require_acceptable(self.inode, self.place, pid, new)
             if not self.unlinked_here:
                 await check(offset, data)
             buffer.require_no_failed_upload()
@@ -294,11 +236,11 @@ class OpenFile:
         except CairnError as error:
             if await self._is_orphan():
                 raise
-            if self.refusal is earlier_refusal:
+            if recovery.refusal is earlier_refusal:
                 await self._refuse(error, has_more=True)
-            assert self.refusal
-            self.refusal.keep(offset, data)
-            raise self.refusal.error() from error
+            assert recovery.refusal
+            recovery.refusal.keep(offset, data)
+            raise recovery.refusal.error() from error
         await buffer.spill(spill_above)
 
     async def set_attributes(self, attributes: Attributes, pid: int) -> None:
@@ -322,9 +264,8 @@ class OpenFile:
         that more bytes could put right stays as it is."""
         if self._pending is None or self._save is None or await self._is_orphan():
             return
-        if last and self._kept and self._kept.changed_at == self._changed_at:
-            refusal = self._kept.refusal
-            raise await self._refuse(UnfinishedError(refusal.errno, refusal.message, refusal.path))
+        if last and (early := self.recovery.early_refusal(self._changed_at)):
+            raise await self._refuse(UnfinishedError(early.errno, early.message))
         before, self._state = self._state, WriteState.COMMITTING
         try:
             await self._commit_pending(self._pending, self._save)
@@ -338,12 +279,7 @@ class OpenFile:
             # A refusal has moved it on already.
             if self._state is WriteState.COMMITTING:
                 self._state = before
-        self._take_back_kept()
-        if (written := self._visible_buffer()) and not written.append:
-            self._incomplete.discard(self.inode)
-            if written.is_whole and written.size:
-                self._refusals.note_saved(self.place)
-        self._saver.groups.remember(self.inode, self._save)
+        self._groups.remember(self.inode, self._save)
         self._state, self._pending = WriteState.COMMITTED, None
         buffer = self.buffer
         # More of this save may come, and could not be laid over what a function has made of the first part.
@@ -361,38 +297,22 @@ class OpenFile:
                 self._state, self._save = WriteState.IDLE, None
         self.stored_changed(self._metadata.cached_stat(self.inode))
 
-    async def keep_unfinished(self, error: UnfinishedError) -> CairnError:
-        """Saves the buffer as NAME.rejected now. FUSE's release is asynchronous, and can return no error."""
-        self._kept = _EarlyCopy(self._changed_at, await self._keep(error))
-        return self._kept.refusal
-
     def end_save(self) -> None:
         """What is written from now on is a new save, made of byte ranges."""
         if not self.is_dirty:
-            self.buffer = self._previous = self._save = self._parts = None
-            self._state, self._is_rewrite = WriteState.IDLE, False
+            self.end_whole_save()
+            self._state, self._save = WriteState.IDLE, None
 
     def end_whole_save(self) -> None:
         """Like `end_save`, but what is written from now on still joins this save in the log."""
         if not self.is_dirty:
-            self.buffer = self._previous = self._parts = None
-            self._is_rewrite = False
+            self.buffer = self._previous = None
+            self.recovery.begin()
 
     def stored_changed(self, stat: Stat | None) -> None:
         """`stat` is None if it is not known."""
-        if self._state is WriteState.COMMITTING or (stat and stat.content_version == self._seen):
-            return
-        if stat is None or not self.snapshot.holds_back(stat):
-            self._show_stored()
-
-    def drop_cached_pages(self) -> None:
-        for observer in self._observers:
-            observer.content_changed(self.inode)
-
-    def _show_stored(self) -> None:
-        stat = self._metadata.cached_stat(self.inode)
-        self._seen = stat.content_version if stat else (0, 0)
-        self.drop_cached_pages()
+        if self._state is not WriteState.COMMITTING:
+            self.snapshot.stored_changed(stat)
 
     async def _is_orphan(self) -> bool:
         with suppress(CairnError):
@@ -412,7 +332,7 @@ class OpenFile:
 
     async def _own_save(self, pid: int) -> OpenSave:
         if self._save is None:
-            self._save = self._saver.groups.for_writing(await self._metadata.stat(self.inode), pid)
+            self._save = self._groups.for_writing(await self._metadata.stat(self.inode), pid)
         return self._save
 
     async def _touch(self, pid: int) -> None:
@@ -429,7 +349,8 @@ class OpenFile:
             return self._positional_buffer(), offset
         if self._save and self._save.backed_up:
             # A log that is begun anew does not stand in for the one that was moved aside.
-            self._save.backed_up, self._parts, self._is_rewrite = None, None, False
+            self._save.backed_up = None
+            self.recovery.begin()
         if self.buffer and not self.buffer.append:
             if self.unlinked_here or (self.buffer.is_whole and self.buffer.dirty_from is not None):
                 return self.buffer, (await self.stat()).size
@@ -441,85 +362,29 @@ class OpenFile:
         return self.buffer, self.buffer.size
 
     async def _commit_pending(self, attributes: Attributes, save: OpenSave) -> None:
-        buffer = self._visible_buffer()
-        if buffer is None:
-            # Attributes of a file that is gone are nobody's loss.
-            with suppress(ChangedError):
-                op = Update(inode=self.inode, **asdict(attributes))
-                await self._committer.commit([op], save, inode=self.inode, now=self._changed_at)
-            return
-        request = FlushRequest(
-            self.inode, self.place, buffer, attributes, self._changed_at, save, self._previous, self._spares
+        if buffer := self._visible_buffer():
+            request = FlushRequest(
+                self.inode,
+                self.place,
+                buffer,
+                attributes,
+                self._changed_at,
+                save,
+                self._previous,
+                self._spares,
+            )
+            seen, self._previous = await self._flusher.flush(request, self.snapshot.seen)
+            self.snapshot.seen = seen or (0, 0)
+        else:
+            await self._flusher.flush_attributes(self.inode, attributes, save, self._changed_at)
+        self.recovery.note_flushed(
+            self.place, save, buffer, self._previous.target if self._previous else None
         )
-        parts = self._parts or (None if buffer.append else CommittedParts(self.inode, save))
-        result = await self._flusher.flush(request, self._seen)
-        if parts:
-            self._parts = parts
-            parts.add(save.last_commit, result.previous.target if result.previous else None)
-        self._previous, self._seen = result.previous, result.seen or (0, 0)
-
-    async def _keep(self, error: CairnError, *, has_more: bool = False) -> CairnError:
-        """`has_more` says that there are bytes to keep beside the buffer's."""
-        if self._kept and self._kept.changed_at == self._changed_at:
-            return self._kept.refusal
-        self._take_back_kept()
-        buffer = self.buffer if has_more else self._visible_buffer()
-        if buffer and (buffer.extents or has_more):
-            if has_more:
-                error = CairnError(error.errno, f"{error.message} {_MAY_STOP_SHORT}", error.path)
-            stored = self._metadata.cached_stat(self.inode)
-            if (folder := self._metadata.cached_path(self.place.folder)) is not None:
-                self._refusals.folder_paths[self.place.folder] = folder
-            return await self._refusals.keep(self.place, buffer, stored, error)
-        if error.errno == errno.ENOENT:
-            return CairnError(errno.ESTALE, "The file has left your view.")
-        return CairnError(error.errno, error.message, error.path)
-
-    def _take_back_kept(self) -> None:
-        if self._kept:
-            self._refusals.take_back(self.place, self._kept.refusal)
-        self._kept = None
 
     async def _refuse(self, cause: CairnError, *, has_more: bool = False) -> CairnError:
         """Ends the save: its content is kept as refused, and the file is left as it was before."""
-        error, self._kept = await self._keep(cause, has_more=has_more), None
-        self._refusals.note(error)
-        left = await self._roll_back(cause)
-        self._incomplete.note_failure(self.place, self.inode, left, self._idle_seconds)
-        self._guard_old_content(left)
+        error = await self.recovery.end(self.unsaved, cause, has_more=has_more)
         self._state, self._pending = WriteState.COMMITTED, None
         self.end_save()
-        self._show_stored()
-        self.refusal = RefusedWrites(cause, error, error.file if isinstance(error, KeptError) else None)
+        self.snapshot.show_stored()
         return error
-
-    async def _roll_back(self, cause: CairnError) -> Remains:
-        save, metadata = self._save, self._metadata
-        is_whole = self._is_rewrite or (self.buffer is not None and self.buffer.is_whole)
-        is_empty = (stored := metadata.cached_stat(self.inode)) is None or not stored.size
-        if isinstance(cause, BrokenRuleError | UnfinishedError) and save and save.made and is_empty:
-            is_back = await self._rollback.unmake(self.place, self.inode, save)
-            return Remains.OLD_CONTENT if is_back else Remains.NOTHING
-        if self._parts and not await self._rollback.roll_back(self._parts, self.place, cause):
-            return Remains.PART
-        if self._parts and self._parts.has_removed_file:
-            return Remains.NOTHING
-        if not is_whole:
-            return Remains.EARLIER_WRITES
-        stored = metadata.cached_stat(self.inode)
-        has_content = stored.size if stored else self._had_content
-        return Remains.OLD_CONTENT if has_content else Remains.PART
-
-    def _guard_old_content(self, left: Remains) -> None:
-        """What is quiet is left to git and SQLite, which count on removing their locks and journals."""
-        save, metadata = self._save, self._metadata
-        place: tuple[int, bytes] | None = None
-        if save is None or is_scratch(self.place.name):
-            return
-        if left is Remains.OLD_CONTENT:
-            stored = metadata.cached_stat(self.inode)
-            place = None if stored and stored.quiet else self.place
-        elif save.backed_up:
-            place = metadata.cached_place(save.backed_up.inode)
-        if place:
-            self._refusals.cleanups.add(DirEntry(*place), save.pid)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -11,13 +10,14 @@ import trio
 from backends.postgres.api.calls import Cursor
 from backends.postgres.api.sources import SourceCalls
 from backends.postgres.arguments import InUse, Tree
-from backends.postgres.replies import Identity
+from backends.postgres.replies import Identity, Stat
 from vfs.core.commit.committer import CommitQueue, Committer
 from vfs.core.commit.save_groups import DirEntry, SaveGroups
 from vfs.core.content.reader import ContentReader
 from vfs.core.fs.handles import OpenFiles
 from vfs.core.fs.namespace import Namespace
 from vfs.core.fs.open_file import OpenFile
+from vfs.core.fs.read_snapshot import ReadSnapshot
 from vfs.core.fs.rename import Renamer
 from vfs.core.fs.stored_node import StoredNode
 from vfs.core.hooks import Hooks
@@ -34,6 +34,7 @@ from vfs.core.session.lease import Lease
 from vfs.core.session.locks import Locks
 from vfs.core.session.metadata_cache import ROOT, MetadataCache
 from vfs.core.session.prefetch import Prefetch
+from vfs.core.write.failed_writes import IncompleteFiles, Recovery
 from vfs.core.write.flush import Flusher
 from vfs.core.write.merge_bases import MergeBases
 from vfs.core.write.rollback import Rollback
@@ -96,18 +97,24 @@ class OpenTree:
 
         groups, bases, stale = SaveGroups(processes), MergeBases(tree, audit), StaleSaves(calls, contents)
         self.saver = saver = Saver(metadata, contents, committer, locks, groups, bases, stale)
-        flusher = Flusher(metadata, contents, saver)
-        rollback = Rollback(metadata, committer, bases, refusals, nursery)
+        flusher = Flusher(metadata, contents, committer, locks, saver)
+        rollback, incomplete = (
+            Rollback(metadata, committer, bases, refusals, nursery),
+            IncompleteFiles(metadata),
+        )
+        self.observers = observers = list[Observer]()
 
-        self.observers: list[Observer] = []
-        new_file = partial(OpenFile, metadata, contents, committer, locks, saver, flusher, rollback, refusals)
-        new_file = partial(new_file, self.observers, nursery)
+        def new_file(stat: Stat, place: DirEntry) -> OpenFile:
+            snapshot = ReadSnapshot(metadata, observers, nursery, stat)
+            recovery = Recovery(metadata, rollback, refusals, incomplete, stat)
+            return OpenFile(metadata, contents, groups, flusher, snapshot, recovery, place)
+
         self.files = files = OpenFiles(
-            metadata, committer, locks, bases, processes, refusals, audit, hooks, self.observers, new_file
+            metadata, committer, locks, bases, processes, refusals, audit, hooks, observers, new_file
         )
         metadata.listeners.append(files)
         private.on_change.append(files.entry_changed)
-        renamer, top = Renamer(metadata, contents, saver, refusals, files), DirEntry(ROOT, b"")
+        renamer, top = Renamer(metadata, contents, saver, refusals, incomplete, files), DirEntry(ROOT, b"")
         root = StoredNode(
             metadata, contents, committer, saver, renamer, files, processes, audit.read_set, ROOT, top
         )

@@ -1,22 +1,26 @@
 """Letting a program that opens, reads and closes a file see one version, though it is rewritten."""
 
-from collections.abc import Callable
-
 import trio
 from msgspec.structs import replace
 
 from backends.postgres.replies import Stat
+from vfs.core.nodes import Observer
+from vfs.core.session.metadata_cache import MetadataCache
 
 # Those who keep a file open longer than this follow it as it changes.
 _SECONDS = 0.25
 
 
 class ReadSnapshot:
-    """The version of an open file that its readers are held to for a moment, while it is rewritten."""
+    """What an open file's readers see. While it is rewritten, they are held to one version for a moment."""
 
-    def __init__(self, nursery: trio.Nursery, on_drop: Callable[[], None]) -> None:
-        self._nursery = nursery
-        self._on_drop = on_drop
+    def __init__(
+        self, metadata: MetadataCache, observers: list[Observer], nursery: trio.Nursery, opened: Stat
+    ) -> None:
+        self._metadata, self._observers, self._nursery = metadata, observers, nursery
+        self._inode = opened.inode
+        # The content version whose pages the kernel may have.
+        self.seen = opened.content_version
         self._stat: Stat | None = None
         self._until = 0.0
         # Exists while a rewrite is being held back.
@@ -57,7 +61,20 @@ class ReadSnapshot:
         dropped, self._stat, self._dropped = self._dropped, None, None
         if dropped is not None:
             dropped.set()
-            self._on_drop()
+            self.show_stored()
+
+    def stored_changed(self, stat: Stat | None) -> None:
+        if stat is None or not (stat.content_version == self.seen or self.holds_back(stat)):
+            self.show_stored()
+
+    def show_stored(self) -> None:
+        stat = self._metadata.cached_stat(self._inode)
+        self.seen = stat.content_version if stat else (0, 0)
+        self.drop_cached_pages()
+
+    def drop_cached_pages(self) -> None:
+        for observer in self._observers:
+            observer.content_changed(self._inode)
 
     async def wait(self, stat: Stat) -> None:
         """Until a new reader would be given `stat` or something later."""

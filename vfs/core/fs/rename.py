@@ -19,6 +19,7 @@ from vfs.core.content.write_buffer import WriteBuffer
 from vfs.core.fs.handles import OpenFiles
 from vfs.core.local.rejected import MAX_COPY_SIZE, Refusals
 from vfs.core.session.metadata_cache import MetadataCache, missing
+from vfs.core.write.failed_writes import IncompleteFiles
 from vfs.core.write.save import Saver, SaveRequest
 from vfs.formats.file_names import is_backup, is_scratch_in_base
 
@@ -62,9 +63,12 @@ class Renamer:
     _contents: ContentReader
     _saver: Saver
     _refusals: Refusals
+    _incomplete: IncompleteFiles
     _files: OpenFiles
 
     async def rename(self, old: DirEntry, new: DirEntry, how: RenameMode, pid: int) -> None:
+        if how != "exchange":
+            await self._incomplete.require_renamable(old, new)
         metadata, unlinked = self._metadata, self._saver.groups.take_unlinked(new)
 
         async def attempt() -> None:

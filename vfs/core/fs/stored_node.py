@@ -1,9 +1,9 @@
 """The stored tree, as nodes."""
 
+import dataclasses
 import errno
 import os
 import stat as modes
-from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import asdict, replace
@@ -27,7 +27,7 @@ from vfs.core.write.save import Saver
 from vfs.formats.file_names import has_file_type, is_mkstemp, is_record_name, is_scratch_in_base
 
 
-@dataclass(eq=False, repr=False)
+@dataclasses.dataclass(eq=False, repr=False)
 class StoredNode(Node):
     """A file, folder or link that is stored in Postgres: an inode, and the name by which it was reached."""
 
@@ -46,19 +46,7 @@ class StoredNode(Node):
     source: int | None = None
 
     def _child(self, name: bytes, inode: int, source: int | None = None) -> "StoredNode":
-        return StoredNode(
-            self._metadata,
-            self._contents,
-            self._committer,
-            self._saver,
-            self._renamer,
-            self._files,
-            self._processes,
-            self._read_set,
-            inode,
-            DirEntry(self.inode, name),
-            source,
-        )
+        return dataclasses.replace(self, inode=inode, place=DirEntry(self.inode, name), source=source)
 
     async def stat(self) -> Stat:
         file = self._files.get(self.inode)
@@ -312,8 +300,6 @@ class StoredNode(Node):
                 await self._metadata.calls.announce_move(self.address_of(name), target)
             raise new_parent.unreachable()
         old, new = DirEntry(self.inode, name), DirEntry(new_parent.inode, new_name)
-        if how != "exchange":
-            await self._files.incomplete.require_renamable(old, new)
         await self._processes.inspect(caller.pid)
         await self._renamer.rename(old, new, how, caller.pid)
 

@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -10,11 +11,13 @@ from msgspec.structs import asdict, replace
 
 from backends import CairnError
 from backends.postgres.arguments import Attributes, Edit, Op, Update
+from backends.postgres.driver.errors import ChangedError
 from backends.postgres.replies import Receipt, Stat
 from vfs.core.commit.committer import Committer
 from vfs.core.commit.save_groups import DirEntry, OpenSave
 from vfs.core.content.reader import ContentReader
 from vfs.core.content.write_buffer import WriteBuffer
+from vfs.core.session.locks import Locks
 from vfs.core.session.metadata_cache import MetadataCache
 from vfs.core.write.save import Saver, SaveRequest, version_after
 from vfs.core.write.stale_saves import Submission, Target
@@ -81,7 +84,29 @@ class Flusher:
 
     _metadata: MetadataCache
     _contents: ContentReader
+    _committer: Committer
+    _locks: Locks
     _saver: Saver
+
+    async def require_acceptable(self, inode: int, place: DirEntry, pid: int, new: OpenSave | None) -> None:
+        """Refuses at a write what its flush is sure to refuse. `new` is a whole-file save that it begins."""
+        self._locks.require_none_lost(pid, inode)
+        if new:
+            await self._saver.require_acceptable(place, await self._metadata.stat(inode), new)
+
+    async def may_merge(
+        self, inode: int, place: DirEntry, group: OpenSave, previous: PreviousFlush | None
+    ) -> bool:
+        theirs = await self._metadata.stat(inode)
+        is_own = previous and previous.version.content_version == theirs.content_version
+        target = previous.target if previous and is_own else self._saver.target_of(place, theirs, group)
+        return target is not None and await self._saver.stale.has_outdated_base(target)
+
+    async def flush_attributes(self, inode: int, attributes: Attributes, group: OpenSave, now: int) -> None:
+        # Attributes of a file that is gone are nobody's loss.
+        with suppress(ChangedError):
+            op = Update(inode=inode, **asdict(attributes))
+            await self._committer.commit([op], group, inode=inode, now=now)
 
     async def flush(self, request: FlushRequest, seen: tuple[int, int]) -> FlushResult:
         """`seen` is the content version that this mount's readers have been given."""
