@@ -586,6 +586,10 @@ class SourceVersion(Struct, frozen=True, omit_defaults=True):
     commit: int = 0
     # Whether it was read into a file, and so is kept for longer.
     is_copied: bool = False
+    # Whether it may hold changes that only wait, and so is none of other agents' business.
+    is_staged: bool = False
+    # For CSV that has a row of NULLs: a hash of its header.
+    null_row: str = ""
 
 
 class StoredSourceBase(Reply, frozen=True):

@@ -10,21 +10,13 @@ from typing import NamedTuple
 import msgspec
 
 from backends.supabase.rest import Rest
-from backends.tables.model import Column, Kind, Nesting, Table
+from backends.tables.model import KINDS, Column, Kind, Nesting, Table
 
 # Newer versions give the integer types OpenAPI's names.
 _TYPES = {"int32": "integer", "int64": "bigint"}
-_KINDS: dict[Kind, tuple[str, ...]] = {
-    "text": ("text", "character varying", "character", "name", "citext"),
-    "integer": ("smallint", "integer", "bigint"),
-    "decimal": ("numeric", "real", "double precision"),
-    "boolean": ("boolean",),
-    "date": ("date",),
-    "timestamp": ("timestamp with time zone", "timestamp without time zone"),
-    "uuid": ("uuid",),
-    "json": ("json", "jsonb"),
-}
-_KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names}
+_KIND_OF: dict[str, Kind] = KINDS | dict.fromkeys(
+    ("text", "character varying", "character", "name", "citext"), "text"
+)
 _BOUNDS = {"date": "date", "ts": "timestamp without time zone", "tstz": "timestamp with time zone"}
 _NOTES = re.compile(
     r"(?:\A|\n\n)Note:(?P<key>\n[^\n]*<pk/>)?"

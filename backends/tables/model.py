@@ -9,7 +9,32 @@ from backends.tables.journal import Journal
 from backends.tables.values import Row
 
 # What a loader must know of a type, in order to read it as people write it.
-Kind = Literal["text", "integer", "decimal", "boolean", "date", "timestamp", "uuid", "json", "other"]
+# The local ones have no time zone.
+Kind = Literal[
+    "text",
+    "integer",
+    "decimal",
+    "boolean",
+    "date",
+    "timestamp",
+    "local_timestamp",
+    "local_time",
+    "uuid",
+    "json",
+    "other",
+]
+# By Postgres's name for a type.
+KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("smallint", "integer", "bigint"), "integer"),
+    **dict.fromkeys(("numeric", "real", "double precision"), "decimal"),
+    **dict.fromkeys(("json", "jsonb"), "json"),
+    "boolean": "boolean",
+    "date": "date",
+    "timestamp with time zone": "timestamp",
+    "timestamp without time zone": "local_timestamp",
+    "time without time zone": "local_time",
+    "uuid": "uuid",
+}
 NestedForm = Literal["array", "range", "multirange", "record"]
 Format = Literal["csv", "jsonl"]
 LoadMode = Literal["insert", "upsert", "replace"]

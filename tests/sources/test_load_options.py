@@ -2,6 +2,7 @@
 
 import datetime
 import errno
+import json
 import subprocess
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from backends import CairnError
 from tests.formats.tables.test_load_options import workbook
 from tests.observing import append, fails_with
+from tests.site import soon
 
 DATED = """
 create domain day as date;
@@ -159,3 +161,49 @@ def test_text_that_is_not_utf8_loads_only_as_its_encoding_is_named(site, app, pl
         ("Żywiec",),
         ("Toruń",),
     ]
+
+
+def test_no_way_in_drops_a_time_zone(app, planner):
+    app.show(
+        """create domain moment as timestamp(3);
+        create table t (id int primary key, at moment, many timestamp[], span tsrange, hour time);
+        insert into t (id) values (1)""",
+        "--writable",
+    )
+    db, at = planner / "db", "2024-03-14 10:00:00"
+    for column, literal in {
+        "at": at + "@",
+        "many": f'{{"{at}@"}}',
+        "span": f'["{at}@",)',
+        "hour": "10:00@",
+    }.items():
+        zoned = literal.replace("@", "+02")
+        cell = '"' + zoned.replace('"', '""') + '"'
+        row = json.dumps({"id": 2, column: zoned})
+        for name, text in (f"t/1/{column}", zoned), ("t/2.json", row):
+            with fails_with(errno.EINVAL):
+                (db / name).write_text(text)
+        for name, text in ("t.csv", f"id,{column}\n2,{cell}\n"), ("t.jsonl", row):
+            with fails_with(errno.EINVAL):
+                append(db / name, text)
+        with fails_with(errno.EINVAL):
+            (db / f"t.csv?{column}=eq.{zoned.replace('+', '%2B')}").read_text()
+        (db / "t/1" / column).write_text(literal.replace("@", ""))
+    assert app.sql("select at::text, hour::text from t") == [(at, "10:00:00")]
+    for kept in db.glob("**/*.rejected"):
+        kept.unlink()
+
+
+def test_an_empty_row_is_nulls_only_if_an_export_had_one(app, planner, executor):
+    app.show("create table t (sky text, wind int); create table u (like t)", "--writable", "--allow-delete")
+    db, text = planner / "db", "sky,wind\nclear,1\n,\n"
+    with fails_with(errno.EINVAL):
+        append(db / "t.csv", text)
+    assert "load with ?null-rows" in (planner.parent / ".vfs/errors").read_text()
+    soon((db / "t.csv.rejected").exists)
+    (db / "t.csv.rejected").unlink()
+    append(db / "t.csv?null-rows", text)
+    assert not dash("cat t.csv >> u.csv", db).returncode
+    app.sql("truncate t")
+    append(executor / "db/t.csv", text)
+    assert app.copy("t").decode() == soon(lambda: app.sql("table u") and app.copy("u").decode()) == text

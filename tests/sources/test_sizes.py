@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import os
 import shlex
+import shutil
 import sys
 import tarfile
 import time
@@ -118,7 +119,7 @@ def test_a_slow_stat_is_repeated_until_the_table_changes(app, planner):
     assert (planner / "db/slow.csv").stat().st_size == size + 1
 
 
-def test_an_open_is_fresh_but_for_an_archivers_own_lstat(app, planner, executor, tmp_path):
+def test_an_open_is_fresh_and_an_archiver_gets_what_it_measured(app, planner, executor, tmp_path):
     app.show(SHOP.format(width=1, rows=1), "--writable")
     table = planner / "db/t.csv"
     assert table.exists()
@@ -127,6 +128,10 @@ def test_an_open_is_fresh_but_for_an_archivers_own_lstat(app, planner, executor,
     table.lstat()
     append(executor / "db/t.csv", "3,10,x\n")
     assert table.read_bytes() == app.copy("t")
+    for price in (11, 100, 9):
+        table.lstat()
+        app.sql("update t set price = %s where id = 1", price)
+        assert table.read_bytes() == app.copy("t")
     with table.open("rb") as file:
         app.sql("insert into t values (4, 10, 'x')")
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -156,7 +161,8 @@ def test_an_archiver_keeps_its_snapshot_while_other_files_are_written(app, plann
         """As bsdtar does, which first opens a file for its xattrs."""
         size = table.lstat().st_size
         table.open("rb").close()
-        return size, len(table.read_bytes())
+        with table.open("rb") as file:
+            return file.read(size)
 
     with ThreadPoolExecutor() as pool, psycopg.connect(app.url) as blocker:
         blocker.execute("select pg_advisory_xact_lock(1)")
@@ -165,7 +171,35 @@ def test_an_archiver_keeps_its_snapshot_while_other_files_are_written(app, plann
         (executor / "other").write_text("x")
         app.sql("update t set price = 100")
         blocker.commit()
-        assert archived.result() == (len("id,price,note\n1,10,x\n"),) * 2
+        assert archived.result() == b"id,price,note\n1,10,x\n"
+
+
+def test_a_table_that_has_grown_since_a_stat_is_never_cut_short(app, planner, tmp_path):
+    app.show(SHOP.format(width=1, rows=3))
+    table = planner / "db/t.csv"
+
+    def read(measure, take, buffering=-1):
+        size = measure().st_size
+        app.sql("update t set note = note || 'yz'")
+        with table.open("rb", buffering) as file:
+            return take(file, size)
+
+    for buffering in (0, -1):
+        with pytest.raises(OSError, match="Stale"):
+            read(table.stat, lambda file, size: file.read(size), buffering)
+        before = app.copy("t")
+        assert read(table.lstat, lambda file, size: file.read(size), buffering) == before
+    assert read(table.stat, lambda file, size: b"".join(file)) == app.copy("t")
+    assert read(table.stat, lambda file, size: sent(table, tmp_path / "sent")) == app.copy("t")
+    assert read(table.stat, lambda file, size: shutil.copy(table, tmp_path)) == str(tmp_path / "t.csv")
+    with pytest.raises(OSError, match="Stale"):
+        read(table.lstat, lambda file, size: b"".join(file))
+
+    def mapped(file, size):
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as pages:
+            return pages[:]
+
+    assert read(table.lstat, mapped) == app.copy("t")
 
 
 def test_a_stat_is_no_read_and_a_listing_runs_no_query(site, here, app, planner, tmp_path):

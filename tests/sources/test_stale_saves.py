@@ -9,6 +9,7 @@ from tempfile import NamedTemporaryFile
 import pytest
 
 from backends.postgres.driver.connection import connect
+from tests.observing import give_view
 from tests.services.memory_s3 import MemoryS3
 from tests.site import shell, soon
 
@@ -122,6 +123,45 @@ def test_no_read_lets_an_older_copy_take_back_a_change_to_a_table(app, planner, 
     assert app.sql("select max(id) from boat") == [(13,)]
 
 
+def test_another_agents_older_export_takes_nothing_back(app, planner, executor, tmp_path):
+    app.show(BOATS, "--writable", "--allow-delete")
+    table, copy = executor / "db/boat.csv", tmp_path / "copy"
+    bash(f"sed s/^3,Tern/3,Skua/ $F > {copy}", planner / "db/boat.csv")
+    app.sql("update boat set crew = 9 where id = 1; insert into boat values (13)")
+    before = app.copy("boat")
+    for look in ("true", "wc -l $F"):
+        assert is_refused(f"{look}; cp {copy} $F", table), look
+    assert app.copy("boat") == before
+    # It may set a value back from its own read.
+    bash("sed -i s/^1,Tern,9/1,Tern,3/ $F", table)
+    assert app.sql("select crew from boat where id = 1") == [(3,)]
+
+
+def test_a_replacement_that_is_no_export_goes_through(app, planner, executor):
+    app.show(BOATS, "--writable", "--allow-delete")
+    (planner / "db/boat.csv").read_text()
+    app.sql("insert into boat values (13)")
+    for first, rest in (("Auk,1", "Auk,1"), ("Tern,3", "Tern,3"), ("Auk,1", "Tern,3"), ("Tern,3", "Tern,3")):
+        bash(
+            f"{{ echo 1,{first},7.50; seq -f %g,{rest},7.50 2 12; }} > $T; cat $T > $F",
+            executor / "db/boat.csv",
+        )
+        assert app.sql("select name || ',' || crew from boat where id in (1, 13)") == [(first,)]
+        (planner / "db/boat.csv").read_text()
+
+
+def test_no_refusal_tells_what_another_agent_was_shown(site, here, app, planner, guest):
+    app.show(BOATS, "--writable", "--allow-delete")
+    copy = (planner / "db/boat.csv").read_text()
+    app.sql("update boat set crew = 9 where id = 1")
+    app.sql("do $$ begin create role sailor; exception when duplicate_object then end $$")
+    app.sql("grant all on boat to sailor")
+    site.call("source", "set", app.path, "--role", "sailor")
+    give_view(site, here, "write:/")
+    (guest / "db/boat.csv").write_text(copy)
+    assert app.copy("boat").decode() == copy
+
+
 def test_no_number_of_reads_pushes_out_a_copy(site, here, app, planner, tmp_path):
     app.show(BOATS, "--writable", "--allow-delete")
     table, row = planner / "db/boat.csv", planner / "db/boat/1.json"
@@ -134,6 +174,10 @@ def test_no_number_of_reads_pushes_out_a_copy(site, here, app, planner, tmp_path
     assert is_refused(f"cat $F; cp {tmp_path}/row $F", row)
     mount = site.mount("planner", name="copier")
     assert is_refused(f"cp {tmp_path}/table $F", Path(f"{mount}{here}/db/boat.csv"))
+    # This row has been read only in the table, and on the other mount.
+    app.sql("update boat set crew = 9 where id = 2")
+    older = json.dumps({"id": 2, "name": "Skua", "crew": 3, "length": 7.5})
+    assert is_refused(f"echo '{older}' > $F", Path(f"{mount}{here}/db/boat/2.json"))
     site.call("unmount", mount)
     assert app.sql("select name, crew from boat where id = 1") == [("Tern", 19)]
 

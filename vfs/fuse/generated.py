@@ -18,20 +18,22 @@ from backends import CairnError
 from backends.postgres.arguments import Attributes, LockRequest
 from backends.postgres.replies import Holder, Stat
 from vfs.core.fs.generated_files import Snapshot, TooLargeError
+from vfs.core.lru import LruDict
 from vfs.core.nodes import Caller, Handle, Node, is_writing, virtual_inode
+from vfs.core.processes import process_of
 from vfs.core.programs import compares_seconds, ignores_size, is_copier, lists_only_names
 from vfs.core.tasks import Mutex
-from vfs.fuse.syscalls import Purpose, is_dying, program_of, purpose_of
+from vfs.fuse.libfuse import read_pid
+from vfs.fuse.syscalls import Purpose, is_dying, program_of, purpose_of, read_length
 from vfs.workspace import Workspace
 
 # The size of a file that streams. sendfile stops at the size, or else at the first short read.
 OVERSTATED = 1 << 40
 
-# For how long a snapshot waits to be opened.
-_KEPT_SECONDS = 2.0
-# How soon after its lstat an archiver opens a file.
-_ARCHIVER_SECONDS = 0.25
+# For how long a snapshot waits to be opened, and one that an archiver may have measured.
+_KEPT_SECONDS, _ARCHIVER_SECONDS = 2.0, 20.0
 _SLOW_SECONDS = 0.25
+_REMEMBERED = 10_000
 
 
 class _Measured(NamedTuple):
@@ -47,6 +49,8 @@ class _Measured(NamedTuple):
     commit: int
     writes: int
     mark: str | None
+    # For an open: the thread's lstat before it.
+    listed: "_Measured | None"
 
 
 class GeneratedFiles:
@@ -55,6 +59,8 @@ class GeneratedFiles:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._measured: dict[int, _Measured] = {}
+        # By process and file, the size that a stat last gave, until the process reads the file.
+        self.sizes_told: LruDict[tuple[int, int], int] = LruDict(_REMEMBERED)
         # How many writes the mount has had, to any file.
         self.writes = 0
 
@@ -77,19 +83,30 @@ class GeneratedFiles:
         # Every thread of another container has the number 0.
         thread = caller.pid or -alias.inode
         last = self._last(alias.file, caller)
-        may_reuse = last is not None and await self._may_reuse(last, caller, purpose)
+        if last and last.snapshot.effects.has_begun:
+            last = None
         if earlier := self._measured.pop(thread, None):
             earlier.alias.drop_unless_open()
-        if last and may_reuse:
+        if last and is_copier(program_of(caller.pid)):
             self._measured[thread] = last._replace(alias=alias)
             return last.snapshot
         began, before = trio.current_time(), (workspace.view_number, workspace.reader().commit, self.writes)
         mark = await alias.file.outside_mark() if purpose == Purpose.STAT else None
         snapshot = await self.take(alias.file, caller, is_compared=purpose in (Purpose.LSTAT, Purpose.OTHER))
+        listed = None
+        if purpose == Purpose.OPEN_TO_READ and last:
+            # bsdtar and its like first open a file for its xattrs.
+            listed = last if last.purpose == Purpose.LSTAT else last.listed
         self._measured[thread] = _Measured(
-            alias, snapshot, purpose, began, trio.current_time(), *before, mark
+            alias, snapshot, purpose, began, trio.current_time(), *before, mark, listed
         )
         return snapshot
+
+    async def listed(self, file: Node, caller: Caller) -> Snapshot | None:
+        """That of the thread's lstat before its open, unless a mount has changed the file since."""
+        listed = last.listed if (last := self._last(file, caller)) else None
+        is_unread = listed and not listed.snapshot.effects.has_begun
+        return listed.snapshot if listed and is_unread and await self._is_unwritten(listed) else None
 
     async def recent_stat(self, file: Node, caller: Caller) -> Stat | None:
         """DuckDB stats a file six times a query. A slow snapshot's stat serves until anything is written."""
@@ -104,17 +121,6 @@ class GeneratedFiles:
         is_same = last and (last.alias.file.inode, last.view) == (file.inode, self._workspace.view_number)
         return last if is_same else None
 
-    async def _may_reuse(self, last: _Measured, caller: Caller, purpose: Purpose) -> bool:
-        """An archiver reads as many bytes as its lstat gave, so it needs that snapshot, though it may first
-        open the file for its xattrs. Any other program may have changed the table, and needs a new one."""
-        if last.snapshot.effects.has_begun:
-            return False
-        if is_copier(program_of(caller.pid)):
-            return True
-        is_archiver = (last.purpose, purpose) == (Purpose.LSTAT, Purpose.OPEN_TO_READ)
-        is_recent = trio.current_time() - last.ended < _ARCHIVER_SECONDS
-        return is_archiver and is_recent and await self._is_unwritten(last)
-
     async def _is_unwritten(self, last: _Measured) -> bool:
         """Whether no mount has changed the file since the snapshot began."""
         is_quiet = (last.writes, last.commit) == (self.writes, await self._workspace.head())
@@ -124,7 +130,10 @@ class GeneratedFiles:
         while True:
             await trio.sleep(_KEPT_SECONDS / 2)
             for thread, last in list(self._measured.items()):
-                if trio.current_time() - last.ended > _KEPT_SECONDS:
+                may_be_archived = last.purpose == Purpose.LSTAT or last.listed
+                if trio.current_time() - last.ended > (
+                    _ARCHIVER_SECONDS if may_be_archived else _KEPT_SECONDS
+                ):
                     self._measured.pop(thread).alias.drop_unless_open()
 
 
@@ -156,18 +165,23 @@ class Alias(Node):
                 await self._measure_open(caller)
             elif not (self._readers or self._writers):
                 purpose = await purpose_of(caller.pid)
-                if purpose == Purpose.STAT and (stat := await self._files.recent_stat(self.file, caller)):
-                    return stat
                 if purpose != Purpose.MODE and not lists_only_names(program_of(caller.pid)):
-                    await self._measure_closed(caller, purpose)
+                    recent = (
+                        await self._files.recent_stat(self.file, caller) if purpose == Purpose.STAT else None
+                    )
+                    stat = recent or await self._measure_closed(caller, purpose)
+                    if purpose in (Purpose.STAT, Purpose.LSTAT):
+                        self._files.sizes_told[process_of(caller.pid), self.file.inode] = stat.size
+                    return stat
             return await self.stat()
 
-    async def _measure_closed(self, caller: Caller, purpose: Purpose) -> None:
+    async def _measure_closed(self, caller: Caller, purpose: Purpose) -> Stat:
         snapshot = None
         if not ignores_size(program_of(caller.pid), is_open=False):
             with suppress(TooLargeError):
                 snapshot = await self._files.measure(self, caller, purpose)
         self.snapshot, self._is_sized, self._is_streamed = snapshot, bool(snapshot), not snapshot
+        return await self.stat()
 
     async def _measure_open(self, caller: Caller) -> None:
         """Given `OVERSTATED`, tar would pad the file with zeros and `wc -c` would print it."""
@@ -197,6 +211,11 @@ class Alias(Node):
         await self._files.before_open(caller)
         own = await self.file.open(flags, caller)
         self.snapshot, self._readers = snapshot, self._readers + 1
+        told = self._files.sizes_told.get((process_of(caller.pid), self.file.inode))
+        if snapshot and told is not None and told != snapshot.stat.size:
+            listed = await self._files.listed(self.file, caller)
+            if listed or told < snapshot.stat.size:
+                return _ResizedReader(self, own, caller, told, listed)
         return _Reader(self, own, caller, is_cached=self._is_sized)
 
     async def read(self, stream: Handle, caller: Caller, offset: int, size: int) -> bytes | bytearray:
@@ -204,13 +223,18 @@ class Alias(Node):
         async with self._turn:
             if self.snapshot is None and self._is_sized:
                 self.snapshot = await self._files.take(self.file, caller)
-            self._has_been_read = True
+            self.note_read(caller)
             if self.snapshot:
                 return await self.snapshot.read(offset, size)
             data = bytearray()
             while len(data) < size and (part := await stream.read(offset + len(data), size - len(data))):
                 data += part
             return data
+
+    def note_read(self, caller: Caller) -> None:
+        if not self._has_been_read:
+            self._files.sizes_told.pop((process_of(caller.pid), self.file.inode), None)
+        self._has_been_read = True
 
     def note_lock(self) -> None:
         """What is read under a lock must be fetched under it."""
@@ -260,3 +284,51 @@ class _Reader(Handle):
 
     async def aclose(self) -> None:
         await self._own.aclose()
+
+
+class _ResizedReader(_Reader):
+    """For a process that was told another size by a stat, and may read only that many bytes.
+
+    Nothing says so beforehand, so its reads bypass the kernel's pages, and it fails once they show that it
+    would be misled. After an lstat it is more likely an archiver, which is given the bytes that it measured.
+    """
+
+    def __init__(self, alias: Alias, own: Handle, caller: Caller, told: int, listed: Snapshot | None) -> None:
+        super().__init__(alias, own, caller, is_cached=False)
+        self._caller, self._told, self._listed = caller, told, listed
+        self._reached, self._wants_all, self._may_buffer = 0, False, False
+
+    async def read(self, offset: int, size: int) -> bytes | bytearray:
+        whole = self._alias.snapshot.stat.size if self._alias.snapshot else OVERSTATED
+        if not self._reached:
+            length = await read_length(read_pid())
+            # It has the size from fstat, and may ask for a byte more to find the end.
+            self._wants_all, self._may_buffer = length in (whole, whole + 1), length is not None
+            if self._wants_all or length is None:
+                self._listed = None
+        if self._listed:
+            if offset >= self._told:
+                raise _resized()
+            self._reached = offset + size
+            self._alias.note_read(self._caller)
+            return await self._listed.read(offset, size)
+        self._wants_all |= offset >= whole or offset + size == whole or whole <= self._told
+        if offset + size == self._told and not self._wants_all:
+            raise _resized()
+        self._reached = max(self._reached, offset + size)
+        return await super().read(offset, size)
+
+    async def flush(self, lock_owner: int = 0) -> None:
+        await super().flush(lock_owner)
+        # A buffer has hidden where it stopped, and it has not looked for the end.
+        if self._may_buffer and self._reached > self._told and not (self._listed or self._wants_all):
+            raise _resized()
+
+    async def lock(self, request: LockRequest, give_up: trio.Event | None) -> None:
+        await super().lock(request, give_up)
+        if not self._reached:
+            self._listed = None
+
+
+def _resized() -> CairnError:
+    return CairnError(errno.ESTALE, "The file's size changed between its stat and its open. Read it again.")

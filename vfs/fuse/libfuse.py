@@ -24,6 +24,7 @@ _hook.cairn_allow_interrupt.argtypes = [c_void_p]
 _hook.cairn_reply.argtypes = [c_void_p, c_int]
 _hook.cairn_reply_holder.argtypes = [c_void_p, c_int, c_int64, c_int64, c_int]
 _hook.cairn_expire_entry.argtypes = [c_uint64, c_char_p]
+_hook.fuse_req_ctx.restype = ctypes.POINTER(c_int)
 _read_request = c_void_p.in_dll(_hook, "cairn_read_request")
 _flush_owner = c_uint64.in_dll(_hook, "cairn_flush_owner")
 _flush_pid = c_int.in_dll(_hook, "cairn_flush_pid")
@@ -93,6 +94,11 @@ def reply_holder(request: int, lock_type: int, start: int, length: int, pid: int
 def read_request() -> int:
     """Only for a read's handler, before it first waits."""
     return _read_request.value or 0
+
+
+def read_pid() -> int:
+    """Likewise. A `fuse_ctx` begins with the uid, the gid and the pid."""
+    return int(_hook.fuse_req_ctx(_read_request)[2])
 
 
 def flush_owner() -> int:

@@ -20,6 +20,7 @@ _NAMES = {
     "x86_64": {
         **dict.fromkeys((83, 86, 88, 133, 258, 259, 265, 266), "make"),
         **dict.fromkeys((21, 191, 192, 269, 439), "access"),
+        **dict.fromkeys((0, 17), "read"),
         2: "open",
         257: "openat",
         85: "creat",
@@ -31,6 +32,7 @@ _NAMES = {
     "aarch64": {
         **dict.fromkeys((33, 34, 36, 37), "make"),
         **dict.fromkeys((48, 439), "access"),
+        **dict.fromkeys((63, 67), "read"),
         56: "openat",
         79: "fstatat",
         291: "statx",
@@ -67,13 +69,23 @@ def is_making_a_name(thread: int) -> bool:
     return _call_in(_read(thread, "syscall"))[0] == "make"
 
 
-async def purpose_of(thread: int) -> Purpose:
+async def _call_of(thread: int) -> tuple[str | None, list[int]]:
     for _ in range(_TRIES):
         # It may have sent its request, and not yet have gone to sleep.
         if (text := _read(thread, "syscall")) != "running\n":
             break
         await trio.sleep(0.001)
-    match _call_in(text):
+    return _call_in(text)
+
+
+async def read_length(thread: int) -> int | None:
+    """How much it asks `read` or `pread` for, which the kernel may split. None in any other call."""
+    name, arguments = await _call_of(thread)
+    return arguments[2] if name == "read" else None
+
+
+async def purpose_of(thread: int) -> Purpose:
+    match await _call_of(thread):
         case ("open", [_, flags, *_]) | ("openat", [_, _, flags, *_]):
             return Purpose.MODE if flags & os.O_ACCMODE else Purpose.OPEN_TO_READ
         case ("statx", [_, _, _, mask, *_]) if not mask & _STATX_CONTENT:

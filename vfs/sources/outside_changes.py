@@ -67,7 +67,7 @@ class _Look:
         self._side_effects = frozenset(
             column.name
             for column in (part.table.columns if part.table else ())
-            if column.generated or column.kind == "timestamp"
+            if column.generated or column.kind in ("timestamp", "local_timestamp")
         )
 
     async def run(self) -> int:

@@ -51,8 +51,22 @@ class SourceCalls(SubjectCalls):
         )
         return found
 
-    async def versions(self, source: int, path: bytes) -> list[SourceVersion]:
-        return await self._call(list[SourceVersion], "api_source_versions", source, path)
+    async def versions(
+        self, source: int, path: bytes, had: dict[int, SourceVersion], *, of_others: bool = False
+    ) -> dict[int, SourceVersion]:
+        """By their ids, oldest first. Those in `had` are not sent again."""
+        found = await self._call(
+            list[tuple[int, SourceVersion | None]],
+            "api_source_versions",
+            source,
+            path,
+            as_json([*had]),
+            of_others,
+        )
+        return {number: version or had[number] for number, version in found}
+
+    async def has_exported_nulls(self, header: str) -> bool:
+        return await self._call(bool, "api_has_exported_nulls", header)
 
     async def staged(self, path: bytes) -> list[SourceChange]:
         return await self._call(list[SourceChange], "api_staged", path)

@@ -7,29 +7,13 @@ from importlib.resources import files
 
 import msgspec
 
-from backends.tables.model import Column, Kind, Nesting, Table
+from backends.tables.model import KINDS, Column, Kind, Nesting, Table
 from backends.tables.postgres.connection import Result, cell, statement
 from backends.tables.postgres.errors import changed
 from backends.tables.postgres.shape import Field, Shape, Signature, array_literal, quoted
 
 # Runs statements in one round trip.
 Runner = Callable[..., Awaitable[list[Result]]]
-
-_KINDS: dict[str, Kind] = {
-    "smallint": "integer",
-    "integer": "integer",
-    "bigint": "integer",
-    "numeric": "decimal",
-    "real": "decimal",
-    "double precision": "decimal",
-    "boolean": "boolean",
-    "date": "date",
-    "timestamp without time zone": "timestamp",
-    "timestamp with time zone": "timestamp",
-    "uuid": "uuid",
-    "json": "json",
-    "jsonb": "json",
-}
 
 
 @cache
@@ -76,7 +60,7 @@ class _Relation(msgspec.Struct):
 
 
 def _kind(entry: _Type) -> Kind:
-    return _KINDS.get(entry.name, "text" if entry.category == "S" else "other")
+    return KINDS.get(entry.name, "text" if entry.category == "S" else "other")
 
 
 class _Types:

@@ -1,25 +1,28 @@
 import io
 import random
 import tracemalloc
+from functools import partial
 
 import pytest
 
 from backends.tables.model import Column
 from backends.tables.values import Number
 from tests.formats.tables.tables import refused, table
-from vfs.formats.tables import encoding, load_csv, rows_as_csv
+from vfs.formats.tables import LoadOptions, encoding, load_csv, rows_as_csv
 
 SALES = table("id:integer! city_name total:decimal")
 ROWS = "1,Tromsø,1.5\n2,,-2000.25\n"
 CLEAN = "id,city_name,total\n" + ROWS
 
 
-def opened(data, columns=SALES):
-    return load_csv(io.BytesIO(data.encode() if isinstance(data, str) else data), columns)
+def opened(data, columns=SALES, **options):
+    return load_csv(
+        io.BytesIO(data.encode() if isinstance(data, str) else data), columns, LoadOptions(**options)
+    )
 
 
-def loaded(data, columns=SALES):
-    return b"".join(opened(data, columns).chunks()).decode()
+def loaded(data, columns=SALES, **options):
+    return b"".join(opened(data, columns, **options).chunks()).decode()
 
 
 def values(kind, cells, delimiter=","):
@@ -81,15 +84,33 @@ def test_a_repeated_header_is_dropped_where_every_column_is_text():
 
 
 def test_an_empty_line_is_a_null_row_only_as_copy_writes_it():
-    assert loaded('v\na\n\n""\nv\n', table("v")) == 'a\n\n""\nv\n'
-    assert loaded("v\r\na\r\n\r\n", table("v")) == "a\n"
-    assert loaded("v\na\n\n", table("v!")) == "a\n"
-    assert loaded("a,b\n,\n\n", table("a b")) == ",\n"
-    assert loaded("a,b\n,\n1,2\n", table("a b")) == ",\n1,2\n"
-    assert loaded("a,b\r\n1,2\r\n,\r\n", table("a b")) == "1,2\n"
-    assert loaded("a,b\nt,2\n,\n", table("a:boolean b")) == "t,2\n,\n"
+    exported = partial(loaded, has_exported_nulls=True)
+    assert exported('v\na\n\n""\nv\n', table("v")) == 'a\n\n""\nv\n'
+    assert exported("v\r\na\r\n\r\n", table("v")) == "a\n"
+    assert exported("v\na\n\n", table("v!")) == "a\n"
+    assert exported("a,b\n,\n\n", table("a b")) == ",\n"
+    assert exported("a,b\n,\n1,2\n", table("a b")) == ",\n1,2\n"
+    assert exported("a,b\r\n1,2\r\n,\r\n", table("a b")) == "1,2\n"
+    assert exported("a,b\nt,2\n,\n", table("a:boolean b")) == "t,2\n,\n"
     with refused("line 3: this empty row could be NULLs or left by a spreadsheet"):
-        loaded("a,b\nTRUE,2\n,\n,\n", table("a:boolean b"))
+        exported("a,b\nTRUE,2\n,\n,\n", table("a:boolean b"))
+    with refused("line 3: this empty row could be NULLs"):
+        loaded("a,b\n1,2\n,\n", table("a b"))
+    assert loaded("b,a\r\n,\r\n\r\n", table("a b"), null_rows=True) == ",\n"
+
+
+@pytest.mark.parametrize("kind", ["local_timestamp", "local_time"])
+def test_a_column_with_no_zone_takes_no_offset(kind):
+    plain = ["2024-03-04 10:00:00", "2024-03-04T10:00", "2024-03-04 2:30 PM", "now"]
+    plain += (
+        ["10:00", "2:30 p.m."] if kind == "local_time" else ["-infinity", "0044-03-15 10:00:00 BC", "today"]
+    )
+    assert len(values(kind, plain)) == len(plain)
+    for zone in ("Z", "+02:00", "-03", " UTC", " Europe/Berlin", " CEST"):
+        with refused("line 2, column v: .*has a time zone"):
+            values(kind, [f"2024-03-04T10:00:00{zone}"])
+    with refused("has a time zone"):
+        values(kind, ["Mon Mar  4 10:00:00 UTC 2024"])
 
 
 def test_an_empty_file_has_no_rows():
@@ -196,7 +217,7 @@ def test_any_export_loads_back_unchanged_wherever_blocks_end(seed, monkeypatch):
     rows = [{c.name: makers[c.kind]() if rng.random() < 0.8 else None for c in columns} for _ in range(40)]
     header = ",".join(column.name for column in columns).encode()
     body = rows_as_csv(rows, columns)
-    assert loaded(header + b"\n" + body, columns) == body.decode()
+    assert loaded(header + b"\n" + body, columns, has_exported_nulls=True) == body.decode()
 
     rows = [row for row in rows if any(value is not None for value in row.values())]
     lines = [header, *(rows_as_csv([row], columns)[:-1] for row in rows), b""]

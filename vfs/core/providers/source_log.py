@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from backends import CairnError, OutageError
 from backends.postgres.api.sources import PendingChange, SourceCalls
 from backends.postgres.arguments import LockRequest, Logged, Selection, Stage
-from backends.postgres.replies import Difference, Holder, Source, SourceChange
+from backends.postgres.replies import Difference, Holder, Source, SourceChange, SourceVersion
 from vfs.core.access.globs import Level
 from vfs.core.access.view import View
 from vfs.core.commit.committer import Committer
@@ -115,6 +115,8 @@ class SourceLog:
         self.encoding = metadata.encoding
         self.tree, self.keyring = metadata.calls.tree, metadata.calls.keyring
         self.versions = SourceVersions(self.tree, audit)
+        # For the tables whose rows were saved last. The hashes of one may take megabytes.
+        self._exports: LruDict[tuple[int, bytes], dict[int, SourceVersion]] = LruDict(2)
         self._provider = provider
         self._calls, self._source_calls = metadata.calls, SourceCalls(metadata.calls)
         self._metadata = metadata
@@ -224,7 +226,24 @@ class SourceLog:
 
     async def versions_of(self, source: int, path: bytes, saver: Process) -> Versions:
         """For a table or a base. Those of a row or an object come with `check`."""
-        return self.versions.for_save(source, path, await self._source_calls.versions(source, path), saver)
+        stored = await self._source_calls.versions(source, path, {})
+        return self.versions.for_save(source, path, stored.values(), saver)
+
+    async def versions_of_others(self, source: int, path: bytes) -> list[SourceVersion]:
+        """What other agents have lately had of a table or a base, if this one could have had it too."""
+        return [*(await self._source_calls.versions(source, path, {}, of_others=True)).values()]
+
+    async def exports_of(self, source: int, path: bytes) -> list[SourceVersion]:
+        """What this agent has had of a table in any run, oldest first. Each save of a row asks."""
+        had = self._exports.get((source, path), {})
+        stored = self._exports[source, path] = await self._source_calls.versions(source, path, had)
+        latest = self.versions.latest(source, path)
+        if latest is None or any(one.tag == latest.tag for one in stored.values()):
+            return [*stored.values()]
+        return [*stored.values(), latest]
+
+    async def has_exported_nulls(self, header: str) -> bool:
+        return await self._source_calls.has_exported_nulls(header)
 
     def address_of(self, path: bytes) -> tuple[int, bytes]:
         return ROOT, path[1:]

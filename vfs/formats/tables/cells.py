@@ -15,6 +15,8 @@ CLEAN: dict[Kind, bytes] = {
     "boolean": rb"true|false|[tf]",
     "date": _DATE,
     "timestamp": _DATE,
+    "local_timestamp": _DATE.replace(rb"+\-Z", b""),
+    "local_time": rb"[0-9][0-9]:[0-9:.]++",
     "uuid": rb"[0-9a-f-]{36}+",
 }
 BOOLEANS = dict.fromkeys(("t", "true", "y", "yes", "on", "1"), "t") | dict.fromkeys(
@@ -69,6 +71,8 @@ READINGS: dict[Kind, Callable[[str], dict[str, str]]] = {
     "boolean": _boolean,
     "date": dates.readings,
     "timestamp": dates.readings,
+    "local_timestamp": dates.readings,
+    "local_time": dates.time_of_day,
     "uuid": _uuid,
 }
 

@@ -34,7 +34,7 @@ class Layout(NamedTuple):
     # Records that begin on this line or before it are not data.
     header_line: int
     has_header: bool
-    # Whether it begins as COPY would have written it, so that a record of empty cells is a row of NULLs.
+    # Whether it begins as COPY would have written it, so that a record of empty cells may be a row of NULLs.
     is_export: bool = False
     headings: tuple[str, ...] = ()
     # Whether its header has a space after each delimiter, so that such spaces are no part of a value.

@@ -58,8 +58,9 @@ class Load:
         return (Record(row.line, clean(row)) for row in self._rows())
 
     def _cleaner(self) -> Callable[[Record], list[Cell]]:
-        """For one pass. An empty row is NULLs only in an export, and no export has a value to clean."""
-        conventions = Conventions(self._loaded, self._layout.delimiter, self._rows, self._options)
+        """For one pass. An empty row may be NULLs only in an export, and no export has a value to clean."""
+        options = self._options
+        conventions = Conventions(self._loaded, self._layout.delimiter, self._rows, options)
         empty_line, is_respelled = 0, False
 
         def clean(record: Record) -> list[Cell]:
@@ -67,13 +68,14 @@ class Load:
             given = [*record.cells]
             is_respelled |= conventions.clean(record) != given
             empty_line = empty_line or (record.line if set(given) == {None} else 0)
-            if empty_line and is_respelled:
-                raise refusal(
-                    "this empty row could be NULLs or left by a spreadsheet. Remove it.", empty_line
-                )
+            if empty_line and (is_respelled or not options.has_exported_nulls):
+                reason = "this empty row could be NULLs or left by a spreadsheet. Remove it."
+                reason += options.advice("For a row of NULLs", "null-rows")
+                # In `cat a.csv >> b.csv`, the export becomes known only once it has been read to its end.
+                raise refusal(reason, empty_line, is_final=is_respelled)
             return record.cells
 
-        return clean if self._layout.is_export else conventions.clean
+        return clean if self._layout.is_export and not options.null_rows else conventions.clean
 
     def is_clean(self, lines: bytes) -> bool:
         """Whether these, if they followed, would be rows that leave nothing in doubt."""
@@ -133,7 +135,8 @@ class Load:
             for column, cell in zip(self._loaded, cells, strict=True)
             if cell is not None
         ):
-            return not self._layout.is_export and all(cell is None for cell in cells)
+            may_be_nulls = self._layout.is_export or self._options.null_rows
+            return not may_be_nulls and all(cell is None for cell in cells)
         return True
 
     def _is_header(self, record: Record) -> bool:

@@ -7,7 +7,7 @@ from backends.tables.model import Column
 from vfs.formats.tables.cells import CLEAN, kind_of
 from vfs.formats.tables.csv_records import Scanner
 from vfs.formats.tables.load_options import LoadOptions
-from vfs.formats.tables.values import is_read
+from vfs.formats.tables.values import LOCAL, holds, is_read
 
 # Either mark, unless exactly three digits follow, when it may be a thousands separator.
 _EITHER_MARK = rb"-?+[0-9]++(?:[.,](?:[0-9]{4,}+|[0-9][0-9]?+)|)"
@@ -15,6 +15,7 @@ _COMMA = rb"-?+[0-9]++(?:,[0-9]++|)"
 # An array or a range as COPY writes it, with nothing but ISO dates in it; or money in dollars.
 _ISO = rb"[0-9]{4}-[0-9]{2}-[0-9]{2}(?: [0-9]{2}:[0-9:.+]++|)"
 _PLAIN_NESTED = rb'(?:"[{\[(](?:%s|""|[,{}\[\]()])*+"|\{(?:%s|)\}|\$[0-9.]++|)' % (_ISO, _ISO)
+_LOCAL_NESTED = _PLAIN_NESTED.replace(b"[0-9:.+]", b"[0-9:.]")
 
 
 class Runs:
@@ -49,7 +50,7 @@ def _pattern(columns: Sequence[Column], between: bytes, mark: str | None) -> re.
     cells = [
         b"(?:%s|)" % typed[kind]
         if kind in typed
-        else _PLAIN_NESTED
+        else (_LOCAL_NESTED if holds(column, LOCAL) else _PLAIN_NESTED)
         if is_read(column)
         else _any_text(between, may_be_empty=kind != "json")
         for column, kind in zip(columns, kinds, strict=True)

@@ -29,6 +29,13 @@ _FOR_POSTGRES = re.compile(
 _DOUBTFUL_ZONE = re.compile(
     r"\d:\d\d.*?(?<![a-z/])(?:ist\b|cst\b|[a-z]{3,} ?[+-]\d)", re.ASCII | re.IGNORECASE
 )
+_TIME_OF_DAY = re.compile(r".*\d:\d.*|t?\d{4}.*|now|allballs", re.ASCII | re.IGNORECASE)
+# All that has a letter or a sign and is no zone, in what `readings` gives and what is left to Postgres.
+_BUT_ZONE = re.compile(
+    r"^\d{4,}-\d\d-\d\dt?|^t(?=\d)|^(?:[a-z]{3} )?[a-z]{3} +\d|[ap]\.?m\b|\b(?:bc|ad)\b"
+    r"|^(?:now|epoch|[+-]?infinity|today|tomorrow|yesterday|allballs)",
+    re.ASCII | re.IGNORECASE,
+)
 _FIX = "Write it as YYYY-MM-DD."
 
 
@@ -61,6 +68,21 @@ def readings(text: str) -> dict[str, str]:
 def is_left_to_postgres(text: str) -> bool:
     """Whether it has one meaning there, whatever the server's settings, though `readings` may not know it."""
     return _FOR_POSTGRES.fullmatch(text) is not None and not _DOUBTFUL_ZONE.search(text)
+
+
+def time_of_day(text: str) -> dict[str, str]:
+    if not _TIME_OF_DAY.fullmatch(text):
+        raise ValueError("is not a time of day. Write it as HH:MM.")
+    return {"": text}
+
+
+def require_no_zone(text: str) -> None:
+    """For a column that has none. Postgres would drop it, and nothing says which zone the column is in."""
+    if re.search("[-+a-zA-Z]", _BUT_ZONE.sub("", text)):
+        raise ValueError(
+            "has a time zone, which this column cannot store. Write the time that the column is to hold, "
+            "with no offset or Z."
+        )
 
 
 def day(text: str) -> str:

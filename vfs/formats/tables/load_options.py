@@ -16,6 +16,7 @@ OPTIONS: dict[str, tuple[str, ...] | str] = {
     "encoding": "NAME",
     "sheet": "NAME",
     "ignore-extra": (),
+    "null-rows": (),
     "upsert": "KEY",
     "dry-run": (),
 }
@@ -34,6 +35,10 @@ class LoadOptions:
     # Of a workbook.
     sheet: str | None = None
     ignore_extra: bool = False
+    # Whether a row of empty cells is a row of NULLs.
+    null_rows: bool = False
+    # Whether an export with these columns is known to have had such a row. No user gives it.
+    has_exported_nulls: bool = False
     # The columns that rows are matched by, between commas.
     upsert: str | None = None
     dry_run: bool = False

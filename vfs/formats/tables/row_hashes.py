@@ -4,7 +4,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from typing import NamedTuple, cast
 
@@ -88,6 +88,10 @@ def key_hash(parts: Iterable[bytes]) -> int:
     return xxhash.xxh3_64_intdigest(b"\0".join(parts))
 
 
+def header_tag(columns: Iterable[str]) -> str:
+    return xxhash.xxh3_64_hexdigest("\0".join(columns).encode())
+
+
 def spellings(value: Value, column: Column) -> set[bytes]:
     """How an export in either format may have a value of a row's JSON."""
     if value is None:
@@ -121,6 +125,11 @@ class RowHasher:
         self._digest = xxhash.xxh3_128(repr((form, self._columns, is_whole)).encode())
         self._batches: list[bytes] | None = []
         self._size = 0
+        # Whether the export has changes that only wait.
+        self.is_staged = False
+        # Its `header_tag`, once it has had a row of NULLs in CSV. No table with a key has one.
+        self.null_row = ""
+        self._empty = b"," * (len(columns) - 1) + b"\n" if form == "csv" and not key else None
         self.count = -(form == "csv")
 
     @property
@@ -130,6 +139,8 @@ class RowHasher:
 
     def feed(self, records: list[bytes]) -> None:
         self._digest.update(batch := b"".join(records))
+        if self._empty and self._empty in records:
+            self.null_row = header_tag(self._columns)
         self.count, self._size = self.count + len(records), self._size + len(batch)
         if self.count * len(self._columns) > MAX_CELLS or self._size > _MAX_BYTES:
             self._batches = None
@@ -191,6 +202,17 @@ class Export(NamedTuple):
     # If the agent wrote this version: the cells that it set, and whether that was in this run.
     written: set[Cell] | None = None
     is_of_this_run: bool = False
+    # Whether only another agent has had it.
+    is_foreign: bool = False
+
+    @property
+    def is_resembled(self) -> bool:
+        """Whether the save has over half of its cells."""
+        old = self.hashes
+        shared = [column for column in old.columns if column in self.saved.columns]
+        cells = differences(old, self.saved)
+        same = len(old.rows.keys() & self.saved.rows.keys()) * len(shared) - sum(bool(c) for _, c in cells)
+        return 2 * same > len(old.rows) * len(old.columns)
 
 
 class _Comparison:
@@ -236,7 +258,11 @@ class _Comparison:
         own, written = self.export, self.export.written
         # Another run's write is someone else's change to an export, and only the next version of a write.
         follows_own_write = other.export.written is not None and not other.export.is_read
-        if written and cell in written and (own.is_of_this_run or follows_own_write):
+        if (
+            written
+            and cell in written
+            and (own.is_of_this_run or follows_own_write or other.export.is_foreign)
+        ):
             return True
         is_known = own.is_read or written is not None
         return self.distance < other.distance or (
@@ -244,8 +270,20 @@ class _Comparison:
         )
 
 
+def closest_origin(exports: Iterable[Export]) -> int | None:
+    """Which of other agents' exports a save seems made from. It may well be made from none, so it must
+    resemble that one, and be closer to it than to the table."""
+    changed = cache(differences)
+    closer = [
+        (distance, at)
+        for at, one in enumerate(exports)
+        if (distance := _Comparison(one, changed(one.current, one.saved)).distance) < 0 and one.is_resembled
+    ]
+    return min(closer)[1] if closer else None
+
+
 def rows_taken_back(exports: Sequence[Export], *, has_just_read: bool = False) -> set[int]:
-    """The keys of the rows in which a save undoes a change that no export closer to it shows.
+    """The keys of the rows in which a save undoes a change that no export of its agent's closer to it shows.
 
     If the saver itself has just read the table, only an edit of an older export counts.
     """
@@ -257,5 +295,5 @@ def rows_taken_back(exports: Sequence[Export], *, has_just_read: bool = False) -
         for one in compared
         if one.is_edit or not has_just_read
         for cell in one.held | one.clashes
-        if not any(other.explains(cell, one) for other in compared)
+        if not any(other.explains(cell, one) for other in compared if not other.export.is_foreign)
     }

@@ -15,7 +15,8 @@ from vfs.formats.tables.cells import CLEAN, READINGS, kind_of
 from vfs.formats.tables.load_options import NO_OPTIONS, LoadOptions
 
 NUMERIC = ("integer", "decimal")
-DATED = ("date", "timestamp")
+DATED = ("date", "timestamp", "local_timestamp")
+LOCAL = ("local_timestamp", "local_time")
 
 _CONVENTIONS = {"dmy": dates.DAY_FIRST, "mdy": dates.MONTH_FIRST, "point": ".", "comma": ","}
 _IS_CLEAN = {kind: re.compile(pattern.decode()).fullmatch for kind, pattern in CLEAN.items()}
@@ -43,6 +44,13 @@ def meaning(kind: Kind, text: str, options: LoadOptions, settle: Callable[[], Co
 
     `settle` gives the conventions that may apply. It is called only in doubt, and an option overrules it.
     """
+    meant = _meaning(kind, text, options, settle)
+    if kind in LOCAL:
+        dates.require_no_zone(meant)
+    return meant
+
+
+def _meaning(kind: Kind, text: str, options: LoadOptions, settle: Callable[[], Collection[str]]) -> str:
     try:
         readings = READINGS[kind](text)
     except ValueError:
@@ -71,8 +79,14 @@ def is_read(column: Column) -> bool:
     return kind_of(column) in CLEAN or column.type == "money" or _holds_dates(column)
 
 
+def holds(column: Column, kinds: Collection[str]) -> bool:
+    if column.nesting:
+        return any(holds(part, kinds) for part in column.nesting.parts)
+    return column.kind in kinds
+
+
 def _holds_dates(column: Column) -> bool:
-    return any(map(_holds_dates, column.nesting.parts)) if column.nesting else column.kind in DATED
+    return holds(column, DATED + LOCAL)
 
 
 def read_text(column: Column, text: str, options: LoadOptions = NO_OPTIONS) -> str:

@@ -51,9 +51,12 @@ def older_cells(
     columns = {column.name: column for column in table.columns}
     if not exports or not columns.keys() & current.keys() >= set(table.key):
         return {}
-    start = max((at for at, one in enumerate(exports) if one.is_written), default=0)
     key = [current[name] for name in table.key], [columns[name] for name in table.key]
-    rows = [unpacked_hashes(one.hashes).row_with(*key) for one in exports[start:] if one.hashes]
+    rows = []
+    for one in reversed(exports):
+        rows.append(unpacked_hashes(one.hashes).row_with(*key) if one.hashes else {})
+        if one.is_written and (rows[-1] or not one.is_partial):
+            break
     known = [one for one in versions.agent if one.is_seen or one.is_written]
     return {
         name: cells

@@ -231,7 +231,9 @@ class RowWriter:
             return
         columns = changes.keys() - staged_columns(found).keys()
         older = {name: values for name in columns if (values := older_values(versions, name, found.row))}
-        exports = [] if self._is_partial(saved) else self._site.versions_of(self._access.path, saver).agent
+        exports = (
+            [] if self._is_partial(saved) else await source_log.exports_of(self._site.id, self._access.path)
+        )
         exported = older_cells(versions, exports, self._table, found.row)
         doubted = sorted(columns & {*older, *exported})
         if not doubted or source_log.versions.is_forced(self._through):

@@ -21,6 +21,7 @@ from vfs.formats.tables.row_hashes import (
     Export,
     RowHasher,
     RowHashes,
+    closest_origin,
     differences,
     rows_taken_back,
     unpacked_hashes,
@@ -82,9 +83,14 @@ async def note_export(
         hashes = await trio.to_thread.run_sync(export.hashes)
         packed = hashes.packed() if hashes else None
     attention = attention_in_source(process, name)
-    is_read = attention >= Attention.READ
     version = SourceVersion(
-        export.digest, packed, is_partial=not export.is_whole, is_read=is_read, commit=commit
+        export.digest,
+        packed,
+        is_partial=not export.is_whole,
+        is_read=attention >= Attention.READ,
+        commit=commit,
+        is_staged=export.is_staged or bool(site.source_log.tree.branch),
+        null_row=export.null_row,
     )
     versions.note_read(site.id, path, version, process, attention)
     if is_new:
@@ -98,9 +104,10 @@ class StaleCheck:
         self._site, self._path, self._file, self._saver = site, path, file or path, saver
         self._had: list[SourceVersion] = []
         self._own: list[SourceVersion] = []
+        # What only other agents have had. One of them may have handed its copy on.
+        self._foreign: list[SourceVersion] = []
         self._own_read: SourceVersion | None = None
         self._script_read: SourceVersion | None = None
-        self._hashes: dict[str, RowHashes] = {}
         self._current: dict[Format, RowHasher] = {}
         # The table and the save, in each format in which both could be hashed.
         self._pairs: dict[Format, tuple[RowHashes, RowHashes]] = {}
@@ -119,17 +126,19 @@ class StaleCheck:
 
     @property
     def is_outdated(self) -> bool:
-        """Whether the agent has had the rows otherwise than they are."""
-        return any(one.tag != self._current[_form_of(one)].digest for one in self._had)
+        """Whether any agent has had the rows otherwise than they are."""
+        return not all(map(self._is_current, self._had + self._foreign))
 
-    async def look_before(self, export: Exporter) -> None:
+    async def look_before(self, export: Exporter, *, with_others: bool = True) -> None:
         site = self._site
         versions = await site.source_log.versions_of(site.id, self._path, self._saver)
         self._had = unsettled(versions.agent)
         self._own = unsettled(versions.saver) if any(not one.is_partial for one in versions.saver) else []
-        every = self._had + self._own
-        self._hashes = {one.tag: unpacked_hashes(one.hashes) for one in every if one.hashes}
-        for form in sorted({_form_of(one) for one in every}):
+        if with_others:
+            known = {tag for one in versions.agent for tag in (one.tag, *one.settles)}
+            others = await site.source_log.versions_of_others(site.id, self._path)
+            self._foreign = [one for one in others if one.tag not in known]
+        for form in sorted({_form_of(one) for one in self._had + self._own + self._foreign}):
             self._current[form] = await export(form)
         self._own_read, self._script_read = versions.own_read, versions.script_read
 
@@ -139,9 +148,10 @@ class StaleCheck:
         saved = {form: await export(form) for form in forms}
         after = await trio.to_thread.run_sync(self._hash, saved, columns)
         is_fresh = self._has_just_read(columns)
-        cause = None if self.is_forced else await self._cause(self._had, log, is_fresh=is_fresh)
+        origin = await trio.to_thread.run_sync(self._foreign_origin, saved)
+        cause = None if self.is_forced else await self._cause(self._had + origin, log, is_fresh=is_fresh)
         if cause and (not self._own or await self._cause(self._own, log, is_fresh=is_fresh)):
-            tags = [one.tag for one in self._had + self._own]
+            tags = [one.tag for one in self._had + self._own + origin]
             self._site.source_log.versions.note_refusal(self._site.id, self._path, self._saver, tags)
             raise self.refusal(cause)
         first = saved[forms[0]]
@@ -173,9 +183,32 @@ class StaleCheck:
             return CairnError(code, f"{cause} To load it anyway, use --force.")
         return self._site.refusal(self._file, f"{cause} {how_to_force(self._file)}", code)
 
+    def _is_current(self, version: SourceVersion) -> bool:
+        return version.tag == self._current[_form_of(version)].digest
+
+    def _foreign_origin(self, saved: dict[Format, RowHasher]) -> list[SourceVersion]:
+        """The older export of another agent's that the save seems made from, if there is one. It blocks."""
+        older = [one for one in self._foreign if not self._is_current(one)]
+        if unedited := [one for one in older if one.tag == saved[_form_of(one)].digest]:
+            return unedited
+        compared = [one for one in older if one.hashes and _form_of(one) in self._pairs]
+        at = closest_origin(map(self._export_of, compared))
+        return [] if at is None else [compared[at]]
+
+    def _export_of(self, version: SourceVersion) -> Export:
+        """For one that can be compared."""
+        hashes, pair = unpacked_hashes(version.hashes or b""), self._pairs[_form_of(version)]
+        if version in self._foreign:
+            return Export(hashes, *pair, is_read=True, is_foreign=True)
+        written = msgspec.msgpack.decode(version.changes, type=set[Cell]) if version.changes else set()
+        return Export(
+            hashes, *pair, version.is_read, written if version.is_written else None, version.is_seen
+        )
+
     def _has_just_read(self, columns: Collection[str]) -> bool:
         """Whether the saver has read the rows as they are. If it picks columns, its script's read will do."""
-        is_picked = any(not set(one.columns) <= set(columns) for one in self._hashes.values())
+        had = (unpacked_hashes(one.hashes) for one in self._had + self._own if one.hashes)
+        is_picked = any(not set(one.columns) <= set(columns) for one in had)
         read = self._own_read or (self._script_read if is_picked else None)
         return read is not None and any(read.tag == now.digest for now in self._current.values())
 
@@ -204,6 +237,8 @@ class StaleCheck:
             settles=tuple(one.tag for one in (self._had if self.is_forced and saved.is_whole else settled)),
             changes=msgspec.msgpack.encode(changed) if 0 < len(changed) <= _MAX_WRITTEN_CELLS else None,
             commit=commit,
+            is_staged=bool(self._site.source_log.tree.branch),
+            null_row=saved.null_row,
         )
 
     async def _cause(
@@ -211,23 +246,12 @@ class StaleCheck:
     ) -> str | None:
         exports = []
         for one in versions:
-            if (hashes := self._hashes.get(one.tag)) and hashes.form in self._pairs:
-                written = msgspec.msgpack.decode(one.changes, type=set[Cell]) if one.changes else set()
-                exports.append(
-                    Export(
-                        hashes,
-                        *self._pairs[hashes.form],
-                        one.is_read,
-                        written if one.is_written else None,
-                        one.is_seen,
-                    )
-                )
-            elif one.tag != self._current[_form_of(one)].digest and (
-                log is None or await log.changed_by_others(one.commit)
-            ):
+            if one.hashes and _form_of(one) in self._pairs:
+                exports.append(self._export_of(one))
+            elif not self._is_current(one) and (log is None or await log.changed_by_others(one.commit)):
                 return (
-                    "it has changed since one of your reads, and cannot be compared row by row. "
-                    "Make sure that your copy is of the latest."
+                    "it has changed since an export that this may be made from, and cannot be compared row "
+                    "by row. Make sure that your copy is of the latest."
                 )
         keys = await trio.to_thread.run_sync(partial(rows_taken_back, exports, has_just_read=is_fresh))
         if keys and log:

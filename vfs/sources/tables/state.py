@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from typing import TypeVar
 
 import trio
@@ -21,6 +22,8 @@ from vfs.core.lru import LruDict
 from vfs.core.nodes import Node
 from vfs.core.tasks import Mutex
 from vfs.formats.paths import display_path
+from vfs.formats.tables import LoadOptions
+from vfs.formats.tables.row_hashes import header_tag
 from vfs.sources.common.connections import login_for, open_database
 from vfs.sources.common.site import Site
 from vfs.sources.tables.access import Access
@@ -135,6 +138,13 @@ class Tables:
             if error.errno != errno.ESTALE:
                 raise
         return await work(await self.existing(name))
+
+    async def options_for(self, table: Table, options: LoadOptions) -> LoadOptions:
+        """For a load, with what tells a row of NULLs from an empty row."""
+        if not all(column.nullable for column in table.columns):
+            return options
+        header = header_tag(column.name for column in table.columns)
+        return replace(options, has_exported_nulls=await self.site.source_log.has_exported_nulls(header))
 
     def stem_of(self, key: Key) -> bytes:
         stem = row_stem(key)

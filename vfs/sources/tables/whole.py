@@ -54,11 +54,12 @@ async def export(tables: Tables, access: Access, form: bytes, query: Query) -> S
     asked = query._replace(limit=None, offset=0) if filters else query
     if not table.key and not access.whole(form):
         asked = query._replace(limit=0)
-    records = await database.export(
-        table, asked, fetched_as(form), staged=await _staged(tables, access), with_keys=filters
-    )
+    staged = await _staged(tables, access)
+    records = await database.export(table, asked, fetched_as(form), staged=staged, with_keys=filters)
     admits = (lambda key: access.exports(tables.stem_of(key), form)) if filters else None
     hasher = hasher_for(fetched_as(form), table.columns, table.key, query)
+    if hasher:
+        hasher.is_staged = staged is not None
     return Stream(records, form, table.columns, query, admits, hasher)
 
 
@@ -85,7 +86,8 @@ class _Rows(LoadHandle):
         """For the table as it is now. The last reads the content from its start."""
         file, access = self._file, await self._file.access()
         loader = Loader(file.tables, access, file.form, self.caller.pid, options or self.options)
-        return access, loader, partial(batches_in, content, file.form, access.table.columns, self.options)
+        options = await file.tables.options_for(access.table, self.options)
+        return access, loader, partial(batches_in, content, file.form, access.table.columns, options)
 
     def note_loaded(self, done: Loaded) -> None:
         self.note_counts(_counts(done))
@@ -204,7 +206,7 @@ class _Upsert(_Rows):
             return await loader.load(read(), "upsert")
         check = StaleCheck(self.site, access.path, self.path, self.saver)
         async with loader.loading("upsert") as loading:
-            await check.look_before(partial(_export_in, loading, access.table))
+            await check.look_before(partial(_export_in, loading, access.table), with_others=False)
             await loading.add(read())
             if check.rows_before is not None:
                 await check.look_after(partial(_export_in, loading, access.table), loading.columns)

@@ -12,3 +12,4 @@ create table source_version (
     version jsonb not null
 );
 create index source_version_path on source_version (sha256(path), workspace, agent, source, id);
+create index source_version_null_row on source_version (workspace, (version ->> 'null_row')) where version ? 'null_row';

@@ -53,11 +53,43 @@ create function source_versions_json(c caller, _source integer, _path bytea) ret
     return (select coalesce(json_agg(version order by id), '[]') from source_version
              where (sha256(path), workspace, agent, source) = (sha256(_path), (c).workspace, (c).agent, _source));
 
-create function api_source_versions(_secret bytea, _source integer, _path bytea) returns json language plpgsql stable as $$
+-- Whether the caller could have had another agent's version of a table or a base.
+create function may_compare_with(c caller, v source_version) returns boolean language plpgsql stable as $$
+begin
+    return not v.version ? 'is_staged' and sees_all_in(c, v.path, v.source <> 0)
+       and (v.source = 0 or may_see_rows_of(c, v.source, v.agent));
+end $$;
+
+-- [id, version] for a table or a base, oldest first, with no version for the ids in `_had`. With `_of_others`, they
+-- are other agents' whole versions: the last eight that differ, and the last eight that were copied to a file.
+create function api_source_versions(_secret bytea, _source integer, _path bytea, _had jsonb, _of_others boolean)
+returns json language plpgsql stable as $$
+declare
+    c caller := authenticate(_secret);
+    ids bigint[] := array(
+        select id from source_version
+         where (sha256(path), workspace, source) = (sha256(_path), c.workspace, _source) and (agent <> c.agent) = _of_others);
+begin
+    if _of_others then
+        with whole as (
+            select max(id) as id, bool_or(version ? 'is_copied') as is_copied from source_version v
+             where id = any (ids) and not version ? 'is_partial' and may_compare_with(c, v) group by version -> 'tag')
+        select array((select id from whole order by id desc limit 8)
+                     union (select id from whole where is_copied order by id desc limit 8)) into ids;
+    end if;
+    return (select coalesce(json_agg(json_build_array(id, case when not _had @> to_jsonb(id) then version end) order by id), '[]')
+              from source_version where id = any (ids));
+end $$;
+
+-- Whether an export with this header had a row of NULLs, which in CSV looks like a spreadsheet's empty row.
+create function api_has_exported_nulls(_secret bytea, _header text) returns json language plpgsql stable as $$
 declare
     c caller := authenticate(_secret);
 begin
-    return source_versions_json(c, _source, _path);
+    return to_json(exists (
+        select from source_version v
+         where workspace = c.workspace and version ? 'null_row' and version ->> 'null_row' = _header
+           and (agent = c.agent or may_compare_with(c, v))));
 end $$;
 
 -- An export of the table or base above the path keeps its tag, so that a save of an older copy is still refused.
