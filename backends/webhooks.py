@@ -105,13 +105,9 @@ def _exchange(url: Url, call: Call, key: bytes, deadline: float) -> tuple[Answer
     )
     headers.setdefault("User-Agent", "cairnfs")
     headers.setdefault("Idempotency-Key", call.key)
-    headers.update(
-        {
-            "Webhook-Id": call.key,
-            "Webhook-Timestamp": str(now),
-            "Webhook-Signature": signature(key, call, now),
-        }
-    )
+    headers["Webhook-Id"] = call.key
+    headers["Webhook-Timestamp"] = str(now)
+    headers["Webhook-Signature"] = signature(key, call, now)
     address = Address(url.scheme == "https", str(url.host), url.port or _PORTS[str(url.scheme)])
     transport = Transport(address, lambda why: OutageError(f"{url.netloc} did not answer ({why.cause})."))
     with (

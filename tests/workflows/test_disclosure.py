@@ -115,6 +115,7 @@ def test_a_result_that_depends_on_a_hidden_entry_waits(team):
     os.setxattr(team.owner / "app/SALARY list é", "user.note", b"SALARY")
     waiting = {
         "root": "(od -N8 -An -tx8 /dev/urandom; ls) > app/root",
+        "counted": "echo $(od -N8 -An -tx8 /dev/urandom; ls | wc -l) > app/counted",
         "encoded": "ls app | grep ^S | base64 > app/encoded",
         "named": 'for f in app/S*; do mkdir app/in; touch "app/in/${f#*/}"; done',
         "linked": "ln -s app/S*b app/link",

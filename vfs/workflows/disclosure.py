@@ -14,7 +14,7 @@ import trio
 
 from backends import CairnError, OutageError
 from backends.postgres.api.jobs import Result
-from backends.postgres.api.workflows import Disclosure, PastSave, StepReads, WorkflowCalls
+from backends.postgres.api.workflows import Disclosure, StepReads, WorkflowCalls
 from backends.postgres.arguments import MAIN
 from backends.postgres.replies import Stat
 from vfs.core.fs.path_ops import Files
@@ -60,7 +60,7 @@ async def record_reads(
     rows = [*asked_rows, *(path for path in attempt.order.approved_rows if has_ended and path in used)]
     gone: dict[int, dict[int, list[int]]] = {}
     for inode, commit, saves in await WorkflowCalls(workspace.calls).saves_behind(list(versions), _MAX_SAVES):
-        texts = [await _save(workspace, one) for one in saves]
+        texts = [Save(one.commit, await bytes_of(workspace, one.stat), one.is_move) for one in saves]
         gone.setdefault(inode, {})[commit] = await trio.to_thread.run_sync(overwritten, texts)
     return await WorkflowCalls(workspace.calls).record_reads(
         StepReads(
@@ -124,13 +124,9 @@ async def digest_of(files: Files, path: bytes) -> str:
     return digest.hexdigest()
 
 
-async def _save(workspace: Workspace, save: PastSave) -> Save:
-    return Save(save.commit, await bytes_of(workspace, save.stat) if save.stat else None, save.is_move)
-
-
-async def bytes_of(workspace: Workspace, file: Stat) -> bytes | None:
+async def bytes_of(workspace: Workspace, file: Stat | None) -> bytes | None:
     try:
-        return await workspace.read_version(file, 0, file.size) if file.size <= _MAX_BYTES else None
+        return await workspace.read_version(file, 0, file.size) if file and file.size <= _MAX_BYTES else None
     except CairnError as error:
         if isinstance(error, OutageError):
             raise

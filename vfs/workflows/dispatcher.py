@@ -5,7 +5,7 @@ Postgres matches commits with globs, and knows when a save is over. This says wh
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -81,47 +81,39 @@ class _Judge:
             if not (await self._reader.stat(seen.path) if seen.exists else is_markdown(name)):
                 return nothing
         fields = await self._fields(seen.after or seen.before)
-        variables = {f"FIELD_{key}": value for key, value in fields.items()}
-        variables |= {"AGENT": seen.agent, "COMMIT": str(seen.commit)}
+        variables = fields | {"AGENT": seen.agent, "COMMIT": str(seen.commit)}
         for trigger in msgspec.convert(seen.triggers or [], list[Trigger]):
             if not (trigger.glob and glob_matches(trigger.glob, seen.path)):
                 continue
             if trigger.kind == event or (trigger.kind == "source" and seen.is_from_outside):
                 return Firing(seen.id, seen.commit, event, variables)
-            if (
-                trigger.kind == "field"
-                and seen.after
-                and (change := await self._change(trigger, seen, fields))
-            ):
+            if trigger.kind == "field" and (change := await self._change(trigger, seen, fields)):
                 return Firing(seen.id, seen.commit, "field", variables | change)
         return nothing
 
     async def _fields(self, seen: SeenFile | None) -> dict[str, str]:
         if seen and is_markdown(seen.file.path) and 0 < seen.file.size <= LARGEST:
-            return (
-                [
-                    fields_in(file.path, data, self._reader.encoding)
-                    async for file, data in self._reader.texts([seen.file])
-                ]
-                or [{}]
-            )[0]
+            async with aclosing(self._reader.texts([seen.file])) as texts:
+                async for file, data in texts:
+                    return fields_in(file.path, data, self._reader.encoding)
         return {}
 
     async def _change(
         self, trigger: Trigger, seen: Sighting, fields: dict[str, str]
     ) -> dict[str, str] | None:
         """A record that has only been renamed has not changed."""
-        moved = (
-            seen.moved
-            if trigger.glob and seen.moved and glob_matches(trigger.glob, seen.moved.file.path)
-            else None
-        )
-        name = variable_name(trigger.field)
-        old, new = (await self._fields(seen.before or moved)).get(name, ""), fields.get(name, "")
+        is_renamed = trigger.glob and seen.moved and glob_matches(trigger.glob, seen.moved.file.path)
+        before = seen.before or (seen.moved if is_renamed else None)
+        name = f"FIELD_{variable_name(trigger.field)}"
+        old, new = (await self._fields(before)).get(name, ""), fields.get(name, "")
         schema = await self._graph.schema_of(seen.path.rpartition(b"/")[0])
         field = (schema.field(trigger.field) if schema else None) or Field(trigger.field)
         was, now = _meanings(field, old), _meanings(field, new)
-        if was == now or (trigger.to is not None and not _meanings(field, trigger.to) <= now - was):
+        if (
+            not seen.after
+            or was == now
+            or (trigger.to is not None and not _meanings(field, trigger.to) <= now - was)
+        ):
             return None
         return {"FIELD": trigger.field, "OLD": old, "NEW": new}
 

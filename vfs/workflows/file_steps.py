@@ -39,18 +39,16 @@ async def change_file(workspace: Workspace, attempt: Attempt) -> Result:
         await _existing(files, path)
         await files.remove(path)
     else:
+        data, is_append = b"", step.kind == "append"
         if step.kind == "update":
             with about(path):
                 data = _with_fields(path, await _read(files, path), fields, files.encoding)
         elif fields:
-            data = _with_fields(path, b"", fields, None)
+            data = _with_fields(path, data, fields, None)
             data = with_body(data, _line(text)) if text and is_markdown(path) else data
-        else:
-            is_append = step.kind == "append"
-            data = (
-                await bytes_for(files, path, _line(text), append=is_append) if step.text or is_append else b""
-            )
-        await files.write(path, as_chunks(data), PutRequest(append=step.kind == "append"))
+        elif step.text or is_append:
+            data = await bytes_for(files, path, _line(text), append=is_append)
+        await files.write(path, as_chunks(data), PutRequest(append=is_append))
     attempt.say(f"{step.kind} {display_path(path)}")
     found = await record_reads(workspace, attempt)
     return await commit_or_withhold(workspace, attempt, found, attempt.output(file_variables(path)["FILE"]))

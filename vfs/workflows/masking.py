@@ -8,6 +8,8 @@ and the first attempt's only shows that their absence made no difference.
 import errno
 import hashlib
 import re
+import zlib
+from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
@@ -28,6 +30,7 @@ _SHELL_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\s"';|&<>()=])+""")
 _TIME = re.compile(rb"""\d{1,9}(?:\.\d{1,9})? ?(?:[mn]?s\b|sec)|time="[\d.]{1,20}"|\d\d:\d\d""")
 # So that a timestamp differs between the two masked attempts, even in a zip file.
 _PAUSE = 2
+_MAX_PARTS = 20_000
 _MET = "it met entries that are hidden from an agent whose code it runs"
 
 
@@ -50,9 +53,8 @@ class Mask:
         """For what a command does outside its transaction, which no request could hold and no later attempt
         undo. A message stays inside it."""
         is_message = bool(line and line.split()[0] == b"message")
-        entries = [
-            path for path in self._workspace.read_set.entries if not (is_message or self._is_named(path))
-        ]
+        met = set() if is_message else self._workspace.read_set.entries
+        entries = [path for path in met if not self._is_named(path)]
         reason = (await record_reads(self._workspace, self._attempt, entries=entries, has_ended=False)).reason
         if reason or (self._views and not is_message):
             raise CairnError(
@@ -85,18 +87,16 @@ class Mask:
             return found
 
         now = await self._fingerprint(end, changes)
-        differing = {key for key, _ in now.items() ^ masking.unmasked.items()}
-        if masking.masked:
-            # What differs between the two masked attempts too is chance or the clock.
-            differing = {key for key in differing if now.get(key) == masking.masked.get(key)}
-        is_alike = now.keys() == masking.unmasked.keys() and now["status"] == masking.unmasked["status"]
-        if is_alike and not differing and not found.masked_views:
+        # What differs between the two masked attempts too is chance or the clock.
+        steady = now.items() & (masking.masked or now).items()
+        is_alike = now["outline"] == masking.unmasked["outline"] and not found.masked_views
+        if is_alike and steady <= masking.unmasked.items():
             attempt.say("this result was made without the hidden entries, and agrees with the first.")
             return found
         used = [*workspace.read_set.versions.values(), *(one.before.stat for one in changes if one.before)]
         if any(masking.forked_at < stat.written <= branch.forked_at for stat in used):
             return self._again("its files have changed meanwhile, so it starts afresh.", None, None)
-        if is_alike and not masking.masked and not found.masked_views:
+        if is_alike and not masking.masked:
             return self._again("its result differs, perhaps by chance.", replace(masking, masked=now), _PAUSE)
         return self._again("its result depends on the hidden entries, so it runs with them.", Masking())
 
@@ -106,31 +106,34 @@ class Mask:
 
     async def _fingerprint(self, end: Finished, changes: list[Comparison]) -> dict[str, str]:
         """Each part of a result, to a value that is the same if the part is."""
-        found = {"status": str(end.failure)} | _text_parts("output", end.stdout)
+        outline, parts = [end.failure], _parts_of("output", end.stdout)
         for change in changes:
             key, after = ascii(change.paths), change.after
-            found[key] = ascii(after and (after.stat.mode, after.stat.target, after.stat.xattrs))
+            stat = after and (after.stat.mode, after.stat.target, after.stat.xattrs, change.same_bytes)
+            outline.append(f"{key} {stat}")
             if after and after.stat.is_file and not change.same_bytes:
                 data = await bytes_of(self._workspace, after.stat) if after.text is None else after.text
-                if data is None:
-                    data = b"\0" + (await digest_of(self._workspace.files, after.path)).encode()
-                found |= _text_parts(key, data)
-        return found
+                if data is None or len(parts) > _MAX_PARTS:
+                    parts[key] = await digest_of(self._workspace.files, after.path)
+                else:
+                    parts |= _parts_of(key, data)
+        return parts | {"outline": hashlib.sha256(ascii(outline).encode()).hexdigest()}
 
 
-def _text_parts(key: str, data: bytes) -> dict[str, str]:
-    """The count of words shows a missing name in a text that differs each time."""
-    words = 0 if b"\0" in data else len(data.split())
-    return {f"{key} bytes": hashlib.sha256(_TIME.sub(b"", data)).hexdigest(), f"{key} words": str(words)}
+def _parts_of(key: str, data: bytes) -> dict[str, str]:
+    """A text's words show a missing name or a wrong number, even if something else in it is random."""
+    data = _TIME.sub(b"", data)
+    words = [] if b"\0" in data else data.split()
+    parts = {f"{key} {zlib.crc32(word)}": "" for word in words[:_MAX_PARTS]}
+    return parts | {key: hashlib.sha256(data).hexdigest(), f"{key} words": str(len(words))}
 
 
 def _paths_named(attempt: Attempt) -> tuple[bytes, ...]:
     """The paths that the command spells out, and their folders. Whoever approved it has seen those."""
-    paths = []
+    paths: list[PurePosixPath] = []
     for word in _SHELL_WORD.findall(attempt.step.subject):
-        text = filled(word, attempt.variables) if "/" in word else word
-        parts = [
-            part for part in name_bytes(re.sub("[\"']", "", text)).split(b"/") if part not in (b"", b".")
-        ]
-        paths += [b"/" + b"/".join(parts[: end + 1]) for end in range(len(parts))]
-    return tuple(paths)
+        path = PurePosixPath(
+            "/", re.sub("[\"']", "", filled(word, attempt.variables) if "/" in word else word)
+        )
+        paths += path, *path.parents
+    return tuple(name_bytes(str(path)) for path in paths)

@@ -29,11 +29,8 @@ def _is_called(path: bytes, given: str) -> bool:
 
 async def find_workflow(workspace: Workspace, given: str, *, or_function: bool = False) -> Listed:
     """By its name, or by its path with or without the suffix."""
-    known = [
-        one
-        for one in await WorkflowCalls(workspace.calls).listed()
-        if or_function or not is_function(one.path)
-    ]
+    listed = await WorkflowCalls(workspace.calls).listed()
+    known = [one for one in listed if or_function or not is_function(one.path)]
     wanted = normal_path(given.encode(errors="replace"))
     found = [one for one in known if _is_called(one.path, given)]
     if len(found := [one for one in found if one.path == wanted] or found) == 1:
@@ -56,13 +53,10 @@ async def path_for_runs(workspace: Workspace, given: str) -> bytes:
     try:
         return (await find_workflow(workspace, given)).path
     except CairnError as error:
-        runs = (
-            await WorkflowCalls(workspace.calls).runs(None, None, _RUNS_SEARCHED)
-            if error.errno == errno.ENOENT
-            else []
-        )
-        if path := next((run.path for run in runs if _is_called(run.path, given)), None):
-            return path
+        if error.errno == errno.ENOENT:
+            for run in await WorkflowCalls(workspace.calls).runs(None, None, _RUNS_SEARCHED):
+                if _is_called(run.path, given):
+                    return run.path
         raise
 
 
@@ -90,9 +84,7 @@ async def start_with(
                 errno.ENOENT, f"There is no file {display_path(path)} in your view. Check the path."
             )
         if text := await reader.text(path) if path.lower().endswith(b".md") else None:
-            variables |= {
-                f"FIELD_{key}": value for key, value in fields_in(path, text[1], workspace.encoding).items()
-            }
+            variables |= fields_in(path, text[1], workspace.encoding)
     own_key = (
         uuid5(NAMESPACE_URL, ascii((workspace.name, workspace.agent, workflow.path, key))) if key else None
     )

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from msgspec.structs import replace
+
 from backends.errors import refusal, shown
 from vfs.core.access.agents import check_label
 from vfs.formats.tables.names import did_you_mean
@@ -15,10 +17,10 @@ from vfs.rules.yaml_text import (
     settings_in,
     word_in,
 )
-from vfs.workflows.model import Function, Step, Trigger, Workflow
+from vfs.workflows.model import Function, Step, Workflow
 from vfs.workflows.step_parser import parse_step
-from vfs.workflows.trigger_parser import MAX_TRIGGERS, parse_on
-from vfs.workflows.values import at_line, count_in, glob_in, memory_in, seconds_in, truth_in
+from vfs.workflows.trigger_parser import MAX_TRIGGERS, glob_trigger, with_triggers
+from vfs.workflows.values import at_line, count_in, memory_in, seconds_in, truth_in
 from vfs.workflows.variables import BUILT_IN, OPEN_PREFIXES, names_in, variable_name
 
 MAX_STEPS, MAX_REPEATS = 100, 100
@@ -39,41 +41,32 @@ def parse_workflow(data: bytes, encoding: str | None = None) -> Workflow:
         given = _settings(data, encoding, "workflow")
         if "as" not in given:
             raise refusal("it needs the agent that it runs as. Add `as: AGENT`.", 1)
-        with at_line(given["as"]):
-            agent = check_label(word_in(given["as"], "an agent's name"), "an agent")
-        on, (steps, settings) = parse_on(given.get("on")), _steps(given.get("steps"))
+        agent, (steps, settings) = _agent(given["as"]), _steps(given.get("steps"))
         workflow = Workflow(
             agent,
             given["as"].line,
-            on.triggers,
-            steps,
-            _description(given),
-            on.zone,
-            on.catches_up,
-            count_in(given.get("repeats"), 0, MAX_REPEATS),
-            *_disclosed(given.get("disclose")),
+            triggers=(),
+            steps=steps,
+            description=_description(given),
+            repeats=count_in(given.get("repeats"), 0, MAX_REPEATS),
         )
         for step in steps:
             _require_known_variables(workflow, step, settings[step.name])
-        return workflow
+        return with_triggers(_with_disclosed(workflow, given.get("disclose")), given.get("on"))
 
 
 def parse_function(data: bytes, encoding: str | None = None) -> Function:
     with maybe_unfinished():
         given = _settings(data, encoding, "function")
-        if "on" not in given or not items_in(given["on"]):
+        if not (globs := items_in(given.get("on"))):
             raise refusal("it needs the files that it is for. Add one like `on: /data/*.json`.", 1)
-        if len(items_in(given["on"])) > MAX_TRIGGERS:
-            raise refusal(f"a function has at most {MAX_TRIGGERS} globs. Use wider ones.", given["on"].line)
+        line = given["on"].line
+        if len(globs) > MAX_TRIGGERS:
+            raise refusal(f"a function has at most {MAX_TRIGGERS} globs. Use wider ones.", line)
         if ("check" in given) == ("transform" in given):
-            raise refusal(
-                "it needs either `check: COMMAND` or `transform: COMMAND`. Give one.", given["on"].line
-            )
+            raise refusal("it needs either `check: COMMAND` or `transform: COMMAND`. Give one.", line)
         return Function(
-            tuple(
-                Trigger("save", f"saving {word_in(one, 'a glob')}", glob_in(one), line=one.line)
-                for one in items_in(given["on"])
-            ),
+            tuple(glob_trigger("save", "saving", one) for one in globs),
             word_in(given.get("check") or given["transform"], "a command"),
             "transform" in given,
             seconds_in(given.get("timeout"), FUNCTION_SECONDS, MAX_FUNCTION_SECONDS),
@@ -105,15 +98,15 @@ def _description(given: dict[str, Node]) -> str:
     return " ".join(word_in(given["description"], "a description").split()) if "description" in given else ""
 
 
-def _disclosed(node: Node | None) -> tuple[tuple[str, ...], bool]:
-    """The agents that it names, and whether it is `true`, which stands for all."""
+def _agent(node: Node) -> str:
+    with at_line(node):
+        return check_label(word_in(node, "an agent's name"), "an agent")
+
+
+def _with_disclosed(workflow: Workflow, node: Node | None) -> Workflow:
     if node and isinstance(node.value, str) and node.value.lower() in ("true", "false"):
-        return (), truth_in(node)
-    names = []
-    for item in items_in(node):
-        with at_line(item):
-            names.append(check_label(word_in(item, "an agent's name"), "an agent"))
-    return tuple(names), False
+        return replace(workflow, discloses_to_all=truth_in(node))
+    return replace(workflow, discloses_to=tuple(map(_agent, items_in(node))))
 
 
 def _steps(node: Node | None) -> tuple[tuple[Step, ...], dict[str, dict[str, Node]]]:

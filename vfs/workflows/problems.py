@@ -1,6 +1,5 @@
 """What `workflow check` finds: all that would refuse a file, keep it from firing, or fail its steps."""
 
-import errno
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -51,10 +50,7 @@ async def problems_of(workspace: Workspace, path: bytes, data: bytes, mounts: Se
     needs = await WorkflowCalls(workspace.calls).needs(parsed)
     tops = {name_text(name) for name in await workspace.committed_names(b"")}
     paths = _Paths(parsed.agent if isinstance(parsed, Workflow) else "", needs.rules, tops, mounts)
-    problems = [
-        *needs.faults,
-        *((one.line, text) for one in parsed.triggers for text in paths.of_trigger(one)),
-    ]
+    problems = needs.faults + [(one.line, text) for one in parsed.triggers for text in paths.of_trigger(one)]
     for step in parsed.steps if isinstance(parsed, Workflow) else ():
         problems += ((step.line, text) for text in (*paths.of_step(step), *_unset(step, needs)))
     return [f"line {line}: {printable(text)}" for line, text in sorted(set(problems))]
@@ -63,22 +59,14 @@ async def problems_of(workspace: Workspace, path: bytes, data: bytes, mounts: Se
 async def cautions_of(workspace: Workspace, path: bytes, data: bytes) -> list[str]:
     """What is no fault, but may make a workflow's steps wait for a person."""
     try:
-        writers = (
-            []
-            if is_function(path)
-            else (
-                await WorkflowCalls(workspace.calls).needs(parse_workflow(data, workspace.encoding))
-            ).writers
-        )
-    except CairnError as error:
-        if error.errno != errno.EINVAL:
-            raise
+        workflow = None if is_function(path) else parse_workflow(data, workspace.encoding)
+    except CairnError:
         return []
     return [
         f"{name} can write {', '.join(map(display_path, globs)) or 'files'}, which its commands may read. "
         f"If one also reads a secret or what is hidden from {name}, what {name} could see of the result "
         f"waits for a person. To allow that, add `disclose: [{name}]`."
-        for name, globs in writers
+        for name, globs in (await WorkflowCalls(workspace.calls).needs(workflow)).writers
     ]
 
 

@@ -11,6 +11,7 @@ from vfs.workflows.model import Step, Workflow, name_of
 
 WORKFLOW_COLUMNS = ("workflow", "as", "on", "last run", "state")
 RUN_COLUMNS = ("run", "workflow", "state", "started", "event", "file", "note")
+_DUE = ("queued", "running", "asleep")
 
 
 def trigger_texts(one: Listed) -> list[str]:
@@ -19,13 +20,8 @@ def trigger_texts(one: Listed) -> list[str]:
 
 
 def workflow_cells(one: Listed) -> list[str]:
-    state = (
-        f"not in effect: {one.hindrance}"
-        if one.hindrance
-        else f"next at {local_time(one.due)}"
-        if one.due
-        else "in effect"
-    )
+    due = f"next at {local_time(one.due)}" if one.due else "in effect"
+    state = f"not in effect: {one.hindrance}" if one.hindrance else due
     last = f"{one.last_run[0]} {one.last_run[1]}" if one.last_run else "-"
     on = printable(", ".join(trigger_texts(one))) or ("by hand" if one.may_start else "by a person")
     return [display_path(one.path), one.spec.get("agent") or "-", on, last, state]
@@ -43,25 +39,15 @@ def _step_note(step: StepRun) -> str:
 
 
 def _run_note(run: Run) -> str | None:
-    is_due = any(step.state in ("queued", "running", "asleep") for step in run.steps)
+    is_due = any(step.state in _DUE for step in run.steps)
     return "waiting for a worker" if run.lacks_worker and is_due else run.reason
 
 
 def run_cells(run: Run) -> list[str]:
-    active = (
-        f"{s.name} {s.state}" for s in run.steps if s.state in ("queued", "running", "asleep", "asking")
-    )
-    note = printable(_run_note(run) or ", ".join(active))
+    active = ", ".join(f"{step.name} {step.state}" for step in run.steps if step.state in (*_DUE, "asking"))
+    name, note = printable(name_of(run.path)), printable(_run_note(run) or active)
     file = display_path(run.file) if run.file else "-"
-    return [
-        str(run.id),
-        printable(name_of(run.path)),
-        run.state,
-        local_time(run.created),
-        run.event,
-        file,
-        note,
-    ]
+    return [str(run.id), name, run.state, local_time(run.created), run.event, file, note]
 
 
 def run_text(run: Run) -> str:

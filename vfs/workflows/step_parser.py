@@ -36,13 +36,8 @@ _KINDS: dict[StepKind, tuple[str, ...]] = {
 }
 _COMMON = ("needs", "if", "retries", "optional")
 _KEYS = tuple(dict.fromkeys((*_KINDS, *_COMMON, *(key for keys in _KINDS.values() for key in keys))))
-_REQUIRED = {
-    "write": ("text", "fields"),
-    "append": ("text",),
-    "update": ("fields",),
-    "move": ("to",),
-    "materialize": ("into",),
-}
+# A kind that has any of these keys needs one of them.
+_REQUIRED = ("text", "fields", "to", "into")
 # The default and the longest.
 _TIMEOUTS = {"run": (300, _DAY), "webhook": (30, 300), "approve": (7 * _DAY, 365 * _DAY)}
 _WEBHOOK_RETRIES, _MAX_RETRIES = 8, 20
@@ -90,8 +85,9 @@ def _kind(name: str, given: dict[str, Node], line: int) -> StepKind:
             raise refusal(
                 f"{key} has no meaning beside {kind}. The keys there are: {', '.join(known)}.", value.line
             )
-    if kind in _REQUIRED and given.keys().isdisjoint(_REQUIRED[kind]):
-        raise refusal(f"{kind} needs {' or '.join(_REQUIRED[kind])} beside it. Add that to {name}.", line)
+    required = [key for key in _KINDS.get(kind, ()) if key in _REQUIRED]
+    if required and given.keys().isdisjoint(required):
+        raise refusal(f"{kind} needs {' or '.join(required)} beside it. Add that to {name}.", line)
     return kind
 
 

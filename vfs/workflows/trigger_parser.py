@@ -5,28 +5,27 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cache
 from itertools import islice
-from typing import NamedTuple
+from typing import TypeVar
 from zoneinfo import available_timezones
 
 from cronsim import CronSim, CronSimError
+from msgspec.structs import replace
 
 from backends.errors import refusal, shown
+from vfs.core.access.globs import compile_glob
 from vfs.formats.quantities import duration_text
 from vfs.formats.tables.names import did_you_mean
 from vfs.formats.yaml_tree import Node
 from vfs.rules.yaml_text import items_in, word_in
-from vfs.workflows.model import Trigger, TriggerKind
-from vfs.workflows.values import glob_in, mapping_in, seconds_in, truth_in
+from vfs.workflows.model import Trigger, TriggerKind, Workflow
+from vfs.workflows.values import at_line, mapping_in, seconds_in, truth_in
+
+Word = TypeVar("Word", bound=str)
 
 MAX_TRIGGERS = 50
 
-_BY_GLOB: dict[str, TriggerKind] = {
-    "created": "created",
-    "changed": "changed",
-    "removed": "removed",
-    "source": "source",
-}
-_OF_REQUESTS: dict[str, TriggerKind] = {"opened": "opened", "decided": "decided"}
+_BY_GLOB: tuple[TriggerKind, ...] = ("created", "changed", "removed", "source")
+_OF_REQUESTS: tuple[TriggerKind, ...] = ("opened", "decided")
 _KEYS = ("manual", *_BY_GLOB, "field", "request", "every", "daily", "weekly", "cron", "zone", "missed")
 _TIME = re.compile(r"(?:at +)?(\d\d?)(?:[:.](\d\d))? *([ap]m)?", re.IGNORECASE)
 _DAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
@@ -34,26 +33,18 @@ _YEAR = 366 * 86400
 MANUAL = Trigger("manual", "by hand")
 
 
-class On(NamedTuple):
-    """A workflow's triggers, and the settings of its schedules."""
-
-    triggers: tuple[Trigger, ...] = ()
-    zone: str = "UTC"
-    catches_up: bool = False
-
-
-def parse_on(node: Node | None) -> On:
-    """A list of mappings reads as one mapping would."""
-    found, triggers = On(), []
+def with_triggers(workflow: Workflow, node: Node | None) -> Workflow:
+    """With the settings of its schedules too. A list of mappings reads as one mapping would."""
+    triggers = []
     for item in items_in(node):
         if isinstance(item.value, str) and item.value.strip().lower() == "manual":
             triggers.append(MANUAL)
             continue
         for key, value in mapping_in(item, _KEYS, "on: {created: /inbox/*.txt}").items():
             if key == "zone":
-                found = found._replace(zone=_zone(value))
+                workflow = replace(workflow, zone=_zone(value))
             elif key == "missed":
-                found = found._replace(catches_up=_one_of(value, ("once", "all")) == "all")
+                workflow = replace(workflow, catches_up=_one_of(value, ("once", "all")) == "all")
             else:
                 more = (trigger for one in items_in(value) for trigger in _triggers(key, one))
                 # One too many is enough to refuse it, and aliases can give thousands.
@@ -64,18 +55,18 @@ def parse_on(node: Node | None) -> On:
         )
     if node and len(triggers) > MAX_TRIGGERS:
         raise refusal(f"a workflow has at most {MAX_TRIGGERS} triggers. Use wider globs.", node.line)
-    return found._replace(triggers=tuple(triggers))
+    return replace(workflow, triggers=tuple(triggers))
 
 
 def _triggers(key: str, node: Node) -> Iterator[Trigger]:
     if key == "manual":
         yield from [MANUAL] * truth_in(node)
     elif key in _BY_GLOB:
-        yield Trigger(_BY_GLOB[key], f"{key} {word_in(node, 'a glob')}", glob_in(node), line=node.line)
+        yield glob_trigger(key, key, node)
     elif key == "field":
         yield _field(node)
     elif key == "request":
-        kind = _OF_REQUESTS[_one_of(node, tuple(_OF_REQUESTS))]
+        kind = _one_of(node, _OF_REQUESTS)
         yield Trigger(kind, f"request {kind}")
     elif key == "every":
         seconds = seconds_in(node, 0, _YEAR, 1)
@@ -86,7 +77,13 @@ def _triggers(key: str, node: Node) -> Iterator[Trigger]:
         yield Trigger("cron", f"{key} {text}", cron=cron)
 
 
-def _one_of(node: Node, words: tuple[str, ...]) -> str:
+def glob_trigger(kind: TriggerKind, verb: str, node: Node) -> Trigger:
+    with at_line(node):
+        glob = word_in(node, "a glob")
+        return Trigger(kind, f"{verb} {glob}", compile_glob(glob), line=node.line)
+
+
+def _one_of(node: Node, words: tuple[Word, ...]) -> Word:
     if (word := word_in(node, " or ".join(words)).lower()) not in words:
         raise refusal(f"{shown(word)} will not do here. Write {' or '.join(words)}.", node.line)
     return word
@@ -97,12 +94,10 @@ def _field(node: Node) -> Trigger:
     given = mapping_in(node, ("in", "name", "to"), example)
     if not {"in", "name"} <= given.keys():
         raise refusal(f"it needs `in` and `name`, as in {example}.", node.line)
-    name, to = (
-        word_in(given["name"], "a field's name"),
-        word_in(given["to"], "a value") if "to" in given else None,
-    )
-    text = f"{name} changes{f' to {to}' if to else ''} in {word_in(given['in'], 'a glob')}"
-    return Trigger("field", text, glob_in(given["in"]), name, to, line=given["in"].line)
+    name = word_in(given["name"], "a field's name")
+    to = word_in(given["to"], "a value") if "to" in given else None
+    trigger = glob_trigger("field", f"{name} changes{f' to {to}' if to else ''} in", given["in"])
+    return replace(trigger, field=name, to=to)
 
 
 @cache
@@ -114,9 +109,8 @@ def _zones() -> dict[str, str]:
 def _zone(node: Node) -> str:
     given, known = word_in(node, "a time zone"), _zones()
     if given.lower() not in known or given.lower() == "localtime":
-        cities = [
-            name for name in known.values() if name.lower().endswith(f"/{given.lower().replace(' ', '_')}")
-        ]
+        city = f"/{given.lower().replace(' ', '_')}"
+        cities = [name for lower, name in known.items() if lower.endswith(city)]
         hint = f" Did you mean {cities[0]}?" if cities else did_you_mean(given, known.values())
         raise refusal(
             f"there is no time zone {shown(given)}.{hint or ' Write one like Europe/Berlin.'}", node.line
@@ -125,13 +119,11 @@ def _zone(node: Node) -> str:
 
 
 def _time(text: str, line: int) -> str:
-    found = _TIME.fullmatch(text)
-    hour, minute, half = (
-        (int(found[1]), int(found[2] or 0), (found[3] or "").lower()) if found else (99, 0, "")
-    )
-    if minute > 59 or not (1 <= hour <= 12 if half else hour <= 23 and found and found[2]):
-        raise refusal(f"{shown(text)} is not a time of day. Write one like 09:00 or 17:30.", line)
-    return f"{minute} {hour % 12 + 12 * (half == 'pm') if half else hour}"
+    if found := _TIME.fullmatch(text):
+        hour, minute, half = int(found[1]), int(found[2] or 0), (found[3] or "").lower()
+        if minute <= 59 and (1 <= hour <= 12 if half else hour <= 23 and found[2]):
+            return f"{minute} {hour % 12 + 12 * (half == 'pm') if half else hour}"
+    raise refusal(f"{shown(text)} is not a time of day. Write one like 09:00 or 17:30.", line)
 
 
 def _daily(text: str, line: int) -> str:

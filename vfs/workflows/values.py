@@ -6,8 +6,6 @@ from contextlib import contextmanager
 
 from backends import CairnError
 from backends.errors import refusal, shown
-from backends.postgres.arguments import Glob
-from vfs.core.access.globs import compile_glob
 from vfs.formats.quantities import duration_text, parse_duration, parse_size
 from vfs.formats.tables.cells import BOOLEANS
 from vfs.formats.yaml_tree import Node
@@ -71,8 +69,3 @@ def memory_in(node: Node | None) -> int:
     if not _LEAST_MEMORY <= size <= _MAX_MEMORY:
         raise refusal("memory is a size from 16M to 64G. Write it like 512M.", node.line)
     return size
-
-
-def glob_in(node: Node) -> Glob:
-    with at_line(node):
-        return compile_glob(word_in(node, "a glob"))

@@ -83,11 +83,11 @@ def file_variables(path: bytes) -> dict[str, str]:
 
 
 def fields_in(path: bytes, data: bytes, encoding: str | None) -> dict[str, str]:
-    """By their variables' names, without the prefix. A list has one item a line."""
+    """As variables. A list has one item a line."""
     with suppress(CairnError):
         if is_markdown(path) and (fields := parse_page(data, encoding).fields):
             return {
-                variable_name(name): storable(_field_text(value))
+                f"FIELD_{variable_name(name)}": storable(_field_text(value))
                 for name, value in fields.values.items()
                 if name.strip()
             }
@@ -104,12 +104,8 @@ def _field_text(value: Yaml) -> str:
 def variables_for(order: "Order", workflow: Workflow, step: Step) -> dict[str, str]:
     """Without its secrets."""
     time = order.created.astimezone(ZoneInfo(workflow.zone))
-    found = dict.fromkeys(BUILT_IN, "") | {
-        "WORKFLOW": name_of(order.path),
-        "RUN": str(order.run),
-        "STEP": step.name,
-    }
-    found |= {"EVENT": order.event, "TIME": time.isoformat(timespec="seconds")} | order.variables
+    found = dict.fromkeys(BUILT_IN, "") | {"EVENT": order.event, "TIME": time.isoformat(timespec="seconds")}
+    found |= {"WORKFLOW": name_of(order.path), "RUN": str(order.run), "STEP": step.name} | order.variables
     found |= {"DATE": found["TIME"][:10]} | (file_variables(order.file) if order.file else {})
     for earlier in workflow.before(step):
         name = variable_name(earlier.name)

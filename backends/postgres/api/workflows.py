@@ -161,11 +161,6 @@ class Triggered(Reply, frozen=True):
     pause: float
 
 
-_TRIGGERED: type[Triggered | None] = Triggered | None  # type: ignore[assignment]
-_RUN: type[Run | None] = Run | None  # type: ignore[assignment]
-_TEXT_OR_NONE: type[str | None] = str | None  # type: ignore[assignment]
-
-
 class WorkflowCalls(SubjectCalls):
     async def listed(self) -> list[Listed]:
         return await self._call(list[Listed], "api_workflows")
@@ -180,14 +175,14 @@ class WorkflowCalls(SubjectCalls):
         await self._call(NOTHING, "api_set_secret", name, value)
 
     async def signing_key(self, new: str | None, *, replace: bool) -> str | None:
-        return await self._call(_TEXT_OR_NONE, "api_signing_key", new, replace)
+        return await self._call(str | None, "api_signing_key", new, replace)
 
     async def runs(self, path: bytes | None, state: str | None, limit: int) -> list[Run]:
         """Newest first, and without their outputs and logs."""
         return await self._slow_call(list[Run], "api_runs", path, state, limit)
 
     async def run(self, number: int) -> Run | None:
-        return await self._call(_RUN, "api_run", number)
+        return await self._call(Run | None, "api_run", number)
 
     async def start(
         self, path: bytes, file: bytes | None, variables: dict[str, str], key: UUID | None = None
@@ -205,7 +200,7 @@ class WorkflowCalls(SubjectCalls):
         await self._slow_call(NOTHING, "api_forget_runs", path)
 
     async def triggered(self) -> Triggered | None:
-        return await self._call(_TRIGGERED, "api_triggered")
+        return await self._call(Triggered | None, "api_triggered")
 
     async def fire(self, firings: Sequence[Firing]) -> list[tuple[int, bytes, str]]:
         """Returns the runs that were stopped at once, each with its workflow and the reason."""

@@ -1,14 +1,12 @@
 -- Withholding a step's result from the agents whose code it ran on what is hidden from them.
 
 -- A path of a step's transaction that the caller could see, by its view or as a public folder.
-create function first_disclosed(c caller, b branch) returns bytea language plpgsql stable as $$
-begin
-    return (select path from differences(c, b, null) x, paths_of(x) path, lateral (select is_of_folder(c, x) as folder) kind
+create function first_disclosed(c caller, b branch) returns bytea language sql stable
+    return (select path from differences(c, b, null) x, paths_of(x) path, is_of_folder(c, x) folder
              where in_view(c, path, folder) or x.source is not null and not hides_row(c, path)
-                or exists (select from share s where workspace = c.workspace and expires > now() and is_public
+                or exists (select from share s where workspace = (c).workspace and expires > now() and is_public
                                                  and is_within(path, coalesce(latest_path(c, s.document), s.path)))
              order by folder, path limit 1);
-end $$;
 
 -- Whether a workflow withholds from an agent what its code has made of hidden things.
 create function is_distrusted(c caller, _spec jsonb, _agent integer) returns boolean language sql stable
@@ -49,7 +47,6 @@ declare
     writer record;
     author caller;
     hidden step_input;
-    disclosed bytea;
     names step_input[];
     masked_views json[] := '{}';
 begin
@@ -57,7 +54,7 @@ begin
         array(select file_lineage(c, v, _reads -> 'overwritten' -> v.inode::text -> v.born::text) from unnest(versions) v)
         || array(select path_lineage(coalesce(in_tree(c, item ->> 0), on_main(c)), decode(item ->> 1, 'base64'))
                    from jsonb_array_elements(_reads -> 'paths') item)
-        || array[moved_lineage(c), case when (_reads ->> 'uses_file')::boolean then
+        || array[moved_lineage(c, b), case when (_reads ->> 'uses_file')::boolean then
             -- If it has opened that file, the version that it read says more exactly who wrote it.
             row(trigger_file.inputs, case when not exists (select from unnest(versions) v
                                                             where v.inode = (resolve(on_main(c), r.file)).inode)
@@ -106,10 +103,10 @@ begin
      where is_open or used.writers <> '{}' or used.withheld <> '{}';
     update step set inputs = used.inputs || names || array(select i from hidden_names(c, _reads -> 'told', null) i), digests = _reads -> 'digests'
      where id = s.id returning * into s;
-    select path into disclosed from jsonb_object_keys(used.withheld) id, first_disclosed(as_agent(c, id::integer), b) path
-     where b.id is not null and path is not null limit 1;
     return json_build_array(
-        (select string_agg(value, '; ') from jsonb_each_text(used.withheld)), b64(disclosed),
+        (select string_agg(value, '; ') from jsonb_each_text(used.withheld)),
+        (select b64(path) from jsonb_object_keys(used.withheld) id, first_disclosed(as_agent(c, id::integer), b) path
+          where b.id is not null and path is not null limit 1),
         (outdated_approval(c, s)).id is not null or needs_release(s),
         exists (select from jsonb_object_keys(used.withheld) id where agent_name(c, id::integer) = spec ->> 'subject'), masked_views);
 end $$;
@@ -141,19 +138,14 @@ end $$;
 
 -- The agents that can write what a workflow's commands may read, and from whom something that those read may be hidden:
 -- [name, the globs of its rules that let it]. Only those who may grant the workflow's view learn the globs.
-create function narrower_writers(c caller, _spec jsonb) returns json language plpgsql stable as $$
-declare
-    runner caller := as_agent(c, agent_of(c, _spec));
-begin
-    return to_json(array(
-        select json_build_array(a.name, case when may_run(c, runner.agent) then globs else '{}' end)
-          from agent a, as_agent(c, a.id) viewer,
-               lateral (select array_agg(b64((glob).source)) as globs from unnest(a.rules)
-                         where access in (level_append(), level_write()) and sees_any_in(runner, top_of(glob))) writable
-         where a.workspace = c.workspace and is_distrusted(c, _spec, a.id) and not viewer.is_owner and globs is not null
-           and (c.agent = runner.agent or may_run(c, runner.agent)) and _spec @? '$.steps[*] ? (@.kind == "run")'
-           and (_spec @? '$.steps[*].secrets[*]' or not covers_view(viewer, runner.agent) or exists (
-                select from source s where workspace = c.workspace and removed is null and in_view(runner, path, true)
-                                       and not may_see_rows_of(viewer, s.id, runner.agent)))
-         order by a.name));
-end $$;
+create function narrower_writers(c caller, _spec jsonb) returns json language sql stable as $$
+    select coalesce(json_agg(json_build_array(a.name, case when may_run(c, runner.agent) then globs else '{}' end) order by a.name), '[]')
+      from as_agent(c, agent_of(c, _spec)) runner, agent a, as_agent(c, a.id) viewer,
+           lateral (select array_agg(b64((glob).source)) as globs from unnest(a.rules)
+                     where access in (level_append(), level_write()) and sees_any_in(runner, top_of(glob))) writable
+     where a.workspace = c.workspace and is_distrusted(c, _spec, a.id) and not viewer.is_owner and globs is not null
+       and (c.agent = runner.agent or may_run(c, runner.agent)) and _spec @? '$.steps[*] ? (@.kind == "run")'
+       and (_spec @? '$.steps[*].secrets[*]' or not covers_view(viewer, runner.agent) or exists (
+            select from source s where workspace = c.workspace and removed is null and in_view(runner, path, true)
+                                   and not may_see_rows_of(viewer, s.id, runner.agent)))
+$$;

@@ -18,14 +18,11 @@ create function sees_any_in(c caller, _folder bytea) returns boolean language sq
     return (c).rules is null or exists (select from unnest(access_signature(c, _folder)) part where level_of(part) > level_hide());
 
 -- The row that a path in a source is of, as the folder of its columns; or else its table, or the whole source for a query.
-create function rows_scope(s source, _path bytea) returns bytea language plpgsql stable as $$
-declare
-    rest text := convert_from(substring(_path from length(s.path) + 1), 'LATIN1');
-begin
-    return s.path || convert_to(case when s.settings ->> 'kind' = 'bucket' then rest else coalesce(
-        substring(rest from '^(/[^/?.][^/?]*/[^/?.][^/?]*)(?:\.json|/[^/?]+)$'),
-        regexp_replace(substring(rest from '^/[^/?.][^/?]*'), '(\.(csv|tsv|jsonl?|md|sql|parquet))+$', ''), '') end, 'LATIN1');
-end $$;
+create function rows_scope(s source, _path bytea) returns bytea language sql stable
+    return (select (s).path || convert_to(case when (s).settings ->> 'kind' = 'bucket' then rest else coalesce(
+                substring(rest from '^(/[^/?.][^/?]*/[^/?.][^/?]*)(?:\.json|/[^/?]+)$'),
+                regexp_replace(substring(rest from '^/[^/?.][^/?]*'), '(\.(csv|tsv|jsonl?|md|sql|parquet))+$', ''), '') end, 'LATIN1')
+              from convert_from(substring(_path from length((s).path) + 1), 'LATIN1') rest);
 
 -- Whether a view hides a row, by a rule for its file or for the folder of its columns. It agrees with `shows_row` in Python.
 create function hides_row(c caller, _path bytea) returns boolean language sql stable
@@ -85,10 +82,6 @@ create function input_text(_input step_input) returns text language sql stable
                               else shown((_input).path) end;
 
 -- Whether the caller may see all that a step has read, but for secrets, and is none of those from whom it is withheld.
-create function may_see_result(c caller, s step) returns boolean language plpgsql stable as $$
-declare
-    runner integer := (run_with(s)).agent;
-begin
-    return c.is_owner or not exists (select from provenance where step = s.id and is_withheld(c, lease))
-       and not exists (select from unnest(s.inputs) i where kind <> 'secret' and is_hidden_input(c, runner, i));
-end $$;
+create function may_see_result(c caller, s step) returns boolean language sql stable
+    return (c).is_owner or not exists (select from provenance where step = (s).id and is_withheld(c, lease))
+       and not exists (select from run_with(s) r, unnest((s).inputs) i where kind <> 'secret' and is_hidden_input(c, r.agent, i));
