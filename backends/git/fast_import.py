@@ -160,7 +160,10 @@ class NewRepository:
     async def building(self) -> AsyncIterator[None]:
         """The folder must be new or empty. After a failure it is as it was."""
         try:
-            self._prepare()
+            self._made = [folder for folder in (self._folder, *self._folder.parents) if not folder.exists()]
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._staging = Path(tempfile.mkdtemp(prefix="unfinished-export-", dir=self._folder))
+            self._filled.add(self._staging)
             await self._run("init", "--quiet", "--template=", str(self._staging), inside=False)
             await self._run("symbolic-ref", "HEAD", "refs/heads/main")
             yield
@@ -188,12 +191,6 @@ class NewRepository:
                 (self._staging / ".git/info").mkdir(exist_ok=True)
                 (self._staging / ".git/info/attributes").write_text(_VERBATIM)
         await self._run("read-tree", "--reset", "-u", "refs/heads/main")
-
-    def _prepare(self) -> None:
-        self._made = [folder for folder in (self._folder, *self._folder.parents) if not folder.exists()]
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._staging = Path(tempfile.mkdtemp(prefix="unfinished-export-", dir=self._folder))
-        self._filled.add(self._staging)
 
     def _discard(self) -> None:
         for path in self._filled:

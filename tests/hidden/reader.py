@@ -28,8 +28,8 @@ from tests.server.page_visitor import Visitor
 from tests.site import Site, shell
 from vfs.cli.main import mountctl
 from vfs.control.folder import attach
-from vfs.server.app import routes
-from vfs.server.page import Page
+from vfs.server.app import page_routes, routes
+from vfs.server.page.gate import Gate
 from vfs.server.rest.calls import ROOT
 from vfs.server.rest.tus import Tus
 
@@ -254,9 +254,9 @@ class Reader(ExitStack):
 
     def _addresses(self, *, pages: bool, changing: bool) -> Iterator[tuple[str, str, str, dict[str, str]]]:
         site = Mock(uploads=self._host.folder / "uploads")
-        page = Page(site)
-        of_pages = {route.path for route in page.routes()}
-        for route in routes(site, Tus(site), page):
+        gate = Gate(site)
+        of_pages = {route.path for route in page_routes(gate)}
+        for route in routes(site, Tus(site), gate):
             pattern = route.path_format
             verbs = sorted(route.methods - ({"HEAD"} if "GET" in route.methods else set()))
             for verb in verbs if (route.path in of_pages) == pages else ():

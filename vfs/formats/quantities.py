@@ -42,3 +42,15 @@ def parse_size(text: str) -> int:
 
 def local_time(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:,.{0 if unit == 'bytes' else 1}f} {unit}"
+        size /= 1024
+    return f"{size:,.1f} TiB"

@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
 
 import trio
 from hypercorn.config import Config
@@ -21,11 +20,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from backends import meters
 from vfs.server.http.guard import Guard
-from vfs.server.http.problems import HttpError, json_response
+from vfs.server.http.problems import HttpError, json_response, wrong_method
 from vfs.server.http.sessions import Logins, Sessions
 from vfs.server.http.site import Site
 from vfs.server.mcp.transports import over_http
-from vfs.server.page import Page
+from vfs.server.page import agents, history, inbox, render, search, sign_in, tree, workflows
+from vfs.server.page.gate import Gate
 from vfs.server.rest import calls, files, hooks, openapi, shares
 from vfs.server.rest.tus import Tus
 from vfs.workspace import Options
@@ -86,32 +86,34 @@ class _Routes:
         self._routes, self._router = routes, Router(routes, redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._router(scope, receive, send)
         allowed: set[str] = set()
-        for route in self._routes if scope["type"] == "http" else ():
+        for route in self._routes:
             match, found = route.matches(scope)
             if match == Match.FULL:
                 scope[_ROUTE] = f"{scope['method']} {route.path}"
-                await route.handle({**scope, **found}, receive, send)
-                return
+                return await route.handle({**scope, **found}, receive, send)
             allowed |= route.methods or set() if match == Match.PARTIAL else set()
-        if scope["type"] != "http":
-            await self._router(scope, receive, send)
-        elif allowed:
-            raise HttpError(
-                405, f"Use {' or '.join(sorted(allowed))} here.", {"Allow": ", ".join(sorted(allowed))}
-            )
-        else:
-            raise HttpError(404, "There is nothing at this address. See /openapi.json for the routes.")
+        if allowed:
+            raise wrong_method(sorted(allowed))
+        raise HttpError(404, "There is nothing at this address. See /openapi.json for the routes.")
 
 
 async def _health(_: Request) -> Response:
     return json_response({"status": "ok"})
 
 
-def routes(site: Site, tus: Tus, page: Page) -> list[Route]:
+def page_routes(gate: Gate) -> list[Route]:
+    """They go after all others, as the last answers a browser at any address."""
+    parts = (sign_in, inbox, tree, history, search, agents, workflows)
+    return [*render.routes(), *(route for part in parts for route in part.routes(gate)), gate.elsewhere()]
+
+
+def routes(site: Site, tus: Tus, gate: Gate) -> list[Route]:
     """All but MCP's, in the order in which they are tried."""
     rest = [route for part in (files, calls, hooks, shares) for route in part.routes(site)]
-    return [*rest, *tus.routes(), *openapi.routes(), Route("/health", _health), *page.routes()]
+    return [*rest, *tus.routes(), *openapi.routes(), Route("/health", _health), *page_routes(gate)]
 
 
 def _config(serving: Serving) -> Config:
@@ -130,22 +132,17 @@ async def serve(serving: Serving, stopping: trio.Event, on_ready: Callable[[str]
     async with trio.open_nursery() as nursery:
         with closing(Sessions(serving.logins, serving.options, serving.downloads, nursery)) as sessions:
             site = Site(sessions, serving.options.state / "uploads", serving.largest_file, stopping)
-            tus, page = Tus(site), Page(site)
+            tus, gate = Tus(site), Gate(site)
             nursery.start_soon(tus.sweep_forever)
             async with over_http(site, serving.tool_rate) as mcp:
-                app: ASGIApp = _Routes([mcp, *routes(site, tus, page)])
+                app: ASGIApp = _Routes([mcp, *routes(site, tus, gate)])
                 app = Guard(app, serving.urls, serving.origins)
                 if serving.origins:
                     app = CORSMiddleware(app, serving.origins, ["*"], ["*"], expose_headers=_EXPOSED)
                 async with trio.open_nursery() as listening:
-                    await listening.start(
-                        partial(
-                            serve_asgi,
-                            cast(Any, _metered(app)),
-                            _config(serving),
-                            shutdown_trigger=stopping.wait,
-                        )
-                    )
-                    on_ready(page.sign_in_link())
+                    listen = partial(serve_asgi, shutdown_trigger=stopping.wait)
+                    await listening.start(listen, _metered(app), _config(serving))
+                    # A browser sends no fragment, so the secret reaches no log, Referer or link preview.
+                    on_ready(f"/sign-in#{gate.visitors.new_link_secret()}")
             await sessions.end_all()
         nursery.cancel_scope.cancel()

@@ -99,18 +99,13 @@ class GitScans:
         """Serves in a client that hears no notifications, until its lease ends."""
         await self.serve(_POLL_SECONDS)
 
-    def _start_scanner(self) -> None:
-        async def run(scanner: Callable[[], Awaitable[None]]) -> None:
-            try:
-                await scanner()
-            except* OSError as errors:
-                log.warning("no scanner of git repositories: %s", errors.exceptions[0])
-            finally:
-                self._has_scanner = False
-
-        if self._run_scanner and not self._has_scanner:
-            self._has_scanner = True
-            self._nursery.start_soon(run, self._run_scanner)
+    async def _keep_scanner(self, run: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await run()
+        except* OSError as errors:
+            log.warning("no scanner of git repositories: %s", errors.exceptions[0])
+        finally:
+            self._has_scanner = False
 
     async def _wait(self, calls: GitCalls, error: UnscannedError) -> None:
         deadline, pause = trio.current_time() + calls.database.retry_timeout, _FIRST_PAUSE
@@ -118,8 +113,10 @@ class GitScans:
         has_tried_scanner = False
         while not progress.is_done:
             if progress.unclaimed_seconds > _SCANNER_DELAY and not has_tried_scanner:
-                self._start_scanner()
                 has_tried_scanner = True
+                if self._run_scanner and not self._has_scanner:
+                    self._has_scanner = True
+                    self._nursery.start_soon(self._keep_scanner, self._run_scanner)
             if progress.unclaimed_seconds > _MAX_UNCLAIMED_SECONDS and not self._has_scanner:
                 advice = "Ask the owner to run mountctl worker, on a host that has git."
             elif trio.current_time() > deadline:

@@ -23,26 +23,21 @@ _INERT = re.compile(
 )
 _WEB_NAMES = {"cp932": "shift_jis", "cp949": "euc-kr", "euc_jp": "euc-jp"}
 _HEAD = 64 << 10
-_TYPES = mimetypes.MimeTypes()
-for _suffix, _type in (
-    (".md", "text/markdown"), (".jsonl", "application/jsonl"), (".yaml", "application/yaml"),
-    (".yml", "application/yaml"), (".webp", "image/webp"), (".log", "text/plain"),
-):  # fmt: skip
-    _TYPES.add_type(_type, _suffix)
+_TYPES = mimetypes.MimeTypes().types_map[True] | {
+    ".md": "text/markdown", ".jsonl": "application/jsonl", ".yaml": "application/yaml",
+    ".yml": "application/yaml", ".webp": "image/webp", ".log": "text/plain",
+}  # fmt: skip
 
 
 def versions_in(request: Request, header: str) -> tuple[str, ...] | None:
-    given = request.headers.get(header)
-    return (
-        None
-        if given is None
-        else tuple(tag.strip().removeprefix("W/").strip('"') for tag in given.split(","))
-    )
+    if (given := request.headers.get(header)) is None:
+        return None
+    return tuple(tag.strip().removeprefix("W/").strip('"') for tag in given.split(","))
 
 
 def media_type_of(path: bytes) -> str:
     suffix = os.path.splitext(os.fsdecode(path.rpartition(b"/")[2].partition(b"?")[0]))[1].lower()
-    return _TYPES.types_map[True].get(suffix, "application/octet-stream")
+    return _TYPES.get(suffix, "application/octet-stream")
 
 
 def _span(request: Request, reading: PathReader) -> tuple[int, int] | None:
@@ -69,9 +64,9 @@ async def send_file(
     """`encoding` is the workspace's."""
     kind, name = media_type_of(path), path.rpartition(b"/")[2].partition(b"?")[0]
     Condition(versions_in(request, "if-match")).require(path, reading.version or "")
-    headers = {"Cache-Control": "private, no-cache"} | (
-        {"ETag": f'"{reading.version}"'} if reading.version else {}
-    )
+    headers = {"Cache-Control": "private, no-cache"}
+    if reading.version:
+        headers["ETag"] = f'"{reading.version}"'
     if not {reading.version, "*"}.isdisjoint(versions_in(request, "if-none-match") or ()):
         await reply(Response(status_code=304, headers=headers))
         return

@@ -12,6 +12,7 @@ from starlette.responses import StreamingResponse
 from vfs.client import Client
 from vfs.client.base import WorkspacePath
 from vfs.client.history import Events
+from vfs.core.tasks import wait_for_any
 from vfs.server.http.signatures import signature_of
 from vfs.server.http.site import Reply, Site, query_of
 
@@ -39,18 +40,19 @@ async def _stream(events: Events, start: int, limit: int | None) -> AsyncGenerat
         yield "".join(f"id: {s.commit}\ndata: {json.dumps(to_builtins(s))}\n\n" for s in saves) or ":\n\n"
 
 
-async def send_events(site: Site, request: Request, reply: Reply, client: Client) -> None:
+async def send_events(site: Site, request: Request, reply: Reply, client: Client, *ends: trio.Event) -> None:
+    """Until the server stops, or one of `ends` is set."""
     resumed = {"after": last} if (last := request.headers.get("last-event-id")) else {}
     options = signature_of(following).arguments(query_of(request) | resumed)
     start = await client.head() if options["after"] is None else options["after"]
     stream = _stream(await client.events(options["path"], after=start), start, options["limit"])
     response = StreamingResponse(stream, headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream")
 
-    async def end_with_server() -> None:
-        await site.stopping.wait()
+    async def end() -> None:
+        await wait_for_any(site.stopping, *ends)
         nursery.cancel_scope.cancel()
 
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(end_with_server)
+        nursery.start_soon(end)
         await reply(response)
         nursery.cancel_scope.cancel()

@@ -66,14 +66,10 @@ class Guard:
             raise HttpError(
                 421, "This server does not answer to that name. Start it with --url for each that it has."
             )
-        is_api = scope["path"].startswith(("/v1/", "/s/"))
-        if origin not in (
-            None,
-            f"http://{host}",
-            f"https://{host}",
-            *self._urls,
-            *(self._origins if is_api else ()),
-        ):
+        allowed = [None, f"http://{host}", f"https://{host}", *self._urls]
+        if scope["path"].startswith(("/v1/", "/s/")):
+            allowed += self._origins
+        if origin not in allowed:
             raise HttpError(
                 403, "Another site's page may not call this server. See mountctl serve --allow-origin."
             )

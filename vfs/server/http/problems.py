@@ -3,6 +3,7 @@
 import errno
 import json
 import logging
+from collections.abc import Collection
 from http import HTTPStatus
 
 from msgspec import Struct, to_builtins
@@ -51,6 +52,10 @@ class HttpError(CairnError):
     def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(_BY_STATUS.get(403 if status == 401 else status, [errno.EINVAL])[0], message)
         self.status, self.headers = status, headers or {}
+
+
+def wrong_method(allowed: Collection[str]) -> HttpError:
+    return HttpError(405, f"Use {' or '.join(allowed)} here.", {"Allow": ", ".join(allowed)})
 
 
 def explained(error: Exception) -> CairnError:

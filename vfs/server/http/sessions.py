@@ -2,14 +2,12 @@
 
 import errno
 import hashlib
-import logging
 import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -29,11 +27,11 @@ from vfs.server.http.problems import HttpError, explained
 from vfs.workspace import Access, Options
 
 MAX_FAILURES, WINDOW_SECONDS = 10, 60
-log = logging.getLogger(__name__)
-
 MAX_SESSIONS = 512
 
 FrontEnd = Literal["rest", "mcp", "page"]
+# It gives the lease's secret.
+_OpenLease = Callable[[], Awaitable[bytes]]
 
 _LEASE_SECONDS = 120
 _REST_AFTER = 30
@@ -41,6 +39,10 @@ _REST_AFTER = 30
 _CLOSE_AFTER = {False: 3600, True: 24 * 3600}
 _MAX_TOKEN_LENGTH = 200
 _GOODBYE_SECONDS = 5
+
+
+def digest(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
 class FailedSignIns:
@@ -99,9 +101,6 @@ class Sessions:
         self._open: dict[Hashable, _Session] = {}
         self.failures = FailedSignIns()
 
-    def __len__(self) -> int:
-        return len(self._open)
-
     async def end_all(self) -> None:
         """What they have read is then in the audit trail."""
         sessions = list(self._open.items())
@@ -118,7 +117,7 @@ class Sessions:
     @asynccontextmanager
     async def by_token(self, token: str, front_end: FrontEnd, address: str) -> AsyncIterator[Client]:
         """A token that is in use is let in even from an address that has guessed too often."""
-        key = front_end, hashlib.sha256(token.encode(errors="replace")).digest()
+        key = front_end, digest(token)
 
         async def open_lease() -> bytes:
             self.failures.admit(address)
@@ -161,14 +160,14 @@ class Sessions:
 
     @asynccontextmanager
     async def _client(
-        self, key: Hashable, open_lease: Callable[[], Awaitable[bytes]], *, merges_writes: bool = False
+        self, key: Hashable, open_lease: _OpenLease, *, merges_writes: bool = False
     ) -> AsyncIterator[Client]:
         """Postgres is asked each time, so a revocation holds at once. An ended lease is opened anew, once."""
         for is_last in (False, True):
             if not (session := self._open.get(key)):
                 self._make_room()
                 session = self._open[key] = _Session()
-                self._nursery.start_soon(partial(self._keep, key, session, open_lease, merges_writes))
+                self._nursery.start_soon(self._keep, key, session, open_lease, merges_writes)
             session.users += 1
             try:
                 await session.opened.wait()
@@ -201,11 +200,7 @@ class Sessions:
             del self._open[key]
 
     async def _keep(
-        self,
-        key: Hashable,
-        session: _Session,
-        open_lease: Callable[[], Awaitable[bytes]],
-        merges_writes: bool,
+        self, key: Hashable, session: _Session, open_lease: _OpenLease, merges_writes: bool
     ) -> None:
         try:
             access = Access(self._logins.mount, await open_lease(), self._logins.store, self._logins.keyring)

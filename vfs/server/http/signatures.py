@@ -23,11 +23,8 @@ class Signature:
         }
         self.returns = hints["return"]
         self.description = " ".join((function.__doc__ or "").split())
-        self._struct = self.struct(function.__name__, list(self.parameters))
-
-    def struct(self, title: str, names: list[str]) -> type[msgspec.Struct]:
-        fields: list[Any] = [self.parameters[name] for name in names]
-        return msgspec.defstruct(title, fields, kw_only=True, forbid_unknown_fields=True)
+        fields: list[Any] = list(self.parameters.values())
+        self._struct = msgspec.defstruct(function.__name__, fields, kw_only=True, forbid_unknown_fields=True)
 
     def schema(self) -> dict[str, Any]:
         (schema,) = msgspec.json.schema_components([self._struct])[1].values()
@@ -36,9 +33,8 @@ class Signature:
     def arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Numbers and truth values may come as text."""
         for name in given.keys() - self.parameters.keys():
-            hint = (
-                did_you_mean(name, self.parameters) or f" There are: {', '.join(self.parameters) or 'none'}."
-            )
+            known = ", ".join(self.parameters) or "none"
+            hint = did_you_mean(name, self.parameters) or f" There are: {known}."
             raise CairnError(errno.EINVAL, f"There is no argument {name[:60]!r}.{hint}")
         try:
             return msgspec.structs.asdict(msgspec.convert(given, self._struct, strict=False))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -19,8 +20,12 @@ from vfs.server.http.problems import HttpError
 from vfs.server.http.sessions import FrontEnd, Sessions
 
 MAX_JSON_SIZE = 1 << 20
+# One that fits in a bigint.
+NUMBER = re.compile(r"[0-9]{1,18}")
 
 _SILENCE_SECONDS = 120
+
+Reply = Callable[[Response], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -38,16 +43,11 @@ class Site:
 class Exchange:
     """An ASGI endpoint whose handler sends its response itself, and so can hold things open meanwhile."""
 
-    def __init__(
-        self, handler: Callable[[Request, Callable[[Response], Awaitable[None]]], Awaitable[None]]
-    ) -> None:
+    def __init__(self, handler: Callable[[Request, Reply], Awaitable[None]]) -> None:
         self._handler = handler
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._handler(Request(scope, receive), lambda response: response(scope, receive, send))
-
-
-Reply = Callable[[Response], Awaitable[None]]
 
 
 def address_of(request: Request) -> str:

@@ -190,9 +190,8 @@ async def grep(
 
 
 def _grep_line(found: Line) -> str:
-    return f"{printable(found.path)}:{found.line}: {found.text}" + f" [from column={found.column}]" * (
-        found.column > 1
-    )
+    start = f" [from column={found.column}]" if found.column > 1 else ""
+    return f"{printable(found.path)}:{found.line}: {found.text}{start}"
 
 
 def _lines_in(text: str) -> list[str]:
@@ -327,10 +326,8 @@ async def query(
     if not all(value.isascii() and value.isdecimal() and len(value) < 13 for value in given.values()):
         raise CairnError(errno.EINVAL, "limit and offset are numbers. Give them as arguments.")
     limit, offset = min(int(given.get("limit", limit)), 500), offset or int(given.get("offset", 0))
-    options = [part for part in parts if part.partition("=")[0] not in given] + [
-        f"limit={limit + 1}",
-        f"offset={offset}",
-    ]
+    options = [part for part in parts if part.partition("=")[0] not in given]
+    options += [f"limit={limit + 1}", f"offset={offset}"]
     whole = await files.find(path_in(table).removesuffix(b".csv").removesuffix(b".jsonl") + b".jsonl")
     if whole is None or whole.is_stored:
         raise CairnError(

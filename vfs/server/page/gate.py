@@ -16,10 +16,11 @@ from starlette.types import Scope
 from backends import CairnError
 from vfs.client import Client
 from vfs.server.http.problems import HttpError, explained, status_of
+from vfs.server.http.sessions import digest
 from vfs.server.http.site import Exchange, Reply, Site, address_of, query_of
 from vfs.server.page.display import url
 from vfs.server.page.render import render
-from vfs.server.page.visit import Visit, Visitor, Visitors, digest, fields_of, nothing_here
+from vfs.server.page.visit import Visit, Visitor, Visitors, fields_of, nothing_here
 
 # One that returns None has sent its own response.
 Handler = Callable[[Visit], Awaitable[Response | None]]
@@ -40,17 +41,6 @@ async def error_page(error: CairnError, template: str = "error", **values: objec
     response = await render(template, status, title=title, problem=error.message, **values)
     response.headers.update(error.headers if isinstance(error, HttpError) else {})
     return response
-
-
-class _Answer:
-    def __init__(self, reply: Reply) -> None:
-        self._reply, self.has_begun = reply, False
-
-    async def send(self, response: Response) -> None:
-        # A page on another port of this host is sent the cookie too, and must not embed what it opens.
-        response.headers["Cross-Origin-Resource-Policy"] = "same-origin"
-        self.has_begun = True
-        await self._reply(response)
 
 
 class _ForBrowsers(Route):
@@ -84,16 +74,24 @@ class Gate:
         return sessions.own() if token is None else sessions.by_token(token, "page", address_of(request))
 
     async def _serve(self, handler: Handler, request: Request, reply: Reply) -> None:
-        answer, visit = _Answer(reply), None
+        visit, has_begun = None, False
+
+        async def send(response: Response) -> None:
+            nonlocal has_begun
+            # A page on another port of this host is sent the cookie too, and must not embed what it opens.
+            response.headers["Cross-Origin-Resource-Policy"] = "same-origin"
+            has_begun = True
+            await reply(response)
+
         try:
             async with AsyncExitStack() as stack:
-                visit = await self._admit(request, answer.send, stack)
+                visit = await self._admit(request, send, stack)
                 if response := await handler(visit) if visit else _to_sign_in(request):
-                    await answer.send(response)
+                    await send(response)
         except Exception as error:
-            if answer.has_begun:
+            if has_begun:
                 raise
-            await answer.send(await error_page(explained(error), visit=visit))
+            await send(await error_page(explained(error), visit=visit))
 
     async def _admit(self, request: Request, reply: Reply, stack: AsyncExitStack) -> Visit | None:
         if not (visitor := self.visitor_of(request)):

@@ -62,17 +62,11 @@ def lay_out(trigger: str, steps: Sequence[Mapping[str, Any]]) -> Graph:
     boxes = [
         Box(name, titles[name], middles[row, name] - WIDTH / 2, _top(row)) for name, row in row_of.items()
     ]
-    arrows = [
-        _arrow(
-            row_of[other],
-            [
-                *(middles[row, other] for row in range(row_of[other], row_of[name])),
-                middles[row_of[name], name],
-            ],
-        )
-        for name, needed in needs.items()
-        for other in needed
-    ]
+    arrows = []
+    for name, needed in needs.items():
+        for other in needed:
+            lanes = [middles[row, other] for row in range(row_of[other], row_of[name])]
+            arrows.append(_arrow(row_of[other], [*lanes, middles[row_of[name], name]]))
     return Graph(width + 2 * _MARGIN, _top(len(rows) - 1) + HEIGHT + _MARGIN, boxes, arrows)
 
 

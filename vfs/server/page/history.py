@@ -1,9 +1,9 @@
 """History and live activity, and going back. A restore or an undo first shows what it would change."""
 
 import errno
+from collections.abc import Mapping
 from typing import Any
 
-import trio
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -12,10 +12,12 @@ from backends.postgres.arguments import Selection
 from vfs.client.base import first, path_in
 from vfs.client.shapes import Landed
 from vfs.core.commit.log import Save
+from vfs.formats.quantities import plural
+from vfs.history.plans import Outcome
 from vfs.server.http.events import send_events
 from vfs.server.http.problems import HttpError
 from vfs.server.page.changes import page_of_changes
-from vfs.server.page.display import counted, url
+from vfs.server.page.display import url
 from vfs.server.page.gate import Gate
 from vfs.server.page.visit import Visit
 
@@ -37,14 +39,7 @@ async def _activity(visit: Visit) -> Response:
 
 
 async def _events(visit: Visit) -> None:
-    async def end_at_sign_out() -> None:
-        await visit.visitor.left.wait()
-        nursery.cancel_scope.cancel()
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(end_at_sign_out)
-        await send_events(visit.site, visit.request, visit.reply, visit.client)
-        nursery.cancel_scope.cancel()
+    await send_events(visit.site, visit.request, visit.reply, visit.client, visit.visitor.left)
 
 
 async def _history(visit: Visit) -> Response:
@@ -72,17 +67,7 @@ async def _restore_preview(visit: Visit) -> Response:
     history, seen = visit.client.workspace.history, visit.number("seen") or await visit.client.head()
     to = await history.commit_at(visit.text("to"))
     outcome = await history.restore(path_in(visit.path), to, dry_run=True)
-    pinned = {"to": to, "seen": seen}
-    return await page_of_changes(
-        visit,
-        "restore",
-        outcome.changes,
-        pinned,
-        path=visit.path,
-        clashes=outcome.conflicts,
-        form=pinned,
-        undone_by=(),
-    )
+    return await _preview(visit, "restore", outcome, {"to": to, "seen": seen}, path=visit.path)
 
 
 async def _restore(visit: Visit) -> Response:
@@ -102,16 +87,13 @@ async def _undo_preview(visit: Visit) -> Response:
         pinned = {"agent": agent, "since": selection.after, "until": selection.until}
     else:
         raise HttpError(400, "Say what to undo: a commit, or an agent and since when. Start from Activity.")
-    outcome = await history.undo(dry_run=True, **pinned)
-    return await page_of_changes(
-        visit,
-        "undo",
-        outcome.changes,
-        pinned,
-        clashes=outcome.conflicts,
-        form=pinned,
-        undone_by=outcome.undone_by,
-    )
+    return await _preview(visit, "undo", await history.undo(dry_run=True, **pinned), pinned)
+
+
+async def _preview(
+    visit: Visit, template: str, outcome: Outcome, pinned: Mapping[str, object], **values: object
+) -> Response:
+    return await page_of_changes(visit, template, outcome.changes, pinned, outcome=outcome, **values)
 
 
 async def _undo(visit: Visit) -> Response:
@@ -128,9 +110,7 @@ def _landed(visit: Visit, verb: str, landed: Landed, address: str) -> Response:
         return visit.done("You may only propose that, so it waits here.", f"/requests/{landed.request}")
     if landed.commit is None:
         return visit.done("There was nothing to change.", address)
-    return visit.done(
-        f"{verb}: {counted(len(landed.changes), 'change')}, as commit {landed.commit}.", address
-    )
+    return visit.done(f"{verb}: {plural(len(landed.changes), 'change')}, as commit {landed.commit}.", address)
 
 
 def routes(gate: Gate) -> list[Route]:

@@ -15,8 +15,8 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from vfs.core.commit.log import undone_text
-from vfs.server.page import display
-from vfs.server.page.display import quoted, url
+from vfs.formats.quantities import plural, size_text
+from vfs.server.page.display import cut, exact_time, name, quoted, rough_time, summary, url, visible
 
 _TYPES = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _CONTENTS = {name: (Path(__file__).parent / "static" / name).read_bytes() for name in _TYPES}
@@ -34,8 +34,8 @@ _HEADERS = {
 _HUES = 10
 
 
-async def _send(name: str, _: Request) -> Response:
-    return Response(_CONTENTS[name], 200, {"Cache-Control": "max-age=31536000, immutable"}, _TYPES[name])
+async def _send(asset: str, _: Request) -> Response:
+    return Response(_CONTENTS[asset], 200, {"Cache-Control": "max-age=31536000, immutable"}, _TYPES[asset])
 
 
 def routes() -> list[Route]:
@@ -43,7 +43,7 @@ def routes() -> list[Route]:
 
 
 def _finalized(value: object) -> object:
-    return display.visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 _templates = Environment(
@@ -55,18 +55,10 @@ _templates = Environment(
     trim_blocks=True,
 )
 _templates.globals |= {"url": url, "assets": ASSETS, "undone_text": undone_text}
-_templates.filters |= {
-    "name": display.name,
-    "cut": display.cut,
-    "counted": display.counted,
-    "summary": display.summary,
-    "size": display.size,
-    "exact_time": display.exact_time,
-    "rough_time": display.rough_time,
-    "quoted": quoted,
-    # A plain sum gives worker-1 to worker-9 a colour each.
-    "hue": lambda agent: sum(map(ord, agent)) % _HUES,
-}
+_FILTERS = (name, cut, plural, summary, size_text, exact_time, rough_time, quoted)
+_templates.filters |= {function.__name__: function for function in _FILTERS}
+# A plain sum gives worker-1 to worker-9 a colour each.
+_templates.filters["hue"] = lambda agent: sum(map(ord, agent)) % _HUES
 
 
 async def render(template: str, status: int = 200, /, **values: object) -> Response:

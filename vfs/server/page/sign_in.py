@@ -8,10 +8,11 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from vfs.server.http.problems import HttpError, explained
+from vfs.server.http.sessions import digest
 from vfs.server.http.site import address_of
 from vfs.server.page.gate import Gate, cookie_name, error_page
 from vfs.server.page.render import render
-from vfs.server.page.visit import SIGN_IN_SECONDS, Visit, digest, fields_of
+from vfs.server.page.visit import SIGN_IN_SECONDS, Visit, fields_of
 
 # A browser reads //host and /\host as other sites.
 _OWN_ADDRESS = re.compile(r"/(?!/)[\w%/?=&+.~:@!$'()*,;-]*", re.ASCII)

@@ -3,7 +3,6 @@
 Visitors are kept in memory, so a restart signs everyone out.
 """
 
-import hashlib
 import re
 import secrets
 import time
@@ -22,7 +21,8 @@ from vfs.core.fs.path_reader import PathReader
 from vfs.formats.paths import path_text
 from vfs.server.http.downloads import media_type_of, send_file
 from vfs.server.http.problems import HttpError
-from vfs.server.http.site import Reply, Site, query_of, segment, whole_body
+from vfs.server.http.sessions import digest
+from vfs.server.http.site import NUMBER, Reply, Site, query_of, segment, whole_body
 from vfs.server.page.display import url
 from vfs.server.page.render import render
 
@@ -33,7 +33,6 @@ MAX_BROWSERS = 32
 Fields = ImmutableMultiDict[str, str]
 
 _MAX_FORM_SIZE = 256 << 10
-_NUMBER = re.compile(r"[0-9]{1,18}")
 # In an <img>, an SVG runs no script and loads nothing.
 _IMAGE = re.compile(r"image/(png|jpeg|gif|webp|avif|svg\+xml)")
 
@@ -49,10 +48,6 @@ class Visitor:
     # What the last change did, for the next page to say.
     notice: str = ""
     left: trio.Event = field(default_factory=trio.Event)
-
-
-def digest(secret: str) -> bytes:
-    return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
 class Visitors:
@@ -121,7 +116,7 @@ class Visit:
     @property
     def id(self) -> int:
         """The number in the address."""
-        if not _NUMBER.fullmatch(text := segment(self.request, "id")):
+        if not NUMBER.fullmatch(text := segment(self.request, "id")):
             raise nothing_here()
         return int(text)
 
@@ -132,7 +127,7 @@ class Visit:
         return self.needed_number(name) if self.text(name) else None
 
     def needed_number(self, name: str) -> int:
-        if not _NUMBER.fullmatch(text := self.text(name)):
+        if not NUMBER.fullmatch(text := self.text(name)):
             raise HttpError(400, f"{name} must be a whole number. Go back, and load the page again.")
         return int(text)
 
@@ -145,9 +140,9 @@ class Visit:
         """This address, with some options changed."""
         return url(self.request.scope["path"], **query_of(self.request) | changed)
 
-    async def page(self, template: str, status: int = 200, /, **values: object) -> Response:
+    async def page(self, template: str, /, **values: object) -> Response:
         notice, self.visitor.notice = self.visitor.notice, ""
-        return await render(template, status, visit=self, notice=notice, **values)
+        return await render(template, visit=self, notice=notice, **values)
 
     def done(self, notice: str, address: str) -> Response:
         self.visitor.notice = notice

@@ -17,7 +17,17 @@ from vfs.formats.tables.load_options import OPTIONS
 from vfs.server.http.downloads import versions_in
 from vfs.server.http.problems import HttpError, json_response
 from vfs.server.http.signatures import signature_of
-from vfs.server.http.site import Exchange, Reply, Site, body_chunks, caller, query_of, segment, token_in
+from vfs.server.http.site import (
+    NUMBER,
+    Exchange,
+    Reply,
+    Site,
+    body_chunks,
+    caller,
+    query_of,
+    segment,
+    token_in,
+)
 from vfs.server.rest import shares
 from vfs.server.rest.calls import ROOT
 from vfs.server.rest.get_path import show
@@ -40,11 +50,7 @@ async def _named(request: Request, files: Files) -> bytes | None:
     if "id" not in request.path_params:
         return path_in(segment(request, "path") if "path" in request.path_params else "")
     number = segment(request, "id")
-    return (
-        await files.path_of(int(number))
-        if number.isascii() and number.isdecimal() and len(number) < 19
-        else None
-    )
+    return await files.path_of(int(number)) if NUMBER.fullmatch(number) else None
 
 
 async def _get(site: Site, request: Request, reply: Reply) -> None:

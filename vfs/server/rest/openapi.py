@@ -1,6 +1,7 @@
 """The OpenAPI document, made from the same signatures that check requests."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -12,7 +13,7 @@ from starlette.routing import Route
 
 from vfs.client.shapes import Changed, Listing, Run
 from vfs.server.http import events, problems
-from vfs.server.http.signatures import Signature, signature_of
+from vfs.server.http.signatures import signature_of
 from vfs.server.rest import files, get_path, tus
 from vfs.server.rest.calls import CALLS, ROOT
 
@@ -61,13 +62,14 @@ class _Document:
         verb: str,
         path: str,
         name: str,
-        about: Signature | str,
+        about: Callable[..., Any] | str,
         responses: dict[int, Json | None],
         headers: str = "",
         body: Json | None = None,
     ) -> Json:
-        """A signature's parameters are in the path, or else in the query or, with `body={}`, in JSON."""
-        in_path, schema = _IN_PATH.findall(path), {} if isinstance(about, str) else about.schema()
+        """A function's parameters are in the path, or else in the query or, with `body={}`, in JSON."""
+        in_path = _IN_PATH.findall(path)
+        schema = {} if isinstance(about, str) else signature_of(about).schema()
         known = schema.get("properties", {})
         parameters = [
             {"name": one, "in": "path", "required": True, "schema": known.get(one, _TEXT)}
@@ -95,7 +97,7 @@ class _Document:
         operation = {
             "operationId": name,
             "tags": [path.removeprefix(ROOT).split("/")[1]],
-            "description": about if isinstance(about, str) else about.description,
+            "description": about if isinstance(about, str) else signature_of(about).description,
             "parameters": parameters,
             "responses": {
                 str(status): {"description": "Proposed or started." if status == 202 else "Done."}
@@ -112,23 +114,16 @@ def _add_files(document: _Document) -> None:
     path, raw = ROOT + "/files/{path}", {"application/octet-stream": _BYTES}
     shown: dict[int, Json | None] = {200: {"*/*": {}}, 206: {"*/*": {}}, 304: None}
     changed: dict[int, Json | None] = dict.fromkeys((200, 201, 202), document.json(Changed))
-    reading, getting = "Range If-Range If-Match If-None-Match", signature_of(get_path.getting)
+    reading = "Range If-Range If-Match If-None-Match"
+    saving = "If-Match If-None-Match Cairn-Base Cairn-Fetched Cairn-Keep-Refused"
     document.schema(Listing)
     for at, name in ((path, "read"), (ROOT + "/documents/{id}", "read_by_id")):
-        operation = document.add("GET", at, name, getting, shown, reading)
+        operation = document.add("GET", at, name, get_path.getting, shown, reading)
         operation["description"] += " A folder gives a Listing. What is in a public folder needs no token."
         operation["security"] = [{"token": []}, {}]
-    document.add(
-        "PUT",
-        path,
-        "write",
-        signature_of(files.putting),
-        changed,
-        "If-Match If-None-Match Cairn-Base Cairn-Fetched Cairn-Keep-Refused",
-        raw,
-    )
-    document.add("POST", path, "append", signature_of(files.appending), changed, "Cairn-Keep-Refused", raw)
-    document.add("DELETE", path, "remove", signature_of(files.removing), changed, "If-Match")
+    document.add("PUT", path, "write", files.putting, changed, saving, raw)
+    document.add("POST", path, "append", files.appending, changed, "Cairn-Keep-Refused", raw)
+    document.add("DELETE", path, "remove", files.removing, changed, "If-Match")
     link = document.add(
         "GET", "/s/{workspace}/{link}/{path}", "read_link", "Read by a signed link.", shown, reading
     )
@@ -155,19 +150,11 @@ def document() -> Json:
     made = _Document()
     _add_files(made)
     for call in CALLS:
-        signature = signature_of(call.method)
-        answer = {call.status: None if call.status == 204 else made.json(signature.returns)}
-        made.add(
-            call.verb,
-            ROOT + call.path,
-            call.method.__name__,
-            signature,
-            answer,
-            "If-Match" * call.takes_version,
-            body={} if call.has_body else None,
-        )
+        answer = {call.status: None if call.status == 204 else made.json(signature_of(call.method).returns)}
+        headers, body = "If-Match" * call.takes_version, Json() if call.has_body else None
+        made.add(call.verb, ROOT + call.path, call.method.__name__, call.method, answer, headers, body)
     stream: dict[int, Json | None] = {200: {"text/event-stream": {}}}
-    made.add("GET", ROOT + "/events", "events", signature_of(events.following), stream, "Last-Event-ID")
+    made.add("GET", ROOT + "/events", "events", events.following, stream, "Last-Event-ID")
     about = "Start a workflow. The body is $INPUT_BODY, and each plain field of JSON or a form an input too."
     body = {"application/json": {"schema": {"type": "object"}}, "text/plain": {"schema": _TEXT}}
     made.add(

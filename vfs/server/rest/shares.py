@@ -52,10 +52,8 @@ def _missing() -> HttpError:
 
 
 async def _share(site: Site, request: Request) -> Share:
-    workspace, (share_id, _, signature) = (
-        segment(request, "workspace"),
-        request.path_params["link"].partition("."),
-    )
+    workspace = segment(request, "workspace")
+    share_id, _, signature = request.path_params["link"].partition(".")
     is_formed = is_label(workspace) and SHARE_ID.fullmatch(share_id)
     site.sessions.failures.admit(guesser := f"links from {address_of(request)}")
     for share in await site.sessions.shares(workspace, share_id) if is_formed else ():

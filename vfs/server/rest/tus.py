@@ -4,7 +4,7 @@ import base64
 import hashlib
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from email.utils import formatdate
 from functools import partial
 
@@ -19,7 +19,7 @@ from vfs.core.commit.committer import commit_context
 from vfs.core.write.put import Condition, PutRequest, version_of
 from vfs.formats.paths import normal_path
 from vfs.server.http.downloads import versions_in
-from vfs.server.http.problems import HttpError, problem_response
+from vfs.server.http.problems import HttpError, problem_response, wrong_method
 from vfs.server.http.site import Site, body_chunks, caller, too_large
 from vfs.server.rest.calls import ROOT
 from vfs.server.rest.files import base_in, wants_new
@@ -33,6 +33,9 @@ _EXTENSIONS = "creation,creation-with-upload,termination,expiration,checksum"
 _WRITE_BYTES, _ACKNOWLEDGE_BYTES = 1 << 20, 64 << 20
 _SWEEP_SECONDS = 600
 _MISMATCH = 460
+
+# By method.
+_Handlers = dict[str, Callable[[Request, Client], Awaitable[Response]]]
 
 
 def _count(request: Request, header: str) -> int:
@@ -63,11 +66,9 @@ def _checksum(request: Request) -> tuple[str, bytes] | None:
     if (given := request.headers.get("upload-checksum")) is None:
         return None
     algorithm, _, digest = given.partition(" ")
-    try:
+    with suppress(ValueError):
         if algorithm in CHECKSUMS:
             return algorithm, base64.b64decode(digest, validate=True)
-    except ValueError:
-        pass
     raise HttpError(
         400, f"Upload-Checksum is one of {', '.join(CHECKSUMS)}, a space, and base64. Correct it."
     )
@@ -84,7 +85,7 @@ class Tus:
         self._busy: dict[str, tuple[trio.CancelScope, trio.Event]] = {}
 
     def routes(self) -> list[Route]:
-        verbs: dict[str, dict[str, Callable[[Request, Client], Awaitable[Response]]]] = {
+        verbs: dict[str, _Handlers] = {
             "/uploads": {"POST": self._create},
             "/uploads/": {"POST": self._create},
             "/uploads/{id}": {"HEAD": self._head, "PATCH": self._patch, "DELETE": self._delete},
@@ -99,9 +100,7 @@ class Tus:
             await run_sync(self._uploads.remove_expired)
             await trio.sleep(_SWEEP_SECONDS)
 
-    async def _answer(
-        self, handlers: dict[str, Callable[[Request, Client], Awaitable[Response]]], request: Request
-    ) -> Response:
+    async def _answer(self, handlers: _Handlers, request: Request) -> Response:
         verb = request.headers.get("x-http-method-override", request.method).upper()
         try:
             if verb == "OPTIONS":
@@ -114,9 +113,7 @@ class Tus:
                     if request.headers.get("tus-resumable") != VERSION:
                         raise HttpError(412, f"This server speaks TUS {VERSION}. Send that as Tus-Resumable.")
                     if verb not in handlers:
-                        raise HttpError(
-                            405, f"Use {' or '.join(handlers)} here.", {"Allow": ", ".join(handlers)}
-                        )
+                        raise wrong_method(handlers)
                     response = await handlers[verb](request, client)
         except Exception as error:  # noqa: BLE001 - a refusal needs the protocol's headers too
             response = problem_response(error)
@@ -129,11 +126,8 @@ class Tus:
             raise too_large(self._site.largest_file)
         metadata = _metadata(text)
         upload = await run_sync(self._uploads.add, client.workspace.identity, _path(metadata), length, text)
-        upload.if_version, upload.if_new, upload.base = (
-            versions_in(request, "if-match"),
-            wants_new(request),
-            base_in(request),
-        )
+        upload.if_version = versions_in(request, "if-match")
+        upload.if_new, upload.base = wants_new(request), base_in(request)
         upload.message = metadata.get("message", b"").decode(errors="replace")
         with commit_context(upload.message):
             how = PutRequest(condition=Condition(upload.if_version, upload.if_new))
@@ -203,20 +197,17 @@ class Tus:
         chunks, is_whole = body_chunks(request, upload.length - upload.offset), False
         with await run_sync(self._uploads.open, upload) as file:
             file.seek(upload.offset)
-            try:
-                with scope:
-                    async for chunk in chunks:
-                        gathered += chunk
-                        if digest:
-                            digest.update(chunk)
-                        if len(gathered) >= _WRITE_BYTES:
-                            await run_sync(file.write, gathered)
-                            gathered.clear()
-                        if not checksum and file.tell() - upload.offset >= _ACKNOWLEDGE_BYTES:
-                            await run_sync(self._uploads.acknowledge, upload, file)
-                    is_whole = True
-            except ClientDisconnect:
-                pass
+            with suppress(ClientDisconnect), scope:
+                async for chunk in chunks:
+                    gathered += chunk
+                    if digest:
+                        digest.update(chunk)
+                    if len(gathered) >= _WRITE_BYTES:
+                        await run_sync(file.write, gathered)
+                        gathered.clear()
+                    if not checksum and file.tell() - upload.offset >= _ACKNOWLEDGE_BYTES:
+                        await run_sync(self._uploads.acknowledge, upload, file)
+                is_whole = True
             if checksum and digest and digest.digest() != checksum[1]:
                 raise HttpError(_MISMATCH, "The bytes do not match Upload-Checksum. Send them again.")
             await run_sync(file.write, gathered)
