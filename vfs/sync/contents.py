@@ -7,9 +7,9 @@ from typing import IO
 
 from msgspec.structs import replace
 
+from vfs.core.access.globs import Level
 from vfs.formats.merge import MERGE_LIMIT
 from vfs.formats.merge.formats import keeps_both_insertions
-from vfs.formats.paths import display_path
 from vfs.sync.folder import digest_of, words_of
 from vfs.sync.ledger import SAMPLED_WORDS, Synced
 from vfs.sync.remote import RefusedError, Saved
@@ -56,11 +56,11 @@ def compare(sides: Sides, path: bytes) -> None:
     give_way(sides, path, "not saved: the workspace has another file of this name.")
 
 
-def give_way(sides: Sides, path: bytes, why: str) -> None:
+def give_way(sides: Sides, path: bytes, why: str, named: bytes | None = None) -> None:
     """The ledger goes first, or a kill would leave what looks like a removal."""
     for known in sides.ledger.at_or_under(path):
         sides.ledger.forget(known)
-    sides.report.turn_back(path, f"{why} Yours is in {display_path(sides.folder.set_aside(path))}.")
+    sides.report.turn_back(path, why, sides.folder.set_aside(path), named=named)
 
 
 def send_edit(sides: Sides, path: bytes, synced: Synced) -> None:
@@ -72,7 +72,8 @@ def send_edit(sides: Sides, path: bytes, synced: Synced) -> None:
             sides.report.changes += 1
             return
         is_stale = sides.is_edited_there(path, synced)
-        if _is_append(path, copy, synced, sent, is_stale=is_stale, must=sides.access.is_append_only(path)):
+        must = sides.view.covering(path) == Level.APPEND
+        if _is_append(path, copy, synced, sent, is_stale=is_stale, must=must):
             sides.ledger.put(path, replace(synced, appending=sent.size))
             copy.seek(synced.size)
             try:
@@ -84,7 +85,7 @@ def send_edit(sides: Sides, path: bytes, synced: Synced) -> None:
             return
         copy.seek(0)
         if not synced.version:
-            raise RefusedError(errno.ESTALE, "it has changed there since you made it.", is_passing=False)
+            raise RefusedError(errno.ESTALE, "it has changed there since you made it.")
         fetched = [version for version in (synced.replaced, synced.version) if version]
         _note(sides, path, replace(sent, replaced=""), remote.replace(path, copy, fetched, is_stale=is_stale))
 

@@ -72,9 +72,7 @@ def link_digest(target: bytes) -> bytes:
 
 def rename_to_free_name(old: At, new: At) -> None:
     """For an old name that no program writes to. Raises `FileExistsError` if the new one is taken."""
-    if try_rename_exclusively(*old, *new):
-        return
-    if _link_or_rename(old, new):
+    if _rename_or_link(old, new):
         os.unlink(old[1], dir_fd=old[0])
 
 
@@ -93,8 +91,10 @@ def _try_link(old: At, new: At) -> bool:
     return True
 
 
-def _link_or_rename(old: At, new: At) -> bool:
+def _rename_or_link(old: At, new: At) -> bool:
     """Returns whether it made a hard link, which leaves the old name. A folder can have none."""
+    if try_rename_exclusively(*old, *new):
+        return False
     if _try_link(old, new):
         return True
     if _stat(new):
@@ -167,7 +167,7 @@ class Displaced:
 
     def move(self, path: bytes, old: At, new: At) -> None:
         """A rename between two names that programs may write to. Raises `FileExistsError`."""
-        if try_rename_exclusively(*old, *new) or not _link_or_rename(old, new):
+        if not _rename_or_link(old, new):
             return
         with self._entry(path, []) as aside:
             _rename(old, aside)

@@ -48,7 +48,7 @@ def announce_moves(sides: Sides) -> set[bytes]:
                 sides.remote.announce_move(old, new)
         except RefusedError as error:
             if error.errno != errno.ENOENT:
-                sides.report.problem(old, error.message)
+                sides.report.problem(old, error.message, named=error.path)
                 waiting |= {old, new}
     return waiting
 

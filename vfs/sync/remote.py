@@ -17,6 +17,8 @@ from vfs.formats.paths import normal_path, printable
 T = TypeVar("T")
 
 Kind = Literal["file", "folder", "link", "special"]
+_Headers = dict[str, str] | None
+_Body = bytes | IO[bytes] | None
 
 CONTROL = b"/.vfs"
 
@@ -29,8 +31,10 @@ _PASSING = (408, 423, 500, 507)
 class RefusedError(CairnError):
     """The server refused a change. `is_passing` if it may be taken later, as after a lock."""
 
-    def __init__(self, code: int, message: str, *, is_passing: bool) -> None:
-        super().__init__(code, message)
+    def __init__(
+        self, code: int, message: str, path: bytes | None = None, *, is_passing: bool = False
+    ) -> None:
+        super().__init__(code, message, path)
         self.is_passing = is_passing
 
 
@@ -81,6 +85,7 @@ class _Answer(msgspec.Struct, frozen=True):
 class _Problem(msgspec.Struct, frozen=True):
     detail: str
     errno: str
+    path: str | None = None
 
 
 class Tree(NamedTuple):
@@ -172,23 +177,14 @@ class Remote:
         return self._call(Saved, "POST", route, *_json_body(path, **fields))
 
     def _call(
-        self,
-        shape: type[T],
-        verb: str,
-        target: str,
-        headers: dict[str, str] | None = None,
-        body: bytes | IO[bytes] | None = None,
+        self, shape: type[T], verb: str, target: str, headers: _Headers = None, body: _Body = None
     ) -> T:
         with self._exchange(verb, target, headers, body) as response:
             return self._decoded(response, shape)
 
     @contextmanager
     def _exchange(
-        self,
-        verb: str,
-        target: str,
-        headers: dict[str, str] | None = None,
-        body: bytes | IO[bytes] | None = None,
+        self, verb: str, target: str, headers: _Headers = None, body: _Body = None
     ) -> Iterator[Response]:
         """A file is sent from where it stands."""
         headers = self._authorization | (headers or {})
@@ -214,7 +210,7 @@ class Remote:
         if status in _OUTAGES:
             return OutageError(f"{self.url} cannot serve now (status {status}). See the server's log.")
         if status == 413 and "json" not in response.headers.get("content-type", ""):
-            return RefusedError(errno.EFBIG, "it is too large for the server's proxy.", is_passing=False)
+            return RefusedError(errno.EFBIG, "it is too large for the server's proxy.")
         problem = self._decoded(response, _Problem)
         code, detail = getattr(errno, problem.errno, errno.EIO), printable(problem.detail.partition("\n")[0])
         if status == 403 and code == errno.EACCES and target.startswith("tree"):
@@ -224,7 +220,8 @@ class Remote:
             return CairnError(errno.EACCES if status == 401 else errno.EINVAL, detail)
         if status == 412 or (status == 404 and verb in ("GET", "DELETE")):
             return RacedError()
-        return RefusedError(code, detail, is_passing=status in _PASSING or code == errno.EAGAIN)
+        path = os.fsencode(problem.path) if problem.path else None
+        return RefusedError(code, detail, path, is_passing=status in _PASSING or code == errno.EAGAIN)
 
     def _decoded(self, response: Response, shape: type[T]) -> T:
         try:

@@ -51,14 +51,14 @@ class Reporter:
         ]
         self.did(action, path, "; ".join(text for text in notes if text))
 
-    def turn_back(self, path: bytes, why: str) -> None:
+    def turn_back(self, path: bytes, why: str, kept_as: bytes = b"", *, named: bytes | None = None) -> None:
         self.changes, self.turned_back = self.changes + 1, self.turned_back + 1
-        self._explain(path, why)
+        self._explain(path, f"{why} Yours is in {display_path(kept_as)}." if kept_as else why, named)
 
-    def problem(self, path: bytes, why: str) -> None:
+    def problem(self, path: bytes, why: str, *, named: bytes | None = None) -> None:
         """It is said once, however long it lasts."""
         if self.problems.get(path) != why:
-            self._explain(path, why)
+            self._explain(path, why, named)
         self.problems[path] = why
 
     def wait(self, path: bytes, circumstances: Hashable, seconds: float = math.inf) -> None:
@@ -83,7 +83,8 @@ class Reporter:
             self._errors.chmod(0o644)
             self._unwritten.clear()
 
-    def _explain(self, path: bytes, why: str) -> None:
-        text = why if not path or why.startswith(f"{display_path(path)}:") else f"{display_path(path)}: {why}"
+    def _explain(self, path: bytes, why: str, named: bytes | None) -> None:
+        """`named` is the path that `why` gives already."""
+        text = why if path in (b"", named) else f"{display_path(path)}: {why}"
         self._unwritten.append(f"{datetime.now().astimezone():%Y-%m-%d %H:%M:%S} {text}\n")
         self.warn(text)

@@ -69,12 +69,12 @@ class Round:
         stamp = here and (here.stamp if here.kind == "file" else here.stamp.inode)
         return stamp, self._sides.there.get(path), agent.paused, *agent.rules
 
-    def _wait(self, path: bytes, why: str | None, seconds: float) -> None:
+    def _wait(self, path: bytes, why: str | None, seconds: float, named: bytes | None = None) -> None:
         self.troubled.add(path)
         self._later.add(path)
         self._report.wait(path, self._circumstances(path), seconds)
         if why:
-            self._report.problem(path, why)
+            self._report.problem(path, why, named=named)
 
     def _is_final(self, error: RefusedError) -> bool:
         return not (error.is_passing or self._sides.agent.paused)
@@ -103,7 +103,7 @@ class Round:
             if not self._is_final(error) or any(one.startswith(path + b"/") for one in self.troubled):
                 raise
             if error.errno != errno.ENOTEMPTY:
-                self._report.turn_back(path, f"{error.message} It comes back here.")
+                self._report.turn_back(path, f"{error.message} It comes back here.", named=error.path)
             return
         del self._sides.there[path]
         self._report.sent("removed", path, saved)
@@ -171,14 +171,13 @@ class Round:
         here, there = sides.here[path], sides.there[path]
         if here.executable != synced.executable:
             try:
-                sides.report.sent(
-                    "sent", path, sides.remote.set_executable(path, here.executable), "its mode"
-                )
+                saved = sides.remote.set_executable(path, here.executable)
+                sides.report.sent("sent", path, saved, "its mode")
                 return here.executable
             except RefusedError as error:
                 if not self._is_final(error):
                     raise
-                self._report.turn_back(path, f"{error.message} Its mode is put back.")
+                self._report.turn_back(path, f"{error.message} Its mode is put back.", named=error.path)
         sides.folder.set_executable(path, here, there.executable)
         self._report.did("fetched", path, "its mode")
         return there.executable
@@ -198,8 +197,8 @@ class Round:
 
     def _take_refusal(self, path: bytes, error: RefusedError) -> None:
         if path in self._ledger.agreed:
-            contents.give_way(self._sides, path, error.message)
+            contents.give_way(self._sides, path, error.message, error.path)
         else:
             is_noise = is_scratch(path.rpartition(b"/")[2]) and not path.lower().endswith(b".md")
             why = None if is_noise else f"{error.message} It stays in this folder only."
-            self._wait(path, why, _RETRY_REFUSED_SECONDS)
+            self._wait(path, why, _RETRY_REFUSED_SECONDS, error.path)

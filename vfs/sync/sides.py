@@ -4,37 +4,22 @@ The agent's view tells what is `local` and what can only be added to. It is the 
 """
 
 import os
-from collections.abc import Sequence
 
-from vfs.core.access.globs import compile_glob
-from vfs.core.access.view import glob_matches
+from vfs.core.access.globs import Level
+from vfs.core.access.view import View
+from vfs.formats.paths import name_bytes
 from vfs.sync.folder import REJECTED, Folder, Local
 from vfs.sync.ledger import Ledger, Synced
-from vfs.sync.remote import Listed, Remote, Tree
+from vfs.sync.remote import Agent, Listed, Remote, Tree
 from vfs.sync.reporter import Reporter
 
 # Some filesystems' clocks move only each second, so a file that is younger could change under the same stamp.
 _TRUSTED_AGE = 2.0
 
 
-class Access:
-    """The agent's view, as far as sync needs it."""
-
-    def __init__(self, rules: Sequence[str]) -> None:
-        parts = [rule.partition(":") for rule in reversed(rules)]
-        self._rules = [(level, compile_glob(glob)) for level, _, glob in parts if level != "git"]
-
-    def is_local(self, path: bytes, is_folder: bool) -> bool:
-        return self._is("local", path + b"/" * is_folder)
-
-    def is_append_only(self, path: bytes) -> bool:
-        return self._is("append", path)
-
-    def _is(self, wanted: str, path: bytes) -> bool:
-        return (
-            any(level == wanted and glob_matches(glob, path) for level, glob in self._rules)
-            and next(level for level, glob in self._rules if glob_matches(glob, path)) == wanted
-        )
+def view_of(agent: Agent) -> View:
+    parts = (rule.partition(":") for rule in agent.rules)
+    return View([(Level[level.upper()], name_bytes(glob)) for level, _, glob in parts])
 
 
 def is_same_thing(synced: Synced, side: Local | Listed | None) -> bool:
@@ -68,14 +53,13 @@ class Sides:
 
     def __init__(self, folder: Folder, remote: Remote, ledger: Ledger, report: Reporter, tree: Tree) -> None:
         self.folder, self.remote, self.ledger, self.report = folder, remote, ledger, report
-        self.agent, self.access = tree.agent, Access(tree.agent.rules)
+        self.agent, self.view = tree.agent, view_of(tree.agent)
 
         def is_left_alone(path: bytes, is_folder: bool) -> bool:
             if there := tree.entries.get(path):
                 return there.kind == "special"
-            return self.access.is_local(path, is_folder) or (
-                path.endswith(REJECTED) and path not in ledger.agreed
-            )
+            is_rejected = path.endswith(REJECTED) and path not in ledger.agreed
+            return is_rejected or self.view.is_local(path + b"/" * is_folder)
 
         here, self.unread = folder.scan(is_left_alone)
         apart = {*self.unread, *(path for path, one in here.items() if one.kind == "special")}

@@ -13,14 +13,13 @@ from queue import Empty, SimpleQueue
 
 from backends import CairnError, OutageError
 from backends.system.durable import write_file
-from vfs.formats.paths import display_path
 from vfs.sync.folder import LEDGER, Folder, is_workspace
 from vfs.sync.ledger import Ledger, starting_afresh
 from vfs.sync.moves import announce_moves, follow_moves
 from vfs.sync.remote import RacedError, RefusedError, Remote, Tree
 from vfs.sync.reporter import Reporter, Tell
 from vfs.sync.round import Missing, Round
-from vfs.sync.sides import Access, Sides
+from vfs.sync.sides import Sides, view_of
 
 _MAX_ROUNDS = 10
 _IDLE_SECONDS = 1.0
@@ -55,13 +54,14 @@ def open_syncer(
 
 
 def _require_usable(folder: Folder, tree: Tree, *, adopt: bool) -> None:
-    root, access = folder.root, Access(tree.agent.rules)
+    root, view = folder.root, view_of(tree.agent)
     if folder.control.is_symlink() or (folder.control / "ctl").exists():
         raise CairnError(errno.EINVAL, f"{root} is a mount, or has a .vfs that is not its own. Name another.")
     if root.exists() and not root.is_dir():
         raise CairnError(errno.ENOTDIR, f"{root} is not a folder. Name a new or empty one.")
     for entry in root.iterdir() if root.exists() and not adopt else ():
-        if entry != folder.control and not access.is_local(b"/" + os.fsencode(entry.name), entry.is_dir()):
+        path = b"/" + os.fsencode(entry.name) + b"/" * entry.is_dir()
+        if entry != folder.control and not view.is_local(path):
             raise CairnError(
                 errno.ENOTEMPTY,
                 f"{root} has files and was never synced. Name a new or empty folder, or add --adopt to send "
@@ -169,10 +169,7 @@ class Syncer:
             )
         try:
             for path, kept in self._folder.settle_displaced():
-                why = (
-                    f"not saved: it was written just as a sync replaced it. Yours is in {display_path(kept)}."
-                )
-                self.report.turn_back(path, why)
+                self.report.turn_back(path, "not saved: it was written just as a sync replaced it.", kept)
             return Sides(self._folder, self._remote, self._ledger, self.report, self._tree)
         finally:
             self._ledger.require_in_place()

@@ -14,6 +14,7 @@ from backends import CairnError, OutageError, UnfinishedError
 from backends.postgres.driver.errors import EndedError
 from vfs.core.commit.validation import BrokenRuleError
 from vfs.core.write.put import UnmetError
+from vfs.formats.paths import path_text
 
 log = logging.getLogger(__name__)
 
@@ -37,13 +38,17 @@ _BY_ERRNO = {code: status for status, codes in _BY_STATUS.items() for code in co
 
 
 class Problem(Struct):
-    """`detail` says what happened and what to do. `errno` is what a mount would have answered."""
+    """`detail` says what happened and what to do. `errno` is what a mount would have answered.
+
+    `path` is the refused path that `detail` names, if any.
+    """
 
     type: str
     title: str
     status: int
     detail: str
     errno: str
+    path: str | None
 
 
 class HttpError(CairnError):
@@ -99,5 +104,6 @@ def problem_response(failure: Exception) -> Response:
     headers = dict(error.headers) if isinstance(error, HttpError) else {}
     headers |= {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}.get(status, {})
     title = next((known.phrase for known in HTTPStatus if known == status), "Refused")
-    problem = Problem("about:blank", title, status, error.message, errno.errorcode[error.errno])
+    path = path_text(error.path) if error.path else None
+    problem = Problem("about:blank", title, status, error.message, errno.errorcode[error.errno], path)
     return json_response(problem, status, headers, MEDIA_TYPE)
