@@ -9,6 +9,8 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+from tests.services.forking import Forked
+
 _PROGRAM = """
 import errno, os, signal, struct, sys
 from fcntl import *
@@ -25,7 +27,7 @@ class Lines:
     """A process whose output is read a line at a time, so that a test fails rather than waits for ever."""
 
     def __init__(self, *command, environment=None):
-        self.process = subprocess.Popen(
+        self.process = Forked(
             list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, cwd="/",
             env=environment,
         )  # fmt: skip

@@ -3,39 +3,64 @@
 import itertools
 import secrets
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 
 from tests.rules.team import COMPANIES, PEOPLE, Team, record
 from tests.services.clusters import copying_new_clusters
 from tests.services.endpoints import Endpoints
+from tests.services.forking import Forked, forking
 from tests.services.minio import Minio
 from tests.site import Site
+from vfs.host.interpreter import collect_as_usual, collect_rarely
 
 _numbers = itertools.count()
 
 # Each of these folders has servers of its own, which only one process should have to start. They run first:
 # they are long, and a worker that they start on the shared site indexes all that has been written there.
-_KEPT_TOGETHER = ["sources", "server", "workflows", "search", "hosted", "backup", "sync"]
+_KEPT_TOGETHER = ["sources", "server", "workflows", "search", "hosted", "backup", "sync", "upgrade"]
+# Long tests come next and the quickest last, so that no process is left working alone at the end.
+_FIRST = [*_KEPT_TOGETHER, "hidden", "test_manual.py", "faults", "systemd", "sandbox"]
+_LAST = ["rules", "transfer", "fuzz", "formats"]
+_ORDER = [*_FIRST, None, *_LAST]
+
+
+def pytest_sessionstart():
+    collect_rarely()
+
+
+def pytest_collection_finish():
+    collect_as_usual()
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    def place(item):
-        folder = item.nodeid.split("/")[1]
-        return _KEPT_TOGETHER.index(folder) if folder in _KEPT_TOGETHER else len(_KEPT_TOGETHER)
+    def folder(item):
+        return item.nodeid.partition("::")[0].split("/")[1]
 
-    items.sort(key=place)
+    items.sort(key=lambda item: _ORDER.index(folder(item) if folder(item) in _ORDER else None))
     for item in items:
-        is_kept = place(item) < len(_KEPT_TOGETHER)
-        item.add_marker(
-            pytest.mark.xdist_group(_KEPT_TOGETHER[place(item)] if is_kept else item.module.__name__)
-        )
+        is_kept = folder(item) in _KEPT_TOGETHER
+        item.add_marker(pytest.mark.xdist_group(folder(item) if is_kept else item.module.__name__))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _one_initdb(tmp_path_factory):
     with copying_new_clusters(tmp_path_factory.mktemp("template") / "data"):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_import():
+    with forking():
+        yield
+
+
+@pytest.fixture
+def unforked():
+    """For a test that reads a process's arguments or environment in /proc, which has the fork server's."""
+    with patch.object(Forked, "servers", None):
         yield
 
 

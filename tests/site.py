@@ -3,10 +3,10 @@
 import json
 import os
 import subprocess
-import sys
 import time
 from contextlib import nullcontext
 from pathlib import Path
+from subprocess import PIPE
 from unittest.mock import patch
 
 from click.testing import CliRunner, Result
@@ -14,12 +14,12 @@ from click.testing import CliRunner, Result
 from backends.postgres.admin.embedded import EmbeddedPostgres
 from backends.postgres.driver.spares import keeping_spares
 from backends.system.keyring import Keyring
+from tests.services.forking import MOUNTCTL, Forked
 from tests.services.host import downloads
 from vfs.cli.main import mountctl
 from vfs.host.settings import Home, read_config
 from vfs.host.worker import workers
 
-MOUNTCTL = [sys.executable, str(Path(__file__).parent.parent / "mountctl.py")]
 # On a busy machine a worker is slow even to start, and its indexer more so.
 WORKER_SECONDS = 40
 
@@ -73,10 +73,15 @@ class Site:
 
     def run(self, *arguments, check=True, stdin="", **environment):
         """mountctl as a process. Whether it fails or not, it must not show a traceback."""
-        done = subprocess.run(
-            [*MOUNTCTL, *map(str, arguments)], capture_output=True, text=True, errors="replace", input=stdin,
-            env=self.environment | environment, cwd=self.folder, timeout=110, check=False,
-        )  # fmt: skip
+        with Forked(
+            [*MOUNTCTL, *map(str, arguments)], stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True,
+            errors="replace", env=self.environment | environment, cwd=self.folder,
+        ) as process:  # fmt: skip
+            try:
+                output = process.communicate(stdin, timeout=110)
+            finally:
+                process.kill()
+        done = subprocess.CompletedProcess(process.args, process.returncode, *output)
         assert "Traceback" not in done.stderr, done.stderr
         assert not check or done.returncode == 0, done.stderr
         return done

@@ -41,6 +41,7 @@ def new_database(server, powers="", *, may_create=True):
     return name, f"postgresql://{name}:{quote(PASSWORD, safe='')}@127.0.0.1:{server.port}/{name}"
 
 
+@pytest.mark.usefixtures("unforked")
 @pytest.mark.parametrize("powers", ["createrole", "nocreaterole"])
 def test_two_hosts_share_a_workspace_and_no_password_shows(server, s3, host, tmp_path, powers):
     name, url = new_database(server, powers)

@@ -10,14 +10,14 @@ from tests.services.endpoints import KEY
 from tests.site import Site
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def provider():
     with closing(Provider()) as servers:
         servers.start()
         yield servers
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def first(tmp_path_factory, provider, s3, endpoints_server):
     s3.make_bucket(bucket := f"hosted-{secrets.token_hex(4)}")
     with closing(Site(tmp_path_factory.mktemp("first"), **s3.environment(), MODEL_KEY=KEY)) as site:
@@ -27,14 +27,14 @@ def first(tmp_path_factory, provider, s3, endpoints_server):
         yield site
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def second(tmp_path_factory, first, s3):
     with closing(Site(tmp_path_factory.mktemp("second"), **s3.environment())) as site:
         site.run("join", "-", stdin=first.call("agent", "invite", "remote"))
         yield site
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def near(first):
     """The owner's mount, on the first host."""
     root = first.mount("owner")
@@ -43,7 +43,7 @@ def near(first):
     return root
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def far(second, near):
     """The invited agent's mount, on the second host."""
     return second.mount("remote")

@@ -47,7 +47,7 @@ class Finder:
         ]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def search_site(tmp_path_factory, s3, endpoints_server):
     bucket = f"search-{secrets.token_hex(4)}"
     s3.make_bucket(bucket)
@@ -58,7 +58,7 @@ def search_site(tmp_path_factory, s3, endpoints_server):
         yield site
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def search_roots(search_site):
     return search_site.mount("owner"), search_site.mount("guest")
 

@@ -6,6 +6,7 @@ import subprocess
 
 import httpx
 
+from tests.services.forking import Forked
 from tests.site import MOUNTCTL
 
 _numbers = itertools.count()
@@ -48,7 +49,7 @@ class Served:
             *self._options,
         ]
         with (self.site.home / f"mounts/server-{self.workspace}.log").open("a") as log:
-            self.process = subprocess.Popen(
+            self.process = Forked(
                 command, env=self.site.environment, stdout=subprocess.PIPE, stderr=log, text=True
             )
         said = json.loads("".join(itertools.takewhile("}\n".__ne__, self.process.stdout)) + "}")

@@ -131,6 +131,7 @@ def test_a_slow_source_does_not_delay_the_others(site, app, here, planner):
     soon(lambda: "4,d" in (planner / "items.csv").read_text())
 
 
+@pytest.mark.usefixtures("unforked")
 def test_the_worker_comes_with_up_outlasts_an_outage_and_goes_with_down(new_site):
     site = new_site
     site.expected_warnings += ["waiting out an outage"]

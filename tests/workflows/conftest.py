@@ -11,7 +11,7 @@ from tests.site import Site
 from tests.workflows.flows import Flows
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def all_flows(tmp_path_factory, s3):
     bucket = f"flows-{secrets.token_hex(4)}"
     s3.make_bucket(bucket)

@@ -2,7 +2,6 @@
 
 import random
 import secrets
-import subprocess
 from contextlib import closing
 
 import msgspec
@@ -12,6 +11,7 @@ import trio
 from backends.postgres.api.jobs import Order
 from backends.postgres.api.workflows import WorkflowCalls
 from backends.postgres.driver.connection import connect
+from tests.services.forking import Forked
 from tests.site import MOUNTCTL, Site, soon
 from tests.workflows.flows import Flows
 from vfs.workflows.attempts import Attempt
@@ -35,9 +35,7 @@ class Workers:
     def start(self):
         log = (self._site.home / "workers/own.log").open("a")
         with log:
-            self.running.append(
-                subprocess.Popen([*MOUNTCTL, "worker"], env=self._site.environment, stderr=log)
-            )
+            self.running.append(Forked([*MOUNTCTL, "worker"], env=self._site.environment, stderr=log))
 
     def kill(self, place):
         process = self.running.pop(place)
