@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from backends.postgres.api.calls import Calls
-from backends.postgres.api.index import IndexCalls
 from backends.postgres.api.rules import Constraints, Role, RuleCalls, ValidationResult, WriteConstraints
+from backends.postgres.api.search import IndexCalls
 from backends.postgres.api.workflows import WorkflowCalls
 from backends.postgres.arguments import LIVE, Tree
 from backends.postgres.replies import Stat

@@ -41,7 +41,7 @@ def open_embedder(model: Model, downloads: Path, *, timeout: float) -> Embedder:
     if model.api != "local":
         return _remote(model, timeout)
     require_extra("embeddings", "A local model")
-    from backends.models.hub import fetch
+    from backends.models.folder import fetch
     from backends.models.local import LocalEmbedder
 
     return LocalEmbedder(fetch(model.name, "embedder", downloads, timeout))
@@ -51,7 +51,7 @@ def open_reranker(model: Model, downloads: Path, *, timeout: float) -> Reranker:
     if model.api != "local":
         return _remote(model, timeout)
     require_extra("embeddings", "A local model")
-    from backends.models.hub import fetch
+    from backends.models.folder import fetch
     from backends.models.local import LocalReranker
 
     return LocalReranker(fetch(model.name, "reranker", downloads, timeout))

@@ -1,4 +1,4 @@
-"""The script that `hub.py` runs. On failure it prints the reason, and exits with an errno."""
+"""The script that `folder.py` runs. On failure it prints the reason, and exits with an errno."""
 
 import errno
 import os

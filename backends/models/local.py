@@ -12,10 +12,9 @@ import msgspec
 import numpy as np
 from tokenizers import Encoding, Tokenizer, Truncation
 
-from backends.models.bert import Bert
 from backends.models.folder import Folder
 from backends.models.model import clipped, probability
-from backends.models.onnx import Floats, Onnx, side_by_side
+from backends.models.runtimes import Bert, Floats, Onnx, side_by_side
 
 _USUAL_LENGTH = 512
 # A tokenizer with no limit states 1e30.

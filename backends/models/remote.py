@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -16,12 +16,7 @@ _BATCH_BYTES = 300_000
 # Cohere's advice for one request.
 _RERANKED = 1000
 
-
-class _Indexed(Protocol):
-    index: int
-
-
-IndexedT = TypeVar("IndexedT", bound=_Indexed)
+IndexedT = TypeVar("IndexedT", "_Result", "_Embedding")
 
 
 class _Result(msgspec.Struct):

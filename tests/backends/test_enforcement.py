@@ -14,8 +14,7 @@ import pytest
 from psycopg.types.json import Jsonb
 
 from backends.postgres.admin.owner import administer
-from backends.postgres.api.index import IndexedFile, IndexedPassage
-from backends.postgres.api.search import Scope
+from backends.postgres.api.search import IndexedFile, IndexedPassage, Scope
 from backends.postgres.arguments import (
     Approve,
     Attach,
@@ -44,6 +43,8 @@ from vfs.rules.wikilinks import slug_of
 
 # It is in every name, content and message that the agent must not learn.
 MARK = "CLASSIFIED"
+# What a function that returns nothing answers.
+VOID = ""
 HIDDEN = [
     f"vault/{MARK}",
     f"vault/{MARK}.large",
@@ -81,7 +82,7 @@ class Client:
     def __init__(self, connection, token):
         self.connection, self.token, self.secret = connection, token, secrets.token_bytes(32)
         self.retry_keys = itertools.count(1)
-        assert self.call("api_open_lease", token, None, None, self.secret) is None
+        assert self.call("api_open_lease", token, None, None, self.secret) == VOID
         # A lease that ran out during a test would change rows by itself.
         self.call("api_renew", self.secret, 600.0, "host", 1, None, None)
 
@@ -201,9 +202,9 @@ class Scene:
             for (path, inode, version, size), label in owner.call("api_index_due", owner.secret, LATEST)
             if size <= INLINE_LIMIT
         ]  # fmt: skip
-        assert owner.call("api_index_store", owner.secret, encoded(files)) is None
+        assert owner.call("api_index_store", owner.secret, encoded(files)) == VOID
         # So that searches also take the way of a large workspace.
-        assert owner.call("api_set_search", owner.secret, encoded({"few_passages": 1}), None) is None
+        assert owner.call("api_set_search", owner.secret, encoded({"few_passages": 1}), None) == VOID
 
     def inode(self, folder, name):
         return self.agent.call("api_lookup", self.agent.secret, 0, 0, folder, name)[1][0]
@@ -573,7 +574,7 @@ def test_a_token_opens_a_lease_only_as_its_own_agent_in_its_own_workspace(scene)
 def test_without_a_live_lease_only_hello_answers(scene):
     before = scene.rows()
     closed = Client(scene.connection, scene.agent.token)
-    assert closed.call("api_close_lease", closed.secret) is None
+    assert closed.call("api_close_lease", closed.secret) == VOID
     for name, parameters, _ in reachable_functions(scene):
         if name not in ("api_hello", "api_open_lease"):
             for secret in (closed.secret, b"", None):

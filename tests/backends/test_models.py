@@ -9,7 +9,7 @@ import pytest
 
 from backends import OutageError
 from backends.models import DEFAULT_EMBEDDER, DEFAULT_RERANKER, Model, answer, open_embedder, open_reranker
-from backends.models.hub import fetch
+from backends.models.folder import fetch
 from tests.observing import fails_with
 from tests.services.endpoints import KEY, vector
 from tests.services.host import downloads, free_port

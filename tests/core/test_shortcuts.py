@@ -20,7 +20,7 @@ from tests.services.proxy import PostgresProxy
 from tests.site import shell, soon
 from vfs.core.content.block_cache import BlockCache
 from vfs.core.session.metadata_cache import PAGE_SIZE
-from vfs.transfer import import_batch
+from vfs.transfer import import_tree
 
 TRY_LOCK = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'r+'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
 
@@ -175,7 +175,7 @@ def test_files_made_in_bulk_have_the_rows_of_those_made_one_by_one(
     (source / "plain").chmod(0o2755)
     os.chown(source / "plain/a.md", -1, 4321 if os.geteuid() == 0 else -1)
     site.call("import", source, f"{here}/bulk")
-    monkeypatch.setattr(import_batch, "_mark_runs", lambda steps: None)
+    monkeypatch.setattr(import_tree, "_mark_runs", lambda steps: None)
     site.call("import", source, f"{here}/each")
     query = """
         select substring(ch.path from length(%(top)s) + 1), ch.step, ch.part, ch.kind, ch.quiet, e.name,

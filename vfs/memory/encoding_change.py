@@ -1,7 +1,6 @@
 """Changing the workspace's encoding. What Postgres keeps of records and rule files is then read again."""
 
 import errno
-from contextlib import aclosing
 
 from backends import CairnError
 from backends.decoding import NotTextError, decoded, is_utf8, marked
@@ -23,16 +22,13 @@ async def _read_otherwise(workspace: Workspace, name: str | None) -> list[NewTex
     for suffix in (b".workflow.yaml", b".function.yaml"):
         files += await reader.files(b"", suffix=suffix, ignoring=False)
     found = []
-    async with aclosing(reader.fetch(files)) as versions:
-        for file in files:
-            if (version := await anext(versions)) is None:
-                continue
-            default = LEGACY_ENCODING if version.is_legacy_text else None
-            if (reader.encoding or default) in (None, name or default):
-                continue
-            data = await workspace.read_version(version, 0, version.size)
-            if not (marked(data) or is_utf8(data) or b"\0" in data):
-                found.append(NewText(file.path, data, version))
+    async for file, version in reader.versions(files):
+        default = LEGACY_ENCODING if version.is_legacy_text else None
+        if (reader.encoding or default) in (None, name or default):
+            continue
+        data = await workspace.read_version(version, 0, version.size)
+        if not (marked(data) or is_utf8(data) or b"\0" in data):
+            found.append(NewText(file.path, data, version))
     return found
 
 

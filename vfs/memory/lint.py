@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import aclosing
 from importlib.util import find_spec
 from os.path import dirname, normpath
 from pathlib import Path
@@ -25,10 +24,9 @@ from vfs.formats.paths import display_path, is_within, path_text, printable
 from vfs.memory.objects import ontology_faults
 from vfs.memory.playbooks import skill_faults
 from vfs.memory.why import citations, in_sight, with_readings
-from vfs.rules.forbidden_text import Rules, require_allowed
 from vfs.rules.graph import Graph
 from vfs.rules.ontology import ONTOLOGY_PATH
-from vfs.rules.policies import Policy
+from vfs.rules.policies import Policy, Rules, require_allowed
 from vfs.rules.records import Key, Record, parse_record
 from vfs.rules.validation import placed
 from vfs.rules.wikilinks import LARGEST, Link, is_markdown, links_in
@@ -120,12 +118,10 @@ class _Linter:
         for file in files:
             await self._check_as_rule(file.path)
         files = [file for file in files if is_markdown(file.path) or self._forbidden_in(file.path)]
-        async with aclosing(self._reader.fetch(files)) as versions:
-            for file in files:
-                if stat := await anext(versions):
-                    await self._check_policies(file.path, stat)
-                    pages += [await self._page(file.path, stat)] if is_markdown(file.path) else []
-                    await trio.lowlevel.checkpoint()
+        async for file, stat in self._reader.versions(files):
+            await self._check_policies(file.path, stat)
+            pages += [await self._page(file.path, stat)] if is_markdown(file.path) else []
+            await trio.lowlevel.checkpoint()
         await self._graph.look_up(link for page in pages for link in page.links)
         for page in pages:
             await self._check_links(page)

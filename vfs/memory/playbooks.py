@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from contextlib import aclosing
 from typing import Literal, NamedTuple
 
 import trio
@@ -69,17 +68,14 @@ async def catalog(reader: TreeReader) -> Catalog:
     (bits,) = needed(Pattern(_PROMPTS.encode(), "fixed"))
     files = await MemoryCalls(reader.calls).playbook_files([*_KIND_OF], _PROMPTS, bits)
     playbooks, notes = [], []
-    async with aclosing(reader.fetch(files)) as versions:
-        for file in files:
-            if not (version := await anext(versions)):
-                continue
-            try:
-                data = await reader.read(version, 0, min(version.size, _HEAD))
-                text = text_of(data, reader.encoding, is_whole=file.size <= _HEAD)
-            except CairnError as error:
-                notes.append(f"{display_path(file.path)} could not be read: {error.message}")
-                text = ""
-            playbooks += await trio.to_thread.run_sync(_playbooks_in, file, text)
+    async for file, version in reader.versions(files):
+        try:
+            data = await reader.read(version, 0, min(version.size, _HEAD))
+            text = text_of(data, reader.encoding, is_whole=file.size <= _HEAD)
+        except CairnError as error:
+            notes.append(f"{display_path(file.path)} could not be read: {error.message}")
+            text = ""
+        playbooks += await trio.to_thread.run_sync(_playbooks_in, file, text)
     return Catalog(sorted(playbooks, key=lambda playbook: KINDS.index(playbook.kind)), notes)
 
 

@@ -20,8 +20,7 @@ from vfs.core.commit.validation import Content
 from vfs.core.lru import LruDict
 from vfs.formats.front_matter import YAML_FENCE
 from vfs.formats.paths import display_path, name_bytes, normal_path
-from vfs.rules.forbidden_text import ForbiddenScreen, Rules, require_allowed
-from vfs.rules.policies import Forbidden, parse_policy
+from vfs.rules.policies import Forbidden, ForbiddenScreen, Rules, parse_policy, require_allowed
 from vfs.rules.records import SIZE_LIMIT, Key, parse_record
 from vfs.rules.schema import Schema, parse_schema
 from vfs.rules.wikilinks import Link

@@ -9,8 +9,7 @@ from uuid import UUID
 import xxhash
 
 from backends import CairnError
-from backends.postgres.api.index import IndexedPassage
-from backends.postgres.api.search import array_text
+from backends.postgres.api.search import IndexedPassage, array_text
 from vfs.formats.paths import display_path
 from vfs.search.chunking.passage import Passage
 from vfs.search.ranking import passage_terms

@@ -17,8 +17,7 @@ from backends import CairnError
 from backends.decoding import Decoder, is_utf8
 from backends.models import Embedder, Model, RefusedInputError
 from backends.postgres.api.calls import StoredFile
-from backends.postgres.api.index import IndexCalls, IndexedFile, IndexedPassage
-from backends.postgres.api.search import SearchCalls
+from backends.postgres.api.search import IndexCalls, IndexedFile, IndexedPassage, SearchCalls
 from backends.postgres.replies import Stat
 from vfs.rules.wikilinks import is_markdown, links_in
 from vfs.search.chunking.formats import LARGEST, is_document, passages_of

@@ -14,7 +14,7 @@ from uuid import UUID
 import trio
 
 from backends import CairnError, OutageError
-from backends.postgres.api.index import IndexCalls, IndexedItem, SourcesDue
+from backends.postgres.api.search import IndexCalls, IndexedItem, SourcesDue
 from backends.postgres.replies import Source
 from vfs.formats.paths import display_path, is_within
 from vfs.search.chunking.formats import LARGEST

@@ -14,10 +14,11 @@ import trio
 from backends import CairnError
 from backends.gather import together
 from backends.postgres.api.calls import Calls
-from backends.postgres.arguments import Link, Make, Remove, Update
+from backends.postgres.arguments import Link, Make, Remove, Update, made_by
 from backends.postgres.replies import Stat
 from vfs.core.access.globs import Level
 from vfs.core.access.view import View
+from vfs.core.commit.committer import Committer
 from vfs.core.commit.save_groups import OpenSave
 from vfs.core.content.blocks import BLOCK_SIZE
 from vfs.core.content.reader import INLINE_LIMIT
@@ -25,7 +26,10 @@ from vfs.core.content.write_buffer import WriteBuffer, check_size
 from vfs.core.fs.open_trees import OpenTree
 from vfs.core.session.metadata_cache import ROOT
 from vfs.formats.paths import display_path
-from vfs.transfer.import_batch import Batch, Numbering
+
+_INLINE_PER_COMMIT = 16 << 20
+
+ImportOp = Make | Update | Link | Remove
 
 # A commit holds the workspace's lock, so a larger import is several commits of one save.
 OPS_PER_COMMIT = 2000
@@ -34,6 +38,91 @@ _ITEMS_PER_TURN = 16
 
 # Told the files and bytes that are done, and how many of each there are in all.
 Progress = Callable[[int, int, int, int], None]
+
+
+class Numbering:
+    """The numbers of an import's new inodes. Until its op is committed, each is `made_by` that op's index."""
+
+    def __init__(self) -> None:
+        self.ops = 0
+        self._committed: dict[int, int] = {}
+        self._wanted: list[int] = []
+
+    def keep(self, number: int) -> None:
+        """Later ops may name this one."""
+        self._wanted.append(number)
+
+    def inode(self, number: int) -> int:
+        return self._committed.get(number, number)
+
+    def committed(self, first_op: int, ops: int, first_id: int) -> None:
+        own = range(first_op, first_op + ops)
+        self._committed |= {n: first_id + made_by(n) - first_op for n in self._wanted if made_by(n) in own}
+        self._wanted = [number for number in self._wanted if number not in self._committed]
+
+
+class Batch:
+    """The ops of one commit of an import, with the write buffers that hold their files' bytes.
+
+    They are gathered while the batch before is being committed.
+    """
+
+    def __init__(self, numbering: Numbering, max_ops: int) -> None:
+        self._numbering, self._max_ops = numbering, max_ops
+        self._first = numbering.ops
+        self.ops: list[ImportOp] = []
+        self._buffers: list[tuple[Make | Update, WriteBuffer]] = []
+        self._inline = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.ops) >= self._max_ops or self._inline >= _INLINE_PER_COMMIT
+
+    def add(self, op: ImportOp) -> int:
+        """Returns the number of the inode that it makes, if it makes one."""
+        self.ops.append(op)
+        self._numbering.ops += 1
+        return made_by(self._numbering.ops - 1)
+
+    def fill(self, op: Make | Update, buffer: WriteBuffer) -> None:
+        self._buffers.append((op, buffer))
+        self._inline += buffer.buffered
+
+    async def commit(self, committer: Committer, save: OpenSave) -> None:
+        for filled, buffer in self._buffers:
+            await buffer.settle()
+            filled.edit = buffer.edit()
+        for op in self.ops:
+            if not isinstance(op, Update):
+                op.parent = self._named(op.parent)
+            if isinstance(op, Link):
+                op.inode = self._named(op.inode)
+        _mark_runs(self.ops)
+        receipt = await committer.commit(self.ops, save, unfinished=self.is_full)
+        self._numbering.committed(self._first, len(self.ops), receipt.first_id)
+
+    def _named(self, number: int) -> int:
+        inode = self._numbering.inode(number)
+        return inode if inode > 0 else inode + self._first
+
+
+def _mark_runs(ops: list[ImportOp]) -> None:
+    """Postgres makes a run of ordinary small files in one folder several times as fast."""
+    linked = {op.inode for op in ops if isinstance(op, Link)}
+    first: Make | None = None
+    for number, op in enumerate(ops):
+        if isinstance(op, Make) and _is_ordinary(op) and made_by(number) not in linked:
+            first = first if first and first.parent == op.parent else op
+            first.alike += 1
+        else:
+            first = None
+
+
+def _is_ordinary(op: Make) -> bool:
+    edit = op.edit
+    if edit is None or edit.database or op.xattrs:
+        return False
+    return not edit.size or (len(edit.extents) == 1 and len(edit.extents[0].data or b"") == edit.size)
 
 
 class Imported(NamedTuple):

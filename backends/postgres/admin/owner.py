@@ -54,7 +54,7 @@ class Admin:
     def _call(self, shape: type[T], function: str, *arguments: object) -> T:
         slots = ", ".join(["%s"] * len(arguments))
         rows = self._connection.execute(f"select {SCHEMA}.{function}({slots})::text".encode(), arguments)
-        return msgspec.json.decode(rows.fetchall()[0][0], type=shape)
+        return msgspec.json.decode(rows.fetchall()[0][0] or "null", type=shape)
 
     def is_installed(self) -> bool:
         return migrate.is_installed(self._connection)

@@ -10,9 +10,6 @@ from backends.postgres.replies import Kept, Reply, Source, SourceChange, SourceV
 # The agent in whose name a survey logs what it finds.
 OUTSIDE = "outside"
 
-_BASE_OR_NONE: Any = StoredSourceBase | None
-_KEPT_OR_NONE: Any = Kept | None
-
 
 class PendingChange(Reply, frozen=True):
     """A change to an object that was stored before the bucket was written, and is not yet in the log."""
@@ -46,10 +43,9 @@ class SourceCalls(SubjectCalls):
     async def check(
         self, source: int, path: bytes, needed: int, staged: bool, base: bytes | None, with_writers: bool
     ) -> StoredSourceBase | None:
-        found: StoredSourceBase | None = await self._call(
-            _BASE_OR_NONE, "api_check_outside", source, path, needed, staged, base, with_writers
+        return await self._call(
+            StoredSourceBase | None, "api_check_outside", source, path, needed, staged, base, with_writers
         )
-        return found
 
     async def versions(
         self, source: int, path: bytes, had: dict[int, SourceVersion], *, of_others: bool = False
@@ -75,8 +71,7 @@ class SourceCalls(SubjectCalls):
         return await self._slow_call(list[SourceChange], "api_outside_changes", as_json(selection), path)
 
     async def kept(self, number: int) -> Kept | None:
-        found: Kept | None = await self._call(_KEPT_OR_NONE, "api_kept", number)
-        return found
+        return await self._call(Kept | None, "api_kept", number)
 
     async def pending(self, path: bytes) -> list[PendingChange]:
         return await self._call(list[PendingChange], "api_pending_changes", path)

@@ -11,7 +11,7 @@ import trio
 from psycopg import pq
 
 from backends.errors import CairnError
-from backends.postgres.driver.link import Link
+from backends.postgres.driver.connection import Link
 from backends.tables.postgres.errors import LostError, no_answer, translate
 
 Result = pq.abc.PGresult

@@ -59,10 +59,15 @@ class TreeReader:
 
     async def texts(self, files: Sequence[StoredFile]) -> AsyncGenerator[tuple[StoredFile, bytes], None]:
         """One that has gone out of reach is left out."""
+        async for file, version in self.versions(files):
+            yield file, await self.read(version, 0, MAX_TEXT_LENGTH)
+
+    async def versions(self, files: Sequence[StoredFile]) -> AsyncGenerator[tuple[StoredFile, Stat], None]:
+        """The same, for a caller that reads each by itself."""
         async with aclosing(self.fetch(files)) as versions:
             for file in files:
                 if version := await anext(versions):
-                    yield file, await self.read(version, 0, MAX_TEXT_LENGTH)
+                    yield file, version
 
     async def save(self, texts: Sequence[NewText], label: str | None = None, last: Sequence[Op] = ()) -> int:
         return await save_all(

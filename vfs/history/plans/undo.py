@@ -42,11 +42,8 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
             continue
         text = None
         if now and now.now and now.now.is_file and not unit_of(now.path, now.now):
-            text = (
-                await text_after_undo(plan.tree.metadata, plan.tree.contents, item, now.path, now.now)
-                if item.reversals
-                else None
-            )
+            if item.reversals:
+                text = await text_after_undo(plan.tree.metadata, plan.tree.contents, item, now.path, now.now)
             if text is None and await has_lookalikes(plan.tree.metadata, plan.tree.contents, item, now.now):
                 plan.conflicts[document] = MergeConflict(now.path, _LOOKALIKES)
         changes += (_reversed(item, revision, text) for revision in reversed(item.revisions))

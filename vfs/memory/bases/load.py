@@ -6,7 +6,7 @@ import os
 import unicodedata
 from collections import ChainMap
 from collections.abc import Callable, Container, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
@@ -204,12 +204,10 @@ def _by_path(rows: list[Incoming], base: Base, taken: set[bytes]) -> dict[bytes,
 async def _stored(reader: TreeReader, base: Base, rows: dict[bytes, Incoming]) -> _Stored:
     names = [path.rpartition(b"/")[2] for path in rows]
     files = await RecordCalls(reader.calls).files(base.path, names)
-    stored: _Stored = {}
-    async with aclosing(reader.fetch(files)) as versions:
-        for file in files:
-            if version := await anext(versions):
-                stored[file.path] = version, await reader.read(version, 0, RECORD_LIMIT + 1)
-    return stored
+    return {
+        file.path: (version, await reader.read(version, 0, RECORD_LIMIT + 1))
+        async for file, version in reader.versions(files)
+    }
 
 
 def _new_texts(

@@ -73,16 +73,14 @@ class Renames:
         """`written` is the commit that saved the record."""
         for field, names in self._by_field.items():
             if (value := row.get(field)) is not None:
-                is_list = isinstance(value, list)
-                now = [
-                    _name_now(one, names, written) for one in (value if isinstance(value, list) else [value])
-                ]
-                row[field] = now if is_list else now[0]
+                row[field] = _name_now(value, names, written)
         return row
 
 
 def _name_now(value: Value, names: _Names, written: int) -> Value:
     """It agrees with `vfs.rules.graph`."""
+    if isinstance(value, list):
+        return [_name_now(item, names, written) for item in value]
     former = names.get(slug_of(name_bytes(str(value))), [])
     holder = next((one for one in former if written < one.lost), None)
     if holder is None and former and not former[-1].is_taken:

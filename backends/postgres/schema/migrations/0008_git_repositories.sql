@@ -13,8 +13,6 @@ create table git_repository (
     scanner bigint,
     -- Rises with each batch of new paths.
     generation integer not null default 0,
-    -- The ids of its commits without a parent, which it shares with its clones.
-    root_commits text[] not null default '{}',
     primary key (workspace, inode)
 );
 

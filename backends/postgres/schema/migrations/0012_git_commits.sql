@@ -11,9 +11,3 @@ create table git_commit (
     foreign key (workspace, repository) references git_repository on delete cascade
 );
 create index git_commit_first on git_commit (workspace, repository) where is_first;
-
-alter table git_repository drop column root_commits;
-
--- The next scan finds their commits.
-delete from git_file;
-update git_repository set scanned = 0, wanted = 0;

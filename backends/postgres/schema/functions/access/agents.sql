@@ -78,7 +78,7 @@ begin
 end $$;
 
 -- With null rules, removes it. `_keep_moved` keeps the hide rules that moves have added.
-create function api_put_group(_secret bytea, _name text, _rules jsonb, _keep_moved boolean default false) returns json
+create function api_put_group(_secret bytea, _name text, _rules jsonb, _keep_moved boolean default false) returns void
 language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'change groups');
@@ -102,14 +102,12 @@ begin
     end loop;
     perform note_anchored_hides(c), audit(c, 'view', format(
         'group %s: %s', _name, case when _rules is null then 'removed' else view_text(rules_in(_rules) || kept) end));
-    return 'null';
 end $$;
 
 create function api_groups(_secret bytea) returns json language plpgsql stable as $$
 declare
-    c caller := authenticate(_secret);
+    c caller := require_owner(authenticate(_secret), 'list groups');
 begin
-    perform require_owner(c, 'list groups');
     return (select coalesce(json_object_agg(name, rules_json(rules) order by name), '{}') from rule_group where workspace = c.workspace);
 end $$;
 
@@ -177,16 +175,15 @@ begin
     perform reap_locks(c.workspace), pg_notify(c.channel, 'leases');
 end $$;
 
-create function api_revoke(_secret bytea, _name text, _token text) returns json language plpgsql as $$
+create function api_revoke(_secret bytea, _name text, _token text) returns void language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'revoke tokens');
 begin
     perform revoke(c, agent_named(c.workspace, _name), _token),
             audit(c, 'token', format('revoked %s of %s', coalesce(_token, 'all'), _name));
-    return 'null';
 end $$;
 
-create function api_remove_agent(_secret bytea, _name text) returns json language plpgsql as $$
+create function api_remove_agent(_secret bytea, _name text) returns void language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'remove agents');
     a agent := agent_named(c.workspace, _name);
@@ -199,11 +196,10 @@ begin
     delete from usage where workspace = c.workspace and agent = a.id;
     update agent set removed = now() where workspace = c.workspace and id = a.id;
     perform note_anchored_hides(c);
-    return 'null';
 end $$;
 
 create function api_add_token(_secret bytea, _name text, _id text, _hash bytea, _seconds double precision)
-returns json language plpgsql as $$
+returns void language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'make tokens');
 begin
@@ -215,7 +211,6 @@ begin
     if found then
         perform audit(c, 'token', format('made %s for %s', _id, _name));
     end if;
-    return 'null';
 end $$;
 
 -- A null value removes a claim.
@@ -231,7 +226,7 @@ begin
 end $$;
 
 -- A paused agent's holds end, since they would keep others from putting its work right.
-create function api_pause(_secret bytea, _name text, _paused boolean) returns json language plpgsql as $$
+create function api_pause(_secret bytea, _name text, _paused boolean) returns void language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'pause and resume agents');
     a agent := agent_named(c.workspace, _name);
@@ -242,7 +237,6 @@ begin
     update agent set paused = _paused where workspace = c.workspace and id = a.id;
     delete from hold where workspace = c.workspace and agent = a.id and _paused;
     perform audit(c, 'view', case when _paused then 'paused ' else 'resumed ' end || _name);
-    return 'null';
 end $$;
 
 -- The old owner keeps no rule, and no token that would let it act as anyone else. Answers the agents whose

@@ -17,14 +17,13 @@ create function is_scanner_alive(r git_repository) returns boolean language sql 
                                        and expires > clock_timestamp());
 
 -- Brings the caller's verdict on a repository up to date.
-create function api_judge_git(_secret bytea, _repository bigint) returns json language plpgsql as $$
+create function api_judge_git(_secret bytea, _repository bigint) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
     path bytea := visible_git_dir(c, _repository);
     reader caller := git_reader(c, _repository, path);
 begin
     perform judge_git(reader, _repository, path) where c.rules is not null and reader.rules is not null;
-    return 'null';
 end $$;
 
 -- Asks for a scan up to a commit, by default the latest, of a repository and of those that it may be a clone of.

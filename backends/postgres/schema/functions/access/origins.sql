@@ -65,7 +65,7 @@ $$;
 -- Says that the caller is about to move something by copying it. Each path is given from a folder. `_is_folder` is
 -- for what is in a source, where only the client can look.
 create function api_announce_move(_secret bytea, _old_folder bigint, _old bytea, _new_folder bigint, _new bytea,
-                                  _is_folder boolean default null) returns json language plpgsql as $$
+                                  _is_folder boolean default null) returns void language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
     tree integer := frozen_branch(c);
@@ -84,7 +84,7 @@ begin
         perform require_unpaused(c), keep_moved_hidden(c, array[m])
           where not c.frozen and (access_at(c, m.new_path, m.is_folder) in (level_append(), level_write())
                                   or m.is_folder and may_add_beneath(c, m.new_path));
-        return 'null';
+        return;
     end if;
     -- The copy would be a proposed edit of files that others see, and so have no origin of its own.
     if target.inode is not null and can_see_at(c, target, m.new_path) and not c.frozen
@@ -100,7 +100,6 @@ begin
                                         or (agent, branch, old_path, new_path) = (c.agent, tree, m.old_path, m.new_path));
     insert into announced_move values (c.workspace, c.agent, tree, m.old_path, m.new_path, m.is_folder);
     perform note_announced_moves(c);
-    return 'null';
 end $$;
 
 -- Ends the announced moves whose copy this commit has begun. It answers those on main, and notes the others' origins.

@@ -128,7 +128,7 @@ begin
 end $$;
 
 -- Null is no limit.
-create function api_set_quota(_secret bytea, _name text, _bytes bigint, _files bigint) returns json language plpgsql as $$
+create function api_set_quota(_secret bytea, _name text, _bytes bigint, _files bigint) returns void language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'set quotas');
     a agent := agent_named(c.workspace, _name);
@@ -144,7 +144,6 @@ begin
     update agent set most_bytes = _bytes, most_files = _files where workspace = c.workspace and id = a.id;
     perform pg_notify(c.channel, 'leases'), audit(c, 'view', format(
         '%s: quota of %s bytes and %s files', _name, coalesce(_bytes::text, 'any'), coalesce(_files::text, 'any')));
-    return 'null';
 end $$;
 
 -- [bytes, files], which are null for an agent with no quota. Only the owner may ask about another.

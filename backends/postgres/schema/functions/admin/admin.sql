@@ -12,17 +12,17 @@ begin
     return w;
 end $$;
 
-create function admin_open_lease(_workspace text, _agent text, _secret bytea) returns json
+create function admin_open_lease(_workspace text, _agent text, _secret bytea) returns void
 language plpgsql as $$
 declare
     w workspace := workspace_named(_workspace);
 begin
-    return start_lease(
+    perform start_lease(
         agent_named(w.id, coalesce(_agent, (select name from agent where workspace = w.id and id = w.owner))),
         null, _secret);
 end $$;
 
-create function admin_add_workspace(_name text, _owner text, _uid bigint, _gid bigint) returns json
+create function admin_add_workspace(_name text, _owner text, _uid bigint, _gid bigint) returns void
 language plpgsql as $$
 declare
     added integer;
@@ -40,7 +40,6 @@ begin
     insert into version values (added, 0, 1, 0, null, 1, 0, 16877, 1, _uid, _gid, 0, 0, made, made, made, 1, 0, false);
     perform add_search_index(added);
     insert into automation (workspace) values (added);
-    return 'null';
 end $$;
 
 -- [id, name, owner, commits, created]

@@ -13,7 +13,7 @@ exception when lock_not_available then
 end $$;
 
 -- Makes what a backup leaves out. Leases keep their rows, since history names them, but no secret opens them.
-create function admin_finish_restore() returns json language plpgsql as $$
+create function admin_finish_restore() returns void language plpgsql as $$
 begin
     update lease set ended = coalesce(ended, now()), expires = least(expires, now()),
                      hash = sha256(uuid_send(gen_random_uuid()));
@@ -24,5 +24,4 @@ begin
     perform enqueue_all(workspace_caller(id)) from workspace;
     perform queue_step(s, s.state, s.due) from step s
       where state in ('queued', 'running', 'asleep') or state = 'asking' and due is not null;
-    return 'null';
 end $$;

@@ -231,20 +231,18 @@ begin
     return authenticate(_secret);
 end $$;
 
-create function require_owner(c caller, _action text) returns void language plpgsql stable as $$
+create function require_owner(c caller, _action text) returns caller language plpgsql stable as $$
 begin
     if not c.is_owner then
         perform fail('EACCES', format('Only the workspace''s owner may %s, and you are %s. Ask the owner.',
                                       _action, c.name));
     end if;
+    return c;
 end $$;
 
 create function authenticate_owner(_secret bytea, _action text) returns caller language plpgsql as $$
-declare
-    c caller := authenticate_locked(_secret);
 begin
-    perform require_owner(c, _action);
-    return c;
+    return require_owner(authenticate_locked(_secret), _action);
 end $$;
 
 create function audit(c caller, _action text, _detail text, _path bytea default null) returns void

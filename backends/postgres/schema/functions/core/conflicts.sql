@@ -1,6 +1,6 @@
 -- Stale saves: the policy for them at each path, and the conflicts that they leave.
 
-create function api_set_conflict_rule(_secret bytea, _glob jsonb, _policy text) returns json
+create function api_set_conflict_rule(_secret bytea, _glob jsonb, _policy text) returns void
 language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'set what a stale save does');
@@ -8,7 +8,6 @@ begin
     delete from conflict_rule where workspace = c.workspace and (glob).source = bytes_of(_glob, 'source');
     insert into conflict_rule (workspace, glob, policy) select c.workspace, glob_in(_glob), _policy where _policy is not null;
     perform audit(c, 'setting', format('on-conflict %s %s', shown(bytes_of(_glob, 'source')), coalesce(_policy, 'removed')));
-    return 'null';
 end $$;
 
 create function api_conflict_rules(_secret bytea) returns json language plpgsql as $$
@@ -172,7 +171,7 @@ begin
     return to_json(items);
 end $$;
 
-create function api_resolve_conflict(_secret bytea, _id bigint) returns json language plpgsql as $$
+create function api_resolve_conflict(_secret bytea, _id bigint) returns void language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
     found_one json := case when _id is not null then api_conflicts(_secret, _id, 'all') -> 0 end;
@@ -191,5 +190,4 @@ begin
                                       own_id, ' by ' || (found_one ->> 14)));
     end if;
     update conflict set resolved = now(), resolved_by = c.agent where workspace = c.workspace and id = own_id and resolved is null;
-    return 'null';
 end $$;

@@ -49,7 +49,7 @@ begin
     return extents_json(c, v, _start, _stop);
 end $$;
 
-create function api_intend_block(_secret bytea, _id uuid, _size integer, _checksum text) returns json
+create function api_intend_block(_secret bytea, _id uuid, _size integer, _checksum text) returns void
 language plpgsql as $$
 declare
     c caller := authenticate(_secret);
@@ -59,19 +59,17 @@ begin
     end if;
     insert into block (workspace, id, lease, size, checksum)
     values (c.workspace, _id, c.lease, _size, _checksum) on conflict do nothing;
-    return 'null';
 end $$;
 
 -- Gives up blocks that this lease uploaded and can no longer name, so that gc need not wait for its end. One that a
 -- commit has named is left alone, and a commit that is still on its way either comes first or fails.
-create function api_abandon_blocks(_secret bytea, _ids jsonb) returns json language plpgsql as $$
+create function api_abandon_blocks(_secret bytea, _ids jsonb) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
 begin
     update block set doomed = true
      where workspace = c.workspace and lease = c.lease and not used
        and id = any(array(select jsonb_array_elements_text(_ids)::uuid));
-    return 'null';
 end $$;
 
 create function retire_extent(c caller, x extent) returns void language plpgsql as $$

@@ -6,7 +6,7 @@ create function api_hello() returns json language sql stable
                                     (select max(oldest_client) from migration), store) from installation);
 
 -- The client chooses the secret, so asking twice makes one lease.
-create function start_lease(a agent, t token, _secret bytea) returns json language plpgsql as $$
+create function start_lease(a agent, t token, _secret bytea) returns void language plpgsql as $$
 begin
     if length(_secret) <> 32 then
         perform fail('EINVAL', 'A lease''s secret has 32 bytes.');
@@ -16,11 +16,10 @@ begin
            coalesce(t.expires, 'infinity')
       from workspace where id = a.workspace
     on conflict do nothing;
-    return 'null';
 end $$;
 
 -- The owner's token may act as any agent. `_workspace` and `_agent` may be null: the token names both.
-create function api_open_lease(_token text, _workspace text, _agent text, _secret bytea) returns json
+create function api_open_lease(_token text, _workspace text, _agent text, _secret bytea) returns void
 language plpgsql as $$
 declare
     digest bytea := sha256(convert_to(_token, 'UTF8'));
@@ -46,7 +45,7 @@ begin
         end if;
         a := agent_named(w.id, _agent);
     end if;
-    return start_lease(a, t, _secret);
+    perform start_lease(a, t, _secret);
 end $$;
 
 -- The heartbeat. A lease that had expired goes on without its locks.
@@ -93,7 +92,7 @@ begin
 end $$;
 
 -- A lease that changed nothing leaves no row.
-create function api_close_lease(_secret bytea) returns json language plpgsql as $$
+create function api_close_lease(_secret bytea) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
 begin
@@ -105,7 +104,6 @@ begin
     update lease set ended = now() where workspace = c.workspace and id = c.lease;
     delete from lease where workspace = c.workspace and id = c.lease
                         and not exists (select from commit where lease = c.lease);
-    return 'null';
 end $$;
 
 -- Asks every mount to report what it has open and what it has read, and answers the call's number.

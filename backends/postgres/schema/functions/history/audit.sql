@@ -3,7 +3,7 @@
 
 -- Each entry is [read or refused, seconds ago, tree, folder, name or path, document, detail]. What is read or
 -- refused in a branch is also what its commit is held to.
-create function api_report(_secret bytea, _batch bigint, _entries jsonb) returns json language plpgsql as $$
+create function api_report(_secret bytea, _batch bigint, _entries jsonb) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
     tree caller;
@@ -12,7 +12,7 @@ declare
 begin
     update lease set audited = _batch where workspace = c.workspace and id = c.lease and audited < _batch;
     if not found then
-        return 'null';
+        return;
     end if;
     for place in select item ->> 2 as tree, (item ->> 3)::bigint as folder, array_agg(item order by number) as items
                    from jsonb_array_elements(_entries) with ordinality given (item, number)
@@ -42,7 +42,6 @@ begin
          where item ->> 0 = 'read' and item ->> 5 is not null on conflict do nothing;
     end loop;
     perform commit_durably();
-    return 'null';
 end $$;
 
 -- Newest first, from before a [time, id]: [time, id, agent, run, action, path, detail]
@@ -66,9 +65,8 @@ end $$;
 
 create function api_commit_time(_secret bytea, _commit bigint) returns json language plpgsql stable as $$
 declare
-    c caller := authenticate(_secret);
+    c caller := require_owner(authenticate(_secret), 'read the audit trail');
 begin
-    perform require_owner(c, 'read the audit trail');
     return to_json(coalesce((select time from commit where workspace = c.workspace and number = _commit),
                             (select created from workspace where id = c.workspace)));
 end $$;

@@ -2,7 +2,7 @@
 -- take bytes only from ones that are not, so what no such version needs can then go without the lock.
 
 -- With null seconds, versions under the glob are kept for ever.
-create function api_set_retention(_secret bytea, _glob jsonb, _seconds double precision) returns json
+create function api_set_retention(_secret bytea, _glob jsonb, _seconds double precision) returns void
 language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'set how long versions are kept');
@@ -10,7 +10,6 @@ begin
     delete from retention_rule where workspace = c.workspace and (glob).source = bytes_of(_glob, 'source');
     insert into retention_rule (workspace, glob, seconds) values (c.workspace, glob_in(_glob), _seconds);
     perform audit(c, 'setting', format('retention %s %s', shown(bytes_of(_glob, 'source')), coalesce(_seconds || 's', 'forever')));
-    return 'null';
 end $$;
 
 create function api_retention(_secret bytea) returns json language plpgsql as $$
@@ -218,10 +217,9 @@ end $$;
 -- Removes the extents that no version needs, and answers how many bytes their rows held.
 create function api_sweep_extents(_secret bytea) returns json language plpgsql set enable_nestloop = off as $$
 declare
-    c caller := authenticate(_secret);
+    c caller := require_owner(authenticate(_secret), 'collect garbage');
     freed bigint;
 begin
-    perform require_owner(c, 'collect garbage');
     with needed as materialized (
         select content, range_agg(int8range(written, written, '[]')) as commits
           from version where workspace = c.workspace and not forgotten and size > 0 group by content
@@ -239,9 +237,8 @@ end $$;
 -- While a backup may still need them, it answers null.
 create function api_doom_blocks(_secret bytea) returns json language plpgsql as $$
 declare
-    c caller := authenticate(_secret);
+    c caller := require_owner(authenticate(_secret), 'collect garbage');
 begin
-    perform require_owner(c, 'collect garbage');
     if is_backup_under_way() then
         return 'null';
     end if;
@@ -259,12 +256,10 @@ begin
               from block where workspace = c.workspace and doomed);
 end $$;
 
-create function api_drop_blocks(_secret bytea, _ids jsonb) returns json language plpgsql as $$
+create function api_drop_blocks(_secret bytea, _ids jsonb) returns void language plpgsql as $$
 declare
-    c caller := authenticate(_secret);
+    c caller := require_owner(authenticate(_secret), 'collect garbage');
 begin
-    perform require_owner(c, 'collect garbage');
     delete from block where workspace = c.workspace and doomed
                         and id = any(array(select jsonb_array_elements_text(_ids)::uuid));
-    return 'null';
 end $$;

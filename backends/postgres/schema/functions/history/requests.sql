@@ -385,14 +385,14 @@ end $$;
 -- `_kind` is shown, comment, changes requested, rejected or withdrawn. With approvable, it only checks that
 -- an approval would be allowed, so that a reviewer learns that before any conflict.
 create function api_answer_request(_secret bytea, _key uuid, _id integer, _revision integer, _kind text, _text text,
-                                   _documents jsonb) returns json language plpgsql as $$
+                                   _documents jsonb) returns void language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
     r request := visible_request(c, _id);
     part text := '';
 begin
     if exists (select from request_note where key = _key) then
-        return 'null';
+        return;
     elsif _kind = 'shown' then
         r.revision := least(_revision, r.revision);
     elsif _kind = 'comment' then
@@ -400,7 +400,7 @@ begin
         r.revision := least(_revision, r.revision);
     elsif r.approver is not null then
         perform answer_question(c, r, _key, _revision, _kind, _text);
-        return 'null';
+        return;
     elsif _kind = 'withdrawn' then
         if c.agent <> r.agent then
             perform fail('EACCES', format('Only %s may withdraw request %s. Reject it instead.', agent_name(c, r.agent), _id));
@@ -423,5 +423,4 @@ begin
     if _kind <> 'approvable' then
         perform add_note(c, r, _key, _kind || part, _text, null);
     end if;
-    return 'null';
 end $$;

@@ -1,6 +1,6 @@
 -- Names for commits: tags, and times.
 
-create function api_put_tag(_secret bytea, _name text, _commit bigint) returns json language plpgsql as $$
+create function api_put_tag(_secret bytea, _name text, _commit bigint) returns void language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
     named bigint;
@@ -18,10 +18,9 @@ begin
         perform fail('EEXIST', format('The tag %s already names commit %s. Choose another name, or remove it first.',
                                       _name, named));
     end if;
-    return 'null';
 end $$;
 
-create function api_remove_tag(_secret bytea, _name text) returns json language plpgsql as $$
+create function api_remove_tag(_secret bytea, _name text) returns void language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
 begin
@@ -31,7 +30,6 @@ begin
         perform fail('ENOENT', format('There is no tag %s that you may remove. See mountctl tag.', _name));
     end if;
     perform audit(c, 'tag', 'removed ' || _name);
-    return 'null';
 end $$;
 
 -- All, or the one with a name: [name, commit, agent, made]

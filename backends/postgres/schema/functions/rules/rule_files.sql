@@ -162,14 +162,13 @@ begin
 end $$;
 
 -- A crash that loses this costs only a second reading.
-create function api_note_read(_secret bytea, _inode bigint, _version bigint) returns json language plpgsql as $$
+create function api_note_read(_secret bytea, _inode bigint, _version bigint) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
     v version := readable_version(c, _inode, _version);
 begin
     perform set_config('synchronous_commit', 'off', true);
     insert into has_read values (c.workspace, c.agent, v.content, v.written) on conflict do nothing;
-    return 'null';
 end $$;
 
 -- Main's rule files that the caller can see, as [folder's path, folder, name, spec].

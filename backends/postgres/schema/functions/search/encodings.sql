@@ -1,7 +1,7 @@
 -- Setting the workspace's encoding, for text that has no byte order mark and is not UTF-8, and indexing that text again.
 
 -- Raising every view's number makes each client's next reply a reset, which brings the new setting.
-create function api_set_encoding(_secret bytea, _name text) returns json language plpgsql as $$
+create function api_set_encoding(_secret bytea, _name text) returns void language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'set the encoding');
 begin
@@ -15,5 +15,4 @@ begin
        and (problem is not null or exists (select from passage where file = i.id and octet_length(text) > length(text)));
     update search_index set asked = clock_timestamp() where workspace = c.workspace;
     perform pg_notify(c.channel, 'leases'), audit(c, 'setting', 'encoding ' || coalesce(_name, 'utf-8'));
-    return 'null';
 end $$;

@@ -53,12 +53,11 @@ $$;
 -- wait, since a save is often several.
 create function api_index_follow(_secret bytea) returns json language plpgsql as $$
 declare
-    c caller := on_main(authenticate(_secret));
+    c caller := require_owner(on_main(authenticate(_secret)), 'change the search index');
     x search_index;
     until bigint;
     b branch;
 begin
-    perform require_owner(c, 'change the search index');
     select * into x from search_index where workspace = c.workspace;
     if x.lease <> c.lease and exists (select from lease where workspace = c.workspace and id = x.lease
                                                           and ended is null and expires > clock_timestamp()) then
@@ -147,7 +146,7 @@ end $$;
 -- rows go. Null if nothing is due.
 create function api_index_due(_secret bytea, _limit integer) returns json language plpgsql as $$
 declare
-    c caller := on_main(authenticate(_secret));
+    c caller := require_owner(on_main(authenticate(_secret)), 'change the search index');
     x search_index;
     queued bigint;
     w record;
@@ -157,7 +156,6 @@ declare
     items json[] := '{}';
     before integer;
 begin
-    perform require_owner(c, 'change the search index');
     if not exists (select from unindexed where workspace = c.workspace and (retry > clock_timestamp()) is not true) then
         return 'null';
     end if;
@@ -243,7 +241,7 @@ create function row_for_item(c caller, _file jsonb) returns bigint language sql 
 $$;
 
 -- Each is a file that `api_index_due` named, or a source's row or object, with its passages.
-create function api_index_store(_secret bytea, _files jsonb) returns json language plpgsql as $$
+create function api_index_store(_secret bytea, _files jsonb) returns void language plpgsql as $$
 declare
     c caller := on_main(authenticate(_secret));
     x search_index := locked_index(c);
@@ -273,22 +271,20 @@ begin
         on conflict (file, place) do nothing;
     end loop;
     perform count_words(c, array(select id from passage where workspace = c.workspace and id > last), 1);
-    return 'null';
 end $$;
 
 -- A file whose bytes could not be fetched stays in the queue, and out of the others' way.
-create function api_index_postpone(_secret bytea, _inode bigint, _problem text) returns json language plpgsql as $$
+create function api_index_postpone(_secret bytea, _inode bigint, _problem text) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
     x search_index := locked_index(c);
 begin
     update unindexed set retry = clock_timestamp() + interval '15 s', problem = _problem
      where workspace = c.workspace and inode = _inode;
-    return 'null';
 end $$;
 
 -- For when the queue has run empty. Removing a branch makes no commit, so its rows are looked at now and then.
-create function api_index_tidy(_secret bytea) returns json language plpgsql as $$
+create function api_index_tidy(_secret bytea) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
     x search_index := locked_index(c);
@@ -299,11 +295,10 @@ begin
         perform sweep_vectors(c), enqueue(c, array(select inode from indexed where workspace = c.workspace and is_draft), 0);
         update search_index set swept = now() where workspace = c.workspace;
     end if;
-    return 'null';
 end $$;
 
 -- After gc or purge: removes what came from forgotten versions, and from sources at or under a purged path.
-create function api_sweep_index(_secret bytea, _path bytea) returns json language plpgsql as $$
+create function api_sweep_index(_secret bytea, _path bytea) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
     x search_index := locked_index(c);
@@ -317,5 +312,4 @@ begin
             select from version where inode = i.inode and workspace = c.workspace and branch <> 0 and branch > 0
                                   and not forgotten and content = i.content and written = i.written) end));
     perform sweep_vectors(c);
-    return 'null';
 end $$;

@@ -11,11 +11,10 @@ create function is_source_behind(c caller, x search_index, s source) returns boo
 -- Drops what sources no longer offer, and answers [the time, the head, the ids of the sources to read].
 create function api_index_sources(_secret bytea) returns json language plpgsql as $$
 declare
-    c caller := authenticate(_secret);
+    c caller := require_owner(authenticate(_secret), 'change the search index');
     x search_index;
     s source;
 begin
-    perform require_owner(c, 'change the search index');
     select * into x from search_index where workspace = c.workspace;
     for s in select * from source where workspace = c.workspace and indexed is not null
                                     and (removed is not null or not settings ? 'indexed') loop
@@ -33,9 +32,8 @@ end $$;
 -- What the index has of a source, as [path, digest].
 create function api_index_items(_secret bytea, _source integer) returns json language plpgsql as $$
 declare
-    c caller := authenticate(_secret);
+    c caller := require_owner(authenticate(_secret), 'change the search index');
 begin
-    perform require_owner(c, 'change the search index');
     update source set indexed = '-infinity' where workspace = c.workspace and id = _source and indexed is null;
     return (select coalesce(json_agg(json_build_array(b64(path), digest)), '[]')
               from indexed where source = _source and workspace = c.workspace);
@@ -43,7 +41,7 @@ end $$;
 
 -- Ends a reading that began at that time and commit.
 create function api_index_source_read(_secret bytea, _source integer, _gone jsonb, _began timestamptz, _head bigint,
-                                      _problem text) returns json language plpgsql as $$
+                                      _problem text) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
     x search_index := locked_index(c);
@@ -54,5 +52,4 @@ begin
           from jsonb_array_elements_text(_gone) gone));
     update source set indexed = _began, indexed_until = _head, index_problem = left(_problem, 4096)
      where workspace = c.workspace and id = _source;
-    return 'null';
 end $$;

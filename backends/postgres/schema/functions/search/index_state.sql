@@ -24,7 +24,7 @@ begin
 end $$;
 
 -- Merges `_settings` into the present ones. With `_ignored`, a list of compiled globs, that list is replaced.
-create function api_set_search(_secret bytea, _settings jsonb, _ignored jsonb) returns json language plpgsql as $$
+create function api_set_search(_secret bytea, _settings jsonb, _ignored jsonb) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
     x search_index;
@@ -50,10 +50,9 @@ begin
     perform commit_durably(), audit(c, 'setting', 'search ' || concat_ws(', ', (
         select string_agg(key || ' ' || coalesce(value ->> 'name', value::text), ', ') from jsonb_each(_settings)),
         case when _ignored is not null then 'ignore list' end));
-    return 'null';
 end $$;
 
-create function api_rebuild_index(_secret bytea) returns json language plpgsql as $$
+create function api_rebuild_index(_secret bytea) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
     x search_index := locked_index(c);
@@ -64,7 +63,6 @@ begin
     delete from term where workspace = c.workspace;
     update search_index set passages = 0, words = 0, problem = null, asked = clock_timestamp(), last_branch = 0
      where workspace = c.workspace;
-    return 'null';
 end $$;
 
 -- Has every indexed source read again, and a failed model tried again. Answers the head.

@@ -60,14 +60,13 @@ create function set_of_model(c caller, _model jsonb) returns vector_set language
 create function api_embedding_due(_secret bytea, _model jsonb, _limit integer) returns json
 language plpgsql stable as $$
 declare
-    c caller := authenticate(_secret);
+    c caller := require_owner(authenticate(_secret), 'change the search index');
     s vector_set := set_of_model(c, _model);
     p record;
     last bigint;
     digests uuid[] := '{}';
     items json[] := '{}';
 begin
-    perform require_owner(c, 'change the search index');
     for p in execute format(
         'select id, digest, heading, text, %s as is_embedded from passage p where workspace = $1 and id > $2 order by id limit 20000',
         case when s.id is null then 'false' else format('(select true from vectors_%s where digest = p.digest)', s.id) end)
@@ -101,17 +100,17 @@ end $$;
 
 -- `_vectors` are [digest, vector as text]. A model that is no longer the chosen one stores nothing.
 create function api_store_vectors(_secret bytea, _model jsonb, _dimensions integer, _vectors jsonb, _last bigint)
-returns json language plpgsql as $$
+returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
     x search_index := locked_index(c);
     s vector_set := set_of_model(c, _model);
 begin
     if x.settings -> 'model' <> _model then
-        return 'null';
+        return;
     elsif s.id is null and _dimensions is null then
         -- Its vectors have been dropped meanwhile, and the worker starts again.
-        return 'null';
+        return;
     elsif s.id is null then
         s := add_vector_set(c, _model, _dimensions);
         -- What was passed over had vectors in a set that has gone since.
@@ -125,19 +124,17 @@ begin
                     on conflict do nothing', s.id, pgvector_schema()) using _vectors, c.workspace;
     update vector_set set embedded = greatest(embedded, _last) where workspace = c.workspace and id = s.id;
     update search_index set problem = null where workspace = c.workspace and problem is not null;
-    return 'null';
 end $$;
 
 -- Once a model has embedded everything: gives its vectors their graph if they need one, and drops other models'.
 -- The graph is built in one process, since pgvector before 0.8.2 has a fault in parallel builds.
-create function api_finish_vectors(_secret bytea, _model jsonb) returns json language plpgsql
+create function api_finish_vectors(_secret bytea, _model jsonb) returns void language plpgsql
 set maintenance_work_mem = '1GB' set max_parallel_maintenance_workers = 0 as $$
 declare
-    c caller := authenticate(_secret);
+    c caller := require_owner(authenticate(_secret), 'change the search index');
     s vector_set := set_of_model(c, _model);
     x search_index := (select i from search_index i where workspace = c.workspace);
 begin
-    perform require_owner(c, 'change the search index');
     if needs_graph(x, s) then
         -- In a transaction of its own, which holds up no other change to the index.
         execute format('create index vectors_%s_graph on vectors_%1$s using hnsw (vector %s.halfvec_ip_ops)',
@@ -145,15 +142,13 @@ begin
     elsif is_chosen(locked_index(c), s) then
         perform drop_vector_sets(c.workspace, array[s.id]);
     end if;
-    return 'null';
 end $$;
 
-create function api_embedding_failed(_secret bytea, _model jsonb, _problem text) returns json language plpgsql as $$
+create function api_embedding_failed(_secret bytea, _model jsonb, _problem text) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
     x search_index := locked_index(c);
 begin
     update search_index set problem = left(_problem, 4096)
      where workspace = c.workspace and coalesce(settings -> 'model' = _model, true);
-    return 'null';
 end $$;

@@ -83,7 +83,7 @@ end $$;
 
 -- Drops some of a run's pending changes, and logs others, each a [number, after], as one commit of that run.
 -- They have happened, so no pause, lock or narrower view keeps them out.
-create function api_settle_changes(_secret bytea, _run bigint, _dropped jsonb, _landed jsonb) returns json
+create function api_settle_changes(_secret bytea, _run bigint, _dropped jsonb, _landed jsonb) returns void
 language plpgsql as $$
 declare
     c caller := on_main(authenticate_locked(_secret));
@@ -114,7 +114,6 @@ begin
                 'Logged later, as its writer was interrupted');
         perform pg_notify(c.channel || '_commits', c.head::text);
     end if;
-    return 'null';
 end $$;
 
 create function move_to_log(c caller, o outside_change) returns void language sql as $$

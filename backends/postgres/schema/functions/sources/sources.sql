@@ -88,7 +88,7 @@ begin
 end $$;
 
 -- A null secret stays as it is.
-create function api_set_source(_secret bytea, _id integer, _settings jsonb, _its_secret text) returns json
+create function api_set_source(_secret bytea, _id integer, _settings jsonb, _its_secret text) returns void
 language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'manage sources');
@@ -101,16 +101,14 @@ begin
         perform announce_sources(c, format('changed%s: %s', case when _its_secret is not null then ', with its secret' end,
                                            _settings), s.path);
     end if;
-    return 'null';
 end $$;
 
 -- With `_if_due`, only once its interval has passed, so that one worker among many goes on. Answers whether it did.
 create function api_note_refresh(_secret bytea, _id integer, _problem text, _if_due boolean) returns json
 language plpgsql as $$
 declare
-    c caller := authenticate(_secret);
+    c caller := require_owner(authenticate(_secret), 'refresh sources');
 begin
-    perform require_owner(c, 'refresh sources');
     update source set refreshed = case when _if_due then clock_timestamp() else coalesce(refreshed, now()) end,
                       problem = case when _if_due then problem else left(_problem, 4096) end
      where workspace = c.workspace and id = _id and (not _if_due or refreshed is null

@@ -191,7 +191,7 @@ begin
     return r;
 end $$;
 
-create function api_cancel_run(_secret bytea, _id bigint) returns json language plpgsql as $$
+create function api_cancel_run(_secret bytea, _id bigint) returns void language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
     r run := steered_run(c, _id);
@@ -209,11 +209,10 @@ begin
     end loop;
     update run set state = 'cancelled', reason = 'cancelled by ' || c.name, ended = clock_timestamp()
      where workspace = c.workspace and id = r.id and ended is null;
-    return 'null';
 end $$;
 
 -- The steps that did not succeed are done again, as the workflow has them now.
-create function api_retry_run(_secret bytea, _id bigint) returns json language plpgsql as $$
+create function api_retry_run(_secret bytea, _id bigint) returns void language plpgsql as $$
 declare
     c caller := authenticate_locked(_secret);
     r run := steered_run(c, _id);
@@ -231,5 +230,4 @@ begin
     update run set state = 'running', reason = null, ended = null, spec = w.spec, granted_by = w.granted_by
      where workspace = c.workspace and id = r.id returning * into r;
     perform advance(r);
-    return 'null';
 end $$;

@@ -96,7 +96,7 @@ begin
 end $$;
 
 -- Keeps a running step's log. With `_output` its work is done, and is about to be committed.
-create function api_report_step(_secret bytea, _log text, _output text) returns json language plpgsql as $$
+create function api_report_step(_secret bytea, _log text, _output text) returns void language plpgsql as $$
 declare
     c caller := authenticate(_secret);
 begin
@@ -104,11 +104,10 @@ begin
     perform set_config('synchronous_commit', 'off', true);
     update step set log = _log, output = coalesce(_output, output), staged = case when _output is not null then c.head end
      where id = c.for_step and lease = c.lease and state = 'running';
-    return 'null';
 end $$;
 
 -- `_outcome` has a state: done, skipped, failed, asleep or asking; or again, after `seconds` or after a conflict.
-create function admin_end_step(_id bigint, _attempt integer, _outcome jsonb) returns json language plpgsql as $$
+create function admin_end_step(_id bigint, _attempt integer, _outcome jsonb) returns void language plpgsql as $$
 declare
     s step := locked_step(_id);
     r run := (select x from run x where workspace = s.workspace and id = s.run);
@@ -116,10 +115,10 @@ declare
     seconds double precision := _outcome ->> 'seconds';
 begin
     if (s.attempt = _attempt and s.state = 'running') is not true then
-        return 'null';
+        return;
     elsif end_attempt(s) then
         perform end_step(s, 'done', null, null);
-        return 'null';
+        return;
     end if;
     -- An attempt that is to be compared with the next leaves nothing to keep.
     perform empty_branch(workspace_caller(s.workspace), b) from branch b
@@ -138,5 +137,4 @@ begin
     else
         perform end_step(s, next, coalesce(_outcome ->> 'output', ''), _outcome ->> 'error');
     end if;
-    return 'null';
 end $$;

@@ -160,7 +160,7 @@ $$;
 -- Null if the workspace has no workflows.
 create function api_triggered(_secret bytea) returns json language plpgsql as $$
 declare
-    c caller := on_main(authenticate(_secret));
+    c caller := require_owner(on_main(authenticate(_secret)), 'run workflows');
     s sighting;
     k commit;
     e request_event;
@@ -168,7 +168,6 @@ declare
     pause double precision := 1;
     age double precision;
 begin
-    perform require_owner(c, 'run workflows');
     if not has_workflows(c.workspace) then
         return 'null';
     end if;
@@ -243,7 +242,7 @@ end $$;
 
 -- Starts a run for each of `_firings`, unless another worker has.
 create function api_fire_schedule(_secret bytea, _workflow bigint, _from timestamptz, _until timestamptz, _next timestamptz,
-                                  _firings jsonb) returns json language plpgsql as $$
+                                  _firings jsonb) returns void language plpgsql as $$
 declare
     c caller := on_main(authenticate_owner(_secret, 'run workflows'));
     w workflow;
@@ -251,11 +250,10 @@ begin
     update workflow set scheduled = _until, due = _next
      where id = _workflow and workspace = c.workspace and scheduled = _from and due is not null returning * into w;
     perform start_run(c, w, 'schedule', null, variables, null) from jsonb_array_elements(_firings) variables where w.id is not null;
-    return 'null';
 end $$;
 
 -- For gc and purge: removes the runs that ended over 30 days ago, or with a path what runs have kept of the files there.
-create function api_forget_runs(_secret bytea, _path bytea) returns json language plpgsql as $$
+create function api_forget_runs(_secret bytea, _path bytea) returns void language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'collect garbage or purge');
 begin
@@ -267,5 +265,4 @@ begin
         update run set variables = '{}', reason = case when reason is not null then 'purged' end
          where workspace = c.workspace and (is_within(file, _path) or is_within(path, _path)) returning id)
     update step set log = '', output = '', error = null where workspace = c.workspace and run in (select id from purged);
-    return 'null';
 end $$;

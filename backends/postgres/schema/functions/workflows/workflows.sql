@@ -118,17 +118,16 @@ begin
         narrower_writers(c, _spec));
 end $$;
 
-create function api_set_host(_secret bytea, _host text, _listed boolean) returns json language plpgsql as $$
+create function api_set_host(_secret bytea, _host text, _listed boolean) returns void language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'choose where webhooks may go');
 begin
     update automation set hosts = array_remove(hosts, _host) || array(select _host where _listed) where workspace = c.workspace;
     perform audit(c, 'view', format('webhook host %s: %s', case when _listed then 'added' else 'removed' end, _host));
-    return 'null';
 end $$;
 
 -- A null value removes it.
-create function api_set_secret(_secret bytea, _name text, _value text) returns json language plpgsql as $$
+create function api_set_secret(_secret bytea, _name text, _value text) returns void language plpgsql as $$
 declare
     c caller := authenticate_owner(_secret, 'keep secrets');
 begin
@@ -136,7 +135,6 @@ begin
     delete from secret where workspace = c.workspace and name = _name;
     insert into secret select c.workspace, _name, _value where _value is not null;
     perform audit(c, 'token', format('secret %s: %s', case when _value is null then 'removed' else 'set' end, _name));
-    return 'null';
 end $$;
 
 -- Answers the key that is then stored. Without `_replace`, `_new` is taken only if there is none.
