@@ -141,3 +141,15 @@ def test_what_a_killed_mount_was_given_is_kept(site, here, app, planner):
     kept = planner / "db/pet.csv.rejected"
     assert (kept.read_text(), app.sql("select id from pet")) == ("name\nRex\n", [])
     kept.unlink()
+
+
+def test_a_program_that_checks_no_close_fails_at_its_last_write(app, planner):
+    app.show(f"{PETS}; insert into pet (name) values ('Rex')", "--writable")
+    table, kept = planner / "db/pet.csv", planner / "db/pet.csv.rejected"
+    for rows in (2000, 30_000):
+        code = f"print('name', *range({rows}), 'Rex', sep='\\n')"
+        script = 'env -u PYTHONUNBUFFERED python3 -S -c "$CODE" >> $F'
+        assert shell(script, CODE=code, F=table, check=False).returncode, rows
+        assert soon(kept.read_text).endswith("Rex\n")
+        kept.unlink()
+    assert app.sql("select name from pet") == [("Rex",)]

@@ -71,6 +71,7 @@ async def materialize(
     mode: LoadMode = "insert" if appends else "upsert"
     async with aclosing(Tables(Site(workspace.source_log, source))) as tables:
         access = await _table(tables, name, mode)
+        options = await tables.options_for(access.table, options)
         loader = Loader(tables, access, _FORM, os.getpid(), options)
         if await loader.permit(mode):
             raise CairnError(errno.EACCES, "materialize cannot wait in a request. Use >> in a mount.")

@@ -35,6 +35,8 @@ from vfs.sources.common.writers import (
 _FREE_TRIES = 16
 _SMALL_AT_WRITE, _SMALL_AT_CLOSE = 64 << 10, 1 << 20
 _MAX_LINE = 1 << 20
+# Python's buffer is as large as the mount's blocks, and is written out when the next piece does not fit.
+_BLOCK, _PIECE = 128 << 10, 8 << 10
 
 
 class Extent(Enum):
@@ -73,6 +75,9 @@ class _Start(io.RawIOBase):
 class LoadHandle(SavingHandle):
     """A file open for a load. A subclass says how rows are tried and saved. It outlasts a killed mount."""
 
+    # If so, the save need not repeat a try's work, and a load of any size can be tried.
+    keeps_tried_rows = False
+
     def __init__(
         self,
         site: Site,
@@ -98,6 +103,7 @@ class LoadHandle(SavingHandle):
     def _start_over(self) -> None:
         self._screen = LineScreen(self._form, self._columns, self.options)
         self._tries = self._tried_size = self._small_writes = 0
+        self._last_length = _BLOCK
 
     async def try_rows(self, file: BinaryIO, size: int, extent: Extent) -> None:
         """Raises what would refuse the first `size` bytes, and saves nothing."""
@@ -120,6 +126,10 @@ class LoadHandle(SavingHandle):
 
     async def check_write(self, data: bytes) -> None:
         self._small_writes += len(data) < BUFFER
+        # A short write after a full one empties a buffer, as a program does at its end.
+        is_rest = self._last_length >= max(_BLOCK - _PIECE, len(data) + _PIECE)
+        small = self.size if is_rest and self.keeps_tried_rows else _SMALL_AT_WRITE
+        self._last_length = len(data)
         if len(data) >= BUFFER:
             self._screen.skip()
         is_suspect = len(data) < BUFFER and self._screen.suspects(data)
@@ -130,7 +140,7 @@ class LoadHandle(SavingHandle):
             return
         if place is Place.UNKNOWN and self._is_one_record(data):
             extent = Extent.LIKELY_WHOLE
-        elif is_suspect or (self._is_free(_SMALL_AT_WRITE) and self.may_be_last(data)):
+        elif is_suspect or (self._is_free(small) and self.may_be_last(data)):
             extent = Extent.LINES
         else:
             return

@@ -94,6 +94,8 @@ class _Rows(LoadHandle):
 
 
 class _Insert(_Rows):
+    keeps_tried_rows = True
+
     def __init__(self, file: "TableFile", access: Access, caller: Caller, saver: Process) -> None:
         super().__init__(file, access, caller, saver, appends=True)
         self._load = OpenLoad()
