@@ -64,6 +64,11 @@ def compact(value: Value) -> str:
     return value.text if isinstance(value, Number) else _quoted(value)
 
 
+def key_text(value: Value) -> str:
+    """As a part of a `Key`."""
+    return value if isinstance(value, str) else compact(value)
+
+
 def indented(value: Value, margin: str = "") -> str:
     """As jq lays it out."""
     inner = margin + "  "

@@ -14,8 +14,8 @@ from backends.tables.postgres.connection import Connection, Statement, statement
 from backends.tables.postgres.errors import no_answer
 from backends.tables.postgres.pool import Pool, local
 from backends.tables.postgres.queries import JSON_DELIMITER, Settings, copy_out
-from backends.tables.postgres.shape import Shape, key_text
-from backends.tables.values import Value, parse
+from backends.tables.postgres.shape import Shape
+from backends.tables.values import Value, key_text, parse
 
 BATCH_BYTES = 256 * 1024
 # A rollback undoes every setting that a query made, but not these locks.

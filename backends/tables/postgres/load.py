@@ -7,6 +7,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator, Sequence
 from contextlib import aclosing, closing
+from dataclasses import dataclass
 from itertools import islice
 
 from backends.errors import ProvisionalError
@@ -17,7 +18,6 @@ from backends.tables.postgres.bounds import keep_bounds
 from backends.tables.postgres.connection import cell, statement
 from backends.tables.postgres.errors import RefusalError
 from backends.tables.postgres.merge_sql import STAGE, Merge, fills_gaps
-from backends.tables.postgres.pool import local
 from backends.tables.postgres.routed_inserts import Arrivals, Target, target_of
 from backends.tables.postgres.session import Session
 from backends.tables.postgres.shape import Shape
@@ -91,34 +91,28 @@ class Incoming:
         self.records += not chunk.endswith(b"\n")
 
 
+@dataclass
 class Load:
     """One load of CSV into one table."""
 
-    def __init__(
-        self,
-        session: Session,
-        shape: Shape,
-        columns: Sequence[str],
-        mode: LoadMode,
-        cascade: bool,
-        details: int,
-        journal: Journal | None,
-    ) -> None:
-        self._session = session
-        self._shape = shape
-        self._fields = [shape.field(name) for name in columns]
-        self._mode = mode
-        self._cascade = cascade
-        self._details = details
-        self._journal = journal
-        name = shape.table.name
+    session: Session
+    shape: Shape
+    columns: Sequence[str]
+    mode: LoadMode
+    cascade: bool
+    details: int
+    journal: Journal | None
+
+    def __post_init__(self) -> None:
+        table, columns = self.shape.table, self.columns
+        self._fields = [self.shape.field(name) for name in columns]
         if not columns or len(set(columns)) < len(columns):
-            raise LoadError(errno.EINVAL, f"Name the columns of {name} that are given, each once.")
-        if mode != "insert" and (absent := [column for column in shape.table.key if column not in columns]):
-            raise LoadError(errno.EINVAL, f"Rows of {name} are matched by key, so give {', '.join(absent)}.")
+            raise LoadError(errno.EINVAL, f"Name the columns of {table.name} that are given, each once.")
+        if self.mode != "insert" and (absent := ", ".join(one for one in table.key if one not in columns)):
+            raise LoadError(errno.EINVAL, f"Rows of {table.name} are matched by key, so give {absent}.")
 
     async def run(self, csv: AsyncIterable[bytes], *, is_json: bool) -> Loaded:
-        target = await target_of(self._session, self._shape)
+        target = await target_of(self.session, self.shape)
         try:
             with closing(Incoming(csv)) as incoming:
                 return await self._load(incoming, target, is_json=is_json)
@@ -133,29 +127,29 @@ class Load:
             raise
 
     async def _load(self, incoming: Incoming, target: Target, *, is_json: bool) -> Loaded:
-        shape, journal = self._shape, self._journal
-        merge = Merge(shape, self._fields, target, self._mode)
-        only_adds = self._mode != "replace" and not merge.by_key
+        shape, journal = self.shape, self.journal
+        merge = Merge(shape, self._fields, target, self.mode)
+        only_adds = self.mode != "replace" and not merge.by_key
         if only_adds:
-            await incoming.hold_back(max(self._details, journal.room if journal else 0))
+            await incoming.hold_back(max(self.details, journal.room if journal else 0))
             if journal and (incoming.records > journal.room or not target.may_stage):
                 journal.give_up()
-        detailed = bool(shape.key) and not (only_adds and incoming.records > self._details)
+        detailed = bool(shape.key) and not (only_adds and incoming.records > self.details)
         gaps = [n for n, field in enumerate(self._fields) if fills_gaps(field)]
         plain = only_adds and not detailed and not (journal and journal.is_whole)
         if plain and merge.stored == self._fields and target.copyable and not incoming.starts_with_gaps(gaps):
             return await self._copy_straight(incoming, target)
 
-        await self._session.run(*map(statement, merge.create()))
+        await self.session.run(*map(statement, merge.create()))
         names = {merge.cells[field]: field.column.name for field in self._fields}
         await self._copy(incoming, STAGE.partition(".")[2], f"{STAGE} ({', '.join(names)})", names)
         if merge.by_key:
             await self._prepare(merge, is_json=is_json)
-        application = Application(self._session, merge, journal, cascade=self._cascade)
-        return await application.run(self._details, is_detailed=detailed)
+        application = Application(self.session, merge, journal, cascade=self.cascade)
+        return await application.run(self.details, is_detailed=detailed)
 
     async def _copy_straight(self, incoming: Incoming, target: Target) -> Loaded:
-        shape, arrivals = self._shape, Arrivals(self._session, self._shape, target)
+        shape, arrivals = self.shape, Arrivals(self.session, self.shape, target)
         names = {field.column.name: field.column.name for field in self._fields}
         columns = ", ".join(field.sql for field in self._fields)
         await arrivals.begin()
@@ -165,15 +159,9 @@ class Load:
 
     async def _copy(self, incoming: Incoming, table: str, into: str, names: dict[str, str]) -> int:
         """`names` has the real name of each column that COPY may mention."""
-        session, connection = self._session, self._session.connection
-        await session.run(local({"statement_timeout": "0"}))
         try:
-            await session.timed(connection.start_copy(f"copy {into} from stdin (format csv)"))
             async with aclosing(incoming.chunks()) as chunks:
-                async for chunk in chunks:
-                    await session.timed(connection.write_copy(chunk))
-            timeout = session.allow_for(incoming.records)
-            count = await session.timed(connection.finish_writing())
+                return await self.session.copy_in(f"copy {into} from stdin (format csv)", chunks)
         except RefusalError as error:
             # The words between these are in the server's language.
             place = re.search(
@@ -183,21 +171,19 @@ class Load:
             column = next((real for name, real in names.items() if rest.startswith(f"{name}:")), error.column)
             record = incoming.record_at(int(place[1])) if place else None
             raise LoadError(error.errno, error.message, record, column or None) from error
-        await session.run(timeout)
-        return count
 
     async def _prepare(self, merge: Merge, *, is_json: bool) -> None:
-        await self._session.run(statement(f"analyze {STAGE}"))
-        if self._mode == "replace":
-            (result,) = await self._session.run(statement(merge.first_clash()))
+        await self.session.run(statement(f"analyze {STAGE}"))
+        if self.mode == "replace":
+            (result,) = await self.session.run(statement(merge.first_clash()))
             if record := cell(result):
                 reason = "an earlier row has the same key and other values. Remove one, or change its key."
                 raise LoadError(errno.EINVAL, reason, int(record))
-        await self._session.run(statement(merge.drop_repeats()))
+        await self.session.run(statement(merge.drop_repeats()))
         if is_json:
-            await keep_bounds(self._session, merge)
+            await keep_bounds(self.session, merge)
         for field, sql in merge.changed_identities():
-            (result,) = await self._session.run(statement(sql))
+            (result,) = await self.session.run(statement(sql))
             if record := cell(result):
                 name = field.column.name
                 raise LoadError(errno.EINVAL, f"{name} is an identity, and cannot change.", int(record), name)

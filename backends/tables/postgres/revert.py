@@ -49,20 +49,10 @@ class Reversal:
     async def plan(self, lines: AsyncIterable[bytes], *, locks: bool) -> Reverted:
         session = self._session
         columns = '(n bigint generated always as identity, key text collate "C", goal jsonb, expected jsonb)'
-        await session.run(
-            self._shape.unchanged,
-            statement(f"create temporary table {_STEPS} {columns}"),
-            local({"statement_timeout": "0", "jit": "off"}),
-        )
-        copy = f"copy {_STEPS} (key, goal, expected) from stdin {JOURNAL_FORMAT}"
-        await session.timed(session.connection.start_copy(copy))
-        count = 0
-        async for chunk in lines:
-            count += chunk.count(b"\n")
-            await session.timed(session.connection.write_copy(chunk))
-        timeout = session.allow_for(count)
-        await session.timed(session.connection.finish_writing())
-        await session.run(timeout, statement(f"analyze {_STEPS} (n, key)"))
+        create = statement(f"create temporary table {_STEPS} {columns}")
+        await session.run(self._shape.unchanged, create, local({"jit": "off"}))
+        await session.copy_in(f"copy {_STEPS} (key, goal, expected) from stdin {JOURNAL_FORMAT}", lines)
+        await session.run(statement(f"analyze {_STEPS} (n, key)"))
         if self._shape.key:
             return await self._plan_by_key(locks=locks and self._shape.lockable)
         return await self._plan_by_content()

@@ -1,6 +1,6 @@
 """A connection inside a transaction that writes."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterable, Awaitable, Callable
 from typing import TypeVar
 
 import trio
@@ -18,13 +18,13 @@ _ROWS_PER_TIMEOUT = 100_000
 
 class Session:
     def __init__(self, connection: Connection, timeout: float) -> None:
-        self.connection = connection
+        self._connection = connection
         self.timeout = self._usual_timeout = timeout
 
     async def run(self, *statements: Statement) -> list[Result]:
-        return await self.timed(self.connection.exchange(statements))
+        return await self._timed(self._connection.exchange(statements))
 
-    async def timed(self, work: Awaitable[T]) -> T:
+    async def _timed(self, work: Awaitable[T]) -> T:
         with trio.move_on_after(self.timeout + GRACE_SECONDS):
             return await work
         raise no_answer(self.timeout)
@@ -32,12 +32,25 @@ class Session:
     async def copy_out(self, sql: str, take: Callable[[list[bytes]], None]) -> None:
         """It may take any time, as long as records keep coming."""
         await self.run(local({"statement_timeout": "0"}))
-        await self.timed(self.connection.start_copy(sql))
+        await self._timed(self._connection.start_copy(sql))
         is_over = False
         while not is_over:
-            records, is_over = await self.connection.read_copy(BATCH_BYTES, self.timeout)
+            records, is_over = await self._connection.read_copy(BATCH_BYTES, self.timeout)
             take(records)
         await self.run(self.allow_for(0))
+
+    async def copy_in(self, sql: str, chunks: AsyncIterable[bytes]) -> int:
+        """Returns how many rows were stored. It may take any time, as long as the server keeps reading."""
+        await self.run(local({"statement_timeout": "0"}))
+        await self._timed(self._connection.start_copy(sql))
+        lines = 0
+        async for chunk in chunks:
+            lines += chunk.count(b"\n")
+            await self._timed(self._connection.write_copy(chunk))
+        timeout = self.allow_for(lines)
+        count = await self._timed(self._connection.finish_writing())
+        await self.run(timeout)
+        return count
 
     def allow_for(self, rows: int) -> Statement:
         """Takes effect here at once, and on the server with the statement that it returns."""

@@ -10,7 +10,7 @@ from backends.tables.arrays import with_arrays, with_texts
 from backends.tables.model import Column, Key, Table, Texts
 from backends.tables.postgres.connection import Result, Statement, cell, encoded
 from backends.tables.postgres.errors import changed
-from backends.tables.values import Number, Row, Value, compact, parse
+from backends.tables.values import Row, Value, compact, key_text, parse
 
 # Each column's name, type and modifier, as the server describes a result.
 Signature = list[tuple[bytes | None, int, int]]
@@ -40,12 +40,6 @@ def parse_row(text: str) -> Row:
 def parse_texts(text: str) -> Texts:
     """Of what `Shape.texts` gives."""
     return {name: value for name, value in parse_row(text or "{}").items() if isinstance(value, str)}
-
-
-def key_text(value: Value) -> str:
-    if isinstance(value, str):
-        return value
-    return value.text if isinstance(value, Number) else compact(value)
 
 
 class Field(NamedTuple):

@@ -160,12 +160,9 @@ class _Load(LoadHandle):
         # A relation may be to a record of a later line.
         await load.rehearse(with_rules=extent is not Extent.LINES or not load.refers_to_own_base)
 
-    async def save_rows(self) -> None:
-        if self.size:
-            self.require_finished()
-            with self.content() as file:
-                load = await self._read(file, self.size)
-            self.note_counts((await load.save()).counts)
+    async def save_rows(self, content: BinaryIO) -> str:
+        load = await self._read(content, self.size)
+        return (await load.save()).counts
 
     async def end_save(self) -> None:
         self._tried = None

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from vfs.core.processes import Process
+from vfs.core.processes import Process, lineage
 from vfs.core.programs import is_shell
 from vfs.sources.common.redirections import WRAPPERS, Script
 
@@ -53,16 +53,8 @@ def is_writing_shell(pid: int) -> bool:
 
 def command_of(shell: int, pid: int) -> str | None:
     """The name of a program that a shell has run itself, or by a wrapper such as `timeout`."""
-    parent = _parent(pid)
-    while parent != shell and _program(parent) in WRAPPERS:
-        parent = _parent(parent)
+    parent = next((one for one in lineage(pid)[1:] if one == shell or _program(one) not in WRAPPERS), 1)
     return _program(pid) if parent == shell else None
-
-
-def _parent(pid: int) -> int:
-    with suppress(OSError):
-        return int(Path(f"/proc/{pid}/status").read_bytes().partition(b"\nPPid:")[2].split()[0])
-    return 0
 
 
 def script_of(shell: int, opener: Process, name: bytes, *, appends: bool) -> Script:
@@ -70,9 +62,9 @@ def script_of(shell: int, opener: Process, name: bytes, *, appends: bool) -> Scr
     texts: list[bytes] = []
     environment: dict[str, str] = {}
     with suppress(OSError, subprocess.TimeoutExpired):
-        words = _arguments(shell)
+        words, parent = _arguments(shell), opener.ancestors[0][0] if opener.ancestors else 1
         # After an exec, it runs a script that knows nothing of the redirection.
-        began = _arguments(_parent(shell)) if opener.is_forked else opener.arguments
+        began = _arguments(parent) if opener.is_forked else opener.arguments
         if words[: len(began)] != began:
             return Script("", {}, "", appends=appends)
         texts += [text for flag, text in pairwise(words) if re.fullmatch(rb"-[a-z]*c[a-z]*", flag)][:1]

@@ -111,11 +111,9 @@ class RowFolder(SourceFolder):
 
         if not listed:
             await self.site.refresh()
-        return (
-            None
-            if self.site.has_made_way(self.path + b"/" + name)
-            else await self._tables.with_table(self._table, find)
-        )
+        if self.site.has_made_way(self.path + b"/" + name):
+            return None
+        return await self._tables.with_table(self._table, find)
 
     async def hosts_scratch(self, name: bytes, targets: list[bytes]) -> bool:
         return self.site.settings.writable and not await self.lookup(name, listed=True)

@@ -109,16 +109,18 @@ class LoadHandle(SavingHandle):
         """Raises what would refuse the first `size` bytes, and saves nothing."""
         raise NotImplementedError
 
-    async def save_rows(self) -> None:
+    async def save_rows(self, content: BinaryIO) -> str:
+        """Returns its counts."""
         raise NotImplementedError
 
     async def save(self) -> None:
         self._start_over()
-        await self.save_rows()
-
-    def note_counts(self, counts: str) -> None:
-        self.summary = self.options.summary(counts)
-        self.tell(self.summary)
+        if self.size:
+            self.require_finished(successfully=not self.appends)
+        if self.size or self.refuses_empty:
+            with self.content() as content:
+                self.summary = self.options.summary(await self.save_rows(content))
+            self.tell(self.summary)
 
     async def truncate(self, size: int) -> None:
         await super().truncate(size)
@@ -205,7 +207,7 @@ class LoadHandle(SavingHandle):
             return
         self._tries, self._tried_size = self._tries + 1, size
         try:
-            with io.BufferedReader(_Start(self.spool.descriptor, size)) as file:
+            with self._first_bytes(size) as file:
                 await self.try_rows(file, size, extent)
         except CairnError as error:
             if extent is Extent.WHOLE:
@@ -219,6 +221,9 @@ class LoadHandle(SavingHandle):
                 # These are more likely bad rows, though a header would make them titles.
                 raise ProvisionalError(error.errno, error.message, error.path) from error
 
+    def _first_bytes(self, size: int) -> BinaryIO:
+        return io.BufferedReader(_Start(self.spool.descriptor, size))
+
     def _last_line(self) -> str:
         start = max(self.size - BUFFER, 0)
         tail = os.pread(self.spool.descriptor, BUFFER, start)
@@ -227,10 +232,7 @@ class LoadHandle(SavingHandle):
     def _titles(self) -> list[list[str]]:
         """The cells of the lines that were last tried, if they may all be titles."""
         if self._form == "csv" and self._tried_size <= _SMALL_AT_WRITE:
-            with (
-                suppress(CairnError),
-                io.BufferedReader(_Start(self.spool.descriptor, self._tried_size)) as file,
-            ):
+            with suppress(CairnError), self._first_bytes(self._tried_size) as file:
                 return titles_in(file, self._columns, self.options)
         return []
 

@@ -5,6 +5,7 @@ import uuid
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, closing
+from functools import partial
 from itertools import groupby, islice
 from typing import BinaryIO, NamedTuple
 
@@ -18,6 +19,7 @@ from backends.tables.journal import Journal
 from backends.tables.model import (
     Column,
     Filter,
+    Format,
     Group,
     Key,
     Loaded,
@@ -32,6 +34,7 @@ from vfs.core.access.globs import Level
 from vfs.formats.paths import display_path
 from vfs.formats.tables import NO_OPTIONS, LoadOptions, load_csv, load_json, rows_as_csv
 from vfs.formats.tables.names import loose_name
+from vfs.formats.tables.row_hashes import RowHasher
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.names import ALL_ROWS, CASCADE, NO_ROW, counts_text, key_of
 from vfs.sources.tables.row_writer import (
@@ -121,44 +124,47 @@ async def _in_thread(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
 
 
 class Loading:
-    """A load's open transaction. Without `takes_many`, all its rows must be in one batch."""
+    """A load's open transaction."""
 
-    def __init__(
-        self,
-        transaction: Transaction,
-        table: Table,
-        mode: LoadMode,
-        entries: Callable[[Loaded, LoadMode, set[str]], object],
-        journal: Journal,
-        *,
-        cascade: bool,
-        takes_many: bool,
-    ) -> None:
-        self.transaction, self._table, self._mode, self._entries = transaction, table, mode, entries
-        self._cascade, self._takes_many = cascade, takes_many
-        self.total, self.journal = Loaded(0, changes=[]), journal
+    def __init__(self, loader: "Loader", transaction: Transaction, mode: LoadMode, journal: Journal) -> None:
+        self._loader, self._transaction, self._mode = loader, transaction, mode
+        self.table, self.journal = loader.access.table, journal
+        self.total = Loaded(0, changes=[])
         # Those that any row gives.
         self.columns: set[str] = set()
 
     async def add(self, batches: Iterator[Batch]) -> None:
+        tables, access = self._loader.tables, self._loader.access
+        takes_many = (await tables.database()).atomic and self._mode != "replace"
+        # With no key, only all of its columns tell which row was loaded. Such rows are never shown.
+        table = access.table if access.table.key else access.whole_table
+        load = partial(
+            self._transaction.load, table, cascade=tables.site.settings.allow_cascade, details=DETAILED_ROWS
+        )
         while batch := await trio.to_thread.run_sync(next, batches, None):
-            if self.columns and not self._takes_many:
+            if self.columns and not takes_many:
                 raise CairnError(errno.EINVAL, "its rows must all give the same columns.")
             try:
-                done = await self.transaction.load(
-                    self._table, batch.columns, _in_thread(batch.chunks), self._mode,
-                    cascade=self._cascade, details=DETAILED_ROWS, journal=self.journal, is_json=batch.is_json,
-                )  # fmt: skip
+                csv = _in_thread(batch.chunks)
+                done = await load(batch.columns, csv, self._mode, journal=self.journal, is_json=batch.is_json)
             except LoadError as error:
                 raise await trio.to_thread.run_sync(batch.refusal, error) from error
             self.total = _together(self.total, done)
             self.columns.update(batch.columns)
 
+    async def export(self, form: Format) -> RowHasher:
+        """Of the table as the transaction has it."""
+        hasher = RowHasher(
+            form, [column.name for column in self.table.columns], self.table.key, is_whole=True
+        )
+        await self._transaction.export(self.table, form, hasher.feed)
+        return hasher
+
     async def check(self, *, is_whole: bool) -> None:
         """Raises what the view refuses of the rows so far, and at the end what deferred constraints do."""
-        self._entries(self.total, self._mode, self.columns)
+        self._loader.entries(self.total, self._mode, self.columns)
         if is_whole:
-            await self.transaction.check()
+            await self._transaction.check()
 
 
 class Loader:
@@ -168,7 +174,7 @@ class Loader:
         self, tables: Tables, access: Access, form: bytes, pid: int, options: LoadOptions = NO_OPTIONS
     ) -> None:
         self._options = options
-        self._tables, self._site, self._access, self._form, self._pid = tables, tables.site, access, form, pid
+        self.tables, self._site, self.access, self._form, self._pid = tables, tables.site, access, form, pid
         self._path = access.path + form
         self._all_rows = access.path + ALL_ROWS
 
@@ -178,7 +184,7 @@ class Loader:
 
     async def permit(self, mode: LoadMode) -> bool:
         """Returns whether the rows have to wait."""
-        site, level = self._site, self._access.whole(self._form)
+        site, level = self._site, self.access.whole(self._form)
         needed = Level.APPEND if mode == "insert" else Level.WRITE
         site.require_writable(self._path)
         site.require_level(self._path, level, needed)
@@ -190,12 +196,12 @@ class Loader:
                 "each row's file.",
                 errno.EPERM,
             )
-        if mode == "replace" and self._access.exceptions - {Level.WRITE}:
+        if mode == "replace" and self.access.exceptions - {Level.WRITE}:
             raise site.refusal(
                 self._path, "your view keeps you from some of its rows or columns. Edit each row's file."
             )
         if site.source_log.tree.branch or level == Level.PROPOSE:
-            if mode != "insert" or not self._access.table.key or not (await self._tables.database()).atomic:
+            if mode != "insert" or not self.access.table.key or not (await self.tables.database()).atomic:
                 raise site.refusal(
                     self._path,
                     "only single rows of a Postgres table with a key can wait in a branch or a request. "
@@ -207,13 +213,13 @@ class Loader:
         return False
 
     async def _require_fitting_options(self, mode: LoadMode) -> None:
-        options, key, reason = self._options, self._access.table.key, None
+        options, key, reason = self._options, self.access.table.key, None
         if options.upsert and mode != "upsert":
             reason = "an upsert updates and adds rows, so it goes with neither > nor --append."
         elif options.upsert and set(map(loose_name, options.upsert.split(","))) != set(map(loose_name, key)):
             fix = f"Load with {options.spelled('upsert', ','.join(key))}." if key else "This one has none."
             reason = f"a table's rows are matched by its key. {fix}"
-        elif options.dry_run and not (await self._tables.database()).atomic:
+        elif options.dry_run and not (await self.tables.database()).atomic:
             reason = "a dry run needs a transaction, which REST lacks. Add the source by its Postgres URL."
         if reason:
             raise self._site.refusal(self._path, reason, errno.EINVAL)
@@ -221,15 +227,15 @@ class Loader:
     async def require_shown(self, batches: Iterator[Batch]) -> None:
         """Refuses rows that match a hidden row or cell, even if they would leave it as it is. Otherwise an
         upsert's success would confirm a guess at its value."""
-        access, table = self._access, self._access.table
+        access, table = self.access, self.access.table
         if Level.HIDE not in access.exceptions:
             return
-        database = await self._tables.database()
+        database = await self.tables.database()
         while batch := await trio.to_thread.run_sync(next, batches, None):
             keys = filter(None, (key_of(row, table) for row in _rows_in(iter([batch]), table.columns)))
             while some := await trio.to_thread.run_sync(list, islice(keys, _KEYS_PER_QUERY)):
                 for key in await database.keys(table, _with_keys(table, some), None):
-                    stem = self._tables.stem_of(key)
+                    stem = self.tables.stem_of(key)
                     if Level.HIDE in access.levels(stem, batch.columns, access.row(stem, self._form)):
                         self._require(Level.HIDE, Level.WRITE)
 
@@ -246,25 +252,20 @@ class Loader:
     @asynccontextmanager
     async def loading(self, mode: LoadMode) -> AsyncIterator[Loading]:
         """For a load that `permit` lets through at once. It commits if it is left without an error."""
-        is_atomic, is_dry_run = (await self._tables.database()).atomic, self._options.dry_run
-        # With no key, only all of its columns tell which row was loaded. Such rows are never shown.
-        table = self._access.table if self._access.table.key else self._access.whole_table
-        with closing(Journal(table.key, UNDOABLE_ROWS, UNDOABLE_BYTES)) as journal:
-            async with self._tables.writing(self._pid, is_dry_run=is_dry_run) as (transaction, log):
-                loading = Loading(
-                    transaction, table, mode, self._entries, journal,
-                    cascade=self._site.settings.allow_cascade, takes_many=is_atomic and mode != "replace",
-                )  # fmt: skip
+        is_dry_run = self._options.dry_run
+        with closing(Journal(self.access.table.key, UNDOABLE_ROWS, UNDOABLE_BYTES)) as journal:
+            async with self.tables.writing(self._pid, is_dry_run=is_dry_run) as (transaction, log):
+                loading = Loading(self, transaction, mode, journal)
                 yield loading
-                log.extend(self._entries(loading.total, mode, loading.columns))
+                log.extend(self.entries(loading.total, mode, loading.columns))
                 if log and loading.total.changes is None and journal.is_whole and not is_dry_run:
                     log[0].kept = await self._site.source_log.kept.store(journal.finish())
                 if loading.total.cascaded:
-                    path = self._access.path + CASCADE
+                    path = self.access.path + CASCADE
                     log.append(Logged(self._site.id, path, NO_ROW, None, self._through(path, Level.WRITE)))
 
-    def _entries(self, loaded: Loaded, mode: LoadMode, columns: set[str]) -> list[Logged]:
-        site, access = self._site, self._access
+    def entries(self, loaded: Loaded, mode: LoadMode, columns: set[str]) -> list[Logged]:
+        site, access = self._site, self.access
         if loaded.changes is None:
             if access.table.key and access.exceptions - {Level.WRITE}:
                 raise site.refusal(
@@ -280,7 +281,7 @@ class Loader:
             return [entry] if any(loaded[:3]) else []
         entries = []
         for key, before_row, after_row, texts in loaded.changes:
-            stem, needed = self._tables.stem_of(key), Level.WRITE if before_row else Level.APPEND
+            stem, needed = self.tables.stem_of(key), Level.WRITE if before_row else Level.APPEND
             level = access.row(stem, self._form)
             after = after_row or {}
             changed = differing(before_row, after) if before_row else columns.intersection(given(after))
@@ -303,7 +304,7 @@ class Loader:
         self._site.require_level(self._path, Level.READ if level == Level.PROPOSE else level, needed)
 
     async def changes_to_stage(self, batches: Iterator[Batch]) -> list[SourceChange]:
-        table, database = self._access.table, await self._tables.database()
+        table, database = self.access.table, await self.tables.database()
         rows = await trio.to_thread.run_sync(
             lambda: list(islice(_rows_in(batches, table.columns), DETAILED_ROWS + 1))
         )
@@ -315,14 +316,14 @@ class Loader:
         for values in rows:
             row = await as_staged(database, table, settable(values, table))
             stem = (
-                self._tables.stem_of(key)
+                self.tables.stem_of(key)
                 if (key := key_of(row, table))
                 else b"new-" + uuid.uuid4().hex[:8].encode()
             )
-            path = self._access.row_path(stem)
-            level = self._access.inserting(stem, given(row), self._access.row(stem))
+            path = self.access.row_path(stem)
+            level = self.access.inserting(stem, given(row), self.access.row(stem))
             self._site.require_level(self._path, level, Level.APPEND)
-            if path in changes or (key and (await find_row(self._tables, self._access, stem)).row):
+            if path in changes or (key and (await find_row(self.tables, self.access, stem)).row):
                 raise CairnError(errno.EINVAL, f"there is already a row with the key {', '.join(key or ())}.")
             changes[path] = SourceChange(self._site.id, path, None, row_text(row))
         return list(changes.values())

@@ -6,7 +6,7 @@ import re
 from urllib.parse import unquote
 
 from backends.tables.model import Key, Loaded, Table
-from backends.tables.values import Row, compact
+from backends.tables.values import Row, key_text
 from vfs.core.providers.row_masks import UNSAFE_IN_NAME
 
 SPREADSHEET = b".excel.csv"
@@ -70,7 +70,7 @@ def key_of(row: Row, table: Table) -> Key | None:
     values = [row.get(column) for column in table.key]
     if not values or None in values:
         return None
-    return tuple(value if isinstance(value, str) else compact(value) for value in values)
+    return tuple(map(key_text, values))
 
 
 def split_name(name: bytes) -> tuple[bytes, bytes, bytes | None]:

@@ -120,6 +120,8 @@ class RowFile(SourceFile):
     def __init__(self, tables: Tables, table: bytes, stem: bytes, path: bytes, found: Found | None) -> None:
         """Without `found`, it has only been listed."""
         self._tables, self._table, self._stem = tables, table, stem
+        # It differs from the row's for a name such as new.json.
+        self._name = path.rpartition(b"/")[2].removesuffix(b".json")
         self._row_path = tables.site.path + b"/" + table + b"/" + stem + b".json"
         self._found, self._found_at = found or Found(None), time.monotonic() if found else 0
         self._text = self.render(found.row) if found and found.row is not None else b""
@@ -203,11 +205,8 @@ class RowFile(SourceFile):
     async def open(self, flags: int, caller: Caller) -> Handle:
         if not is_writing(flags):
             buffer = self.site.buffers.get(self.path)
-            return _Text(
-                self,
-                caller,
-                await buffer.read(0, buffer.size) if buffer and buffer.is_written else self._text,
-            )
+            text = await buffer.read(0, buffer.size) if buffer and buffer.is_written else self._text
+            return _Text(self, caller, text)
         saver = await self.site.bases.process_of(caller)
         buffer = RowBuffer(self, caller, saver, appends=self._inserts and bool(flags & os.O_APPEND))
         if flags & os.O_TRUNC:
@@ -217,14 +216,15 @@ class RowFile(SourceFile):
             buffer.is_unread = flags & os.O_ACCMODE == os.O_RDWR
         return buffer
 
-    def _writer(self, access: Access, caller: Caller) -> RowWriter:
-        stem = self.path.rpartition(b"/")[2].removesuffix(b".json") if self._inserts else self._stem
+    def _writer(self, access: Access, caller: Caller, stem: bytes | None = None) -> RowWriter:
+        if stem is None:
+            stem = self._name if self._inserts else self._stem
         return RowWriter(self._tables, access, stem, self.path, caller.pid)
 
     async def check_start(self, start: bytes, buffer: RowBuffer) -> None:
         """Raises if a file that starts with these bytes is refused. Only a doubt costs a round trip."""
-        stem, refusal = self.path.rpartition(b"/")[2].removesuffix(b".json"), None
-        if self._found.row is None and _is_temporary(stem):
+        refusal = None
+        if self._found.row is None and _is_temporary(self._name):
             return
         # If the source does not answer, the close will say so.
         with suppress(CairnError):
@@ -243,11 +243,7 @@ class RowFile(SourceFile):
     async def _refusal_by(
         self, access: Access, found: Found, start: bytes, buffer: RowBuffer
     ) -> CairnError | None:
-        stem = (
-            self._stem
-            if found.row and not self._inserts
-            else self.path.rpartition(b"/")[2].removesuffix(b".json")
-        )
+        stem = self._stem if found.row and not self._inserts else self._name
         table, row = access.table_for(stem), None if self._inserts else found.row
         try:
             values = self.values_so_far(start, table, row)
@@ -271,7 +267,7 @@ class RowFile(SourceFile):
         return None
 
     async def save(self, text: bytes, buffer: RowBuffer) -> None:
-        tables, own_stem = self._tables, self.path.rpartition(b"/")[2].removesuffix(b".json")
+        tables, own_stem = self._tables, self._name
         access = await tables.existing(self._table)
         found = await find_row(tables, access, own_stem) if access.row(own_stem) else Found(None)
         is_staged_insert = found.staged and found.staged.before is None and is_for_inserts(own_stem)
@@ -293,9 +289,7 @@ class RowFile(SourceFile):
         if found.row is None or is_staged_insert:
             await self._insert(access, own_stem, saved, buffer)
         else:
-            await RowWriter(tables, access, own_stem, self.path, buffer.caller.pid).update(
-                found, saved, buffer.saver
-            )
+            await self._writer(access, buffer.caller, own_stem).update(found, saved, buffer.saver)
 
     async def _insert(self, access: Access, name: bytes, values: Row, buffer: RowBuffer) -> None:
         tables, table = self._tables, access.table_for(name)
@@ -308,11 +302,7 @@ class RowFile(SourceFile):
                 for c in table.columns
                 if c.name in table.key and values.get(c.name) is None
             )
-            values = {
-                column: value
-                for column, value in values.items()
-                if value is not None or column not in table.key
-            }
+            values = {c: value for c, value in values.items() if value is not None or c not in table.key}
             if named and not (generates and is_for_inserts(name)):
                 values |= named
         given = {column: values[column] for column in table.key if column in values}
@@ -320,25 +310,24 @@ class RowFile(SourceFile):
         stem = tables.stem_of(key) if key else None
         found = await find_row(tables, access, stem) if stem and access.row(stem) else Found(None)
         if stem and found.row is not None and stem == tables.inserted.get(self.path):
-            writer = RowWriter(tables, access, stem, self.path, buffer.caller.pid)
-            await writer.update(found, values, buffer.saver)
+            await self._writer(access, buffer.caller, stem).update(found, values, buffer.saver)
             return
         if stem != name and (stem is None or not is_for_inserts(name) or found.row is not None):
             # `jq … 1.json > x.json && mv x.json 1.json` must not insert anything.
+            holds = f"the row in it is {display_path(stem or b'')}.json."
             is_copy = found.row is not None and (not named or is_for_inserts(name))
             if stem and (is_copy or _is_temporary(name)) and buffer.caller.is_on_mount:
-                await self._keep_as_scratch(buffer, f"the row in it is {display_path(stem)}.json.")
+                await self._keep_as_scratch(buffer, holds)
                 return
             if stem and found.row is not None:
-                advice = "Write it there to change that row, or give it another key."
-                reason = f"the row in it is {display_path(stem)}.json. {advice}"
+                reason = f"{holds} Write it there to change that row, or give it another key."
                 raise self.site.refusal(self.path, reason, errno.EINVAL)
             if stem or not is_for_inserts(name):
-                self._refuse_name(stem)
+                what = holds if stem else "neither its name nor its text gives the row's key."
+                reason = f"{what} Name a new row by its key, or write it to new.json."
+                raise self.site.refusal(self.path, reason, errno.EINVAL)
         own = stem or name + b"-" + uuid.uuid4().hex[:8].encode()
-        made = await RowWriter(tables, access, own, self.path, buffer.caller.pid).insert(
-            found, values, buffer.saver
-        )
+        made = await self._writer(access, buffer.caller, own).insert(found, values, buffer.saver)
         if made != name:
             tables.inserted[self.path] = made
 
@@ -359,13 +348,3 @@ class RowFile(SourceFile):
             if error.errno != errno.EINVAL:
                 raise
             return {}
-
-    def _refuse_name(self, stem: bytes | None) -> None:
-        what = (
-            f"the row in it is {display_path(stem)}.json"
-            if stem
-            else "neither its name nor its text gives the row's key"
-        )
-        raise self.site.refusal(
-            self.path, f"{what}. Name a new row by its key, or write it to new.json.", errno.EINVAL
-        )

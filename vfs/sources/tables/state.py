@@ -56,8 +56,8 @@ def row_file(record: bytes) -> bytes:
     return row_text(row_in(record) or {})
 
 
-class _DryRunError(Exception):
-    """Rolls a transaction back."""
+class DryRunError(Exception):
+    """Rolls back what is done in `Tables.writing`, and goes no further."""
 
 
 class Tables:
@@ -164,36 +164,31 @@ class Tables:
         logged: list[Logged] = []
         is_on_record = False
         try:
-            async with database.transaction() as transaction:
-                yield transaction, logged
-                await transaction.check()
-                if is_dry_run:
-                    raise _DryRunError
-                await source_log.record(logged, pid)
-                is_on_record = True
-        except _DryRunError:
-            pass
+            with suppress(DryRunError), self.redacting_errors():
+                async with database.transaction() as transaction:
+                    yield transaction, logged
+                    await transaction.check()
+                    if is_dry_run:
+                        raise DryRunError
+                    await source_log.record(logged, pid)
+                    is_on_record = True
         except CairnError as error:
             # After an outage it may have been applied. Otherwise the log must say that it did not.
             if is_on_record and not isinstance(error, OutageError):
                 with suppress(CairnError):
                     back = [Logged(c.source, c.path, c.after, c.before, c.through) for c in reversed(logged)]
                     await source_log.record(back, pid)
-            self._redact(error)
             raise
 
     @contextmanager
     def redacting_errors(self) -> Iterator[None]:
+        """Postgres quotes the whole row or key, whose columns may not all be in the view."""
         try:
             yield
         except CairnError as error:
-            self._redact(error)
+            if Level.HIDE in self.site.source_log.view.levels_beneath(self.site.path + b"/", dotted=False):
+                error.message = re.sub(r"(?s) (Failing row contains |Key \().*", "", error.message)
             raise
-
-    def _redact(self, error: CairnError) -> None:
-        """Postgres quotes the whole row or key, whose columns may not all be in the view."""
-        if Level.HIDE in self.site.source_log.view.levels_beneath(self.site.path + b"/", dotted=False):
-            error.message = re.sub(r" (Failing row contains |Key \().*", "", error.message, flags=re.DOTALL)
 
 
 class FromTables(Node):

@@ -3,20 +3,18 @@
 import errno
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import BinaryIO
 
 import trio
 
 from backends import CairnError
-from backends.tables.model import Format, Loaded, LoadMode, Query, Staged, Table
+from backends.tables.model import Loaded, LoadMode, Query, Staged
 from vfs.core.nodes import Caller, Handle, is_writing
 from vfs.core.processes import Process
-from vfs.formats.tables import LoadOptions, parse_query
+from vfs.formats.tables import parse_query
 from vfs.formats.tables.load_options import listing
-from vfs.formats.tables.row_hashes import RowHasher
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.load_files import Extent, LoadHandle
 from vfs.sources.tables.load_names import LoadableFile
@@ -25,7 +23,7 @@ from vfs.sources.tables.names import ROW, key_of
 from vfs.sources.tables.open_load import OpenLoad
 from vfs.sources.tables.row_writer import overlaid
 from vfs.sources.tables.stale_loads import ExportHandle, StaleCheck, hasher_for
-from vfs.sources.tables.state import CATALOG_SECONDS, FromTables, Tables, row_in
+from vfs.sources.tables.state import CATALOG_SECONDS, DryRunError, FromTables, Tables, row_in
 from vfs.sources.tables.streams import Stream, fetched_as
 
 _LOADABLE = (b".csv", b".jsonl", b".json")
@@ -70,35 +68,40 @@ def _counts(done: Loaded) -> str:
 class _Rows(LoadHandle):
     """What `>` and `>>` share."""
 
-    def __init__(
-        self, file: "TableFile", access: Access, caller: Caller, saver: Process, *, appends: bool
-    ) -> None:
-        form, columns = fetched_as(file.form), access.table.columns
+    def __init__(self, file: "TableFile", access: Access, caller: Caller, saver: Process) -> None:
+        form, columns, appends = fetched_as(file.form), access.table.columns, not self.refuses_empty
         super().__init__(
             file.site, file.path, caller, saver, form, columns, file.load_options, appends=appends
         )
         self._file = file
         self.is_dirty = not appends
 
+    async def load(self, content: BinaryIO, *, is_dry_run: bool) -> Loaded:
+        raise NotImplementedError
+
     async def prepare(
-        self, content: BinaryIO, options: LoadOptions | None = None
+        self, content: BinaryIO, *, is_dry_run: bool = False
     ) -> tuple[Access, Loader, Callable[[], Iterator[Batch]]]:
         """For the table as it is now. The last reads the content from its start."""
         file, access = self._file, await self._file.access()
-        loader = Loader(file.tables, access, file.form, self.caller.pid, options or self.options)
-        options = await file.tables.options_for(access.table, self.options)
+        options = replace(self.options, dry_run=self.is_dry_run or is_dry_run)
+        options = await file.tables.options_for(access.table, options)
+        loader = Loader(file.tables, access, file.form, self.caller.pid, options)
         return access, loader, partial(batches_in, content, file.form, access.table.columns, options)
 
-    def note_loaded(self, done: Loaded) -> None:
-        self.note_counts(_counts(done))
+    async def read_through(self, content: BinaryIO) -> None:
+        await trio.to_thread.run_sync(read_through, (await self.prepare(content))[2]())
+
+    async def save_rows(self, content: BinaryIO) -> str:
+        return _counts(await self.load(content, is_dry_run=self.is_dry_run))
 
 
 class _Insert(_Rows):
     keeps_tried_rows = True
 
-    def __init__(self, file: "TableFile", access: Access, caller: Caller, saver: Process) -> None:
-        super().__init__(file, access, caller, saver, appends=True)
-        self._load = OpenLoad()
+    @cached_property
+    def _load(self) -> OpenLoad:
+        return OpenLoad()
 
     async def try_rows(self, file: BinaryIO, size: int, extent: Extent) -> None:
         _, loader, read = await self.prepare(file)
@@ -110,23 +113,14 @@ class _Insert(_Rows):
         else:
             await trio.to_thread.run_sync(read_through, read())
 
-    async def save_rows(self) -> None:
-        if not self.size:
-            return
-        self.require_finished()
-        with self.content() as content:
-            _, loader, read = await self.prepare(content)
-            if self._load.is_open and not await loader.permit("insert"):
-                self.note_loaded(await self._load.commit(loader, read, self.size))
-            else:
-                self.note_loaded(await loader.load(read(), "insert"))
+    async def load(self, content: BinaryIO, *, is_dry_run: bool) -> Loaded:
+        _, loader, read = await self.prepare(content)
+        if self._load.is_open and not await loader.permit("insert"):
+            return await self._load.commit(loader, read, self.size)
+        return await loader.load(read(), "insert")
 
     async def end_save(self) -> None:
         await self._load.aclose()
-
-
-class _RollBackError(Exception):
-    """Ends a transaction that was only a try."""
 
 
 class _Replacement(_Rows):
@@ -136,43 +130,38 @@ class _Replacement(_Rows):
 
     async def try_rows(self, file: BinaryIO, size: int, extent: Extent) -> None:
         if extent is Extent.WHOLE:
-            await self._replace(file, replace(self.options, dry_run=True))
-            return
+            await self.load(file, is_dry_run=True)
+        elif extent is Extent.LINES:
+            await self.read_through(file)
+        else:
+            await self._try_if_stale(file)
+
+    async def _try_if_stale(self, file: BinaryIO) -> None:
         access, loader, read = await self.prepare(file)
-        if extent is Extent.LINES:
-            await trio.to_thread.run_sync(read_through, read())
-            return
         check = StaleCheck(self.site, access.path, self.path, self.saver)
-        with suppress(_RollBackError):
-            async with loader.loading("replace") as loading:
-                await check.look_before(partial(_export_in, loading, access.table))
-                try:
-                    if check.is_outdated:
-                        await _replace(loading, access.table, read(), check, self.options)
-                except CairnError as error:
-                    # If many rows are missing, more may follow.
-                    few = max((check.rows_before or 0) / _SMALL_SHARE, 1)
-                    if error.errno == errno.ESTALE and loading.total.deleted <= few:
-                        raise
-                raise _RollBackError
+        async with loader.loading("replace") as loading:
+            await check.look_before(loading.export)
+            try:
+                if check.is_outdated:
+                    await _replace(loading, read(), check, is_dry_run=self.is_dry_run)
+            except CairnError as error:
+                # If many rows are missing, more may follow.
+                few = max((check.rows_before or 0) / _SMALL_SHARE, 1)
+                if error.errno == errno.ESTALE and loading.total.deleted <= few:
+                    raise
+            raise DryRunError
 
-    async def save_rows(self) -> None:
-        if self.size:
-            self.require_finished(successfully=True)
-        with self.content() as content:
-            self.note_loaded(await self._replace(content, self.options))
-
-    async def _replace(self, content: BinaryIO, options: LoadOptions) -> Loaded:
+    async def load(self, content: BinaryIO, *, is_dry_run: bool) -> Loaded:
         if not self.size:
             reason = "an empty file replaces nothing. To delete every row, write just the header."
             raise self.site.refusal(self.path, reason, errno.EINVAL)
-        access, loader, read = await self.prepare(content, options)
+        access, loader, read = await self.prepare(content, is_dry_run=is_dry_run)
         await loader.permit("replace")
         check = StaleCheck(self.site, access.path, self.path, self.saver)
         async with loader.loading("replace") as loading:
-            await check.look_before(partial(_export_in, loading, access.table))
-            await _replace(loading, access.table, read(), check, self.options)
-        if not options.dry_run:
+            await check.look_before(loading.export)
+            await _replace(loading, read(), check, is_dry_run=self.is_dry_run)
+        if not is_dry_run:
             check.note_saved()
         return loading.total
 
@@ -180,25 +169,15 @@ class _Replacement(_Rows):
 class _Upsert(_Rows):
     """Its rows are tried by dry runs."""
 
-    def __init__(self, file: "TableFile", access: Access, caller: Caller, saver: Process) -> None:
-        super().__init__(file, access, caller, saver, appends=True)
-
     async def try_rows(self, file: BinaryIO, size: int, extent: Extent) -> None:
-        if (extent is not Extent.LINES or size <= _TRIED_UPSERT) and (
-            await self._file.tables.database()
-        ).atomic:
-            await self._upsert(file, replace(self.options, dry_run=True))
+        is_worth_trying = extent is not Extent.LINES or size <= _TRIED_UPSERT
+        if is_worth_trying and (await self._file.tables.database()).atomic:
+            await self.load(file, is_dry_run=True)
         else:
-            await trio.to_thread.run_sync(read_through, (await self.prepare(file))[2]())
+            await self.read_through(file)
 
-    async def save_rows(self) -> None:
-        if self.size:
-            self.require_finished()
-            with self.content() as content:
-                self.note_loaded(await self._upsert(content, self.options))
-
-    async def _upsert(self, content: BinaryIO, options: LoadOptions) -> Loaded:
-        access, loader, read = await self.prepare(content, options)
+    async def load(self, content: BinaryIO, *, is_dry_run: bool) -> Loaded:
+        access, loader, read = await self.prepare(content, is_dry_run=is_dry_run)
         await loader.permit("upsert")
         if access.filters(self._file.form):
             # Its counts would tell whether a guess at a hidden value is right.
@@ -208,27 +187,21 @@ class _Upsert(_Rows):
             return await loader.load(read(), "upsert")
         check = StaleCheck(self.site, access.path, self.path, self.saver)
         async with loader.loading("upsert") as loading:
-            await check.look_before(partial(_export_in, loading, access.table), with_others=False)
+            await check.look_before(loading.export, with_others=False)
             await loading.add(read())
             if check.rows_before is not None:
-                await check.look_after(partial(_export_in, loading, access.table), loading.columns)
-        if not options.dry_run:
+                await check.look_after(loading.export, loading.columns)
+        if not is_dry_run:
             check.note_changes_saved()
         return loading.total
 
 
-async def _export_in(loading: Loading, table: Table, form: Format) -> RowHasher:
-    hasher = RowHasher(form, [column.name for column in table.columns], table.key, is_whole=True)
-    await loading.transaction.export(table, form, hasher.feed)
-    return hasher
-
-
 async def _replace(
-    loading: Loading, table: Table, batches: Iterator[Batch], check: StaleCheck, options: LoadOptions
+    loading: Loading, batches: Iterator[Batch], check: StaleCheck, *, is_dry_run: bool
 ) -> None:
     """`check` has had its look before."""
     await loading.add(batches)
-    left = await check.look_after(partial(_export_in, loading, table), loading.columns)
+    left = await check.look_after(loading.export, loading.columns)
     done = loading.total
     if check.is_forced:
         return
@@ -238,8 +211,8 @@ async def _replace(
     if is_raced or (check.rows_changed is not None and done.updated > check.rows_changed):
         raise check.refusal("the table changed while it was being saved. Read it again, and redo your edit.")
     # With no key, a row that comes in place of another is an update.
-    deleted = done.deleted if table.key else had - left
-    counts = f" That is {_counts(done)}." * options.dry_run
+    deleted = done.deleted if loading.table.key else had - left
+    counts = f" That is {_counts(done)}." * is_dry_run
     if deleted > max(_FEW_ROWS, had / _SMALL_SHARE):
         raise check.refusal(f"it would delete {deleted:,} of the table's {had:,} rows.{counts}", errno.EPERM)
     if done.changes is None and not loading.journal.is_whole:
@@ -264,9 +237,8 @@ class TableFile(LoadableFile, FromTables):
 
     async def _export(self) -> Stream:
         access = await self.access()
-        return await export(
-            self.tables, access, self.form, parse_query(self._options or b"", access.table.columns)
-        )
+        query = parse_query(self._options or b"", access.table.columns)
+        return await export(self.tables, access, self.form, query)
 
     def _mode(self, flags: int) -> LoadMode:
         if self._options is not None or self.form not in _LOADABLE:
@@ -296,6 +268,5 @@ class TableFile(LoadableFile, FromTables):
             table = self.site.path + b"/" + self._table
             return ExportHandle(self.site, self.path, caller, self._export, table, process)
         access = await self.tables.existing(self._table, CATALOG_SECONDS)
-        if (mode := self._mode(flags)) != "replace":
-            return (_Insert if mode == "insert" else _Upsert)(self, access, caller, process)
-        return _Replacement(self, access, caller, process, appends=False)
+        handles = {"insert": _Insert, "upsert": _Upsert, "replace": _Replacement}
+        return handles[self._mode(flags)](self, access, caller, process)
