@@ -18,6 +18,7 @@ _WAIT_MILLISECONDS = 4
 _SPIN_SECONDS = 0.00025
 # The scheduler gets a turn this often, for timers.
 _TURN_SECONDS = 0.01
+_PROCESSORS = os.cpu_count() or 1
 
 
 class Waiting:
@@ -25,7 +26,7 @@ class Waiting:
 
     def __init__(self) -> None:
         self._poll = select.poll()
-        self._turn_due = 0.0
+        self._turn_due, self._may_spin = 0.0, False
         # What `current_statistics` counts, but cheaply. They are private, so trio's range is closed.
         runner = GLOBAL_RUN_CONTEXT.runner
         self._runnable, self._from_threads = runner.runq, runner.entry_queue.queue
@@ -50,11 +51,13 @@ class Waiting:
         `is_near` says that it is likely to be ready within microseconds.
         """
         if time.monotonic() < self._turn_due and self._is_alone():
-            ready = (is_near and self._spin()) or self._poll.poll(_WAIT_MILLISECONDS)
+            ready = (is_near and self._may_spin and self._spin()) or self._poll.poll(_WAIT_MILLISECONDS)
             if len(ready) == 1 and ready[0][0] == descriptor:
                 return
         with trio.fail_at(deadline):
             await trio.lowlevel.wait_readable(descriptor)
+        # With no processor idle, a spin only takes time from the process that it waits for.
+        self._may_spin = os.getloadavg()[0] < _PROCESSORS + 1
         self._turn_due = time.monotonic() + _TURN_SECONDS
 
     async def writable(self, descriptor: int, deadline: float) -> None:
