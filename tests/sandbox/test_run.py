@@ -246,6 +246,8 @@ def test_it_has_a_terminal_with_job_control_and_gives_ours_back(site, run):
         try:
             expect(b"", b"ask ")
             expect(b"stty size < /dev/tty\r", b"31 100")
+            # Before each prompt, readline reads the size and writes it back, which would undo a change.
+            expect(b"", b"ask ")
             resize(45)
             expect(b"until stty size | grep 45; do :; done\r", b"45 100")
             expect(b"sh -c 'echo sl\"\"eeping; exec sleep 999'\r", b"sleeping")
