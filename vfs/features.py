@@ -13,8 +13,8 @@ from vfs import sources
 from vfs.core.commit.validation import Content, Rules, Screen
 from vfs.core.lru import LruDict
 from vfs.core.nodes import Node
-from vfs.formats.file_names import READINGS, is_record_name
 from vfs.memory.bases.table_names import TableNames
+from vfs.rules.names import READINGS, is_record_name, is_scratch_in_base
 from vfs.workspace import Workspace
 
 # A policy is checked for its name alone, even where there are no rules yet.
@@ -37,6 +37,9 @@ class _Rules(Rules):
         from vfs.rules.validation import RuleScreen
 
         return RuleScreen(constraints, start, before, encoding)
+
+    def is_scratch(self, name: bytes, *, is_temporary: bool = False) -> bool:
+        return (is_temporary and not is_record_name(name)) or is_scratch_in_base(name)
 
     def constraints_by_name(self, name: bytes) -> WriteConstraints | None:
         return _POLICY if name == b"POLICY.md" else None

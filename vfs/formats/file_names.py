@@ -1,11 +1,9 @@
-"""Names that mean something: those of files which only serve to save another, and those that rules go by."""
+"""Names that mean something: those of files which only serve to save another."""
 
 import mimetypes
 import os
 import re
 from functools import cache
-
-from vfs.formats.paths import display_path
 
 _RANDOM = rb"[A-Za-z0-9_]"
 _BACKUP = re.compile(rb"(.+?)(?:~|\.~\d+~|\.bak|\.orig|___jb_old___)", re.DOTALL)
@@ -50,8 +48,6 @@ _DISTANT_COPY = re.compile(rb"#(.+)#|(.+?)(?:\.~\d+~|~|\.sw[a-p])|(%.+)", re.DOT
 _COPY_SUFFIX = re.compile(rb"\d|old|backup|prev|save|rej|swap")
 _EARLIER_REJECTED = re.compile(rb"(.+)\.\d+\.rejected", re.DOTALL)
 
-# Editors' own files, and hidden ones.
-_NO_DATA = re.compile(rb"[.#].*|.*~|4913", re.DOTALL)
 _SET_ASIDE = re.compile(rb".+[._~-](?:old|bak|backup|orig|prev)[\d._~-]*", re.DOTALL)
 # Locks and journals work only if every host sees them, and NAME.rejected is ours.
 _NEVER_SCRATCH = re.compile(rb"(?is)(?:.*[._-])?(?:lock(?:file)?|lck|pid|journal|wal|shm|rejected)")
@@ -68,28 +64,6 @@ _MAX_TARGETS = 4
 
 # Among the files that scratch may be saved onto: any in its folder.
 ANY_FILE = b""
-
-_NO_RECORDS = (b"README.md", b"AGENTS.md", b"CLAUDE.md", b"POLICY.md", b"SKILL.md")
-# The files that a policy can require an agent to have read.
-READINGS = (b"POLICY.md", b"SKILL.md")
-
-RULE_NAMES = (b"BASE.yaml", b"POLICY.md", b"SKILL.md", b"ONTOLOGY.yaml")
-
-# ._NAME holds what macOS keeps beside NAME.
-_AUTOMATION = re.compile(rb"(?!\._|\.#)\.*(.*?)\.(workflow|function)s?(\.ya?ml)", re.IGNORECASE | re.DOTALL)
-
-
-def is_record_name(name: bytes) -> bool:
-    """In a base. It must agree with `rules/rule_files.sql`."""
-    return name.lower().endswith(b".md") and not name.startswith(b".") and name not in _NO_RECORDS
-
-
-def is_scratch_in_base(name: bytes) -> bool:
-    """Scratch that nobody would take for data, as `prices.new` and the record `temp-agency.md` may be."""
-    original = scratch_for(name)
-    if original is None or is_record_name(name):
-        return False
-    return _NO_DATA.fullmatch(name) is not None or is_record_name(original)
 
 
 def is_backup(name: bytes) -> bool:
@@ -189,14 +163,3 @@ def _file_types() -> frozenset[bytes]:
     known = mimetypes.MimeTypes()
     endings = (*known.types_map[True], *known.types_map[False], *known.encodings_map, *known.suffix_map)
     return frozenset([*(ending[1:].lower().encode() for ending in endings), *_MORE_FILE_TYPES.split()])
-
-
-def near_miss(name: bytes) -> str | None:
-    """What to say of a name that looks like a rule file's, and is not."""
-    meant = next((one for one in RULE_NAMES if name.lower().replace(b".yml", b".yaml") == one.lower()), name)
-    if found := _AUTOMATION.fullmatch(name):
-        meant = (found[1] or b"NAME") + b"." + (found[2] + found[3]).lower()
-    # policy.md is a common name for a page that is only a page.
-    if name in (meant, b"policy.md"):
-        return None
-    return f"it has no effect under this name. Rename it {display_path(meant)}."

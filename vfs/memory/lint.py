@@ -19,12 +19,12 @@ from backends.postgres.replies import Stat
 from vfs.core.access.globs import Level
 from vfs.core.commit.validation import Content
 from vfs.core.fs.tree_reader import TreeReader
-from vfs.formats.file_names import RULE_NAMES, is_record_name, near_miss
 from vfs.formats.paths import display_path, is_within, path_text, printable
 from vfs.memory.objects import ontology_faults
 from vfs.memory.playbooks import skill_faults
 from vfs.memory.why import citations, in_sight, with_readings
 from vfs.rules.graph import Graph
+from vfs.rules.names import RULE_NAMES, is_record_name, near_miss
 from vfs.rules.ontology import ONTOLOGY_PATH
 from vfs.rules.policies import Policy, Rules, require_allowed
 from vfs.rules.records import Key, Record, parse_record

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from backends import CairnError
 from backends.postgres.api.memory import LinkCalls, Linker, Named
 from vfs.core.fs.tree_reader import TreeReader
-from vfs.formats.file_names import is_record_name
 from vfs.formats.paths import name_bytes, normal_path
+from vfs.rules.names import is_record_name
 from vfs.rules.records import parse_record
 from vfs.rules.schema import Schema, parse_schema
 from vfs.rules.validation import placed

@@ -17,9 +17,9 @@ from msgspec import Struct
 from backends.decoding import BOM, SET_ENCODING, WIDE, Decoder, looks_binary, marked
 from backends.errors import CairnError, refusal
 from vfs.core.commit.validation import Content
-from vfs.formats.file_names import READINGS
 from vfs.formats.paths import display_path, normal_path
 from vfs.formats.tables.regexes import compile_regex
+from vfs.rules.names import READINGS
 from vfs.rules.yaml_text import Yaml, parse_page
 
 CREDENTIALS = "credentials"

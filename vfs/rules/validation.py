@@ -13,10 +13,11 @@ import msgspec
 
 from backends import UnfinishedError
 from backends.decoding import BOM, Decoder, NotTextError
-from backends.errors import CairnError, refusal
-from backends.postgres.api.rules import Constraints, Role, ValidationResult, WriteConstraints
+from backends.errors import CairnError, Fault, refusal
+from backends.postgres.api.calls import Calls
+from backends.postgres.api.rules import Constraints, Role, RuleCalls, ValidationResult, WriteConstraints
 from backends.tables.values import compact
-from vfs.core.commit.validation import Content
+from vfs.core.commit.validation import Content, Screen
 from vfs.core.lru import LruDict
 from vfs.formats.front_matter import YAML_FENCE
 from vfs.formats.paths import display_path, name_bytes, normal_path
@@ -108,12 +109,13 @@ def _require_in_its_base(link: Link) -> None:
         raise refusal(f"{link.field}: {target} is not in {base}. Name a record that is.", link.line)
 
 
-class RuleScreen:
+class RuleScreen(Screen):
     """Reads one run of consecutive writes, which starts at `start` and comes after the bytes `before`."""
 
     def __init__(
         self, constraints: WriteConstraints, start: int, before: bytes, encoding: str | None = None
     ) -> None:
+        self._digest = constraints.digest
         self._role, self._constraints, self._end = constraints.role, constraints.constraints, start
         self._stored_fields = constraints.fields
         self._schema, rules = compiled(constraints.constraints)
@@ -131,6 +133,9 @@ class RuleScreen:
             with suppress(UnfinishedError):
                 return self._new_claims(validate(self._role, self._constraints, head.encode(), None))
         return None
+
+    async def fault_in(self, claims: ValidationResult, calls: Calls, inode: int) -> Fault | None:
+        return await RuleCalls(calls).record_fault(inode, self._digest, claims)
 
     def _new_claims(self, result: ValidationResult) -> ValidationResult | None:
         """A record's keys and relations, unless it has none or the stored record has the same."""

@@ -9,8 +9,8 @@ from backends.postgres.api.workflows import Needs, WorkflowCalls
 from backends.system.sandbox import WORKING_FOLDER
 from vfs.core.access.globs import Level
 from vfs.core.access.view import View
-from vfs.formats.file_names import near_miss
 from vfs.formats.paths import display_path, name_bytes, name_text, printable
+from vfs.rules.names import near_miss
 from vfs.workflows.model import Step, Trigger, Workflow, is_function
 from vfs.workflows.parser import parse_function, parse_workflow
 from vfs.workspace import Workspace

@@ -3,12 +3,13 @@
 import errno
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import trio
 from msgspec.structs import replace
 
 from backends.errors import CairnError, Fault, UnfinishedError
+from backends.postgres.api.calls import Calls
 from backends.postgres.api.rules import (
     PARSED_ROLES,
     Constraints,
@@ -46,17 +47,17 @@ class Content(NamedTuple):
     encoding: str | None = None
 
 
-class Screen(Protocol):
-    """A check that reads a run of consecutive writes as they come."""
+class Screen:
+    """A check that reads a run of consecutive writes as they come. This default leaves all to the commit."""
 
     async def feed(self, data: bytes) -> ValidationResult | None:
-        """Raises what is wrong, but only if no later bytes could put it right. Returns a record's keys and
-        relations once they are settled, if they are new: only Postgres can check those."""
+        """Raises what is wrong, but only if no later bytes could put it right. Returns what the file
+        claims once that is settled, if it is new: only Postgres can check that."""
+        return None
 
-
-class _NoScreen:
-    async def feed(self, data: bytes) -> None:
-        """The commit is refused instead, by `Rules.check`."""
+    async def fault_in(self, claims: ValidationResult, calls: Calls, inode: int) -> Fault | None:
+        """Asks Postgres whether a commit would refuse the claims."""
+        return None
 
 
 class BrokenRuleError(CairnError):
@@ -74,10 +75,14 @@ class Rules:
         self, constraints: WriteConstraints, start: int, before: bytes, encoding: str | None
     ) -> Screen:
         """For a run of writes, given its offset, the bytes before it and the workspace's encoding."""
-        return _NoScreen()
+        return Screen()
+
+    def is_scratch(self, name: bytes, *, is_temporary: bool = False) -> bool:
+        """Whether Postgres is to refuse a file's name where it takes no scratch."""
+        return False
 
     def constraints_by_name(self, name: bytes) -> WriteConstraints | None:
-        """What a file on main is held to for its name alone, whatever Postgres says."""
+        """What a file on main is held to for its name alone, whatever Postgres says. It has no digest."""
         return None
 
     def likely_role(self, name: bytes, constraints: Constraints, *, is_whole: bool) -> Role | None:
@@ -89,7 +94,7 @@ class Validator:
     """Runs the checks that Postgres asks for, and remembers what each open file's writes are held to."""
 
     def __init__(self, rules: Callable[[], Rules], blocks: Blocks, encoding: WorkspaceEncoding) -> None:
-        self._rules, self._blocks, self._encoding = rules, blocks, encoding
+        self.rules, self._blocks, self._encoding = rules, blocks, encoding
         self._write_constraints: LruDict[tuple[Tree, int], WriteConstraints] = LruDict(1000)
         self._quota_rooms: LruDict[tuple[Tree, int], QuotaRoom | None] = LruDict(1000)
         self._constraints: LruDict[str, Constraints] = LruDict(1000)
@@ -100,7 +105,7 @@ class Validator:
     def note_opened(self, tree: Tree, place: DirEntry, inode: int, reply: Opened | Receipt) -> None:
         """Remembers what Postgres has said of a file that is being made, or opened to write."""
         self._quota_rooms[tree, inode] = reply.quota_room
-        if not tree.branch and (by_name := self._rules().constraints_by_name(place.name)):
+        if not tree.branch and (by_name := self.rules().constraints_by_name(place.name)):
             self._write_constraints[tree, inode] = by_name
             return
         if (given := write_constraints_in(reply.write_constraints)) is None:
@@ -117,16 +122,13 @@ class Validator:
     def quota_room(self, tree: Tree, inode: int) -> QuotaRoom | None:
         return self._quota_rooms.get((tree, inode))
 
-    def screen(self, constraints: WriteConstraints, start: int, before: bytes) -> Screen:
-        return self._rules().screen(constraints, start, before, self._encoding.name)
-
     async def prevalidate(self, place: DirEntry, ops: Sequence[Op]) -> dict[str, ValidationResult]:
         """The result that a small save is likely to need. A wrong guess costs only a second trip."""
         digest, op = self._digests.get(place.folder, self._last), ops[0]
         constraints = self._constraints.get(digest) if digest else None
         if constraints is None or not isinstance(op, Update) or (edit := op.edit) is None or not edit.extents:
             return {}
-        role = self._rules().likely_role(place.name, constraints, is_whole=edit.keep == 0)
+        role = self.rules().likely_role(place.name, constraints, is_whole=edit.keep == 0)
         if role is None or any(extent.block for extent in edit.extents):
             return {}
         spans = [(edit.extents[0].start, edit.size)]
@@ -134,7 +136,7 @@ class Validator:
             edit.size, partial(self._read, edit.extents), spans, edit.keep == 0, self._encoding.name
         )
         try:
-            return {f"{role}:{digest}:op 0": await self._rules().check(role, constraints, content)}
+            return {f"{role}:{digest}:op 0": await self.rules().check(role, constraints, content)}
         except CairnError:
             return {}
 
@@ -169,7 +171,7 @@ class Validator:
         return results
 
     async def _validate(self, file: FileToValidate, constraints: Constraints) -> ValidationResult:
-        result = await self._rules().check(file.role, constraints, await self._content(file))
+        result = await self.rules().check(file.role, constraints, await self._content(file))
         return (
             result
             if result.output is None

@@ -96,7 +96,7 @@ class FileHandle(Handle):
     def check_writes(self, metadata: MetadataCache, validator: Validator, size: int) -> None:
         """Holds its writes to the rules and the quota. `size` is the file's once it has been opened."""
         if constraints := validator.write_constraints(metadata.calls.tree, self.file.inode):
-            self._checks = WriteChecks(metadata, validator, self.file, size, constraints)
+            self._checks = WriteChecks(metadata, validator.rules(), self.file, size, constraints)
         if room := validator.quota_room(metadata.calls.tree, self.file.inode):
             self._quota = QuotaCheck(metadata, self.file, room)
         if constraints or room:

@@ -21,7 +21,7 @@ from vfs.core.local.rejected import MAX_COPY_SIZE, Refusals
 from vfs.core.session.metadata_cache import MetadataCache, missing
 from vfs.core.write.failed_writes import IncompleteFiles
 from vfs.core.write.save import Saver, SaveRequest
-from vfs.formats.file_names import is_backup, is_scratch_in_base
+from vfs.formats.file_names import is_backup
 
 
 class _Rename(SaveRequest):
@@ -35,10 +35,11 @@ class _Rename(SaveRequest):
         self._is_merged = False
 
     async def commit(self, committer: Committer, merged: Edit | None, stale_op: Sequence[Op]) -> Receipt:
-        op, source, replaced = self._op, self._source, self._replaced
+        op, source, replaced, rules = self._op, self._source, self._replaced, committer.validator.rules()
         if source.is_file and op.how == "replace":
             # A file that has come since the lookup must be met as a target too.
             op.expect = replaced.written if replaced else 0
+        op.scratch = source.is_file and op.how != "exchange" and rules.is_scratch(op.new_name)
         self._is_merged = merged is not None
         update = [Update(inode=source.inode, edit=merged, expect=source.written)] if merged else []
         with self._files.unlinking(replaced):
@@ -129,7 +130,6 @@ class Renamer:
         )
         group = saving or groups.for_moving(new.name, pid)
         op = Rename(*old, *new, how, succeeds=unlinked.stat.inode if unlinked and saving else None)
-        op.scratch = source.is_file and how != "exchange" and is_scratch_in_base(new.name)
 
         if not saving and await self._awaits_renaming(old.folder, group):
             # Refused any later, the save would leave the file under its backup's name.

@@ -24,7 +24,7 @@ from vfs.core.session.metadata_cache import MetadataCache
 from vfs.core.session.read_set import ReadSet
 from vfs.core.write.flush import PreviousFlush
 from vfs.core.write.save import Saver
-from vfs.formats.file_names import has_file_type, is_mkstemp, is_record_name, is_scratch_in_base
+from vfs.formats.file_names import has_file_type, is_mkstemp
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -238,9 +238,10 @@ class StoredNode(Node):
 
         save = self._saver.groups.for_making(DirEntry(self.inode, name), caller.pid, unlinked)
         op = Make(self.inode, name, rdev, target, mode=mode, uid=caller.uid, gid=caller.gid)
-        is_temporary = is_mkstemp(flags, mode) and not is_record_name(name)
-        op.scratch = modes.S_ISREG(mode) and (is_temporary or is_scratch_in_base(name))
-        op.copies = self._saver.bases.just_read(self._processes.known(caller.pid)) if is_temporary else None
+        rules, is_temporary = self._committer.validator.rules(), is_mkstemp(flags, mode)
+        op.scratch = modes.S_ISREG(mode) and rules.is_scratch(name, is_temporary=is_temporary)
+        if op.scratch and is_temporary:
+            op.copies = self._saver.bases.just_read(self._processes.known(caller.pid))
         op.succeeds = unlinked.stat.inode if unlinked else None
         receipt = await self._committer.commit([op], save, keep=keep)
         self._saver.groups.remember(receipt.first_id, save)

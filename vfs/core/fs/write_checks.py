@@ -4,10 +4,10 @@ import errno
 from collections.abc import Iterable
 
 from backends import CairnError
-from backends.postgres.api.rules import RuleCalls, ValidationResult, WriteConstraints, write_constraints_in
+from backends.postgres.api.rules import ValidationResult, WriteConstraints, write_constraints_in
 from backends.postgres.replies import Extent, QuotaRoom
 from vfs.core.access.globs import Level
-from vfs.core.commit.validation import BrokenRuleError, Screen, Validator, refusal_text
+from vfs.core.commit.validation import BrokenRuleError, Rules, Screen, refusal_text
 from vfs.core.fs.open_file import OpenFile
 from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.paths import display_path
@@ -21,19 +21,19 @@ class WriteChecks:
     def __init__(
         self,
         metadata: MetadataCache,
-        validator: Validator,
+        rules: Rules,
         file: OpenFile,
         size: int,
         constraints: WriteConstraints,
     ) -> None:
         """`size` is the file's once it has been opened."""
-        self._metadata, self._validator, self._file = metadata, validator, file
+        self._metadata, self._rules, self._file = metadata, rules, file
         self._constraints = constraints
         self._screen: Screen | None = None
         # Where the run ends, and whether its screen was given the bytes before it.
         self._end = size
         self._has_context = False
-        # Keys and relations that the screen has found, and that Postgres has yet to check.
+        # What the screen has found, and Postgres has yet to check.
         self._claims: ValidationResult | None = None
         if not size or constraints.tail:
             self._begin(size, constraints.tail if size else b"")
@@ -62,9 +62,8 @@ class WriteChecks:
             await self._require_allowed(claims)
 
     async def _require_allowed(self, claims: ValidationResult) -> None:
-        fault = await RuleCalls(self._metadata.calls).record_fault(
-            self._file.inode, self._constraints.digest, claims
-        )
+        assert self._screen
+        fault = await self._screen.fault_in(claims, self._metadata.calls, self._file.inode)
         # A merge may replace the value at fault with someone else's newer one.
         if fault and not await self._file.may_be_merged():
             self._screen = None
@@ -72,7 +71,9 @@ class WriteChecks:
 
     def _begin(self, start: int, before: bytes | None) -> None:
         self._has_context = before is not None
-        self._screen = self._validator.screen(self._constraints, start, before or b"")
+        self._screen = self._rules.screen(
+            self._constraints, start, before or b"", self._metadata.encoding.name
+        )
 
     async def _fault(self, data: bytes) -> str | None:
         assert self._screen
@@ -85,7 +86,7 @@ class WriteChecks:
     async def _constraints_still_hold(self) -> bool:
         """The file may have moved since it was opened, or a rule may have changed."""
         old = self._constraints
-        if old.role == "policy":
+        if not old.digest:
             return True
         opened = await self._metadata.ask(
             lambda at: self._metadata.calls.open(at, self._file.inode, int(Level.APPEND), 0)

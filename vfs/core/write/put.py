@@ -16,7 +16,7 @@ from backends.postgres.driver.errors import ChangedError, DryRunError
 from backends.postgres.replies import Outcome, Receipt, Stat
 from vfs.core.commit.committer import Committer
 from vfs.core.commit.save_groups import DirEntry, OpenSave
-from vfs.core.commit.validation import BrokenRuleError
+from vfs.core.commit.validation import BrokenRuleError, Rules
 from vfs.core.content.blocks import BLOCK_SIZE
 from vfs.core.content.reader import ContentReader
 from vfs.core.content.write_buffer import WriteBuffer
@@ -27,7 +27,6 @@ from vfs.core.write.bulk_save import NewFiles
 from vfs.core.write.merge_bases import MergeBase
 from vfs.core.write.save import Saver, SaveRequest, version_after
 from vfs.core.write.stale_saves import Submission, Target
-from vfs.formats.file_names import is_scratch_in_base
 from vfs.formats.paths import display_path
 
 ANY_VERSION = "*"
@@ -116,7 +115,7 @@ class _Put(SaveRequest):
 
     async def commit(self, committer: Committer, merged: Edit | None, stale_op: Sequence[Op]) -> Receipt:
         self._edit = merged or self._edit
-        ops = await self._ops()
+        ops = await self._ops(committer.validator.rules())
         return await committer.commit([*ops, *stale_op], self.group, place=self.place)
 
     async def version(self, metadata: MetadataCache, receipt: Receipt) -> Stat | None:
@@ -129,7 +128,7 @@ class _Put(SaveRequest):
         stat = await metadata.child(*self.place, fresh=False)
         return stat if stat and stat.written == receipt.commit else None
 
-    async def _ops(self) -> list[Op]:
+    async def _ops(self, rules: Rules) -> list[Op]:
         current, edit = self._current, self._edit
         if current:
             expect = current.written if self.target or self.is_conditional else None
@@ -137,7 +136,7 @@ class _Put(SaveRequest):
         new_files = NewFiles(self._metadata)
         op = await new_files.make(self._path, modes.S_IFREG | 0o644)
         op.edit = Edit(0, edit.size, edit.extents, False, edit.database)
-        op.scratch = is_scratch_in_base(op.name)
+        op.scratch = rules.is_scratch(op.name)
         return new_files.ops
 
 

@@ -8,12 +8,12 @@ from backends import CairnError
 from backends.postgres.api.calls import StoredFile
 from backends.tables.model import Column, Kind, Query
 from vfs.core.fs.tree_reader import TreeReader
-from vfs.formats.file_names import is_record_name
 from vfs.formats.paths import display_path
 from vfs.formats.tables import parse_query
 from vfs.formats.tables.evaluator import Evaluator, Fold
 from vfs.formats.tables.names import folded
 from vfs.rules.field_values import relation_key
+from vfs.rules.names import is_record_name
 from vfs.rules.schema import FILE, Field, Schema, parse_schema
 
 SCHEMA_FILE = b"/BASE.yaml"

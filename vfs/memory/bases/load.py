@@ -23,7 +23,6 @@ from vfs.core.commit.validation import fault_text, refusal_text
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.processes import Process
 from vfs.core.write.bulk_save import NewText
-from vfs.formats.file_names import is_record_name
 from vfs.formats.paths import display_path, name_text
 from vfs.formats.tables import LoadOptions, form_of
 from vfs.formats.tables.export import cell_text
@@ -31,6 +30,7 @@ from vfs.memory.bases.base import Base
 from vfs.memory.bases.exports import require_fresh, site_of
 from vfs.memory.bases.load_rows import PADDING, Incoming, incoming_rows, keyed_by, with_files
 from vfs.memory.bases.rows import rows_of
+from vfs.rules.names import is_record_name
 from vfs.rules.records import SIZE_LIMIT as RECORD_LIMIT
 from vfs.rules.records import Key, keys_of, parse_record, with_body, with_fields
 from vfs.rules.schema import FILE, Schema

@@ -13,13 +13,13 @@ from vfs.core.access.globs import Level
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.nodes import Caller, Handle, Node, Page, is_writing
 from vfs.core.processes import Process
-from vfs.formats.file_names import is_record_name
 from vfs.formats.paths import display_path
 from vfs.formats.tables.load_options import listing
 from vfs.memory.bases.base import Base, base_and_query, base_at, find_base
 from vfs.memory.bases.exports import export, site_of
 from vfs.memory.bases.load import SIZE_LIMIT, RecordLoad, too_large
 from vfs.memory.bases.rows import names_of
+from vfs.rules.names import is_record_name
 from vfs.sources.tables.load_files import Extent, LoadHandle
 from vfs.sources.tables.load_names import LoadableFile, LoadName, is_for_loading
 from vfs.sources.tables.names import FORMATS

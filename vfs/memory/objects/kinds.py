@@ -13,12 +13,12 @@ from backends.tables.model import Column, Query
 from backends.tables.values import Number, Row, Value, compact
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.nodes import Page
-from vfs.formats.file_names import is_record_name
 from vfs.formats.paths import display_path, name_bytes
 from vfs.formats.tables.names import Names, did_you_mean, folded
 from vfs.memory.bases.base import Base
 from vfs.memory.bases.rows import renames_for, rows_of
 from vfs.rules.field_values import relation_key
+from vfs.rules.names import is_record_name
 from vfs.rules.ontology import Kind, Link, Way
 from vfs.rules.records import parse_record
 from vfs.rules.schema import FILE
