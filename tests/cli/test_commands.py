@@ -197,3 +197,13 @@ def test_a_mount_in_the_foreground_commits_what_is_open_when_it_is_stopped(site,
     assert (planner / "f").read_text() == "still open"
     assert listing(mount) == []
     assert str(mount) not in [entry["path"] for entry in site.json("status")["stopped"]]
+
+
+def test_an_empty_list_says_so_and_a_script_still_gets_its_header(site):
+    site.call("workspace", "add", "nothing-listed")
+    for command in ("conflicts", "locks", "tag", "retention", "branch list", "request list", "source list"):
+        done = site.invoke("--workspace", "nothing-listed", *command.split())
+        assert done.stderr.startswith("There are no "), command
+        assert [line.isupper() for line in done.stdout.splitlines()] == [True], command
+    assert site.invoke("--workspace", "nothing-listed", "--json", "conflicts").output == "[]\n"
+    site.call("workspace", "remove", "nothing-listed", "--yes")

@@ -1,5 +1,6 @@
 """The root command lists every command, and loads only the one that runs."""
 
+import re
 import subprocess
 import sys
 
@@ -63,3 +64,9 @@ def test_no_command_loads_the_core_before_it_runs():
     program = "import sys; from vfs.cli.main import mountctl; dict(mountctl.commands); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"trio", "psycopg", "msgspec"} & set(loaded)
+
+
+def test_no_help_shows_a_bound_that_is_only_the_size_of_an_integer():
+    for name in mountctl.commands:
+        assert not re.search(r"<=\s*\d{7}", CliRunner().invoke(mountctl, [name, "--help"]).output), name
+    assert CliRunner().invoke(mountctl, ["undo", "--run", str(1 << 63)]).exit_code == 2

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from functools import wraps
+from contextlib import AbstractAsyncContextManager
+from functools import partial, reduce, wraps
+from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -19,7 +21,6 @@ MAX_ID = (1 << 32) - 2
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-_RUN = click.IntRange(1, (1 << 63) - 1)
 _FLAGS = "cairnfs.flags"
 _OPTIONS = [
     ("--workspace", "workspace", "NAME", "The workspace to use. The default is main."),
@@ -30,45 +31,71 @@ _OPTIONS = [
 ]
 
 
+class Bounded(click.ParamType[int]):
+    """An integer whose upper bound is only what the code can hold, so --help leaves its range out."""
+
+    name = "integer"
+
+    def __init__(self, least: int, most: int) -> None:
+        self._range = click.IntRange(least, most)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        return self._range.convert(value, param, ctx)
+
+
+def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator for several options, which --help lists in this order."""
+    return lambda command: reduce(lambda inner, add: add(inner), reversed(decorators), command)
+
+
 def _remember(ctx: click.Context, option: click.Parameter, value: str | bool | None) -> None:
     if value not in (None, False):
         ctx.meta.setdefault(_FLAGS, {})[(option.name or "").removeprefix("global_")] = value
 
 
 def global_options(*, hidden: bool) -> Callable[[F], F]:
-    def add(function: F) -> F:
-        for flag, name, metavar, text in reversed(_OPTIONS):
-            function = click.option(
-                flag,
-                f"global_{name}",
-                metavar=metavar,
-                is_flag=metavar is None,
-                help=text,
-                hidden=hidden,
-                expose_value=False,
-                callback=_remember,
-            )(function)
-        return function
+    option = partial(click.option, hidden=hidden, expose_value=False, callback=_remember)
+    return stacked(
+        *(
+            option(flag, f"global_{name}", metavar=metavar, is_flag=metavar is None, help=text)
+            for flag, name, metavar, text in _OPTIONS
+        )
+    )
 
-    return add
+
+def command_group(function: Callable[[], None]) -> click.Group:
+    return click.group()(global_options(hidden=True)(function))
 
 
 def settings_of(ctx: click.Context) -> Settings:
     return load_settings(**ctx.meta.get(_FLAGS, {}))
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Passes the `Settings` as the first argument."""
+def with_settings(command: Callable[..., Any]) -> Callable[..., None]:
+    """Passes the `Settings` as the first argument. The command may be async."""
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        command(settings_of(click.get_current_context()), **arguments)
+        call = partial(command, settings_of(click.get_current_context()), **arguments)
+        if iscoroutinefunction(command):
+            import trio
+
+            trio.run(call)
+        else:
+            call()
 
     return global_options(hidden=True)(run)
 
 
-def in_workspace(settings: Settings, work: Callable[["Workspace"], Awaitable[T]], **how: Any) -> T:
+def opened(settings: Settings, **how: Any) -> "AbstractAsyncContextManager[Workspace]":
     """Imports the core only when a command runs, so that its --help and completion stay quick."""
+    from vfs.host import connect
+
+    return connect.opened(settings, **how)
+
+
+def in_workspace(settings: Settings, work: Callable[["Workspace"], Awaitable[T]], **how: Any) -> T:
+    """The same, for a command that makes one call."""
     from vfs.host import connect
 
     return connect.in_workspace(settings, work, **how)
@@ -96,17 +123,14 @@ dry_run_option = click.option(
     "--dry-run", "-n", is_flag=True, help="Show what it would do, and change nothing."
 )
 message_option = click.option("-m", "--message", default="", help="The message of its commit.")
-
-
-def selecting(command: Any) -> Any:
-    for option in (
-        click.option("--until", metavar="WHEN", help="Only up to this commit, tag, time or age."),
-        click.option("--since", metavar="WHEN", help="Only after this commit, tag, time or age."),
-        click.option("--run", type=_RUN, metavar="ID", help="Only what one mount or command did."),
-        click.option("--agent", metavar="AGENT", help="Only what this agent did."),
-    ):
-        command = option(command)
-    return command
+selecting = stacked(
+    click.option("--agent", metavar="AGENT", help="Only what this agent did."),
+    click.option(
+        "--run", type=Bounded(1, (1 << 63) - 1), metavar="ID", help="Only what one mount or command did."
+    ),
+    click.option("--since", metavar="WHEN", help="Only after this commit, tag, time or age."),
+    click.option("--until", metavar="WHEN", help="Only up to this commit, tag, time or age."),
+)
 
 
 # The metavar of each, or None for a switch, and its help.

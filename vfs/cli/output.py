@@ -4,17 +4,22 @@ import json
 import re
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from vfs.formats.paths import path_text
 from vfs.host.messages import plural, say, size_text
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.history.plans import Comparison, Outcome
     from vfs.workspace import Workspace
+
+EXIT_RETRY = 75
 
 # What a terminal would obey, and so could use to show something other than what is there.
 _CONTROL = re.compile(
@@ -24,14 +29,52 @@ _REPORT_EVERY = 2.0
 _WIDEST_PADDED = 60
 
 
-def print_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2, default=str))
+def _plain(value: object) -> str:
+    """A time is local, and bytes are a path."""
+    if isinstance(value, datetime):
+        return value.astimezone().isoformat()
+    return path_text(value) if isinstance(value, bytes) else str(value)
+
+
+def print_json(value: object, *, indent: int | None = 2, default: Callable[[object], str] = _plain) -> None:
+    click.echo(json.dumps(value, indent=indent, default=default))
+
+
+def fields_of(source: object, *names: str) -> dict[str, object]:
+    return {name: getattr(source, name) for name in names}
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     lines = [[title.upper() for title in header], *rows]
     widths = [min(_WIDEST_PADDED, max(len(line[n]) for line in lines)) for n in range(len(header))]
     click.echo("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def say_or_json(settings: Settings, value: object, sentence: str) -> None:
+    print_json(value) if settings.json else say(sentence)
+
+
+def print_or_json(settings: Settings, value: object, text: str) -> None:
+    print_json(value) if settings.json else click.echo(text)
+
+
+def print_list(
+    settings: Settings,
+    values: Iterable[object],
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    if_none: str,
+    *,
+    bare_header: bool = True,
+) -> None:
+    """As JSON or as a table. With `bare_header`, a script gets the header even if there are no rows."""
+    if settings.json:
+        print_json([*values])
+        return
+    if (rows := [*rows]) or (bare_header and not sys.stdout.isatty()):
+        print_table(header, rows)
+    if not rows:
+        say(if_none)
 
 
 @contextmanager
@@ -114,23 +157,35 @@ async def say_if_proposed(workspace: "Workspace") -> None:
         say(f"Some or all of it is only proposed, and waits for a person in request {request}.")
 
 
-async def print_outcome(
-    workspace: "Workspace", applying: Awaitable["Outcome"], done: str, *, json: bool, dry_run: bool
-) -> "Outcome":
+async def carry_out(
+    settings: Settings, plan: Callable[..., Awaitable["Outcome"]], done: str, message: str, **how: Any
+) -> None:
+    """Runs an undo, a restore or a merge, and reports it. `plan` takes the workspace and `how`."""
     from vfs.client.shapes import Landed
-    from vfs.core.commit.log import undone_text
     from vfs.history.plans import Outcome, PlanConflictsError
+    from vfs.host.connect import opened
 
-    try:
-        outcome = await applying
-    except PlanConflictsError as error:
-        if json:
-            print_json(Landed.of(Outcome([], error.conflicts)).as_json("request", "undone_by"))
-        raise
-    if json:
-        diffs = {"changes": await _diffs_json(workspace, outcome.changes, by_fields=True)} if dry_run else {}
-        print_json(Landed.of(outcome).as_json("request", "undone_by") | diffs)
-        return outcome
+    async with opened(settings, patient=True) as workspace:
+        workspace.set_message(message)
+        try:
+            outcome = await plan(workspace, **how)
+        except PlanConflictsError as error:
+            if settings.json:
+                print_json(Landed.of(Outcome([], error.conflicts)).as_json("request", "undone_by"))
+            raise
+        if settings.json:
+            diffs = {"changes": await _diffs_json(workspace, outcome.changes, True)} if how["dry_run"] else {}
+            print_json(Landed.of(outcome).as_json("request", "undone_by") | diffs)
+        else:
+            await _print_outcome(workspace, outcome, done, dry_run=how["dry_run"])
+    # A dry run ends as the real one would.
+    if outcome.conflicts and not how.get("skip_conflicts"):
+        sys.exit(EXIT_RETRY)
+
+
+async def _print_outcome(workspace: "Workspace", outcome: "Outcome", done: str, *, dry_run: bool) -> None:
+    from vfs.core.commit.log import undone_text
+
     if dry_run:
         await print_changes(workspace, outcome.changes, json=False)
     else:
@@ -147,10 +202,3 @@ async def print_outcome(
     else:
         say(f"{done}: {count}, as commit {outcome.commit}.")
         await say_if_proposed(workspace)
-    return outcome
-
-
-def exit_if_in_conflict(outcome: "Outcome", *, skipping: bool) -> None:
-    """A dry run ends as the real one would."""
-    if outcome.conflicts and not skipping:
-        sys.exit(75)

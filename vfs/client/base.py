@@ -34,12 +34,13 @@ def path_in(text: str) -> bytes:
         ) from None
 
 
-async def first(items: AsyncGenerator[T, None], limit: int) -> list[T]:
+async def first(items: AsyncGenerator[T, None], limit: int | None) -> list[T]:
+    """With no limit, all of them."""
     found: list[T] = []
     async with aclosing(items):
         async for item in items:
             found.append(item)
-            if len(found) >= limit:
+            if limit is not None and len(found) >= limit:
                 break
     return found
 

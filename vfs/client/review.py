@@ -7,7 +7,6 @@ from msgspec import Meta
 
 from vfs.client.base import ClientBase, Limit, Message, Number, WorkspacePath, first, path_in
 from vfs.client.shapes import Conflict, Held, Landed, Lock, Request, RequestInFull
-from vfs.core.access.agents import check_label
 from vfs.formats.paths import path_text
 from vfs.formats.quantities import parse_duration
 
@@ -27,8 +26,7 @@ class ReviewMethods(ClientBase):
         self, *, pending: bool | None = True, agent: str | None = None, limit: Limit = 100
     ) -> list[Request]:
         """List change requests and approvals, newest first: those that wait, or those that do not."""
-        name = agent and check_label(agent, "an agent")
-        reviews = await first(self.workspace.requests.all(agent=name, pending=pending), limit)
+        reviews = await first(self.workspace.requests.all(agent=agent, pending=pending), limit)
         return [*map(Request.of, reviews)]
 
     async def request(self, number: Number, *, by_fields: bool = True) -> RequestInFull:

@@ -31,10 +31,17 @@ class SearchMethods(ClientBase):
         since: When | None = None,
     ) -> Hits:
         """Find passages by their words and meaning, best first."""
-        from vfs.search.searcher import Filters, Searcher
+        from vfs.search.searcher import search_in
 
-        filters = Filters(path_in(path), await self.workspace.history.selection(agent, since, None))
-        found = await Searcher(self.workspace.reader(), self._downloads).search(_storable(q), filters, limit)
+        found = await search_in(
+            self.workspace,
+            self._downloads,
+            _storable(q),
+            path_in(path),
+            limit=limit,
+            agent=agent,
+            since=since,
+        )
         return Hits([*map(Hit.of, found.hits)], found.notes)
 
     async def grep(

@@ -29,11 +29,9 @@ class WorkflowMethods(ClientBase):
 
     async def runs(self, workflow: str | None = None, *, limit: Limit = 50) -> list[Run]:
         """List runs, newest first."""
-        from vfs.workflows.operations import find_workflow
+        from vfs.workflows.operations import runs_of
 
-        path = (await find_workflow(self.workspace, workflow)).path if workflow else None
-        found = await WorkflowCalls(self.workspace.calls).runs(path, None, limit)
-        return [Run.of(run, with_logs=False) for run in found]
+        return [Run.of(run, with_logs=False) for run in await runs_of(self.workspace, workflow, None, limit)]
 
     async def run(self, number: Number) -> Run:
         """Show a run, with its steps' outputs and logs."""

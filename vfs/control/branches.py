@@ -2,12 +2,12 @@
 
 import errno
 import stat as modes
-from contextlib import aclosing
 from functools import partial
 
 from backends import CairnError
 from backends.postgres.arguments import Tree
-from vfs.control.virtual import TextFile, VirtualFolder
+from vfs.control.reports import mountctl_for
+from vfs.control.virtual import TextFile, WorkspaceFolder
 from vfs.core.nodes import Caller, Node
 from vfs.core.providers.read_effects import when_read_whole
 from vfs.formats.paths import display_path, name_text, printable
@@ -18,14 +18,10 @@ from vfs.workspace import Workspace
 _DECIDED_LISTED = 100
 
 
-class BranchesFolder(VirtualFolder):
+class BranchesFolder(WorkspaceFolder):
     """`mkdir` makes a branch, and `rmdir` removes one."""
 
     mode = modes.S_IFDIR | 0o777
-
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__()
-        self._workspace = workspace
 
     def read_only(self) -> CairnError:
         return CairnError(
@@ -55,8 +51,7 @@ def _indented(text: str) -> list[str]:
 
 
 def restore_command(workspace: Workspace, request: int) -> str:
-    where = "" if workspace.name == "main" else f" --workspace {workspace.name}"
-    return f"mountctl{where} request restore {request}"
+    return f"{mountctl_for(workspace)} request restore {request}"
 
 
 async def request_text(workspace: Workspace, review: Review, *, by_fields: bool = True) -> bytes:
@@ -105,20 +100,15 @@ def paths_summary(paths: list[bytes]) -> str:
     )
 
 
-class RequestsFolder(VirtualFolder):
+class RequestsFolder(WorkspaceFolder):
     """Lists those that wait, and the latest that have been decided."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__()
-        self._workspace = workspace
-
     async def listed(self) -> list[bytes]:
-        numbers = [review.request.id async for review in self._workspace.requests.all(pending=True)]
-        most = len(numbers) + _DECIDED_LISTED
-        async with aclosing(self._workspace.requests.all(pending=False)) as decided:
-            while len(numbers) < most and (review := await anext(decided, None)):
-                numbers.append(review.request.id)
-        return [b"%d" % number for number in sorted(numbers)]
+        from vfs.client.base import first
+
+        waiting = await first(self._workspace.requests.all(pending=True), None)
+        decided = await first(self._workspace.requests.all(pending=False), _DECIDED_LISTED)
+        return [b"%d" % number for number in sorted(review.request.id for review in waiting + decided)]
 
     async def child(self, name: bytes) -> Node | None:
         exists = name.isdigit() and await self._workspace.requests.exists(int(name))

@@ -6,7 +6,7 @@ from functools import partial
 from backends import CairnError
 from backends.postgres.replies import Conflict
 from vfs.control.reports import conflict_sentence, overwritten_lines
-from vfs.control.virtual import TextFile, VirtualFolder, VirtualNode
+from vfs.control.virtual import TextFile, VirtualFolder, VirtualNode, WorkspaceFolder
 from vfs.core.nodes import Caller, Handle, Node
 from vfs.history.conflicts import Side, at_version
 from vfs.workspace import Workspace
@@ -92,11 +92,7 @@ class _ConflictFolder(VirtualFolder):
         return "".join(f"{line}\n" for line in lines).encode()
 
 
-class ConflictsFolder(VirtualFolder):
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__()
-        self._workspace = workspace
-
+class ConflictsFolder(WorkspaceFolder):
     async def listed(self) -> list[bytes]:
         return [b"%d" % conflict.id for conflict in await self._workspace.conflicts.recent()]
 

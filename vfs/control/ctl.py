@@ -56,7 +56,7 @@ def _first_word(text: str) -> list[str]:
     return [*text.split(maxsplit=1), "", ""][:2]
 
 
-async def _run_command(workspace: Workspace, line: str, caller: Caller) -> None:
+async def _run_command(workspace: Workspace, line: str) -> None:
     verb, rest = _first_word(line)
     try:
         words = shlex.split(rest)
@@ -64,7 +64,7 @@ async def _run_command(workspace: Workspace, line: str, caller: Caller) -> None:
         words = None
     # Free text is taken as it is, whatever quotes it holds.
     known = await _run_with_text(workspace, verb.lower(), rest) or (
-        words is not None and await _run_with_words(workspace, verb.lower(), words, caller)
+        words is not None and await _run_with_words(workspace, verb.lower(), words)
     )
     if not known:
         forms = [
@@ -118,7 +118,7 @@ async def _branch(workspace: Workspace, names: list[str]) -> Branch:
     return current or await workspace.branches.named(names[0] if names else "")
 
 
-async def _run_with_words(workspace: Workspace, verb: str, words: list[str], caller: Caller) -> bool:
+async def _run_with_words(workspace: Workspace, verb: str, words: list[str]) -> bool:
     history = workspace.history
     match verb, *words:
         case ("lock", path, "--for", length) | ("lock", "--for", length, path) | ("lock", path, length):
@@ -163,10 +163,9 @@ async def _run_with_words(workspace: Workspace, verb: str, words: list[str], cal
 class _CtlHandle(TextHandle):
     commands = True
 
-    def __init__(self, workspace: Workspace, caller: Caller) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         super().__init__(_HELP)
         self._workspace = workspace
-        self._caller = caller
         self._unfinished = b""
 
     async def write(self, offset: int, data: bytes) -> None:
@@ -178,7 +177,7 @@ class _CtlHandle(TextHandle):
             if text := name_text(line.removeprefix(codecs.BOM_UTF8)).strip():
                 try:
                     await self._workspace.read_set.require_disclosable(line)
-                    await _run_command(self._workspace, text, self._caller)
+                    await _run_command(self._workspace, text)
                 except CairnError as error:
                     if error.errno in _UNEXPLAINED:
                         raise CairnError(errno.EINVAL, error.message) from None
@@ -203,7 +202,7 @@ class CtlFile(VirtualNode):
         pass
 
     async def open(self, flags: int, caller: Caller) -> Handle:
-        return _CtlHandle(self._workspace, caller)
+        return _CtlHandle(self._workspace)
 
     async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
         """Some programs truncate whatever they write to."""

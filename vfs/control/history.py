@@ -8,7 +8,7 @@ from backends import CairnError
 from backends.postgres.arguments import Selection, Tree
 from vfs.control.query import report_options
 from vfs.control.reports import SAVE_FIELDS, save_heading, save_row
-from vfs.control.virtual import TextFile, VirtualFolder
+from vfs.control.virtual import TextFile, WorkspaceFolder
 from vfs.core.nodes import Node
 from vfs.formats.paths import is_within, name_text
 from vfs.workspace import Workspace
@@ -36,13 +36,8 @@ async def _history(workspace: Workspace, path: bytes, options: bytes) -> bytes:
     return b"\n".join(parts)
 
 
-class HistoryFolder(VirtualFolder):
+class HistoryFolder(WorkspaceFolder):
     """Mirrors a stored folder. What has been removed opens by name."""
-
-    def __init__(self, workspace: Workspace, path: bytes = b"") -> None:
-        super().__init__()
-        self._workspace = workspace
-        self._path = path
 
     async def listed(self) -> list[bytes]:
         return await self._workspace.committed_names(self._path)
@@ -68,12 +63,8 @@ class HistoryFolder(VirtualFolder):
         return any(is_within(own, path) and own != path for own in paths) if paths else None
 
 
-class AtFolder(VirtualFolder):
+class AtFolder(WorkspaceFolder):
     """Lists the tags, and opens any WHEN."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__()
-        self._workspace = workspace
 
     async def listed(self) -> list[bytes]:
         return [tag.name.encode() for tag in await self._workspace.history.tags()]

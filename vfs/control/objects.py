@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from backends import CairnError
 from backends.tables.values import Row, indented
-from vfs.control.virtual import TextFile, VirtualFolder, VirtualNode
+from vfs.control.virtual import TextFile, VirtualNode, WorkspaceFolder
 from vfs.core.nodes import Node, Page
 from vfs.formats.paths import name_text
 from vfs.workspace import Workspace
@@ -69,11 +69,7 @@ class _Symlink(VirtualNode):
         return self.target
 
 
-class _Folder(VirtualFolder):
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__()
-        self._workspace = workspace
-
+class _Folder(WorkspaceFolder):
     async def entry(self, name: bytes, *, listed: bool) -> Node:
         """Raises ENOENT if there is none. A name that has just been listed is not checked again."""
         raise NotImplementedError

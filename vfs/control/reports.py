@@ -25,6 +25,11 @@ _LOG_LENGTH = 50
 _MAX_CONFLICTS = 10
 
 
+def mountctl_for(workspace: Workspace) -> str:
+    """How a suggested command starts, so that it is about this workspace."""
+    return "mountctl" if workspace.name == "main" else f"mountctl --workspace {workspace.name}"
+
+
 def save_row(save: Save) -> Row:
     return {
         "commit": Number(str(save.commit)),

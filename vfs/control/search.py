@@ -8,21 +8,20 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import trio
 
 from backends import CairnError
 from backends.postgres.arguments import Tree
 from vfs.control.virtual import TextFile, VirtualFolder
-from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.nodes import Node
 from vfs.formats.paths import name_bytes, name_text, normal_path
 from vfs.formats.tables.query import count_in, is_filter, options_in
 from vfs.workspace import Workspace
 
 if TYPE_CHECKING:
-    from vfs.search.searcher import Filters, Searcher
+    from vfs.search.results import Found
 
 Options = list[tuple[str, str]]
 
@@ -85,37 +84,30 @@ class Searches:
     def __init__(self, workspace: Workspace, downloads: Path) -> None:
         self._workspace, self._downloads = workspace, downloads
 
-    async def _reader(self, given: Options) -> TreeReader:
+    async def _tree(self, given: Options) -> Tree | None:
         branch = _equal(given, "branch")
-        return self._workspace.reader(
-            Tree((await self._workspace.branches.named(branch)).id) if branch else None
-        )
+        return Tree((await self._workspace.branches.named(branch)).id) if branch else None
 
-    async def _searcher(self, given: Options) -> "tuple[Searcher, Filters]":
-        from vfs.search.searcher import Filters, Searcher
+    async def _find(self, text: bytes, given: Options, **how: Any) -> "Found":
+        from vfs.search.searcher import search_in
 
-        bounds = {}
         for comparison, _, when in (value.partition(".") for key, value in given if key == "time"):
             if comparison not in ("gt", "gte", "lt", "lte"):
                 raise CairnError(errno.EINVAL, "Write a time like time=gt.2h or time=lt.2026-03-01.")
-            bounds[comparison[:2]] = when
-        commits = await self._workspace.history.selection(
-            _equal(given, "agent"), bounds.get("gt"), bounds.get("lt")
-        )
-        return Searcher(await self._reader(given), self._downloads), Filters(_path(given), commits)
+            how["since" if comparison.startswith("gt") else "until"] = when
+        how |= {"agent": _equal(given, "agent"), "tree": await self._tree(given)}
+        return await search_in(self._workspace, self._downloads, name_text(text), _path(given), **how)
 
     async def search(self, name: bytes) -> bytes:
         query, given = _split(name, (*_FILTERS, "limit"))
-        searcher, filters = await self._searcher(given)
-        found = await searcher.search(name_text(query), filters, _number(given, "limit", 10))
+        found = await self._find(query, given, limit=_number(given, "limit", 10))
         return _text("".join(f"{hit.as_line()}\n" for hit in found.hits), found.notes)
 
     async def ask(self, name: bytes) -> bytes:
         from vfs.search import answers
 
         question, given = _split(name, (*_FILTERS, "budget"))
-        searcher, filters = await self._searcher(given)
-        found = await searcher.gather(name_text(question), filters, _number(given, "budget", answers.BUDGET))
+        found = await self._find(question, given, budget=_number(given, "budget", answers.BUDGET))
         answer = await answers.answer_from(self._workspace.reader(), name_text(question), found.hits)
         if isinstance(answer, answers.Answer):
             return _text(answer.with_citations(found.hits), [*found.notes, answer.warning])
@@ -128,7 +120,8 @@ class Searches:
         pattern, left = pattern_with(text, dict(given).get("flags", "")), _number(given, "limit", _GREP_BYTES)
         found = bytearray()
         with trio.move_on_after(_GREP_SECONDS):
-            async with grep(await self._reader(given), pattern, _path(given), _GREP_SECONDS) as lines:
+            reader = self._workspace.reader(await self._tree(given))
+            async with grep(reader, pattern, _path(given), _GREP_SECONDS) as lines:
                 while left and len(found) <= _GREP_BYTES and (line := await anext(lines, None)):
                     found += line.as_bytes()
                     left -= 1

@@ -6,7 +6,7 @@ from functools import partial
 from backends.tables.model import Filter
 from vfs.control.query import report_options
 from vfs.control.reports import SAVE_FIELDS, save_row
-from vfs.control.virtual import Chunks, StreamFile, VirtualFolder
+from vfs.control.virtual import Chunks, StreamFile, WorkspaceFolder
 from vfs.core.commit.log import Save
 from vfs.core.nodes import Node
 from vfs.formats.tables.query import count_in
@@ -43,13 +43,8 @@ async def _follow(workspace: Workspace, path: bytes, options: bytes) -> Chunks:
     return workspace.tail(path, (stat.size if stat else 0) if offset is None else offset).next
 
 
-class FollowFolder(VirtualFolder):
+class FollowFolder(WorkspaceFolder):
     """Mirrors a stored folder, and lists nothing, so that a recursive command cannot block in it."""
-
-    def __init__(self, workspace: Workspace, path: bytes = b"") -> None:
-        super().__init__()
-        self._workspace = workspace
-        self._path = path
 
     async def child(self, name: bytes) -> Node | None:
         path, options = self._path + b"/" + name, b""

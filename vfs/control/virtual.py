@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from backends import CairnError
 from backends.postgres.replies import Stat
 from vfs.core.nodes import Caller, Handle, Node, Page, is_writing, virtual_inode
+from vfs.workspace import Workspace
 
 Chunks = Callable[[], Awaitable[bytes]]
 
@@ -43,25 +44,16 @@ class VirtualNode(Node):
 
 
 class TextHandle(Handle):
+    """Serves a text, or what makes one at the first read."""
+
     direct = True
 
-    def __init__(self, text: bytes) -> None:
+    def __init__(self, text: bytes | Chunks) -> None:
         self._text = text
 
     async def read(self, offset: int, size: int) -> bytes:
-        return self._text[offset : offset + size]
-
-
-class _ReportHandle(Handle):
-    direct = True
-
-    def __init__(self, render: Chunks) -> None:
-        self._render = render
-        self._text: bytes | None = None
-
-    async def read(self, offset: int, size: int) -> bytes:
-        if self._text is None:
-            self._text = await self._render()
+        if callable(self._text):
+            self._text = await self._text()
         return self._text[offset : offset + size]
 
 
@@ -75,7 +67,7 @@ class TextFile(VirtualNode):
         self.render = render
 
     async def open(self, flags: int, caller: Caller) -> Handle:
-        return _ReportHandle(self.render)
+        return TextHandle(self.render)
 
 
 class AnswerFile(TextFile):
@@ -137,6 +129,14 @@ class VirtualFolder(VirtualNode):
     async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
         node = await self.child(name)
         return node and self._children.setdefault((name, type(node)), node)
+
+
+class WorkspaceFolder(VirtualFolder):
+    """Shows something of a workspace. One that mirrors a stored folder has that folder's `path`."""
+
+    def __init__(self, workspace: Workspace, path: bytes = b"") -> None:
+        super().__init__()
+        self._workspace, self._path = workspace, path
 
 
 class FixedFolder(VirtualFolder):

@@ -6,7 +6,7 @@ from backends.postgres.api.workflows import WorkflowCalls
 from backends.tables.values import Number
 from vfs.control.query import number_field, report_options, text_field
 from vfs.control.reports import table_lines
-from vfs.control.virtual import TextFile, VirtualFolder
+from vfs.control.virtual import TextFile, VirtualFolder, WorkspaceFolder
 from vfs.core.nodes import Node
 from vfs.workspace import Workspace
 
@@ -42,12 +42,8 @@ async def _index(workspace: Workspace, options: bytes) -> bytes:
     return table_lines([run_cells(run) for run in wanted[:limit]])
 
 
-class RunsFolder(VirtualFolder):
+class RunsFolder(WorkspaceFolder):
     """Lists the latest. The others open by their numbers."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__()
-        self._workspace = workspace
 
     async def listed(self) -> list[bytes]:
         runs = await WorkflowCalls(self._workspace.calls).runs(None, None, _LISTED)

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from backends import CairnError, OutageError
 from backends.postgres.arguments import MAIN, Approve, Stage, Tree
 from backends.postgres.replies import Branch, Difference, Request
+from vfs.core.access.agents import check_label
 from vfs.core.commit.committer import clean_text
 from vfs.core.commit.save_groups import OpenSave
 from vfs.core.fs.open_trees import Trees
@@ -112,7 +113,7 @@ class Requests:
         self, *, agent: str | None = None, pending: bool | None = None
     ) -> AsyncGenerator[Review, None]:
         """Newest first: the caller's own, and for a person all that it can see a part of."""
-        before = None
+        agent, before = agent and check_label(agent, "an agent"), None
         while True:
             page, before = await self._calls.requests(agent, pending, before, _PAGE)
             for request in page:

@@ -6,9 +6,9 @@ import os
 import secrets
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 from psycopg.conninfo import conninfo_to_dict
@@ -16,7 +16,6 @@ from psycopg.conninfo import conninfo_to_dict
 from backends import CairnError
 from backends.postgres.admin.owner import Admin, administer, administer_briefly
 from backends.postgres.driver.urls import without_password
-from backends.postgres.replies import Installation
 from backends.postgres.schema.migrate import require_compatible
 from vfs.core.access.agents import check_label
 from vfs.features import provide
@@ -77,7 +76,8 @@ def open_access(settings: Settings, *, check_store: bool = False) -> Access:
     with administer_briefly(url) as admin:
         installation = admin.installation()
         require_compatible(installation)
-        _check_store(settings, installation, always=check_store)
+        if check_store or settings.store not in (None, installation.store):
+            require_own_store(settings.store, installation)
         if settings.token:
             token = settings.token.encode(errors="replace").decode()
             admin.open_lease_by_token(token, settings.workspace, settings.agent, secret)
@@ -92,14 +92,9 @@ def installation_id(settings: Settings) -> str:
         return admin.installation().id.hex
 
 
-def _check_store(settings: Settings, installation: Installation, *, always: bool) -> None:
-    if always or settings.store not in (None, installation.store):
-        require_own_store(settings.store or installation.store or "", installation)
-
-
-def in_workspace(
+@asynccontextmanager
+async def opened(
     settings: Settings,
-    work: Callable[[Workspace], Awaitable[T]],
     *,
     live: bool = False,
     patient: bool = False,
@@ -107,9 +102,10 @@ def in_workspace(
     check_store: bool = False,
     at: str | None = None,
     mount: str | None = None,
-) -> T:
+) -> AsyncIterator[Workspace]:
     """`patient` is for work in which one call may take minutes, as when it is about a whole large tree."""
-    access = open_access(settings, check_store=check_store)
+    log_in = partial(open_access, settings, check_store=check_store)
+    access = await trio.to_thread.run_sync(log_in, abandon_on_cancel=True)
     options = Options(
         settings.home.data,
         settings.home.blocks,
@@ -121,19 +117,37 @@ def in_workspace(
         transaction=transaction,
         run_scanner=partial(run_scanner, settings),
     )
-
-    async def run() -> T:
-        async with open_workspace(access, options) as workspace:
-            provide(workspace)
+    async with open_workspace(access, options) as workspace:
+        provide(workspace)
+        async with trio.open_nursery() as nursery:
+            if patient:
+                nursery.start_soon(_say_it_goes_on)
             try:
-                async with _saying_it_goes_on() if patient else nullcontext():
-                    return await work(workspace)
+                yield workspace
             except CairnError as error:
                 if error.errno == errno.EACCES and not transaction:
                     workspace.note_refusal(error)
                 raise
+            nursery.cancel_scope.cancel()
+
+
+def in_workspace(settings: Settings, work: Callable[[Workspace], Awaitable[T]], **how: Any) -> T:
+    """For a caller outside trio. `how` is as for `opened`."""
+
+    async def run() -> T:
+        async with opened(settings, **how) as workspace:
+            return await work(workspace)
 
     return trio.run(run)
+
+
+def identity(settings: Settings, **how: Any) -> tuple[str, str]:
+    """The agent and the workspace that the settings lead to. Only the database knows a token's."""
+
+    async def look(workspace: Workspace) -> tuple[str, str]:
+        return workspace.agent, workspace.name
+
+    return in_workspace(settings, look, **how)
 
 
 @asynccontextmanager
@@ -149,23 +163,10 @@ async def open_client(settings: Settings) -> AsyncIterator["Client"]:
         yield client
 
 
-@asynccontextmanager
-async def _saying_it_goes_on() -> AsyncIterator[None]:
-    async def say_so() -> None:
-        for seconds in itertools.count(_SILENCE, _SILENCE):
-            await trio.sleep(_SILENCE)
-            say(f"Still working, after {seconds} s.")
-
-    failure: CairnError | None = None
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(say_so)
-        try:
-            yield
-        except CairnError as error:
-            failure = error
-        nursery.cancel_scope.cancel()
-    if failure:
-        raise failure
+async def _say_it_goes_on() -> None:
+    for seconds in itertools.count(_SILENCE, _SILENCE):
+        await trio.sleep(_SILENCE)
+        say(f"Still working, after {seconds} s.")
 
 
 def become_psql(settings: Settings, *, is_pooled: bool) -> None:

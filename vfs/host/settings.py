@@ -58,18 +58,18 @@ class Settings(NamedTuple):
         return f"Settings(home={self.home})"
 
 
-def _xdg(variable: str, default: str) -> Path:
+def xdg_folder(variable: str, default: str) -> Path:
     given = os.environ.get(variable, "")
-    return (Path(given) if given.startswith("/") else Path.home() / default) / "cairnfs"
+    return Path(given) if given.startswith("/") else Path.home() / default
 
 
 def find_home() -> Home:
-    cache = _xdg("XDG_CACHE_HOME", ".cache")
+    cache = xdg_folder("XDG_CACHE_HOME", ".cache") / "cairnfs"
     if given := os.environ.get("MOUNTCTL_HOME"):
         home = Path(given).expanduser().resolve()
         return Home(home / "config.toml", home, home / "cache", cache)
-    config, data = _xdg("XDG_CONFIG_HOME", ".config"), _xdg("XDG_DATA_HOME", ".local/share")
-    return Home(config / "config.toml", data, cache / "blocks", cache)
+    config, data = xdg_folder("XDG_CONFIG_HOME", ".config"), xdg_folder("XDG_DATA_HOME", ".local/share")
+    return Home(config / "cairnfs/config.toml", data / "cairnfs", cache / "blocks", cache)
 
 
 def load_settings(*, json: bool = False, **flags: str) -> Settings:

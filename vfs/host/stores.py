@@ -43,10 +43,12 @@ def mark(store: Store, installation: Installation) -> None:
     )
 
 
-def require_own_store(url: str, installation: Installation) -> None:
-    store = open_store(url)
+def require_own_store(given: str | None, installation: Installation) -> str:
+    """Returns its URL: the one that is given, or else the one that the database names."""
+    store = open_store(url := given or installation.store or "")
     if not is_marked(store, installation):
         raise wrong_store(store, installation)
+    return url
 
 
 def wrong_store(store: Store, installation: Installation) -> CairnError:
@@ -60,6 +62,5 @@ def wrong_store(store: Store, installation: Installation) -> CairnError:
 def remove_workspace(admin: Admin, name: str, store: str | None) -> None:
     """Removes its rows, and then its blocks."""
     installation = admin.installation()
-    require_own_store(url := store or installation.store or "", installation)
-    blocks = BlockStore(url, installation.id, admin.remove_workspace(name))
+    blocks = BlockStore(require_own_store(store, installation), installation.id, admin.remove_workspace(name))
     retried(lambda: blocks.store.delete([key for key, _ in blocks.store.sizes(blocks.prefix)]))

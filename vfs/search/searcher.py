@@ -8,7 +8,7 @@ import errno
 import re
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import trio
@@ -16,7 +16,7 @@ import trio
 from backends import CairnError
 from backends.models import Model
 from backends.postgres.api.search import Scope, SearchCalls, Setup
-from backends.postgres.arguments import Selection
+from backends.postgres.arguments import Selection, Tree
 from backends.postgres.driver.errors import ChangedError
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path, is_within
@@ -32,6 +32,7 @@ from vfs.search.query import Query, parse_query
 from vfs.search.ranking import FOREIGN_MEANING, MEANING, Collection, Match, ranked, with_bonuses, with_gains
 from vfs.search.results import Found, Hit
 from vfs.search.words import term_hash, terms_in, words_in
+from vfs.workspace import Workspace
 
 _WIDTH, _STEP = 240, 80
 MAX_HITS = 500
@@ -83,6 +84,29 @@ class Filters(NamedTuple):
 
 
 EVERYWHERE = Filters()
+
+
+async def search_in(
+    workspace: Workspace,
+    downloads: Path,
+    text: str,
+    path: bytes,
+    *,
+    limit: int = 10,
+    budget: int | None = None,
+    tree: Tree | None = None,
+    exact: bool = False,
+    **written: Any,
+) -> Found:
+    """A search, for every front end: up to `limit` hits, or as many as fit in a `budget` of tokens.
+
+    `written` has the `agent`, `since` and `until` of a file's last write.
+    """
+    filters = Filters(path, await workspace.history.selection(**written))
+    searcher = Searcher(workspace.reader(tree), downloads)
+    if budget is None:
+        return await searcher.search(text, filters, limit, exact=exact)
+    return await searcher.gather(text, filters, budget, exact=exact)
 
 
 class Searcher:

@@ -48,7 +48,13 @@ async def find_workflow(workspace: Workspace, given: str, *, or_function: bool =
     )
 
 
-async def path_for_runs(workspace: Workspace, given: str) -> bytes:
+async def runs_of(workspace: Workspace, name: str | None, state: str | None, limit: int) -> list[Run]:
+    """Newest first. With no name, those of every workflow."""
+    path = await _path_for_runs(workspace, name) if name else None
+    return await WorkflowCalls(workspace.calls).runs(path, state, limit)
+
+
+async def _path_for_runs(workspace: Workspace, given: str) -> bytes:
     """A workflow's runs outlast its file."""
     try:
         return (await find_workflow(workspace, given)).path

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from vfs.cli.commands.invitations import invite
-from vfs.cli.options import global_options, in_workspace, parse_claims, with_settings
-from vfs.cli.output import print_json, print_table
+from vfs.cli.options import command_group, in_workspace, opened, parse_claims, with_settings
+from vfs.cli.output import print_json, print_list, print_or_json, say_or_json
 from vfs.formats.paths import display_path, path_text
 from vfs.formats.quantities import local_time, parse_duration, parse_size
 from vfs.host.messages import say
@@ -15,15 +15,13 @@ from vfs.host.mounts.path_arguments import locate, rule_in_workspace
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from backends.postgres.replies import Agent, MovedHide, Quota
+    from backends.postgres.replies import Agent
     from vfs.client import shapes
-    from vfs.workspace import Workspace
 
 _person = click.option("--person/--no-person", default=None, help="Whether the agent is a person.")
 
 
-@click.group()
-@global_options(hidden=True)
+@command_group
 def agent() -> None:
     """Add agents, and change their views and tokens.
 
@@ -52,10 +50,9 @@ def _put(
 
     rules = tuple(map(rule_in_workspace, rules))
     found = shapes.Agent.of(in_workspace(settings, lambda w: w.agents.put(how, name, rules, person=person)))
-    if settings.json:
-        print_json(found.as_json())
-    else:
-        say(f"{name}: {' '.join(found.given) or 'no rules, so it sees nothing'}")
+    say_or_json(
+        settings, found.as_json(), f"{name}: {' '.join(found.given) or 'no rules, so it sees nothing'}"
+    )
 
 
 @agent.command()
@@ -96,34 +93,32 @@ def list_(settings: Settings) -> None:
     from vfs.client import shapes
 
     agents = [*map(shapes.Agent.of, in_workspace(settings, lambda workspace: workspace.agents.all()))]
-    if settings.json:
-        print_json([found.as_json() for found in agents])
-    else:
-        print_table(
-            ["name", "kind", "view"],
-            [[a.name, _kind(a), " ".join(a.rules if a.owner else a.given)] for a in agents],
-        )
+    rows = ([a.name, _kind(a), " ".join(a.rules if a.owner else a.given)] for a in agents)
+    print_list(
+        settings, (a.as_json() for a in agents), ["name", "kind", "view"], rows, "There are no agents."
+    )
 
 
 @agent.command()
 @click.argument("name")
 @click.argument("path", required=False)
 @with_settings
-def show(settings: Settings, name: str, path: str | None) -> None:
+async def show(settings: Settings, name: str, path: str | None) -> None:
     """Show an agent's rules, quota and tokens; or which rule decides at PATH."""
     from vfs.client import shapes
     from vfs.core.access.agents import quota_text
     from vfs.core.access.globs import Level, rule_text
 
     if path is not None:
-        _show_decision(settings, name, path)
+        await _show_decision(settings, name, path)
         return
-
-    async def fetch(workspace: "Workspace") -> "tuple[Agent, Quota, list[MovedHide]]":
+    async with opened(settings) as workspace:
         agents = workspace.agents
-        return await agents.named(name), await agents.usage(name), await agents.moved_hides()
-
-    found, used, all_moved = in_workspace(settings, fetch)
+        found, used, all_moved = (
+            await agents.named(name),
+            await agents.usage(name),
+            await agents.moved_hides(),
+        )
     moved = [
         {
             "rule": rule_text(Level.HIDE, one.glob),
@@ -155,37 +150,25 @@ def show(settings: Settings, name: str, path: str | None) -> None:
         click.echo(f"{title}:\n" + "\n".join(f"  {line}" for line in lines or ["none"]))
 
 
-def _show_decision(settings: Settings, name: str, path: str) -> None:
+async def _show_decision(settings: Settings, name: str, path: str) -> None:
     from vfs.core.access.globs import Level, rule_text
     from vfs.core.access.view import View
 
     settings, where = locate(settings, path)
-
-    async def fetch(workspace: "Workspace") -> "tuple[Agent, bool]":
-        there = await workspace.committed(where)
-        return await workspace.agents.named(name), there.is_folder if there else path.endswith("/")
-
-    found, is_folder = in_workspace(settings, fetch)
+    async with opened(settings) as workspace:
+        there, found = await workspace.committed(where), await workspace.agents.named(name)
+    is_folder = there.is_folder if there else path.endswith("/")
     view, matched = View(found.rules), where + b"/" * is_folder
     index = view.deciding(matched)
     level = Level.LOCAL if view.is_local(matched) else view.level(matched)
     rule, group = (None, None) if index is None else (rule_text(*found.rules[index]), found.origins[index])
-    if settings.json:
-        print_json(
-            {
-                "agent": name,
-                "path": path_text(where),
-                "access": level.name.lower(),
-                "rule": rule,
-                "group": group,
-            }
-        )
-        return
     reason = "no rule matches it" if index is None else f"rule {index + 1}, {rule}, is the last that matches"
     reason += f" (from group {group})" if group else ""
     if level > view.covering(matched):
         reason += ", but a later rule could match beneath it" if rule else ", but one could match beneath it"
-    click.echo(f"{name} has {level.name.lower()} at {display_path(where)}: {reason}.")
+    access = level.name.lower()
+    decision = {"agent": name, "path": path_text(where), "access": access, "rule": rule, "group": group}
+    print_or_json(settings, decision, f"{name} has {access} at {display_path(where)}: {reason}.")
 
 
 @agent.command()
@@ -193,7 +176,7 @@ def _show_decision(settings: Settings, name: str, path: str) -> None:
 @click.option("--bytes", "size", metavar="SIZE", help="Such as 500M or 2G; or none.")
 @click.option("--files", metavar="N", help="Files and folders; or none.")
 @with_settings
-def quota(settings: Settings, name: str, size: str | None, files: str | None) -> None:
+async def quota(settings: Settings, name: str, size: str | None, files: str | None) -> None:
     """Show or limit what an agent may have in the tree.
 
     Past a limit its writes fail with EDQUOT. df on its mount shows the bytes, and df -i the files.
@@ -205,7 +188,7 @@ def quota(settings: Settings, name: str, size: str | None, files: str | None) ->
     def limit(text: str | None, parse: Callable[[str], int], before: int | None) -> int | None:
         return before if text is None else None if text.strip().lower() == "none" else parse(text)
 
-    async def work(workspace: "Workspace") -> tuple[Quota, Quota]:
+    async with opened(settings, patient=True) as workspace:
         most = (await workspace.agents.named(name)).quota
         if (size, files) != (None, None):
             count = click.IntRange(0, 1 << 62)
@@ -213,13 +196,9 @@ def quota(settings: Settings, name: str, size: str | None, files: str | None) ->
                 limit(size, parse_size, most.size), limit(files, lambda text: count(text) or 0, most.files)
             )
             await workspace.agents.set_quota(name, most)
-        return most, await workspace.agents.usage(name)
-
-    most, used = in_workspace(settings, work, patient=True)
-    if settings.json:
-        print_json({"quota": shapes.Quota.of(most).as_json(), "used": shapes.Quota.of(used).as_json()})
-    else:
-        click.echo(f"{name}'s quota: {quota_text(most, used)}")
+        used = await workspace.agents.usage(name)
+    both = {"quota": shapes.Quota.of(most).as_json(), "used": shapes.Quota.of(used).as_json()}
+    print_or_json(settings, both, f"{name}'s quota: {quota_text(most, used)}")
 
 
 @agent.command()
@@ -242,23 +221,18 @@ def token(settings: Settings, name: str, expires: str | None, revoke: str | None
         return
     seconds = None if expires is None else parse_duration(expires)
     made = in_workspace(settings, lambda workspace: workspace.agents.add_token(name, seconds))
-    if settings.json:
-        print_json({"agent": name, "id": made.split("_")[1], "token": made})
-    else:
-        click.echo(made)
+    print_or_json(settings, {"agent": name, "id": made.split("_")[1], "token": made}, made)
 
 
 @agent.command()
 @click.argument("name")
 @with_settings
-def prompt(settings: Settings, name: str) -> None:
+async def prompt(settings: Settings, name: str) -> None:
     """Print an agent's WORKSPACE.md, for its system prompt."""
     from vfs.control.guide import guide_text
 
-    async def text(workspace: "Workspace") -> str:
-        return guide_text(workspace.name, await workspace.agents.named(name))
-
-    click.echo(in_workspace(settings, text), nl=False)
+    async with opened(settings) as workspace:
+        click.echo(guide_text(workspace.name, await workspace.agents.named(name)), nl=False)
 
 
 @agent.command()
@@ -303,8 +277,7 @@ def claims(settings: Settings, name: str, pairs: tuple[str, ...]) -> None:
     say(f"{name}: {' '.join(f'{key}={value}' for key, value in found.claims.items()) or 'no claims'}")
 
 
-@click.group()
-@global_options(hidden=True)
+@command_group
 def group() -> None:
     """Name a list of rules, for agents to share.
 
@@ -331,10 +304,9 @@ def list_groups(settings: Settings) -> None:
 
     found = in_workspace(settings, lambda workspace: workspace.agents.groups())
     groups = {name: [rule_text(*rule) for rule in rules] for name, rules in found.items()}
-    if settings.json:
-        print_json([{"name": name, "rules": rules} for name, rules in groups.items()])
-    else:
-        print_table(["name", "rules"], [[name, " ".join(rules)] for name, rules in groups.items()])
+    values = ({"name": name, "rules": rules} for name, rules in groups.items())
+    rows = ([name, " ".join(rules)] for name, rules in groups.items())
+    print_list(settings, values, ["name", "rules"], rows, "There are no groups.")
 
 
 @group.command("remove")

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 import click
 
 from backends import CairnError
-from vfs.cli.options import dry_run_option, in_workspace, with_settings
-from vfs.cli.output import print_json
+from vfs.cli.options import dry_run_option, opened, with_settings
+from vfs.cli.output import fields_of, print_json
 from vfs.host.messages import plural, say
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.host.apply.differences import Difference
-    from vfs.workspace import Workspace
 
 
 @click.command()
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 @dry_run_option
 @click.option("--yes", "-y", is_flag=True, help="Remove what the file lacks, without asking.")
 @with_settings
-def apply(settings: Settings, file: str, dry_run: bool, yes: bool) -> None:
+async def apply(settings: Settings, file: str, dry_run: bool, yes: bool) -> None:
     """Make agents, views, conflict rules and sources match a file.
 
     It shows the difference first. A section that the file lacks is left alone. - is standard input.
@@ -46,10 +45,12 @@ def apply(settings: Settings, file: str, dry_run: bool, yes: bool) -> None:
     from vfs.host.apply.wanted import read_wanted
 
     wanted = read_wanted(file)
-
-    async def work(workspace: "Workspace") -> None:
+    async with opened(settings) as workspace:
         found = await differences(settings, workspace, wanted)
-        _print(found, json=settings.json)
+        if settings.json:
+            print_json([fields_of(one, "action", "kind", "name", "lines") for one in found])
+        elif found:
+            click.echo("\n".join("\n    ".join([f"{d.action} {d.kind} {d.name}", *d.lines]) for d in found))
         if not found or dry_run:
             say(f"That would be {plural(len(found), 'change')}." if found else "Everything matches already.")
             return
@@ -62,16 +63,6 @@ def apply(settings: Settings, file: str, dry_run: bool, yes: bool) -> None:
                 rest = f"{done} of {plural(len(found), 'change')} had been made; apply it again for the rest."
                 raise CairnError(error.errno, f"{one.kind} {one.name}: {error.message} {rest}") from error
         say(f"Made {plural(len(found), 'change')}.")
-
-    in_workspace(settings, work)
-
-
-def _print(found: "list[Difference]", *, json: bool) -> None:
-    if json:
-        print_json([{"action": d.action, "kind": d.kind, "name": d.name, "lines": d.lines} for d in found])
-        return
-    for one in found:
-        click.echo("\n    ".join([f"{one.action} {one.kind} {one.name}", *one.lines]))
 
 
 def _confirm(found: "list[Difference]") -> None:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from backends import CairnError
-from vfs.cli.options import global_options, with_settings
-from vfs.cli.output import print_json, progress, say_now_and_then
+from vfs.cli.options import command_group, with_settings
+from vfs.cli.output import fields_of, print_json, progress, say_now_and_then
 from vfs.host.messages import plural, say, size_text
 from vfs.host.secret_input import database_from
 from vfs.host.settings import Settings
@@ -28,8 +28,7 @@ _identities = click.option(
 )
 
 
-@click.group()
-@global_options(hidden=True)
+@command_group
 def backup() -> None:
     """Back up every workspace to one file, or restore one.
 
@@ -65,7 +64,7 @@ def create(settings: Settings, file: str, recipients: tuple[str, ...], skip_dama
         check_label(settings.workspace, "a workspace")
     with as_admin(settings) as admin:
         installation = admin.installation()
-    require_own_store(store := settings.store or installation.store or "", installation)
+    store = require_own_store(settings.store, installation)
     with progress("Backing up", "block") as report:
         manifest, totals = backup.create(
             file,
@@ -153,17 +152,8 @@ def _report(
     settings: Settings, done: str, file: str, manifest: "Manifest", totals: "Totals", **more: object
 ) -> None:
     if settings.json:
-        print_json(
-            {
-                "file": file,
-                "created": manifest.created.isoformat(),
-                "workspaces": manifest.workspaces,
-                "rows": totals.rows,
-                "blocks": totals.blocks,
-                "skipped": totals.skipped,
-                **more,
-            }
-        )
+        about = {"file": file, "created": manifest.created.isoformat(), "workspaces": manifest.workspaces}
+        print_json(about | fields_of(totals, "rows", "blocks", "skipped") | more)
     else:
         blocks = f"{plural(totals.blocks, 'block')} ({size_text(totals.block_bytes)})"
         say(f"{done} {_names(manifest)}, in {plural(totals.rows, 'row')} and {blocks}.")

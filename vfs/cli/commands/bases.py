@@ -7,20 +7,23 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from backends import CairnError
-from vfs.cli.options import global_options, in_workspace, load_flags, load_json, with_settings
-from vfs.cli.output import print_content, print_json, print_table, say_now_and_then
+from vfs.cli.options import command_group, load_flags, load_json, opened, with_settings
+from vfs.cli.output import (
+    print_content,
+    print_list,
+    print_table,
+    say_now_and_then,
+    say_or_json,
+)
 from vfs.formats.paths import display_path, path_text, printable
-from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import searched_place
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.formats.tables import LoadOptions
-    from vfs.workspace import Workspace
 
 
-@click.group()
-@global_options(hidden=True)
+@command_group
 def base() -> None:
     """List bases, show one as a table, or load rows into it.
 
@@ -31,16 +34,15 @@ def base() -> None:
 @base.command("list")
 @click.argument("path", required=False)
 @with_settings
-def list_(settings: Settings, path: str | None) -> None:
+async def list_(settings: Settings, path: str | None) -> None:
     """List the bases in your view, or those under PATH."""
     from vfs.memory.bases.base import bases_under
     from vfs.memory.bases.rows import names_of
 
     settings, where = searched_place(settings, path, None)
-
-    async def work(workspace: "Workspace") -> list[dict[str, Any]]:
+    async with opened(settings) as workspace:
         reader = workspace.reader()
-        return [
+        found: list[dict[str, Any]] = [
             {
                 "path": path_text(one.path),
                 "records": len(await names_of(reader, one)),
@@ -49,22 +51,16 @@ def list_(settings: Settings, path: str | None) -> None:
             }
             for one in await bases_under(reader, where)
         ]
-
-    found = in_workspace(settings, work)
-    if settings.json:
-        print_json(found)
-    elif found:
-        rows = [(one["path"], f"{one['records']:,}", one["description"]) for one in found]
-        print_table(("path", "records", "description"), [[*map(printable, row)] for row in rows])
-    else:
-        say("There are no bases. Put a BASE.yaml in a folder to make one.")
+    rows = ([printable(one["path"]), f"{one['records']:,}", printable(one["description"])] for one in found)
+    none = "There are no bases. Put a BASE.yaml in a folder to make one."
+    print_list(settings, found, ["path", "records", "description"], rows, none, bare_header=False)
 
 
 @base.command()
 @click.argument("path")
 @click.option("--csv", is_flag=True, help="As CSV, which base load takes back.")
 @with_settings
-def show(settings: Settings, path: str, csv: bool) -> None:
+async def show(settings: Settings, path: str, csv: bool) -> None:
     """Show a base's records as a table.
 
     PATH may end in a query, as in '/memory/people?stage=eq.lead&order=name&select=file,name'.
@@ -79,8 +75,7 @@ def show(settings: Settings, path: str, csv: bool) -> None:
 
     path, _, options = path.partition("?")
     settings, where = searched_place(settings, path, None)
-
-    async def work(workspace: "Workspace") -> None:
+    async with opened(settings) as workspace:
         reader = workspace.reader()
         found = await base_at(reader, where)
         query = parse_query(os.fsencode(options), found.columns)
@@ -96,8 +91,6 @@ def show(settings: Settings, path: str, csv: bool) -> None:
         cells = [["" if value is None else printable(cell_text(value)) for value in row] for row in rows]
         print_table([printable(name) for name in found.evaluator(query).names], cells)
 
-    in_workspace(settings, work)
-
 
 @base.command()
 @click.argument("path")
@@ -105,7 +98,7 @@ def show(settings: Settings, path: str, csv: bool) -> None:
 @click.option("--force", is_flag=True, help="Even if it takes back changes that were made after your export.")
 @load_flags
 @with_settings
-def load(settings: Settings, path: str, file: BinaryIO, force: bool, options: "LoadOptions") -> None:
+async def load(settings: Settings, path: str, file: BinaryIO, force: bool, options: "LoadOptions") -> None:
     """Make or update a record for each row of FILE, all or none.
 
     FILE is CSV, .xlsx, JSON or JSON lines, or - for standard input. A row whose `file` names a record updates
@@ -113,13 +106,12 @@ def load(settings: Settings, path: str, file: BinaryIO, force: bool, options: "L
     """
     from vfs.core.processes import Process
     from vfs.memory.bases.base import base_at
-    from vfs.memory.bases.load import SIZE_LIMIT, Loaded, RecordLoad
+    from vfs.memory.bases.load import SIZE_LIMIT, RecordLoad
 
     settings, where = searched_place(settings, path, None)
     # A load makes several passes, which a pipe does not allow. One byte too many is enough to refuse it.
     rows = io.BytesIO(file.read(SIZE_LIMIT + 1))
-
-    async def work(workspace: "Workspace") -> Loaded:
+    async with opened(settings, patient=True) as workspace:
         reader = workspace.reader()
         found = await base_at(reader, where)
         if force:
@@ -127,12 +119,7 @@ def load(settings: Settings, path: str, file: BinaryIO, force: bool, options: "L
         try:
             records = RecordLoad(reader, found, None, Process(), options, say_now_and_then())
             await records.read(rows)
-            return await records.save()
+            done = await records.save()
         except CairnError as error:
             raise CairnError(error.errno, f"{display_path(where)}: not loaded: {error.message}") from error
-
-    done = in_workspace(settings, work, patient=True)
-    if settings.json:
-        print_json(load_json(done._asdict(), options))
-    else:
-        say(options.summary(done.counts))
+    say_or_json(settings, load_json(done._asdict(), options), options.summary(done.counts))

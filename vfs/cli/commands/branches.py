@@ -7,30 +7,37 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vfs.cli.options import (
+    command_group,
     dry_run_option,
-    global_options,
     in_workspace,
     lines_option,
     message_option,
+    opened,
     stat_option,
     with_settings,
 )
-from vfs.cli.output import exit_if_in_conflict, print_changes, print_json, print_outcome, print_table
+from vfs.cli.output import (
+    carry_out,
+    fields_of,
+    print_changes,
+    print_json,
+    print_list,
+    say_or_json,
+)
 from vfs.formats.paths import is_within
 from vfs.formats.quantities import local_time
 from vfs.host.messages import plural, say
 from vfs.host.mounts import mount_points
 from vfs.host.mounts.path_arguments import locate, working_place
-from vfs.host.settings import DEFAULT_WORKSPACE, Settings
+from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from backends.postgres.replies import Branch, RemovedBranch
+    from backends.postgres.replies import Branch
     from vfs.history.plans import Outcome
     from vfs.workspace import Workspace
 
 
-@click.group()
-@global_options(hidden=True)
+@command_group
 def branch() -> None:
     """Draft in a frozen copy of the tree, then merge it.
 
@@ -39,25 +46,19 @@ def branch() -> None:
 
 
 def _as_json(found: "Branch") -> dict[str, Any]:
-    created = found.created.astimezone().isoformat()
-    return {"name": found.name, "agent": found.agent, "forked_at": found.forked_at, "created": created}
+    return fields_of(found, "name", "agent", "forked_at", "created")
 
 
 @branch.command()
 @click.argument("name")
 @click.option("--at", "--from", "when", metavar="WHEN", default="now", help="Copy the tree as it was then.")
 @with_settings
-def add(settings: Settings, name: str, when: str) -> None:
+async def add(settings: Settings, name: str, when: str) -> None:
     """Add a branch. Every agent may use one that the owner adds."""
-
-    async def work(workspace: "Workspace") -> "Branch":
-        return await workspace.branches.add(name, await workspace.history.commit_at(when))
-
-    added = in_workspace(settings, work)
-    if settings.json:
-        print_json(_as_json(added))
-    else:
-        say(f"Added {name} at commit {added.forked_at}. Next: mountctl mount AGENT DIR --branch {name}")
+    async with opened(settings) as workspace:
+        added = await workspace.branches.add(name, await workspace.history.commit_at(when))
+    following = f"Next: mountctl mount AGENT DIR --branch {name}"
+    say_or_json(settings, _as_json(added), f"Added {name} at commit {added.forked_at}. {following}")
 
 
 @branch.command("list")
@@ -69,26 +70,18 @@ def list_(settings: Settings, removed: bool) -> None:
         _list_removed(settings)
         return
     found = in_workspace(settings, lambda workspace: workspace.branches.all())
-    if settings.json:
-        print_json([_as_json(one) for one in found])
-    else:
-        rows = [[b.name, b.agent, str(b.forked_at), local_time(b.created)] for b in found]
-        print_table(["name", "agent", "forked at", "created"], rows)
+    header = ["name", "agent", "forked at", "created"]
+    rows = ([b.name, b.agent, str(b.forked_at), local_time(b.created)] for b in found)
+    print_list(settings, map(_as_json, found), header, rows, "There are no branches.")
 
 
 def _list_removed(settings: Settings) -> None:
     found = in_workspace(settings, lambda workspace: workspace.branches.removed(), patient=True)
-    if settings.json:
-        print_json(
-            [
-                {"name": b.reference, "agent": b.agent, "writers": b.writers}
-                | {"removed": b.removed.astimezone().isoformat()}
-                for b in found
-            ]
-        )
-    else:
-        rows = [[b.reference, b.agent, ", ".join(b.writers), local_time(b.removed)] for b in found]
-        print_table(["name", "agent", "written by", "removed"], rows)
+    values = ({"name": b.reference} | fields_of(b, "agent", "writers", "removed") for b in found)
+    rows = ([b.reference, b.agent, ", ".join(b.writers), local_time(b.removed)] for b in found)
+    print_list(
+        settings, values, ["name", "agent", "written by", "removed"], rows, "No removed branch is kept."
+    )
 
 
 @branch.command()
@@ -97,16 +90,13 @@ def _list_removed(settings: Settings) -> None:
 @stat_option
 @lines_option
 @with_settings
-def diff(settings: Settings, name: str, path: str | None, stat: bool, lines: bool) -> None:
+async def diff(settings: Settings, name: str, path: str | None, stat: bool, lines: bool) -> None:
     """Show what a branch has changed since its fork."""
     settings, where = locate(settings, path)
-
-    async def show(workspace: "Workspace") -> None:
+    async with opened(settings, patient=True) as workspace:
         changes = await workspace.branches.changes(await workspace.branches.named(name))
         chosen = [change for change in changes if any(is_within(own, where) for own in change.paths)]
         await print_changes(workspace, chosen, json=settings.json, stat=stat, by_fields=not lines)
-
-    in_workspace(settings, show, patient=True)
 
 
 @branch.command()
@@ -114,47 +104,36 @@ def diff(settings: Settings, name: str, path: str | None, stat: bool, lines: boo
 @dry_run_option
 @message_option
 @with_settings
-def merge(settings: Settings, name: str, dry_run: bool, message: str) -> None:
+async def merge(settings: Settings, name: str, dry_run: bool, message: str) -> None:
     """Land a branch as one commit, or list its conflicts.
 
     Afterwards the branch is a fresh copy of main.
     """
 
-    async def work(workspace: "Workspace") -> "Outcome":
-        workspace.set_message(message)
-        applying = workspace.branches.merge(await workspace.branches.named(name), dry_run=dry_run)
-        return await print_outcome(workspace, applying, f"Merged {name}", json=settings.json, dry_run=dry_run)
+    async def plan(workspace: "Workspace", dry_run: bool) -> "Outcome":
+        return await workspace.branches.merge(await workspace.branches.named(name), dry_run=dry_run)
 
-    exit_if_in_conflict(in_workspace(settings, work, patient=True), skipping=False)
+    await carry_out(settings, plan, f"Merged {name}", message, dry_run=dry_run)
 
 
 @branch.command()
 @click.argument("name")
 @click.option("-m", "--message", default="", help="What the reviewer should know.")
 @with_settings
-def submit(settings: Settings, name: str, message: str) -> None:
+async def submit(settings: Settings, name: str, message: str) -> None:
     """Send a branch for review, as it is now."""
-
-    async def work(workspace: "Workspace") -> int:
-        return await workspace.branches.submit(await workspace.branches.named(name), message)
-
-    number = in_workspace(settings, work, patient=True)
-    if settings.json:
-        print_json({"id": number})
-    else:
-        say(f"Submitted {name} as request {number}.")
+    async with opened(settings, patient=True) as workspace:
+        number = await workspace.branches.submit(await workspace.branches.named(name), message)
+    say_or_json(settings, {"id": number}, f"Submitted {name} as request {number}.")
 
 
 @branch.command()
 @click.argument("name")
 @with_settings
-def remove(settings: Settings, name: str) -> None:
+async def remove(settings: Settings, name: str) -> None:
     """Remove a branch. What it has not merged can be restored, until its retention ends."""
-
-    async def work(workspace: "Workspace") -> "RemovedBranch | None":
-        return await workspace.branches.remove(await workspace.branches.named(name))
-
-    kept = in_workspace(settings, work, patient=True)
+    async with opened(settings, patient=True) as workspace:
+        kept = await workspace.branches.remove(await workspace.branches.named(name))
     say(f"Removed {name}.")
     if kept:
         say(f"The unmerged work of {', '.join(kept.writers)} is kept. To get it back, run: {kept.command}")
@@ -163,27 +142,24 @@ def remove(settings: Settings, name: str) -> None:
 @branch.command()
 @click.argument("name")
 @with_settings
-def restore(settings: Settings, name: str) -> None:
+async def restore(settings: Settings, name: str) -> None:
     """Bring back a removed branch, or a failed transaction as a branch.
 
     NAME is as mountctl branch list --removed shows it. Without its @ID, it means the last one of that name.
     """
-
-    async def work(workspace: "Workspace") -> None:
-        print_restored(workspace, await workspace.branches.restore(name), json=settings.json)
-
-    in_workspace(settings, work, patient=True)
+    async with opened(settings, patient=True) as workspace:
+        print_restored(settings, workspace, await workspace.branches.restore(name))
 
 
-def print_restored(workspace: "Workspace", restored: "Branch", *, json: bool) -> None:
-    if json:
-        print_json(_as_json(restored))
-        return
-    mountctl = "mountctl" if workspace.name == DEFAULT_WORKSPACE else f"mountctl --workspace {workspace.name}"
-    say(
+def print_restored(settings: Settings, workspace: "Workspace", restored: "Branch") -> None:
+    from vfs.control.reports import mountctl_for
+
+    say_or_json(
+        settings,
+        _as_json(restored),
         f"Restored as branch {restored.name}. Its files are in .vfs/branches/{restored.name}.\n"
-        f"See it: {mountctl} branch diff {restored.name}\n"
-        f"Merge:  {mountctl} branch merge {restored.name}"
+        f"See it: {mountctl_for(workspace)} branch diff {restored.name}\n"
+        f"Merge:  {mountctl_for(workspace)} branch merge {restored.name}",
     )
 
 
@@ -191,7 +167,7 @@ def print_restored(workspace: "Workspace", restored: "Branch", *, json: bool) ->
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
 @message_option
 @with_settings
-def txn(settings: Settings, command: tuple[str, ...], message: str) -> None:
+async def txn(settings: Settings, command: tuple[str, ...], message: str) -> None:
     """Run a command whose writes land together or not at all.
 
     Its working folder is a private copy of the tree. If it fails, this exits as it did. If a write is refused
@@ -203,12 +179,9 @@ def txn(settings: Settings, command: tuple[str, ...], message: str) -> None:
     mount_points.require_fuse()
     settings, inside = working_place(settings)
     os.chdir("/")
-
-    async def work(workspace: "Workspace") -> "Outcome | int | Aborted":
+    async with opened(settings, live=True, transaction=True) as workspace:
         workspace.set_message(message)
-        return await run_transaction(workspace, list(command), inside)
-
-    result = in_workspace(settings, work, live=True, transaction=True)
+        result = await run_transaction(workspace, list(command), inside)
     if isinstance(result, Aborted):
         say(f"mountctl: {result.message}")
         sys.exit(result.status)

@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from backends.decoding import escaped
-from vfs.cli.options import in_workspace, with_settings
-from vfs.cli.output import print_json, print_table
+from vfs.cli.options import in_workspace, opened, with_settings
+from vfs.cli.output import print_json, print_list
 from vfs.formats.paths import display_path, printable
 from vfs.host.messages import say
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.history.conflicts import Side
-    from vfs.workspace import Workspace
 
 _SIDES = click.Choice(["ours", "theirs"])
 _CHUNK = 4 << 20
@@ -39,10 +38,9 @@ def on_conflict(
         in_workspace(settings, lambda workspace: workspace.conflicts.set_policy(glob, policy))
         return
     rules = in_workspace(settings, lambda workspace: workspace.conflicts.policies())
-    if settings.json:
-        print_json([{"glob": os.fsdecode(source), "policy": chosen} for source, chosen in rules])
-    else:
-        print_table(["glob", "policy"], [[display_path(source), chosen] for source, chosen in rules])
+    values = ({"glob": os.fsdecode(source), "policy": chosen} for source, chosen in rules)
+    rows = ([display_path(source), chosen] for source, chosen in rules)
+    print_list(settings, values, ["glob", "policy"], rows, "There are no rules, so stale saves are merged.")
 
 
 @click.group(invoke_without_command=True)
@@ -58,9 +56,7 @@ def conflicts(settings: Settings, every: bool) -> None:
     from vfs.client import shapes
 
     found = in_workspace(settings, lambda workspace: workspace.conflicts.recent(every=every))
-    if settings.json:
-        print_json([shapes.Conflict.of(conflict).as_json() for conflict in found])
-        return
+    values = (shapes.Conflict.of(conflict).as_json() for conflict in found)
     rows = [
         [
             str(c.id),
@@ -73,7 +69,8 @@ def conflicts(settings: Settings, every: bool) -> None:
         ]
         for c in found
     ]
-    print_table(["id", "path", "ours", "theirs", "outcome", "versions", "reason"], rows)
+    header = ["id", "path", "ours", "theirs", "outcome", "versions", "reason"]
+    print_list(settings, values, header, rows, f"There are no {'' if every else 'open '}conflicts.")
 
 
 @conflicts.command()
@@ -81,14 +78,14 @@ def conflicts(settings: Settings, every: bool) -> None:
 @click.argument("side", type=_SIDES, required=False)
 @click.option("--version", type=int, help="Take this one of the overwritten versions as theirs.")
 @with_settings
-def show(settings: Settings, number: int, side: "Side | None", version: int | None) -> None:
+async def show(settings: Settings, number: int, side: "Side | None", version: int | None) -> None:
     """Show how the two sides differ, or print one of them whole."""
     from vfs.client import shapes
     from vfs.control.reports import conflict_sentence, overwritten_lines
     from vfs.formats.diff import lines_as_text
     from vfs.history.conflicts import at_version
 
-    async def display(workspace: "Workspace") -> None:
+    async with opened(settings) as workspace:
         conflict = await workspace.conflicts.get(number)
         conflict = conflict if version is None else at_version(conflict, version)
         if side:
@@ -106,8 +103,6 @@ def show(settings: Settings, number: int, side: "Side | None", version: int | No
                 click.echo("Add --version VERSION to see any of these:")
                 click.echo("\n".join(f"  {line}" for line in overwritten_lines(conflict)))
             click.echo(await workspace.conflicts.diff(conflict), nl=False)
-
-    in_workspace(settings, display)
 
 
 @conflicts.command()

@@ -1,14 +1,15 @@
-"""init, migrate, fsck and sql."""
+"""init, migrate, fsck, sql and doctor."""
 
 import errno
 import os
 import sys
+from itertools import chain
 
 import click
 
 from backends import CairnError
 from vfs.cli.options import with_settings
-from vfs.cli.output import print_json, print_table, progress
+from vfs.cli.output import print_json, print_or_json, print_table, progress
 from vfs.formats.paths import printable
 from vfs.host.messages import plural, say
 from vfs.host.settings import Settings
@@ -40,13 +41,12 @@ def migrate(settings: Settings, force: bool) -> None:
 
     with as_admin(settings, checked=False) as admin:
         applied, now = upgrade(settings, admin, force=force), admin.installation()
-    if settings.json:
-        print_json({"applied": applied, "version": now.schema_version, "oldest_client": now.oldest_client})
-    else:
-        done = f"Applied {', '.join(applied)}" if applied else "Nothing to apply"
-        click.echo(
-            f"{done}. The schema is version {now.schema_version}, for clients from {now.oldest_client} on."
-        )
+    done = f"Applied {', '.join(applied)}" if applied else "Nothing to apply"
+    print_or_json(
+        settings,
+        {"applied": applied, "version": now.schema_version, "oldest_client": now.oldest_client},
+        f"{done}. The schema is version {now.schema_version}, for clients from {now.oldest_client} on.",
+    )
 
 
 @click.command()
@@ -103,8 +103,33 @@ def sql(settings: Settings, query: str | None, command: str | None) -> None:
         for row in rows
     ]
     if settings.json:
-        print_json([dict(zip(columns, row, strict=True)) for row in cells])
+        print_json([dict(zip(columns, row, strict=True)) for row in cells], default=str)
     elif columns:
         print_table(
             columns, [["" if value is None else printable(str(value)) for value in row] for row in cells]
         )
+
+
+@click.command()
+@with_settings
+def doctor(settings: Settings) -> None:
+    """Check this host and its servers, and say what to fix.
+
+    It tries a mount and a sandbox, and checks the database, its extensions, the round trip, the versions,
+    the key, the store and each source of the workspace. It sets nothing up. A failure makes the exit status
+    1, and a warning does not.
+    """
+    from vfs.host.doctor.machine import check_machine
+    from vfs.host.doctor.servers import check_servers
+
+    findings = []
+    for finding in chain(check_machine(), check_servers(settings)):
+        findings.append(finding)
+        if not settings.json:
+            click.echo(f"{finding.state:<8} {finding.check:<11} {printable(finding.detail)}")
+            if finding.fix:
+                click.echo(f"{'':<20} Fix: {printable(finding.fix)}")
+    if settings.json:
+        print_json([finding._asdict() for finding in findings])
+    if failed := [finding.check for finding in findings if finding.state == "failed"]:
+        raise CairnError(errno.EIO, f"{plural(len(failed), 'check')} failed: {', '.join(failed)}.")

@@ -1,8 +1,6 @@
 """log, diff, blame, tag, restore, undo and watch."""
 
 import itertools
-import json
-from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,17 +11,20 @@ from vfs.cli.options import (
     in_workspace,
     lines_option,
     message_option,
+    opened,
     selecting,
     stat_option,
     with_settings,
 )
 from vfs.cli.output import (
-    exit_if_in_conflict,
+    carry_out,
+    fields_of,
     print_changes,
     print_content,
     print_json,
-    print_outcome,
+    print_list,
     print_table,
+    say_or_json,
 )
 from vfs.formats.paths import display_path
 from vfs.formats.quantities import local_time
@@ -33,8 +34,6 @@ from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.core.commit.log import Save
-    from vfs.history.plans import Outcome
-    from vfs.history.timeline import BlamedLine
     from vfs.workspace import Workspace
 
 _skip = click.option(
@@ -51,7 +50,7 @@ _skip = click.option(
 @click.option("--deleted", is_flag=True, help="Show only removals.")
 @click.option("--all", "with_quiet", is_flag=True, help="Include .git, SQLite files and editors' swap files.")
 @with_settings
-def log(
+async def log(
     settings: Settings,
     path: str | None,
     limit: int | None,
@@ -65,24 +64,22 @@ def log(
 
     With PATH, show that file or folder, followed back through its renames.
     """
-    settings, where = locate(settings, path)
+    from vfs.client.base import first
 
-    async def show(workspace: "Workspace") -> None:
-        saves: list[Save] = []
+    settings, where = locate(settings, path)
+    async with opened(settings, patient=True) as workspace:
         selection = await workspace.history.selection(**filters, removals=deleted)
-        async with aclosing(workspace.history.log(where, selection, with_quiet=with_quiet)) as entries:
-            while len(saves) != limit and (save := await anext(entries, None)):
-                saves.append(save)
+        saves = await first(workspace.history.log(where, selection, with_quiet=with_quiet), limit)
         if not saves and not any(filters.values()) and not await workspace.committed(where):
             say(f"There is no {display_path(where)} in workspace {workspace.name}, and no history of one.")
+        elif not saves and not settings.json:
+            say("There are no such saves.")
         if stat or patch:
             await _print_in_detail(
                 workspace, saves, where, json=settings.json, patch=patch, with_quiet=with_quiet
             )
         else:
             _print_saves(saves, json=settings.json, each_path=deleted)
-
-    in_workspace(settings, show, patient=True)
 
 
 def _print_saves(saves: "list[Save]", *, json: bool, each_path: bool) -> None:
@@ -125,7 +122,7 @@ async def _print_in_detail(
 @lines_option
 @click.option("--all", "with_quiet", is_flag=True, help="Include .git and SQLite files.")
 @with_settings
-def diff(settings: Settings, words: tuple[str, ...], stat: bool, lines: bool, with_quiet: bool) -> None:
+async def diff(settings: Settings, words: tuple[str, ...], stat: bool, lines: bool, with_quiet: bool) -> None:
     """Show what changed between two moments, or since one.
 
     WHEN is a commit number, a tag, a local time, or an age such as 2h.
@@ -135,11 +132,10 @@ def diff(settings: Settings, words: tuple[str, ...], stat: bool, lines: bool, wi
     words = (*filter(None, words[0].split("..", 1)), *words[1:]) or words
     if len(words) > 3:
         raise click.UsageError("Give one or two WHENs, and at most one PATH.")
-    if len(words) == 2 and not _names_a_moment(settings, words[1]):
+    if len(words) == 2 and not await _names_a_moment(settings, words[1]):
         words = (words[0], "now", words[1])
     settings, where = locate(settings, words[2] if len(words) == 3 else None)
-
-    async def show(workspace: "Workspace") -> None:
+    async with opened(settings, patient=True) as workspace:
         old, new = [await workspace.history.commit_at(when) for when in (*words, "now")[:2]]
         between = Selection(after=min(old, new), until=max(old, new))
         changes = await workspace.history.changes(between, where, with_quiet=with_quiet)
@@ -147,50 +143,36 @@ def diff(settings: Settings, words: tuple[str, ...], stat: bool, lines: bool, wi
             changes = [change._replace(before=change.after, after=change.before) for change in changes]
         await print_changes(workspace, changes, json=settings.json, stat=stat, by_fields=not lines)
 
-    in_workspace(settings, show, patient=True)
 
-
-def _names_a_moment(settings: Settings, word: str) -> bool:
+async def _names_a_moment(settings: Settings, word: str) -> bool:
     """A word that has never been a path in the workspace is taken for a tag, if only a mistyped one."""
+    from vfs.client.base import first
     from vfs.history.when import is_when
 
     if "/" in word or word == "." or is_when(word):
         return is_when(word)
     settings, where = locate(settings, word)
-
-    async def check(workspace: "Workspace") -> bool:
-        async with aclosing(workspace.history.log(where, with_quiet=True)) as saves:
-            return word in (tag.name for tag in await workspace.history.tags()) or not await anext(
-                saves, None
-            )
-
-    return in_workspace(settings, check)
+    async with opened(settings) as workspace:
+        is_tag = word in (tag.name for tag in await workspace.history.tags())
+        return is_tag or not await first(workspace.history.log(where, with_quiet=True), 1)
 
 
 @click.command()
 @click.argument("path")
 @with_settings
-def blame(settings: Settings, path: str) -> None:
+async def blame(settings: Settings, path: str) -> None:
     """Show who last wrote each line of a file."""
     from vfs.formats.diff import lines_as_text
 
     settings, where = locate(settings, path)
-
-    async def work(workspace: "Workspace") -> "tuple[list[BlamedLine], str | None]":
-        return await workspace.history.blame(where), workspace.encoding
-
-    lines, encoding = in_workspace(settings, work, patient=True)
+    async with opened(settings, patient=True) as workspace:
+        lines, encoding = await workspace.history.blame(where), workspace.encoding
     if settings.json:
         print_json(
             [
-                {
-                    "line": number,
-                    "commit": commit,
-                    "agent": agent,
-                    "time": time and time.astimezone().isoformat(),
-                }
-                | {"text": escaped(lines_as_text(text, encoding)).rstrip("\r\n")}
-                for number, (text, commit, agent, time) in enumerate(lines, 1)
+                {"line": number, **fields_of(line, "commit", "agent", "time")}
+                | {"text": escaped(lines_as_text(line.text, encoding)).rstrip("\r\n")}
+                for number, line in enumerate(lines, 1)
             ]
         )
         return
@@ -228,31 +210,14 @@ def tag(settings: Settings, name: str | None, when: str | None, at: str | None, 
         commit = in_workspace(
             settings, lambda workspace: workspace.history.add_tag(name, when or at or "now")
         )
-        if settings.json:
-            print_json({"name": name, "commit": commit})
-        else:
-            say(f"{name} names commit {commit}.")
+        say_or_json(settings, {"name": name, "commit": commit}, f"{name} names commit {commit}.")
     elif remove:
         raise click.UsageError("Say which tag to remove.")
     else:
         tags = in_workspace(settings, lambda workspace: workspace.history.tags())
-        if settings.json:
-            print_json(
-                [
-                    {
-                        "name": t.name,
-                        "commit": t.commit,
-                        "agent": t.agent,
-                        "time": t.created.astimezone().isoformat(),
-                    }
-                    for t in tags
-                ]
-            )
-        else:
-            print_table(
-                ["tag", "commit", "agent", "made"],
-                [[t.name, str(t.commit), t.agent, local_time(t.created)] for t in tags],
-            )
+        values = (fields_of(t, "name", "commit", "agent") | {"time": t.created} for t in tags)
+        rows = ([t.name, str(t.commit), t.agent, local_time(t.created)] for t in tags)
+        print_list(settings, values, ["tag", "commit", "agent", "made"], rows, "There are no tags.")
 
 
 @click.command()
@@ -262,21 +227,13 @@ def tag(settings: Settings, name: str | None, when: str | None, at: str | None, 
 @_skip
 @message_option
 @with_settings
-def restore(
-    settings: Settings, path: str, when: str, dry_run: bool, skip_conflicts: bool, message: str
-) -> None:
+async def restore(settings: Settings, path: str, when: str, **how: Any) -> None:
     """Make a file or folder what it was, as a new commit.
 
     It may have been removed since. What has been added to a folder since is removed, and stays in history.
     """
     settings, where = locate(settings, path)
-
-    async def work(workspace: "Workspace") -> "Outcome":
-        workspace.set_message(message)
-        applying = workspace.history.restore(where, when, dry_run=dry_run, skip_conflicts=skip_conflicts)
-        return await print_outcome(workspace, applying, "Restored", json=settings.json, dry_run=dry_run)
-
-    exit_if_in_conflict(in_workspace(settings, work, patient=True), skipping=skip_conflicts)
+    await carry_out(settings, lambda w, **given: w.history.restore(where, when, **given), "Restored", **how)
 
 
 @click.command()
@@ -287,28 +244,15 @@ def restore(
 @_skip
 @message_option
 @with_settings
-def undo(
-    settings: Settings,
-    path: str | None,
-    dry_run: bool,
-    skip_conflicts: bool,
-    message: str,
-    **filters: Any,
-) -> None:
+async def undo(settings: Settings, path: str | None, **how: Any) -> None:
     """Reverse one agent's changes, and keep everyone else's.
 
     Give --agent with --since, or --run, or --commit. If any file cannot be undone, nothing is changed.
     """
-    if filters["commit"] is None and filters["run"] is None and None in (filters["agent"], filters["since"]):
+    if how["commit"] is None and how["run"] is None and None in (how["agent"], how["since"]):
         raise click.UsageError("Say what to undo: --agent AGENT --since WHEN, or --run ID, or --commit N.")
     settings, where = locate(settings, path)
-
-    async def work(workspace: "Workspace") -> "Outcome":
-        workspace.set_message(message)
-        applying = workspace.history.undo(where, dry_run=dry_run, skip_conflicts=skip_conflicts, **filters)
-        return await print_outcome(workspace, applying, "Undone", json=settings.json, dry_run=dry_run)
-
-    exit_if_in_conflict(in_workspace(settings, work, patient=True), skipping=skip_conflicts)
+    await carry_out(settings, lambda w, **given: w.history.undo(where, **given), "Undone", **how)
 
 
 @click.command()
@@ -318,15 +262,12 @@ def undo(
 )
 @click.option("-n", "--limit", type=click.IntRange(1), metavar="N", help="Stop after N saves.")
 @with_settings
-def watch(settings: Settings, path: str | None, after: int | None, limit: int | None) -> None:
+async def watch(settings: Settings, path: str | None, after: int | None, limit: int | None) -> None:
     """Print each new save as a line of JSON."""
     from vfs.client.history import Events
 
     settings, where = locate(settings, path)
-
-    async def stream(workspace: "Workspace") -> None:
+    async with opened(settings, live=True) as workspace:
         saves = Events(await workspace.watch(after), where)
         for _ in range(limit) if limit else itertools.count():
-            click.echo(json.dumps((await anext(saves)).as_json()))
-
-    in_workspace(settings, stream, live=True)
+            print_json((await anext(saves)).as_json(), indent=None)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from backends import CairnError
-from vfs.cli.options import global_options, with_settings
+from vfs.cli.options import command_group, with_settings
 from vfs.cli.output import print_json
 from vfs.host.messages import plural, say
 from vfs.host.settings import Settings
@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from backends.system.keyring import Key
 
 
-@click.group()
-@global_options(hidden=True)
+@command_group
 def key() -> None:
     """Copy or rotate the key that encrypts stored secrets."""
 

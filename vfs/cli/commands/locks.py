@@ -7,7 +7,7 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import in_workspace, with_settings
-from vfs.cli.output import print_json, print_table
+from vfs.cli.output import print_list, say_or_json
 from vfs.formats.paths import display_path
 from vfs.formats.quantities import local_time, parse_duration
 from vfs.host.messages import plural, say
@@ -30,10 +30,8 @@ def lock(settings: Settings, path: str, length: str) -> None:
         until = in_workspace(settings, lambda workspace: workspace.hold(where, seconds))
     except CairnError as error:
         raise CairnError(errno.EAGAIN, error.message) if error.errno == errno.EBUSY else error from None
-    if settings.json:
-        print_json({"path": os.fsdecode(where) or "/", "until": until.isoformat()})
-    else:
-        say(f"Locked {display_path(where)} until {local_time(until)}.")
+    held = {"path": os.fsdecode(where) or "/", "until": until.isoformat()}
+    say_or_json(settings, held, f"Locked {display_path(where)} until {local_time(until)}.")
 
 
 @click.command()
@@ -67,7 +65,6 @@ def locks(settings: Settings, broken: str | None) -> None:
         say(f"Broke {plural(count, 'lock')}.")
         return
     found = in_workspace(settings, lambda workspace: workspace.locks())
-    if settings.json:
-        print_json(to_builtins([*map(shapes.Lock.of, found)]))
-    else:
-        print_table(["path", "agent", "lock", "state", "process"], [lock_cells(item) for item in found])
+    values = (to_builtins(shapes.Lock.of(one)) for one in found)
+    header = ["path", "agent", "lock", "state", "process"]
+    print_list(settings, values, header, map(lock_cells, found), "There are no locks.")

@@ -12,15 +12,15 @@ import click
 
 from backends import CairnError
 from vfs.cli.commands.index import lag_text
-from vfs.cli.options import MAX_ID, metrics_option, with_settings
-from vfs.cli.output import print_json, print_table
+from vfs.cli.options import MAX_ID, Bounded, metrics_option, with_settings
+from vfs.cli.output import print_json, print_or_json, print_table
 from vfs.formats.paths import printable
 from vfs.host.messages import say
 from vfs.host.mounts import mount_points
 from vfs.host.settings import Settings
 
 _CHECK_SECONDS = 5
-_ID = click.IntRange(0, MAX_ID)
+_ID = Bounded(0, MAX_ID)
 _force = click.option("--force", is_flag=True, help="Commit what is open and unmount, even if it is in use.")
 
 
@@ -128,7 +128,6 @@ def mount(
     foreground, and needs no privilege.
     """
     from vfs.host.mounts import mounting
-    from vfs.host.mounts.descriptors import descriptor_in
     from vfs.host.mounts.records import MountRecord
 
     if None not in (options["branch"], options["at"]):
@@ -142,7 +141,7 @@ def mount(
         options |= {"allow_other": True, "owner": (uid, uid if gid is None else gid)}
     elif gid is not None:
         raise click.UsageError("--gid goes with --uid. Give both.")
-    is_descriptor = descriptor_in(folder) is not None
+    is_descriptor = mount_points.descriptor_in(folder) is not None
     path = Path(folder) if is_descriptor else mount_points.real_path(folder)
     foreground = foreground or is_descriptor
     record = MountRecord(
@@ -196,10 +195,8 @@ def check(settings: Settings, folder: str) -> None:
             f"The mount at {path} is not working ({reason}). See {path}/.vfs/errors, and mountctl status.",
         )
     agent, workspace, _ = mount_points.mount_table()[path].shows
-    if settings.json:
-        print_json({"path": str(path), "agent": agent, "workspace": workspace})
-    else:
-        click.echo(f"{path} is mounted as {agent} in workspace {workspace}, and working.")
+    found = {"path": str(path), "agent": agent, "workspace": workspace}
+    print_or_json(settings, found, f"{path} is mounted as {agent} in workspace {workspace}, and working.")
 
 
 @click.command()
@@ -238,12 +235,6 @@ def status(settings: Settings, everywhere: bool) -> None:
         print_table(["mount", "agent", "workspace", "run", "pid"], rows)
     if state.get("leases"):
         click.echo()
-        _print_leases(state["leases"])
-
-
-def _print_leases(leases: list[dict[str, Any]]) -> None:
-    columns = ("host", "pid", "version", "schema_version", "workspace", "agent", "mount", "since")
-    print_table(
-        [name.removesuffix("_version") for name in columns],
-        [[printable(str(lease[name] or "-")) for name in columns] for lease in leases],
-    )
+        columns = ("host", "pid", "version", "schema_version", "workspace", "agent", "mount", "since")
+        rows = [[printable(str(lease[name] or "-")) for name in columns] for lease in state["leases"]]
+        print_table([name.removesuffix("_version") for name in columns], rows)

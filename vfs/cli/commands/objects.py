@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from backends import CairnError
-from vfs.cli.options import in_workspace, with_settings
+from vfs.cli.options import opened, with_settings
 from vfs.cli.output import print_json, print_table
 from vfs.formats.paths import display_path, normal_path, printable
 from vfs.host.messages import say
@@ -19,7 +19,6 @@ from vfs.host.settings import Settings
 if TYPE_CHECKING:
     from vfs.core.nodes import Page
     from vfs.memory.objects import Catalog, Objects
-    from vfs.workspace import Workspace
 
 _NAME_WIDTH = 24
 
@@ -30,7 +29,7 @@ _NAME_WIDTH = 24
 @click.argument("link", required=False)
 @click.option("--branch", metavar="NAME", help="Read a branch, and not the live tree.")
 @with_settings
-def objects(
+async def objects(
     settings: Settings, kind: str | None, name: str | None, link: str | None, branch: str | None
 ) -> None:
     """Browse the business objects that ONTOLOGY.yaml names.
@@ -38,17 +37,19 @@ def objects(
     Alone it lists the kinds, and with KIND their objects. NAME shows one, with its links and the record or
     row that it is. LINK lists all that one of its links leads to.
     """
+    from vfs.memory.objects import open_catalog
+
     settings, _ = searched_place(settings, None, branch)
-    in_workspace(settings, partial(_show, kind=kind, name=name, link=link, as_json=settings.json))
+    async with opened(settings) as workspace:
+        await _show(await open_catalog(workspace.reader()), kind, name, link, settings.json)
 
 
 async def _show(
-    workspace: "Workspace", *, kind: str | None, name: str | None, link: str | None, as_json: bool
+    catalog: "Catalog", kind: str | None, name: str | None, link: str | None, as_json: bool
 ) -> None:
     from backends.tables.values import indented
-    from vfs.memory.objects import NO_KINDS, describe, open_catalog
+    from vfs.memory.objects import NO_KINDS, describe
 
-    catalog = await open_catalog(workspace.reader())
     if kind is None:
         return await _print_kinds(catalog, as_json)
     if not catalog.ontology.kinds:
@@ -98,18 +99,11 @@ async def _print_kinds(catalog: "Catalog", as_json: bool) -> None:
     if as_json:
         print_json([each.as_json() for each in kinds])
     elif kinds:
-        print_table(
-            ["kind", "from", "links", "description"],
-            [
-                [
-                    each.kind.name,
-                    display_path(each.kind.path),
-                    each.links_text,
-                    printable(each.kind.description),
-                ]
-                for each in kinds
-            ],
-        )
+        rows = [
+            [k.kind.name, display_path(k.kind.path), k.links_text, printable(k.kind.description)]
+            for k in kinds
+        ]
+        print_table(["kind", "from", "links", "description"], rows)
     for fault in await catalog.faults() if catalog.ontology.kinds else [NO_KINDS.rstrip()]:
         say(str(fault))
 

@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from vfs.cli.options import in_workspace, with_settings
+from vfs.cli.options import in_workspace, opened, with_settings
 from vfs.cli.output import print_json
-from vfs.formats.paths import display_path, path_text, printable
+from vfs.formats.paths import display_path, printable
 from vfs.host.messages import plural, say
 from vfs.host.mounts.path_arguments import locate, searched_place
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.memory.lessons import Promotion
-    from vfs.workspace import Workspace
 
 
 def _mountctl(settings: Settings) -> str:
@@ -33,7 +32,7 @@ def starter(settings: Settings) -> None:
 
     made, kept = in_workspace(settings, lambda workspace: make_starter(workspace.reader()))
     if settings.json:
-        print_json({"made": [*map(path_text, made)], "kept": [*map(path_text, kept)]})
+        print_json({"made": made, "kept": kept})
         return
     if not made:
         click.echo("All of Agent HQ is already here. Nothing was changed.")
@@ -94,7 +93,7 @@ def playbooks(
     "--base", metavar="PATH", default="/memory/lessons", show_default=True, help="Where lessons are."
 )
 @with_settings
-def promote(settings: Settings, lessons: tuple[str, ...], base: str) -> None:
+async def promote(settings: Settings, lessons: tuple[str, ...], base: str) -> None:
     """Turn adopted lessons into a request on their skill.
 
     Each rule is added under the skill's Lessons heading, and its lesson is marked as promoted, once a
@@ -111,22 +110,19 @@ def promote(settings: Settings, lessons: tuple[str, ...], base: str) -> None:
         raise click.UsageError(
             "Lessons are promoted from the live tree. Give a path that is not in a branch."
         )
-
-    async def work(workspace: "Workspace") -> "tuple[Promotion, bool]":
+    async with opened(settings) as workspace:
         is_person = (await workspace.agents.named(workspace.agent)).person
-        return await promoting.promote(workspace, folder, names), is_person
-
-    promotion, is_person = in_workspace(settings, work)
+        promotion = await promoting.promote(workspace, folder, names)
     request = promotion.request or max(promotion.waiting.values(), default=None)
     for note in promotion.notes:
         say(note)
     if settings.json:
         promoted = [
-            {"path": path_text(lesson.path), "skill": path_text(skill), "rule": lesson.rule}
+            {"path": lesson.path, "skill": skill, "rule": lesson.rule}
             for skill, its_lessons in promotion.promoted.items()
             for lesson in its_lessons
         ]
-        waiting = [{"path": path_text(path), "id": held} for path, held in sorted(promotion.waiting.items())]
+        waiting = [{"path": path, "id": held} for path, held in sorted(promotion.waiting.items())]
         print_json({"id": request, "lessons": promoted, "waiting": waiting})
     elif request:
         _print_promotion(promotion)

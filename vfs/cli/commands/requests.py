@@ -1,15 +1,16 @@
 """mountctl request …"""
 
 import errno
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
 from backends import CairnError
 from vfs.cli.commands import branches
-from vfs.cli.options import global_options, in_workspace, lines_option, with_settings
-from vfs.cli.output import print_content, print_json, print_table
+from vfs.cli.options import command_group, in_workspace, lines_option, opened, stacked, with_settings
+from vfs.cli.output import print_content, print_json, print_list
 from vfs.formats.paths import is_within, printable
 from vfs.formats.quantities import local_time
 from vfs.host.messages import plural, say
@@ -22,9 +23,12 @@ if TYPE_CHECKING:
 
 _STATES = ["open", "changes requested", "in conflict", "merged", "approved", "rejected", "withdrawn"]
 
-_references = click.argument("words", metavar="ID[@REVISION]...", nargs=-1, required=True)
 _paths = click.option("--path", "paths", metavar="PATH", multiple=True, help="Only this part of one request.")
-_comment = click.option("-m", "--message", "--comment", "--reason", "text", default="", help="Say why.")
+_deciding = stacked(
+    click.argument("words", metavar="ID[@REVISION]...", nargs=-1, required=True),
+    _paths,
+    click.option("-m", "--message", "--comment", "--reason", "text", default="", help="Say why."),
+)
 
 
 class _State(click.Choice[str]):
@@ -32,8 +36,7 @@ class _State(click.Choice[str]):
         return super().convert(str(value).lower().replace("-", " ").replace("_", " "), param, ctx)
 
 
-@click.group()
-@global_options(hidden=True)
+@command_group
 def request() -> None:
     """Review what agents have proposed.
 
@@ -54,7 +57,7 @@ request.add_command(branches.submit)
 @click.option("--state", type=_State(_STATES), help="Only those in this state.")
 @click.option("--all", "every", is_flag=True, help="Include those that have been decided.")
 @with_settings
-def list_(
+async def list_(
     settings: Settings,
     path: str | None,
     path_option: str | None,
@@ -68,7 +71,6 @@ def list_(
     """List the requests that wait, oldest first."""
     from vfs.client import shapes
     from vfs.control.branches import paths_summary
-    from vfs.core.access.agents import check_label
     from vfs.history.when import time_at
 
     settings, where = locate(settings, path or path_option)
@@ -89,15 +91,10 @@ def list_(
             and state in (None, review.state)
         )
 
-    async def find(workspace: "Workspace") -> "list[Review]":
-        name = agent and check_label(agent, "an agent")
-        reviews = workspace.requests.all(agent=name, pending=None if every or state else True)
-        return [review async for review in reviews if is_wanted(review)][::-1]
-
-    found = in_workspace(settings, find, patient=True)
-    if settings.json:
-        print_json([shapes.Request.of(review).as_json() for review in found])
-        return
+    async with opened(settings, patient=True) as workspace:
+        reviews = workspace.requests.all(agent=agent, pending=None if every or state else True)
+        found = [review async for review in reviews if is_wanted(review)][::-1]
+    values = (shapes.Request.of(review).as_json() for review in found)
     rows = [
         [
             r.reference,
@@ -109,19 +106,22 @@ def list_(
         ]
         for r in found
     ]
-    print_table(["request", "agent", "state", "made", "paths", "message"], rows)
+    header = ["request", "agent", "state", "made", "paths", "message"]
+    print_list(
+        settings, values, header, rows, f"There are no such requests{'' if every or state else ' waiting'}."
+    )
 
 
 @request.command()
 @click.argument("reference", metavar="ID")
 @lines_option
 @with_settings
-def show(settings: Settings, reference: str, lines: bool) -> None:
+async def show(settings: Settings, reference: str, lines: bool) -> None:
     """Show a request's author, message, comments and diff."""
     from vfs.client import shapes
     from vfs.control.branches import request_text
 
-    async def display(workspace: "Workspace") -> None:
+    async with opened(settings, patient=True) as workspace:
         review = await workspace.requests.get(reference)
         if settings.json:
             whole = await shapes.RequestInFull.with_diffs(workspace.diffs, review, by_fields=not lines)
@@ -137,8 +137,6 @@ def show(settings: Settings, reference: str, lines: bool) -> None:
             ):
                 say(f"\nTo approve exactly this: mountctl request approve {review.reference}")
         await workspace.requests.note_shown(review)
-
-    in_workspace(settings, display, patient=True)
 
 
 @request.command()
@@ -157,26 +155,32 @@ def comment(
     in_workspace(settings, lambda w: w.requests.comment(reference, text, request_changes=request_changes))
 
 
-def _decide(
+def _located(settings: Settings, paths: Sequence[str]) -> tuple[Settings, list[bytes]]:
+    """A request is about the live tree, of the workspace that the first path is in."""
+    located = [locate(settings, path) for path in paths]
+    return located[0][0]._replace(branch=None) if located else settings, [path for _, path in located]
+
+
+async def _decide(
     settings: Settings,
+    decide: "Callable[[Workspace, str, list[bytes], str], Awaitable[str]]",
     words: tuple[str, ...],
     paths: tuple[str, ...],
-    decide: "Callable[[Workspace, str, list[bytes]], Awaitable[str]]",
+    text: str,
 ) -> None:
     """Each request is decided by itself, so one that fails does not hold up the rest."""
     from vfs.client import shapes
 
     references = [word for word in words if "/" not in word]
-    located = [locate(settings, path) for path in (*paths, *(word for word in words if "/" in word))]
-    if not references or (located and len(references) > 1):
+    settings, chosen = _located(settings, [*paths, *(word for word in words if "/" in word)])
+    if not references or (chosen and len(references) > 1):
         raise click.UsageError("Give some requests, or one request and some of its paths.")
-
-    async def work(workspace: "Workspace") -> None:
-        failures: list[CairnError] = []
-        results = []
+    failures: list[CairnError] = []
+    results = []
+    async with opened(settings, patient=True) as workspace:
         for reference in references:
             try:
-                say(await decide(workspace, reference, [path for _, path in located]))
+                say(await decide(workspace, reference, chosen, text))
                 results.append(await workspace.requests.get(reference.partition("@")[0]))
             except CairnError as error:
                 workspace.note_refusal(error)
@@ -187,80 +191,66 @@ def _decide(
             worst = next((error for error in failures if error.errno != errno.ESTALE), failures[0])
             raise CairnError(worst.errno, "\n".join(error.message for error in failures))
 
-    in_workspace(located[0][0]._replace(branch=None) if located else settings, work, patient=True)
+
+async def _approve(workspace: "Workspace", reference: str, paths: list[bytes], text: str) -> str:
+    outcome = await workspace.requests.approve(reference, paths, text)
+    for change in outcome.changes:
+        say(str(change.effect))
+    if outcome.commit is None:
+        return f"Approved {reference}."
+    return f"Approved {reference}: {plural(len(outcome.changes), 'change')}, as commit {outcome.commit}."
+
+
+async def _close(
+    how: Literal["rejected", "withdrawn"],
+    workspace: "Workspace",
+    reference: str,
+    paths: list[bytes],
+    text: str,
+) -> str:
+    from vfs.control.branches import restore_command
+
+    await workspace.requests.close(reference, how, paths, text)
+    review = await workspace.requests.get(reference.partition("@")[0])
+    done = f"{'Rejected' if how == 'rejected' else 'Withdrew'} {'that part of ' * bool(paths)}{reference}."
+    command = restore_command(workspace, review.request.id)
+    return f"{done} It is kept. To get it as a branch, run: {command}" if review.turned_down else done
 
 
 @request.command()
-@_references
-@_paths
-@_comment
+@_deciding
 @with_settings
-def approve(settings: Settings, words: tuple[str, ...], paths: tuple[str, ...], text: str) -> None:
+async def approve(settings: Settings, **given: Any) -> None:
     """Land requests, each as one commit.
 
     Without @REVISION it means the revision that you were last shown, if any. One that has been written to
     since is refused, with exit status 75.
     """
-
-    async def decide(workspace: "Workspace", reference: str, chosen: list[bytes]) -> str:
-        outcome = await workspace.requests.approve(reference, chosen, text)
-        for change in outcome.changes:
-            say(str(change.effect))
-        if outcome.commit is None:
-            return f"Approved {reference}."
-        return f"Approved {reference}: {plural(len(outcome.changes), 'change')}, as commit {outcome.commit}."
-
-    _decide(settings, words, paths, decide)
+    await _decide(settings, _approve, **given)
 
 
 @request.command()
-@_references
-@_paths
-@_comment
+@_deciding
 @with_settings
-def reject(settings: Settings, words: tuple[str, ...], paths: tuple[str, ...], text: str) -> None:
+async def reject(settings: Settings, **given: Any) -> None:
     """Turn requests down. Their agents see the live files again."""
-
-    async def decide(workspace: "Workspace", reference: str, chosen: list[bytes]) -> str:
-        await workspace.requests.close(reference, "rejected", chosen, text)
-        return f"Rejected {'that part of ' * bool(chosen)}{reference}.{await _kept(workspace, reference)}"
-
-    _decide(settings, words, paths, decide)
+    await _decide(settings, partial(_close, "rejected"), **given)
 
 
 @request.command()
-@_references
-@_paths
-@_comment
+@_deciding
 @with_settings
-def withdraw(settings: Settings, words: tuple[str, ...], paths: tuple[str, ...], text: str) -> None:
+async def withdraw(settings: Settings, **given: Any) -> None:
     """Take back your own requests."""
-
-    async def decide(workspace: "Workspace", reference: str, chosen: list[bytes]) -> str:
-        await workspace.requests.close(reference, "withdrawn", chosen, text)
-        return f"Withdrew {'that part of ' * bool(chosen)}{reference}.{await _kept(workspace, reference)}"
-
-    _decide(settings, words, paths, decide)
-
-
-async def _kept(workspace: "Workspace", reference: str) -> str:
-    from vfs.control.branches import restore_command
-
-    review = await workspace.requests.get(reference.partition("@")[0])
-    command = restore_command(workspace, review.request.id)
-    return f" It is kept. To get it as a branch, run: {command}" if review.turned_down else ""
+    await _decide(settings, partial(_close, "withdrawn"), **given)
 
 
 @request.command()
 @click.argument("reference", metavar="ID")
 @_paths
 @with_settings
-def restore(settings: Settings, reference: str, paths: tuple[str, ...]) -> None:
+async def restore(settings: Settings, reference: str, paths: tuple[str, ...]) -> None:
     """Get what was rejected or withdrawn, as a branch of your own."""
-    located = [locate(settings, path) for path in paths]
-
-    async def work(workspace: "Workspace") -> None:
-        restored = await workspace.requests.restore(reference, [path for _, path in located])
-        branches.print_restored(workspace, restored, json=settings.json)
-
-    in_workspace(located[0][0]._replace(branch=None) if located else settings, work, patient=True)
+    settings, chosen = _located(settings, paths)
+    async with opened(settings, patient=True) as workspace:
+        branches.print_restored(settings, workspace, await workspace.requests.restore(reference, chosen))

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from vfs.cli.options import with_settings
+from vfs.cli.options import Bounded, with_settings
 from vfs.cli.output import print_json
 from vfs.host.settings import Settings
 
@@ -27,7 +27,7 @@ from vfs.host.settings import Settings
 @click.option("--memory", metavar="SIZE", help="Its limit of memory.  [default: half of this host's]")
 @click.option(
     "--processes",
-    type=click.IntRange(1, 4_000_000),
+    type=Bounded(1, 4_000_000),
     default=4096,
     show_default=True,
     metavar="N",

@@ -7,54 +7,36 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from backends import CairnError
-from vfs.cli.options import in_workspace, with_settings
+from vfs.cli.options import in_workspace, opened, stacked, with_settings
 from vfs.cli.output import print_content, print_json
-from vfs.formats.paths import display_path, path_text
+from vfs.formats.paths import display_path
 from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import searched_place
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.search.results import Found, Hit
+    from vfs.search.results import Hit
     from vfs.workspace import Workspace
 
 _GREP_SECONDS = 600
 
-
-def _filtering(command: Any) -> Any:
-    for option in (
-        click.option(
-            "--until", metavar="WHEN", help="Only files last written up to this commit, tag, time or age."
-        ),
-        click.option("--since", metavar="WHEN", help="Only files last written after it."),
-        click.option("--agent", metavar="AGENT", help="Only files that this agent last wrote."),
-        click.option("--branch", metavar="NAME", help="Search a branch, and not the live tree."),
-        click.option("--exact", is_flag=True, help="Score every passage, however long that takes."),
-    ):
-        command = option(command)
-    return command
+_filtering = stacked(
+    click.option("--exact", is_flag=True, help="Score every passage, however long that takes."),
+    click.option("--branch", metavar="NAME", help="Search a branch, and not the live tree."),
+    click.option("--agent", metavar="AGENT", help="Only files that this agent last wrote."),
+    click.option("--since", metavar="WHEN", help="Only files last written after it."),
+    click.option(
+        "--until", metavar="WHEN", help="Only files last written up to this commit, tag, time or age."
+    ),
+)
 
 
 async def _search(
-    settings: Settings,
-    workspace: "Workspace",
-    query: str,
-    path: bytes,
-    *,
-    limit: int = 0,
-    budget: int = 0,
-    exact: bool,
-    **commits: str | None,
-) -> "Found":
-    from vfs.search.searcher import Filters, Searcher
+    settings: Settings, workspace: "Workspace", query: str, path: bytes, **how: Any
+) -> "list[Hit]":
+    from vfs.search.searcher import search_in
 
-    filters = Filters(
-        path, await workspace.history.selection(commits["agent"], commits["since"], commits["until"])
-    )
-    searcher = Searcher(workspace.reader(), settings.home.downloads)
-    found = await (searcher.gather if budget else searcher.search)(
-        query, filters, budget or limit, exact=exact
-    )
+    found = await search_in(workspace, settings.home.downloads, query, path, **how)
     for note in found.notes:
         say(note)
     if found.is_embedding:
@@ -65,7 +47,7 @@ async def _search(
             if found.hits
             else "Nothing was found."
         )
-    return found
+    return found.hits
 
 
 @click.command()
@@ -76,9 +58,7 @@ async def _search(
 )
 @_filtering
 @with_settings
-def search(
-    settings: Settings, query: str, path: str | None, limit: int, branch: str | None, **filters: Any
-) -> None:
+def search(settings: Settings, query: str, path: str | None, branch: str | None, **how: Any) -> None:
     """Find passages by their words and meaning, best first.
 
     Each hit is printed as PATH:LINE: TEXT. --json gives its whole passage and its commit.
@@ -86,9 +66,7 @@ def search(
     from vfs.client import shapes
 
     settings, where = searched_place(settings, path, branch)
-    hits = in_workspace(
-        settings, lambda workspace: _search(settings, workspace, query, where, limit=limit, **filters)
-    ).hits
+    hits = in_workspace(settings, lambda workspace: _search(settings, workspace, query, where, **how))
     if settings.json:
         print_json([shapes.Hit.of(hit).as_json() for hit in hits])
     elif hits:
@@ -98,24 +76,24 @@ def search(
 @click.command()
 @click.argument("pattern")
 @click.argument("path", required=False)
-@click.option("-i", "--ignore-case", is_flag=True, help="In any letter case.")
-@click.option("-w", "--word-regexp", is_flag=True, help="Only as whole words.")
-@click.option("-E", "--extended-regexp", is_flag=True, help="PATTERN is an extended regular expression.")
-@click.option("-F", "--fixed-strings", is_flag=True, help="PATTERN is plain text.")
-@click.option("-P", "--perl-regexp", is_flag=True, help="PATTERN is a Perl regular expression.")
+@click.option("-i", "--ignore-case", flag_value="i", help="In any letter case.")
+@click.option("-w", "--word-regexp", flag_value="w", help="Only as whole words.")
+@click.option("-E", "--extended-regexp", flag_value="E", help="PATTERN is an extended regular expression.")
+@click.option("-F", "--fixed-strings", flag_value="F", help="PATTERN is plain text.")
+@click.option("-P", "--perl-regexp", flag_value="P", help="PATTERN is a Perl regular expression.")
 @click.option("-l", "--files-with-matches", "only_paths", is_flag=True, help="Print only the files' paths.")
 @click.option("-q", "--quiet", is_flag=True, help="Print nothing, and exit with 1 if no line matches.")
 @click.option("-r", "-R", "-n", "-I", is_flag=True, hidden=True, expose_value=False)
 @click.option("--branch", metavar="NAME", help="Read a branch, and not the live tree.")
 @with_settings
-def grep(
+async def grep(
     settings: Settings,
     pattern: str,
     path: str | None,
     branch: str | None,
     only_paths: bool,
     quiet: bool,
-    **flags: bool,
+    **letters: str | None,
 ) -> None:
     """Print the lines that grep -rn would, through the index.
 
@@ -124,32 +102,19 @@ def grep(
     from vfs.search import grep as grepping
 
     settings, where = searched_place(settings, path, branch)
-    letters = {
-        "ignore_case": "i",
-        "word_regexp": "w",
-        "extended_regexp": "E",
-        "fixed_strings": "F",
-        "perl_regexp": "P",
-    }
-    wanted = grepping.pattern_with(
-        os.fsencode(pattern), "".join(letters[flag] for flag in flags if flags[flag])
-    )
+    wanted = grepping.pattern_with(os.fsencode(pattern), "".join(filter(None, letters.values())))
     rows: list[Any] = []
-
-    async def work(workspace: "Workspace") -> bool:
-        """Returns whether any line matched."""
-        last, unprinted = None, bytearray()
+    last, unprinted = None, bytearray()
+    async with opened(settings) as workspace:
         async with grepping.grep(workspace.reader(), wanted, where, _GREP_SECONDS) as lines:
             async for line in lines:
                 if quiet:
-                    return True
+                    return
                 if only_paths and line.path == last:
                     continue
                 last = line.path
                 if settings.json:
-                    rows.append(
-                        {"path": path_text(last), "line": line.number, "text": os.fsdecode(line.text)}
-                    )
+                    rows.append({"path": last, "line": line.number, "text": os.fsdecode(line.text)})
                 else:
                     unprinted += last + b"\n" if only_paths else line.as_bytes()
                 if len(unprinted) > 1 << 16:
@@ -161,11 +126,9 @@ def grep(
                 f"Sources are left out: {', '.join(map(display_path, sources))}. Use grep on a "
                 "mount for those."
             )
-        return last is not None
-
-    if not in_workspace(settings, work) and quiet:
+    if quiet:
         sys.exit(1)
-    if settings.json and not quiet:
+    if settings.json:
         print_json(rows)
 
 
@@ -183,14 +146,8 @@ def grep(
 @click.option("--no-answer", is_flag=True, help="Only gather the passages, even if a chat model is set.")
 @_filtering
 @with_settings
-def ask(
-    settings: Settings,
-    question: str,
-    path: str | None,
-    budget: int,
-    no_answer: bool,
-    branch: str | None,
-    **filters: Any,
+async def ask(
+    settings: Settings, question: str, path: str | None, no_answer: bool, branch: str | None, **how: Any
 ) -> None:
     """Gather the best passages for a question, and answer from them.
 
@@ -200,12 +157,9 @@ def ask(
     from vfs.search import answers
 
     settings, where = searched_place(settings, path, branch)
-
-    async def work(workspace: "Workspace") -> "tuple[list[Hit], answers.Answer | CairnError | None]":
-        hits = (await _search(settings, workspace, question, where, budget=budget, **filters)).hits
-        return hits, None if no_answer else await answers.answer_from(workspace.reader(), question, hits)
-
-    hits, outcome = in_workspace(settings, work)
+    async with opened(settings) as workspace:
+        hits = await _search(settings, workspace, question, where, **how)
+        outcome = None if no_answer else await answers.answer_from(workspace.reader(), question, hits)
     answer = outcome if isinstance(outcome, answers.Answer) else None
     if settings.json:
         passages = [{"number": number} | shapes.Hit.of(hit).as_json() for number, hit in enumerate(hits, 1)]

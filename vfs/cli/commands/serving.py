@@ -4,14 +4,14 @@ import errno
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from backends import CairnError
 from backends.extras import require_extra
-from vfs.cli.options import in_workspace, metrics_option, with_settings
-from vfs.cli.output import print_json, print_table
+from vfs.cli.options import Bounded, metrics_option, opened, with_settings
+from vfs.cli.output import print_list, print_or_json
 from vfs.formats.paths import printable
 from vfs.formats.quantities import local_time, parse_size
 from vfs.host.messages import say
@@ -22,7 +22,6 @@ from vfs.host.settings import Settings
 if TYPE_CHECKING:
     from vfs.client import Client
     from vfs.client.shapes import Share
-    from vfs.workspace import Workspace
 
 DEFAULT_PORT = 8420
 
@@ -30,7 +29,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 _tool_rate_option = click.option(
     "--tool-rate",
-    type=click.IntRange(1, 10**9),
+    type=Bounded(1, 10**9),
     default=1000,
     show_default=True,
     envvar="MOUNTCTL_TOOL_RATE",
@@ -69,16 +68,10 @@ def _origin(url: str) -> str:
 @with_settings
 def serve(
     settings: Settings,
-    port: int,
-    host: str,
-    urls: tuple[str, ...],
-    origins: tuple[str, ...],
-    max_file: str,
     certificate: Path | None,
     key: Path | None,
-    no_link: bool,
-    tool_rate: int,
     metrics: tuple[str, int] | None,
+    **given: Any,
 ) -> None:
     """Serve the page, the REST API, uploads and MCP over HTTP."""
     require_extra("server", "mountctl serve")
@@ -86,17 +79,13 @@ def serve(
 
     if key and not certificate:
         raise click.UsageError("--key goes with --certificate. Give both.")
-    tls = (certificate, key or certificate) if certificate else None
-    with_link = not no_link and "JOURNAL_STREAM" not in os.environ
     chosen = ServerOptions(
-        host,
-        port,
-        [*map(_origin, urls)],
-        [*map(_origin, origins)],
-        parse_size(max_file),
-        tls,
-        with_link,
-        tool_rate,
+        urls=[*map(_origin, given.pop("urls"))],
+        origins=[*map(_origin, given.pop("origins"))],
+        largest_file=parse_size(given.pop("max_file")),
+        tls=(certificate, key or certificate) if certificate else None,
+        with_link=not given.pop("no_link") and "JOURNAL_STREAM" not in os.environ,
+        **given,
     )
     if metrics:
         from vfs.host.metrics import serve_metrics
@@ -104,12 +93,9 @@ def serve(
         serve_metrics(metrics, role="server")
 
     def announce(url: str, port: int, link: str | None) -> None:
-        if settings.json:
-            print_json({"url": url, "port": port, "sign_in": link})
-            return
-        click.echo(f"Serving {url}, with the API under /v1/WORKSPACE and MCP at /mcp.")
-        if link:
-            click.echo(f"Sign in, once, at: {link}")
+        text = f"Serving {url}, with the API under /v1/WORKSPACE and MCP at /mcp."
+        text += f"\nSign in, once, at: {link}" if link else ""
+        print_or_json(settings, {"url": url, "port": port, "sign_in": link}, text)
 
     run_server(settings, chosen, announce)
 
@@ -119,23 +105,17 @@ def serve(
 @click.option("--branch", metavar="NAME", help="Work in this branch.")
 @_tool_rate_option
 @with_settings
-def mcp(settings: Settings, agent: str | None, branch: str | None, tool_rate: int) -> None:
+async def mcp(settings: Settings, agent: str | None, branch: str | None, tool_rate: int) -> None:
     """Give an agent its view as MCP tools, over stdio."""
     require_extra("server", "mountctl mcp")
-    import trio
-
     from vfs.host.connect import open_client
 
     if not (agent or settings.agent or settings.token):
         raise click.UsageError("Name the agent, as in mountctl mcp researcher. See mountctl agent list.")
+    async with open_client(settings._replace(agent=agent or settings.agent, branch=branch)) as client:
+        from vfs.server.mcp.transports import over_stdio
 
-    async def main() -> None:
-        async with open_client(settings._replace(agent=agent or settings.agent, branch=branch)) as client:
-            from vfs.server.mcp.transports import over_stdio
-
-            await over_stdio(client, tool_rate)
-
-    trio.run(main)
+        await over_stdio(client, tool_rate)
 
 
 @click.command()
@@ -146,7 +126,7 @@ def mcp(settings: Settings, agent: str | None, branch: str | None, tool_rate: in
 @click.option("--list", "listing", is_flag=True, help="List the links and public folders.")
 @click.option("--revoke", metavar="ID", help="End one, by its id or its link; or all that a path has.")
 @with_settings
-def share(
+async def share(
     settings: Settings,
     path: str | None,
     duration: str | None,
@@ -169,8 +149,7 @@ def share(
     if settings.branch:
         raise CairnError(errno.EINVAL, "Only the live tree can be shared. Merge the branch first.")
     url = server_url(settings) or f"http://127.0.0.1:{DEFAULT_PORT}"
-
-    async def work(workspace: "Workspace") -> None:
+    async with opened(settings) as workspace:
         client = Client(workspace, settings.home.downloads)
         if revoke is not None:
             await _revoke(client, revoke, os.fsdecode(locate(settings, revoke)[1]) or "/")
@@ -178,13 +157,11 @@ def share(
             _print_shares(settings, url, await client.shares())
         elif stable:
             stable_url = url + await client.stable_url(os.fsdecode(where))
-            print_json({"url": stable_url}) if settings.json else click.echo(stable_url)
+            print_or_json(settings, {"url": stable_url}, stable_url)
         else:
             made = await client.share(os.fsdecode(where), duration=duration, public=public)
-            print_json(_as_json(url, made)) if settings.json else click.echo(f"{url}{made.url}")
+            print_or_json(settings, _as_json(url, made), f"{url}{made.url}")
             say(f"End it with: mountctl share --revoke {made.id}")
-
-    in_workspace(settings, work)
 
 
 def _as_json(url: str, found: "Share") -> dict[str, object]:
@@ -195,9 +172,7 @@ def _as_json(url: str, found: "Share") -> dict[str, object]:
 
 
 def _print_shares(settings: Settings, url: str, shares: "list[Share]") -> None:
-    if settings.json:
-        print_json([_as_json(url, one) for one in shares])
-        return
+    values = (_as_json(url, one) for one in shares)
     rows = [
         [
             s.id,
@@ -208,7 +183,7 @@ def _print_shares(settings: Settings, url: str, shares: "list[Share]") -> None:
         ]
         for s in shares
     ]
-    print_table(["id", "kind", "by", "expires", "path"], rows)
+    print_list(settings, values, ["id", "kind", "by", "expires", "path"], rows, "Nothing is shared.")
 
 
 async def _revoke(client: "Client", given: str, as_path: str) -> None:

@@ -10,9 +10,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from backends import CairnError
-from vfs.cli.options import global_options, in_workspace, load_flags, load_json, parse_claims, with_settings
-from vfs.cli.output import print_json, print_table
-from vfs.formats.paths import display_path, normal_path, path_text, printable
+from vfs.cli.options import (
+    command_group,
+    in_workspace,
+    load_flags,
+    load_json,
+    opened,
+    parse_claims,
+    stacked,
+    with_settings,
+)
+from vfs.cli.output import fields_of, print_json, print_list, say_or_json
+from vfs.formats.paths import display_path, normal_path, printable
 from vfs.formats.quantities import duration_text
 from vfs.host.messages import plural, say
 from vfs.host.mounts.path_arguments import is_local_file, locate
@@ -25,7 +34,7 @@ if TYPE_CHECKING:
     from vfs.sources.materialize import Materialized
     from vfs.workspace import Workspace
 
-_OPTIONS = [
+_source_options = stacked(
     click.option(
         "--writable/--read-only", default=None, help="Whether it may be written. The default is not."
     ),
@@ -77,17 +86,10 @@ _OPTIONS = [
     click.option(
         "--host-keys", is_flag=True, help="Store no keys for a bucket, and let each host use its own."
     ),
-]
+)
 
 
-def _source_options(command: Any) -> Any:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
-@click.group()
-@global_options(hidden=True)
+@command_group
 def source() -> None:
     """Show a database, a query or a bucket as files.
 
@@ -107,12 +109,7 @@ def _as_json(found: "Source") -> dict[str, Any]:
 
     from vfs.sources import settings_of
 
-    refreshed = found.refreshed.astimezone().isoformat() if found.refreshed else None
-    return (
-        {"path": path_text(found.path)}
-        | asdict(settings_of(found))
-        | {"refreshed": refreshed, "problem": found.problem}
-    )
+    return {"path": found.path} | asdict(settings_of(found)) | fields_of(found, "refreshed", "problem")
 
 
 @source.command()
@@ -120,7 +117,7 @@ def _as_json(found: "Source") -> dict[str, Any]:
 @click.argument("url", required=False)
 @_source_options
 @with_settings
-def add(settings: Settings, path: str, url: str | None, host_keys: bool, **options: Any) -> None:
+async def add(settings: Settings, path: str, url: str | None, host_keys: bool, **options: Any) -> None:
     """Show a source at PATH, read-only unless --writable.
 
     For a query, URL may be the path of a database source, whose login it then shares; inside that source's
@@ -132,29 +129,20 @@ def add(settings: Settings, path: str, url: str | None, host_keys: bool, **optio
     settings, where = locate(settings, path)
     given = source_setup.given_settings(options)
     address = _address(url) if url is not None and not url.startswith("/") else None
-
-    async def attach(workspace: "Workspace") -> "Source":
+    async with opened(settings._replace(branch=None)) as workspace:
+        login: sources.Secret | Source
         if address is not None:
-            kind, shown_url, secret = sources.split_address(address, os.environ, own_keys=host_keys)
-            return await source_setup.add(
-                settings, workspace, where, sources.Settings(kind, shown_url, **given), secret
-            )
-        if not given.keys() & {"query", "snapshot"}:
+            kind, shown_url, login = sources.split_address(address, os.environ, own_keys=host_keys)
+            its = sources.Settings(kind, shown_url, **given)
+        elif given.keys() & {"query", "snapshot"}:
+            parent = locate(settings, url)[1] if url else where.rpartition(b"/")[0]
+            login = await sources.source_at(workspace, parent)
+            its = source_setup.borrowing(sources.settings_of(login), given)
+        else:
             raise click.UsageError("Give the source's URL.")
-        parent = await sources.source_at(
-            workspace, locate(settings, url)[1] if url else where.rpartition(b"/")[0]
-        )
-        its = source_setup.borrowing(sources.settings_of(parent), given)
-        return await source_setup.add(settings, workspace, where, its, parent)
-
-    added = in_workspace(settings._replace(branch=None), attach)
-    if settings.json:
-        print_json(_as_json(added))
-    else:
-        say(
-            f"{display_path(where)} shows "
-            f"{added.settings['url']}{'' if given.get('writable') else ', read-only'}."
-        )
+        added = await source_setup.add(settings, workspace, where, its, login)
+    shows = f"{added.settings['url']}{'' if given.get('writable') else ', read-only'}"
+    say_or_json(settings, _as_json(added), f"{display_path(where)} shows {shows}.")
 
 
 @source.command("set")
@@ -162,7 +150,7 @@ def add(settings: Settings, path: str, url: str | None, host_keys: bool, **optio
 @click.argument("url", required=False)
 @_source_options
 @with_settings
-def set_(settings: Settings, path: str, url: str | None, host_keys: bool, **options: Any) -> None:
+async def set_(settings: Settings, path: str, url: str | None, host_keys: bool, **options: Any) -> None:
     """Change a source's options; or, with URL, its address and secret.
 
     Live mounts follow at once, so this is how a password or key is rotated.
@@ -178,14 +166,11 @@ def set_(settings: Settings, path: str, url: str | None, host_keys: bool, **opti
         )
     if not given:
         raise click.UsageError("Give a new URL, or the options to change.")
-
-    async def work(workspace: "Workspace") -> None:
+    async with opened(settings._replace(branch=None)) as workspace:
         found = await sources.source_at(workspace, where)
         await source_setup.change(
             settings, workspace, found, source_setup.revised(sources.settings_of(found), given), secret
         )
-
-    in_workspace(settings._replace(branch=None), work)
 
 
 @source.command("list")
@@ -195,9 +180,6 @@ def list_(settings: Settings) -> None:
     from vfs.sources import SourceAdmin, settings_of
 
     found = in_workspace(settings, lambda workspace: SourceAdmin(workspace).all())
-    if settings.json:
-        print_json([_as_json(one) for one in found])
-        return
     rows = []
     for one in found:
         its = settings_of(one)
@@ -209,33 +191,23 @@ def list_(settings: Settings) -> None:
         }
         kind = "query" if its.query is not None else "schema" if its.snapshot else its.kind
         rights = " ".join(["read", *(right for right in allowed if allowed[right])])
-        rows.append(
-            [
-                display_path(one.path),
-                kind,
-                its.url,
-                rights,
-                duration_text(its.every) if its.every else "",
-                printable(one.problem or ""),
-            ]
-        )
-    print_table(["path", "kind", "url", "allows", "every", "problem"], rows)
+        every = duration_text(its.every) if its.every else ""
+        rows.append([display_path(one.path), kind, its.url, rights, every, printable(one.problem or "")])
+    header = ["path", "kind", "url", "allows", "every", "problem"]
+    print_list(settings, map(_as_json, found), header, rows, "There are no sources.")
 
 
 @source.command()
 @click.argument("path")
 @with_settings
-def remove(settings: Settings, path: str) -> None:
+async def remove(settings: Settings, path: str) -> None:
     """Stop showing a source, and forget its secret. Its data is not touched."""
     from vfs.host.setup import source_setup
     from vfs.sources import source_at
 
     settings, where = locate(settings, path)
-
-    async def work(workspace: "Workspace") -> None:
+    async with opened(settings._replace(branch=None)) as workspace:
         await source_setup.remove(settings, workspace, await source_at(workspace, where))
-
-    in_workspace(settings._replace(branch=None), work)
     say(f"Removed the source at {display_path(where)}.")
 
 
@@ -253,12 +225,8 @@ def refresh(settings: Settings, path: str | None) -> None:
     settings, where = locate(settings, path)
     changed, problems = in_workspace(settings._replace(branch=None), partial(refresh_all, settings, where))
     if settings.json:
-        print_json(
-            [
-                {"path": path_text(one), "changed": bool(changed.get(one)), "problem": problems.get(one)}
-                for one in sorted([*changed, *problems])
-            ]
-        )
+        paths = sorted([*changed, *problems])
+        print_json([{"path": p, "changed": bool(changed.get(p)), "problem": problems.get(p)} for p in paths])
     else:
         for one in sorted(changed):
             say(f"{display_path(one)} {'has changed' if changed[one] else 'is up to date'}.")
@@ -302,11 +270,9 @@ def materialize(settings: Settings, path: str, into: str, append: bool, options:
             return await load(where, local=copy)
 
     done = in_workspace(settings, work)
-    if settings.json:
-        print_json(load_json(done._asdict(), options))
-    else:
-        skipped = f" Skipped {plural(done.skipped, 'other file')}." if done.skipped else ""
-        say(options.summary(f"{done.table}: {done.counts}, from {plural(done.files, 'file')}") + skipped)
+    skipped = f" Skipped {plural(done.skipped, 'other file')}." if done.skipped else ""
+    summary = options.summary(f"{done.table}: {done.counts}, from {plural(done.files, 'file')}")
+    say_or_json(settings, load_json(done._asdict(), options), summary + skipped)
 
 
 async def _also_stored(workspace: "Workspace", path: str) -> bytes | None:

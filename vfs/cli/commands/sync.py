@@ -1,7 +1,6 @@
 """mountctl sync"""
 
 import errno
-import json
 import signal
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +10,8 @@ import click
 from backends import CairnError
 from backends.decoding import local_text
 from vfs.cli.options import with_settings
-from vfs.formats.paths import display_path, path_text
+from vfs.cli.output import print_json
+from vfs.formats.paths import display_path
 from vfs.host.messages import plural, say
 from vfs.host.server.address import server_url
 from vfs.host.settings import DEFAULT_WORKSPACE, Settings
@@ -64,7 +64,7 @@ def sync(
 
     def tell(action: str, path: bytes, note: str) -> None:
         if settings.json:
-            click.echo(json.dumps({"action": action, "path": path_text(path), "note": note or None}))
+            print_json({"action": action, "path": path, "note": note or None}, indent=None)
         else:
             click.echo(f"{action:<12} {display_path(path)}" + (f" ({note})" if note else ""))
 

@@ -8,8 +8,13 @@ import click
 
 from backends import CairnError
 from vfs.cli.options import in_workspace, with_settings
-from vfs.cli.output import print_json, progress, say_if_proposed, say_now_and_then
-from vfs.formats.paths import display_path, path_text
+from vfs.cli.output import (
+    progress,
+    say_if_proposed,
+    say_now_and_then,
+    say_or_json,
+)
+from vfs.formats.paths import display_path
 from vfs.host.messages import plural, say, size_text
 from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings
@@ -40,15 +45,13 @@ def import_(settings: Settings, folder: Path, path: str | None, message: str | N
         say("Skipping .vfs, which is the name of the control folder.")
     from vfs.core.commit.committer import commit_context
 
-    label = message or f"Import {folder.resolve().name}"
-
     async def copy(workspace: "Workspace") -> "Imported":
         with progress("Importing") as report:
             imported = await workspace.import_folder(folder, where, report)
         await say_if_proposed(workspace)
         return imported
 
-    with commit_context(label) as own:
+    with commit_context(message or f"Import {folder.resolve().name}") as own:
         try:
             done = in_workspace(settings, copy)
         except CairnError as error:
@@ -59,11 +62,8 @@ def import_(settings: Settings, folder: Path, path: str | None, message: str | N
             if own.commit:
                 say(f"\n{_RESUMES}")
             raise
-    if settings.json:
-        print_json(done._asdict())
-    else:
-        unchanged = f"; {done.unchanged:,} unchanged" if done.unchanged else ""
-        say(f"Imported {plural(done.copied, 'file')}{unchanged} ({size_text(done.size)} in all).")
+    counts = plural(done.copied, "file") + (f"; {done.unchanged:,} unchanged" if done.unchanged else "")
+    say_or_json(settings, done._asdict(), f"Imported {counts} ({size_text(done.size)} in all).")
 
 
 @click.command()
@@ -88,10 +88,8 @@ def export(settings: Settings, path: str, folder: Path, git: bool, at: str | Non
     _say_withheld(done.withheld)
     for source in done.sources:
         say(f"{display_path(source)} shows a source, whose data is not exported. Copy it from a mount.")
-    if settings.json:
-        print_json({"copied": done.copied, "size": done.size})
-    else:
-        say(f"Exported {plural(done.copied, 'file')} ({size_text(done.size)}).")
+    counts = f"{plural(done.copied, 'file')} ({size_text(done.size)})"
+    say_or_json(settings, {"copied": done.copied, "size": done.size}, f"Exported {counts}.")
 
 
 def _say_withheld(reasons: list[str]) -> None:
@@ -125,9 +123,5 @@ def _export_git(settings: Settings, where: bytes, folder: Path, at: str | None) 
             f"Left out {plural(done.forgotten, 'version')} that gc or purge had removed. "
             "In those commits the file is as it was before, or absent."
         )
-    if settings.json:
-        paths = ("refused_names", "special_files", "empty_folders")
-        print_json(done._asdict() | {field: [*map(path_text, getattr(done, field))] for field in paths})
-    else:
-        counts = f"{plural(done.commits, 'commit')} and {plural(done.tags, 'tag')}"
-        say(f"Exported {counts} ({size_text(done.size)}), and checked out {plural(done.files, 'file')}.")
+    counts = f"{plural(done.commits, 'commit')} and {plural(done.tags, 'tag')} ({size_text(done.size)})"
+    say_or_json(settings, done._asdict(), f"Exported {counts}, and checked out {plural(done.files, 'file')}.")

@@ -1,6 +1,5 @@
 """audit, retention, encoding, gc and purge."""
 
-import json
 import os
 import sys
 from contextlib import aclosing
@@ -9,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from backends.decoding import fallback_named
-from vfs.cli.options import dry_run_option, in_workspace, selecting, with_settings
-from vfs.cli.output import print_json, print_table, say_now_and_then
-from vfs.formats.paths import display_path, path_text, printable
+from vfs.cli.options import dry_run_option, in_workspace, opened, selecting, with_settings
+from vfs.cli.output import fields_of, print_json, print_list, say_now_and_then
+from vfs.formats.paths import display_path, printable
 from vfs.formats.quantities import duration_text, local_time, parse_duration
 from vfs.host.messages import plural, say, size_text
 from vfs.host.mounts.path_arguments import glob_in_workspace, locate
@@ -20,7 +19,6 @@ from vfs.host.settings import Settings
 if TYPE_CHECKING:
     from backends.postgres.replies import AuditEntry
     from vfs.history.gc import Collected
-    from vfs.workspace import Workspace
 
 _ACTIONS = [
     "read",
@@ -41,14 +39,12 @@ _ACTIONS = [
 
 
 def _entry_json(entry: "AuditEntry") -> dict[str, Any]:
-    return {
-        "time": entry.time.astimezone().isoformat(),
-        "agent": entry.agent,
-        "run": entry.run,
-        "action": entry.action,
-        "path": None if entry.path is None else path_text(entry.path),
-        "detail": entry.detail,
-    }
+    return fields_of(entry, "time", "agent", "run", "action", "path", "detail")
+
+
+def _entry_cells(entry: "AuditEntry") -> list[str]:
+    path = "" if entry.path is None else display_path(entry.path)
+    return [local_time(entry.time), entry.agent, entry.action, path, printable(entry.detail or "")]
 
 
 @click.command()
@@ -64,7 +60,7 @@ def _entry_json(entry: "AuditEntry") -> dict[str, Any]:
 @click.option("-n", "--limit", type=click.IntRange(1), metavar="N", help="Show only the latest N entries.")
 @click.option("--jsonl", is_flag=True, help="Print one JSON object a line, for export.")
 @with_settings
-def audit(settings: Settings, path: str | None, limit: int | None, jsonl: bool, **filters: Any) -> None:
+async def audit(settings: Settings, path: str | None, limit: int | None, jsonl: bool, **filters: Any) -> None:
     """Show who read, wrote or was refused what, newest first.
 
     It also shows who changed a view or a token. Only the owner may read it.
@@ -75,35 +71,20 @@ def audit(settings: Settings, path: str | None, limit: int | None, jsonl: bool, 
     settings, where = locate(settings, path)
     if filters["agent"] is not None:
         check_label(filters["agent"], "an agent")
-
-    async def read(workspace: "Workspace") -> "list[AuditEntry]":
+    async with opened(settings, patient=True) as workspace:
         found, count = [], 0
         async with aclosing(workspace.audit(AuditQuery(where, **filters))) as entries:
             while count != limit and (entry := await anext(entries, None)):
                 count += 1
                 if jsonl:
-                    click.echo(json.dumps(_entry_json(entry)))
+                    print_json(_entry_json(entry), indent=None)
                 else:
                     found.append(entry)
-        return found
-
-    found = in_workspace(settings, read, patient=True)
-    if jsonl:
-        return
-    if settings.json:
-        print_json([_entry_json(entry) for entry in found])
-    else:
-        rows = [
-            [
-                local_time(e.time),
-                e.agent,
-                e.action,
-                "" if e.path is None else display_path(e.path),
-                printable(e.detail or ""),
-            ]
-            for e in found
-        ]
-        print_table(["time", "agent", "action", "path", "detail"], rows)
+    if not jsonl:
+        header = ["time", "agent", "action", "path", "detail"]
+        print_list(
+            settings, map(_entry_json, found), header, map(_entry_cells, found), "There are no such entries."
+        )
 
 
 @click.command()
@@ -124,19 +105,15 @@ def retention(settings: Settings, glob: str | None, length: str | None) -> None:
         in_workspace(settings, lambda workspace: workspace.gc.set_retention(glob_in_workspace(glob), seconds))
         return
     rules = in_workspace(settings, lambda workspace: workspace.gc.retention())
-    if settings.json:
-        print_json([{"glob": os.fsdecode(source), "seconds": kept} for source, kept in rules])
-    else:
-        print_table(
-            ["glob", "kept"],
-            [[display_path(g), "forever" if s is None else duration_text(s)] for g, s in rules],
-        )
+    values = ({"glob": os.fsdecode(source), "seconds": kept} for source, kept in rules)
+    rows = ([display_path(g), "forever" if s is None else duration_text(s)] for g, s in rules)
+    print_list(settings, values, ["glob", "kept"], rows, "There are no rules, so every version is kept.")
 
 
 @click.command()
 @click.argument("name", required=False)
 @with_settings
-def encoding(settings: Settings, name: str | None) -> None:
+async def encoding(settings: Settings, name: str | None) -> None:
     """Name the encoding of text that is not UTF-8.
 
     NAME, such as windows-1251, is for files with no byte order mark. With utf-8, the default, such text is
@@ -145,17 +122,18 @@ def encoding(settings: Settings, name: str | None) -> None:
     from vfs.memory.encoding_change import change_encoding
 
     wanted = None if name is None else fallback_named(name)
-
-    async def work(workspace: "Workspace") -> str:
+    async with opened(settings, patient=True) as workspace:
         if name is not None and (count := await change_encoding(workspace, wanted)):
             say(f"Read {plural(count, 'file')} again, of records and rules.")
-        return workspace.encoding or "utf-8"
-
-    now = in_workspace(settings, work, patient=True)
+        now = workspace.encoding or "utf-8"
     if settings.json:
         print_json({"encoding": now})
     elif name is None:
         click.echo(now)
+
+
+def _counts(done: "Collected") -> dict[str, object]:
+    return {"versions": done.versions, "blocks": done.blocks, "bytes": done.size}
 
 
 def _summary(done: "Collected") -> str:
@@ -164,7 +142,7 @@ def _summary(done: "Collected") -> str:
 
 @click.command()
 @with_settings
-def gc(settings: Settings) -> None:
+async def gc(settings: Settings) -> None:
     """Free what retention lets go. It is safe beside live mounts.
 
     It keeps all that the present, tags, branches, requests and open files need. It collects every workspace,
@@ -176,18 +154,12 @@ def gc(settings: Settings) -> None:
     if not (settings.workspace or settings.agent or settings.token):
         with as_admin(settings) as admin:
             chosen = [settings._replace(workspace=workspace.name) for workspace in admin.workspaces()]
-
-    async def collect(workspace: "Workspace") -> dict[str, Any]:
-        done = await workspace.gc.collect(say_now_and_then())
+    results = []
+    for one in chosen:
+        async with opened(one, patient=True, check_store=True) as workspace:
+            done = await workspace.gc.collect(say_now_and_then())
         say(f"{workspace.name}: removed {_summary(done)}.")
-        return {
-            "workspace": workspace.name,
-            "versions": done.versions,
-            "blocks": done.blocks,
-            "bytes": done.size,
-        }
-
-    results = [in_workspace(one, collect, patient=True, check_store=True) for one in chosen]
+        results.append({"workspace": workspace.name} | _counts(done))
     if settings.json:
         print_json(results)
 
@@ -229,16 +201,8 @@ def purge(settings: Settings, path: str, dry_run: bool, yes: bool) -> None:
         )
     done = run(dry=dry_run)
     if settings.json:
-        lists = {
-            "spared": done.spared,
-            "copies": done.copies,
-            "private": done.private,
-            "doubtful": done.doubtful,
-        }
         print_json(
-            {"versions": done.versions, "blocks": done.blocks, "bytes": done.size}
-            | {"surveyed_rows": done.surveyed_rows}
-            | {key: [path_text(other) for other in paths] for key, paths in lists.items()}
+            _counts(done) | fields_of(done, "surveyed_rows", "spared", "copies", "private", "doubtful")
         )
     else:
         say(

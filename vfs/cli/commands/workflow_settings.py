@@ -3,19 +3,16 @@
 import base64
 import errno
 import sys
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import click
 
 from backends import CairnError
 from backends.decoding import local_text
-from vfs.cli.options import global_options, in_workspace, with_settings
-from vfs.cli.output import print_json
+from vfs.cli.options import command_group, in_workspace, opened, with_settings
+from vfs.cli.output import print_or_json
 from vfs.host.messages import say
 from vfs.host.settings import Settings
-
-if TYPE_CHECKING:
-    from vfs.workspace import Workspace
 
 _MAX_SECRET_LENGTH = 32 << 10
 
@@ -24,7 +21,7 @@ def _names(settings: Settings, what: Literal["hosts", "secrets"]) -> list[str]:
     from backends.postgres.api.workflows import WorkflowCalls
 
     names: list[str] | None = getattr(
-        in_workspace(settings, lambda opened: WorkflowCalls(opened.calls).needs()), what
+        in_workspace(settings, lambda workspace: WorkflowCalls(workspace.calls).needs()), what
     )
     if names is None:
         raise CairnError(errno.EACCES, f"Only people may list the {what}. Ask the owner.")
@@ -33,13 +30,12 @@ def _names(settings: Settings, what: Literal["hosts", "secrets"]) -> list[str]:
 
 def _print_names(settings: Settings, what: Literal["hosts", "secrets"]) -> None:
     if (names := _names(settings, what)) or settings.json:
-        print_json(names) if settings.json else click.echo("\n".join(names))
+        print_or_json(settings, names, "\n".join(names))
     else:
         say(f"There are no {what}.")
 
 
-@click.group()
-@global_options(hidden=True)
+@command_group
 def host() -> None:
     """Choose the hosts that webhooks may go to. At first there are none."""
 
@@ -54,20 +50,17 @@ def list_hosts(settings: Settings) -> None:
 @host.command("add")
 @click.argument("names", metavar="HOST[:PORT]...", nargs=-1, required=True)
 @with_settings
-def add_hosts(settings: Settings, names: tuple[str, ...]) -> None:
+async def add_hosts(settings: Settings, names: tuple[str, ...]) -> None:
     """Let webhooks go to a host, on one port or on any."""
     from backends.postgres.api.workflows import WorkflowCalls
     from backends.webhooks import listed_form
     from vfs.workflows.secrets import ensure_signing_key
 
     hosts = [listed_form(name) for name in names]
-
-    async def work(workspace: "Workspace") -> None:
+    async with opened(settings) as workspace:
         await ensure_signing_key(workspace)
         for one in hosts:
             await WorkflowCalls(workspace.calls).set_host(one, listed=True)
-
-    in_workspace(settings, work)
     say(f"Webhooks may go to {', '.join(hosts)}.")
 
 
@@ -84,8 +77,7 @@ def remove_host(settings: Settings, name: str) -> None:
     in_workspace(settings, lambda workspace: WorkflowCalls(workspace.calls).set_host(listed, listed=False))
 
 
-@click.group()
-@global_options(hidden=True)
+@command_group
 def secret() -> None:
     """Keep the secrets that steps name. No command shows one again."""
 
@@ -100,7 +92,7 @@ def list_secrets(settings: Settings) -> None:
 @secret.command("set")
 @click.argument("name")
 @with_settings
-def set_secret(settings: Settings, name: str) -> None:
+async def set_secret(settings: Settings, name: str) -> None:
     """Set one, from standard input or a prompt."""
     from backends.postgres.api.workflows import WorkflowCalls
     from vfs.workflows.secrets import SHORTEST_SECRET
@@ -117,11 +109,8 @@ def set_secret(settings: Settings, name: str) -> None:
         raise CairnError(
             errno.EINVAL, "A secret is text of 4 characters to 32 KiB. Give it on standard input."
         )
-
-    async def work(workspace: "Workspace") -> None:
+    async with opened(settings) as workspace:
         await WorkflowCalls(workspace.calls).set_secret(name, await workspace.secrets.encrypt(value))
-
-    in_workspace(settings, work)
     say(f"{name} is set. A step gets it with secrets: [{name}].")
 
 
@@ -147,4 +136,4 @@ def signing_key(settings: Settings, renew: bool) -> None:
     stored = in_workspace(settings, lambda workspace: ensure_signing_key(workspace, renew=renew))
     key = read_signing_key(stored, settings.home.keyring())
     text = f"whsec_{base64.b64encode(key).decode()}"
-    print_json({"key": text}) if settings.json else click.echo(text)
+    print_or_json(settings, {"key": text}, text)

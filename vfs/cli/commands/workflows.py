@@ -10,8 +10,8 @@ import click
 
 from backends import CairnError
 from vfs.cli.commands import workflow_settings
-from vfs.cli.options import global_options, in_workspace, with_settings
-from vfs.cli.output import print_content, print_json, print_table, say_now_and_then
+from vfs.cli.options import command_group, in_workspace, opened, with_settings
+from vfs.cli.output import print_content, print_json, print_list, say_now_and_then
 from vfs.formats.paths import display_path, path_text
 from vfs.host.messages import plural, say
 from vfs.host.mounts.mount_points import our_mounts
@@ -28,8 +28,7 @@ _LOOK_SECONDS = 0.1
 _wait = click.option("--wait", is_flag=True, help="Wait for the run's end, and fail unless it succeeds.")
 
 
-@click.group()
-@global_options(hidden=True)
+@command_group
 def workflow() -> None:
     """List, check and start workflows, and follow their runs.
 
@@ -58,12 +57,9 @@ def list_(settings: Settings) -> None:
     from vfs.workflows.reports import WORKFLOW_COLUMNS, workflow_cells
 
     found = in_workspace(settings, lambda workspace: WorkflowCalls(workspace.calls).listed())
-    if settings.json:
-        print_json([shapes.Workflow.of(one).as_json() for one in found])
-    elif found:
-        print_table(WORKFLOW_COLUMNS, [workflow_cells(one) for one in found])
-    else:
-        say("There are no workflows. Save one as NAME.workflow.yaml, in any folder.")
+    values = (shapes.Workflow.of(one).as_json() for one in found)
+    none = "There are no workflows. Save one as NAME.workflow.yaml, in any folder."
+    print_list(settings, values, WORKFLOW_COLUMNS, map(workflow_cells, found), none, bare_header=False)
 
 
 @workflow.command()
@@ -142,12 +138,15 @@ async def _followed(workspace: "Workspace", number: int, *, wait: bool) -> "Run"
     return run
 
 
-def _report(settings: Settings, run: "Run", *, waited: bool) -> None:
+def _report(settings: Settings, run: "Run", *, waited: bool, with_logs: bool = False) -> None:
     from vfs.client import shapes
     from vfs.workflows.reports import run_text
 
     if settings.json:
         print_json(shapes.Run.of(run).as_json())
+    elif with_logs:
+        logs = (f"\n== {step.name} ==\n{step.log.rstrip()}\n" for step in run.steps if step.log)
+        print_content("".join([run_text(run), *logs]).encode(), always_escaped=True)
     elif waited:
         click.echo(run_text(run), nl=False)
     else:
@@ -165,7 +164,7 @@ def _report(settings: Settings, run: "Run", *, waited: bool) -> None:
 @click.argument("words", metavar="[FILE] [NAME=TEXT]...", nargs=-1)
 @_wait
 @with_settings
-def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> None:
+async def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> None:
     """Start a run, and print its number.
 
     Its steps get FILE as $FILE, and each NAME=TEXT as $INPUT_NAME.
@@ -177,11 +176,9 @@ def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> 
     for word in words:
         settings, located = (settings, word) if "=" in word.partition("/")[0] else _located(settings, word)
         given.append(located)
-
-    async def work(workspace: "Workspace") -> "Run":
-        return await _followed(workspace, await operations.start(workspace, name, given), wait=wait)
-
-    _report(settings, in_workspace(settings, work), waited=wait)
+    async with opened(settings) as workspace:
+        run = await _followed(workspace, await operations.start(workspace, name, given), wait=wait)
+    _report(settings, run, waited=wait)
 
 
 @workflow.command()
@@ -196,27 +193,18 @@ def start(settings: Settings, name: str, words: tuple[str, ...], wait: bool) -> 
 @with_settings
 def runs(settings: Settings, name: str | None, state: str | None, limit: int | None) -> None:
     """List the runs, newest first."""
-    from backends.postgres.api.workflows import WorkflowCalls
     from vfs.client import shapes
-    from vfs.workflows.operations import path_for_runs
+    from vfs.workflows.operations import runs_of
     from vfs.workflows.reports import RUN_COLUMNS, run_cells
 
     if name:
         settings, name = _located(settings, name)
-
-    async def work(workspace: "Workspace") -> "list[Run]":
-        path = await path_for_runs(workspace, name) if name else None
-        return await WorkflowCalls(workspace.calls).runs(
-            path, state, limit or (100_000 if settings.json else 50)
-        )
-
-    found = in_workspace(settings, work, patient=True)
-    if settings.json:
-        print_json([shapes.Run.of(run).as_json("output", "log") for run in found])
-    elif found:
-        print_table(RUN_COLUMNS, [run_cells(run) for run in found])
-    else:
-        say("There are no such runs.")
+    most = limit or (100_000 if settings.json else 50)
+    found = in_workspace(settings, lambda workspace: runs_of(workspace, name, state, most), patient=True)
+    values = (shapes.Run.of(run).as_json("output", "log") for run in found)
+    print_list(
+        settings, values, RUN_COLUMNS, map(run_cells, found), "There are no such runs.", bare_header=False
+    )
 
 
 @workflow.command()
@@ -225,18 +213,10 @@ def runs(settings: Settings, name: str | None, state: str | None, limit: int | N
 @with_settings
 def show(settings: Settings, run: str, wait: bool) -> None:
     """Show how each step of a run stands, and its log."""
-    from vfs.client import shapes
     from vfs.workflows.operations import run_number
-    from vfs.workflows.reports import run_text
 
     found = in_workspace(settings, lambda workspace: _followed(workspace, run_number(run), wait=wait))
-    if settings.json:
-        print_json(shapes.Run.of(found).as_json())
-    else:
-        logs = (f"\n== {step.name} ==\n{step.log.rstrip()}\n" for step in found.steps if step.log)
-        print_content("".join([run_text(found), *logs]).encode(), always_escaped=True)
-    if wait and found.state != "succeeded":
-        sys.exit(1)
+    _report(settings, found, waited=wait, with_logs=True)
 
 
 @workflow.command()
@@ -255,16 +235,15 @@ def cancel(settings: Settings, run: str) -> None:
 @click.argument("run")
 @_wait
 @with_settings
-def retry(settings: Settings, run: str, wait: bool) -> None:
+async def retry(settings: Settings, run: str, wait: bool) -> None:
     """Go on with a failed or cancelled run, from the steps that did not finish."""
     from backends.postgres.api.workflows import WorkflowCalls
     from vfs.workflows.operations import run_number
 
-    async def work(workspace: "Workspace") -> "Run":
+    async with opened(settings) as workspace:
         await WorkflowCalls(workspace.calls).retry(run_number(run))
-        return await _followed(workspace, run_number(run), wait=wait)
-
-    _report(settings, in_workspace(settings, work), waited=wait)
+        found = await _followed(workspace, run_number(run), wait=wait)
+    _report(settings, found, waited=wait)
 
 
 @workflow.command()

@@ -2,23 +2,18 @@
 
 import errno
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
 from backends import CairnError
-from vfs.cli.options import global_options, in_workspace, with_settings
-from vfs.cli.output import print_json, print_table
+from vfs.cli.options import command_group, opened, with_settings
+from vfs.cli.output import print_json, print_list
 from vfs.formats.quantities import local_time
 from vfs.host.messages import plural, say
 from vfs.host.settings import Settings
 
-if TYPE_CHECKING:
-    from vfs.workspace import Workspace
 
-
-@click.group()
-@global_options(hidden=True)
+@command_group
 def workspace() -> None:
     """Add, hand over and remove workspaces, which share nothing."""
 
@@ -42,7 +37,7 @@ def add(settings: Settings, name: str, owner: str | None) -> None:
 @click.argument("words", metavar="[NAME] PERSON", nargs=-1)
 @click.option("--to", metavar="PERSON", hidden=True)
 @with_settings
-def transfer(settings: Settings, words: tuple[str, ...], to: str | None) -> None:
+async def transfer(settings: Settings, words: tuple[str, ...], to: str | None) -> None:
     """Hand a workspace to one of its people.
 
     The old owner is left with no rules, until the new one gives it a view. Tokens that it made for others
@@ -51,13 +46,8 @@ def transfer(settings: Settings, words: tuple[str, ...], to: str | None) -> None
     *names, person = (*words, to) if to else words or ("",)
     if not person or len(names) > 1 or (names and settings.workspace not in (None, names[0])):
         raise click.UsageError("Name one workspace, and the person who is to own it.")
-
-    async def hand_over(opened: "Workspace") -> tuple[str, str, list[str]]:
-        return opened.name, opened.agent, await opened.agents.transfer(person)
-
-    name, former, revoked = in_workspace(
-        settings._replace(workspace=names[0]) if names else settings, hand_over
-    )
+    async with opened(settings._replace(workspace=names[0]) if names else settings) as given:
+        name, former, revoked = given.name, given.agent, await given.agents.transfer(person)
     if settings.json:
         print_json({"name": name, "owner": person, "former_owner": former, "tokens_revoked": revoked})
     say(f"{person} now owns {name}. {former} sees nothing until it is given a view, with mountctl agent set.")
@@ -73,16 +63,12 @@ def list_(settings: Settings) -> None:
 
     with as_admin(settings) as admin:
         found = admin.workspaces()
-    if settings.json:
-        print_json(
-            [
-                {"name": w.name, "owner": w.owner, "commits": w.commits, "created": w.created.isoformat()}
-                for w in found
-            ]
-        )
-    else:
-        rows = [[w.name, w.owner, str(w.commits), local_time(w.created)] for w in found]
-        print_table(["name", "owner", "commits", "created"], rows)
+    values = (
+        {"name": w.name, "owner": w.owner, "commits": w.commits, "created": w.created.isoformat()}
+        for w in found
+    )
+    rows = ([w.name, w.owner, str(w.commits), local_time(w.created)] for w in found)
+    print_list(settings, values, ["name", "owner", "commits", "created"], rows, "There are no workspaces.")
 
 
 @workspace.command()

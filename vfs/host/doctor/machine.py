@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import subprocess
+from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
@@ -27,6 +28,10 @@ _APPARMOR = (
     "flags=(unconfined) {{ userns, }}` after the line `abi <abi/4.0>,` in /etc/apparmor.d/bwrap, and run "
     "sudo apparmor_parser -r /etc/apparmor.d/bwrap."
 )
+
+
+def check_machine() -> Iterator[Finding]:
+    return (check() for check in (check_fuse, check_sandbox, check_network))
 
 
 def check_fuse() -> Finding:

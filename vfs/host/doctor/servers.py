@@ -4,7 +4,6 @@ import platform
 import time
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 from backends import CairnError, OutageError
 from backends.blobs.store import open_store
@@ -19,7 +18,7 @@ from backends.postgres.schema.migrate import OLDEST_POSTGRES, client_version, re
 from backends.system.keyring import GET_THE_KEY, NoKeyError
 from backends.version import VERSION
 from vfs.formats.paths import display_path
-from vfs.host.connect import database_url, in_workspace
+from vfs.host.connect import database_url, identity, in_workspace
 from vfs.host.doctor.findings import Finding, failure
 from vfs.host.doctor.status import live_leases
 from vfs.host.keys import unreadable_secrets
@@ -27,9 +26,6 @@ from vfs.host.settings import Settings
 from vfs.host.stores import is_marked, mark, wrong_store
 from vfs.sources import SourceAdmin, probe_source, settings_of
 from vfs.workspace import Workspace
-
-if TYPE_CHECKING:
-    from vfs.workspace import Workspace
 
 # Each open, listing and save waits for at least one round trip.
 SLOW_TRIP_SECONDS = 0.01
@@ -225,13 +221,11 @@ def _versions(settings: Settings, installation: Installation) -> Finding:
 
 
 def _access(settings: Settings) -> Finding:
-    async def identify(workspace: "Workspace") -> str:
-        return f"as {workspace.agent} in workspace {workspace.name}"
-
     try:
-        return Finding("access", "ok", in_workspace(settings._replace(store=None), identify))
+        agent, name = identity(settings._replace(store=None))
     except CairnError as error:
         return failure("access", error)
+    return Finding("access", "ok", f"as {agent} in workspace {name}")
 
 
 def _store(settings: Settings, installation: Installation) -> Finding:

@@ -3,7 +3,9 @@
 import errno
 import os
 import re
+import select
 import shutil
+import stat
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -17,6 +19,7 @@ from vfs.host.messages import say
 OUR_TYPE = "fuse.cairnfs"
 
 _DEVICE = Path("/dev/fuse")
+_FUSE_DEVICE = os.makedev(10, 229)
 
 # Not FUSE's auto_unmount, which leaves the folder, and also the mount if it looks while the process is still
 # dying: it then gets ECONNABORTED, and acts only on ENOTCONN.
@@ -177,3 +180,35 @@ def _fusermount() -> str:
     if program := shutil.which("fusermount3"):
         return program
     raise CairnError(errno.ENOENT, "fusermount3 is not installed.", fix="Run sudo apt-get install fuse3.")
+
+
+def descriptor_in(folder: str) -> int | None:
+    """A supervisor may open /dev/fuse and mount it, and pass it on as /dev/fd/N in place of a folder."""
+    found = re.fullmatch(r"/dev/fd/([0-9]{1,9})", folder)
+    return int(found[1]) if found else None
+
+
+def take_descriptor(number: int) -> None:
+    """libfuse takes any open descriptor, and then ends without a word or waits for ever."""
+    if problem := _descriptor_problem(number):
+        raise CairnError(
+            errno.EBADF,
+            f"/dev/fd/{number} {problem}. For each start, the supervisor must open /dev/fuse, mount it with "
+            "fd=N, and let this process inherit it.",
+        )
+    os.set_inheritable(number, False)
+
+
+def _descriptor_problem(number: int) -> str | None:
+    try:
+        found = os.fstat(number)
+    except OSError:
+        return "is not open"
+    if not stat.S_ISCHR(found.st_mode) or found.st_rdev != _FUSE_DEVICE:
+        return "is not /dev/fuse"
+    queue = select.poll()
+    queue.register(number, select.POLLIN)
+    # A new mount has the kernel's first request waiting, which is sent only once.
+    if not (events := queue.poll(0)):
+        return "has been served before"
+    return "is not mounted" if events[0][1] & select.POLLERR else None

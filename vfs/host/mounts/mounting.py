@@ -12,7 +12,6 @@ import msgspec
 from backends import CairnError
 from vfs.host.detached import READY, start_detached
 from vfs.host.mounts import mount_points
-from vfs.host.mounts.descriptors import take_descriptor
 from vfs.host.mounts.records import MountRecord, MountRecords
 from vfs.host.settings import Settings
 
@@ -45,7 +44,7 @@ def start(settings: Settings, record: MountRecord, *, foreground: bool = False) 
         mount_points.require_fuse(allow_other=record.allow_other)
         mount_points.prepare(record.path)
     else:
-        take_descriptor(record.descriptor)
+        mount_points.take_descriptor(record.descriptor)
     _await_exit(records, record.path, 2)
     installation = installation_id(settings)
     if record.installation not in (None, installation):

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import trio
 
@@ -14,19 +15,22 @@ from vfs.host.mounts import mount_points
 from vfs.host.settings import find_home
 from vfs.workspace import Workspace
 
+T = TypeVar("T")
+
 
 async def while_mounted(
-    workspace: Workspace, work: Callable[[Path], Awaitable[None]], *, guide: bool = False
-) -> None:
+    workspace: Workspace, work: Callable[[Path], Awaitable[T]], *, guide: bool = False
+) -> T:
     """Mounts for as long as `work` runs, and then keeps what was left unsaved as refused content.
 
     Call it once in a process. `work` must touch the folder only through other processes.
     """
     attach(workspace, downloads=find_home().downloads, guide=guide)
+    results: list[T] = []
 
     async def run(folder: Path) -> None:
         try:
-            await work(folder)
+            results.append(await work(folder))
         finally:
             stop_serving()
 
@@ -37,3 +41,4 @@ async def while_mounted(
             )
     with suppress(CairnError):
         await workspace.keep_unsaved()
+    return results[0]

@@ -10,7 +10,7 @@ import msgspec
 
 from backends.system.durable import write_file
 from vfs.host.detached import holder_of
-from vfs.host.mounts.descriptors import descriptor_in
+from vfs.host.mounts.mount_points import descriptor_in
 from vfs.host.settings import Home
 
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ async def run_transaction(workspace: Workspace, command: list[str], inside: byte
     branch = await workspace.branches.current()
     assert branch
     try:
-        if not (status := await _run_mounted(workspace, command, inside)):
+        if not (status := await while_mounted(workspace, partial(_run_to_end, command, inside))):
             return await workspace.branches.commit(branch)
     except CairnError as error:
         raise CairnError(error.errno, error.message + await _abort(workspace, branch), error.path) from error
@@ -47,21 +48,11 @@ async def _abort(workspace: Workspace, branch: Branch) -> str:
     return f"\nIts changes are kept. To get them as a branch, run: {kept.command}" if kept else ""
 
 
-async def _run_mounted(workspace: Workspace, command: list[str], inside: bytes) -> int:
-    statuses: list[int] = []
-
-    async def run(folder: Path) -> None:
-        statuses.append(await _run_to_end(["sh", "-c", _ENTER, str(folder) + os.fsdecode(inside), *command]))
-
-    await while_mounted(workspace, run)
-    return statuses[0]
-
-
-async def _run_to_end(command: list[str]) -> int:
+async def _run_to_end(command: list[str], inside: bytes, mount: Path) -> int:
     """A signal is passed on, and aborts the transaction even if the command then succeeds."""
-    received: list[int] = []
+    folder, received = str(mount) + os.fsdecode(inside), list[int]()
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-        process = await trio.lowlevel.open_process(command)
+        process = await trio.lowlevel.open_process(["sh", "-c", _ENTER, folder, *command])
 
         async def pass_on() -> None:
             async for number in signals:

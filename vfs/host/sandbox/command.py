@@ -37,9 +37,9 @@ async def run_command(
     agent: str,
     layout: Layout,
     variables: Mapping[str, str],
-    mount: Path,
     limiter: Limiter,
     network: Attendant | None,
+    mount: Path,
 ) -> int:
     """Returns its exit status, when all that it started has gone too."""
     terminal = Terminal() if is_in_foreground() else None

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from backends import CairnError
@@ -72,15 +71,10 @@ def run_in_sandbox(
             await workspace.branches.add(branch)
 
     async def work(workspace: Workspace) -> int:
-        statuses: list[int] = []
-
-        async def inside(mount: Path) -> None:
-            statuses.append(await run_command(command, agent, layout, variables, mount, limiter, network))
-
         workspace.set_message(options.message)
         layout.keep_out(workspace.block_store.url)
-        await while_mounted(workspace, inside, guide=True)
-        status = statuses[0] or (1 if unsaved_files(workspace) else 0)
+        inside = partial(run_command, command, agent, layout, variables, limiter, network)
+        status = await while_mounted(workspace, inside, guide=True) or (1 if unsaved_files(workspace) else 0)
         # The terminal may have gone, and the command's status matters more.
         with suppress(OSError):
             for line in obstacle_lines(limiter, router):

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from backends.postgres.arguments import Selection
 from vfs.client.shapes import Conflict, Effect
-from vfs.control.reports import conflict_lines
+from vfs.control.reports import conflict_lines, mountctl_for
 from vfs.core.local.rejected import RejectedFile
 from vfs.formats.paths import display_path, path_text, printable
 from vfs.host.messages import plural, say
 from vfs.host.sandbox.limits import Limiter
-from vfs.host.settings import DEFAULT_WORKSPACE
 from vfs.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -72,7 +71,7 @@ async def report_changes(
             }
         )
         return
-    mountctl = "mountctl" if workspace.name == DEFAULT_WORKSPACE else f"mountctl --workspace {workspace.name}"
+    mountctl = mountctl_for(workspace)
     count = plural(len(changes), "change") if changes else "no changes"
     lines = [
         f"Branch {branch.name} holds {count}"

@@ -77,7 +77,7 @@ def _require_usable(tls: tuple[Path, Path]) -> None:
 def _logins(settings: Settings) -> Logins:
     with administer(url := database_url(settings)) as admin:
         require_compatible(installation := admin.installation())
-        require_own_store(settings.store or installation.store or "", installation)
+        require_own_store(settings.store, installation)
         keyring = settings.home.keyring()
         return Logins(
             admin.url_for_mounts(keyring), url, settings.store, keyring, partial(open_access, settings)

@@ -19,7 +19,7 @@ from backends.postgres.driver.portable import Login, is_loopback
 from backends.postgres.driver.urls import without_password
 from backends.system.durable import write_file
 from backends.system.keyring import format_keys, key_id_of, parse_keys
-from vfs.host.connect import in_workspace, installation_id
+from vfs.host.connect import identity, in_workspace, installation_id
 from vfs.host.mounts.mounting import require_no_other_mounts
 from vfs.host.mounts.records import MountRecords
 from vfs.host.settings import Home, Settings, read_config, write_config
@@ -165,11 +165,7 @@ def accept(settings: Settings, invitation: Invitation) -> tuple[str, str, str]:
     url = invitation.login.url(authority)
     joined = settings._replace(database=url, token=invitation.token, workspace=None, agent=None)
     require_no_other_mounts(joined, installation := installation_id(joined))
-
-    async def identify(workspace: Workspace) -> tuple[str, str]:
-        return workspace.agent, workspace.name
-
-    agent, name = in_workspace(joined, identify, check_store=True)
+    agent, name = identity(joined, check_store=True)
     store = {"store": settings.store} if settings.store else {}
     home.keyring().add(parse_keys(invitation.keys.encode(), "the invitation's keys"))
     write_config(home, {"database": url, "token": invitation.token} | store)
@@ -187,9 +183,9 @@ def _require_no_owners_login(home: Home) -> None:
         )
 
 
-def _renew_mounts(home: Home, identity: tuple[str, str, str], token: str) -> None:
+def _renew_mounts(home: Home, whose: tuple[str, str, str], token: str) -> None:
     """So that `up` brings the agent's mounts back once their old token has ended."""
     records = MountRecords(home)
     for record in records.all():
-        if (record.installation, record.workspace, record.agent) == identity:
+        if (record.installation, record.workspace, record.agent) == whose:
             records.save(replace(record, token=token))

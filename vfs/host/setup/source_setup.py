@@ -1,12 +1,13 @@
 """Adding, changing and removing a source, with what this host does for it: first refresh, worker, surveys."""
 
 import errno
+from functools import partial
 from typing import Any
 
-import trio
 from msgspec.structs import replace
 
 from backends import CairnError
+from backends.gather import together
 from backends.postgres.api.search import SearchCalls
 from backends.postgres.replies import Source
 from vfs import sources
@@ -113,20 +114,16 @@ async def refresh_all(
     """Refreshes the source at a path, or with none all. Returns their counts of changes, and the failures."""
     changed: dict[bytes, int] = {}
     problems: dict[bytes, str] = {}
-    limiter = trio.CapacityLimiter(_REFRESHED_AT_ONCE)
 
     async def refresh(found: Source) -> None:
         try:
-            async with limiter:
-                changed[found.path] = await refresh_source(workspace, found, settings.home.data)
+            changed[found.path] = await refresh_source(workspace, found, settings.home.data)
         except CairnError as error:
             problems[found.path] = error.message
 
     await sources.require_owner(workspace)
     chosen = [await source_at(workspace, path)] if path else await SourceAdmin(workspace).all()
-    async with trio.open_nursery() as nursery:
-        for found in chosen:
-            nursery.start_soon(refresh, found)
+    await together((partial(refresh, found) for found in chosen), width=_REFRESHED_AT_ONCE)
     return changed, problems
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import pwd
 import re
 import shlex
 import sys
@@ -12,12 +13,14 @@ from backends import CairnError
 from backends.system.durable import write_file
 from backends.system.keyring import format_keys
 from vfs.host.credentials import PREFIX, read_credential
-from vfs.host.settings import Settings, has_joined, read_config
+from vfs.host.messages import say
+from vfs.host.settings import Settings, has_joined, read_config, xdg_folder
 
 # As the templates have them.
 MOUNTS, CREDENTIALS = Path("/srv/cairnfs"), Path("/etc/cairnfs/credentials")
 DATABASE_UNIT = "cairnfs-database.service"
 
+_SYSTEM_UNITS = Path("/etc/systemd/system")
 _TEMPLATES = Path(__file__).parent.with_name("units")
 _ONLY_THE_OWNERS = ["cairnfs-worker.service", "cairnfs-gc.service", "cairnfs-gc.timer"]
 _HEADER = "# Written by mountctl systemd install, which replaces it."
@@ -103,7 +106,47 @@ class File(NamedTuple):
     mode: int
 
 
-def write_all(files: list[File]) -> None:
+def install(
+    settings: Settings, mounts: Path | None, credentials: Path | None, folder: Path | None, *, user: bool
+) -> tuple[list[Path], Path]:
+    """Takes the options of `mountctl systemd install`. Returns what it wrote, and where mounts will be."""
+    if not (user or folder or os.geteuid() == 0):
+        raise CairnError(errno.EACCES, "Only root may install the system's units. Use sudo, or add --user.")
+    account = _owner_of_home(settings)
+    mounts = mounts or (
+        Path.home() / "cairnfs" if user else Path(account.pw_dir, "cairnfs") if account else MOUNTS
+    )
+    usual = settings.home.config.parent / "credentials" if user else CREDENTIALS
+    credentials = credentials or (folder / "credentials" if folder else usual)
+    installation = Installation(
+        settings, mounts, credentials, user, account.pw_name if account and not user else None
+    )
+    units = folder or (xdg_folder("XDG_CONFIG_HOME", ".config") / "systemd/user" if user else _SYSTEM_UNITS)
+    files = [File(units / name, text, 0o644) for name, text in installation.units().items()]
+    if not user:
+        files.append(File((folder or Path("/sbin")) / "mount.cairnfs", installation.fstab_helper(), 0o755))
+    files += [File(credentials / name, text, 0o600) for name, text in installation.secrets().items()]
+    _write_all(files)
+    if settings.token and not has_joined(settings):
+        say(f"MOUNTCTL_TOKEN was not saved. Put it in {credentials}/AGENT.token, with mode 600.")
+    for name in filter(os.environ.get, ("PGPASSWORD", "AWS_SESSION_TOKEN", "AWS_PROFILE")):
+        say(f"The units will not have {name}. Give them a credential in {credentials}.")
+    return [file.path for file in files], mounts
+
+
+def _owner_of_home(settings: Settings) -> pwd.struct_passwd | None:
+    """None for root. A service of root's would leave files in another's home that they cannot open."""
+    uid = settings.home.data.stat().st_uid if settings.home.data.exists() else os.geteuid()
+    try:
+        return pwd.getpwuid(uid) if uid else None
+    except KeyError:
+        raise CairnError(
+            errno.ENOENT,
+            f"{settings.home.data} belongs to user {uid}, who has no account. Add one, or chown it.",
+        ) from None
+
+
+def _write_all(files: list[File]) -> None:
     """Writes none if one would replace what somebody else wrote, or a masked unit."""
     for path, text, _ in files:
         if _HEADER in text and os.path.lexists(path) and _HEADER.encode() not in path.read_bytes():

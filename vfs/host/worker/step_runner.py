@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, partial
 from multiprocessing.connection import Connection
 
 import msgspec
@@ -35,31 +35,22 @@ def start_engine(settings: Settings, queue: str | None) -> Engine:
         logging.getLogger(library).setLevel(logging.CRITICAL)
     logging.getLogger(Engine.__module__).setLevel(logging.INFO)
     multiprocessing.forkserver.ensure_running()
-    site = _Site(settings)
-    return Engine(
-        partial(database_url, settings),
-        queue,
-        lambda order, lease: perform(order, _Host(settings, site.access(lease))),
-    )
 
+    @cache
+    def mount_url() -> str:
+        with administer(database_url(settings)) as admin:
+            return admin.url_for_mounts(settings.home.keyring())
 
-class _Site:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def run_step(order: Order, lease: bytes) -> Result:
+        return perform(order, _Host(settings, mount_url, lease))
 
-    @cached_property
-    def _mount_url(self) -> str:
-        with administer(database_url(self._settings)) as admin:
-            return admin.url_for_mounts(self._settings.home.keyring())
-
-    def access(self, lease: bytes) -> Callable[[], Access]:
-        return lambda: Access(self._mount_url, lease, self._settings.store, self._settings.home.keyring())
+    return Engine(partial(database_url, settings), queue, run_step)
 
 
 class _Host:
-    def __init__(self, settings: Settings, access: Callable[[], Access]) -> None:
-        self._home, self._access = settings.home, access
-        self.keyring = settings.home.keyring()
+    def __init__(self, settings: Settings, mount_url: Callable[[], str], lease: bytes) -> None:
+        self._home, self.keyring = settings.home, settings.home.keyring()
+        self._access: Callable[[], Access] = lambda: Access(mount_url(), lease, settings.store, self.keyring)
 
     def _options(self, *, transaction: bool) -> Options:
         return Options(self._home.data, self._home.blocks, transaction=transaction)
