@@ -28,8 +28,9 @@ from tests.server.page_visitor import Visitor
 from tests.site import Site, shell
 from vfs.cli.main import mountctl
 from vfs.control.folder import attach
-from vfs.server.app import page_routes, routes
+from vfs.server.app import routes
 from vfs.server.page.gate import Gate
+from vfs.server.page.routes import page_routes
 from vfs.server.rest.calls import ROOT
 from vfs.server.rest.tus import Tus
 

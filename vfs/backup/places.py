@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import stat
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -67,11 +66,6 @@ def _is_object(place: str) -> bool:
     return place.startswith("s3://")
 
 
-def _is_pipe(path: Path) -> bool:
-    """As /dev/stdout or a shell's process substitution may be."""
-    return path.exists() and stat.S_ISFIFO(path.stat().st_mode)
-
-
 def scratch_file() -> IO[bytes]:
     """It has no name. /tmp is often memory, so /var/tmp comes before it."""
     is_on_disk = not os.environ.get("TMPDIR") and os.access("/var/tmp", os.W_OK)
@@ -86,7 +80,8 @@ def new_output(place: str) -> Iterator["SupportsWrite[bytes]"]:
 
         with S3Object(place, "backup").writing() as upload:
             yield upload
-    elif place == "-" or _is_pipe(Path(place)):
+    elif place == "-" or Path(place).is_fifo():
+        # As /dev/stdout or a shell's process substitution may be.
         with _pipe_output(place) as pipe:
             yield pipe
     else:
@@ -135,6 +130,6 @@ def _open(place: str) -> IO[bytes]:
         if sys.stdin.isatty():
             raise CairnError(errno.EINVAL, "Standard input is a terminal. Pipe a backup in, or name a file.")
         return open(sys.stdin.fileno(), "rb", closefd=False)
-    if not ((path := Path(place)).is_file() or _is_pipe(path)):
+    if not ((path := Path(place)).is_file() or path.is_fifo()):
         raise CairnError(errno.ENOENT, f"{place} is not a file. Name one that mountctl backup create made.")
     return path.open("rb")

@@ -79,20 +79,17 @@ def _load(
     tables = {table.name: table for table in reader.manifest.tables}
     for name, data in reader.members():
         if (match := _ROWS.fullmatch(name)) and match[1] in tables:
-            loader.add(tables[match[1]], _unpacked(reader, name, data))
+            try:
+                rows = gzip.decompress(data)
+            except (OSError, EOFError, zlib.error):
+                raise reader.damaged(f"{name} cannot be unpacked") from None
+            loader.add(tables[match[1]], rows)
         elif match := _BLOCK.fullmatch(name):
             block = Block(uuid.UUID(match[2]), len(data), "")
             yield partial(store.put, BlockStore(store.url, installation, int(match[1])).key(block), data)
         elif name != TOTALS:
             raise reader.damaged(f"it has a part named {name!r}")
         tell()
-
-
-def _unpacked(reader: Reader, name: str, data: bytes) -> bytes:
-    try:
-        return gzip.decompress(data)
-    except (OSError, EOFError, zlib.error):
-        raise reader.damaged(f"{name} cannot be unpacked") from None
 
 
 def _clear(store: Store, installation: uuid.UUID) -> None:

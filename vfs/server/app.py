@@ -24,8 +24,8 @@ from vfs.server.http.problems import HttpError, json_response, wrong_method
 from vfs.server.http.sessions import Logins, Sessions
 from vfs.server.http.site import Site
 from vfs.server.mcp.transports import over_http
-from vfs.server.page import agents, history, inbox, render, search, sign_in, tree, workflows
 from vfs.server.page.gate import Gate
+from vfs.server.page.routes import page_routes
 from vfs.server.rest import calls, files, hooks, openapi, shares
 from vfs.server.rest.tus import Tus
 from vfs.workspace import Options
@@ -102,12 +102,6 @@ class _Routes:
 
 async def _health(_: Request) -> Response:
     return json_response({"status": "ok"})
-
-
-def page_routes(gate: Gate) -> list[Route]:
-    """They go after all others, as the last answers a browser at any address."""
-    parts = (sign_in, inbox, tree, history, search, agents, workflows)
-    return [*render.routes(), *(route for part in parts for route in part.routes(gate)), gate.elsewhere()]
 
 
 def routes(site: Site, tus: Tus, gate: Gate) -> list[Route]:

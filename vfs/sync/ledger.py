@@ -5,7 +5,6 @@ none, and the next round finds that they agree.
 """
 
 import errno
-import os
 import sqlite3
 from pathlib import Path
 
@@ -74,7 +73,7 @@ class Ledger:
         self._database.close()
 
     def require_in_place(self) -> None:
-        if not os.path.exists(self._path) or self._path.stat().st_ino != self._inode:
+        if not self._path.exists() or self._path.stat().st_ino != self._inode:
             raise CairnError(
                 errno.ENOENT,
                 f"{self._path} is gone, so this is no longer the folder that was synced. Nothing was removed "

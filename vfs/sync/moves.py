@@ -72,8 +72,9 @@ def _possibly_moved_here(sides: Sides) -> set[tuple[bytes, bytes]]:
         if (moved.get(old_folder), old_name) != (new_folder, new_name):
             # A save by rename frees the inode of the file or its backup, which a new file is likely to get.
             is_doubtful = old not in intact and (old in sides.here or is_backup(old_name))
+            size, digest = agreed[old].size, agreed[old].digest
             with suppress(RacedError, OSError):
-                if not is_doubtful or _starts_as(sides, new, agreed[old]):
+                if not is_doubtful or (size and sides.folder.digest(new, sides.here[new], size) == digest):
                     found.add((old, new))
     return found
 
@@ -98,10 +99,6 @@ def _moved_by_content(sides: Sides, intact: dict[bytes, bytes]) -> Iterator[tupl
         for new, count in counts.most_common(1):
             if 2 * count >= len(words) and count > counts[old]:
                 yield old, new
-
-
-def _starts_as(sides: Sides, path: bytes, synced: Synced) -> bool:
-    return synced.size > 0 and sides.folder.digest(path, sides.here[path], synced.size) == synced.digest
 
 
 def _holds(sides: Sides, path: bytes, synced: Synced) -> bool:

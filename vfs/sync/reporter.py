@@ -1,6 +1,5 @@
 """Saying what was done and what was not, to whoever runs the sync and in `.vfs/errors`."""
 
-import math
 import time
 from collections.abc import Callable, Hashable
 from datetime import datetime
@@ -61,7 +60,7 @@ class Reporter:
             self._explain(path, why, named)
         self.problems[path] = why
 
-    def wait(self, path: bytes, circumstances: Hashable, seconds: float = math.inf) -> None:
+    def wait(self, path: bytes, circumstances: Hashable, seconds: float) -> None:
         self._waits[path] = _Wait(circumstances, time.monotonic() + seconds)
 
     def is_waiting(self, path: bytes, circumstances: Hashable) -> bool:

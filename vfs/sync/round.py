@@ -11,13 +11,15 @@ from vfs.formats.file_names import is_scratch
 from vfs.sync import contents
 from vfs.sync.ledger import SAMPLED_WORDS, Synced
 from vfs.sync.remote import RacedError, RefusedError
-from vfs.sync.sides import Sides, as_synced, is_same_thing, is_trusted, is_under_any
+from vfs.sync.sides import Sides, as_synced, is_same_thing, is_under_any
 
 # What to do about files that are gone from the folder.
 Missing = Literal["remove", "restore", "hold"]
 
 _RETRY_SECONDS = 3
 _RETRY_REFUSED_SECONDS = 60
+# Some filesystems' clocks move only each second, so a file that is younger could change under the same stamp.
+_TRUSTED_AGE = 2.0
 
 
 class Round:
@@ -149,7 +151,7 @@ class Round:
     def _keep_in_step(self, path: bytes, synced: Synced) -> None:
         sides = self._sides
         here, there = sides.here[path], sides.there[path]
-        is_file, was_trusted = here.kind == "file", is_trusted(here)
+        is_file, was_trusted = here.kind == "file", here.age > _TRUSTED_AGE
         if sides.is_edited_here(path, synced):
             self._sending(path, partial(contents.send_edit, sides, path, synced))
         elif sides.is_edited_there(path, synced):

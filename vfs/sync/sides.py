@@ -13,9 +13,6 @@ from vfs.sync.ledger import Ledger, Synced
 from vfs.sync.remote import Agent, Listed, Remote, Tree
 from vfs.sync.reporter import Reporter
 
-# Some filesystems' clocks move only each second, so a file that is younger could change under the same stamp.
-_TRUSTED_AGE = 2.0
-
 
 def view_of(agent: Agent) -> View:
     parts = (rule.partition(":") for rule in agent.rules)
@@ -30,10 +27,6 @@ def is_same_thing(synced: Synced, side: Local | Listed | None) -> bool:
 def as_synced(side: Local | Listed) -> Synced:
     """For a folder or a link."""
     return Synced(side.kind, _target(side))
-
-
-def is_trusted(here: Local) -> bool:
-    return here.age > _TRUSTED_AGE
 
 
 def _target(side: Local | Listed) -> bytes | None:

@@ -148,9 +148,8 @@ class Sessions:
         """It has all of that person's view. The caller keeps to what was shared."""
 
         async def open_lease() -> bytes:
-            await sign_in.open_lease_as(
-                self._admin, workspace, share.agent, secret := secrets.token_bytes(32)
-            )
+            secret = secrets.token_bytes(32)
+            await sign_in.open_lease_as(self._admin, workspace, share.agent, secret)
             return secret
 
         return self._client(("share", workspace, share.agent), open_lease)

@@ -1,15 +1,13 @@
 """Who sees what, and who holds which lock."""
 
 from starlette.responses import Response
-from starlette.routing import Route
 
-from vfs.server.page.gate import Gate
 from vfs.server.page.visit import Visit
 
 _MAX_LOCKS = 500
 
 
-async def _agents(visit: Visit) -> Response:
+async def agents(visit: Visit) -> Response:
     client, path = visit.client, visit.fields.get("path", "")
     locks = await client.locks()
     return await visit.page(
@@ -21,7 +19,3 @@ async def _agents(visit: Visit) -> Response:
         locks=locks[:_MAX_LOCKS],
         lock_count=len(locks),
     )
-
-
-def routes(gate: Gate) -> list[Route]:
-    return [gate.get("/agents", _agents)]

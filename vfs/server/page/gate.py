@@ -54,11 +54,8 @@ class Gate:
     def __init__(self, site: Site) -> None:
         self.site, self.visitors = site, Visitors()
 
-    def get(self, pattern: str, handler: Handler) -> Route:
-        return Route(pattern, Exchange(partial(self._serve, handler)), methods=["GET"])
-
-    def post(self, pattern: str, handler: Handler) -> Route:
-        return Route(pattern, Exchange(partial(self._serve, handler)), methods=["POST"])
+    def route(self, verb: str, pattern: str, handler: Handler) -> Route:
+        return Route(pattern, Exchange(partial(self._serve, handler)), methods=[verb])
 
     def elsewhere(self) -> Route:
         async def missing(_: Visit) -> Response:

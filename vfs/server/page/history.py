@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from starlette.responses import Response
-from starlette.routing import Route
 
 from backends import CairnError
 from backends.postgres.arguments import Selection
@@ -18,7 +17,6 @@ from vfs.server.http.events import send_events
 from vfs.server.http.problems import HttpError
 from vfs.server.page.changes import page_of_changes
 from vfs.server.page.display import url
-from vfs.server.page.gate import Gate
 from vfs.server.page.visit import Visit
 
 PAGE_SAVES = 50
@@ -31,18 +29,18 @@ async def _saves(visit: Visit, path: str) -> dict[str, object]:
     return {"saves": saves[:PAGE_SAVES], "older": older, "agent": agent, "is_latest": until is None}
 
 
-async def _activity(visit: Visit) -> Response:
+async def activity(visit: Visit) -> Response:
     # It is read first, so that the stream which goes on from it misses nothing.
     head = await visit.client.head()
     agents = [agent.name for agent in await visit.client.agents()]
     return await visit.page("activity", head=head, agents=agents, **await _saves(visit, "/"))
 
 
-async def _events(visit: Visit) -> None:
+async def events(visit: Visit) -> None:
     await send_events(visit.site, visit.request, visit.reply, visit.client, visit.visitor.left)
 
 
-async def _history(visit: Visit) -> Response:
+async def history_page(visit: Visit) -> Response:
     return await visit.page("history", path=visit.path, **await _saves(visit, visit.path))
 
 
@@ -53,7 +51,7 @@ async def save_at(visit: Visit, commit: int) -> Save | None:
     return saves[0] if saves else None
 
 
-async def _commit(visit: Visit) -> Response:
+async def commit_page(visit: Visit) -> Response:
     if not (save := await save_at(visit, visit.id)):
         raise CairnError(
             errno.ENOENT, f"There is no commit {visit.id} in your view. Pick one under Activity."
@@ -63,21 +61,21 @@ async def _commit(visit: Visit) -> Response:
     return await page_of_changes(visit, "commit", changes, save=save, path=path)
 
 
-async def _restore_preview(visit: Visit) -> Response:
+async def restore_preview(visit: Visit) -> Response:
     history, seen = visit.client.workspace.history, visit.number("seen") or await visit.client.head()
     to = await history.commit_at(visit.text("to"))
     outcome = await history.restore(path_in(visit.path), to, dry_run=True)
     return await _preview(visit, "restore", outcome, {"to": to, "seen": seen}, path=visit.path)
 
 
-async def _restore(visit: Visit) -> Response:
+async def restore(visit: Visit) -> Response:
     if await visit.client.log(visit.path, since=str(visit.needed_number("seen")), limit=1):
         raise HttpError(409, "It has changed since you looked. Open Restore again, to see what would go.")
     landed = await visit.client.restore(visit.path, str(visit.needed_number("to")))
     return _landed(visit, "Restored", landed, url("/history", visit.path))
 
 
-async def _undo_preview(visit: Visit) -> Response:
+async def undo_preview(visit: Visit) -> Response:
     """An age and "now" become commits here, so that what is undone is what was shown."""
     history, agent = visit.client.workspace.history, visit.text("agent")
     if (commit := visit.number("commit")) is not None:
@@ -96,7 +94,7 @@ async def _preview(
     return await page_of_changes(visit, template, outcome.changes, pinned, outcome=outcome, **values)
 
 
-async def _undo(visit: Visit) -> Response:
+async def undo(visit: Visit) -> Response:
     if (commit := visit.number("commit")) is not None:
         landed = await visit.client.undo(commit=commit)
     else:
@@ -111,16 +109,3 @@ def _landed(visit: Visit, verb: str, landed: Landed, address: str) -> Response:
     if landed.commit is None:
         return visit.done("There was nothing to change.", address)
     return visit.done(f"{verb}: {plural(len(landed.changes), 'change')}, as commit {landed.commit}.", address)
-
-
-def routes(gate: Gate) -> list[Route]:
-    return [
-        gate.get("/activity", _activity),
-        gate.get("/events", _events),
-        gate.get("/history/{path:path}", _history),
-        gate.get("/commits/{id}", _commit),
-        gate.get("/restore/{path:path}", _restore_preview),
-        gate.post("/restore/{path:path}", _restore),
-        gate.get("/undo", _undo_preview),
-        gate.post("/undo", _undo),
-    ]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from starlette.responses import Response
-from starlette.routing import Route
 
 from backends import CairnError
 from vfs.client import Client
@@ -17,7 +16,6 @@ from vfs.history.conflicts import Side, at_version
 from vfs.server.http.problems import HttpError
 from vfs.server.page.changes import MAX_FIELDS, are_cut, page_of_changes, rows_of
 from vfs.server.page.display import name
-from vfs.server.page.gate import Gate
 from vfs.server.page.side_by_side import MAX_LINE_LENGTH
 from vfs.server.page.visit import Visit, nothing_here, send_inert
 from vfs.server.page.workflows import progress_of
@@ -61,7 +59,7 @@ async def asking_run(client: Client, request: int, message: str) -> Run | None:
     return None
 
 
-async def _inbox(visit: Visit) -> Response:
+async def inbox(visit: Visit) -> Response:
     is_decided, agent = visit.text("show") == "decided", visit.text("agent") or None
     limit = _MAX_LISTED if visit.text("all") else _LISTED
     requests = await visit.client.requests(pending=not is_decided, agent=agent, limit=limit + 1)
@@ -77,7 +75,7 @@ async def _inbox(visit: Visit) -> Response:
     )
 
 
-async def _request(visit: Visit) -> Response:
+async def request_page(visit: Visit) -> Response:
     workspace = visit.client.workspace
     review = await workspace.requests.get(str(visit.id))
     request = review.request
@@ -104,7 +102,7 @@ async def _request(visit: Visit) -> Response:
     return response
 
 
-async def _answer(visit: Visit) -> Response:
+async def answer(visit: Visit) -> Response:
     client, number, text = visit.client, visit.id, visit.text("text")
     action = visit.choice("action", "approve", "reject", "request-changes", "comment", "withdraw")
     # Without one, the core would take whichever revision was last shown anywhere.
@@ -126,7 +124,7 @@ async def _answer(visit: Visit) -> Response:
     return visit.done(notice, f"/requests/{number}")
 
 
-async def _conflict(visit: Visit) -> Response:
+async def conflict_page(visit: Visit) -> Response:
     conflicts = visit.client.workspace.conflicts
     conflict = await conflicts.get(visit.id)
     diff = await conflicts.diff(conflict)
@@ -147,7 +145,7 @@ async def _conflict(visit: Visit) -> Response:
     )
 
 
-async def _side(visit: Visit) -> None:
+async def conflict_side(visit: Visit) -> None:
     conflicts = visit.client.workspace.conflicts
     conflict = await conflicts.get(visit.id)
     if (version := visit.text("version")).isascii() and version.isdecimal():
@@ -158,17 +156,6 @@ async def _side(visit: Visit) -> None:
     await send_inert(visit, conflict.path, reading)
 
 
-async def _resolve(visit: Visit) -> Response:
+async def resolve(visit: Visit) -> Response:
     await visit.client.resolve(visit.id, keep=_SIDES.get(visit.choice("keep", *_SIDES, "file")))
     return visit.done(f"Conflict {visit.id} is resolved.", "/")
-
-
-def routes(gate: Gate) -> list[Route]:
-    return [
-        gate.get("/", _inbox),
-        gate.get("/requests/{id}", _request),
-        gate.post("/requests/{id}", _answer),
-        gate.get("/conflicts/{id}", _conflict),
-        gate.get("/conflicts/{id}/{side}", _side),
-        gate.post("/conflicts/{id}", _resolve),
-    ]

@@ -3,10 +3,8 @@
 import re
 
 from starlette.responses import Response
-from starlette.routing import Route
 
 from vfs.server.page.display import cut
-from vfs.server.page.gate import Gate
 from vfs.server.page.visit import Visit
 
 _HITS, _LINES = 30, 100
@@ -14,7 +12,7 @@ _MAX_PASSAGE_LENGTH = 300
 _MAX_MARKED_WORDS = 20
 
 
-async def _search(visit: Visit) -> Response:
+async def search(visit: Visit) -> Response:
     query, path, is_exact = visit.text("q").strip(), visit.text("path") or "/", bool(visit.text("exact"))
     offset, notes, has_more = visit.number("offset") or 0, list[str](), False
     found: list[tuple[str, int, str | None, str]] = []
@@ -42,7 +40,3 @@ def _excerpt(text: str, marked: re.Pattern[str]) -> str:
     if match and match.end() > _MAX_PASSAGE_LENGTH:
         text = "…" + text[max(match.start() - _MAX_PASSAGE_LENGTH // 4, 0) :]
     return cut(text, _MAX_PASSAGE_LENGTH)
-
-
-def routes(gate: Gate) -> list[Route]:
-    return [gate.get("/search", _search)]

@@ -1,11 +1,9 @@
 """Signing in, with the server's one-time link or a token, and signing out."""
 
 import re
-from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
-from starlette.routing import Route
 
 from vfs.server.http.problems import HttpError, explained
 from vfs.server.http.sessions import digest
@@ -18,7 +16,7 @@ from vfs.server.page.visit import SIGN_IN_SECONDS, Visit, fields_of
 _OWN_ADDRESS = re.compile(r"/(?!/)[\w%/?=&+.~:@!$'()*,;-]*", re.ASCII)
 
 
-async def _sign_in(gate: Gate, request: Request) -> Response:
+async def sign_in(gate: Gate, request: Request) -> Response:
     wanted = "/"
     try:
         fields = await fields_of(request)
@@ -56,15 +54,8 @@ async def _token_for(gate: Gate, request: Request, given: str) -> str | None:
     return None
 
 
-async def _sign_out(gate: Gate, visit: Visit) -> Response:
+async def sign_out(gate: Gate, visit: Visit) -> Response:
     gate.visitors.dismiss(visit.visitor)
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(cookie_name(visit.request), httponly=True)
     return response
-
-
-def routes(gate: Gate) -> list[Route]:
-    return [
-        Route("/sign-in", partial(_sign_in, gate), methods=["GET", "POST"]),
-        gate.post("/sign-out", partial(_sign_out, gate)),
-    ]

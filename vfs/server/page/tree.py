@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import trio
 from starlette.responses import Response
-from starlette.routing import Route
 
 from backends import CairnError
 from backends.decoding import Decoder, readable
@@ -20,7 +19,6 @@ from vfs.rules.graph import Graph
 from vfs.rules.wikilinks import is_markdown
 from vfs.server.http.problems import HttpError
 from vfs.server.page import markdown
-from vfs.server.page.gate import Gate
 from vfs.server.page.tables import base_table, csv_table, source_table
 from vfs.server.page.visit import Visit, is_image, send_inert
 
@@ -46,21 +44,18 @@ async def _place(visit: Visit, *, follow: bool) -> _Place:
     return _Place(at, files, reader, await files.need(path_in(visit.path), follow=follow))
 
 
-async def _show(visit: Visit) -> Response:
+async def show(visit: Visit) -> Response:
     place = await _place(visit, follow=False)
     entry = entry_of(place.found)
-    values: dict[str, object] = {"table": None, "document": None, "views": []}
+    values: dict[str, object] = {"entry": entry, "at": place.at, "table": None, "document": None, "views": []}
     if entry.kind == "folder":
-        values |= await _folder(visit, place)
-    else:
-        values |= {"lines": None, "is_cut": False, "is_image": False, "leads_to": None}
-        if entry.kind == "file":
-            values |= await _file(visit, place)
-        elif entry.target and not entry.target.startswith("/"):
-            values["leads_to"] = normal_path(os.fsencode(f"{entry.path}/../{entry.target}"))
-    return await visit.page(
-        "folder" if entry.kind == "folder" else "file", entry=entry, at=place.at, **values
-    )
+        return await visit.page("folder", **values | await _folder(visit, place))
+    values |= {"lines": None, "is_cut": False, "is_image": False, "leads_to": None}
+    if entry.kind == "file":
+        values |= await _file(visit, place)
+    elif entry.target and not entry.target.startswith("/"):
+        values["leads_to"] = normal_path(os.fsencode(f"{entry.path}/../{entry.target}"))
+    return await visit.page("file", **values)
 
 
 async def _folder(visit: Visit, place: _Place) -> dict[str, object]:
@@ -133,18 +128,10 @@ async def _document(place: _Place, data: bytes) -> markdown.Document | None:
     )
 
 
-async def _raw(visit: Visit, *, images_only: bool = False) -> None:
+async def raw(visit: Visit, *, images_only: bool = False) -> None:
     _, files, _, found = await _place(visit, follow=True)
     # Markdown has the browser fetch these, and a link named a.png must not make a person read another file.
     if images_only and not is_image(found.path):
         raise HttpError(415, f"{display_path(found.path)} is no image. Open it under Files.")
     async with files.reading(found) as reading:
         await send_inert(visit, found.path, reading)
-
-
-def routes(gate: Gate) -> list[Route]:
-    return [
-        gate.get("/tree/{path:path}", _show),
-        gate.get("/raw/{path:path}", _raw),
-        gate.get("/image/{path:path}", lambda visit: _raw(visit, images_only=True)),
-    ]

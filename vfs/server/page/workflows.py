@@ -3,14 +3,12 @@
 import errno
 
 from starlette.responses import Response
-from starlette.routing import Route
 
 from backends import CairnError
 from backends.postgres.api.workflows import WorkflowCalls
 from vfs.client.shapes import Run, Workflow
 from vfs.formats.paths import path_text
 from vfs.server.http.problems import HttpError
-from vfs.server.page.gate import Gate
 from vfs.server.page.graphs import Graph, lay_out
 from vfs.server.page.history import save_at
 from vfs.server.page.visit import Visit
@@ -30,12 +28,12 @@ async def _drawn(visit: Visit, path: str) -> tuple[Workflow, Graph | None] | Non
     return None
 
 
-async def _workflows(visit: Visit) -> Response:
+async def workflows_page(visit: Visit) -> Response:
     workflows, runs = await visit.client.workflows(), await visit.client.runs(limit=RUNS)
     return await visit.page("workflows", workflows=workflows, runs=runs, most_runs=RUNS)
 
 
-async def _workflow(visit: Visit) -> Response:
+async def workflow_page(visit: Visit) -> Response:
     if not (drawn := await _drawn(visit, visit.path)):
         raise CairnError(errno.ENOENT, "There is no such workflow in your view. Pick one under Workflows.")
     workflow, graph = drawn
@@ -43,7 +41,7 @@ async def _workflow(visit: Visit) -> Response:
     return await visit.page("workflow", workflow=workflow, graph=graph, runs=runs, most_runs=RUNS)
 
 
-async def _start(visit: Visit) -> Response:
+async def start(visit: Visit) -> Response:
     pairs = [line.partition("=") for line in visit.text("inputs").split("\n") if line.strip()]
     if not all(name.strip() and equals for name, equals, _ in pairs):
         raise HttpError(400, "An input is not NAME=TEXT. Go back, and write one such on each line.")
@@ -61,26 +59,16 @@ async def progress_of(visit: Visit, run: Run) -> dict[str, object]:
     return {"graph": graph if fits else None, "states": states}
 
 
-async def _run(visit: Visit) -> Response:
+async def run_page(visit: Visit) -> Response:
     run = await visit.client.run(visit.id)
     # A step has a commit even if it wrote nothing.
     commits = [s.commit for s in run.steps if s.commit and await save_at(visit, s.commit)]
     return await visit.page("run", run=run, commits=commits, **await progress_of(visit, run))
 
 
-async def _steer(visit: Visit) -> Response:
+async def steer(visit: Visit) -> Response:
     if visit.choice("action", "cancel", "retry") == "cancel":
         await visit.client.cancel(visit.id)
         return visit.done("Cancelled.", f"/runs/{visit.id}")
     await visit.client.retry(visit.id)
     return visit.done("It goes on from the steps that did not finish.", f"/runs/{visit.id}")
-
-
-def routes(gate: Gate) -> list[Route]:
-    return [
-        gate.get("/workflows", _workflows),
-        gate.get("/workflows/{path:path}", _workflow),
-        gate.post("/workflows/{path:path}", _start),
-        gate.get("/runs/{id}", _run),
-        gate.post("/runs/{id}", _steer),
-    ]
