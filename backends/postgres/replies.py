@@ -514,6 +514,14 @@ class Note(Reply, frozen=True):
     commit: int | None
 
 
+class Question(Reply, frozen=True):
+    """The parts of a workflow's question. A request's `message` has the last two."""
+
+    run: int
+    origin: str | None
+    text: str
+
+
 class Request(Reply, frozen=True):
     """A change request, or a workflow's question."""
 
@@ -537,6 +545,7 @@ class Request(Reply, frozen=True):
     # The files that an open question is about, as they are.
     about: list[State] = []
     author_may_decide: bool = False
+    question: Question | None = None
 
 
 class AuditEntry(Reply, frozen=True):

@@ -8,13 +8,12 @@ import pytest
 
 from tests.site import MOUNTCTL, soon
 from vfs.server.page.graphs import HEIGHT, WIDTH, lay_out
-from vfs.server.page.inbox import question_in
 
 FLOW = """
 as: {agent}
 steps:
   greet: {{run: 'echo "<b>$INPUT_NAME</b>"; echo noted >&2; echo harmless > {top}/draft.txt'}}
-  ask: {{needs: greet, approve: owner, message: 'File $INPUT_NAME?'}}
+  ask: {{needs: greet, approve: owner, message: 'Due (run 1): file $INPUT_NAME?'}}
   file: {{needs: [greet, ask], write: /{top}/done.txt, text: $INPUT_NAME}}
 """
 
@@ -49,9 +48,9 @@ def test_a_workflow_is_drawn_started_cancelled_retried_and_approved(
     assert (output, "noted" in log) == ("<b>Ada</b>", True)
     question = reviewer.open(run.main.select_one("#step-ask a")["href"])
     assert question.main.select(f"[href='{address}']")
-    assert question.texts("h1")[0].startswith("File Ada? #")
+    assert question.texts("h1")[0].startswith("Due (run 1): file Ada? #")
     assert question.texts("svg .state")[1:] == ["done", "asking", "waiting"]
-    assert reviewer.open("/").link("File Ada?") == question.response.url.path
+    assert reviewer.open("/").link("Due (run 1): file Ada?") == question.response.url.path
     # A run is found however many have come since.
     (mounted / f"{top}-more.workflow.yaml").write_text("as: owner\nsteps: {rest: {wait: 0.001s}}\n")
     for _ in range(100):
@@ -82,16 +81,3 @@ def test_no_box_covers_another_and_no_arrow_passes_through_one():
     assert passing
     for (x, top, bottom), box in itertools.product(passing, graph.boxes):
         assert not (box.x <= x <= box.x + WIDTH and top < box.y < bottom)
-
-
-@pytest.mark.parametrize(
-    ("message", "headline"),
-    [
-        ("pay: ask (run 3): Due: 5?", "Due: 5?"),
-        ("pay: ask (run 3) for /in/a.txt: Pay?", "Pay?"),
-        ("pay: ask (run 3) for /in/a.txt", None),
-        ("pay: ask (run 3) for /in/a: It is harmless: Pay?", None),
-    ],
-)
-def test_an_approval_is_listed_under_its_question_unless_that_is_in_doubt(message, headline):
-    assert question_in(message).text == (headline or message)

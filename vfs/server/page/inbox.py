@@ -1,77 +1,56 @@
 """What waits for a person: change requests, workflows' approvals, and conflicts."""
 
 import errno
-import re
 from functools import partial
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from starlette.responses import Response
 
 from backends import CairnError
+from backends.postgres.replies import Question
 from vfs.client import Client
-from vfs.client.shapes import Run
+from vfs.client.base import first
+from vfs.client.shapes import Request, Run
+from vfs.core.access.agents import check_label
 from vfs.core.fs.path_reader import PathReader
 from vfs.history.conflicts import Side, at_version
 from vfs.server.http.problems import HttpError
 from vfs.server.page.changes import MAX_FIELDS, are_cut, page_of_changes, rows_of
-from vfs.server.page.display import name
 from vfs.server.page.side_by_side import MAX_LINE_LENGTH
 from vfs.server.page.visit import Visit, nothing_here, send_inert
 from vfs.server.page.workflows import progress_of
 
-_RUN = re.compile(r" \(run ([1-9][0-9]{0,8})\)")
-# A file's name may hold ": ". Where that leaves the question's start in doubt, this does not match.
-_PARTS = re.compile(r"(?s)([^()]* \(run [0-9]+\)(?: for (?:(?!: ).)*(?!: .*: ))?): (.+)")
 _LISTED = 100
 _MAX_LISTED = 1000
 _SIDES: dict[str, Side] = {"ours": "ours", "theirs": "theirs"}
 
 
-class Question(NamedTuple):
-    """A workflow's question, and where it comes from."""
-
-    text: str
-    origin: str = ""
-
-
-def question_in(message: str) -> Question:
-    """From the message alone, for a list."""
-    return Question(match[2], match[1]) if (match := _PARTS.fullmatch(message)) else Question(message)
-
-
-def question_of(run: Run, message: str) -> str:
-    origin = f"(run {run.id}){f' for {name(run.file)}' if run.file else ''}: "
-    return message.partition(origin)[2] or message
-
-
-async def asking_run(client: Client, request: int, message: str) -> Run | None:
-    """The message only says where to look. The run itself must name the request."""
-    for number in _RUN.findall(message)[:3]:
-        try:
-            run = await client.run(int(number))
-        except CairnError as error:
-            if error.errno != errno.ENOENT:
-                raise
-        else:
-            if any(step.request == request for step in run.steps):
-                return run
-    return None
+async def _asking_run(client: Client, question: Question) -> Run | None:
+    """None if the run is outside the view."""
+    try:
+        return await client.run(question.run)
+    except CairnError as error:
+        if error.errno != errno.ENOENT:
+            raise
+        return None
 
 
 async def inbox(visit: Visit) -> Response:
     is_decided, agent = visit.text("show") == "decided", visit.text("agent") or None
     limit = _MAX_LISTED if visit.text("all") else _LISTED
-    requests = await visit.client.requests(pending=not is_decided, agent=agent, limit=limit + 1)
+    listed = visit.client.workspace.requests.all(
+        agent=agent and check_label(agent, "an agent"), pending=not is_decided
+    )
+    reviews = await first(listed, limit + 1)
     conflicts = [] if is_decided else await visit.client.conflicts()
     return await visit.page(
         "inbox",
         is_decided=is_decided,
         agent=agent,
-        requests=requests[:limit],
-        questions={one.id: question_in(one.message or "") for one in requests if one.approver},
+        requests=[*map(Request.of, reviews[:limit])],
+        questions={one.request.id: one.request.question for one in reviews},
         conflicts=conflicts[:limit],
-        cut_at=limit if max(len(requests), len(conflicts)) > limit else None,
+        cut_at=limit if max(len(reviews), len(conflicts)) > limit else None,
     )
 
 
@@ -85,7 +64,7 @@ async def request_page(visit: Visit) -> Response:
         )
     outcomes = (None, "merged", "rejected", "withdrawn")
     changes = [(change, outcome) for outcome in outcomes for change in review.changes(outcome)]
-    run = await asking_run(visit.client, request.id, request.message or "") if request.approver else None
+    run = await _asking_run(visit.client, request.question) if request.question else None
     response = await page_of_changes(
         visit,
         "request",
@@ -93,7 +72,7 @@ async def request_page(visit: Visit) -> Response:
         {"revision": request.revision},
         review=review,
         run=run,
-        message=question_of(run, request.message or "") if run else request.message,
+        message=request.question.text if run and request.question else request.message,
         progress=await progress_of(visit, run) if run else None,
         outcomes=[outcome for _, outcome in changes],
         may_decide=review.may_be_decided_by(workspace.agent) and (await visit.client.me()).person,

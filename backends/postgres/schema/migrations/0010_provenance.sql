@@ -34,6 +34,8 @@ alter table run add since bigint not null default 0, add input_writers integer[]
 -- A request with a step and no approver holds that step's changes.
 alter table request add about bytea[] not null default '{}', add is_open_ended boolean not null default false,
                     add asked_at bigint, add approved_at bigint, add renews integer;
+-- How much of a question's message, at its start, says where it comes from.
+alter table request add origin_length integer;
 create index request_step on request (step) where step is not null;
 
 -- A source can change with no commit. So the rows and objects that a question is about are also known by a digest, under their

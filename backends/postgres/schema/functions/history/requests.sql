@@ -73,7 +73,9 @@ begin
         (select coalesce(json_agg(json_build_array(agent_name(c, agent), time, kind, revision, text, commit) order by id), '[]')
            from request_note where workspace = c.workspace and request = r.id and kind <> 'shown'),
         agent_name(c, r.approver), (select forked_at from branch where workspace = c.workspace and id = r.branch),
-        case when r.approver is null then '[]' else about_json(c, r) end, r.own_decision);
+        case when r.approver is null then '[]' else about_json(c, r) end, r.own_decision,
+        (select json_build_array(run, left(r.message, r.origin_length), substr(r.message, coalesce(r.origin_length + 3, 1)))
+           from step where id = r.step and r.approver is not null));
 end $$;
 
 create function api_request(_secret bytea, _id integer) returns json language plpgsql stable as $$

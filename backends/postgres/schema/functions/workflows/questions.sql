@@ -175,7 +175,7 @@ begin
     s.request := add_request(c, 0, true);
     update request set revision = 1, message = concat_ws(': ', title, nullif(q.message, '')), approver = q.approver, step = s.id,
                        about = q.about, is_open_ended = q.is_open_ended is true, asked_at = q.asked_at, renews = q.renews,
-                       digests = s.digests
+                       digests = s.digests, origin_length = case when q.message <> '' then length(title) end
      where workspace = s.workspace and id = s.request;
     update step set request = s.request, state = 'asking' where id = s.id;
     perform queue_step(s, 'asking', clock_timestamp() + make_interval(secs => (_outcome ->> 'seconds')::double precision))
