@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from backends.models import DEFAULT_EMBEDDER, Model, open_embedder
+from backends.models import open_embedder
+from backends.models.model import DEFAULT_EMBEDDER, Model
 from bench.command import execute, new_parser
 from bench.report import Report
 from tests.services.host import downloads

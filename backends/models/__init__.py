@@ -12,29 +12,10 @@ from typing import TYPE_CHECKING
 
 from backends.errors import CairnError
 from backends.extras import require_extra
-from backends.models.model import (
-    DEFAULT_EMBEDDER,
-    DEFAULT_RERANKER,
-    Embedder,
-    Model,
-    RefusedInputError,
-    Reranker,
-)
+from backends.models.model import Embedder, Model, Reranker
 
 if TYPE_CHECKING:
     from backends.models.remote import Remote
-
-__all__ = [
-    "DEFAULT_EMBEDDER",
-    "DEFAULT_RERANKER",
-    "Embedder",
-    "Model",
-    "RefusedInputError",
-    "Reranker",
-    "answer",
-    "open_embedder",
-    "open_reranker",
-]
 
 
 def open_embedder(model: Model, downloads: Path, *, timeout: float) -> Embedder:

@@ -8,8 +8,9 @@ import time
 import pytest
 
 from backends import OutageError
-from backends.models import DEFAULT_EMBEDDER, DEFAULT_RERANKER, Model, answer, open_embedder, open_reranker
+from backends.models import answer, open_embedder, open_reranker
 from backends.models.folder import fetch
+from backends.models.model import DEFAULT_EMBEDDER, DEFAULT_RERANKER, Model
 from tests.observing import fails_with
 from tests.services.endpoints import KEY, vector
 from tests.services.host import downloads, free_port

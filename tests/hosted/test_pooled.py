@@ -16,8 +16,7 @@ import trio
 
 from backends.postgres.api.calls import hello
 from backends.postgres.driver import pool as database
-from backends.postgres.driver.connection import connect
-from backends.postgres.driver.notify_probe import can_listen
+from backends.postgres.driver.connection import can_listen, connect
 from tests.actors import Cast, append, error_of
 from tests.hosted.servers import API_ROLES, CUSTOMER, PASSWORD, TenantProxy, connections_of, make_certificate
 from tests.observing import fails_with, fill

@@ -18,7 +18,8 @@ from vfs.formats.paths import name_text
 from vfs.workspace import Workspace
 
 if TYPE_CHECKING:
-    from vfs.memory.objects import Catalog, Join, Objects
+    from vfs.memory.objects.catalog import Catalog
+    from vfs.memory.objects.kinds import Join, Objects
 
 _README, _MARKDOWN, _JSON, _ORIGIN = b"README.md", b"object.md", b"object.json", b"origin"
 _OBJECT_TO_ROOT, _LINK_TO_OBJECTS = b"../../../..", b"../../../"
@@ -29,7 +30,7 @@ def _gone() -> CairnError:
 
 
 async def _catalog(workspace: Workspace) -> "Catalog":
-    from vfs.memory.objects import open_catalog
+    from vfs.memory.objects.catalog import open_catalog
 
     return await open_catalog(workspace.reader())
 
@@ -103,7 +104,7 @@ class ObjectsFolder(_Folder):
         return _KindFolder(self._workspace, name)
 
     async def _readme(self) -> bytes:
-        from vfs.memory.objects import overview_text
+        from vfs.memory.objects.reports import overview_text
 
         return (await overview_text(self._workspace.reader())).encode()
 
@@ -143,7 +144,7 @@ class _ObjectFolder(_Folder):
         return _LinkFolder(self._workspace, self._kind, self._name, name)
 
     async def _text(self, file: bytes) -> bytes:
-        from vfs.memory.objects import describe
+        from vfs.memory.objects.reports import describe
 
         found = await describe(*await _kind(self._workspace, self._kind), self._name)
         if found is None:

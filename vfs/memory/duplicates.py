@@ -14,7 +14,7 @@ import trio
 
 from backends import CairnError
 from backends.decoding import escaped, readable
-from backends.models import Embedder, Model
+from backends.models.model import Embedder, Model
 from backends.postgres.api.calls import StoredFile
 from backends.postgres.api.search import SearchCalls, Setup
 from vfs.core.fs.tree_reader import TreeReader

@@ -20,7 +20,7 @@ from vfs.core.access.globs import Level
 from vfs.core.commit.validation import Content
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path, is_within, path_text, printable
-from vfs.memory.objects import ontology_faults
+from vfs.memory.objects.catalog import ontology_faults
 from vfs.memory.playbooks import skill_faults
 from vfs.memory.why import citations, in_sight, with_readings
 from vfs.rules.graph import Graph

@@ -10,7 +10,7 @@ import trio
 
 from backends import CairnError
 from backends.extras import lacking
-from backends.models import Model
+from backends.models.model import Model
 from backends.postgres.api.search import SearchCalls
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.memory.playbooks import Catalog, Playbook, catalog

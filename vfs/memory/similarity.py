@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends import CairnError
-from backends.models import Embedder
+from backends.models.model import Embedder
 from backends.postgres.api.calls import StoredFile
 from backends.postgres.api.memory import MemoryCalls
 from vfs.core.fs.tree_reader import TreeReader

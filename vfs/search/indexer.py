@@ -15,7 +15,7 @@ import trio
 
 from backends import CairnError
 from backends.decoding import Decoder, is_utf8
-from backends.models import Embedder, Model, RefusedInputError
+from backends.models.model import Embedder, Model, RefusedInputError
 from backends.postgres.api.calls import StoredFile
 from backends.postgres.api.search import IndexCalls, IndexedFile, IndexedPassage, SearchCalls
 from backends.postgres.replies import Stat

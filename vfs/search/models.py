@@ -11,7 +11,8 @@ import trio
 from msgspec.structs import replace
 
 from backends import CairnError, OutageError
-from backends.models import DEFAULT_EMBEDDER, Embedder, Model, Reranker, answer, open_embedder, open_reranker
+from backends.models import answer, open_embedder, open_reranker
+from backends.models.model import DEFAULT_EMBEDDER, Embedder, Model, Reranker
 from backends.postgres.api.search import SearchCalls, Setup
 from backends.system.keyring import Keyring
 from vfs.workspace import Workspace

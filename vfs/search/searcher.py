@@ -14,7 +14,7 @@ import msgspec
 import trio
 
 from backends import CairnError
-from backends.models import Model
+from backends.models.model import Model
 from backends.postgres.api.search import Scope, SearchCalls, Setup
 from backends.postgres.arguments import Selection, Tree
 from backends.postgres.driver.errors import ChangedError

@@ -7,7 +7,7 @@ from typing import Any
 import trio
 
 from backends import CairnError
-from backends.models import Model
+from backends.models.model import Model
 from backends.postgres.api.search import Progress, SearchCalls, Setup
 from vfs.core.access.globs import compile_glob
 from vfs.formats.paths import path_text

@@ -21,8 +21,7 @@ from procrastinate.jobs import DeleteJobCondition
 from psycopg_pool import AsyncConnectionPool
 
 from backends.postgres.api.leased import as_json
-from backends.postgres.driver.connection import SCHEMA, options_of
-from backends.postgres.driver.notify_probe import can_listen
+from backends.postgres.driver.connection import SCHEMA, can_listen, options_of
 
 log = logging.getLogger(__name__)
 

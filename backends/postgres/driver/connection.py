@@ -1,9 +1,10 @@
 """Connections to Postgres: blocking ones, and ones that call the workspace's functions on trio."""
 
 import math
+import secrets
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -37,6 +38,9 @@ _DEFAULTS = {
 _QUICK_SECONDS = 0.0005
 
 Argument = bytes | str | float | None
+
+# A notification is sent with its sender's reply, so this need not cover a round trip.
+_ECHO_SECONDS = 0.5
 
 
 class Link:
@@ -215,3 +219,26 @@ def _query(function: str, arguments: int) -> bytes:
 
 def _lost(error: psycopg.OperationalError) -> CairnError:
     return translate("", str(error).partition("\n")[0])
+
+
+def can_listen(url: str) -> bool:
+    """It blocks. Through a pooler in transaction mode LISTEN succeeds and nothing arrives, so it tries."""
+    channel = f"cairnfs_trial_{secrets.token_hex(8)}"
+    with connect(url) as listener, translated():
+        if not is_pooled(listener):
+            return True
+        with connect(url) as sender:
+            try:
+                listener.execute(f"listen {channel}")
+                sender.execute(f"notify {channel}")
+                return any(
+                    note.channel == channel for note in listener.notifies(timeout=_ECHO_SECONDS, stop_after=1)
+                )
+            except psycopg.DatabaseError:
+                if listener.broken or sender.broken:
+                    raise
+                return False
+            finally:
+                # This may reach another of the pooler's sessions. Nobody uses that channel again.
+                with suppress(psycopg.Error):
+                    listener.execute(f"unlisten {channel}")

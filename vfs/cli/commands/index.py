@@ -128,7 +128,7 @@ def _choosing(role: "Role", description: str) -> None:
     )
     @with_settings
     def choose(settings: Settings, name: str, api: Any, url: str | None, key: str | None) -> None:
-        from backends.models import DEFAULT_EMBEDDER, DEFAULT_RERANKER, Model
+        from backends.models.model import DEFAULT_EMBEDDER, DEFAULT_RERANKER, Model
         from vfs.search import models
 
         api = api or ("openai" if url else "local")

@@ -18,7 +18,8 @@ from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from vfs.core.nodes import Page
-    from vfs.memory.objects import Catalog, Objects
+    from vfs.memory.objects.catalog import Catalog
+    from vfs.memory.objects.kinds import Objects
 
 _NAME_WIDTH = 24
 
@@ -37,7 +38,7 @@ async def objects(
     Alone it lists the kinds, and with KIND their objects. NAME shows one, with its links and the record or
     row that it is. LINK lists all that one of its links leads to.
     """
-    from vfs.memory.objects import open_catalog
+    from vfs.memory.objects.catalog import open_catalog
 
     settings, _ = searched_place(settings, None, branch)
     async with opened(settings) as workspace:
@@ -48,7 +49,7 @@ async def _show(
     catalog: "Catalog", kind: str | None, name: str | None, link: str | None, as_json: bool
 ) -> None:
     from backends.tables.values import indented
-    from vfs.memory.objects import NO_KINDS, describe
+    from vfs.memory.objects.reports import NO_KINDS, describe
 
     if kind is None:
         return await _print_kinds(catalog, as_json)
@@ -93,7 +94,7 @@ def _no_object(found: "Objects", name: bytes) -> CairnError:
 
 
 async def _print_kinds(catalog: "Catalog", as_json: bool) -> None:
-    from vfs.memory.objects import NO_KINDS, overview
+    from vfs.memory.objects.reports import NO_KINDS, overview
 
     kinds = await overview(catalog)
     if as_json:
@@ -112,7 +113,7 @@ async def _print_all(found: "Objects", pages: Callable[[bytes], Awaitable["Page"
     """A page at a time, since a table may be larger than memory."""
     from backends.tables.values import compact
     from vfs.formats.tables import JsonArray
-    from vfs.memory.objects import summaries
+    from vfs.memory.objects.reports import summaries
 
     array = JsonArray()
     after: bytes | None = b""

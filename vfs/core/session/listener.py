@@ -8,8 +8,7 @@ from contextlib import closing, suppress
 import trio
 
 from backends import CairnError
-from backends.postgres.driver.connection import Connection
-from backends.postgres.driver.notify_probe import can_listen
+from backends.postgres.driver.connection import Connection, can_listen
 from vfs.core.session.lease import Lease
 from vfs.core.session.metadata_cache import MetadataCache
 

@@ -6,8 +6,7 @@ from vfs.history.plans.comparisons import Comparison, Version, comparisons_of, s
 from vfs.history.plans.merge import plan_merge
 from vfs.history.plans.plan import MergeConflict, Plan
 from vfs.history.plans.restore import plan_restore
-from vfs.history.plans.revisions import revised
-from vfs.history.plans.undo import plan_undo
+from vfs.history.plans.undo import plan_undo, revised
 
 __all__ = [
     "CommitOptions",

@@ -10,7 +10,7 @@ from backends.blobs.store import open_store
 from backends.gather import together
 from backends.postgres.admin.health import Server, examine
 from backends.postgres.admin.owner import administer
-from backends.postgres.driver.notify_probe import can_listen
+from backends.postgres.driver.connection import can_listen
 from backends.postgres.driver.portable import is_loopback
 from backends.postgres.driver.urls import without_password
 from backends.postgres.replies import Installation, Source
