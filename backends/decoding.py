@@ -7,6 +7,8 @@ or else in UTF-8. Only what is not UTF-8 is read in the `fallback`, which is the
 import codecs
 import errno
 import re
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from backends.errors import CairnError, Fault
@@ -205,11 +207,49 @@ def escaped(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
+def spelled_as_before(
+    data: bytes, text: str, saved: bytes, encoding: Encoding, edits: Iterable[tuple[int, int, str]]
+) -> bytes:
+    """`saved`, with the very bytes of `data` between the edits: cp932 and others spell some letters two ways.
+
+    `text` is what `data` reads as. Each edit is a start and a stop in it, in order, and what goes there.
+    """
+    if encoding.mark or encoding.name == "utf-8" or text.encode(encoding.name, "replace") == data:
+        return saved
+    decoder, offset, count = codecs.getincrementaldecoder(encoding.name)(), 0, 0
+    parts: list[bytes] = []
+
+    def bytes_until(index: int) -> bytes:
+        nonlocal offset, count
+        start = offset
+        while count < index and (more := data[offset : offset + index - count]):
+            offset, count = offset + len(more), count + len(decoder.decode(more))
+        return data[start:offset]
+
+    for start, stop, new in edits:
+        parts += bytes_until(start), new.encode(encoding.name, "replace")
+        bytes_until(stop)
+    spliced = b"".join([*parts, data[offset:]])
+    # In ISO 2022 a byte's meaning depends on the escape before it, which an edit may have changed.
+    return spliced if spliced.decode(encoding.name, "replace") == saved.decode(encoding.name) else saved
+
+
+def _changed_lines(old: str, new: str) -> Iterator[tuple[int, int, str]]:
+    from difflib import SequenceMatcher  # Every command imports this module.
+
+    before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    starts = list(accumulate(map(len, before), initial=0))
+    for verb, first, stop, new_first, new_stop in SequenceMatcher(None, before, after).get_opcodes():
+        if verb != "equal":
+            yield starts[first], starts[stop], "".join(after[new_first:new_stop])
+
+
 def saved_like(data: bytes, text: str, fallback: str | None = None) -> bytes:
     """New text for a file that has `data`, in its encoding. If that would not read back so, it is UTF-8."""
     decoder = Decoder(fallback)
-    decoder.decode(data, final=True)
+    old = decoder.decode(data, final=True)
     saved = decoder.encoding.mark + text.encode(decoder.encoding.name, "replace")
+    saved = spelled_as_before(data, old, saved, decoder.encoding, _changed_lines(old, text))
     return saved if readable(saved, fallback) == text else Encoding().encode(text)
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import islice
+from typing import Any
 
 from backends.blobs.s3_client import S3Client, content_md5
 from backends.blobs.s3_location import S3Location
@@ -24,51 +24,42 @@ class S3Store:
     def __init__(self, url: str) -> None:
         location = S3Location.parse(url)
         self.url = url
-        self._bucket = location.bucket
         self._prefix = location.prefix
         self._client = S3Client(location, "store", _READ_SECONDS)
         self._sends_digests = False
 
     def put(self, key: str, data: bytes) -> None:
         """An MD5 is slow to compute, so it is sent only where it is required, as under Object Lock."""
-        put = partial(self._client.api.put_object, Bucket=self._bucket, Key=self._prefix + key, Body=data)
         if not self._sends_digests:
-            with suppress(_WantsDigestError), self._client.translated(key, _wants_digest):
-                put()
+            with suppress(_WantsDigestError):
+                self._client.ask("put_object", key, _wants_digest, Body=data)
                 return
-        with self._client.translated(key):
-            put(ContentMD5=content_md5(data))
+        self._client.ask("put_object", key, Body=data, ContentMD5=content_md5(data))
         self._sends_digests = True
 
     def get(self, key: str) -> bytes:
-        with self._client.translated(key):
-            body = self._client.api.get_object(Bucket=self._bucket, Key=self._prefix + key)["Body"]
-            try:
-                return body.read()
-            finally:
-                body.close()
+        data: bytes = self._client.ask("get_object", key)["Body"]
+        return data
 
     def sizes(self, prefix: str) -> Iterator[tuple[str, int]]:
-        listing = self._client.api.get_paginator("list_objects_v2")
-        with self._client.translated():
-            for page in listing.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix):
-                for item in page.get("Contents", []):
-                    yield item["Key"].removeprefix(self._prefix), item["Size"]
+        fields: dict[str, Any] = {"Prefix": self._prefix + prefix}
+        while True:
+            page = self._client.ask("list_objects_v2", None, **fields)
+            for item in page.get("Contents", []):
+                yield item["Key"].removeprefix(self._prefix), item["Size"]
+            if not page.get("IsTruncated"):
+                return
+            fields["ContinuationToken"] = page["NextContinuationToken"]
 
     def delete(self, keys: Iterable[str]) -> None:
         remaining = iter(keys)
         while batch := list(islice(remaining, _KEYS_PER_DELETE)):
-            with self._client.translated():
-                reply = self._client.api.delete_objects(
-                    Bucket=self._bucket,
-                    Delete={"Objects": [{"Key": self._prefix + key} for key in batch], "Quiet": True},
-                )
+            doomed = [{"Key": self._prefix + key} for key in batch]
+            reply = self._client.ask("delete_objects", None, Delete={"Objects": doomed, "Quiet": True})
             for failure in reply.get("Errors", []):
                 if failure["Code"] != "NoSuchKey":
                     raise self._client.refusal(failure["Code"], 200, failure["Key"])
 
     def check(self) -> None:
         # Unlike HEAD on the bucket, a listing says why it failed, and works with rights to the prefix alone.
-        with self._client.translated():
-            reply = self._client.api.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
-        self._client.require_listing(reply)
+        self._client.ask("list_objects_v2", None, Prefix=self._prefix, MaxKeys=1)

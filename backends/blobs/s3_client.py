@@ -5,8 +5,8 @@ import errno
 import hashlib
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from http import HTTPStatus
 from typing import Any
 
@@ -20,6 +20,8 @@ from botocore.parsers import ResponseParserError
 
 from backends.blobs.s3_location import S3Location
 from backends.errors import CairnError, OutageError
+
+Meaning = Callable[[str, int], Exception | None]
 
 _CONFIG = Config(
     connect_timeout=3,
@@ -70,7 +72,7 @@ class S3Client:
         key: str | None = None,
         secret: str | None = None,
     ) -> None:
-        self._bucket = location.bucket
+        self._bucket, self._prefix = location.bucket, location.prefix
         self._noun = noun
         self._name = location.name
         self._set_keys = f"give the {noun} a valid key and its secret" if key else _SET_KEYS
@@ -97,15 +99,25 @@ class S3Client:
             self.api.meta.events.register(f"before-send.s3.{upload}", _send_whole)
         self.api.meta.events.register("before-sign.s3.DeleteObjects", _vouch_by_md5)
 
-    def require_listing(self, reply: Mapping[str, object]) -> None:
-        if not reply.keys() & {"Name", "IsTruncated", "KeyCount"}:
-            raise CairnError(errno.EINVAL, f"{self.endpoint} is no S3 server:", fix="correct the endpoint.")
+    def ask(
+        self, operation: str, key: str | None, expected: Meaning = lambda *_: None, **fields: object
+    ) -> dict[str, Any]:
+        """One request, about a key under the prefix or about the bucket. A body is read whole.
+
+        `expected` may give an error code and a status a meaning of its own.
+        """
+        address = {} if key is None else {"Key": self._prefix + key}
+        with self._translated(key or "", expected):
+            reply: dict[str, Any] = getattr(self.api, operation)(Bucket=self._bucket, **address, **fields)
+            if "Body" in reply:
+                with closing(reply["Body"]) as body:
+                    reply["Body"] = body.read()
+        if operation == "list_objects_v2" and not reply.keys() & {"Name", "IsTruncated", "KeyCount"}:
+            raise CairnError(errno.EINVAL, f"{self.endpoint} is no S3 server: correct the endpoint.")
+        return reply
 
     @contextmanager
-    def translated(
-        self, key: str = "", expected: Callable[[str, int], Exception | None] = lambda *_: None
-    ) -> Iterator[None]:
-        """`expected` may give an error code and a status a meaning of its own."""
+    def _translated(self, key: str, expected: Meaning) -> Iterator[None]:
         try:
             yield
         except boto.ClientError as error:

@@ -4,7 +4,10 @@ import errno
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from backends.blobs.s3_client import S3Client, content_md5
 from backends.blobs.s3_location import S3Location
@@ -31,29 +34,21 @@ class S3Object:
                 errno.EINVAL, f"{location.name} is a folder. Name an object, as in s3://BUCKET/{noun}.tar."
             )
         self.name, self._key = location.name, location.prefix.removesuffix("/")
-        self._bucket, self._client = location.bucket, S3Client(location, noun, _READ_SECONDS)
+        self._client = S3Client(replace(location, prefix=""), noun, _READ_SECONDS)
         self._retry_timeout = _FIRST_RETRY_SECONDS
 
     def ask(self, operation: str, **fields: object) -> dict[str, Any]:
-        def meaning(code: str, status: int) -> Exception | None:
-            if code in ("404", "NoSuchKey"):
-                return CairnError(errno.ENOENT, f"There is no object {self.name}. Check its name.")
-            return (
-                CairnError(errno.ESTALE, f"{self.name} has changed meanwhile. Try again.")
-                if status == 412
-                else None
-            )
-
-        def attempt() -> dict[str, Any]:
-            with self._client.translated(self._key, meaning):
-                reply: dict[str, Any] = getattr(self._client.api, operation)(
-                    Bucket=self._bucket, Key=self._key, **fields
-                )
-                return reply | {"Body": reply["Body"].read()} if "Body" in reply else reply
-
+        attempt = partial(self._client.ask, operation, self._key, self._meaning, **fields)
         reply = retry_blocking(attempt, self._retry_timeout)
         self._retry_timeout = _RETRY_SECONDS
         return reply
+
+    def _meaning(self, code: str, status: int) -> Exception | None:
+        if code in ("404", "NoSuchKey"):
+            return CairnError(errno.ENOENT, f"There is no object {self.name}. Check its name.")
+        if status == 412:
+            return CairnError(errno.ESTALE, f"{self.name} has changed meanwhile. Try again.")
+        return None
 
     def require_absent(self) -> None:
         try:
@@ -132,9 +127,8 @@ class _Download(io.RawIOBase):
         view = memoryview(buffer)
         if (stop := min(self._position + len(view), self._size)) <= self._position:
             return 0
-        data = self._source.ask("get_object", Range=f"bytes={self._position}-{stop - 1}", IfMatch=self._etag)[
-            "Body"
-        ]
+        span = f"bytes={self._position}-{stop - 1}"
+        data = self._source.ask("get_object", Range=span, IfMatch=self._etag)["Body"]
         view[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -3,10 +3,12 @@
 import base64
 import errno
 import hashlib
+import io
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
@@ -15,7 +17,7 @@ from urllib.parse import quote, urlencode
 import trio
 
 from backends.blobs.s3_location import S3Location
-from backends.buckets.model import ENCODING, Listing, Object
+from backends.buckets.model import ENCODING, STORAGE_CLASS, Listing, Object
 from backends.errors import CairnError, OutageError
 from backends.gather import together
 from backends.retry import with_retries
@@ -28,16 +30,25 @@ Fields = Mapping[str, Any]
 
 _THREADS = 16
 _PART_SIZE = 8 << 20
+# A server may ignore the condition on a write. More than this is therefore sent as parts, so that the last
+# check of the tag comes after the bytes, and only the small request that completes the upload follows it.
+_MAX_UNCHECKED_SIZE = 256 << 10
 _MAX_PARTS = 10_000
 _MAX_KEY_LENGTH = 1024
 _ABORT_SECONDS = 5.0
 # An upload replaces these too, so they are sent again.
 _KEPT_HEADERS = ("CacheControl", "ContentDisposition", "ContentLanguage", "WebsiteRedirectLocation")
 _KMS_HEADERS = ("ServerSideEncryption", "SSEKMSKeyId")
-_ENCODING = (ENCODING,)
-_LABELS = ("StorageClass", "Tagging")
+_GRANTS = {
+    "FULL_CONTROL": "GrantFullControl",
+    "READ": "GrantRead",
+    "READ_ACP": "GrantReadACP",
+    "WRITE_ACP": "GrantWriteACP",
+}
+_EVERYONE = 'uri="http://acs.amazonaws.com/groups/global/AllUsers"'
 _CONFLICTS = {"PreconditionFailed", "ConditionalRequestConflict"}
 _BAD_KEYS = {"XMinioInvalidObjectName", "XMinioInvalidResourceName", "InvalidKey", "KeyTooLongError"}
+_OPTIONAL = {"get_object_acl", "list_object_versions"}
 _FILE_AND_FOLDER = {"XMinioParentIsObject", "XMinioObjectExistsAsDirectory"}
 
 
@@ -64,38 +75,44 @@ class S3Bucket:
         except _BadKeyError:
             return Listing([], [], None)
         return Listing(
-            [
-                Object(item["Key"].removeprefix(root), item["Size"], _tag(item), _modified(item))
-                for item in reply.get("Contents", [])
-            ],
+            [_described(item["Key"].removeprefix(root), item) for item in reply.get("Contents", [])],
             [item["Prefix"].removeprefix(root) for item in reply.get("CommonPrefixes", [])],
             reply.get("NextContinuationToken") if reply.get("IsTruncated") else None,
         )
 
     async def head(self, key: str) -> Object | None:
-        if (reply := await self._headers(key)) is None:
-            return None
-        return Object(
-            key,
-            reply["ContentLength"],
-            _tag(reply),
-            _modified(reply),
-            reply.get("ContentType"),
-            reply.get("Metadata", {}),
-            _inherited(reply) | _kept(reply, _ENCODING),
-            _kept(reply, _LABELS) | ({"Tagging": ""} if reply.get("TagCount") else {}),
-        )
+        reply = await self._headers(key)
+        return _described(key, reply) if reply else None
 
     async def in_full(self, found: Object) -> Object:
-        labels = dict(found.labels or {})
-        if "Tagging" in labels:
-            labels |= await self._tagging(found.key)
-        return found._replace(headers=(found.headers or {}) | labels, labels=None) if labels else found
+        key = found.key
+        reply, acl = await together([partial(self._require, key, found.etag), partial(self._acl, key)])
+        headers = _kept(reply, (*_KEPT_HEADERS, ENCODING, STORAGE_CLASS)) | dict(acl)
+        # With the bucket's default key in place of its own, an object might be open to more readers.
+        if "SSEKMSKeyId" in reply:
+            headers |= _kept(reply, _KMS_HEADERS)
+        # S3 counts the tags only for those who may read them.
+        if reply.get("TagCount"):
+            tags = (await self._ask("get_object_tagging", key, {}))["TagSet"]
+            headers["Tagging"] = urlencode(
+                sorted((tag["Key"], tag["Value"]) for tag in tags), quote_via=quote
+            )
+        return _described(key, reply)._replace(headers=headers)
 
-    async def _tagging(self, key: str) -> dict[str, str]:
-        """For an object whose tags S3 has counted, which it does only for those who may read them."""
-        tags = (await self._ask("get_object_tagging", key, {}))["TagSet"]
-        return {"Tagging": urlencode(sorted((tag["Key"], tag["Value"]) for tag in tags), quote_via=quote)}
+    async def _acl(self, key: str) -> Fields:
+        """As the headers that set it. Empty if it has only its owner, since a bucket may refuse any ACL."""
+        reply = await self._ask_if_allowed("get_object_acl", key, {})
+        grantees = defaultdict(set)
+        for grant in reply.get("Grants", []):
+            who = grant.get("Grantee", {})
+            if (kind := "URI" if "URI" in who else "ID") in who and grant["Permission"] in _GRANTS:
+                grantees[_GRANTS[grant["Permission"]]].add(f'{kind.lower()}="{who[kind]}"')
+        owner = f'id="{reply.get("Owner", {}).get("ID", "")}"'
+        others = {header: names - {owner} for header, names in grantees.items() if names != {owner}}
+        # Some servers take only the ACLs that have names.
+        if others == {"GrantRead": {_EVERYONE}}:
+            return {"ACL": "public-read"}
+        return {header: ", ".join(sorted(names)) for header, names in grantees.items() if others}
 
     async def read(self, key: str, start: int, stop: int, expect: str) -> bytes:
         if start >= stop:
@@ -107,17 +124,7 @@ class S3Bucket:
         # A server may answer a request for a range with the whole.
         return data if "ContentRange" in reply else data[start:stop]
 
-    async def put(
-        self,
-        key: str,
-        file: BinaryIO,
-        size: int,
-        content_type: str,
-        metadata: dict[str, str],
-        expect: str | None,
-        headers: dict[str, str] | None = None,
-    ) -> Object:
-        old = await self._require(key, expect)
+    async def put(self, planned: Object, file: BinaryIO, expect: str) -> Object:
         reading = trio.Lock()
 
         def load(start: int, stop: int) -> bytes:
@@ -130,61 +137,36 @@ class S3Bucket:
 
         async def send_part(part: Fields, start: int, stop: int) -> str:
             body = await trio.to_thread.run_sync(_checked, await piece(start, stop))
-            return _tag(await self._ask("upload_part", key, {**part, **body}))
+            return _tag(await self._ask("upload_part", planned.key, {**part, **body}))
 
-        if headers is None:
-            is_packed = old.get(ENCODING) == "gzip" and await piece(0, 2) == b"\x1f\x8b"
-            headers = _inherited(old) | _kept(old, _ENCODING if is_packed else ())
-            headers |= await self._tagging(key) if old.get("TagCount") else {}
-        fields = _fields(content_type, metadata, headers)
-        if size <= _PART_SIZE:
-            etag = await self._put_whole(key, await piece(0, size), fields, expect)
-        else:
-            etag = await self._put_parts(key, size, fields, expect, send_part)
-        return Object(key, size, etag, _now(), content_type, metadata, headers)
+        is_aws = self._client is not None and self._client.endpoint.endswith(".amazonaws.com")
+        if planned.size > (_PART_SIZE if is_aws else _MAX_UNCHECKED_SIZE):
+            return await self._put_parts(planned, expect, send_part)
+        body = await trio.to_thread.run_sync(_checked, await piece(0, planned.size))
+        digest = base64.b64decode(body["ContentMD5"]).hex()
+        etag = await self._change("put_object", planned.key, _fields(planned) | body, expect, digest)
+        return planned._replace(etag=etag, modified_ns=time.time_ns())
 
-    async def copy(
-        self,
-        source: Object,
-        key: str,
-        content_type: str,
-        metadata: dict[str, str],
-        expect: str | None,
-        headers: dict[str, str] | None = None,
-    ) -> Object:
+    async def copy(self, source: Object, planned: Object, expect: str) -> Object:
         """Never by CopyObject, where servers that honour conditions on uploads may still ignore them."""
-        # A read checks the tag itself.
-        is_read = 0 < source.size <= _PART_SIZE and source.headers is not None
-        original = (source.headers or {}) if is_read else await self._require(source.key, source.etag)
-        old = await self._require(key, expect)
-        if headers is None:
-            headers = _inherited(old or original) | _kept(original, _ENCODING)
-            if old.get("TagCount"):
-                headers |= await self._tagging(key)
-            elif not old and (original.get("TagCount") or "Tagging" in (source.labels or {})):
-                headers |= await self._tagging(source.key)
-        fields = _fields(content_type, metadata, headers)
 
         async def copy_part(part: Fields, start: int, stop: int) -> str:
             origin = {
-                "CopySource": self._address(source.key),
+                "CopySource": {"Bucket": self._location.bucket, "Key": self._location.prefix + source.key},
                 "CopySourceIfMatch": f'"{source.etag}"',
                 "CopySourceRange": f"bytes={start}-{stop - 1}",
             }
-            return _tag((await self._ask("upload_part_copy", key, {**part, **origin}))["CopyPartResult"])
+            reply = await self._ask("upload_part_copy", planned.key, {**part, **origin})
+            return _tag(reply["CopyPartResult"])
 
         if source.size <= _PART_SIZE:
             data = await self.read(source.key, 0, source.size, source.etag)
-            etag = await self._put_whole(key, data, fields, expect)
-        else:
-            etag = await self._put_parts(key, source.size, fields, expect, copy_part)
-        return Object(key, source.size, etag, _now(), content_type, metadata, headers)
+            return await self.put(planned, io.BytesIO(data), expect)
+        await self._require(source.key, source.etag)
+        return await self._put_parts(planned, expect, copy_part)
 
-    async def delete(self, key: str, expect: str | None) -> None:
-        # Many servers ignore a condition on a delete.
-        await self._require(key, expect)
-        if expect != "":
-            await self._change("delete_object", key, {}, expect)
+    async def delete(self, key: str, expect: str) -> None:
+        await self._change("delete_object", key, {}, expect, "")
 
     async def aclose(self) -> None:
         if client := self._client:
@@ -204,80 +186,100 @@ class S3Bucket:
                 return None
             raise
 
-    async def _require(self, key: str, expect: str | None) -> Fields:
-        """The condition on the write is not enough. Some servers ignore it, and MinIO on a missing key."""
-        if expect is None:
-            return {}
-        found = await self._headers(key)
-        if (_tag(found) if found else "") != expect:
+    async def _require(self, key: str, expect: str) -> Fields:
+        found = await self._headers(key) or {}
+        if _tag(found) != expect:
             raise self._changed(key)
-        return found or {}
-
-    async def _put_whole(self, key: str, data: bytes, headers: Fields, expect: str | None) -> str:
-        body = await trio.to_thread.run_sync(_checked, data)
-        try:
-            return _tag(await self._change("put_object", key, {**headers, **body}, expect))
-        except _UncertainError:
-            # A tag need not be an MD5, but one that equals it shows that the first attempt was applied.
-            found = await self.head(key)
-            if found and found.etag == base64.b64decode(body["ContentMD5"]).hex():
-                return found.etag
-            raise
+        return found
 
     async def _put_parts(
-        self,
-        key: str,
-        size: int,
-        headers: Fields,
-        expect: str | None,
-        send: Callable[[Fields, int, int], Awaitable[str]],
-    ) -> str:
+        self, planned: Object, expect: str, send: Callable[[Fields, int, int], Awaitable[str]]
+    ) -> Object:
+        key, size = planned.key, planned.size
         step = max(_PART_SIZE, -(-size // _MAX_PARTS))
-        upload = {"UploadId": (await self._ask("create_multipart_upload", key, headers))["UploadId"]}
+        upload = {"UploadId": (await self._ask("create_multipart_upload", key, _fields(planned)))["UploadId"]}
         try:
             tags = await together(
                 partial(send, upload | {"PartNumber": number}, start, min(start + step, size))
                 for number, start in enumerate(range(0, size, step), 1)
             )
-            await self._require(key, expect)
             parts = [{"PartNumber": number, "ETag": f'"{tag}"'} for number, tag in enumerate(tags, 1)]
             whole = upload | {"MultipartUpload": {"Parts": parts}}
-            return _tag(await self._change("complete_multipart_upload", key, whole, expect))
+            etag = await self._change("complete_multipart_upload", key, whole, expect, _tag_of_parts(tags))
         except BaseException:
             with trio.move_on_after(min(_ABORT_SECONDS, self._timeout), shield=True), suppress(CairnError):
                 await self._ask("abort_multipart_upload", key, upload)
             raise
+        return planned._replace(etag=etag, modified_ns=time.time_ns())
 
-    async def _change(self, operation: str, key: str, fields: Fields, expect: str | None) -> Fields:
-        """A write repeated after a lost answer fails its own condition, which must not read as ESTALE."""
+    async def _change(self, operation: str, key: str, fields: Fields, expect: str, likely: str | None) -> str:
+        """Returns the new tag. A tag need not be an MD5, but the `likely` one shows that this was applied.
+
+        A write repeated after a lost answer fails its own condition, which must not read as ESTALE.
+        """
         may_be_applied = False
 
         async def attempt() -> Fields:
             nonlocal may_be_applied
+            # The condition is not enough. Some servers ignore it, and MinIO does on a missing key.
+            await self._require(key, expect)
             try:
-                if self._takes_conditions and expect is not None:
+                if self._takes_conditions:
                     with suppress(_UnsupportedError):
                         return await self._attempt(operation, key, {**fields, **_if(expect)})
                     # A server that has none on deletes may still have them on uploads.
                     self._takes_conditions = operation == "delete_object"
-                await self._require(key, expect)
+                    await self._require(key, expect)
                 return await self._attempt(operation, key, fields)
             except OutageError:
                 may_be_applied = True
                 raise
 
         try:
-            return await self._with_retries(attempt)
+            reply = await self._with_retries(attempt)
         except CairnError as error:
             if not may_be_applied or error.errno != errno.ESTALE:
                 raise
-            if operation == "delete_object" and await self._headers(key) is None:
-                return {}
-            raise _UncertainError(
+            if (etag := _tag(await self._headers(key) or {})) == likely:
+                return etag
+            raise CairnError(
                 errno.EIO,
                 f"The answer of {self._location.name} was lost, and {key!r} has changed since. "
                 "Read it to see whether your change is there.",
             ) from error
+        if reply.get("VersionId", "null") != "null":
+            await self._give_way(key, reply["VersionId"], (expect, _tag(reply)))
+        return _tag(reply)
+
+    async def _give_way(self, key: str, version: str, harmless: tuple[str, str]) -> None:
+        """Takes a new version back if the one under it shows that someone wrote after the last check."""
+        name = self._location.prefix + key
+        after = {"Prefix": name, "KeyMarker": name, "VersionIdMarker": version, "MaxKeys": 1}
+        try:
+            older = await self._ask_if_allowed("list_object_versions", None, after)
+        except CairnError as error:
+            raise CairnError(errno.EIO, f"{key!r} was changed, but not checked: {error.message}") from error
+        found = [one for one in older.get("Versions", []) if one["Key"] == name and _tag(one) not in harmless]
+        if not found:
+            return
+        try:
+            await self._ask("delete_object", key, {"VersionId": version})
+        except CairnError as error:
+            raise CairnError(
+                errno.EIO,
+                f"Your change to {key!r} replaced one that someone else made at the same moment. "
+                f"Theirs is version {found[0]['VersionId']} in {self._location.name}: bring it back there.",
+            ) from error
+        raise self._changed(key)
+
+    async def _ask_if_allowed(self, operation: str, key: str | None, fields: Fields) -> Fields:
+        """Empty if the server has no such call, or the credentials may not make it."""
+        try:
+            return await self._ask(operation, key, fields)
+        except CairnError as error:
+            if error.errno == errno.EACCES or isinstance(error, _UnsupportedError):
+                return {}
+            raise
 
     async def _ask(self, operation: str, key: str | None, fields: Fields) -> Fields:
         return await self._with_retries(partial(self._attempt, operation, key, fields))
@@ -294,16 +296,9 @@ class S3Bucket:
         )
 
     def _send(self, operation: str, key: str | None, fields: Fields) -> Fields:
-        client = self._connected()
-        address = {"Bucket": self._location.bucket} if key is None else self._address(key)
-        with client.translated(key or "", partial(self._meaning, operation, key or "")):
-            reply: dict[str, Any] = getattr(client.api, operation)(**address, **fields)
-            if key is None:
-                client.require_listing(reply)
-            elif "Body" in reply:
-                with closing(reply["Body"]) as body:
-                    reply["Body"] = body.read()
-        return reply
+        has_acl = not fields.keys().isdisjoint(("ACL", *_GRANTS.values()))
+        meaning = partial(self._meaning, operation, key or "", has_acl)
+        return self._connected().ask(operation, key, meaning, **fields)
 
     def _connected(self) -> "S3Client":
         with self._connecting:
@@ -313,13 +308,19 @@ class S3Bucket:
                 self._client = S3Client(self._location, "source", self._timeout, *self._keys)
             return self._client
 
-    def _meaning(self, operation: str, key: str, code: str, status: int) -> CairnError | None:
+    def _meaning(self, operation: str, key: str, has_acl: bool, code: str, status: int) -> CairnError | None:
         # The answer to HEAD has no body, and so only its status for a code.
         if code in _CONFLICTS or code in ("NoSuchKey", "NoSuchUpload", "InvalidRange", "404", "412"):
             return self._changed(key) if key else None
         if code == "400" and operation == "head_object":
             return _UnexplainedError(
                 errno.EIO, f"{self._location.name} refused to describe {key!r}. Try again."
+            )
+        if code == "AccessDenied" and has_acl:
+            return CairnError(
+                errno.EACCES,
+                f"{self._location.name} denied access to {key!r}, whose ACL a write must set again: "
+                "let these credentials put objects and their ACLs there, or remove that ACL.",
             )
         if code in _BAD_KEYS:
             return _BadKeyError(errno.EINVAL, f"{self._location.name} takes no such key. Use another name.")
@@ -331,12 +332,9 @@ class S3Bucket:
             return CairnError(errno.EIO, f"{key!r} is archived. Restore it in {self._location.name} first.")
         if code == "BadDigest":
             return OutageError(f"An upload to {self._location.name} was damaged on its way. Try again.")
-        if status == HTTPStatus.NOT_IMPLEMENTED:
+        if status == HTTPStatus.NOT_IMPLEMENTED or (operation in _OPTIONAL and status in (400, 404, 405)):
             return _UnsupportedError(errno.EIO, f"{self._location.name} does not support {operation}.")
         return None
-
-    def _address(self, key: str) -> dict[str, str]:
-        return {"Bucket": self._location.bucket, "Key": self._location.prefix + key}
 
     def _fits(self, key: str) -> bool:
         return len((self._location.prefix + key).encode()) <= _MAX_KEY_LENGTH
@@ -359,21 +357,22 @@ class _UnsupportedError(CairnError):
     pass
 
 
-class _UncertainError(CairnError):
-    """A write may or may not have been applied."""
-
-
 def _tag(reply: Fields) -> str:
     return str(reply.get("ETag", "")).strip('"')
 
 
-def _modified(reply: Fields) -> int:
-    """In whole seconds: HEAD knows no finer, and editors take a time that differs for a change."""
-    return int(reply["LastModified"].timestamp()) * 10**9 if "LastModified" in reply else 0
+def _tag_of_parts(tags: list[str]) -> str | None:
+    """The one that S3 gives an object made of them."""
+    try:
+        return f"{hashlib.md5(bytes.fromhex(''.join(tags)), usedforsecurity=False).hexdigest()}-{len(tags)}"
+    except ValueError:
+        return None
 
 
-def _now() -> int:
-    return int(time.time()) * 10**9
+def _described(key: str, reply: Fields) -> Object:
+    modified = int(reply["LastModified"].timestamp() * 1000) * 10**6 if "LastModified" in reply else 0
+    size = reply["Size"] if "Size" in reply else reply["ContentLength"]
+    return Object(key, size, _tag(reply), modified, reply.get("ContentType"), reply.get("Metadata"))
 
 
 def _if(expect: str) -> dict[str, str]:
@@ -384,14 +383,12 @@ def _kept(reply: Fields, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: reply[name] for name in names if name in reply}
 
 
-def _inherited(old: Fields) -> dict[str, Any]:
-    """With the bucket's default key in place of its own, an object might be open to more readers."""
-    return _kept(old, _KEPT_HEADERS) | (_kept(old, _KMS_HEADERS) if "SSEKMSKeyId" in old else {})
-
-
-def _fields(content_type: str, metadata: dict[str, str], headers: Fields) -> Fields:
-    given = _inherited(headers) | _kept(headers, _ENCODING + _LABELS)
-    return given | {"ContentType": content_type, "Metadata": metadata}
+def _fields(planned: Object) -> dict[str, Any]:
+    return {
+        **(planned.headers or {}),
+        "ContentType": planned.content_type,
+        "Metadata": planned.metadata or {},
+    }
 
 
 def _checked(data: bytes) -> dict[str, Any]:

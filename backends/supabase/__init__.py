@@ -5,5 +5,3 @@ REST has no transactions and Storage no conditional writes. Each module says wha
 
 from backends.supabase.database import SupabaseDatabase
 from backends.supabase.storage import SupabaseStorage
-
-__all__ = ["SupabaseDatabase", "SupabaseStorage"]

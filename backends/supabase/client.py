@@ -6,7 +6,7 @@ import hmac
 import json
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import BinaryIO, NamedTuple, TypeVar
 
 import msgspec
@@ -63,10 +63,11 @@ class Credentials:
 
 
 class Upload(NamedTuple):
-    """The file's first `size` bytes."""
+    """The file's first `size` bytes. The last is sent only if `check` passes, which may send a request."""
 
     file: BinaryIO
     size: int
+    check: Callable[[], Awaitable[object]]
 
 
 class Reply(NamedTuple):
@@ -91,10 +92,12 @@ class Client:
         self._credentials = Credentials(key, login, jwt_secret)
         self._timeout = login.timeout
         self._limiter = trio.CapacityLimiter(_THREADS)
+        # Apart, since an upload keeps its thread while its check needs one.
+        self._upload_limiter = trio.CapacityLimiter(_THREADS)
         self._transport = Transport(
             self._address,
             self._explain,
-            connections=_THREADS,
+            connections=2 * _THREADS,
             connect_seconds=login.timeout,
             read_seconds=login.timeout,
         )
@@ -117,6 +120,7 @@ class Client:
         failure = OutageError(
             f"{self._address.host} did not answer in time. Check that the project is running."
         )
+        limiter = self._upload_limiter if isinstance(body, Upload) else self._limiter
         in_doubt = False
         pause = 0.0
         first_deadline = trio.current_time() + self._timeout
@@ -142,9 +146,7 @@ class Client:
         with scope:
             while True:
                 try:
-                    return await trio.to_thread.run_sync(
-                        attempt, limiter=self._limiter, abandon_on_cancel=True
-                    )
+                    return await trio.to_thread.run_sync(attempt, limiter=limiter, abandon_on_cancel=True)
                 except OutageError as error:
                     failure = error
                     in_doubt = in_doubt and not isinstance(error, NotAppliedError)
@@ -176,8 +178,10 @@ def _chunks(upload: Upload, progress: Callable[[], None]) -> Iterator[bytes]:
     upload.file.seek(0)
     left = upload.size
     while left:
+        if left == 1:
+            trio.from_thread.run(upload.check)
         trio.from_thread.check_cancelled()
-        chunk = upload.file.read(min(left, CHUNK))
+        chunk = upload.file.read(min(left - 1, CHUNK) or 1)
         if not chunk:
             raise CairnError(errno.EIO, "The file shrank while it was being uploaded. Save it again.")
         left -= len(chunk)

@@ -4,6 +4,7 @@ import base64
 import errno
 import secrets
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import BinaryIO
 
 import msgspec
@@ -71,8 +72,15 @@ class StorageBucket:
         )
 
     async def head(self, key: str) -> Object | None:
-        if (info := await self._info(key)) is None:
+        if not _addressable(key):
             return None
+        target = f"{_OBJECTS}/info/authenticated/{self._path(key)}?cacheNonce={secrets.token_hex(8)}"
+        try:
+            info = (await self._client.request("GET", target)).decoded(_Info)
+        except RefusedError as error:
+            if error.code in ("NoSuchKey", "InvalidKey"):
+                return None
+            raise
         metadata = {
             name: value if isinstance(value, str) else msgspec.json.encode(value).decode()
             for name, value in (info.metadata or {}).items()
@@ -84,11 +92,12 @@ class StorageBucket:
             _nanoseconds(info.last_modified),
             info.content_type,
             metadata,
-            _kept_headers(info),
+            # A write would replace it with no-cache.
+            {_CACHE_CONTROL: info.cache_control} if info.cache_control else {},
         )
 
     async def in_full(self, found: Object) -> Object:
-        return found
+        return await self._check(found.key, found.etag) or found
 
     async def read(self, key: str, start: int, stop: int, expect: str) -> bytes:
         if stop <= start:
@@ -108,51 +117,37 @@ class StorageBucket:
             raise _changed(key)
         return reply.body if reply.status == 206 else reply.body[start:stop]
 
-    async def put(
-        self,
-        key: str,
-        file: BinaryIO,
-        size: int,
-        content_type: str,
-        metadata: dict[str, str],
-        expect: str | None,
-        headers: dict[str, str] | None = None,
-    ) -> Object:
-        """One streamed request. The object appears only once all of it has arrived."""
-        target = f"{_OBJECTS}/{self._path(key)}"
-        old = await self._check(key, expect)
-        sent = _write_headers(metadata, expect) | _cache_control(headers, old, _CACHE_CONTROL)
-        sent |= {"Content-Type": content_type or "application/octet-stream", "Content-Length": str(size)}
-        await self._client.request("POST", target, sent, Upload(file, size))
-        return await self._written(key, size)
+    async def put(self, planned: Object, file: BinaryIO, expect: str) -> Object:
+        """One streamed request. The object appears only once all of it has arrived.
 
-    async def copy(
-        self,
-        source: Object,
-        key: str,
-        content_type: str,
-        metadata: dict[str, str],
-        expect: str | None,
-        headers: dict[str, str] | None = None,
-    ) -> Object:
-        names = {"sourceKey": _stored(source.key), "destinationKey": _stored(key)}
-        original = await self._check(source.key, source.etag)
-        old = await self._check(key, expect) or original
-        kept = _cache_control(headers, old, "cacheControl")
+        Storage ignores conditions, so the tag is checked while the last byte is held back.
+        """
+        target, check = f"{_OBJECTS}/{self._path(planned.key)}", partial(self._check, planned.key, expect)
+        sent = _write_headers(planned, expect) | (planned.headers or {})
+        sent |= {"Content-Type": planned.content_type or "", "Content-Length": str(planned.size)}
+        if not planned.size:
+            await check()
+        await self._client.request("POST", target, sent, Upload(file, planned.size, check))
+        return await self._written(planned)
+
+    async def copy(self, source: Object, planned: Object, expect: str) -> Object:
+        cache_control = (planned.headers or {}).get(_CACHE_CONTROL)
         asked = {
             "bucketId": self._name,
-            **names,
+            "sourceKey": _stored(source.key),
+            "destinationKey": _stored(planned.key),
             "copyMetadata": False,
-            "metadata": {"mimetype": content_type, **kept},
+            "metadata": {"mimetype": planned.content_type}
+            | ({"cacheControl": cache_control} if cache_control else {}),
         }
-        sent = _write_headers(metadata, expect) | _JSON
+        await self._check(source.key, source.etag)
+        await self._check(planned.key, expect)
+        sent = _write_headers(planned, expect) | _JSON
         await self._client.request("POST", f"{_OBJECTS}/copy", sent, msgspec.json.encode(asked))
-        return await self._written(key, source.size)
+        return await self._written(planned)
 
-    async def delete(self, key: str, expect: str | None) -> None:
+    async def delete(self, key: str, expect: str) -> None:
         await self._check(key, expect)
-        if expect == "":
-            return
         try:
             await self._client.request("DELETE", f"{_OBJECTS}/{self._path(key)}")
         except RefusedError as error:
@@ -165,32 +160,18 @@ class StorageBucket:
     def _path(self, key: str) -> str:
         return f"{escaped(self._name)}/{escaped(_stored(key), '/')}"
 
-    async def _info(self, key: str) -> _Info | None:
-        if not _addressable(key):
-            return None
-        target = f"{_OBJECTS}/info/authenticated/{self._path(key)}?cacheNonce={secrets.token_hex(8)}"
-        try:
-            reply = await self._client.request("GET", target)
-        except RefusedError as error:
-            if error.code in ("NoSuchKey", "InvalidKey"):
-                return None
-            raise
-        return reply.decoded(_Info)
-
-    async def _check(self, key: str, expect: str | None) -> _Info | None:
-        if expect is None:
-            return None
-        found = await self._info(key)
-        if _tag(found.etag if found else None) != expect:
+    async def _check(self, key: str, expect: str) -> Object | None:
+        found = await self.head(key)
+        if (found.etag if found else "") != expect:
             raise _changed(key)
         return found
 
-    async def _written(self, key: str, size: int) -> Object:
+    async def _written(self, planned: Object) -> Object:
         """An upload's answer has no tag."""
-        found = await self.head(key)
+        found = await self.head(key := planned.key)
         if found is None:
             raise CairnError(errno.EIO, f"{key} was stored, but is now gone or hidden from you by a policy.")
-        if found.size != size:
+        if found.size != planned.size:
             raise _changed(key)
         return found
 
@@ -212,18 +193,8 @@ def _listed(entry: _Entry) -> Object:
     return Object(key, facts.size or 0, _tag(facts.etag), _nanoseconds(entry.updated_at), facts.mimetype)
 
 
-def _kept_headers(info: _Info | None) -> dict[str, str]:
-    return {_CACHE_CONTROL: info.cache_control} if info and info.cache_control else {}
-
-
-def _cache_control(headers: dict[str, str] | None, old: _Info | None, name: str) -> dict[str, str]:
-    """A write would replace it with no-cache."""
-    value = (_kept_headers(old) if headers is None else headers).get(_CACHE_CONTROL)
-    return {name: value} if value else {}
-
-
-def _write_headers(metadata: dict[str, str], expect: str | None) -> dict[str, str]:
-    encoded = base64.b64encode(msgspec.json.encode(metadata)).decode()
+def _write_headers(planned: Object, expect: str) -> dict[str, str]:
+    encoded = base64.b64encode(msgspec.json.encode(planned.metadata or {})).decode()
     return {"x-upsert": "false" if expect == "" else "true", "x-metadata": encoded}
 
 

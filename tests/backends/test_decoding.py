@@ -46,3 +46,9 @@ def test_names_of_encodings():
     for name in ("hex", "unicode_escape", "rot13", "idna", "utf-7", "ansi", "", "a\0", "utf-16", "cp037"):
         with pytest.raises(CairnError):
             fallback_named(name)
+
+
+def test_lines_that_stay_keep_their_spelling():
+    twins = b"\x87\x90\x81\xe0\n"
+    data = twins + b"a\n" + twins
+    assert saved_like(data, data.decode("cp932").replace("a", "b\nc"), "cp932") == twins + b"b\nc\n" + twins

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, quote, unquote
 
 _STORED_HEADERS = ("x-amz-server-side-encryption", "x-amz-website-redirect-location")
+_EVERYONE = 'uri="http://acs.amazonaws.com/groups/global/AllUsers"'
 
 
 class MemoryS3(ThreadingHTTPServer):
@@ -32,6 +33,8 @@ class MemoryS3(ThreadingHTTPServer):
         self.has_object_lock = False
         # What each object was uploaded with, of the headers that S3 gives back.
         self.headers: dict[str, dict[str, str]] = {}
+        # Each object's ACL besides its owner's rights, as the headers that grant it.
+        self.grants: dict[str, dict[str, str]] = {}
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def tag(self, key: str, data: bytes) -> str:
@@ -60,6 +63,9 @@ class _Request(BaseHTTPRequestHandler):
         key, objects = unquote(path[1:].partition("/")[2]), self.server.objects
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests[self.command if key else "LIST"] += 1
+        if query == "acl":
+            self._answer(200, self._acl(key))
+            return
         if failure := self.server.intercept(self.command, key):
             self._fail(*failure)
             return
@@ -89,6 +95,11 @@ class _Request(BaseHTTPRequestHandler):
             self.server.headers[key] = {
                 name: value for name, value in self.headers.items() if name.startswith(_STORED_HEADERS)
             }
+            self.server.grants[key] = (
+                {"read": _EVERYONE}
+                if self.headers["x-amz-acl"] == "public-read"
+                else {name[12:]: who for name, who in self.headers.items() if name.startswith("x-amz-grant-")}
+            )
             self._answer(200, b"", {"ETag": self.server.tag(key, body)})
         elif self.command == "DELETE":
             del objects[key]
@@ -101,6 +112,15 @@ class _Request(BaseHTTPRequestHandler):
             self._answer(200, old, {"ETag": self.server.tag(key, old), **self.server.headers.get(key, {})})
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _serve  # noqa: N815
+
+    def _acl(self, key: str) -> bytes:
+        text = ""
+        for right, grantees in ({"full-control": 'id="owner"'} | self.server.grants.get(key, {})).items():
+            for kind, who in re.findall(r'(id|uri)="(.*?)"', grantees):
+                text += f"<Grant><Grantee><{kind.upper()}>{who}</{kind.upper()}></Grantee>"
+                text += f"<Permission>{right.upper().replace('-', '_')}</Permission></Grant>"
+        text = f"<Owner><ID>owner</ID></Owner><AccessControlList>{text}</AccessControlList>"
+        return f"<AccessControlPolicy>{text}</AccessControlPolicy>".encode()
 
     def _listing(self, options: dict[str, str]) -> bytes:
         prefix, objects = options.get("prefix", ""), self.server.objects.copy()

@@ -19,13 +19,14 @@ import trio
 
 import cairnfs
 from backends import CairnError
+from backends.buckets.model import Object
 from backends.buckets.s3 import S3Bucket
 from backends.postgres.driver.connection import connect
 from tests.fuse.claims import JOBS, one_winner
 from tests.observing import give_view, texts
 from tests.services.proxy import S3Proxy
 from tests.site import shell, soon
-from tests.sources.buckets import ALL, run
+from tests.sources.buckets import ALL, Remote, run
 from vfs.sources.buckets.survey import BucketSurvey
 
 MIB = 1 << 20
@@ -519,7 +520,7 @@ def using(url, keys, work, timeout=5.0):
 
 
 def putting(data, expect):
-    return lambda bucket: bucket.put("f", io.BytesIO(data), len(data), "text/plain", {}, expect)
+    return lambda bucket: bucket.put(Object("f", len(data), "", 0, "text/plain"), io.BytesIO(data), expect)
 
 
 def failure(*arguments):
@@ -555,6 +556,43 @@ def test_a_server_without_conditions_is_checked_before_each_write(memory, keys):
     assert memory.objects == {"f": b"first"}
 
 
+@contextmanager
+def overtaken(remote, *operations):
+    """The server ignores conditions, and another client writes just before the first such request arrives."""
+    send, waiting = S3Bucket._send, [b"theirs"]
+
+    def late(bucket, operation, key, fields):
+        if operation in operations and waiting:
+            remote.put("f", waiting.pop())
+        return send(bucket, operation, key, {n: v for n, v in fields.items() if not n.startswith("If")})
+
+    with patch.object(S3Bucket, "_send", late):
+        yield
+
+
+def test_an_outside_write_during_an_upload_is_kept_though_conditions_are_ignored(remote, keys):
+    first = using(remote.url, keys, putting(b"first", ""))
+    with overtaken(remote, "put_object", "upload_part"):
+        assert failure(remote.url, keys, putting(bytes(MIB), first.etag)).errno == errno.ESTALE
+    assert remote.get("f") == b"theirs"
+
+
+def test_an_outside_write_after_the_last_check_comes_back_from_the_buckets_versions(s3, client, keys):
+    s3.make_bucket("versioned")
+    client.put_bucket_versioning(Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})
+    remote = Remote(client, "versioned", s3.endpoint)
+    for operation, change in {
+        "put_object": lambda tag: putting(b"mine", tag),
+        "complete_multipart_upload": lambda tag: putting(bytes(MIB), tag),
+        "delete_object": lambda tag: lambda bucket: bucket.delete("f", tag),
+    }.items():
+        remote.put("f", b"first")
+        second = using(remote.url, keys, putting(b"second", remote.head("f")["ETag"].strip('"')))
+        with overtaken(remote, operation):
+            assert failure(remote.url, keys, change(second.etag)).errno == errno.ESTALE
+        assert remote.get("f") == b"theirs"
+
+
 def test_a_lost_answer_is_no_conflict_and_no_answer_is_an_error(remote, s3, keys, proxy):
     url = remote.url.replace(str(s3.port), str(proxy.port))
     proxy.trap("PUT", "after")
@@ -574,15 +612,14 @@ def test_a_key_that_the_server_cannot_hold_is_missing(remote, keys):
     assert using(remote.url, keys, lambda bucket: bucket.head("a//b")) is None
 
 
-def test_an_overwritten_object_keeps_its_encryption_key_and_redirect(memory, keys):
+def test_an_overwritten_object_keeps_its_encryption_key_and_redirect(add, memory):
     headers = {
         "x-amz-server-side-encryption": "aws:kms",
         "x-amz-server-side-encryption-aws-kms-key-id": "payroll",
         "x-amz-website-redirect-location": "/elsewhere",
     }
-    first = using(memory.url, keys, putting(b"first", ""))
-    memory.headers["f"] = dict(headers)
-    using(memory.url, keys, putting(b"second", first.etag))
+    memory.objects["f"], memory.headers["f"] = b"first", dict(headers)
+    (add("--writable", url=memory.url) / "f").write_bytes(b"second")
     assert (memory.objects["f"], memory.headers["f"]) == (b"second", headers)
 
 

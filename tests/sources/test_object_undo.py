@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -76,6 +77,80 @@ def test_what_has_changed_since_is_named_and_only_restore_replaces_it(site, here
     assert remote.get("f") == b"first\n"
     site.call("undo", "--commit", head(planner_root))
     assert remote.get("f") == b"theirs\n"
+
+
+def test_restore_names_what_was_changed_from_outside_and_never_logged(site, here, add, remote, planner_root):
+    for key in ("replaced", "same", "then-mine"):
+        remote.put(key, b"first\n")
+    media, path = add(*ALL), f"{here}/media"
+    run("cd $M; echo first | tee deleted logged mine", media)
+    start = head(planner_root)
+    for key in ("replaced", "logged", "new"):
+        remote.put(key, b"theirs\n")
+    remote.client.delete_object(**remote.at("deleted"))
+    run("echo second > $M/mine", media)
+    with fails_with(errno.ESTALE, "replaced: it was written from outside"):
+        site.call("restore", f"{path}/replaced", "--to", start)
+    with fails_with(errno.ESTALE, "unknown: neither the bucket nor the log has it"):
+        site.call("restore", f"{path}/unknown", "--to", start)
+    time.sleep(1)  # HEAD gives an object's time in whole seconds.
+    remote.put("then-mine", b"theirs\n")
+    run("cat $M/then-mine; echo mine > $M/then-mine", media)
+    with pytest.raises(CairnError) as caught:
+        site.call("restore", path, "--to", start)
+    named = [os.path.basename(clash.path).decode() for clash in caught.value.conflicts]
+    assert named == ["deleted", "logged", "new", "replaced", "then-mine"]
+    site.call("restore", path, "--to", start, "--skip-conflicts")
+    assert remote.get("mine") == b"first\n"
+
+
+def test_appends_are_undone_and_put_back_between_those_of_others(
+    site, here, add, memory, planner_root, executor
+):
+    memory.objects["log"] = b"start\n"
+    folders, made = [add("--writable", url=memory.url), executor / "media"], []
+    start = head(planner_root)
+    for number, line in enumerate(["same", "same", "p2", "e2"]):
+        run(f"echo {line} >> $M/log", folders[number % 2])
+        made.append(head(planner_root))
+
+    def undo(*selection):
+        site.call("undo", *selection)
+        return memory.objects["log"].decode().split()
+
+    assert undo(here, "--agent", "planner", "--since", start) == ["start", "same", "e2"]
+    first_undo = head(planner_root)
+    run("echo e3 >> $M/log", folders[1])
+    assert undo("--commit", made[3]) == ["start", "same", "e3"]
+    assert undo("--commit", first_undo) == ["start", "same", "same", "p2", "e3"]
+    assert undo("--commit", made[2]) == ["start", "same", "same", "e3"]
+    assert undo("--commit", head(planner_root)) == ["start", "same", "same", "p2", "e3"]
+    assert undo("--commit", made[0]) == ["start", "same", "p2", "e3"]
+    memory.objects["log"] = memory.objects["log"].upper()
+    run("echo e4 >> $M/log", folders[1])
+    with fails_with(errno.ESTALE, "changed since"):
+        undo("--commit", made[1])
+
+
+def test_a_header_that_later_rows_need_is_not_undone(site, add, memory, planner_root, executor):
+    run("echo name >> $M/t.csv", add(*ALL, url=memory.url))
+    header = head(planner_root)
+    run("echo Ada >> $M/media/t.csv", executor)
+    with fails_with(errno.ESTALE, "changed since"):
+        site.call("undo", "--commit", header)
+
+
+def test_an_object_keeps_its_acl(site, here, add, memory, planner_root):
+    public = {"read": 'uri="http://acs.amazonaws.com/groups/global/AllUsers"'}
+    shared = {"full-control": 'id="owner"', "read": 'id="ann", id="bo"', "read-acp": 'id="ann"'}
+    grants = {"written": public, "edited": shared, "moved": shared, "removed": public, "private": {}}
+    memory.objects |= dict.fromkeys(grants, b"old\n")
+    memory.grants |= grants
+    media, start = add(*ALL, url=memory.url), head(planner_root)
+    run("cd $M; echo new | tee written private; sed -i s/old/new/ edited; mv moved there; rm removed", media)
+    assert [memory.grants[key] for key in ("written", "edited", "there")] == [public, shared, shared]
+    site.call("undo", here, "--agent", "planner", "--since", start)
+    assert {key: memory.grants[key] for key in memory.objects} == grants
 
 
 def test_saves_are_undone_one_by_one_though_the_same_bytes_get_a_new_tag(

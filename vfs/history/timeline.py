@@ -15,6 +15,7 @@ from backends.postgres.replies import Moment, Tag
 from vfs.core.access.agents import check_label, is_label
 from vfs.core.commit.log import Save, log
 from vfs.core.fs.open_trees import Trees
+from vfs.core.providers.restore_point import RestorePoint
 from vfs.formats.diff import Blame, is_text
 from vfs.formats.merge import MERGE_LIMIT
 from vfs.formats.paths import display_path, is_within
@@ -29,7 +30,7 @@ from vfs.history.plans import (
     revised,
     states_of,
 )
-from vfs.history.when import When, commit_at, is_when
+from vfs.history.when import When, commit_at, is_when, time_at
 
 _TIMELINE_PAGE = 500
 _SAVES_EXPLAINED = 30
@@ -172,7 +173,8 @@ class History:
         how = CommitOptions(
             f"Restore {display_path(path)[:2000]} to commit {commit}", advice, dry_run, skip_conflicts
         )
-        return await plan_and_commit(self._tree, partial(plan_restore, past=past, path=path), how)
+        point = RestorePoint(path, commit, time_at(str(to)), self._calls)
+        return await plan_and_commit(self._tree, partial(plan_restore, past=past, point=point), how)
 
     async def undo(
         self, path: bytes = b"", *, dry_run: bool = False, skip_conflicts: bool = False, **filters: Any

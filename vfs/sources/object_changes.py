@@ -14,13 +14,16 @@ from backends import CairnError
 from backends.postgres.api.sources import PendingChange
 from backends.postgres.arguments import Logged, Selection
 from backends.postgres.replies import SourceChange
+from vfs.core.providers.restore_point import RestorePoint
+from vfs.core.providers.row_masks import column_name
 from vfs.core.providers.source_log import Assessment, SourceLog
-from vfs.formats.paths import display_path
+from vfs.formats.paths import display_path, is_within
 from vfs.sources.buckets.object_locks import ObjectLocks
 from vfs.sources.buckets.objects import Objects
 from vfs.sources.buckets.undo import ObjectUndo
-from vfs.sources.buckets.undo_plan import ObjectChange, assess_objects
-from vfs.sources.common.connections import login_for, open_bucket, open_storage
+from vfs.sources.buckets.undo_plan import ObjectChange, Planner
+from vfs.sources.buckets.unlogged import unlogged_changes
+from vfs.sources.common.connections import open_bucket, storage_for
 from vfs.sources.common.settings import objects_in
 from vfs.sources.common.site import Site
 
@@ -47,8 +50,7 @@ async def _opened(site: Site, path: bytes, agent: str) -> AsyncIterator[Objects]
         async with aclosing(open_bucket(site.settings, site.secret)) as bucket:
             yield Objects(site, bucket, path)
         return
-    login = login_for(site.settings, agent, await site.source_log.claims_of(agent))
-    async with aclosing(open_storage(site.settings, site.secret, login)) as storage:
+    async with aclosing(await storage_for(site, agent)) as storage:
         yield Objects(site, storage.bucket(unquote(path.rpartition(b"/")[2].decode())), path)
 
 
@@ -63,11 +65,24 @@ def _by_bucket(site: Site, changes: Sequence[Change]) -> dict[tuple[bytes, str],
 
 
 async def assess_object_changes(
-    site: Site, changes: Sequence[SourceChange], found: Assessment, *, overwrites: bool
+    site: Site, changes: Sequence[SourceChange], found: Assessment, point: RestorePoint | None = None
 ) -> None:
     for (path, agent), own in _by_bucket(site, changes).items():
         async with _opened(site, path, agent) as objects:
-            await assess_objects(objects, own, found, overwrites=overwrites)
+            await Planner(objects, point).run(own, found)
+    folder, agent = objects_in(site.source), site.source_log.agent
+    if point and folder and is_within(point.path, folder):
+        for path in await _buckets_at(site, point.path):
+            async with _opened(site, path, agent) as objects:
+                found.refused.update(await unlogged_changes(objects, point))
+
+
+async def _buckets_at(site: Site, path: bytes) -> list[bytes]:
+    """The one that holds a path, or all of a project's for its `.storage`."""
+    if site.settings.kind == "bucket" or path != objects_in(site.source):
+        return [bucket_path(site, path) or b""]
+    async with aclosing(await storage_for(site, site.source_log.agent)) as storage:
+        return [path + b"/" + column_name(name) for name in await storage.buckets()]
 
 
 @asynccontextmanager

@@ -9,8 +9,11 @@ from backends.postgres.arguments import Logged, Selection
 from backends.postgres.replies import Source, SourceChange
 from backends.system.keyring import NoKeyError
 from vfs.core.nodes import Node, Page
+from vfs.core.providers.restore_point import RestorePoint
 from vfs.core.providers.source_log import Assessment, SourceLog
-from vfs.sources.buckets.folders import BucketState
+from vfs.formats.paths import is_within
+from vfs.sources.buckets.folders import BucketFolder
+from vfs.sources.buckets.objects import Objects
 from vfs.sources.buckets.undo_plan import ObjectChange
 from vfs.sources.common.connections import open_bucket
 from vfs.sources.common.nodes import SourceFolder
@@ -36,7 +39,7 @@ class _Opened:
         if earlier is not None and earlier[0] == access:
             return earlier[2]
         bucket = open_bucket(settings, secret)
-        self._bucket = access, bucket, (root := BucketState(self.site, bucket, self.site.path).root())
+        self._bucket = access, bucket, (root := BucketFolder(Objects(self.site, bucket, self.site.path)))
         if earlier:
             await earlier[1].aclose()
         return root
@@ -92,14 +95,17 @@ class Sources:
             if rows := [change for change in own if not bucket_path(opened.site, change.path)]:
                 await assess_changes(opened.tables, rows, found, strict=strict, for_anyone=for_anyone)
             objects = [change for change in own if bucket_path(opened.site, change.path)]
-            await assess_object_changes(opened.site, objects, found, overwrites=False)
+            await assess_object_changes(opened.site, objects, found)
         return found
 
-    async def assess_restore(self, source_log: SourceLog, changes: Sequence[SourceChange]) -> Assessment:
+    async def assess_restore(
+        self, source_log: SourceLog, changes: Sequence[SourceChange], point: RestorePoint
+    ) -> Assessment:
         found = Assessment([], {})
         for number, source in list(source_log.sources.items()):
-            if own := [change for change in changes if change.source == number]:
-                await assess_object_changes(_opened(source_log, source).site, own, found, overwrites=True)
+            own = [change for change in changes if change.source == number]
+            if own or is_within(point.path, source.path):
+                await assess_object_changes(_opened(source_log, source).site, own, found, point)
         return found
 
     def objects_in(self, source: Source) -> bytes | None:

@@ -3,6 +3,7 @@ import io
 
 import pytest
 
+from backends.buckets.model import Object
 from backends.tables.model import Login
 from tests.backends.supabase.project import Blocking, refused
 from tests.services.supabase_http import Answer
@@ -19,8 +20,12 @@ def bucket(project, stored):
     return Blocking(project.storage().bucket("media"))
 
 
-def put(bucket, key, content, expect=None):
-    return bucket.put(key, io.BytesIO(content), len(content), "text/html", {"owner": "téam"}, expect)
+def planned(key, size, content_type="text/html"):
+    return Object(key, size, "", 0, content_type, {"owner": "téam"})
+
+
+def put(bucket, key, content, expect=""):
+    return bucket.put(planned(key, len(content)), io.BytesIO(content), expect)
 
 
 def test_an_object_keeps_its_bytes_type_and_metadata(project, bucket):
@@ -31,18 +36,17 @@ def test_an_object_keeps_its_bytes_type_and_metadata(project, bucket):
     assert bucket.list("a b/", None).objects == [made._replace(metadata=None, headers=None)]
     assert bucket.read(made.key, 300_000, 900_000, made.etag) == content[300_000:]
     assert bucket.read(made.key, 900_000, 900_001, made.etag) == b""
-    copied = bucket.copy(made, "style.css", "text/css", {"k": "v"}, "")
+    copied = bucket.copy(made, Object("style.css", made.size, "", 0, "text/css", {"k": "v"}), "")
     assert (copied.size, copied.content_type, copied.metadata) == (made.size, "text/css", {"k": "v"})
     bucket.delete(made.key, made.etag)
-    bucket.delete(made.key, None)
     assert bucket.head(made.key) is None
 
 
 def test_an_overwritten_object_is_cached_as_before(stored, bucket):
     first = put(bucket, "a", b"first")
     stored.objects["a"].cache_control = "max-age=3600"
-    second = put(bucket, "a", b"second", first.etag)
-    bucket.copy(put(bucket, "draft", b"third"), "a", "text/html", {}, second.etag)
+    second = bucket.put(bucket.in_full(first), io.BytesIO(b"again"), first.etag)
+    bucket.copy(put(bucket, "draft", b"third"), bucket.in_full(second), second.etag)
     assert (stored.objects["a"].content, stored.objects["a"].cache_control) == (b"third", "max-age=3600")
 
 
@@ -81,7 +85,7 @@ def test_someone_elses_change_is_noticed(project, stored, bucket):
         lambda: bucket.read("a", 0, 4, mine.etag),
         lambda: put(bucket, "a", b"x", mine.etag),
         lambda: put(bucket, "a", b"x", ""),
-        lambda: bucket.copy(mine, "b", "text/plain", {}, None),
+        lambda: bucket.copy(mine, planned("b", 4), ""),
         lambda: bucket.delete("a", mine.etag),
     ):
         with refused(errno.ESTALE):
@@ -92,6 +96,17 @@ def test_someone_elses_change_is_noticed(project, stored, bucket):
     assert [found.content for found in stored.objects.values()] == [b"hers", b"hers"]
 
 
+def test_someone_elses_change_during_an_upload_is_kept(stored, bucket):
+    class Slow(io.BytesIO):
+        def read(self, size):
+            stored.put("a", b"hers")
+            return super().read(size)
+
+    with refused(errno.ESTALE):
+        bucket.put(planned("a", 5), Slow(b"later"), put(bucket, "a", b"mine").etag)
+    assert stored.objects["a"].content == b"hers"
+
+
 def test_refusals_give_the_reason_and_leave_nothing(project, stored, bucket):
     for key in ("é", "d/../x", "d//x", "d/.emptyFolderPlaceholder"):
         assert bucket.head(key) is None
@@ -100,7 +115,7 @@ def test_refusals_give_the_reason_and_leave_nothing(project, stored, bucket):
     with refused(errno.EFBIG, "size"):
         put(bucket, "big", bytes(2 << 20))
     with refused(errno.EIO, "shrank"):
-        bucket.put("short", io.BytesIO(b"x"), 2, "text/plain", {}, None)
+        bucket.put(planned("short", 2), io.BytesIO(b"x"), "")
     with refused(errno.EACCES, "row-level security"):
         put(Blocking(project.storage(Login("authenticated", {})).bucket("media")), "a", b"")
     with refused(errno.ENOENT, "Bucket not found"):

@@ -26,6 +26,7 @@ from vfs.core.nodes import FIRST_VIRTUAL_INODE, Caller, Node
 from vfs.core.processes import Process
 from vfs.core.providers.kept_content import KeptContent
 from vfs.core.providers.read_effects import when_read
+from vfs.core.providers.restore_point import RestorePoint
 from vfs.core.providers.row_masks import change_in, masked, showing, shows_row
 from vfs.core.providers.source_bases import SourceBases
 from vfs.core.providers.source_versions import SourceVersions, Versions
@@ -62,8 +63,10 @@ class Provider(Protocol):
         With `for_anyone`, it gives only the refusals that would hold whoever applied the changes.
         """
 
-    async def assess_restore(self, source_log: "SourceLog", changes: Sequence[SourceChange]) -> Assessment:
-        """Like `assess`, for objects, but whatever has happened since gives way."""
+    async def assess_restore(
+        self, source_log: "SourceLog", changes: Sequence[SourceChange], point: RestorePoint
+    ) -> Assessment:
+        """Like `assess`, for objects, but whatever has happened since gives way, unless no copy was kept."""
 
     def objects_in(self, source: Source) -> bytes | None:
         """The folder of a source under which its objects are. None if it has only rows."""

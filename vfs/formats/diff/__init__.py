@@ -5,14 +5,3 @@ from vfs.formats.diff.blame import Blame
 from vfs.formats.diff.fields import FieldChange
 from vfs.formats.diff.files import FieldDiff, field_diff
 from vfs.formats.diff.lines import is_text, line_counts, line_diff, lines_as_text
-
-__all__ = [
-    "Blame",
-    "FieldChange",
-    "FieldDiff",
-    "field_diff",
-    "is_text",
-    "line_counts",
-    "line_diff",
-    "lines_as_text",
-]

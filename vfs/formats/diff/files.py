@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from backends.decoding import readable
 from vfs.formats.diff.fields import FieldChange, changed_fields
-from vfs.formats.diff.lines import excerpt_diff, is_text
+from vfs.formats.diff.lines import is_text, line_diff
 from vfs.formats.diff.values import Document, IncomparableError, read_json, read_yaml
 from vfs.formats.front_matter import PageParts, split_page
 from vfs.formats.merge.formats import Format, format_of
@@ -53,7 +53,7 @@ def _compare_pages(old: PageParts, new: PageParts) -> FieldDiff:
     if not fences_are_told:
         raise IncomparableError
     old_body, new_body = (page.body.encode("utf-8", "surrogateescape") for page in (old, new))
-    return FieldDiff(fields, excerpt_diff(old_body, new_body, old.lines_above_body, new.lines_above_body))
+    return FieldDiff(fields, line_diff(old_body, new_body, old.lines_above_body, new.lines_above_body))
 
 
 def _front_matter(page: PageParts) -> Document:

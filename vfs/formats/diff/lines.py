@@ -59,19 +59,14 @@ def gaps(old: list[str], new: list[str]) -> list[Gap]:
     return found
 
 
-def line_diff(old: bytes, new: bytes) -> bytes:
-    """The hunks, with no file header. Empty if the two are equal."""
-    return excerpt_diff(old, new, 0, 0)
-
-
 def line_counts(old: bytes, new: bytes) -> tuple[int, int]:
     """How many lines `line_diff` adds, and how many it removes."""
     found = gaps(stored_lines(old), stored_lines(new))
     return sum(gap.new_end - gap.new_start for gap in found), sum(gap.end - gap.start for gap in found)
 
 
-def excerpt_diff(old: bytes, new: bytes, old_above: int, new_above: int) -> bytes:
-    """`line_diff` of the ends of two files, which have that many lines above them."""
+def line_diff(old: bytes, new: bytes, old_above: int = 0, new_above: int = 0) -> bytes:
+    """The hunks, with no file header. Of the ends of two files, if they have that many lines above them."""
     found = gaps(stored_lines(old), stored_lines(new))
     before, after = readable_lines(old), readable_lines(new)
     parts = []

@@ -8,7 +8,7 @@ from msgspec import Struct
 from vfs.formats.merge.choice import Attempt, UnmergeableError
 from vfs.formats.merge.code import CODE, PYTHON, REQUIREMENTS, is_requirements, python_faults
 from vfs.formats.merge.documents import merge_document
-from vfs.formats.merge.formats import Format, format_of
+from vfs.formats.merge.formats import Format, format_of, keeps_both_insertions
 from vfs.formats.merge.framing import unframe
 from vfs.formats.merge.identity import ID_FIELDS, Identity, field_identity
 from vfs.formats.merge.json_keys import JsonMerge
@@ -23,8 +23,6 @@ from vfs.formats.merge.yaml_syntax import parse_yaml
 MERGE_LIMIT = 1 << 20
 MAX_CLASHES = 20
 MAX_CLASH_LENGTH = 60
-
-_TEXT = (Format.MARKDOWN, Format.PROSE, Format.LOG)
 
 
 class Merged(Struct, frozen=True):
@@ -111,12 +109,11 @@ def _is_json(base: str, ours: str, theirs: str) -> bool:
 
 def join_append(name: bytes, base: bytes, ours: bytes, appended: bytes) -> bytes | None:
     """Ours, with the lines that the other side has appended to `base`. None if they conflict."""
-    form = format_of(name)
-    if form in _TEXT and ours.startswith(base):
-        return base + appended + ours[len(base) :]
-    if form in _TEXT and ours[-1:] in (b"", b"\n"):
-        return ours + appended
-    if form is Format.CSV and ours.startswith(base):
+    if keeps_both_insertions(name):
+        if ours.startswith(base):
+            return base + appended + ours[len(base) :]
+        return ours + appended if ours[-1:] in (b"", b"\n") else None
+    if format_of(name) is Format.CSV and ours.startswith(base):
         # The new rows are checked against the header and each other.
         header = base[: base.find(b"\n") + 1]
         merged = merge(name, header, header + ours[len(base) :], header + appended)

@@ -15,28 +15,3 @@ from vfs.formats.tables.markdown_rows import front_matter_row
 from vfs.formats.tables.query import parse_query
 from vfs.formats.tables.render import JsonArray, MarkdownTable, SpreadsheetCsv
 from vfs.formats.tables.values import read_value
-
-__all__ = [
-    "NO_OPTIONS",
-    "JsonArray",
-    "LineScreen",
-    "Load",
-    "LoadOptions",
-    "MarkdownTable",
-    "SpreadsheetCsv",
-    "changed_columns",
-    "fingerprint",
-    "form_of",
-    "front_matter_row",
-    "is_doubtful",
-    "load_csv",
-    "load_json",
-    "load_options",
-    "parse_query",
-    "parse_row",
-    "parse_row_so_far",
-    "read_value",
-    "rows_as_csv",
-    "same_value",
-    "titles_in",
-]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from backends.errors import refusal
 from backends.tables.copy_csv import Cell
-from vfs.formats.tables.encoding import RECORD_LIMIT
+from vfs.formats.tables.encoding import RECORD_LIMIT, more_than
 
 _INSIDE_QUOTES = rb'[^"]*+(?:""[^"]*+)*'
 _END = rb"(?:\r?\n|\r(?=[^\n]))"
@@ -112,13 +112,6 @@ class Scanner:
         self._at = end
 
     def _refill(self) -> bool:
-        """At least doubles what is left, so that a long record is scanned in linear time."""
-        parts = [self._data[self._at :]]
-        wanted = len(parts[0])
-        for block in self._blocks:
-            parts.append(block)
-            wanted -= len(block)
-            if wanted < 0:
-                break
-        self._data, self._at = b"".join(parts), 0
-        return len(parts) > 1
+        more = more_than(len(self._data) - self._at, self._blocks)
+        self._data, self._at = self._data[self._at :] + more, 0
+        return bool(more)

@@ -40,3 +40,12 @@ class Text:
     def _read(self, offset: int, size: int) -> bytes:
         self._file.seek(offset)
         return self._file.read(size)
+
+
+def more_than(size: int, blocks: Iterator[bytes]) -> bytes:
+    """The next blocks. At least doubling what a reader has left lets it scan a long record in linear time."""
+    parts = []
+    while size >= 0 and (block := next(blocks, None)):
+        parts.append(block)
+        size -= len(block)
+    return b"".join(parts)

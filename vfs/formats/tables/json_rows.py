@@ -11,7 +11,7 @@ from backends.decoding import Decoder, NotTextError
 from backends.errors import refusal
 from backends.tables.model import Column
 from backends.tables.values import Row, Value, compact, exact_decoder, unique_keys
-from vfs.formats.tables.encoding import RECORD_LIMIT, Text
+from vfs.formats.tables.encoding import RECORD_LIMIT, Text, more_than
 from vfs.formats.tables.load_options import NO_OPTIONS, LoadOptions
 from vfs.formats.tables.names import Names
 from vfs.formats.tables.values import is_read, read_value
@@ -172,18 +172,10 @@ class _Reader:
         self._at = end
 
     def _refill(self) -> bool:
-        """At least doubles what is left, so that a long row is decoded in linear time."""
-        parts = [self._text[self._at :]]
-        wanted = len(parts[0])
-        for block in self._blocks:
-            parts.append(block.decode())
-            wanted -= len(parts[-1])
-            if wanted < 0:
-                break
-        if len(parts) == 1:
-            return False
-        self._text, self._at, self._line_start = "".join(parts), 0, self._line_start - self._at
-        return True
+        if more := more_than(len(self._text) - self._at, self._blocks):
+            self._text = self._text[self._at :] + more.decode()
+            self._at, self._line_start = 0, self._line_start - self._at
+        return bool(more)
 
 
 def _is_too_deep(row: Row) -> bool:

@@ -28,11 +28,20 @@ def _cells(record: bytes) -> list[Cell]:
     return found[0]
 
 
-class JsonArray:
-    """Turns JSON lines into one array."""
+class Rendering:
+    """Passes records on as they are. A subclass turns them into another form."""
 
-    def __init__(self) -> None:
-        self._started = False
+    _started = False
+
+    def feed(self, records: list[bytes]) -> bytes:
+        return b"".join(records)
+
+    def finish(self) -> bytes:
+        return b""
+
+
+class JsonArray(Rendering):
+    """Turns JSON lines into one array."""
 
     def feed(self, records: list[bytes]) -> bytes:
         if not records:
@@ -45,11 +54,8 @@ class JsonArray:
         return b"\n]\n" if self._started else b"[]\n"
 
 
-class MarkdownTable:
+class MarkdownTable(Rendering):
     """Turns COPY's CSV into a Markdown table."""
-
-    def __init__(self) -> None:
-        self._started = False
 
     def feed(self, records: list[bytes]) -> bytes:
         lines = []
@@ -61,20 +67,16 @@ class MarkdownTable:
                 self._started = True
         return "".join(lines).encode()
 
-    def finish(self) -> bytes:
-        return b""
-
 
 def _escaped(found: re.Match[str]) -> str:
     return _ESCAPES.get(found[0], "\\" + found[0])
 
 
-class SpreadsheetCsv:
+class SpreadsheetCsv(Rendering):
     """Turns COPY's CSV into CSV in which a spreadsheet runs no formula and rounds no number."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._numeric = [kind_of(column) in ("integer", "decimal") for column in columns]
-        self._started = False
 
     def feed(self, records: list[bytes]) -> bytes:
         lines = []
@@ -84,9 +86,6 @@ class SpreadsheetCsv:
             lines.append((b"" if self._started else codecs.BOM_UTF8) + line + b"\r\n")
             self._started = True
         return b"".join(lines)
-
-    def finish(self) -> bytes:
-        return b""
 
 
 def _inert(cell: Cell, numeric: bool) -> bytes:

@@ -7,6 +7,7 @@ from backends import CairnError
 from backends.postgres.api.sources import OUTSIDE
 from backends.postgres.arguments import Reversal, Selection
 from backends.postgres.replies import Difference, NamedPath, Source, SourceChange, Stat, State
+from vfs.core.providers.restore_point import RestorePoint
 from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.paths import display_path, is_within
 from vfs.history.plans.atomic_groups import parts_of, unit_of
@@ -18,14 +19,14 @@ from vfs.history.plans.undo import reversed_changes, row_reversals
 _Listing = dict[bytes, Stat]
 
 
-async def plan_restore(plan: Plan, past: MetadataCache, path: bytes) -> Plan:
+async def plan_restore(plan: Plan, past: MetadataCache, point: RestorePoint) -> Plan:
     """What has been made under the path since goes. What has been moved out of it stays, and is copied."""
-    present = plan.tree.metadata
+    present, path = plan.tree.metadata, point.path
     await past.catch_up()
     await plan.tree.source_log.refresh()
     for source in plan.tree.source_log.sources.values():
         if is_within(path, source.path):
-            return await _plan_in_source(plan, source, past.calls.tree.at or 0, path)
+            return await _plan_in_source(plan, source, point)
     unit = unit_of(path, await past.at(path) or await present.at(path))
     former = await _former_path(plan, past, unit or path)
     now: _Listing = {}
@@ -62,13 +63,13 @@ async def plan_restore(plan: Plan, past: MetadataCache, path: bytes) -> Plan:
     ]
     await plan_merge(plan, differences)
     await _note_reversals(plan, past)
-    await _plan_buckets_under(plan, past.calls.tree.at or 0, path)
+    await _plan_buckets_under(plan, point)
     return plan
 
 
-async def _plan_in_source(plan: Plan, source: Source, commit: int, path: bytes) -> Plan:
+async def _plan_in_source(plan: Plan, source: Source, point: RestorePoint) -> Plan:
     """It takes back all that the log has there after the commit."""
-    source_log = plan.tree.source_log
+    source_log, path = plan.tree.source_log, point.path
     if source_log.tree.branch:
         raise CairnError(
             errno.EINVAL, f"{display_path(path)} is in a source, which restore reaches only on main."
@@ -78,31 +79,31 @@ async def _plan_in_source(plan: Plan, source: Source, commit: int, path: bytes) 
             errno.EINVAL,
             f"{display_path(path)} is in a database, which restore does not reach. Use undo for rows.",
         )
-    await _take_back(plan, await source_log.changes_to_reverse(Selection(after=commit), path))
+    await _take_back(plan, await source_log.changes_to_reverse(Selection(after=point.commit), path), point)
     return plan
 
 
-async def _plan_buckets_under(plan: Plan, commit: int, path: bytes) -> None:
+async def _plan_buckets_under(plan: Plan, point: RestorePoint) -> None:
     """Objects that only an application has changed are its own, and stay."""
     source_log = plan.tree.source_log
     later = [
         change
         for source in list(source_log.sources.values())
-        if not source_log.tree.branch and is_within(source.path, path)
+        if not source_log.tree.branch and is_within(source.path, point.path)
         if (folder := source_log.objects_in(source))
-        for change in await source_log.changes_to_reverse(Selection(after=commit), folder)
+        for change in await source_log.changes_to_reverse(Selection(after=point.commit), folder)
         if change.source == source.id
     ]
     written = {change.path for change in later if change.agent != OUTSIDE}
-    await _take_back(plan, [change for change in later if change.path in written])
+    if written:
+        await _take_back(plan, [change for change in later if change.path in written], point)
 
 
-async def _take_back(plan: Plan, later: list[SourceChange]) -> None:
-    if later:
-        source_log = plan.tree.source_log
-        changes = reversed_changes(later, is_owner=source_log.is_owner)
-        plan.take(await source_log.provider.assess_restore(source_log, changes))
-        plan.reversals += row_reversals(later)
+async def _take_back(plan: Plan, later: list[SourceChange], point: RestorePoint) -> None:
+    source_log = plan.tree.source_log
+    changes = reversed_changes(later, is_owner=source_log.is_owner)
+    plan.take(await source_log.provider.assess_restore(source_log, changes, point))
+    plan.reversals += row_reversals(later)
 
 
 async def _note_reversals(plan: Plan, past: MetadataCache) -> None:

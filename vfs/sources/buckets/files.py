@@ -40,6 +40,9 @@ class BucketFile(SourceFile):
     async def stat(self) -> Stat:
         found = self._objects.known.get(self._key, self._found)
         size, mtime = (found.size, found.modified_ns) if found else (0, self._seen_ns)
+        if self.site.settings.kind == "bucket":
+            # S3's HEAD knows no finer, and editors take a time that differs from a listing's for a change.
+            mtime -= mtime % 10**9
         if (buffer := buffer_at(self._objects, self._key)) and buffer.is_unsaved:
             size = buffer.size
         return replace(await super().stat(), size=size, atime=mtime, mtime=mtime, ctime=mtime)
@@ -69,10 +72,7 @@ class BucketFile(SourceFile):
         await self.prepare_open(os.O_RDONLY)
         if (found := self._found) is None:
             return None
-        starts = range(0, found.size, MAX_FETCH_SIZE)
-        return b"".join(
-            [await self._objects.fetch(found, at, min(at + MAX_FETCH_SIZE, found.size)) for at in starts]
-        )
+        return b"".join([chunk async for chunk in self._objects.chunks(found, 0, found.size)])
 
     async def peek_part(self, start: int, stop: int) -> bytes:
         tries = _PEEK_TRIES
@@ -143,9 +143,7 @@ class _Reading(SourceHandle):
             if not self._is_read:
                 found, content = self._found, None
                 if found.size <= MAX_HASHED:
-                    content = self._held = (
-                        await self._objects.fetch(found, 0, found.size) if found.size else b""
-                    )
+                    content = self._held = await self._objects.fetch(found, 0, found.size)
                 await self._objects.saves.note_read(found, self.caller, content)
                 self._is_read = True
             stop, end = min(offset + size, self._found.size), self._start + len(self._held)

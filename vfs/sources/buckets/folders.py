@@ -7,7 +7,7 @@ import stat as modes
 from contextlib import aclosing
 
 from backends import CairnError
-from backends.buckets.model import Bucket, Listing, Object
+from backends.buckets.model import Listing, Object, entries
 from backends.gather import together
 from backends.postgres.arguments import RenameMode
 from vfs.core.access.globs import Level
@@ -21,23 +21,12 @@ from vfs.sources.buckets.objects import Objects
 from vfs.sources.buckets.rename import rename_file
 from vfs.sources.buckets.write_buffer import ObjectBuffer, buffer_at, is_unsaved
 from vfs.sources.common.nodes import SourceFolder
-from vfs.sources.common.site import Site
-
-
-class BucketState:
-    """What one bucket's nodes share."""
-
-    def __init__(self, site: Site, bucket: Bucket, path: bytes) -> None:
-        self._objects = Objects(site, bucket, path)
-
-    def root(self) -> Node:
-        return BucketFolder(self._objects, "")
 
 
 class BucketFolder(SourceFolder):
     """A prefix as a folder."""
 
-    def __init__(self, objects: Objects, prefix: str) -> None:
+    def __init__(self, objects: Objects, prefix: str = "") -> None:
         super().__init__(objects.site, folder_path(objects.path, prefix))
         self._objects, self._prefix = objects, prefix
 
@@ -47,18 +36,18 @@ class BucketFolder(SourceFolder):
         if not objects.folder_level(self._prefix):
             raise CairnError(errno.ENOENT, f"There is no {display_path(self.path)}.")
         listing = await objects.bucket.list(self._prefix, after.decode() or None)
-        entries: dict[bytes, Object | str] = {
+        shown: dict[bytes, Object | str] = {
             _folder_name(prefix): prefix for prefix in listing.prefixes if objects.folder_level(prefix)
         }
         for found in listing.objects:
             if not is_marker(found) and self._shows(found.key):
                 part = last_part(found.key)
-                is_taken = name_of(part) in entries or await self._is_folder_elsewhere(found.key, listing)
-                entries[escaped(part) if is_taken else name_of(part)] = objects.known[found.key] = found
-        for name, entry in entries.items():
+                is_taken = name_of(part) in shown or await self._is_folder_elsewhere(found.key, listing)
+                shown[escaped(part) if is_taken else name_of(part)] = objects.known[found.key] = found
+        for name, entry in shown.items():
             objects.listed[self.path + b"/" + name] = entry
         new = {name_of(last_part(buffer.key)) for buffer in self._new_buffers()}
-        names = entries.keys() - new if after else entries.keys() | new
+        names = shown.keys() - new if after else shown.keys() | new
         return Page(sorted(names), listing.token.encode() if listing.token else None)
 
     async def _is_folder_elsewhere(self, key: str, page: Listing) -> bool:
@@ -121,8 +110,8 @@ class BucketFolder(SourceFolder):
         """Only by listing: a server might read a made-up `..` in a key as a way out of the prefix."""
         if not _is_text(name):
             return None
-        async with aclosing(self._objects.entries(self._prefix + start_of(name))) as entries:
-            async for entry in entries:
+        async with aclosing(entries(self._objects.bucket, self._prefix + start_of(name))) as found:
+            async for entry in found:
                 if isinstance(entry, str):
                     if _folder_name(entry) == name:
                         return entry
@@ -261,8 +250,8 @@ class BucketFolder(SourceFolder):
         not_empty = self.site.refusal(self.path, "the folder is not empty.", errno.ENOTEMPTY)
         if self._new_buffers():
             raise not_empty
-        async with aclosing(objects.entries(self._prefix, limit=2)) as entries:
-            async for entry in entries:
+        async with aclosing(entries(objects.bucket, self._prefix, limit=2)) as found:
+            async for entry in found:
                 if isinstance(entry, str) or not is_marker(entry):
                     raise not_empty
         self.site.require_deletable(self.path)

@@ -2,20 +2,30 @@
 
 import errno
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
+from typing import NamedTuple
 
 import msgspec
 
 from backends import CairnError
 from backends.buckets.model import Object
 from backends.postgres.replies import Kept, SourceChange
+from vfs.core.local.private_files import PrivateFile
 from vfs.core.nodes import Caller
 from vfs.core.providers.source_log import SourceLog
 from vfs.core.providers.source_versions import how_to_force
+from vfs.sources.buckets.descriptions import type_for
 from vfs.sources.common.site import Site
 
-_PIECE = 16 << 20
 NOTHING = Kept([], b"")
+
+
+class Piece(NamedTuple):
+    """Some bytes of an object in the bucket, or of what is kept with a change."""
+
+    origin: Object | SourceChange
+    size: int
+    start: int = 0
 
 
 class Note(msgspec.Struct, omit_defaults=True, kw_only=True):
@@ -39,6 +49,10 @@ class Note(msgspec.Struct, omit_defaults=True, kw_only=True):
     after: dict[str, str] = {}
     # The tag that an undone version had. The same bytes need not get the same tag again.
     restores: str | None = None
+    # For an undo that did nothing else: the commits of the appends that it took out or put back.
+    toggled: tuple[int, ...] = ()
+    # When the old version was written, by the bucket's clock.
+    written_ns: int = 0
 
     def ahead_of(self, content: Kept) -> Kept:
         return Kept(content.blocks, msgspec.json.encode(self) + b"\n" + content.tail)
@@ -61,7 +75,7 @@ def object_with(key: str, size: int, properties: dict[str, str]) -> Object:
         {name.removeprefix(kind): value for name, value in properties.items() if name.startswith(kind)}
         for kind in ("metadata ", "header ")
     )
-    return Object(key, size, "", 0, properties.get("type"), metadata, headers)
+    return Object(key, size, "", 0, properties.get("type") or type_for(key), metadata, headers)
 
 
 async def note_of(source_log: SourceLog, change: SourceChange) -> Note | None:
@@ -70,10 +84,13 @@ async def note_of(source_log: SourceLog, change: SourceChange) -> Note | None:
     return msgspec.json.decode((await source_log.kept.of(change)).tail.partition(b"\n")[0], type=Note)
 
 
-async def kept_bytes(source_log: SourceLog, change: SourceChange) -> AsyncIterator[bytes]:
+async def kept_bytes(
+    source_log: SourceLog, change: SourceChange, start: int, stop: int
+) -> AsyncIterator[bytes]:
     kept = await source_log.kept.of(change)
     async for chunk in source_log.kept.chunks(Kept(kept.blocks, kept.tail.partition(b"\n")[2])):
-        yield chunk
+        yield chunk[start:stop]
+        start, stop = max(start - len(chunk), 0), max(stop - len(chunk), 0)
 
 
 def _is_forced(site: Site, path: bytes) -> bool:
@@ -97,19 +114,23 @@ def require_keepable(site: Site, path: bytes, size: int) -> None:
         raise site.refusal(path, f"{reason}. {advice}", errno.EPERM)
 
 
-async def keep(
-    site: Site, path: bytes, span: range, fetch: Callable[[int, int], Awaitable[bytes]]
-) -> Kept | None:
+async def fill(spool: PrivateFile, chunks: AsyncIterator[bytes]) -> PrivateFile:
+    end = 0
+    async for chunk in chunks:
+        spool.write(end, chunk)
+        end += len(chunk)
+    return spool
+
+
+async def keep(site: Site, path: bytes, size: int, chunks: AsyncIterator[bytes]) -> Kept | None:
     """Stores the part of an object that a change is about to lose. None if it may be lost."""
-    if not span:
+    if not size:
         return NOTHING
-    require_keepable(site, path, len(span))
-    if len(span) > site.settings.keep:
+    require_keepable(site, path, size)
+    if size > site.settings.keep:
         return None
     try:
-        spool = site.source_log.spool(Caller.myself())
-        for start in span[::_PIECE]:
-            spool.write(start - span.start, await fetch(start, min(start + _PIECE, span.stop)))
+        spool = await fill(site.source_log.spool(Caller.myself()), chunks)
         with os.fdopen(os.dup(spool.descriptor), "rb") as file:
             file.seek(0)
             return await site.source_log.kept.store(file)

@@ -2,15 +2,15 @@
 
 import errno
 import io
-from collections.abc import AsyncGenerator
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from functools import partial
 from typing import BinaryIO
 
 from msgspec.structs import replace
 
 from backends import CairnError
-from backends.buckets.model import Bucket, Object
+from backends.buckets.model import ENCODING, STORAGE_CLASS, Bucket, Object, entries
 from backends.gather import together
 from backends.postgres.arguments import LockRequest, Logged
 from backends.postgres.replies import Kept
@@ -21,7 +21,7 @@ from vfs.core.processes import Process
 from vfs.formats.file_names import is_scratch, scratch_for
 from vfs.formats.paths import display_path
 from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, type_after_rename, type_for
-from vfs.sources.buckets.kept import NOTHING, Note, keep, properties_of, require_keepable
+from vfs.sources.buckets.kept import NOTHING, Note, fill, keep, properties_of, require_keepable
 from vfs.sources.buckets.keys import file_path, folder_path, last_part, parent_of
 from vfs.sources.buckets.object_locks import ObjectLocks
 from vfs.sources.buckets.pending_changes import Recorder
@@ -30,6 +30,7 @@ from vfs.sources.common.site import Site
 
 MAX_FETCH_SIZE = 16 << 20
 _PIECE = 4 << 20
+_GZIP_MARK = b"\x1f\x8b"
 
 
 class Objects:
@@ -101,22 +102,8 @@ class Objects:
         return found
 
     async def has_folder(self, prefix: str) -> bool:
-        token = None
-        while True:
-            objects, prefixes, token = await self.bucket.list(prefix, token, limit=1)
-            if objects or prefixes or token is None:
-                return bool(objects or prefixes)
-
-    async def entries(self, start: str, limit: int = 1000) -> AsyncGenerator[Object | str, None]:
-        token = None
-        while True:
-            objects, prefixes, token = await self.bucket.list(start, token, limit=limit)
-            for found in objects:
-                yield found
-            for prefix in prefixes:
-                yield prefix
-            if token is None:
-                return
+        async with aclosing(entries(self.bucket, prefix, limit=1)) as found:
+            return await anext(found, None) is not None
 
     async def fetch(self, found: Object, start: int, stop: int) -> bytes:
         pieces = [
@@ -131,9 +118,12 @@ class Objects:
             )
         return data
 
+    async def chunks(self, found: Object, start: int, stop: int) -> AsyncIterator[bytes]:
+        for at in range(start, stop, MAX_FETCH_SIZE):
+            yield await self.fetch(found, at, min(at + MAX_FETCH_SIZE, stop))
+
     async def download(self, found: Object, size: int, spool: PrivateFile) -> None:
-        for start in range(0, size, MAX_FETCH_SIZE):
-            spool.write(start, await self.fetch(found, start, min(start + MAX_FETCH_SIZE, size)))
+        await fill(spool, self.chunks(found, 0, size))
 
     async def put(
         self,
@@ -149,14 +139,15 @@ class Objects:
     ) -> Object:
         """Over `old` and nothing else. With `extends` it starts with all of that."""
         note = Note(key=key, shared=old.size if old and extends else 0)
-        content_type = (old and old.content_type) or type_for(key)
-        metadata = (old and old.metadata) or {}
-        planned = Object(key, size, "", 0, content_type, metadata, old and old.headers)
-        change = await self.entry(old, planned, note, await self.keep(old, note))
+        old = old and await self.bucket.in_full(old)
+        file.seek(0)
+        is_packed = _encoding_of(old) == "gzip" and file.read(2) == _GZIP_MARK
+        planned = _successor(old, key, size, type_for(key), "gzip" if is_packed else None)
+        change = self.entry(old, planned, note, await self.keep(old, note))
         change.kind = "append" if appends and old else None
         async with self.lock(key) as lock:
             async with self.recorder.prepared(change):
-                new = await self.bucket.put(key, file, size, content_type, metadata, old.etag if old else "")
+                new = await self.bucket.put(planned, file, old.etag if old else "")
             file.seek(0)
             self._note_write(
                 old, new, saver, None if appends and old else words_of(file.read(MAX_HASHED + 1))
@@ -166,16 +157,16 @@ class Objects:
 
     async def move(self, source: Object, key: str, old: Object | None, pid: int, saver: Process) -> Object:
         """The source goes only once the copy is there, and only if it is still what was copied."""
-        content_type = (old and old.content_type) or type_after_rename(source, key)
-        metadata = (old or source).metadata or {}
+        source, old = await self.bucket.in_full(source), old and await self.bucket.in_full(old)
+        like, content_type = old or source._replace(content_type=None), type_after_rename(source, key)
+        planned = _successor(like, key, source.size, content_type, _encoding_of(source))
         ends_save = self.is_own_scratch(source)
         arrival = Note(key=key, moved_from=source.key, ends_save=ends_save)
         departure = Note(key=source.key, moved_to=key, shared=source.size, ends_save=ends_save)
-        planned = Object(key, source.size, "", 0, content_type, metadata, old and old.headers)
-        arriving = await self.entry(old, planned, arrival, await self.keep(old, arrival))
-        leaving = await self.entry(source, None, departure, None)
+        arriving = self.entry(old, planned, arrival, await self.keep(old, arrival))
+        leaving = self.entry(source, None, departure, None)
         async with self.lock(source.key, key), self.recorder.prepared(arriving, leaving):
-            new = await self.bucket.copy(source, key, content_type, metadata, old.etag if old else "")
+            new = await self.bucket.copy(source, planned, old.etag if old else "")
             self._note_write(old, new, saver, self.saves.words(source))
             changes = [replace(arriving, after=describe(new))]
             try:
@@ -196,7 +187,7 @@ class Objects:
         await self.keep_folder(parent_of(found.key))
 
     async def _remove(self, found: Object, note: Note, kept: Kept | None, pid: int) -> None:
-        change = await self.entry(found, None, note, kept)
+        change = self.entry(await self.bucket.in_full(found), None, note, kept)
         async with self.lock(found.key) as lock:
             async with self.recorder.prepared(change):
                 await self._delete(found)
@@ -224,7 +215,7 @@ class Objects:
                 await self._put_marker(prefix)
 
     async def _put_marker(self, prefix: str) -> Object:
-        return await self.bucket.put(prefix, io.BytesIO(), 0, FOLDER_TYPE, {}, "")
+        return await self.bucket.put(Object(prefix, 0, "", 0, FOLDER_TYPE), io.BytesIO(), "")
 
     async def _delete(self, found: Object) -> None:
         await self.bucket.delete(found.key, found.etag)
@@ -261,16 +252,28 @@ class Objects:
             note.heir = folder + b"/" + (scratch_for(name) or b"")
         if self._may_lose(old):
             return None
-        return await keep(self.site, path, range(note.shared, old.size), partial(self.fetch, old))
+        return await keep(self.site, path, old.size - note.shared, self.chunks(old, note.shared, old.size))
 
-    async def entry(self, old: Object | None, new: Object | None, note: Note, kept: Kept | None) -> Logged:
-        """A change as it is planned, so `new` has no tag yet."""
+    def entry(self, old: Object | None, new: Object | None, note: Note, kept: Kept | None) -> Logged:
+        """A change as it is planned, so `new` has no tag yet. `old` is in full."""
         if note.moved_to:
             note = replace(note, heir=self.path_of(note.moved_to))
         if old:
-            had = properties_of(await self.bucket.in_full(old))
-            note = replace(note, is_kept=bool(kept), before=had, after=properties_of(new))
+            note = replace(note, is_kept=bool(kept), before=properties_of(old), after=properties_of(new))
+            note.written_ns = old.modified_ns
         before, after = (describe(side) if side else None for side in (old, new))
         return Logged(
             self.site.id, self.path_of(note.key), before, after, kept=note.ahead_of(kept or NOTHING)
         )
+
+
+def _encoding_of(found: Object | None) -> str | None:
+    return (found.headers or {}).get(ENCODING) if found else None
+
+
+def _successor(old: Object | None, key: str, size: int, content_type: str, encoding: str | None) -> Object:
+    """A version that is yet to be written, with what it inherits. `content_type` serves if it gets none."""
+    old = old or Object(key, 0, "", 0)
+    headers = (old.headers or {}) | {ENCODING: encoding, STORAGE_CLASS: None}
+    kept = {name: value for name, value in headers.items() if value}
+    return Object(key, size, "", 0, old.content_type or content_type, old.metadata, kept)

@@ -4,7 +4,7 @@ import errno
 from collections.abc import AsyncGenerator
 
 from backends import CairnError
-from backends.buckets.model import Bucket, Object
+from backends.buckets.model import Bucket, Object, entries
 from vfs.formats.paths import display_path
 from vfs.sources.buckets.descriptions import describe, is_marker
 from vfs.sources.buckets.keys import file_path
@@ -17,21 +17,17 @@ class BucketSurvey:
 
     async def read(self) -> AsyncGenerator[list[tuple[bytes, bytes]], None]:
         """Each file's path and description. S3 lists no content types, so compare it only with another."""
-        self._found, count, token = {}, 0, None
-        while True:
-            objects, _, token = await self._bucket.list("", token, deep=True)
-            count += len(objects)
-            if count > self._limit:
+        self._found, count = {}, 0
+        async for one in entries(self._bucket, "", deep=True):
+            if (count := count + 1) > self._limit:
                 raise CairnError(
                     errno.EFBIG,
-                    f"{display_path(self._path)} has over {self._limit:,} objects, too many to "
-                    "watch or index. "
-                    "Add a narrower prefix.",
+                    f"{display_path(self._path)} has over {self._limit:,} objects, too many to watch or "
+                    "index. Add a narrower prefix.",
                     self._path,
                 )
-            self._found |= {file_path(self._path, one.key): one for one in objects if not is_marker(one)}
-            if token is None:
-                break
+            if isinstance(one, Object) and not is_marker(one):
+                self._found[file_path(self._path, one.key)] = one
         yield [(path, describe(found)) for path, found in self._found.items()]
 
     async def content(self, path: bytes, most: int) -> tuple[bytes, bytes | None]:

@@ -1,6 +1,7 @@
 """Making objects what an undo or a restore has planned. A bucket has no transactions, so one by one."""
 
 import os
+from collections.abc import AsyncIterator
 from contextlib import nullcontext
 
 from backends.buckets.model import Object
@@ -8,9 +9,9 @@ from backends.postgres.arguments import Logged
 from vfs.core.access.globs import Level
 from vfs.core.local.private_files import PrivateFile
 from vfs.core.nodes import Caller
-from vfs.sources.buckets.descriptions import describe, type_for
-from vfs.sources.buckets.kept import Note, kept_bytes, object_with
-from vfs.sources.buckets.objects import MAX_FETCH_SIZE, Objects
+from vfs.sources.buckets.descriptions import describe
+from vfs.sources.buckets.kept import Note, fill, kept_bytes, object_with
+from vfs.sources.buckets.objects import Objects
 from vfs.sources.buckets.undo_plan import ObjectChange, Version
 
 
@@ -42,12 +43,13 @@ class ObjectUndo:
             moved_to=change.moved_to,
             moved_from=self._moved_from.get(change.key),
             restores=wanted.tag if wanted else None,
+            toggled=change.toggled,
         )
         for key in _keys_in(wanted) - {change.key} if wanted else ():
             address = self._source_log.address_of(change.path)
             await self._source_log.announce_move(objects.path_of(key), address, is_folder=False)
         planned = wanted and object_with(change.key, wanted.size, wanted.properties)
-        entry = await objects.entry(now, planned, note, await objects.keep(now, note))
+        entry = objects.entry(now, planned, note, await objects.keep(now, note))
         if change.is_marker:
             entry = Logged(change.source, change.path, change.before, change.after)
         async with (
@@ -61,32 +63,25 @@ class ObjectUndo:
         return entry
 
     async def _write(self, planned: Object, wanted: Version, expect: str) -> Object:
-        bucket, key, headers = self._objects.bucket, planned.key, planned.headers
-        content_type, metadata = planned.content_type or type_for(key), planned.metadata or {}
-        spool = self._gathered.pop(key, None)
+        spool = self._gathered.pop(planned.key, None)
         if not spool and (original := wanted.original):
-            return await bucket.copy(original, key, content_type, metadata, expect, headers)
+            return await self._objects.bucket.copy(original, planned, expect)
         spool = spool or await self._gather(wanted)
         with os.fdopen(os.dup(spool.descriptor), "rb") as file:
-            file.seek(0)
-            return await bucket.put(key, file, wanted.size, content_type, metadata, expect, headers)
+            return await self._objects.bucket.put(planned, file, expect)
 
     async def _gather(self, version: Version) -> PrivateFile:
-        spool, start = self._source_log.spool(Caller.myself()), 0
-        for origin, size in version.pieces:
-            if isinstance(origin, Object):
-                for at in range(0, size, MAX_FETCH_SIZE):
-                    spool.write(
-                        start + at, await self._objects.fetch(origin, at, min(at + MAX_FETCH_SIZE, size))
-                    )
-            else:
-                at = 0
-                async for chunk in kept_bytes(self._source_log, origin):
-                    spool.write(start + at, chunk[: size - at])
-                    at = min(at + len(chunk), size)
-            start += size
-        return spool
+        return await fill(self._source_log.spool(Caller.myself()), self._chunks(version))
+
+    async def _chunks(self, version: Version) -> AsyncIterator[bytes]:
+        for origin, size, start in version.pieces:
+            async for chunk in (
+                self._objects.chunks(origin, start, start + size)
+                if isinstance(origin, Object)
+                else kept_bytes(self._source_log, origin, start, start + size)
+            ):
+                yield chunk
 
 
 def _keys_in(version: Version) -> set[str]:
-    return {origin.key for origin, _ in version.pieces if isinstance(origin, Object)}
+    return {origin.key for origin, *_ in version.pieces if isinstance(origin, Object)}

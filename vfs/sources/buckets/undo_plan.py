@@ -1,31 +1,30 @@
 """Working out what each object is to be, once some logged changes are taken back. Nothing is changed here."""
 
 from collections.abc import Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from backends.buckets.model import ENCODING, Object
+from msgspec.structs import replace
+
+from backends.buckets.model import ENCODING, Object, entries
 from backends.gather import together
 from backends.postgres.arguments import Selection
 from backends.postgres.replies import SourceChange
 from vfs.core.access.globs import Level
+from vfs.core.providers.restore_point import RestorePoint
 from vfs.core.providers.source_log import Assessment
 from vfs.formats.paths import display_path
+from vfs.sources.buckets.appends import rearranged, toggled_by
 from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, size_in, tag_in
-from vfs.sources.buckets.kept import Note, note_of, properties_of, why_not_keepable
+from vfs.sources.buckets.kept import Note, Piece, note_of, properties_of, why_not_keepable
 from vfs.sources.buckets.keys import key_of
 from vfs.sources.buckets.objects import Objects
+from vfs.sources.buckets.unlogged import WRITTEN_FROM_OUTSIDE
 
 _AT_ONCE = 8
 _CHANGED = "it has been changed since"
-
-
-class Piece(NamedTuple):
-    """The first `size` bytes of an object in the bucket, or of what is kept with a change."""
-
-    origin: Object | SourceChange
-    size: int
 
 
 class Version(NamedTuple):
@@ -42,7 +41,7 @@ class Version(NamedTuple):
     @property
     def original(self) -> Object | None:
         """The object in the bucket whose bytes it has, and no others."""
-        origin, size = self.pieces[0] if len(self.pieces) == 1 else (None, 0)
+        origin, size, _ = self.pieces[0] if len(self.pieces) == 1 else (None, 0, 0)
         return origin if isinstance(origin, Object) and origin.size == size else None
 
     def shared_with(self, found: Object | None) -> int:
@@ -68,6 +67,7 @@ class ObjectChange(SourceChange, frozen=True):
     # As in the `Note` that it will get.
     shared: int = 0
     moved_to: str | None = None
+    toggled: tuple[int, ...] = ()
 
 
 @dataclass(slots=True)
@@ -84,25 +84,20 @@ class _Track:
     refusal: str | None = None
     # The keys that it would take its content back from.
     takes_from: list[str] = field(default_factory=list)
+    # The commits of the appends that this takes out or puts back. None if it does anything else.
+    toggled: set[int] | None = field(default_factory=set)
 
 
-async def assess_objects(
-    objects: Objects, changes: Sequence[SourceChange], found: Assessment, *, overwrites: bool
-) -> None:
-    """`changes` are the log's, newest first and with their sides swapped.
+class Planner:
+    """Plans for one bucket. For a restore, to `point`, an object that has changed since is replaced too."""
 
-    With `overwrites`, as for a restore, an object that has changed since is replaced all the same.
-    """
-    await _Planner(objects, changes[0], overwrites).run(changes, found)
-
-
-class _Planner:
-    def __init__(self, objects: Objects, like: SourceChange, overwrites: bool) -> None:
-        self._objects, self._site, self._like, self._overwrites = objects, objects.site, like, overwrites
+    def __init__(self, objects: Objects, point: RestorePoint | None) -> None:
+        self._objects, self._site, self._point = objects, objects.site, point
         self._tracks: dict[str, _Track] = {}
         self._logs: dict[bytes, list[SourceChange]] = {}
 
     async def run(self, changes: Sequence[SourceChange], found: Assessment) -> None:
+        """`changes` are the log's, newest first and with their sides swapped."""
         steps, folders = [], {}
         for change in changes:
             note = await note_of(self._site.source_log, change)
@@ -121,6 +116,11 @@ class _Planner:
             await self._take_back(self._tracks[key], change, note)
         for key, _, note in steps:
             await self._check_whole_rename(self._tracks[key], note)
+        for key, note in {key: note for key, _, note in steps}.items():
+            await self._check_age(self._tracks[key], note)
+        for key, track in self._tracks.items():
+            if track.refusal == _CHANGED:
+                await self._keep_later_appends(key, track)
         planned = await self._plan(found)
         found.changes.extend([*planned, *await self._plan_folders(folders, planned, found)])
 
@@ -134,6 +134,8 @@ class _Planner:
 
     async def _take_back(self, track: _Track, change: SourceChange, note: Note) -> None:
         track.last, track.is_dropped = change, note.ends_save and note.moved_to is not None
+        own = change.kept and toggled_by(replace(change, before=change.after, after=change.before), note)
+        track.toggled = track.toggled ^ own if own and track.toggled is not None else None
         if b"" in (change.before, change.after):
             track.refusal = "what it held has been removed by gc or purge"
             return
@@ -143,9 +145,9 @@ class _Planner:
         if not track.refusal and not await self._is_tagged(track, track.version, tag_in(change.before)):
             track.refusal = _CHANGED if track.version else "it has been deleted since"
         newer = None if track.refusal else track.version
-        if self._overwrites and (note.moved_to or not note.shared):
+        if self._point and (note.moved_to or not note.shared):
             track.refusal = None
-        elif self._overwrites and track.refusal == _CHANGED:
+        elif self._point and track.refusal == _CHANGED:
             track.refusal = "it has been replaced from outside since an append, which keeps no copy"
         if track.refusal:
             return
@@ -159,6 +161,17 @@ class _Planner:
         elif size > note.shared:
             track.refusal = "what it held was not kept"
         track.version = Version(tag_in(change.after) or "", pieces, _properties_before(note, newer))
+
+    async def _keep_later_appends(self, key: str, track: _Track) -> None:
+        if not (track.toggled and track.now and track.last):
+            return
+        if pieces := await rearranged(
+            self._site.source_log, await self._log(track), track.now, track.toggled
+        ):
+            track.version, track.refusal = Version("", pieces, properties_of(track.now)), None
+            # No version has had these bytes, so they have no tag yet.
+            planned = Object(key, track.version.size, "", 0, track.now.content_type)
+            track.last = replace(track.last, after=describe(planned))
 
     async def _moved_version(self, track: _Track, key: str, commit: int) -> Version | None:
         """A rename's other entry comes next, so that key is still as the rename left it."""
@@ -203,11 +216,19 @@ class _Planner:
     async def _check_whole_rename(self, track: _Track, note: Note) -> None:
         """Taking back only the half that made the new name would leave the object with none."""
         old = note.moved_from
-        if old is None or note.ends_save or track.version or track.refusal or self._overwrites:
+        if old is None or note.ends_save or track.version or track.refusal or self._point:
             return
         other = await self._track(old) if self._objects.level(old) else None
         if other is None or not (other.last or other.now):
             track.refusal = "it was moved here from outside that path, so undo a folder that has both names"
+
+    async def _check_age(self, track: _Track, oldest: Note) -> None:
+        """What the oldest change replaced may itself have been written after the point, from outside."""
+        point = self._point
+        if point and track.version and oldest.written_ns and await point.is_before(oldest.written_ns):
+            logged = [tag_in(one.after) for one in await self._log(track) if one.commit <= point.commit]
+            if logged[-1:] != [track.version.tag]:
+                track.refusal = WRITTEN_FROM_OUTSIDE
 
     async def _plan(self, found: Assessment) -> list[ObjectChange]:
         waiting = {key: track for key, track in sorted(self._tracks.items()) if await self._differs(track)}
@@ -257,7 +278,7 @@ class _Planner:
         """An object is changed only after those that are made from it, unless they form a circle."""
         readers: dict[str, list[str]] = {key: [] for key in tracks}
         for key, track in tracks.items():
-            for origin, _ in track.version.pieces if track.version else ():
+            for origin, *_ in track.version.pieces if track.version else ():
                 if isinstance(origin, Object) and origin.key != key and origin.key in readers:
                     readers[origin.key].append(key)
         ordered: dict[str, ObjectChange] = {}
@@ -278,18 +299,9 @@ class _Planner:
         shares = {heir: version.shared_with(now) for heir, version in heirs if version}
         moved_to = max(shares, key=shares.__getitem__, default=None)
         assert track.last
-        return ObjectChange(
-            self._site.id,
-            track.path,
-            now and describe(now),
-            track.last.after,
-            self._like.agent,
-            key=key,
-            now=now,
-            wanted=wanted,
-            shared=shares.get(moved_to, 0),
-            moved_to=moved_to,
-        )
+        change, toggled = _object_change(key, track.last, now, wanted), track.toggled or ()
+        shared = shares.get(moved_to, 0)
+        return replace(change, shared=shared, moved_to=moved_to, toggled=() if moved_to else tuple(toggled))
 
     async def _plan_folders(
         self, folders: dict[str, SourceChange], planned: list[ObjectChange], found: Assessment
@@ -309,30 +321,22 @@ class _Planner:
                 continue
             gone |= set() if wanted else {key}
             filled += [key] if wanted else []
-            before = now and describe(now)
-            made.append(
-                ObjectChange(
-                    change.source,
-                    change.path,
-                    before,
-                    change.after,
-                    change.agent,
-                    key=key,
-                    is_marker=True,
-                    now=now,
-                    wanted=wanted,
-                )
-            )
+            made.append(replace(_object_change(key, change, now, wanted), is_marker=True))
         return made
 
     async def _has_more(self, prefix: str, gone: set[str]) -> bool:
-        token = None
-        while True:
-            listed, _, token = await self._objects.bucket.list(prefix, token, deep=True)
-            if any(one.key != prefix and one.key not in gone for one in listed):
-                return True
-            if token is None:
-                return False
+        async with aclosing(entries(self._objects.bucket, prefix, deep=True)) as found:
+            async for one in found:
+                if isinstance(one, Object) and one.key != prefix and one.key not in gone:
+                    return True
+        return False
+
+
+def _object_change(key: str, last: SourceChange, now: Object | None, wanted: Version | None) -> ObjectChange:
+    before = now and describe(now)
+    return ObjectChange(
+        last.source, last.path, before, last.after, last.agent, key=key, now=now, wanted=wanted
+    )
 
 
 def _properties_before(note: Note, newer: Version | None) -> dict[str, str]:

@@ -7,6 +7,7 @@ from backends import CairnError
 from backends.buckets.model import Bucket
 from backends.tables.model import Database, Login
 from vfs.sources.common.settings import Secret, Settings
+from vfs.sources.common.site import Site
 
 if TYPE_CHECKING:
     from backends.supabase import SupabaseStorage
@@ -39,3 +40,8 @@ def open_storage(settings: Settings, secret: Secret, login: Login) -> "SupabaseS
     from backends.supabase import SupabaseStorage
 
     return SupabaseStorage(settings.url, secret.key or "", login, secret.secret)
+
+
+async def storage_for(site: Site, agent: str) -> "SupabaseStorage":
+    login = login_for(site.settings, agent, await site.source_log.claims_of(agent))
+    return open_storage(site.settings, site.secret, login)

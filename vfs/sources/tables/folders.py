@@ -13,8 +13,9 @@ from vfs.core.nodes import Caller, Handle, Node, Page
 from vfs.core.providers.row_masks import column_name
 from vfs.formats.file_names import ANY_FILE, is_mkstemp, is_set_aside, scratch_targets
 from vfs.formats.tables import parse_query
-from vfs.sources.buckets.folders import BucketState
-from vfs.sources.common.connections import login_for, open_storage
+from vfs.sources.buckets.folders import BucketFolder
+from vfs.sources.buckets.objects import Objects
+from vfs.sources.common.connections import storage_for
 from vfs.sources.common.nodes import SourceFolder
 from vfs.sources.common.writers import is_mover
 from vfs.sources.tables.access import Access
@@ -45,15 +46,14 @@ class StorageFolder(SourceFolder):
         # This drops the buckets that were opened with another key.
         await self._tables.database()
         if fresh:
-            login = login_for(
-                site.settings, site.source_log.agent, await site.source_log.claims_of(site.source_log.agent)
-            )
-            storage = open_storage(site.settings, site.secret, login)
+            storage = await storage_for(site, site.source_log.agent)
             names = {column_name(name): name for name in await storage.buckets()}
             for name in known.keys() - names.keys():
                 del known[name]
             for name in names.keys() - known.keys():
-                known[name] = BucketState(site, storage.bucket(names[name]), self.path + b"/" + name).root()
+                known[name] = BucketFolder(
+                    Objects(site, storage.bucket(names[name]), self.path + b"/" + name)
+                )
         return {
             name: root
             for name, root in known.items()
