@@ -28,7 +28,7 @@ _SECTIONS = {
         "agents.agent": "Add agents, and change their views and tokens.",
         "mounts.mount": "Mount an agent's view.",
         "mounts.unmount": "Unmount DIR, and do not bring it back.",
-        "run.run": "Run a command in a sandbox that holds only an agent's view.",
+        "mounts.run": "Run a command in a sandbox that holds only an agent's view.",
         "search.search": "Find passages by their words and meaning, best first.",
         "history.log": "Show who saved what, newest first.",
         "history.diff": "Show what changed between two moments, or since one.",

@@ -1,8 +1,10 @@
 """What `workflow check` finds: all that would refuse a file, keep it from firing, or fail its steps."""
 
+import errno
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from backends import CairnError, webhooks
 from backends.postgres.api.workflows import Needs, WorkflowCalls
@@ -12,6 +14,7 @@ from vfs.core.access.view import View
 from vfs.formats.paths import display_path, name_bytes, name_text, printable
 from vfs.rules.names import near_miss
 from vfs.workflows.model import Step, Trigger, Workflow, is_function
+from vfs.workflows.operations import find_workflow
 from vfs.workflows.parser import parse_function, parse_workflow
 from vfs.workspace import Workspace
 
@@ -32,41 +35,70 @@ _ACCESS = {
 }
 
 
-async def misnamed(workspace: Workspace) -> dict[bytes, list[str]]:
+class Checked(NamedTuple):
+    """What `mountctl workflow check` found in one file."""
+
+    path: bytes
+    problems: list[str]
+    # What is no fault, but may make a workflow's steps wait for a person.
+    cautions: Sequence[str] = ()
+
+
+async def check_saved(workspace: Workspace, given: str | None, mounts: Sequence[str]) -> list[Checked]:
+    """One workflow or function; or all of them, and the files whose names only look like theirs."""
+    if given:
+        try:
+            found, listed = [], [await find_workflow(workspace, given, or_function=True)]
+        except CairnError as error:
+            also = "No local file has that name. " * (error.errno == errno.ENOENT)
+            raise CairnError(error.errno, also + error.message) from None
+    else:
+        found, listed = await _misnamed(workspace), await WorkflowCalls(workspace.calls).listed()
+    for one in listed:
+        text = await workspace.reader().text(one.path)
+        found.append(
+            await check_file(workspace, one.path, text[1], mounts) if text else Checked(one.path, [])
+        )
+        if one.hindrance:
+            found[-1].problems.append(f"it is not in effect: {one.hindrance}")
+    return found
+
+
+async def _misnamed(workspace: Workspace) -> list[Checked]:
     reader = workspace.reader()
     files = [file for end in (b".yaml", b".yml") for file in await reader.files(b"", suffix=end)]
     named = ((file.path, file.path.rpartition(b"/")[2]) for file in files)
-    return {path: [advice] for path, name in named if name.count(b".") > 1 and (advice := near_miss(name))}
+    return [
+        Checked(path, [advice])
+        for path, name in named
+        if name.count(b".") > 1 and (advice := near_miss(name))
+    ]
 
 
-async def problems_of(workspace: Workspace, path: bytes, data: bytes, mounts: Sequence[str]) -> list[str]:
+async def check_file(workspace: Workspace, path: bytes, data: bytes, mounts: Sequence[str]) -> Checked:
     """`mounts` are this host's. Only a person is told of hosts and secrets."""
     if advice := near_miss(path.rpartition(b"/")[2]):
-        return [advice]
+        return Checked(path, [advice])
     try:
         parsed = (parse_function if is_function(path) else parse_workflow)(data, workspace.encoding)
     except CairnError as error:
-        return [error.message]
+        return Checked(path, [error.message])
     needs = await WorkflowCalls(workspace.calls).needs(parsed)
     tops = {name_text(name) for name in await workspace.committed_names(b"")}
     paths = _Paths(parsed.agent if isinstance(parsed, Workflow) else "", needs.rules, tops, mounts)
     problems = needs.faults + [(one.line, text) for one in parsed.triggers for text in paths.of_trigger(one)]
     for step in parsed.steps if isinstance(parsed, Workflow) else ():
         problems += ((step.line, text) for text in (*paths.of_step(step), *_unset(step, needs)))
-    return [f"line {line}: {printable(text)}" for line, text in sorted(set(problems))]
+    lines = [f"line {line}: {printable(text)}" for line, text in sorted(set(problems))]
+    return Checked(path, lines, _cautions(needs) if isinstance(parsed, Workflow) else ())
 
 
-async def cautions_of(workspace: Workspace, path: bytes, data: bytes) -> list[str]:
-    """What is no fault, but may make a workflow's steps wait for a person."""
-    try:
-        workflow = None if is_function(path) else parse_workflow(data, workspace.encoding)
-    except CairnError:
-        return []
+def _cautions(needs: Needs) -> list[str]:
     return [
         f"{name} can write {', '.join(map(display_path, globs)) or 'files'}, which its commands may read. "
         f"If one also reads a secret or what is hidden from {name}, what {name} could see of the result "
         f"waits for a person. To allow that, add `disclose: [{name}]`."
-        for name, globs in (await WorkflowCalls(workspace.calls).needs(workflow)).writers
+        for name, globs in needs.writers
     ]
 
 

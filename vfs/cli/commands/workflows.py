@@ -1,6 +1,5 @@
 """mountctl workflow …"""
 
-import errno
 import os
 import sys
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from backends import CairnError
 from vfs.cli.commands import workflow_settings
 from vfs.cli.options import command_group, in_workspace, opened, with_settings
 from vfs.cli.output import print_content, print_json, print_list, say_now_and_then
@@ -21,6 +19,7 @@ from vfs.host.worker.workers import worker_state
 
 if TYPE_CHECKING:
     from backends.postgres.api.workflows import Run
+    from vfs.workflows.problems import Checked
     from vfs.workspace import Workspace
 
 _STATES = ["running", "succeeded", "failed", "cancelled", "stopped"]
@@ -72,48 +71,26 @@ def check(settings: Settings, given: str | None) -> None:
     or on this host, and names that only look like a workflow's. It names the narrower agents that can write
     what a command may read, which is no problem in itself.
     """
-    from backends.postgres.api.workflows import WorkflowCalls
-    from vfs.workflows.operations import find_workflow
-    from vfs.workflows.problems import cautions_of, misnamed, problems_of
+    from vfs.workflows.problems import check_file, check_saved
 
-    local = Path(given) if given and Path(given).is_file() else None
-    if local:
+    data, mounts = None, [str(folder) for folder in our_mounts()]
+    if (local := Path(given or "")).is_file():
         settings, _ = locate(settings, str(local.absolute()))
+        with local.open("rb") as file:
+            data = file.read(1 << 20)
     elif given:
         settings, given = _located(settings, given)
 
-    mounts = [str(folder) for folder in our_mounts()]
+    async def examine(workspace: "Workspace") -> "list[Checked]":
+        if data is None:
+            return await check_saved(workspace, given, mounts)
+        return [await check_file(workspace, bytes(local), data, mounts)]
 
-    cautions: list[str] = []
-
-    async def examine(workspace: "Workspace", path: bytes, data: bytes) -> list[str]:
-        cautions.extend(
-            f"{display_path(path)}: note: {text}" for text in await cautions_of(workspace, path, data)
-        )
-        return await problems_of(workspace, path, data, mounts)
-
-    async def work(workspace: "Workspace") -> dict[bytes, list[str]]:
-        if local:
-            with local.open("rb") as file:
-                return {bytes(local): await examine(workspace, bytes(local), file.read(1 << 20))}
-        listed = await WorkflowCalls(workspace.calls).listed()
-        if given:
-            try:
-                listed = [await find_workflow(workspace, given, or_function=True)]
-            except CairnError as error:
-                also = "No local file has that name. " * (error.errno == errno.ENOENT)
-                raise CairnError(error.errno, also + error.message) from None
-        found = {} if given else await misnamed(workspace)
-        for one in listed:
-            text = await workspace.reader().text(one.path)
-            found[one.path] = await examine(workspace, one.path, text[1]) if text else []
-            found[one.path] += [f"it is not in effect: {one.hindrance}"] * bool(one.hindrance)
-        return found
-
-    found = in_workspace(settings, work)
-    for caution in cautions:
-        click.echo(caution, err=settings.json)
-    problems = [(path, problem) for path, own in found.items() for problem in own]
+    found = in_workspace(settings, examine)
+    for one in found:
+        for caution in one.cautions:
+            click.echo(f"{display_path(one.path)}: note: {caution}", err=settings.json)
+    problems = [(one.path, problem) for one in found for problem in one.problems]
     if settings.json:
         print_json([{"path": path_text(path), "problem": problem} for path, problem in problems])
     elif problems:

@@ -16,7 +16,7 @@ from vfs.host.sandbox.command import run_command
 from vfs.host.sandbox.environment import chosen_variables
 from vfs.host.sandbox.layout import Layout
 from vfs.host.sandbox.limits import Limiter, chosen_limits
-from vfs.host.sandbox.summary import obstacle_lines, obstacles_json, report_changes, unsaved_files
+from vfs.host.sandbox.summary import obstacle_lines, report_changes, unsaved_files
 from vfs.host.settings import Settings
 from vfs.workspace import Workspace
 
@@ -81,7 +81,7 @@ def run_in_sandbox(
                 say(line)
             try:
                 await report_changes(
-                    workspace, status, obstacles_json(limiter, router), print_json if settings.json else None
+                    workspace, status, limiter, router, print_json if settings.json else None
                 )
             except CairnError as error:
                 say(f"mountctl: What run {workspace.run} changed cannot be shown: {error.message}")

@@ -1,8 +1,8 @@
 """What a run changed, what its sandbox kept it from, and what can be done about each."""
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from backends.postgres.arguments import Selection
 from vfs.client.shapes import Conflict, Effect
@@ -40,7 +40,8 @@ def _refusal_lines(workspace: Workspace) -> list[str]:
 async def report_changes(
     workspace: Workspace,
     status: int,
-    obstacles: Mapping[str, object],
+    limiter: Limiter,
+    router: "Router | None",
     print_json: Callable[[object], None] | None,
 ) -> None:
     """In words, unless there is a `print_json`."""
@@ -60,7 +61,7 @@ async def report_changes(
     if print_json:
         print_json(
             {"run": workspace.run, "status": status, "branch": branch and branch.name}
-            | {**obstacles}
+            | {"blocked": [*map(str, router.blocked if router else ())], "limits": [*limiter.hit]}
             | {"changes": [Effect.of(change.effect).as_json() for change in changes]}
             | {"conflicts": [Conflict.of(conflict).as_json() for conflict in conflicts]}
             | {"requests": proposals, "refusals": refusals, "refusal_count": workspace.refusal_count}
@@ -109,7 +110,3 @@ def obstacle_lines(limiter: Limiter, router: "Router | None") -> Iterator[str]:
             yield f"Limit: connections waited, since {router.waited_at:,} were open. Use fewer at once."
     for flag, sentence in limiter.hit.items():
         yield f"Limit: {sentence} Raise it with --{flag}."
-
-
-def obstacles_json(limiter: Limiter, router: "Router | None") -> dict[str, Any]:
-    return {"blocked": [*map(str, router.blocked if router else ())], "limits": [*limiter.hit]}
