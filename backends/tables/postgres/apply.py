@@ -4,7 +4,7 @@ from backends.errors import CairnError
 from backends.tables.journal import Journal
 from backends.tables.model import Loaded, LoadError, RowChange
 from backends.tables.postgres.cascades import check_cascade, count_changes
-from backends.tables.postgres.connection import Result, cell, statement
+from backends.tables.postgres.connection import Result, cell, rows_in, statement
 from backends.tables.postgres.errors import RefusalError, untouched
 from backends.tables.postgres.images import JOURNAL_FORMAT, details, journal_lines
 from backends.tables.postgres.merge_sql import ADDED, PROGRESS, REPLACED, STAGE, Merge
@@ -115,8 +115,8 @@ class Application:
 
     def _changes(self, result: Result) -> list[RowChange]:
         changes = []
-        for n in range(result.ntuples):
-            before, after = (parse_row(text) if (text := cell(result, side, n)) else None for side in (0, 1))
+        for *sides, texts in rows_in(result):
+            before, after = (parse_row(text) if text else None for text in sides)
             key = self._shape.key_of(after or before or {})
-            changes.append(RowChange(key, before, after, parse_texts(cell(result, 2, n)) or None))
+            changes.append(RowChange(key, before, after, parse_texts(texts) or None))
         return changes

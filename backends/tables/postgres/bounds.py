@@ -3,7 +3,7 @@
 from backends.errors import CairnError
 from backends.tables.arrays import holds_lists, text_of
 from backends.tables.model import LoadError
-from backends.tables.postgres.connection import cell, statement
+from backends.tables.postgres.connection import rows_in, statement
 from backends.tables.postgres.merge_sql import STAGE, Merge
 from backends.tables.postgres.session import Session
 from backends.tables.postgres.shape import Field, array_literal
@@ -54,14 +54,13 @@ async def _reshape(session: Session, merge: Merge, field: Field) -> None:
         )
     )
     while (found := (await session.run(statement(f"fetch {_ROWS_AT_ONCE} from cairnfs_arrays")))[0]).ntuples:
-        places, texts = [cell(found, 0, n) for n in range(found.ntuples)], []
-        for n in range(found.ntuples):
+        places, texts = [], []
+        for place, record, value, replaced in rows_in(found):
+            places.append(place)
             try:
-                texts.append(text_of(parse(cell(found, 2, n)), field.column, cell(found, 3, n)))
+                texts.append(text_of(parse(value), field.column, replaced))
             except CairnError as error:
-                raise LoadError(
-                    error.errno, error.message, int(cell(found, 1, n)), field.column.name
-                ) from error
+                raise LoadError(error.errno, error.message, int(record), field.column.name) from error
         update = (
             f"update {STAGE} s set {merge.cells[field]} = v.text::{field.bare} "
             "from unnest($1::tid[], $2::text[]) v (place, text) "

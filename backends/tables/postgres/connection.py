@@ -46,6 +46,10 @@ def cell(result: Result, column: int = 0, row: int = 0) -> str:
     return (result.get_value(row, column) or b"").decode()
 
 
+def rows_in(result: Result) -> list[list[str]]:
+    return [[cell(result, column, row) for column in range(result.nfields)] for row in range(result.ntuples)]
+
+
 @contextmanager
 def _loss_translated() -> Iterator[None]:
     try:
@@ -67,20 +71,10 @@ class Connection(Link):
     def close(self) -> None:
         self._blocking.close()
 
-    async def cancel(self) -> None:
+    async def cancel(self, seconds: float) -> None:
         """Asks the server to stop. Closing is not enough: it notices that only when it next writes."""
         with suppress(psycopg.Error, OSError):
-            request = self._pq.cancel_conn()
-            try:
-                request.start()
-                await trio.lowlevel.wait_writable(request.socket)
-                while (state := request.poll()) not in (pq.PollingStatus.OK, pq.PollingStatus.FAILED):
-                    if state == pq.PollingStatus.READING:
-                        await trio.lowlevel.wait_readable(request.socket)
-                    else:
-                        await trio.lowlevel.wait_writable(request.socket)
-            finally:
-                request.finish()
+            await trio.to_thread.run_sync(lambda: self._blocking.cancel_safe(timeout=seconds))
 
     async def exchange(self, statements: Sequence[Statement]) -> list[Result]:
         """One round trip, and unless a transaction is open, one transaction. The caller sets the deadline."""

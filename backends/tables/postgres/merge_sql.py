@@ -1,6 +1,6 @@
 """The SQL that takes a load from its temporary table into the real one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 
 from backends.tables.model import LoadMode
@@ -86,12 +86,8 @@ class Merge:
     def prepare(self) -> list[str]:
         """The last gives how many rows are to be deleted, updated and inserted."""
         shape, table = self.shape, self.shape.relation
-        # As text, since some types have no equality and others have one that overlooks differences.
-        differs = " or ".join(
-            f't.{f.sql}::text collate "C" is distinct from {self._new(f)}::text' for f in self._settable
-        )
         chosen = {"true": f"{table} t where {self._doomed or 'false'}"}
-        if differs:
+        if differs := self._differs(self._new):
             chosen["false"] = f"{table} t, {STAGE} s where {self.same_key} and ({differs})"
         # So that the rows that are reported as replaced are the ones that were.
         locks = [
@@ -159,9 +155,7 @@ class Merge:
         """Whether a row to delete is still there, and whether one to update is unchanged or lost."""
         shape = self.shape
         there = f"select from {shape.relation} t where {shape.same_key('o')}"
-        differs = " or ".join(
-            f't.{f.sql}::text collate "C" is distinct from o.{f.sql}::text' for f in self._settable
-        )
+        differs = self._differs(lambda field: f"o.{field.sql}")
         return (
             f"select exists (select from {REPLACED} o where {GONE} and exists ({there})), exists ("
             f"select from {REPLACED} o where not {GONE} and not exists ({there} and ({differs or 'false'})))"
@@ -175,6 +169,11 @@ class Merge:
     def _is_new(self) -> str:
         same_key = self._given_key("o") if self.by_key else "false"
         return f"not exists (select from {REPLACED} o where {same_key})"
+
+    def _differs(self, other: Callable[[Field], str]) -> str:
+        """As text, since some types have no equality and others have one that overlooks differences."""
+        tests = (f't.{f.sql}::text collate "C" is distinct from {other(f)}::text' for f in self._settable)
+        return " or ".join(tests)
 
     def _given_key(self, alias: str = "t") -> str:
         return " and ".join(f"{alias}.{field.sql} = s.{self.cells[field]}" for field in self.shape.key)

@@ -162,8 +162,7 @@ class Pool:
     async def _cancel(self, connection: Connection, done: trio.Event) -> None:
         try:
             # A pooler passes the request on only while the connection that it is about is open.
-            with trio.move_on_after(min(self.timeout, _CANCEL_SECONDS)):
-                await connection.cancel()
+            await connection.cancel(min(self.timeout, _CANCEL_SECONDS))
         finally:
             connection.close()
             self._cancelling.remove(done)

@@ -7,7 +7,7 @@ import msgspec
 from backends.tables.journal import Journal
 from backends.tables.model import Conflict, Loaded, Reverted
 from backends.tables.postgres.apply import Application
-from backends.tables.postgres.connection import cell, statement
+from backends.tables.postgres.connection import cell, rows_in, statement
 from backends.tables.postgres.copy_out import parse_keys
 from backends.tables.postgres.images import JOURNAL_FORMAT, image, imaged, value_in
 from backends.tables.postgres.merge_sql import STAGE, Merge
@@ -119,15 +119,8 @@ class Reversal:
             ),
         )
         conflicts = [
-            msgspec.convert(
-                (
-                    parse_keys(shape, f"[{cell(named, 0, n)}]")[0],
-                    cell(named, 1, n),
-                    msgspec.json.decode(cell(named, 2, n)),
-                ),
-                Conflict,
-            )
-            for n in range(named.ntuples)
+            msgspec.convert((*parse_keys(shape, f"[{key}]"), cause, msgspec.json.decode(moved)), Conflict)
+            for key, cause, moved in rows_in(named)
         ]
         inserted, updated, deleted, refused = (int(cell(counts, n)) for n in range(4))
         return Reverted(Loaded(inserted, updated, deleted), refused, conflicts)
@@ -151,7 +144,7 @@ class Reversal:
             ),
             statement(f"select jsonb_object_keys(wanted) from (select wanted from {_ROWS} limit 1) one"),
         )
-        names = {cell(first, 0, n) for n in range(first.ntuples)}
+        names = {name for (name,) in rows_in(first)}
         self._fields = [field for field in self._fields if field.column.name in names]
         if len(self._fields) < len(names):
             return Reverted(Loaded(0), 1, [Conflict((), "columns", [])])

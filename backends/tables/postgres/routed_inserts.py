@@ -10,7 +10,7 @@ import msgspec
 
 from backends.errors import CairnError
 from backends.tables.postgres.catalog import sql_file
-from backends.tables.postgres.connection import Result, Statement, cell, statement
+from backends.tables.postgres.connection import cell, rows_in, statement
 from backends.tables.postgres.session import Session
 from backends.tables.postgres.shape import Shape
 
@@ -61,7 +61,7 @@ class Arrivals:
 
     async def begin(self) -> None:
         if self._target.intercepts:
-            self._before = _counts(*await self._session.run(self._count()))
+            self._before = await self._counts()
 
     async def require(self, due: int, reported: int, updated: int = 0) -> None:
         """Raises unless `due` rows were stored somewhere. `updated` others were changed on purpose."""
@@ -75,7 +75,7 @@ class Arrivals:
 
     async def _totals(self, updated: int) -> set[int]:
         """Each way to count. A table of history has copies of rows, and a view may split one."""
-        after, totals = _counts(*await self._session.run(self._count())), set()
+        after, totals = await self._counts(), set()
         for with_updates in (False, True):
             own: list[int] = []
             others: list[int] = []
@@ -88,14 +88,6 @@ class Arrivals:
             totals.update(() if with_updates else own)
         return totals
 
-    def _count(self) -> Statement:
-        return statement(sql_file("stored_rows"), self._shape.relation)
-
-
-def _counts(result: Result) -> dict[str, _Count]:
-    return {
-        cell(result, 0, n): _Count(
-            cell(result, 1, n) == "t", int(cell(result, 2, n)), int(cell(result, 3, n))
-        )
-        for n in range(result.ntuples)
-    }
+    async def _counts(self) -> dict[str, _Count]:
+        (result,) = await self._session.run(statement(sql_file("stored_rows"), self._shape.relation))
+        return {name: _Count(is_own == "t", *map(int, counts)) for name, is_own, *counts in rows_in(result)}
