@@ -4,6 +4,7 @@ import errno
 import os
 import stat as modes
 import time
+from functools import partial
 from typing import BinaryIO
 
 from backends import CairnError
@@ -23,8 +24,8 @@ from vfs.rules.names import is_record_name
 from vfs.sources.tables.load_files import Extent, LoadHandle
 from vfs.sources.tables.load_names import LoadableFile, LoadName, is_for_loading
 from vfs.sources.tables.names import FORMATS
-from vfs.sources.tables.stale_loads import ExportHandle
-from vfs.sources.tables.streams import Stream, fetched_as
+from vfs.sources.tables.stale_loads import note_export
+from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as
 
 _STARTED = time.time_ns()
 LOADABLE = (b".csv", b".jsonl", b".json")
@@ -121,8 +122,11 @@ class _TableFile(LoadableFile):
         if is_writing(flags):
             base = await base_at(self._reader, self._base)
             return _Load(self, self._reader, base, fetched_as(self._form), caller, process)
-        commit = self._reader.commit
-        return ExportHandle(self.site, self.path, caller, self._export, self._base, process, commit)
+        handle, commit = StreamHandle(self.site, self.path, caller, self._export), self._reader.commit
+        handle.note_end = partial(
+            note_export, self.site, self._base, self.path, process=process, commit=commit
+        )
+        return handle
 
     async def _export(self) -> Stream:
         base, query = await base_and_query(self._reader, self._base, self._options or b"")

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from backends import CairnError
 from backends.postgres.replies import SourceVersion
 from backends.tables.model import Column, Format, Query
-from vfs.core.nodes import Caller
 from vfs.core.processes import Process
 from vfs.core.programs import Attention, attention_in_source
 from vfs.core.providers.source_versions import how_to_force, unsettled
@@ -27,7 +26,6 @@ from vfs.formats.tables.row_hashes import (
     unpacked_hashes,
 )
 from vfs.sources.common.site import Site
-from vfs.sources.tables.streams import Stream, StreamHandle
 
 # A save that sets more cells than this is not remembered as having set any.
 _MAX_WRITTEN_CELLS = 50_000
@@ -52,37 +50,16 @@ def hasher_for(form: Format, columns: Sequence[Column], key: Sequence[str], quer
     return RowHasher(form, names, key, is_whole=not (query.where or query.offset) and query.limit is None)
 
 
-class ExportHandle(StreamHandle):
-    """An export of the table or base at `table`, which a later load is checked against."""
-
-    def __init__(
-        self,
-        site: Site,
-        path: bytes,
-        caller: Caller,
-        start: Callable[[], Awaitable[Stream]],
-        table: bytes,
-        process: Process,
-        commit: int = 0,
-    ) -> None:
-        super().__init__(site, path, caller, start)
-        self._table, self._process, self._commit = table, process, commit
-
-    async def note_end(self, export: RowHasher) -> None:
-        name = self.path.rpartition(b"/")[2]
-        await note_export(self.site, self._table, name, export, self._process, self._commit)
-
-
 async def note_export(
-    site: Site, path: bytes, name: bytes, export: RowHasher, process: Process, commit: int = 0
+    site: Site, path: bytes, file: bytes, export: RowHasher, process: Process, commit: int = 0
 ) -> None:
-    """A process has read an export to its end. `path` is the table's or the base's, and `name` the file's."""
+    """A process has read the export at `file` to its end. `path` is the table's or the base's."""
     versions, packed = site.source_log.versions, None
     latest = versions.latest(site.id, path)
     if is_new := latest is None or latest.tag != export.digest:
         hashes = await trio.to_thread.run_sync(export.hashes)
         packed = hashes.packed() if hashes else None
-    attention = attention_in_source(process, name)
+    attention = attention_in_source(process, file.rpartition(b"/")[2])
     version = SourceVersion(
         export.digest,
         packed,

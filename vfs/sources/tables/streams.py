@@ -101,6 +101,8 @@ class StreamHandle(SourceHandle):
     ) -> None:
         super().__init__(site, path, caller)
         self._start = start
+        # For an export: it is called once all has been read.
+        self.note_end: Callable[[RowHasher], Awaitable[None]] | None = None
         self._stream: Stream | None = None
         self._mutex = Mutex()
         self._buffer, self._at = b"", 0
@@ -125,13 +127,10 @@ class StreamHandle(SourceHandle):
                 await self._stop()
                 raise
             data = memoryview(self._buffer)[offset - self._at :][:size]
-            if not data and (hasher := self._stream.hasher):
+            if not data and (hasher := self._stream.hasher) and self.note_end:
                 self._stream.hasher = None
                 await when_read_whole(partial(self.note_end, hasher))
             return data
-
-    async def note_end(self, export: RowHasher) -> None:
-        """All has been read."""
 
     async def aclose(self) -> None:
         await self._stop()

@@ -22,9 +22,9 @@ from vfs.sources.tables.loader import UNDOABLE, Batch, Loader, Loading, batches_
 from vfs.sources.tables.names import ROW, key_of
 from vfs.sources.tables.open_load import OpenLoad
 from vfs.sources.tables.row_writer import overlaid
-from vfs.sources.tables.stale_loads import ExportHandle, StaleCheck, hasher_for
+from vfs.sources.tables.stale_loads import StaleCheck, hasher_for, note_export
 from vfs.sources.tables.state import CATALOG_SECONDS, DryRunError, FromTables, Tables, row_in
-from vfs.sources.tables.streams import Stream, fetched_as
+from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as
 
 _LOADABLE = (b".csv", b".jsonl", b".json")
 # Unless it is forced, a replacement may delete this many rows, or one in so many.
@@ -266,7 +266,9 @@ class TableFile(LoadableFile, FromTables):
         process = await self.site.bases.process_of(caller)
         if not is_writing(flags):
             table = self.site.path + b"/" + self._table
-            return ExportHandle(self.site, self.path, caller, self._export, table, process)
+            handle = StreamHandle(self.site, self.path, caller, self._export)
+            handle.note_end = partial(note_export, self.site, table, self.path, process=process)
+            return handle
         access = await self.tables.existing(self._table, CATALOG_SECONDS)
         handles = {"insert": _Insert, "upsert": _Upsert, "replace": _Replacement}
         return handles[self._mode(flags)](self, access, caller, process)
