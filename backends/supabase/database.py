@@ -38,10 +38,12 @@ class SupabaseDatabase:
     async def tables(self) -> list[Table]:
         return [found.table for schema in self._schemas for found in await describe(self._rest, schema)]
 
-    async def definition(self, table: Table) -> str:
+    async def definition(self, table: Table, shown: Sequence[Table] | None = None) -> str:
         for found in await describe(self._rest, table.schema):
             if found.table.name == table.name:
-                return as_sql(found)
+                seen = {(t.name, c.name) for t in shown or () if t.schema == table.schema for c in t.columns}
+                keys = [k for k in found.references if not shown or (k.parent, k.parent_column) in seen]
+                return as_sql(found._replace(references=keys))
         raise CairnError(errno.ENOENT, f"The project no longer shows a table {table.name}.")
 
     async def row(self, table: Table, key: Key) -> tuple[Key, Row] | None:

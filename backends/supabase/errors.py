@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 
 from backends.errors import CairnError, OutageError
+from backends.tables.refusals import RevealingError, unnamed_refusal
 
 _MAX_REASON_LENGTH = 1000
 # After these, nothing has been changed: no database connection, no schema cache, or a rollback.
@@ -38,7 +39,7 @@ _ERRNOS = {
 _BAD_REQUESTS = ("09", "21", "42", "54", "55", "P0")
 
 
-class RefusedError(CairnError):
+class RefusedError(RevealingError):
     """The server refused a request. `code` is its own: a SQLSTATE, PostgREST's or Storage's."""
 
     def __init__(self, number: int, message: str, status: int, code: str, details: str) -> None:
@@ -46,6 +47,7 @@ class RefusedError(CairnError):
         self.status = status
         self.code = code
         self.details = details
+        self.unnamed = unnamed_refusal(code)
 
 
 class NotAppliedError(OutageError):

@@ -270,8 +270,8 @@ class Database(Protocol):
     async def tables(self) -> list[Table]:
         """Tables and views that may be read, as they are now."""
 
-    async def definition(self, table: Table) -> str:
-        """Its columns, keys and comments, as SQL."""
+    async def definition(self, table: Table, shown: Sequence[Table] | None = None) -> str:
+        """Its columns, keys and comments, as SQL. With `shown`, no other table or column is mentioned."""
 
     async def row(self, table: Table, key: Key) -> tuple[Key, Row] | None:
         """With its key as the database spells it. Text that is no value of the key's type finds nothing."""

@@ -5,6 +5,8 @@ import fcntl
 import json
 import os
 import random
+import re
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -68,6 +70,48 @@ def test_a_hidden_table_row_or_column_is_absent_from_every_export_query_and_log(
     assert "Bob" in seen
     assert "hidden@" not in seen
     assert "Hidden Ada" not in seen
+
+
+LINKED = """
+create table secret (id serial primary key);
+create table customer (id int primary key, secret_code text unique not null default 'c');
+create table item (id int primary key, span int4range, exclude using gist (span with &&));
+create table secret_use (item int references item, also int references item on delete cascade);
+create table note (id int primary key default nextval('secret_id_seq'), about int references secret,
+    code text references customer (secret_code), item int references item);
+create view recent as select id from secret;
+insert into customer values (1, 'c');
+insert into item values (1, '[4711,4712)'), (2, null), (3, null);
+insert into secret_use values (2, 3);
+"""
+
+
+@pytest.mark.parametrize("is_listed", [False, True], ids=["by hide rules", "by no rule"])
+def test_no_definition_or_refusal_names_what_is_hidden(site, here, app, guest, is_listed):
+    app.show(LINKED, "--writable", "--allow-delete")
+    if is_listed:
+        give_view(site, here, "write:/db/note", "read:/db/recent", "write:/db/item/[2-9].json")
+    else:
+        give_view(site, here, "write:/db", "hide:/db/secret*", "hide:/db/*/*/secret*", "hide:/db/item/1.json")
+    db = guest / "db"
+    changes = [
+        lambda: edit(db / "item/2.json", span="[1,9999)"),
+        (db / "item/2.json").unlink,
+        (db / "item/3.json").unlink,
+        lambda: append(db / "note.csv", "id,about\n1,9\n"),
+    ]
+    seen = ""
+    if not is_listed:
+        changes.append(lambda: (db / "customer/2.json").write_text("{}"))
+        seen = (db / ".schema/note.sql").read_text() + (db / ".schema/recent.sql").read_text()
+        assert "FOREIGN KEY (item)" in seen
+    for change in changes:
+        with suppress(OSError):
+            change()
+    errors = [line for line in (guest.parent / ".vfs/errors").read_text().splitlines() if here in line]
+    seen += "\n".join(line.partition(here)[2] for line in errors)
+    assert all(reason in seen for reason in ("exclusion constraint", "foreign key", "cascade"))
+    assert not re.findall(r"secret\w*|\[4711", seen)
 
 
 def test_append_and_column_rules_limit_what_may_be_written(site, here, app, guest):

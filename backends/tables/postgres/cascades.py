@@ -2,10 +2,10 @@
 
 import errno
 
-from backends.errors import CairnError
 from backends.tables.postgres.catalog import sql_file
 from backends.tables.postgres.connection import Result, Statement, cell, statement
 from backends.tables.postgres.shape import Shape
+from backends.tables.refusals import RevealingError
 
 
 def count_changes(shape: Shape) -> Statement:
@@ -33,5 +33,8 @@ def check_cascade(shape: Shape, before: Result, after: Result, meant: int, *, al
     else:
         return False
     if not allowed:
-        raise CairnError(errno.EPERM, f"Deleting from {shape.table.name} {reason}.")
+        refusal = RevealingError(errno.EPERM, f"Deleting from {shape.table.name} {reason}.")
+        if reached:
+            refusal.unnamed = f"Deleting from {shape.table.name} would cascade to other rows."
+        raise refusal
     return True

@@ -1,5 +1,6 @@
 """The `Database` that a Postgres URL stands for."""
 
+import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -29,12 +30,14 @@ class PostgresDatabase:
     async def tables(self) -> list[Table]:
         return await self._catalog.tables(self._pool.read)
 
-    async def definition(self, table: Table) -> str:
+    async def definition(self, table: Table, shown: Sequence[Table] | None = None) -> str:
         shape = await self._shape(table)
         columns = array_literal(column.name for column in table.columns)
-        _, result = await self._pool.read(
-            shape.unchanged, statement(sql_file("definition"), shape.relation, columns)
-        )
+        others = shown and {
+            (await self._shape(other)).relation: [column.name for column in other.columns] for other in shown
+        }
+        sql = statement(sql_file("definition"), shape.relation, columns, json.dumps(others or None))
+        _, result = await self._pool.read(shape.unchanged, sql)
         return cell(result)
 
     async def row(self, table: Table, key: Key) -> tuple[Key, Row] | None:

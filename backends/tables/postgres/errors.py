@@ -5,6 +5,7 @@ import errno
 from psycopg import pq
 
 from backends.errors import CairnError, OutageError
+from backends.tables.refusals import RevealingError, unnamed_refusal
 
 # By state, and failing that by class.
 _ERRNOS = {
@@ -26,7 +27,7 @@ _ERRNOS = {
 }
 
 
-class RefusalError(CairnError):
+class RefusalError(RevealingError):
     """The server answered with an error, and the connection is still sound."""
 
     def __init__(self, code: int, message: str, state: str, context: str, column: str) -> None:
@@ -34,6 +35,7 @@ class RefusalError(CairnError):
         self.state = state
         self.context = context
         self.column = column
+        self.unnamed = unnamed_refusal(state)
 
     @property
     def bad_value(self) -> bool:
@@ -65,7 +67,11 @@ def translate(result: pq.abc.PGresult) -> CairnError:
     if state == "42704" and field(fields.SOURCE_FUNCTION) == "typenameType":
         code = errno.ESTALE
     text = f"{message.removesuffix('.')}. {field(fields.MESSAGE_DETAIL)}".strip()
-    return RefusalError(code, text, state, field(fields.CONTEXT), field(fields.COLUMN_NAME))
+    refusal = RefusalError(code, text, state, field(fields.CONTEXT), field(fields.COLUMN_NAME))
+    # A foreign key's message names both its tables.
+    if refusal.unnamed and state not in ("23001", "23503"):
+        refusal.summary, refusal.table = f"{message.removesuffix('.')}.", field(fields.TABLE_NAME)
+    return refusal
 
 
 def no_answer(seconds: float) -> OutageError:

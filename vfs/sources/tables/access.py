@@ -27,6 +27,11 @@ class Access:
         self.table = self.table_for(_ANY_ROW, table)
         self.is_visible = view.level(self._folder) > Level.HIDE
 
+    @property
+    def is_named(self) -> bool:
+        """Whether the view shows that the table exists."""
+        return self.is_visible or self.shows(b".csv")
+
     def row_path(self, stem: bytes) -> bytes:
         return self._folder + stem + ROW
 

@@ -102,7 +102,7 @@ class SchemaFolder(SourceFolder):
             access, file = self._tables.access_to(name, table), self.path + b"/" + name + b".sql"
             # A rule on the definition itself can only hide it.
             is_hidden = self.site.source_log.view.hides(file, self.site.path + b"/")
-            if (access.is_visible or access.shows(b".csv")) and access.table == table and not is_hidden:
+            if access.is_named and access.table == table and not is_hidden:
                 found[name + b".sql"] = access
         return found
 
@@ -121,7 +121,8 @@ class SchemaFolder(SourceFolder):
         )
 
     async def _definition(self, access: Access) -> Stream:
-        return Stream(_Once(await (await self._tables.database()).definition(access.table)), b"", (), Query())
+        text = await (await self._tables.database()).definition(access.table, self._tables.shown())
+        return Stream(_Once(text), b"", (), Query())
 
 
 class SqlFolder(SourceFolder):
@@ -135,12 +136,9 @@ class SqlFolder(SourceFolder):
     @staticmethod
     def is_open_to(tables: Tables) -> bool:
         """SQL can reach any table, so it is only for a view that hides nothing in the source."""
-        site, folder = tables.site, tables.site.path + b"/"
-        view = site.source_log.view
-        hides = Level.HIDE in view.levels_beneath(folder, dotted=False) or not view.covering(
-            folder + b".sql/"
-        )
-        return site.settings.allow_sql and view.covering(folder) > Level.HIDE and not hides
+        site = tables.site
+        is_shown = site.source_log.view.covering(site.path + b"/.sql/") > Level.HIDE
+        return site.settings.allow_sql and is_shown and not tables.may_hide
 
     async def names(self, after: bytes = b"") -> Page:
         return Page([])

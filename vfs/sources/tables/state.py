@@ -2,7 +2,6 @@
 
 import errno
 import math
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
@@ -15,6 +14,7 @@ from backends.postgres.api.sources import OUTSIDE
 from backends.postgres.arguments import Logged, Selection
 from backends.postgres.replies import Source
 from backends.tables.model import Database, Key, Table, Transaction
+from backends.tables.refusals import RevealingError
 from backends.tables.values import Row, indented, parse
 from vfs.core.access.globs import Level
 from vfs.core.access.view import View
@@ -182,13 +182,33 @@ class Tables:
 
     @contextmanager
     def redacting_errors(self) -> Iterator[None]:
-        """Postgres quotes the whole row or key, whose columns may not all be in the view."""
         try:
             yield
         except CairnError as error:
-            if Level.HIDE in self.site.source_log.view.levels_beneath(self.site.path + b"/", dotted=False):
-                error.message = re.sub(r"(?s) (Failing row contains |Key \().*", "", error.message)
+            self._redact(error)
             raise
+
+    @property
+    def may_hide(self) -> bool:
+        """Whether any table, row or column of the source could be outside the view."""
+        view, folder = self.site.source_log.view, self.site.path + b"/"
+        return view.covering(folder) == Level.HIDE or Level.HIDE in view.levels_beneath(folder, dotted=False)
+
+    def shown(self) -> list[Table] | None:
+        """The tables in the view, each with its columns there. None if nothing is hidden."""
+        tables = (self.access_to(name, table) for name, table in self._catalog.items())
+        return [access.table for access in tables if access.is_named] if self.may_hide else None
+
+    def _redact(self, error: CairnError) -> None:
+        """The database quotes rows and names tables, which may not all be in the view."""
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, RevealingError):
+            cause = cause.__cause__
+        if isinstance(cause, RevealingError) and (shown := self.shown()) is not None:
+            partial = {table.name for table in self._catalog.values() if table not in shown}
+            said, told = cause.message, cause.for_reader_of({table.name for table in shown} - partial)
+            error.message = error.message.replace(said, told)
+            error.faults = [one._replace(reason=one.reason.replace(said, told)) for one in error.faults]
 
 
 class FromTables(Node):

@@ -1,4 +1,4 @@
--- $1 is the table, and $2 the columns that may be shown.
+-- $1 is the table, and $2 the columns that may be shown. $3 has those of each table that may be named, or is null for all.
 with relation as (
     select c.oid, c.relkind, format('%I.%I', n.nspname, c.relname) as name,
         case c.relkind
@@ -7,8 +7,25 @@ with relation as (
     from pg_class c
     join pg_namespace n on n.oid = c.relnamespace
     where c.oid = $1::regclass
+), withheld as (
+    -- The defaults, constraints and view's query that mention anything else. A sequence goes with its table.
+    select d.classid, d.objid
+    from (
+        select tableoid, oid from pg_attrdef where adrelid = $1::regclass
+        union all select tableoid, oid from pg_constraint where conrelid = $1::regclass
+        union all select tableoid, oid from pg_rewrite where ev_class = $1::regclass
+    ) part
+    join pg_depend d on (d.classid, d.objid, d.refclassid) = (part.tableoid, part.oid, 'pg_class'::regclass)
+    join pg_class c on c.oid = d.refobjid and c.relkind not in ('i', 'I')
+    left join pg_depend owner on c.relkind = 'S' and (owner.classid, owner.objid, owner.refclassid)
+        = ('pg_class'::regclass, c.oid, 'pg_class'::regclass)
+    left join pg_attribute a on (a.attrelid, a.attnum) = (coalesce(owner.refobjid, c.oid), coalesce(owner.refobjsubid, d.refobjsubid))
+    where $3::jsonb <> 'null' and (c.relkind <> 'S' or owner.objid is not null) and not exists (
+        select from jsonb_each(nullif($3::jsonb, 'null')) named
+        where to_regclass(named.key) = coalesce(owner.refobjid, c.oid) and (a.attname is null or named.value ? a.attname)
+    )
 ), shown as (
-    select a.*, pg_get_expr(d.adbin, d.adrelid) as expression
+    select a.*, case when (d.tableoid, d.oid) not in (table withheld) then pg_get_expr(d.adbin, d.adrelid) end as expression
     from pg_attribute a
     left join pg_attrdef d on (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
     where a.attrelid = $1::regclass and a.attname = any ($2::text[])
@@ -31,6 +48,7 @@ with relation as (
     select 2, strpos('pufcx', contype::text) * 10000000000 + oid::bigint, pg_get_constraintdef(oid, true)
     from pg_constraint
     where conrelid = $1::regclass and contype in ('p', 'u', 'f', 'c', 'x') and conparentid = 0
+        and (tableoid, oid) not in (table withheld)
         and array_remove(conkey, 0::smallint) <@ array(select attnum from shown)
 ), command (part, place, text) as (
     select 1, 0::bigint, format(
@@ -46,7 +64,8 @@ with relation as (
         (select string_agg(text, e',\n    ' order by part, place) from line),
         e'\n)',
         ' partition by ' || pg_get_partkeydef(oid),
-        e' as\n' || rtrim(pg_get_viewdef(oid, true), ';')
+        (select e' as\n' || rtrim(pg_get_viewdef(relation.oid, true), ';')
+         where not exists (select from withheld where classid = 'pg_rewrite'::regclass))
     )
     from relation
     union all
