@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vfs.formats.paths import path_text
-from vfs.host.messages import plural, say, size_text
+from vfs.formats.quantities import plural, size_text
+from vfs.host.messages import say
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:

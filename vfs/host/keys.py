@@ -4,8 +4,9 @@ from backends.postgres.admin.owner import Admin
 from backends.postgres.admin.stored_secrets import StoredSecret
 from backends.system.keyring import GET_THE_KEY, Key, Keyring, NoKeyError
 from vfs.formats.paths import printable
+from vfs.formats.quantities import plural
 from vfs.host.connect import as_admin
-from vfs.host.messages import plural, say
+from vfs.host.messages import say
 from vfs.host.settings import Settings
 
 

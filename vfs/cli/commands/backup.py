@@ -9,7 +9,8 @@ import click
 from backends import CairnError
 from vfs.cli.options import command_group, with_settings
 from vfs.cli.output import fields_of, print_json, progress, say_now_and_then
-from vfs.host.messages import plural, say, size_text
+from vfs.formats.quantities import plural, size_text
+from vfs.host.messages import say
 from vfs.host.secret_input import database_from
 from vfs.host.settings import Settings
 

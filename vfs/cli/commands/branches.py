@@ -25,8 +25,8 @@ from vfs.cli.output import (
     say_or_json,
 )
 from vfs.formats.paths import is_within
-from vfs.formats.quantities import local_time
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import local_time, plural
+from vfs.host.messages import say
 from vfs.host.mounts import mount_points
 from vfs.host.mounts.path_arguments import locate, working_place
 from vfs.host.settings import Settings

@@ -11,7 +11,8 @@ from backends import CairnError
 from vfs.cli.options import with_settings
 from vfs.cli.output import print_json, print_or_json, print_table, progress
 from vfs.formats.paths import printable
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import plural
+from vfs.host.messages import say
 from vfs.host.settings import Settings
 
 

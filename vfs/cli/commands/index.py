@@ -13,7 +13,8 @@ from backends import CairnError
 from vfs.cli.options import in_workspace, with_settings
 from vfs.cli.output import print_json, say_now_and_then
 from vfs.formats.paths import printable
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import plural
+from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import glob_in_workspace
 from vfs.host.secret_input import first_line
 from vfs.host.settings import Settings

@@ -9,7 +9,8 @@ import click
 from backends import CairnError
 from vfs.cli.options import command_group, with_settings
 from vfs.cli.output import print_json
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import plural
+from vfs.host.messages import say
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:

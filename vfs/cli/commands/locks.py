@@ -9,8 +9,8 @@ from backends import CairnError
 from vfs.cli.options import in_workspace, with_settings
 from vfs.cli.output import print_list, say_or_json
 from vfs.formats.paths import display_path
-from vfs.formats.quantities import local_time, parse_duration
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import local_time, parse_duration, plural
+from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings
 

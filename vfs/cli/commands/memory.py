@@ -6,7 +6,8 @@ import click
 
 from vfs.cli.options import in_workspace, with_settings
 from vfs.cli.output import print_json, say_now_and_then
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import plural
+from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import searched_place
 from vfs.host.settings import Settings
 

@@ -8,7 +8,8 @@ import click
 from vfs.cli.options import in_workspace, opened, with_settings
 from vfs.cli.output import print_json
 from vfs.formats.paths import display_path, printable
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import plural
+from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import locate, searched_place
 from vfs.host.settings import Settings
 

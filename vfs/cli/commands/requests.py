@@ -12,8 +12,8 @@ from vfs.cli.commands import branches
 from vfs.cli.options import command_group, in_workspace, lines_option, opened, stacked, with_settings
 from vfs.cli.output import print_content, print_json, print_list
 from vfs.formats.paths import is_within, printable
-from vfs.formats.quantities import local_time
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import local_time, plural
+from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings
 

@@ -22,8 +22,8 @@ from vfs.cli.options import (
 )
 from vfs.cli.output import fields_of, print_json, print_list, say_or_json
 from vfs.formats.paths import display_path, normal_path, printable
-from vfs.formats.quantities import duration_text
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import duration_text, plural
+from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import is_local_file, locate
 from vfs.host.secret_input import url_from, with_asked_password
 from vfs.host.settings import Settings

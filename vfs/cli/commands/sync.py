@@ -12,7 +12,8 @@ from backends.decoding import local_text
 from vfs.cli.options import with_settings
 from vfs.cli.output import print_json
 from vfs.formats.paths import display_path
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import plural
+from vfs.host.messages import say
 from vfs.host.server.address import server_url
 from vfs.host.settings import DEFAULT_WORKSPACE, Settings
 

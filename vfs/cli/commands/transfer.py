@@ -15,7 +15,8 @@ from vfs.cli.output import (
     say_or_json,
 )
 from vfs.formats.paths import display_path
-from vfs.host.messages import plural, say, size_text
+from vfs.formats.quantities import plural, size_text
+from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings
 

@@ -11,8 +11,8 @@ from backends.decoding import fallback_named
 from vfs.cli.options import dry_run_option, in_workspace, opened, selecting, with_settings
 from vfs.cli.output import fields_of, print_json, print_list, say_now_and_then
 from vfs.formats.paths import display_path, printable
-from vfs.formats.quantities import duration_text, local_time, parse_duration
-from vfs.host.messages import plural, say, size_text
+from vfs.formats.quantities import duration_text, local_time, parse_duration, plural, size_text
+from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import glob_in_workspace, locate
 from vfs.host.settings import Settings
 

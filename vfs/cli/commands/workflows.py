@@ -11,7 +11,8 @@ from vfs.cli.commands import workflow_settings
 from vfs.cli.options import command_group, in_workspace, opened, with_settings
 from vfs.cli.output import print_content, print_json, print_list, say_now_and_then
 from vfs.formats.paths import display_path, path_text
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import plural
+from vfs.host.messages import say
 from vfs.host.mounts.mount_points import our_mounts
 from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings

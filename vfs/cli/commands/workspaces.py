@@ -8,8 +8,8 @@ import click
 from backends import CairnError
 from vfs.cli.options import command_group, opened, with_settings
 from vfs.cli.output import print_json, print_list
-from vfs.formats.quantities import local_time
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import local_time, plural
+from vfs.host.messages import say
 from vfs.host.settings import Settings
 
 

@@ -16,8 +16,7 @@ import trio
 from backends import CairnError
 from backends.system.cgroups import Cgroups, usable_memory
 from backends.system.process_usage import is_over_memory, process_tree
-from vfs.formats.quantities import parse_size
-from vfs.host.messages import size_text
+from vfs.formats.quantities import parse_size, size_text
 
 _MIN_MEMORY, _MIN_TMP_SIZE = 16 << 20, 4096
 _LOOK_SECONDS = 0.05

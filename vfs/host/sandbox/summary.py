@@ -9,7 +9,8 @@ from vfs.client.shapes import Conflict, Effect
 from vfs.control.reports import conflict_lines, mountctl_for
 from vfs.core.local.rejected import RejectedFile
 from vfs.formats.paths import display_path, path_text, printable
-from vfs.host.messages import plural, say
+from vfs.formats.quantities import plural
+from vfs.host.messages import say
 from vfs.host.sandbox.limits import Limiter
 from vfs.workspace import Workspace
 
