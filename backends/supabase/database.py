@@ -15,7 +15,6 @@ from backends.supabase.grammar import (
     comparable,
     equals,
     key_literals,
-    literal,
     plain,
     query_string,
     quoted,
@@ -23,6 +22,7 @@ from backends.supabase.grammar import (
 from backends.supabase.pages import Export, Pages
 from backends.supabase.rest import Rest, key_of
 from backends.supabase.writes import Writes
+from backends.tables.arrays import text_of
 from backends.tables.model import Column, Format, Key, Login, Query, Records, Staged, Table, Transaction
 from backends.tables.values import Row
 
@@ -69,7 +69,7 @@ class SupabaseDatabase:
                 or not comparable(column)
             ):
                 continue
-            check = equals(name, literal(column, value))
+            check = equals(name, text_of(value, column))
             if len(query_string([*filters, check])) <= URL_BUDGET:
                 filters.append(check)
         if filters:

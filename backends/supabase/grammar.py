@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from backends.errors import CairnError
 from backends.supabase.address import escaped
+from backends.tables.arrays import text_of
 from backends.tables.model import Column, Filter, Group, Key, Order, Table
 from backends.tables.values import Value, compact, parse
 
@@ -52,23 +53,6 @@ def plain(value: Value) -> str:
     return value if isinstance(value, str) else compact(value)
 
 
-def literal(column: Column, value: Value) -> str:
-    """A value of a row's JSON, as its type's input."""
-    if column.kind == "json":
-        return compact(value)
-    if isinstance(value, list) and column.type.endswith("[]"):
-        items = (
-            "NULL"
-            if item is None
-            else literal(column, item)
-            if isinstance(item, list)
-            else quoted(plain(item))
-            for item in value
-        )
-        return "{" + ",".join(items) + "}"
-    return plain(value)
-
-
 def key_literals(table: Table, key: Key) -> list[str]:
     if not table.key or len(key) != len(table.key):
         raise CairnError(errno.EINVAL, f"No such key can name one row of {table.name}.")
@@ -77,9 +61,9 @@ def key_literals(table: Table, key: Key) -> list[str]:
         column = column_of(table, name)
         try:
             structured = column.kind == "json" or column.type.endswith("[]")
-            literals.append(literal(column, parse(text)) if structured else text)
+            literals.append(text_of(parse(text), column) if structured else text)
         except ValueError:
-            literals.append(literal(column, text))
+            literals.append(text_of(text, column))
     return literals
 
 

@@ -15,13 +15,12 @@ from backends.supabase.grammar import (
     column_of,
     comparable,
     equals,
-    literal,
     query_string,
     quoted,
 )
 from backends.supabase.load import insert_all, post, upsert_all
 from backends.supabase.rest import Rest, key_of
-from backends.tables.arrays import with_arrays, with_texts
+from backends.tables.arrays import text_of, with_arrays, with_texts
 from backends.tables.journal import Journal
 from backends.tables.model import Format, Key, Loaded, LoadMode, Reverted, Table, Texts
 from backends.tables.values import Row, compact
@@ -164,7 +163,7 @@ class Writes:
             for column, parent, parent_column in described.references:
                 if parent != table.name or row[parent_column] is None:
                     continue
-                matching = equals(column, literal(column_of(table, parent_column), row[parent_column]))
+                matching = equals(column, text_of(row[parent_column], column_of(table, parent_column)))
                 others = [] if child.name != table.name else [_other_than(table, row)]
                 parameters = [("select", quoted(column)), matching, *others, ("limit", "1")]
                 if await self._rest.read(child, parameters, as_key=True):
@@ -177,7 +176,7 @@ class Writes:
 
 def _other_than(table: Table, row: Row) -> tuple[str, str]:
     differs = (
-        f"{quoted(name)}.neq.{quoted(literal(column_of(table, name), row[name]))}" for name in table.key
+        f"{quoted(name)}.neq.{quoted(text_of(row[name], column_of(table, name)))}" for name in table.key
     )
     return "or", f"({','.join(differs)})"
 

@@ -67,6 +67,15 @@ def test_an_edit_among_mixed_line_ends_takes_those_of_its_line(client, top, moun
     assert (mounted / "mixed").read_bytes() == b"a\nA\nb\nB\nc\n"
 
 
+@pytest.mark.parametrize(
+    ("encoding", "twins"), [("cp932", b"\x87\x90\x81\xe0\xfa\x5c\xed\x40"), ("euc_jp", b"\x8f\xa2\xb7~")]
+)
+def test_an_edit_respells_no_character_that_it_does_not_touch(client, top, mounted, encoding, twins):
+    (file := mounted / "twins").write_bytes(b"%s a %s a\n%s" % (twins, twins, twins))
+    client.edit(f"/{top}/twins", " a", "円", replace_all=True, encoding=encoding)
+    assert file.read_bytes() == "円".encode(encoding).join([twins, b" " + twins, b"\n" + twins])
+
+
 def test_other_text_is_refused_unless_the_call_names_its_encoding(tools, client, top, mounted):
     path, file, start = f"/{top}/names", mounted / "names", "x" * 20_000 + "\n"
     file.write_bytes(f"{start}Иван\n".encode("cp1251"))

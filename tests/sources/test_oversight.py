@@ -383,6 +383,10 @@ def test_a_supabase_project_shows_its_tables_past_the_row_cap_and_its_buckets(
         assert shell("grep -r . $D", D=db / ".storage").stdout == f"{db}/.storage/avatars/a/b.txt:two\n"
         site.call("undo", "--commit", head(planner.parent))
         assert (db / ".storage/avatars/a/b.txt").read_text() == "one\n"
+        undone = head(planner.parent)
+        mock.storage.buckets["avatars"].put("a/b.txt", b"theirs")
+        with fails_with(errno.ESTALE, "b.txt: it was written from outside"):
+            site.call("restore", f"{app.path}/.storage", "--to", undone)
         give_view(site, here, "propose:/")
         with fails_with(errno.EACCES):
             edit(guest / "db/customer/1.json", name="Cannot wait")

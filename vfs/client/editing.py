@@ -4,7 +4,7 @@ import errno
 import re
 
 from backends import CairnError
-from backends.decoding import Decoder
+from backends.decoding import Decoder, spelled_as_before
 from vfs.core.fs.text_files import GIVE_ENCODING, line_end_of, whole_file, with_line_ends
 from vfs.formats.paths import display_path
 
@@ -51,7 +51,9 @@ def replaced(
         return with_line_ends(new, end[0] if end else usual)
 
     is_uniform = usual != "\n" or "\r\n" not in text
-    return whole_file(pattern.sub(replacement, text), decoder.encoding, fallback, named)
+    saved = whole_file(pattern.sub(replacement, text), decoder.encoding, fallback, named)
+    edits = ((*found.span(), replacement(found)) for found in pattern.finditer(text))
+    return spelled_as_before(data, text, saved, decoder.encoding, edits)
 
 
 def _require_small(size: int) -> None:
