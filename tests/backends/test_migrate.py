@@ -11,9 +11,11 @@ from unittest.mock import patch
 import psycopg
 import pytest
 
+from backends import OutageError
 from backends.postgres.admin.embedded import DATABASE
 from backends.postgres.admin.owner import administer
 from backends.postgres.driver.connection import connect
+from backends.postgres.driver.errors import translate
 from backends.postgres.schema import migrate
 from tests.observing import fails_with, fill
 from tests.site import Site
@@ -89,6 +91,11 @@ def test_an_older_client_and_its_live_mount_go_on_after_a_migration_that_allows_
         fill(mount, "after")
         assert logged_paths(host) == [["/after"], ["/before"], ["/kept"]]
         assert host.json("migrate") == {"applied": [], "version": VERSION + 1, "oldest_client": VERSION}
+
+
+def test_a_call_that_a_migration_overtakes_is_one_to_repeat():
+    assert isinstance(translate("XX000", "cache lookup failed for function 26101"), OutageError)
+    assert not isinstance(translate("XX000", "unexpected chunk number 2"), OutageError)
 
 
 def test_a_client_that_is_too_old_is_told_to_upgrade(url, host, next_version):

@@ -83,6 +83,9 @@ def translate(state: str, message: str, detail: bytes | None = None, hint: bytes
             )
         case "22003" | "22008" | "22021" | "22P05":
             return CairnError(errno.EINVAL, f"A value cannot be stored ({message}). Give another.")
+        # A migration has replaced the functions while the call was in one.
+        case "XX000" if message.startswith("cache lookup failed"):
+            return OutageError(f"The database's schema has just changed ({message}).", fix="Try again.")
         # No answer, a lost connection, a rollback by the server, too few resources, a shutdown, a standby.
         case _ if state[:2] in ("", "08", "40", "53", "57") or state in ("25006", "55P03"):
             return OutageError(f"The database is unavailable ({message}).", fix="Try again once it is back.")
