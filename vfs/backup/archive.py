@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from backends import CairnError
-from backends.postgres.admin.dump import Table
+from backends.postgres.admin.backup_rows import Table
 
 if TYPE_CHECKING:
     from _typeshed import SupportsRead, SupportsWrite

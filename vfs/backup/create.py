@@ -11,7 +11,7 @@ from typing import IO
 import msgspec
 
 from backends import CairnError, OutageError
-from backends.postgres.admin.dump import Snapshot, blocks_kept, snapshot
+from backends.postgres.admin.backup_rows import Snapshot, blocks_kept, snapshot
 from backends.postgres.replies import Block, Installation
 from vfs.backup.archive import FORMAT, MANIFEST, TOTALS, Manifest, Totals, Writer
 from vfs.backup.encryption import Recipient, encrypting

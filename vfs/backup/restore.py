@@ -14,7 +14,7 @@ import msgspec
 
 from backends import CairnError
 from backends.blobs.store import Store
-from backends.postgres.admin.load import Loader, loading, reserve_id
+from backends.postgres.admin.backup_rows import Loader, loading, reserve_id
 from backends.postgres.replies import Block, Installation
 from backends.postgres.schema.migrate import SQL_FOLDER, migrations
 from backends.system.keyring import Keyring

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from backends import CairnError
 from backends.blobs.store import Store, open_store
-from backends.postgres.admin.load import require_empty
+from backends.postgres.admin.backup_rows import require_empty
 from backends.postgres.admin.owner import Admin, administer
 from backends.postgres.admin.stored_secrets import StoredSecret
 from backends.postgres.driver.connection import connect
