@@ -194,7 +194,7 @@ def test_no_way_in_drops_a_time_zone(app, planner):
         kept.unlink()
 
 
-def test_an_empty_row_is_nulls_only_if_an_export_had_one(app, planner, executor):
+def test_an_empty_row_is_nulls_only_if_an_export_had_one(site, app, planner, executor, tmp_path):
     app.show("create table t (sky text, wind int); create table u (like t)", "--writable", "--allow-delete")
     db, text = planner / "db", "sky,wind\nclear,1\n,\n"
     with fails_with(errno.EINVAL):
@@ -207,3 +207,6 @@ def test_an_empty_row_is_nulls_only_if_an_export_had_one(app, planner, executor)
     app.sql("truncate t")
     append(executor / "db/t.csv", text)
     assert app.copy("t").decode() == soon(lambda: app.sql("table u") and app.copy("u").decode()) == text
+    (tmp_path / "calm.csv").write_text("wind\n\n")
+    site.call("materialize", tmp_path / "calm.csv", "--into", f"{app.path}/u", "--append", "--null-rows")
+    assert app.sql("select count(*) from u where u is null") == [(2,)]

@@ -140,6 +140,7 @@ _LOAD_FLAGS = {
     "encoding": ("NAME", "The encoding of a file that is not UTF-8, such as windows-1251."),
     "sheet": ("NAME", "The sheet to load, of a workbook that has several."),
     "ignore-extra": (None, "Pass over columns that the table does not have."),
+    "null-rows": (None, "Read a row of empty cells as a row of NULLs."),
     "upsert": ("KEY", "Update the row that has the same KEY. Put commas between the parts of one."),
     "dry-run": (None, "Check the rows and count the changes, but make none."),
 }
