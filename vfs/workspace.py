@@ -49,6 +49,7 @@ from vfs.history.change_requests import Requests
 from vfs.history.conflicts import Conflicts
 from vfs.history.diffs import Diffs
 from vfs.history.gc import GarbageCollector
+from vfs.history.source_changes import SourceChanges
 from vfs.history.timeline import History
 from vfs.history.watch import Tail, Watch
 from vfs.history.when import commit_at
@@ -146,7 +147,7 @@ class Workspace:
             transaction=tree.branch if options.transaction else None,
         )
         self._trees = Trees(self._shared, tree, options.lag)
-        self._first = first = self._trees.first
+        self.opened = first = self._trees.first
         self._metadata, self._private = first.metadata, first.private
         if not options.holds_history:
             lease.in_use = lambda: _NOTHING_IN_USE
@@ -166,14 +167,14 @@ class Workspace:
         self.diffs = Diffs(first.metadata, first.contents, audit_buffer)
         self.branches = Branches(self._trees)
         self.requests = Requests(self._trees)
-        self.source_log = self._first.source_log
+        self.attach = self._trees.attach
         self.calls, self.secrets = first.calls, SecretCalls(calls)
         self.gc = GarbageCollector(self._trees, self.block_store, cache)
         tasks = [lease.keep_alive, self._shared.audit.flush_forever]
         if options.live or options.shared_pool:
             if tree.at is None:
                 self._private.load()
-            tasks.append(self._trees.close_sources_forever)
+            tasks.append(self._trees.close_removed_forever)
         if options.live:
             listener = Listener(lease, self._metadata, lambda: bool(self._streams))
             tasks += [
@@ -194,18 +195,22 @@ class Workspace:
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:
-        for observers in (self._first.observers, self._front_ends):
+        for observers in (self.opened.observers, self._front_ends):
             observers.append(observer)
         try:
             yield
         finally:
-            for observers in (self._first.observers, self._front_ends):
+            for observers in (self.opened.observers, self._front_ends):
                 observers.remove(observer)
 
     def show_local_paths(self) -> None:
         """For a mount. To every other front end they are hidden."""
         if self.tree.at is None:
             self.namespace.local = LocalPaths(self._metadata, self.agent, self._local_folder)
+
+    @property
+    def source_log(self) -> SourceChanges:
+        return SourceChanges.of(self.opened)
 
     @property
     def quota(self) -> Quota:
@@ -248,7 +253,7 @@ class Workspace:
         return [name for name, _ in await self._metadata.children(folder.inode)] if folder else []
 
     async def read_version(self, version: Stat, start: int, stop: int) -> bytes:
-        return bytes(await self._first.contents.read(version, start, stop))
+        return bytes(await self.opened.contents.read(version, start, stop))
 
     def open_tree(self, tree: Tree) -> OpenTree:
         """For a feature that makes its own commits."""
@@ -283,7 +288,7 @@ class Workspace:
 
     def note_refusal(self, error: CairnError) -> None:
         """For `.vfs/errors` and the audit trail."""
-        self._first.refusals.note(error)
+        self.opened.refusals.note(error)
 
     @property
     def recent_refusals(self) -> list[Refusal]:
@@ -306,7 +311,8 @@ class Workspace:
         """Keeps half-written rows and leftover scratch as refused content, once the mount has ended."""
         try:
             for opened in self._trees:
-                await opened.source_log.aclose()
+                if opened.namespace.attached:
+                    await opened.namespace.attached.aclose()
         finally:
             for opened in self._trees:
                 opened.refusals.reject_scratch()
@@ -332,8 +338,8 @@ class Workspace:
         return watch
 
     def tail(self, path: bytes, offset: int) -> Tail:
-        self._first.audit.read(self.tree, None, path)
-        self._streams.add(tail := Tail(self._metadata, self._first.contents, path, offset))
+        self.opened.audit.read(self.tree, None, path)
+        self._streams.add(tail := Tail(self._metadata, self.opened.contents, path, offset))
         return tail
 
     async def present(self) -> list[Presence]:
@@ -361,7 +367,7 @@ class Workspace:
 
     async def private_paths(self) -> list[tuple[bytes, bool]]:
         """Each private file, and whether it was refused."""
-        await self._first.refusals.adopt_from_removed_branches()
+        await self.opened.refusals.adopt_from_removed_branches()
         self._private.refresh_all()
         found = []
         for place, file in self._private.all():
@@ -371,7 +377,7 @@ class Workspace:
 
     async def _private_path(self, place: DirEntry) -> bytes | None:
         """A file whose folder has gone moves to the folder that has its path, or else to the root."""
-        folder = await self._first.refusals.folder_path(place.folder)
+        folder = await self.opened.refusals.folder_path(place.folder)
         if folder is not None or not self._private.get(place):
             return None if folder is None else folder + b"/" + place.name
         home, folder, reason = ROOT, b"", self._private.reason(place)
@@ -386,10 +392,10 @@ class Workspace:
         return folder + b"/" + place.name
 
     async def import_folder(self, local: Path, path: bytes, progress: Progress) -> Imported:
-        return await import_folder(self._first, self.agent, os.fsencode(local), path, progress)
+        return await import_folder(self.opened, self.agent, os.fsencode(local), path, progress)
 
     async def export(self, path: bytes, local: Path, progress: Progress) -> Exported:
-        return await export_path(self._first, path, os.fsencode(local), progress)
+        return await export_path(self.opened, path, os.fsencode(local), progress)
 
     async def export_git(
         self, path: bytes, local: Path, progress: Progress, note: Callable[[str], None]

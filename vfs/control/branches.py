@@ -9,7 +9,7 @@ from backends.postgres.arguments import Tree
 from vfs.control.reports import mountctl_for
 from vfs.control.virtual import TextFile, WorkspaceFolder
 from vfs.core.nodes import Caller, Node
-from vfs.core.providers.read_effects import when_read_whole
+from vfs.core.session.read_effects import when_read_whole
 from vfs.formats.paths import display_path, name_text, printable
 from vfs.formats.quantities import local_time
 from vfs.history.change_requests import Review

@@ -12,6 +12,7 @@ from vfs.control.virtual import TextHandle, VirtualNode
 from vfs.core.nodes import Caller, Handle
 from vfs.formats.paths import name_bytes, name_text, normal_path
 from vfs.formats.quantities import parse_duration
+from vfs.sources.common.source_log import SourceLog
 from vfs.workspace import Workspace
 
 _LOCK_TIME = "10m"
@@ -126,7 +127,7 @@ async def _run_with_words(workspace: Workspace, verb: str, words: list[str]) -> 
         case ("lock", path):
             await workspace.hold(_path(path), parse_duration(_LOCK_TIME))
         case ("force", path):
-            workspace.source_log.versions.force(_path(path))
+            SourceLog.of(workspace.opened).versions.force(_path(path))
         case ("unlock", path):
             await workspace.release_hold(_path(path))
         case ("resolve", number) if number.isdecimal():

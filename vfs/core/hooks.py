@@ -8,8 +8,23 @@ from backends.postgres.api.calls import Calls
 from backends.postgres.replies import Stat
 from vfs.core.commit.validation import Rules
 from vfs.core.nodes import Node
-from vfs.core.providers.source_log import Provider
 from vfs.core.session.metadata_cache import MetadataCache
+
+
+class Attached(Protocol):
+    """What a feature shows in one tree, in place of the stored nodes that carry its mark."""
+
+    @property
+    def is_connected(self) -> bool: ...
+
+    async def shown_for(self, mark: int, stored: Node) -> Node: ...
+
+    def note_listing(self, folder: int) -> None: ...
+
+    async def close_removed(self) -> None:
+        """Called now and then, while it `is_connected`."""
+
+    async def aclose(self) -> None: ...
 
 
 class VirtualNames(Protocol):
@@ -25,8 +40,6 @@ class Hooks:
 
     # Validates the files that Postgres asks about. By default it refuses them.
     rules: Rules = field(default_factory=Rules)
-    # Shows sources, and applies changes to them.
-    sources: Provider | None = None
     # Called once for each tree, when a name is first found missing there.
     virtual_names: Callable[[MetadataCache], VirtualNames] | None = None
     # By a file's name, what must be done before a version of it is opened to read.

@@ -20,6 +20,7 @@ from vfs.history.plans import (
     plan_and_commit,
     plan_merge,
 )
+from vfs.history.source_changes import SourceChanges
 
 _REFERENCE = re.compile(r"([A-Za-z0-9._-]{1,63})@([0-9]{1,9})")
 
@@ -101,7 +102,7 @@ class Branches:
 
     async def changes(self, branch: Branch) -> list[Comparison]:
         _, differences, _ = await self._calls.branch_changes(branch.id)
-        visible = await self._trees.open(MAIN).source_log.visible(differences)
+        visible = await SourceChanges.of(self._trees.open(MAIN)).visible(differences)
         return comparisons_of((d.before, d.after) for d in visible)
 
     async def submit(self, branch: Branch, message: str = "", *, may_approve: bool = False) -> int:
@@ -147,7 +148,9 @@ class Branches:
             branch, differences, read = await self._calls.branch_changes(branch.id)
             if transaction and branch.refusal:
                 raise _refused(branch.refusal)
-            if any(difference.hidden for difference in await plan.tree.source_log.visible(differences)):
+            if any(
+                difference.hidden for difference in await SourceChanges.of(plan.tree).visible(differences)
+            ):
                 raise CairnError(
                     errno.EACCES,
                     "Nothing was merged, since some of the changes are out of your sight. Ask the owner.",

@@ -31,6 +31,7 @@ from vfs.history.plans import (
     plan_and_commit,
     plan_merge,
 )
+from vfs.history.source_changes import SourceChanges
 
 MAX_COMMENT_LENGTH = 16384
 
@@ -260,7 +261,7 @@ class Requests:
         )
 
     async def _visible(self, request: Request, *, ask_sources: bool = True) -> _Found:
-        source_log = self._trees.open(MAIN).source_log
+        source_log = SourceChanges.of(self._trees.open(MAIN))
         changes = await source_log.visible(request.changes, ask_sources=ask_sources)
         return _Found(replace(request, changes=changes), request.changes)
 
@@ -268,7 +269,7 @@ class Requests:
         """None if all that Postgres showed of it is hidden rows, unless it is the caller's own."""
         found = await self._visible(request)
         is_all_hidden = any(map(_paths, found.whole)) and not any(map(_paths, found.request.changes))
-        return None if is_all_hidden and request.agent != self._trees.open(MAIN).source_log.agent else found
+        return None if is_all_hidden and request.agent != self._trees.first.agent else found
 
     async def _listed(self, request: Request) -> _Found | None:
         """A source that fails must not hold up a list, so its request is listed with nothing that it says."""

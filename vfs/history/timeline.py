@@ -15,7 +15,6 @@ from backends.postgres.replies import Moment, Tag
 from vfs.core.access.agents import check_label, is_label
 from vfs.core.commit.log import Save, log
 from vfs.core.fs.open_trees import Trees
-from vfs.core.providers.restore_point import RestorePoint
 from vfs.formats.diff import Blame, is_text
 from vfs.formats.merge import MERGE_LIMIT
 from vfs.formats.paths import display_path, is_within
@@ -30,6 +29,8 @@ from vfs.history.plans import (
     revised,
     states_of,
 )
+from vfs.history.restore_point import RestorePoint
+from vfs.history.source_changes import SourceChanges
 from vfs.history.when import When, commit_at, is_when, time_at
 
 _TIMELINE_PAGE = 500
@@ -96,7 +97,7 @@ class History:
             }
         else:
             inside = set()
-        rows = comparisons_of(map(states_of, await self._tree.source_log.changes(selection, path)))
+        rows = comparisons_of(map(states_of, await SourceChanges.of(self._tree).changes(selection, path)))
         return [c for c in found if _concerns(c, path, inside) and (with_quiet or not c.is_quiet)] + rows
 
     async def blame(self, path: bytes) -> list[BlamedLine]:

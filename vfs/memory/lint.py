@@ -31,6 +31,7 @@ from vfs.rules.records import Key, Record, parse_record
 from vfs.rules.validation import placed
 from vfs.rules.wikilinks import LARGEST, Link, is_markdown, links_in
 from vfs.search.grep import require_place
+from vfs.sources.common.source_log import SourceLog
 
 _FILES_AT_ONCE = 500
 # A record that cites no file is taken to stand on those among its writer's last readings.
@@ -67,7 +68,7 @@ async def lint(
 ) -> tuple[list[Finding], list[str]]:
     """The findings at or under a path, and in what ways the search was less than it could be."""
     await require_place(reader, path)
-    await reader.source_log.refresh()
+    await SourceLog.of(reader.opened).refresh()
     linter, notes = _Linter(reader, await _policies(reader)), []
     files = await reader.files(path)
     for first in range(0, len(files), _FILES_AT_ONCE):
@@ -105,8 +106,8 @@ class _Linter:
         self._reader, self._policies, self._graph = reader, policies, Graph(reader)
         self._keys: dict[bytes, dict[Key, bytes]] = defaultdict(dict)
         sees_all = Level.HIDE not in (
-            reader.source_log.view.covering(b"/"),
-            *reader.source_log.view.levels_beneath(b"/"),
+            SourceLog.of(reader.opened).view.covering(b"/"),
+            *SourceLog.of(reader.opened).view.levels_beneath(b"/"),
         )
         self._if_hidden = "" if sees_all else " Or it may only be out of your view."
         self.findings: list[Finding] = []

@@ -35,7 +35,7 @@ async def make_starter(reader: TreeReader) -> Started:
     texts = dict(sorted(_texts_in(files("vfs.memory") / "starter_files", b"")))
     kept = [path for path in texts if await reader.exists(path)]
     missing = [
-        NewText(path, data.replace(b"as: {agent}", b"as: " + reader.source_log.agent.encode()))
+        NewText(path, data.replace(b"as: {agent}", b"as: " + reader.opened.agent.encode()))
         for path, data in texts.items()
         if path not in kept
     ]

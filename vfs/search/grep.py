@@ -18,6 +18,7 @@ from vfs.search.patterns.outlines import Pattern
 from vfs.search.patterns.process import check_pattern, first_match, matching
 from vfs.search.patterns.trigrams import needed
 from vfs.sources import settings_of
+from vfs.sources.common.source_log import SourceLog
 
 # Up to this size, a NUL anywhere makes a file binary. In a larger one, only this much is looked at for that.
 _PIECE = 32 << 20
@@ -102,10 +103,10 @@ def as_grep_reads(piece: bytes, decoder: Decoder, *, final: bool) -> bytes:
 
 async def sources_under(reader: TreeReader, path: bytes) -> list[bytes]:
     """Those whose files are not stored, and so are left out."""
-    await reader.source_log.refresh()
+    await SourceLog.of(reader.opened).refresh()
     return [
         source.path
-        for source in reader.source_log.sources.values()
+        for source in SourceLog.of(reader.opened).sources.values()
         if (is_within(source.path, path) or is_within(path, source.path))
         and not (settings_of(source).is_file and settings_of(source).every)
     ]

@@ -16,6 +16,7 @@ from vfs.search.chunking.formats import LARGEST, passages_of
 from vfs.search.chunking.json_text import row_passages
 from vfs.search.chunking.passage import Passage
 from vfs.sources import settings_of
+from vfs.sources.common.source_log import SourceLog
 
 _SOURCE_SECONDS = 4
 _STORAGE = b"/.storage"
@@ -29,7 +30,8 @@ def indexed_names(source: Source) -> tuple[str, ...]:
 
 def source_of(reader: TreeReader, path: bytes) -> Source | None:
     return next(
-        (source for source in reader.source_log.sources.values() if is_within(path, source.path)), None
+        (source for source in SourceLog.of(reader.opened).sources.values() if is_within(path, source.path)),
+        None,
     )
 
 
@@ -100,8 +102,8 @@ class Reach:
 
 async def reach_of(reader: TreeReader, path: bytes) -> Reach:
     reach = Reach()
-    await reader.source_log.refresh()
-    for source in list(reader.source_log.sources.values()) if reader.tree.at is None else ():
+    await SourceLog.of(reader.opened).refresh()
+    for source in list(SourceLog.of(reader.opened).sources.values()) if reader.tree.at is None else ():
         if settings_of(source).indexed and (is_within(path, source.path) or is_within(source.path, path)):
             reach.sources.append(source.path)
             with reach.asking(source):
@@ -126,7 +128,7 @@ async def _add(reader: TreeReader, reach: Reach, source: Source, path: bytes) ->
     for part in parts:
         if not (is_within(path, part) or is_within(part, path)):
             continue
-        if is_row(reader, part) and Level.HIDE in reader.source_log.view.levels_beneath(
+        if is_row(reader, part) and Level.HIDE in SourceLog.of(reader.opened).view.levels_beneath(
             part + b"/%/", dotted=False
         ):
             reach.veiled.append(part)
@@ -137,6 +139,6 @@ async def _add(reader: TreeReader, reach: Reach, source: Source, path: bytes) ->
             reach.parts.append(part)
         reach.staged += [
             c.path
-            for c in await reader.source_log.staged(part)
+            for c in await SourceLog.of(reader.opened).staged(part)
             if c.after not in (None, c.before) and is_within(c.path, path)
         ]

@@ -1,6 +1,6 @@
 """Sources: databases, queries and buckets, shown at a path of the workspace.
 
-Their data stays where it is. `provide` lets a workspace show them.
+Their data stays where it is. `Sources` lets a workspace show them.
 """
 
 from vfs.sources.admin import add_source, change_source, probe_source, require_owner, source_at
@@ -8,7 +8,7 @@ from vfs.sources.common.settings import Secret, Settings, secret_of, settings_of
 from vfs.sources.common.source_admin import SourceAdmin
 from vfs.sources.materialize import materialize
 from vfs.sources.parts import Part, parts_of
-from vfs.sources.provider import provide
+from vfs.sources.provider import Sources
 from vfs.sources.schedules import keep_schedules, refresh_source
 from vfs.sources.surveys import Surveys
 from vfs.sources.tables.state import row_file
@@ -18,6 +18,7 @@ __all__ = [
     "Secret",
     "Settings",
     "SourceAdmin",
+    "Sources",
     "Surveys",
     "add_source",
     "change_source",
@@ -25,7 +26,6 @@ __all__ = [
     "materialize",
     "parts_of",
     "probe_source",
-    "provide",
     "refresh_source",
     "require_owner",
     "row_file",

@@ -16,6 +16,7 @@ from vfs.formats.paths import display_path, is_within
 from vfs.sources.common.connections import login_for, open_bucket, open_database, open_storage
 from vfs.sources.common.settings import DEFAULT_KEEP, Secret, Settings, secret_of, settings_of
 from vfs.sources.common.source_admin import SourceAdmin
+from vfs.sources.common.source_log import SourceLog
 from vfs.sources.tables.names import FORMATS, table_name
 from vfs.workspace import Workspace
 
@@ -195,7 +196,9 @@ async def probe_source(workspace: Workspace, source: Source) -> bool:
 
 
 async def _probe_database(workspace: Workspace, settings: Settings, secret: Secret) -> bool:
-    login = login_for(settings, workspace.agent, await workspace.source_log.claims_of(workspace.agent))
+    login = login_for(
+        settings, workspace.agent, await SourceLog.of(workspace.opened).claims_of(workspace.agent)
+    )
     async with aclosing(open_database(settings, secret, login)) as database:
         tables = await database.tables()
         if settings.query is not None:

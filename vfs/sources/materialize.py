@@ -23,6 +23,7 @@ from vfs.formats.paths import display_path, path_text
 from vfs.formats.tables import NO_OPTIONS, LoadOptions
 from vfs.sources.common.settings import settings_of
 from vfs.sources.common.site import Site
+from vfs.sources.common.source_log import SourceLog
 from vfs.sources.keyed_rows import MARKDOWN, SUFFIXES, Gathered, suffix_of
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.loader import Loader
@@ -66,10 +67,10 @@ async def materialize(
     With `local`, that is the file, and `path` only names it. With `appends`, rows are inserted as by `>>`.
     """
     await workspace.source_log.refresh()
-    options = replace(options, fallback=workspace.source_log.encoding.name)
+    options = replace(options, fallback=workspace.encoding)
     source, name = _target(list(workspace.source_log.sources.values()), into)
     mode: LoadMode = "insert" if appends else "upsert"
-    async with aclosing(Tables(Site(workspace.source_log, source))) as tables:
+    async with aclosing(Tables(Site(SourceLog.of(workspace.opened), source))) as tables:
         access = await _table(tables, name, mode)
         options = await tables.options_for(access.table, options)
         loader = Loader(tables, access, _FORM, os.getpid(), options)

@@ -14,10 +14,10 @@ from backends import CairnError
 from backends.postgres.api.sources import PendingChange
 from backends.postgres.arguments import Logged, Selection
 from backends.postgres.replies import SourceChange
-from vfs.core.providers.restore_point import RestorePoint
-from vfs.core.providers.row_masks import column_name
-from vfs.core.providers.source_log import Assessment, SourceLog
 from vfs.formats.paths import display_path, is_within
+from vfs.history.restore_point import RestorePoint
+from vfs.history.row_masks import column_name
+from vfs.history.source_changes import Assessment
 from vfs.sources.buckets.object_locks import ObjectLocks
 from vfs.sources.buckets.objects import Objects
 from vfs.sources.buckets.undo import ObjectUndo
@@ -26,6 +26,7 @@ from vfs.sources.buckets.unlogged import unlogged_changes
 from vfs.sources.common.connections import open_bucket, storage_for
 from vfs.sources.common.settings import objects_in
 from vfs.sources.common.site import Site
+from vfs.sources.common.source_log import SourceLog
 
 log = logging.getLogger(__name__)
 

@@ -17,6 +17,7 @@ from backends.postgres.replies import Source, SourceChange
 from vfs.formats.paths import display_path
 from vfs.sources.common.settings import settings_of
 from vfs.sources.common.source_admin import SourceAdmin
+from vfs.sources.common.source_log import SourceLog
 from vfs.sources.parts import Part, parts_of
 from vfs.sources.surveys import Difference, Mark, Survey
 from vfs.sources.tables.loader import DETAILED_ROWS
@@ -82,7 +83,7 @@ class _Look:
         count, changes = await run_sync(self._changes) if is_comparable else (0, [])
         if count:
             await trio.sleep(SETTLE_SECONDS)
-            pending = [] if part.table else await workspace.source_log.pending(part.path)
+            pending = [] if part.table else await SourceLog.of(workspace.opened).pending(part.path)
             await run_sync(survey.leave_for_later, [one.change.path for one in pending])
             async for late in self._logged(start, await workspace.head()):
                 if any(map(self._is_summary, late)):

@@ -12,8 +12,8 @@ from backends import CairnError
 from backends.buckets.model import Bucket
 from backends.postgres.replies import Source
 from backends.tables.model import Database, Query, Table
-from vfs.core.providers.row_masks import column_name
 from vfs.formats.paths import display_path
+from vfs.history.row_masks import column_name
 from vfs.sources.buckets.survey import BucketSurvey
 from vfs.sources.common.connections import login_for, open_bucket, open_database, open_storage
 from vfs.sources.common.settings import secret_of, settings_of

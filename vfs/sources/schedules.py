@@ -24,6 +24,7 @@ from vfs.sources.admin import check_source, require_owner
 from vfs.sources.common.settings import settings_of
 from vfs.sources.common.site import Site
 from vfs.sources.common.source_admin import SourceAdmin
+from vfs.sources.common.source_log import SourceLog
 from vfs.sources.object_changes import keep_settling
 from vfs.sources.outside_changes import record_outside_changes
 from vfs.sources.surveys import Surveys
@@ -45,7 +46,7 @@ _MAX_WAIT = 10.0
 async def store_result(workspace: Workspace, source: Source, state: Path) -> bool:
     """Returns whether it had changed. All of it is read before any is stored."""
     with tempfile.TemporaryFile(dir=state) as spool:
-        async with aclosing(Tables(Site(workspace.source_log, source))) as tables:
+        async with aclosing(Tables(Site(SourceLog.of(workspace.opened), source))) as tables:
             query = tables.site.settings.query
             async with aclosing(await saved_result(tables)) as stream:
                 while chunk := await stream.next():
@@ -95,7 +96,7 @@ async def refresh_source(workspace: Workspace, source: Source, state: Path) -> i
     await require_owner(workspace)
     # A refresh may outlast its interval. Without a lock, two workers would report the same change, or an
     # older result would replace a newer one.
-    async with workspace.source_log.exclusively(source.path + b"/.refresh", os.getpid()):
+    async with SourceLog.of(workspace.opened).exclusively(source.path + b"/.refresh", os.getpid()):
         try:
             count = await _refresh(workspace, source, state)
         except (CairnError, OSError) as error:
@@ -108,7 +109,7 @@ async def refresh_source(workspace: Workspace, source: Source, state: Path) -> i
 async def _refresh(workspace: Workspace, source: Source, state: Path) -> int:
     await workspace.source_log.refresh()
     # It may have been changed during the wait for the lock.
-    source = Site(workspace.source_log, source).source
+    source = Site(SourceLog.of(workspace.opened), source).source
     settings = settings_of(source)
     if not settings.every:
         await check_source(workspace, source)
@@ -124,7 +125,7 @@ async def keep_schedules(workspace: Workspace, state: Path) -> None:
     running: dict[int, tuple[Source, trio.CancelScope]] = {}
     known = None
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(keep_settling, workspace.source_log)
+        nursery.start_soon(keep_settling, SourceLog.of(workspace.opened))
         while True:
             await workspace.source_log.refresh()
             if known is not workspace.source_log.sources:

@@ -90,5 +90,5 @@ async def rows_in(node: Node, path: bytes) -> TableRows | None:
     """None unless the node, which the namespace gave for that path, is a whole table's folder."""
     if not isinstance(node, TableFolder) or node.path != path:
         return None
-    tables, name = tables_of(node.site.source_log, node.site.source), path.rpartition(b"/")[2]
+    tables, name = tables_of(node.site), path.rpartition(b"/")[2]
     return TableRows(tables, name, await tables.existing(name, CATALOG_SECONDS))

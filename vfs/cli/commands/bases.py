@@ -107,6 +107,7 @@ async def load(settings: Settings, path: str, file: BinaryIO, force: bool, optio
     from vfs.core.processes import Process
     from vfs.memory.bases.base import base_at
     from vfs.memory.bases.load import SIZE_LIMIT, RecordLoad
+    from vfs.sources.common.source_log import SourceLog
 
     settings, where = searched_place(settings, path, None)
     # A load makes several passes, which a pipe does not allow. One byte too many is enough to refuse it.
@@ -115,7 +116,7 @@ async def load(settings: Settings, path: str, file: BinaryIO, force: bool, optio
         reader = workspace.reader()
         found = await base_at(reader, where)
         if force:
-            workspace.source_log.versions.force(where)
+            SourceLog.of(workspace.opened).versions.force(where)
         try:
             records = RecordLoad(reader, found, None, Process(), options, say_now_and_then())
             await records.read(rows)

@@ -18,7 +18,7 @@ from vfs.core.local.disk_handle import on_disk
 from vfs.core.local.private_files import PrivateFile, PrivateFiles
 from vfs.core.lru import LruDict
 from vfs.core.nodes import Caller, Node
-from vfs.core.providers.read_effects import ReadEffects
+from vfs.core.session.read_effects import ReadEffects
 
 MAX_SNAPSHOT = 1 << 30
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import trio
@@ -28,6 +29,7 @@ from vfs.core.processes import Process, Processes, may_still_write, process_of
 from vfs.core.session.audit_buffer import AuditBuffer
 from vfs.core.session.locks import Locks
 from vfs.core.session.metadata_cache import MetadataCache
+from vfs.core.session.read_effects import when_read
 from vfs.core.write.failed_writes import RefusedWrites
 from vfs.core.write.merge_bases import MAX_COUNTER, MergeBases
 from vfs.formats.paths import display_path
@@ -297,6 +299,14 @@ class OpenFiles:
         if tree.branch and stat.document not in self._read_in_branch:
             await self._audit.flush()
             self._read_in_branch.add(stat.document)
+
+    def report_path_read(self, path: bytes) -> None:
+        """For what is read by its path alone, such as a generated file."""
+        tree = self._metadata.calls.tree
+        # Even a size tells of what it measures, so a step's result is withheld for a stat as for a read.
+        self._audit.read_set.note_path(tree, path)
+        when_read(partial(self._audit.read, tree, None, path))
+        when_read(partial(self._committer.recent_reads.note_path, path, self._metadata.cursor.commit))
 
     def is_written_by(self, inode: int, pid: int) -> bool:
         return any(handle.writes and handle.pid == pid for handle in self._handles.get(inode, ()))

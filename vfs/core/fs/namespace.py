@@ -15,11 +15,10 @@ from vfs.core.commit.validation import BrokenRuleError
 from vfs.core.content.blocks import BLOCK_SIZE
 from vfs.core.fs.local_paths import LocalPaths
 from vfs.core.fs.stored_node import StoredNode
-from vfs.core.hooks import Hooks, VirtualNames
+from vfs.core.hooks import Attached, Hooks, VirtualNames
 from vfs.core.local.private_files import REJECTED, PrivateFile, PrivateFiles
 from vfs.core.local.rejected import Refusals, scratch_reason
 from vfs.core.nodes import Caller, Handle, Node, Page
-from vfs.core.providers.source_log import SourceLog
 from vfs.core.session.metadata_cache import MetadataCache
 from vfs.core.session.read_set import ReadSet
 from vfs.formats.file_names import is_set_aside, scratch_targets
@@ -27,7 +26,7 @@ from vfs.formats.paths import check_name, display_path
 
 
 class Namespace:
-    """All the names of one tree: stored, private, local and virtual ones, and those in sources.
+    """All the names of one tree: stored, private, local, virtual and attached ones.
 
     Operations on names go through here. Those on one node go straight to it.
     """
@@ -35,7 +34,6 @@ class Namespace:
     def __init__(
         self,
         root: StoredNode,
-        source_log: SourceLog,
         private: PrivateFiles,
         refusals: Refusals,
         metadata: MetadataCache,
@@ -45,7 +43,7 @@ class Namespace:
         self.root = root
         self._metadata, self._hooks, self._read_set = metadata, hooks, read_set
         self._virtual: VirtualNames | None = None
-        self._source_log = source_log
+        self.attached: Attached | None = None
         self._private = private
         self._refusals = refusals
         self.local: LocalPaths | None = None
@@ -83,8 +81,8 @@ class Namespace:
         node = await folder.lookup(name, listed=listed)
         if node and self._read_set.is_masked and not await self._shows(folder, name, node):
             return None
-        if isinstance(node, StoredNode) and node.source:
-            return await self._source_log.shown_for(node.source, node)
+        if isinstance(node, StoredNode) and node.source and self.attached:
+            return await self.attached.shown_for(node.source, node)
         if node is None and isinstance(folder, StoredNode) and self._hooks.virtual_names:
             self._virtual = self._virtual or self._hooks.virtual_names(self._metadata)
             node = await self._virtual.node(folder.inode, name)
@@ -108,7 +106,8 @@ class Namespace:
         self._read_set.note_making((self._metadata.calls.tree, folder.inode, name))
 
     async def names(self, folder: Node, after: bytes = b"") -> Page:
-        self._source_log.note_listing(folder.inode)
+        if self.attached:
+            self.attached.note_listing(folder.inode)
         page = await folder.names(after)
         if not after:
             self._private.refresh(folder.inode)

@@ -1,6 +1,6 @@
 """The trees that one lease has open: the one that it was started on, branches, and the past."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -8,7 +8,6 @@ from weakref import WeakValueDictionary
 import trio
 
 from backends.postgres.api.calls import Cursor
-from backends.postgres.api.sources import SourceCalls
 from backends.postgres.arguments import InUse, Tree
 from backends.postgres.replies import Identity, Stat
 from vfs.core.commit.committer import CommitQueue, Committer
@@ -20,15 +19,12 @@ from vfs.core.fs.open_file import OpenFile
 from vfs.core.fs.read_snapshot import ReadSnapshot
 from vfs.core.fs.rename import Renamer
 from vfs.core.fs.stored_node import StoredNode
-from vfs.core.hooks import Hooks
+from vfs.core.hooks import Attached, Hooks
 from vfs.core.local.private_files import PrivateFiles
 from vfs.core.local.rejected import Refusals
 from vfs.core.lru import LruDict
 from vfs.core.nodes import Observer
 from vfs.core.processes import Processes
-from vfs.core.providers.kept_content import KeptContent
-from vfs.core.providers.source_bases import SourceBases
-from vfs.core.providers.source_log import SourceLog
 from vfs.core.session.audit_buffer import AuditBuffer
 from vfs.core.session.lease import Lease
 from vfs.core.session.locks import Locks
@@ -42,7 +38,7 @@ from vfs.core.write.save import Saver
 from vfs.core.write.stale_saves import StaleSaves
 
 _APPEND_INTERVAL = 1.0
-_SOURCES_INTERVAL = 2.0
+_CONNECTIONS_INTERVAL = 2.0
 # Beside the first, this many trees keep their caches.
 _WARM = 8
 
@@ -74,6 +70,7 @@ class OpenTree:
         lease, contents, audit = shared.lease, shared.contents, shared.audit
         processes, hooks, nursery = shared.processes, shared.hooks, shared.nursery
         self.tree, self.contents, self.audit = tree, contents, audit
+        self.agent, self.processes = lease.identity.agent, processes
         self.calls = calls = lease.calls.on(tree)
         cursor = Cursor(lease.identity.head, lease.identity.view)
         self.metadata = metadata = MetadataCache(calls, cursor, lag, Prefetch(contents), lease.encoding)
@@ -82,18 +79,6 @@ class OpenTree:
         suffix = f"-branch-{tree.branch}" if tree.branch and tree.branch != shared.transaction else ""
         self.private = private = PrivateFiles(shared.rejected.with_name(shared.rejected.name + suffix))
         self.refusals = refusals = Refusals(calls, contents, private, audit)
-        self.source_log = SourceLog(
-            lease.identity.agent,
-            lambda: hooks.sources,
-            metadata,
-            committer,
-            locks,
-            refusals,
-            audit,
-            private,
-            SourceBases(tree, audit, processes),
-            KeptContent(SourceCalls(calls), contents.blocks),
-        )
 
         groups, bases, stale = SaveGroups(processes), MergeBases(tree, audit), StaleSaves(calls, contents)
         self.saver = saver = Saver(metadata, contents, committer, locks, groups, bases, stale)
@@ -118,7 +103,7 @@ class OpenTree:
         root = StoredNode(
             metadata, contents, committer, saver, renamer, files, processes, audit.read_set, ROOT, top
         )
-        self.namespace = Namespace(root, self.source_log, private, refusals, metadata, hooks, audit.read_set)
+        self.namespace = Namespace(root, private, refusals, metadata, hooks, audit.read_set)
 
 
 class Trees:
@@ -128,6 +113,7 @@ class Trees:
         self.shared = shared
         self.first = OpenTree(shared, first, lag)
         self._open: WeakValueDictionary[Tree, OpenTree] = WeakValueDictionary({first: self.first})
+        self._attach: Callable[[OpenTree], Attached] | None = None
         # Branches that hold private files, which stay open so that the files are reported.
         self._with_private_files: set[OpenTree] = set()
         self._warm: LruDict[Tree, OpenTree] = LruDict(_WARM + 1)
@@ -140,10 +126,17 @@ class Trees:
     def __iter__(self) -> Iterator[OpenTree]:
         return iter(list(self._open.values()))
 
+    def attach(self, make: Callable[[OpenTree], Attached]) -> None:
+        """For each tree, now and later. What is made must not refer to its tree, which would never close."""
+        self._attach = make
+        for opened in self:
+            opened.namespace.attached = make(opened)
+
     def open(self, tree: Tree) -> OpenTree:
         opened = self._open.get(tree)
         if opened is None:
             opened = self._open[tree] = OpenTree(self.shared, tree, 0)
+            opened.namespace.attached = self._attach(opened) if self._attach else None
             if tree.branch:
                 opened.private.load()
         if opened is not self.first:
@@ -165,14 +158,14 @@ class Trees:
             for opened in self:
                 await opened.files.commit_appends()
 
-    async def close_sources_forever(self) -> None:
-        """A tree with connections to a source is kept until they have been closed."""
-        connected: set[OpenTree] = set()
+    async def close_removed_forever(self) -> None:
+        """A tree is kept until the connections of what is attached to it have been closed."""
+        connected: dict[OpenTree, Attached] = {}
         while True:
-            await trio.sleep(_SOURCES_INTERVAL)
-            connected = {opened for opened in (*self, *connected) if opened.source_log.opened}
-            for opened in connected:
-                await opened.source_log.close_removed()
+            await trio.sleep(_CONNECTIONS_INTERVAL)
+            connected = {t: one for t in self if (one := t.namespace.attached) and one.is_connected}
+            for attached in connected.values():
+                await attached.close_removed()
 
     def _in_use(self) -> InUse:
         files = tuple(file for opened in self for file in opened.files.in_use())

@@ -1,4 +1,4 @@
-"""One tree in bulk, for search and memory. Nothing here moves a base, or is a read until it is noted."""
+"""One tree in bulk, for features. Nothing here moves a base, or is a read until it is noted."""
 
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, suppress
@@ -31,10 +31,9 @@ class TreeReader:
     """Reads and saves many files of one tree at once, for features."""
 
     def __init__(self, opened: OpenTree) -> None:
-        self._opened, self._metadata = opened, opened.metadata
+        self.opened, self._metadata = opened, opened.metadata
         self.tree, self.namespace = opened.tree, opened.namespace
-        self.calls, self.source_log = opened.calls, opened.source_log
-        self.keyring = opened.calls.keyring
+        self.calls, self.keyring = opened.calls, opened.calls.keyring
 
     @property
     def encoding(self) -> str | None:
@@ -71,7 +70,7 @@ class TreeReader:
 
     async def save(self, texts: Sequence[NewText], label: str | None = None, last: Sequence[Op] = ()) -> int:
         return await save_all(
-            self._metadata, self._opened.committer, self._opened.contents.blocks, texts, label, last
+            self._metadata, self.opened.committer, self.opened.contents.blocks, texts, label, last
         )
 
     async def rehearse(self, texts: Sequence[NewText]) -> None:
@@ -86,7 +85,7 @@ class TreeReader:
 
     async def changed_by_others(self, path: bytes, after: int) -> set[bytes]:
         """What any other run has changed under a path since a commit."""
-        others = Selection(after=after, run=self._opened.committer.run, inverted=True)
+        others = Selection(after=after, run=self.opened.committer.run, inverted=True)
         saves = log(self.calls.history, path, others, with_quiet=True)
         return {changed async for save in saves for changed in save.paths}
 
@@ -99,12 +98,12 @@ class TreeReader:
         for batch in _batches(files):
             for found in await self.calls.contents(batch, INLINE_LIMIT):
                 if found and found[1] is not None:
-                    self._opened.contents.keep(found[0], found[1])
+                    self.opened.contents.keep(found[0], found[1])
                 yield found[0] if found else None
 
     async def read(self, version: Stat, start: int, stop: int) -> bytes:
         """To decode, so legacy text comes as UTF-8."""
-        return await self._opened.contents.read_for_text(version, start, stop, self.encoding)
+        return await self.opened.contents.read_for_text(version, start, stop, self.encoding)
 
     def note_read(self, path: bytes) -> None:
-        self._opened.source_log.note_read(path)
+        self.opened.files.report_path_read(path)

@@ -106,8 +106,8 @@ class Refusals:
         self._contents = contents
         self._private = private
         self._audit = audit
-        # The paths of sources' folders, by their inodes.
-        self.source_folders: LruDict[int, bytes] = LruDict(10_000)
+        # The paths of folders that are not stored, by their inodes.
+        self.virtual_folders: LruDict[int, bytes] = LruDict(10_000)
         # The paths that folders were last known to have, for when Postgres cannot say.
         self.folder_paths: LruDict[int, bytes] = LruDict(10_000)
         self.cleanups = CleanupGuards()
@@ -236,8 +236,8 @@ class Refusals:
 
     async def folder_path(self, folder: int) -> bytes | None:
         """None if the folder is gone or out of sight."""
-        if folder in self.source_folders:
-            return self.source_folders[folder]
+        if folder in self.virtual_folders:
+            return self.virtual_folders[folder]
         try:
             path = self.folder_paths[folder] = await self._calls.path(folder)
         except CairnError as error:

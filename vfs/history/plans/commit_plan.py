@@ -19,6 +19,7 @@ from vfs.formats.paths import is_within
 from vfs.history.plans.comparisons import Comparison, comparisons_of, states_of
 from vfs.history.plans.order_ops import Ordering
 from vfs.history.plans.plan import MergeConflict, Plan
+from vfs.history.source_changes import SourceChanges
 
 MAX_OPS = 250_000
 
@@ -87,7 +88,7 @@ async def plan_and_commit(
         if outcome.conflicts and not how.skip_conflicts:
             if how.dry_run:
                 return outcome
-            sources = [source.path for source in tree.source_log.sources.values()]
+            sources = [source.path for source in SourceChanges.of(tree).sources.values()]
             raise PlanConflictsError(outcome.conflicts, how.advice_for(outcome.conflicts, sources))
         try:
             return outcome._replace(commit=await _commit(plan, how))
@@ -105,7 +106,7 @@ async def plan_and_commit(
 
 async def _commit(plan: Plan, how: CommitOptions) -> int | None:
     """A source's transaction ends last, so that any refusal here still undoes it."""
-    ordering, source_log = Ordering(plan), plan.tree.source_log
+    ordering, source_log = Ordering(plan), SourceChanges.of(plan.tree)
     ops, writers = ordering.ops, ordering.writers
     ops.append(Guard(plan.since, plan.guarded))
     writers.append([])
@@ -120,7 +121,7 @@ async def _commit(plan: Plan, how: CommitOptions) -> int | None:
         with suppress(DryRunError):
             await plan.tree.committer.commit([*ops, DryRun()], OpenSave(os.getpid()))
     async with (
-        source_log.provider.applying(source_log, plan.outside)
+        source_log.applying(plan.outside)
         if applies
         else nullcontext([[Logged(c.source, c.path, c.before, c.after)] for c in plan.outside]) as done
     ):

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from backends.postgres.replies import Difference
-from vfs.core.providers.row_masks import change_in
 from vfs.history.plans.apply_change import Change
 from vfs.history.plans.plan import Plan
 from vfs.history.plans.resolve_names import work_out
+from vfs.history.row_masks import change_in
 
 
 async def plan_merge(

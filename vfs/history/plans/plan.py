@@ -7,8 +7,8 @@ from typing import NamedTuple
 from backends.postgres.arguments import Reversal
 from backends.postgres.replies import SourceChange, Stat, State
 from vfs.core.fs.open_trees import OpenTree
-from vfs.core.providers.source_log import Assessment
 from vfs.formats.paths import display_path
+from vfs.history.source_changes import Assessment, SourceChanges
 
 ROOT_DOCUMENT = 1
 BATCH = 2000
@@ -88,10 +88,8 @@ class Plan:
         self, changes: list[SourceChange], *, strict: bool = False, for_anyone: bool = False
     ) -> None:
         if changes:
-            source_log = self.tree.source_log
-            self.take(
-                await source_log.provider.assess(source_log, changes, strict=strict, for_anyone=for_anyone)
-            )
+            source_log = SourceChanges.of(self.tree)
+            self.take(await source_log.assess(changes, strict=strict, for_anyone=for_anyone))
 
     def take(self, assessment: Assessment) -> None:
         self.outside, refused = assessment

@@ -7,7 +7,6 @@ from backends import CairnError
 from backends.postgres.api.sources import OUTSIDE
 from backends.postgres.arguments import Reversal, Selection
 from backends.postgres.replies import Difference, NamedPath, Source, SourceChange, Stat, State
-from vfs.core.providers.restore_point import RestorePoint
 from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.paths import display_path, is_within
 from vfs.history.plans.atomic_groups import parts_of, unit_of
@@ -15,6 +14,8 @@ from vfs.history.plans.comparisons import differ
 from vfs.history.plans.merge import plan_merge
 from vfs.history.plans.plan import BATCH, ROOT_DOCUMENT, Plan
 from vfs.history.plans.undo import reversed_changes, row_reversals
+from vfs.history.restore_point import RestorePoint
+from vfs.history.source_changes import SourceChanges
 
 _Listing = dict[bytes, Stat]
 
@@ -23,8 +24,8 @@ async def plan_restore(plan: Plan, past: MetadataCache, point: RestorePoint) -> 
     """What has been made under the path since goes. What has been moved out of it stays, and is copied."""
     present, path = plan.tree.metadata, point.path
     await past.catch_up()
-    await plan.tree.source_log.refresh()
-    for source in plan.tree.source_log.sources.values():
+    await SourceChanges.of(plan.tree).refresh()
+    for source in SourceChanges.of(plan.tree).sources.values():
         if is_within(path, source.path):
             return await _plan_in_source(plan, source, point)
     unit = unit_of(path, await past.at(path) or await present.at(path))
@@ -38,7 +39,7 @@ async def plan_restore(plan: Plan, past: MetadataCache, point: RestorePoint) -> 
         ):
             if top := await metadata.at(found_at):
                 listing.update(await metadata.walk(top, root))
-    for source in plan.tree.source_log.sources.values():
+    for source in SourceChanges.of(plan.tree).sources.values():
         now, then = (
             {p: s for p, s in listing.items() if not is_within(p, source.path)} for listing in (now, then)
         )
@@ -69,7 +70,7 @@ async def plan_restore(plan: Plan, past: MetadataCache, point: RestorePoint) -> 
 
 async def _plan_in_source(plan: Plan, source: Source, point: RestorePoint) -> Plan:
     """It takes back all that the log has there after the commit."""
-    source_log, path = plan.tree.source_log, point.path
+    source_log, path = SourceChanges.of(plan.tree), point.path
     if source_log.tree.branch:
         raise CairnError(
             errno.EINVAL, f"{display_path(path)} is in a source, which restore reaches only on main."
@@ -85,7 +86,7 @@ async def _plan_in_source(plan: Plan, source: Source, point: RestorePoint) -> Pl
 
 async def _plan_buckets_under(plan: Plan, point: RestorePoint) -> None:
     """Objects that only an application has changed are its own, and stay."""
-    source_log = plan.tree.source_log
+    source_log = SourceChanges.of(plan.tree)
     later = [
         change
         for source in list(source_log.sources.values())
@@ -100,9 +101,9 @@ async def _plan_buckets_under(plan: Plan, point: RestorePoint) -> None:
 
 
 async def _take_back(plan: Plan, later: list[SourceChange], point: RestorePoint) -> None:
-    source_log = plan.tree.source_log
+    source_log = SourceChanges.of(plan.tree)
     changes = reversed_changes(later, is_owner=source_log.is_owner)
-    plan.take(await source_log.provider.assess_restore(source_log, changes, point))
+    plan.take(await source_log.assess_restore(changes, point))
     plan.reversals += row_reversals(later)
 
 

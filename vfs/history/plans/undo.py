@@ -23,6 +23,7 @@ from vfs.history.plans.atomic_groups import parts_of, unit_of
 from vfs.history.plans.comparisons import comparisons_of
 from vfs.history.plans.plan import MergeConflict, Plan
 from vfs.history.plans.resolve_names import work_out
+from vfs.history.source_changes import SourceChanges
 
 _LOOKALIKES = "its lines have been removed since, and the same lines that it has may be another's"
 
@@ -72,7 +73,7 @@ async def plan_undo(plan: Plan, selection: Selection, path: bytes) -> Plan:
             conflict = MergeConflict(unit, "it has been changed since, and is undone whole or not at all")
             plan.conflicts.update((document, conflict) for document, own in units.items() if own == unit)
     await work_out(plan, changes, lambda change: units.get(change.origin, change.origin))
-    source_log = plan.tree.source_log
+    source_log = SourceChanges.of(plan.tree)
     rows = [row for row in await source_log.changes_to_reverse(selection, path) if not row.spent]
     await plan.add_outside(reversed_changes(rows, is_owner=source_log.is_owner))
     # A load whose conflicts are skipped still stands, so that the rest of it can be undone later.

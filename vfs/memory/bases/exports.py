@@ -19,6 +19,7 @@ from vfs.memory.bases.rows import rows_of
 from vfs.rules.schema import FILE
 from vfs.sources import Settings
 from vfs.sources.common.site import Site
+from vfs.sources.common.source_log import SourceLog
 from vfs.sources.tables.stale_loads import BaseLog, StaleCheck, hasher_for
 from vfs.sources.tables.streams import Stream, fetched_as
 
@@ -76,7 +77,9 @@ def _file_of(path: bytes) -> str:
 def site_of(reader: TreeReader, path: bytes) -> Site:
     """No source stands behind it, and nothing here reads these settings."""
     source = Source(0, path, Settings("postgres", "", writable=True).stored(), None, None, None)
-    return _sites.setdefault((id(reader.source_log), path), Site(reader.source_log, source))
+    return _sites.setdefault(
+        (id(SourceLog.of(reader.opened)), path), Site(SourceLog.of(reader.opened), source)
+    )
 
 
 class _Records:

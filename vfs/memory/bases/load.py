@@ -106,7 +106,7 @@ class RecordLoad:
     ) -> None:
         self._reader, self._base, self._report = reader, base, report
         self._check = partial(StaleCheck, site_of(reader, base.path), base.path, path, saver)
-        self._options = replace(options, fallback=reader.source_log.encoding.name)
+        self._options = replace(options, fallback=reader.encoding)
         self._keyed = keyed_by(base, options.upsert) if options.upsert else None
         self._incoming: list[Incoming] = []
         # By their records' paths, as of the last plan.

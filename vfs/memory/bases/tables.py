@@ -21,6 +21,7 @@ from vfs.memory.bases.exports import export, site_of
 from vfs.memory.bases.load import SIZE_LIMIT, RecordLoad, too_large
 from vfs.memory.bases.rows import names_of
 from vfs.rules.names import is_record_name
+from vfs.sources.common.source_log import SourceLog
 from vfs.sources.tables.load_files import Extent, LoadHandle
 from vfs.sources.tables.load_names import LoadableFile, LoadName, is_for_loading
 from vfs.sources.tables.names import FORMATS
@@ -44,7 +45,7 @@ class Selection(Node):
     def __init__(self, reader: TreeReader, base: bytes, options: bytes) -> None:
         self._reader, self._base, self._options = reader, base, options
         self._path = base + b"?" + options + b"/"
-        self.inode = reader.source_log.inode_of(self._path)
+        self.inode = SourceLog.of(reader.opened).inode_of(self._path)
 
     def read_only(self) -> CairnError:
         return CairnError(
@@ -62,7 +63,7 @@ class Selection(Node):
         if not listed and not (is_record_name(name) and await self._reader.exists(self._base + b"/" + name)):
             return None
         target = b"../" + self._base.rpartition(b"/")[2] + b"/" + name
-        return _Link(self._reader.source_log.inode_of(self._path + name), target)
+        return _Link(SourceLog.of(self._reader.opened).inode_of(self._path + name), target)
 
 
 class _Link(Node):
@@ -97,7 +98,7 @@ class _TableFile(LoadableFile):
         super().__init__(site_of(reader, base), base + form)
         self._reader, self._base, self._form, self._options = reader, base, form, options
         if options is not None:
-            self.inode = reader.source_log.inode_of(self.path + b"?" + options)
+            self.inode = SourceLog.of(reader.opened).inode_of(self.path + b"?" + options)
 
     async def prepare_open(self, flags: int) -> None:
         if not is_writing(flags):

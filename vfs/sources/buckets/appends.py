@@ -8,10 +8,10 @@ from itertools import accumulate
 
 from backends.buckets.model import Object
 from backends.postgres.replies import SourceChange
-from vfs.core.providers.source_log import SourceLog
 from vfs.formats.merge import appends_stand_alone
 from vfs.sources.buckets.descriptions import size_in, tag_in
 from vfs.sources.buckets.kept import Note, Piece, note_of
+from vfs.sources.common.source_log import SourceLog
 
 
 def toggled_by(change: SourceChange, note: Note) -> set[int]:

@@ -12,10 +12,10 @@ from backends.buckets.model import Object
 from backends.postgres.replies import Kept, SourceChange
 from vfs.core.local.private_files import PrivateFile
 from vfs.core.nodes import Caller
-from vfs.core.providers.source_log import SourceLog
-from vfs.core.providers.source_versions import how_to_force
 from vfs.sources.buckets.descriptions import type_for
 from vfs.sources.common.site import Site
+from vfs.sources.common.source_log import SourceLog
+from vfs.sources.common.source_versions import how_to_force
 
 NOTHING = Kept([], b"")
 

@@ -12,10 +12,10 @@ from backends import CairnError
 from backends.buckets.model import Bucket
 from backends.postgres.api.sources import PendingChange
 from backends.postgres.arguments import LockRequest, Logged
-from vfs.core.providers.source_log import SourceLog
 from vfs.formats.paths import display_path
 from vfs.sources.buckets.descriptions import describe, size_in, tag_in
 from vfs.sources.buckets.kept import note_of
+from vfs.sources.common.source_log import SourceLog
 
 
 class Recorder:

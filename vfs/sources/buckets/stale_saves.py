@@ -17,12 +17,12 @@ from backends.postgres.replies import SourceVersion
 from vfs.core.nodes import Caller
 from vfs.core.processes import Process
 from vfs.core.programs import Attention
-from vfs.core.providers.source_versions import Versions, copies_and_drafts, how_to_force, unsettled
 from vfs.core.write.merge_bases import MAX_COUNTER
 from vfs.formats.paths import display_path
 from vfs.sources.buckets.descriptions import tag_in
 from vfs.sources.common.handles import is_value
 from vfs.sources.common.site import Site
+from vfs.sources.common.source_versions import Versions, copies_and_drafts, how_to_force, unsettled
 
 # A larger object has only its tag.
 MAX_HASHED = 256 << 10

@@ -13,9 +13,9 @@ from backends.gather import together
 from backends.postgres.arguments import Selection
 from backends.postgres.replies import SourceChange
 from vfs.core.access.globs import Level
-from vfs.core.providers.restore_point import RestorePoint
-from vfs.core.providers.source_log import Assessment
 from vfs.formats.paths import display_path
+from vfs.history.restore_point import RestorePoint
+from vfs.history.source_changes import Assessment
 from vfs.sources.buckets.appends import rearranged, toggled_by
 from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, size_in, tag_in
 from vfs.sources.buckets.kept import Note, Piece, note_of, properties_of, why_not_keepable

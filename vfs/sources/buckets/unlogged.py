@@ -2,8 +2,8 @@
 
 from backends.buckets.model import Object, entries
 from backends.postgres.arguments import Selection
-from vfs.core.providers.restore_point import RestorePoint
 from vfs.formats.paths import is_within
+from vfs.history.restore_point import RestorePoint
 from vfs.sources.buckets.descriptions import FOLDER_TYPE, is_marker, tag_in
 from vfs.sources.buckets.keys import key_of
 from vfs.sources.buckets.objects import Objects

@@ -12,10 +12,10 @@ from backends.buckets.model import Object
 from vfs.core.access.globs import Level
 from vfs.core.local.private_files import PrivateFile
 from vfs.core.nodes import Caller
-from vfs.core.providers.source_versions import Versions
 from vfs.sources.buckets.objects import MAX_FETCH_SIZE, Objects
 from vfs.sources.buckets.stale_saves import MAX_HASHED, is_one_of, words_of
 from vfs.sources.common.handles import SavingHandle
+from vfs.sources.common.source_versions import Versions
 
 
 def buffer_at(objects: Objects, key: str) -> "ObjectBuffer | None":

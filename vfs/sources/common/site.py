@@ -10,12 +10,12 @@ from vfs.core.access.globs import Level
 from vfs.core.lru import LruDict
 from vfs.core.nodes import Caller
 from vfs.core.processes import Process, process_of
-from vfs.core.providers.read_effects import when_read
-from vfs.core.providers.source_log import SourceLog
-from vfs.core.providers.source_versions import Versions
+from vfs.core.session.read_effects import when_read
 from vfs.formats.file_names import is_scratch
 from vfs.formats.paths import display_path
 from vfs.sources.common.settings import Secret, Settings, secret_of, settings_of
+from vfs.sources.common.source_log import SourceLog
+from vfs.sources.common.source_versions import Versions
 from vfs.sources.common.writers import is_editor, is_mover, is_zip
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from backends.tables.model import Table
 from vfs.core.access.globs import Level
 from vfs.core.access.view import View
-from vfs.core.providers.row_masks import column_name
+from vfs.history.row_masks import column_name
 from vfs.sources.tables.names import ROW
 
 # No rule is likely to single out the row with this name, so it stands for any.

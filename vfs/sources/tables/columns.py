@@ -10,8 +10,8 @@ from backends.tables.model import Column, Table
 from backends.tables.values import Row, Value, indented, parse
 from vfs.core.access.globs import Level
 from vfs.core.nodes import Caller, Handle, Node, Page
-from vfs.core.providers.row_masks import column_name
 from vfs.formats.tables import NO_OPTIONS, read_value
+from vfs.history.row_masks import column_name
 from vfs.sources.common.nodes import SourceFolder
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.row_writer import Found, find_row

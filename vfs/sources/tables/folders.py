@@ -10,9 +10,9 @@ from backends.postgres.arguments import RenameMode
 from backends.tables.model import Key, Query
 from vfs.core.access.globs import Level
 from vfs.core.nodes import Caller, Handle, Node, Page
-from vfs.core.providers.row_masks import column_name
 from vfs.formats.file_names import ANY_FILE, is_mkstemp, is_set_aside, scratch_targets
 from vfs.formats.tables import parse_query
+from vfs.history.row_masks import column_name
 from vfs.sources.buckets.folders import BucketFolder
 from vfs.sources.buckets.objects import Objects
 from vfs.sources.common.connections import storage_for

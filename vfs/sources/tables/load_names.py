@@ -9,7 +9,6 @@ from backends import CairnError
 from backends.postgres.replies import Stat
 from vfs.core.lru import LruDict
 from vfs.core.nodes import Caller, Handle, is_writing
-from vfs.core.providers.source_log import SourceLog
 from vfs.formats.paths import display_path
 from vfs.formats.tables import LoadOptions, load_options
 from vfs.formats.tables.load_options import OPTIONS
@@ -17,6 +16,7 @@ from vfs.formats.tables.query import is_filter, options_in
 from vfs.sources.common.handles import SourceHandle
 from vfs.sources.common.nodes import SourceFile
 from vfs.sources.common.site import Site
+from vfs.sources.common.source_log import SourceLog
 from vfs.sources.tables.load_files import LoadHandle
 
 # What the last load through each name said. A write has no way to answer a shell.

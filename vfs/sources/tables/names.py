@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from backends.tables.model import Key, Loaded, Table
 from backends.tables.values import Row, key_text
-from vfs.core.providers.row_masks import UNSAFE_IN_NAME
+from vfs.history.row_masks import UNSAFE_IN_NAME
 
 SPREADSHEET = b".excel.csv"
 # The longer of two that end alike comes first.

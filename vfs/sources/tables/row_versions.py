@@ -9,10 +9,10 @@ import xxhash
 from backends.postgres.replies import SourceVersion
 from backends.tables.model import Table
 from backends.tables.values import Row
-from vfs.core.providers.source_bases import Fingerprints
-from vfs.core.providers.source_versions import Versions, copies_and_drafts
 from vfs.formats.tables import fingerprint
 from vfs.formats.tables.row_hashes import cell_hashes, unpacked_hashes
+from vfs.sources.common.source_bases import Fingerprints
+from vfs.sources.common.source_versions import Versions, copies_and_drafts
 
 
 def fingerprints(row: Row) -> Fingerprints:

@@ -14,12 +14,12 @@ from backends.tables.model import Database, Key, Loaded, Table, Texts, Transacti
 from backends.tables.values import Row
 from vfs.core.access.globs import Level
 from vfs.core.processes import Process
-from vfs.core.providers.source_bases import Fingerprints
-from vfs.core.providers.source_versions import Versions, how_to_force
 from vfs.core.write.merge_bases import MAX_COUNTER
 from vfs.formats.paths import display_path
 from vfs.formats.tables import changed_columns, fingerprint, same_value
 from vfs.formats.tables.row_hashes import cell_hashes
+from vfs.sources.common.source_bases import Fingerprints
+from vfs.sources.common.source_versions import Versions, how_to_force
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.names import ALL_ROWS, CASCADE, NO_ROW, counts_text, key_of
 from vfs.sources.tables.row_versions import (

@@ -14,8 +14,8 @@ from backends.postgres.replies import SourceChange
 from backends.tables.model import Conflict, Database, Loaded, Table, Texts, Transaction
 from backends.tables.values import Row
 from vfs.core.access.globs import Level
-from vfs.core.providers.source_log import Assessment
 from vfs.formats.paths import display_path, is_within
+from vfs.history.source_changes import Assessment
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.load_undo import (
     CannotError,

@@ -14,7 +14,6 @@ from backends.postgres.replies import SourceVersion
 from backends.tables.model import Column, Format, Query
 from vfs.core.processes import Process
 from vfs.core.programs import Attention, attention_in_source
-from vfs.core.providers.source_versions import how_to_force, unsettled
 from vfs.formats.tables.row_hashes import (
     Cell,
     Export,
@@ -26,6 +25,7 @@ from vfs.formats.tables.row_hashes import (
     unpacked_hashes,
 )
 from vfs.sources.common.site import Site
+from vfs.sources.common.source_versions import how_to_force, unsettled
 
 # A save that sets more cells than this is not remembered as having set any.
 _MAX_WRITTEN_CELLS = 50_000

@@ -8,7 +8,7 @@ from typing import Protocol
 from backends import CairnError
 from backends.tables.model import Column, Format, Key, Query, Records
 from vfs.core.nodes import Caller
-from vfs.core.providers.read_effects import when_read_whole
+from vfs.core.session.read_effects import when_read_whole
 from vfs.core.tasks import Mutex
 from vfs.formats.tables import JsonArray, MarkdownTable, SpreadsheetCsv
 from vfs.formats.tables.row_hashes import RowHasher

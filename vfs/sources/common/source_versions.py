@@ -22,9 +22,9 @@ from backends.postgres.replies import SourceVersion
 from vfs.core.lru import LruDict
 from vfs.core.processes import Process
 from vfs.core.programs import Attention, is_in_script, is_shell, is_source_base, keeps_copy, prepares_for
-from vfs.core.providers.source_bases import CLIENT
 from vfs.core.session.audit_buffer import AuditBuffer
 from vfs.formats.paths import display_path
+from vfs.sources.common.source_bases import CLIENT
 
 # `keep_source_version` has the same limits.
 _MAX_VERSIONS, _KEPT_COPIES = 8, 4

@@ -1,184 +1,61 @@
-"""What the core does for sources, in one tree: settings, the view, the log, staging, locks and refusals."""
+"""What the files of sources use of the core, in one tree: the log, staging, locks and refusals."""
 
-import errno
 import hashlib
 import itertools
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
-from functools import partial
-from typing import NamedTuple, Protocol
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
 
 import trio
 from msgspec.structs import replace
 
-from backends import CairnError, OutageError
-from backends.postgres.api.sources import PendingChange, SourceCalls
-from backends.postgres.arguments import LockRequest, Logged, Selection, Stage
-from backends.postgres.replies import Difference, Holder, Source, SourceChange, SourceVersion
+from backends import CairnError
+from backends.postgres.api.sources import PendingChange
+from backends.postgres.arguments import LockRequest, Logged, Stage
+from backends.postgres.replies import Holder, SourceChange, SourceVersion
 from vfs.core.access.globs import Level
-from vfs.core.access.view import View
-from vfs.core.commit.committer import Committer
 from vfs.core.commit.save_groups import DirEntry, OpenSave
-from vfs.core.local.private_files import LastingFile, PrivateFile, PrivateFiles
-from vfs.core.local.rejected import Refusals, scratch_reason, spool_reason
+from vfs.core.fs.open_trees import OpenTree
+from vfs.core.local.private_files import LastingFile, PrivateFile
+from vfs.core.local.rejected import scratch_reason, spool_reason
 from vfs.core.lru import LruDict
 from vfs.core.nodes import FIRST_VIRTUAL_INODE, Caller, Node
 from vfs.core.processes import Process
-from vfs.core.providers.kept_content import KeptContent
-from vfs.core.providers.read_effects import when_read
-from vfs.core.providers.restore_point import RestorePoint
-from vfs.core.providers.row_masks import change_in, masked, showing, shows_row
-from vfs.core.providers.source_bases import SourceBases
-from vfs.core.providers.source_versions import SourceVersions, Versions
-from vfs.core.session.audit_buffer import AuditBuffer
-from vfs.core.session.locks import Locks
-from vfs.core.session.metadata_cache import ROOT, MetadataCache
+from vfs.core.session.metadata_cache import ROOT
+from vfs.history.row_masks import shows_row
+from vfs.history.source_changes import SourceChanges
+from vfs.sources.common.kept_content import KeptContent
+from vfs.sources.common.source_bases import SourceBases
+from vfs.sources.common.source_versions import SourceVersions, Versions
 
 _UNLOCK_SECONDS = 3
 _MAX_TABLES = 1000
 _lock_owners = itertools.count(1)
 
 
-class Assessment(NamedTuple):
-    """What applying some changes to sources would do."""
-
-    # One for each path that would change, from what it is now.
-    changes: list[SourceChange]
-    # Why each of the others cannot be.
-    refused: dict[bytes, str]
-
-
-class Provider(Protocol):
-    """The hook through which a feature reaches the systems behind sources."""
-
-    async def node(self, source_log: "SourceLog", source: Source, stored: Node) -> Node:
-        """What to show in place of the stored node that marks a source."""
-
-    async def assess(
-        self, source_log: "SourceLog", changes: Sequence[SourceChange], *, strict: bool, for_anyone: bool
-    ) -> Assessment:
-        """Changes nothing.
-
-        With `strict`, any change to a row since refuses it, and not just one to its columns.
-        With `for_anyone`, it gives only the refusals that would hold whoever applied the changes.
-        """
-
-    async def assess_restore(
-        self, source_log: "SourceLog", changes: Sequence[SourceChange], point: RestorePoint
-    ) -> Assessment:
-        """Like `assess`, for objects, but whatever has happened since gives way, unless no copy was kept."""
-
-    def objects_in(self, source: Source) -> bytes | None:
-        """The folder of a source under which its objects are. None if it has only rows."""
-
-    async def settle(self, source_log: "SourceLog", path: bytes, selection: Selection) -> None:
-        """Logs what the selected agent or run changed under a path, and was kept from logging itself."""
-
-    async def readable(self, source_log: "SourceLog", changes: Sequence[SourceChange]) -> set[SourceChange]:
-        """Those of other agents' staged changes that row security lets this agent read."""
-
-    def applying(
-        self, source_log: "SourceLog", changes: Sequence[SourceChange]
-    ) -> AbstractAsyncContextManager[list[list[Logged]]]:
-        """Gives each change's entries for the log. They take effect when it is left without an error."""
-
-
-class Opened(Protocol):
-    """What the provider keeps for one source, such as its connections."""
-
-    async def aclose(self) -> None: ...
-
-
 def _digest(text: bytes) -> int:
     return int.from_bytes(hashlib.sha256(text).digest()[:7])
 
 
-class SourceLog:
-    """The core's side of sources in one tree.
+class SourceLog(SourceChanges):
+    """Logs and stages the changes to one tree's sources, and lends them locks and private files."""
 
-    It knows which sources the view shows, logs and stages their changes, and lends them locks and private
-    files.
-    """
-
-    def __init__(
-        self,
-        agent: str,
-        provider: Callable[[], Provider | None],
-        metadata: MetadataCache,
-        committer: Committer,
-        locks: Locks,
-        refusals: Refusals,
-        audit: AuditBuffer,
-        private: PrivateFiles,
-        bases: SourceBases,
-        kept: KeptContent,
-    ) -> None:
-        self.agent = agent
-        self.bases, self.kept = bases, kept
-        self.encoding = metadata.encoding
-        self.tree, self.keyring = metadata.calls.tree, metadata.calls.keyring
-        self.versions = SourceVersions(self.tree, audit)
+    def __init__(self, opened: OpenTree) -> None:
+        super().__init__(opened)
+        self.bases = SourceBases(self.tree, opened.audit, opened.processes)
+        self.versions = SourceVersions(self.tree, opened.audit)
+        self.kept = KeptContent(self._source_calls, opened.contents.blocks)
+        self.encoding, self.keyring = opened.metadata.encoding, opened.calls.keyring
+        self._committer, self._locks, self._audit = opened.committer, opened.locks, opened.audit
+        self._refusals, self._private = opened.refusals, opened.private
+        self.note_read = opened.files.report_path_read
         # For the tables whose rows were saved last. The hashes of one may take megabytes.
         self._exports: LruDict[tuple[int, bytes], dict[int, SourceVersion]] = LruDict(2)
-        self._provider = provider
-        self._calls, self._source_calls = metadata.calls, SourceCalls(metadata.calls)
-        self._metadata = metadata
-        self._committer = committer
-        self._locks = locks
-        self._refusals = refusals
-        self._audit = audit
-        self._private = private
-        # These four are as of the view with that number. A change to any of them raises it.
-        self._known_for = -1
-        self.view = View([])
-        self.is_owner = False
-        self.sources: dict[int, Source] = {}
-        self._claims: dict[str, dict[str, str]] = {}
-        self.opened: dict[int, Opened] = {}
         self._stored_folders: LruDict[bytes, int] = LruDict(_MAX_TABLES)
 
-    @property
-    def provider(self) -> Provider:
-        if (provider := self._provider()) is None:
-            raise CairnError(errno.ENOSYS, "This client cannot reach sources. Use mountctl or a mount.")
-        return provider
-
-    async def aclose(self) -> None:
-        while self.opened:
-            await self.opened.popitem()[1].aclose()
-
-    async def close_removed(self) -> None:
-        """Lets go of the sources that have left the view, and of all once the tree is a removed branch."""
-        try:
-            await self.refresh()
-        except CairnError as error:
-            if not isinstance(error, OutageError):
-                await self.aclose()
-        for number in self.opened.keys() - self.sources.keys():
-            if opened := self.opened.pop(number, None):
-                await opened.aclose()
-
-    async def shown_for(self, source: int, stored: Node) -> Node:
-        """The past has no sources, and shows only what was stored."""
-        if self.tree.at is not None or self._provider() is None:
-            return stored
-        await self.refresh(fresh=False)
-        found = self.sources.get(source)
-        return await self.provider.node(self, found, stored) if found else stored
-
-    async def refresh(self, *, fresh: bool = True) -> None:
-        if fresh:
-            await self._metadata.catch_up(lagging=True)
-        while self._known_for != (number := self._metadata.cursor.view):
-            me = next(
-                agent for agent in await self._calls.agents(for_sources=True) if agent.name == self.agent
-            )
-            sources = await self._source_calls.all()
-            self.view, self.is_owner, self._claims = View(me.rules), me.owner, {me.name: me.claims}
-            self.sources, self._known_for = {source.id: source for source in sources}, number
-
-    def objects_in(self, source: Source) -> bytes | None:
-        return self.provider.objects_in(source) if self._provider() else None
+    @abstractmethod
+    async def shown_for(self, mark: int, stored: Node) -> Node:
+        """What to show in place of the stored node that marks a source."""
 
     async def claims_of(self, agent: str) -> dict[str, str]:
         return self._claims[agent] if agent in self._claims else await self._source_calls.claims(agent)
@@ -192,22 +69,16 @@ class SourceLog:
 
     def note_folder(self, path: bytes) -> None:
         """So that private files in it can be named."""
-        self._refusals.source_folders[self.inode_of(path + b"/")] = path
+        self._refusals.virtual_folders[self.inode_of(path + b"/")] = path
 
     def note_listing(self, folder: int) -> None:
         """Does nothing for a folder that is not a source's."""
-        if folder in self._refusals.source_folders:
-            self._audit.read_set.note_path(self.tree, self._refusals.source_folders[folder])
+        if folder in self._refusals.virtual_folders:
+            self._audit.read_set.note_path(self.tree, self._refusals.virtual_folders[folder])
 
     def note_stored_folder(self, path: bytes, inode: int) -> None:
         """So that what is refused of the base's table at a path is kept in the folder that shows it."""
         self._stored_folders[path] = inode
-
-    def note_read(self, path: bytes) -> None:
-        # Even a size tells of what it measures, so a step's result is withheld for a stat as for a read.
-        self._audit.read_set.note_path(self.tree, path)
-        when_read(partial(self._audit.read, self.tree, None, path))
-        when_read(partial(self._committer.recent_reads.note_path, path, self._metadata.cursor.commit))
 
     async def check(
         self,
@@ -294,42 +165,6 @@ class SourceLog:
         may_have = self.tree.branch or (self.tree.proposals and self.view.proposes)
         found = await self._source_calls.staged(path) if may_have else []
         return [change for change in found if shows_row(self.view, change.path)]
-
-    async def changes(self, selection: Selection, path: bytes) -> list[SourceChange]:
-        """Those on record under a path, oldest first, without the rows and columns that the view hides."""
-        found = await self._source_calls.changes(selection, path)
-        if found:
-            await self.refresh()
-        return [shown for change in found if (shown := masked(self.view, change))]
-
-    async def changes_to_reverse(self, selection: Selection, path: bytes) -> list[SourceChange]:
-        """Like `changes`, once what interrupted writers have left is on record too."""
-        if self._provider():
-            await self.provider.settle(self, path, selection)
-        return await self.changes(selection, path)
-
-    async def visible(
-        self, differences: Sequence[Difference], *, ask_sources: bool = True
-    ) -> list[Difference]:
-        """A branch's or a request's differences, one for one, as the view and row security show them.
-
-        Postgres applies neither to rows, so whatever is shown must pass here. Without `ask_sources`, each row
-        that needs its source's word is hidden.
-        """
-        changes = [change_in(difference) for difference in differences]
-        if not any(changes):
-            return list(differences)
-        await self.refresh()
-        pairs = list(zip(differences, changes, strict=True))
-        guarded = {change for difference, change in pairs if change and difference.is_guarded}
-        if guarded and ask_sources and self._provider():
-            guarded -= await self.provider.readable(self, list(guarded))
-        return [
-            showing(difference, None if change in guarded else masked(self.view, change))
-            if change
-            else difference
-            for difference, change in pairs
-        ]
 
     def spool(self, caller: Caller) -> PrivateFile:
         return self._private.new_file(0o644, caller)
