@@ -38,9 +38,8 @@ from vfs.core.local.rejected import RejectedFile
 from vfs.core.nodes import Node, Observer
 from vfs.core.session.audit_buffer import AuditBuffer, Refusal
 from vfs.core.session.lease import Lease
-from vfs.core.session.listener import Listener
+from vfs.core.session.listener import Listener, SharedPool
 from vfs.core.session.metadata_cache import ROOT
-from vfs.core.session.shared_pool import SharedPool
 from vfs.core.tasks import supervised
 from vfs.formats.paths import display_path
 from vfs.history.audit import AuditQuery, audit

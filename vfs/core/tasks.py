@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from types import TracebackType
 
 import trio
 
@@ -21,9 +20,7 @@ class Mutex:
             await self._queue.park()
         self._held = True
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, *_: object) -> None:
         # It stays held while it passes to a waiter, so nobody can slip in between.
         self._held = bool(self._queue and self._queue.unpark())
 

@@ -49,7 +49,7 @@ class _Displacement(NamedTuple):
 
 class Inodes:
     def __init__(self, root: Node, notifier: Notifier) -> None:
-        self._notifier = notifier
+        self.notifier = notifier
         self._known = {root.inode: Known(root, is_folder=True, lookups=1)}
         self._names: dict[Key, int] = {}
         # Names that a request is changing, and what they have been said to hold meanwhile.
@@ -102,7 +102,7 @@ class Inodes:
         """A reply is taking a name from the kernel; returns whether it had it. A rename that is under way may
         still hold the name, and a notification is sent only once that has ended."""
         if known := self.unname(*key):
-            self._note_old(known, key, self._notifier.send(key[0], partial(expire_entry, *key)))
+            self._note_old(known, key, self.notifier.send(key[0], partial(expire_entry, *key)))
         return known is not None
 
     def _note_old(self, known: Known, key: Key, told: trio.Event) -> None:
@@ -162,9 +162,6 @@ class Inodes:
         old = known.old_keys if known else {}
         return {other: told for other, told in old.items() if other != key and not told.is_set()}
 
-    def corrections_in(self, folder: int) -> trio.Event | None:
-        return self._notifier.pending(folder)
-
     def is_surely_wrong(self, folder: int) -> bool:
         """Whether a folder's path has changed so lately that a walk may have used the old one."""
         found = (self._displaced[inode] for inode in self.displaced_on_path(folder))
@@ -183,7 +180,7 @@ class Inodes:
         elif (believed := self._names.get(key)) is not None and believed != inode:
             self.unname(folder, name)
             self._dropping[key] = believed
-            told = self._notifier.send(folder, partial(self._drop_old, key, believed))
+            told = self.notifier.send(folder, partial(self._drop_old, key, believed))
             self._displace(believed, key, told, trio.current_time())
 
     def _drop_old(self, key: Key, inode: int) -> None:
@@ -215,7 +212,7 @@ class Inodes:
             self.attributes_changed(inode)
             # With no content version, the next open drops the pages.
             if known.cached_handles:
-                self._notifier.send(inode, partial(pyfuse3.invalidate_inode, pyfuse3.InodeT(inode)))
+                self.notifier.send(inode, partial(pyfuse3.invalidate_inode, pyfuse3.InodeT(inode)))
 
     def opened(self, inode: int, handle: Handle) -> bool:
         """Returns whether the kernel may keep the pages that it has."""
@@ -250,11 +247,7 @@ class Inodes:
         for inode in self._known:
             self.attributes_changed(inode)
         for key, inode in self._names.items():
-            self._displace(inode, key, self._notifier.send(key[0], partial(expire_entry, *key)), None)
-
-    async def corrected(self) -> None:
-        """Until the kernel has been told of every change so far."""
-        await self._notifier.drain()
+            self._displace(inode, key, self.notifier.send(key[0], partial(expire_entry, *key)), None)
 
     def _trim(self) -> None:
         """The names stay on record until the kernel forgets them, since it may look them up again first."""
@@ -262,4 +255,4 @@ class Inodes:
         files = (known for known in self._known.values() if not known.is_folder)
         for known in islice(files, MAX_INODES // 5):
             for folder, name in known.keys:
-                self._notifier.send(folder, partial(pyfuse3.invalidate_entry, pyfuse3.InodeT(folder), name))
+                self.notifier.send(folder, partial(pyfuse3.invalidate_entry, pyfuse3.InodeT(folder), name))

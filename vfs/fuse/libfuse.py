@@ -24,7 +24,12 @@ _hook.cairn_allow_interrupt.argtypes = [c_void_p]
 _hook.cairn_reply.argtypes = [c_void_p, c_int]
 _hook.cairn_reply_holder.argtypes = [c_void_p, c_int, c_int64, c_int64, c_int]
 _hook.cairn_expire_entry.argtypes = [c_uint64, c_char_p]
-_hook.fuse_req_ctx.restype = ctypes.POINTER(c_int)
+# A lock call's request, and an errno or 0.
+reply: Callable[[int, int], object] = _hook.cairn_reply
+# The request, and the type, start, length and pid of the lock that is in its way.
+reply_holder: Callable[[int, int, int, int, int], object] = _hook.cairn_reply_holder
+# A folder and a name. It may block, as `pyfuse3.invalidate_entry` does.
+expire_entry: Callable[[int, bytes], object] = _hook.cairn_expire_entry
 _read_request = c_void_p.in_dll(_hook, "cairn_read_request")
 _flush_owner = c_uint64.in_dll(_hook, "cairn_flush_owner")
 _flush_pid = c_int.in_dll(_hook, "cairn_flush_pid")
@@ -69,26 +74,14 @@ c_void_p.in_dll(_hook, "cairn_on_lock").value = ctypes.cast(_on_lock, c_void_p).
 c_void_p.in_dll(_hook, "cairn_on_interrupt").value = ctypes.cast(_on_interrupt, c_void_p).value
 
 
-def is_hooked() -> bool:
-    return descriptor() >= 0
-
-
 def descriptor() -> int:
-    """From which the kernel's requests are read."""
+    """From which the kernel's requests are read. It is negative if the hook has not seen the mount."""
     return int(_hook.cairn_descriptor())
 
 
 def handle_locks(handler: Callable[[LockCall], None]) -> None:
     """The handler must not block. Each call is answered later, by `reply` or `reply_holder`."""
     _lock_handlers.append(handler)
-
-
-def reply(request: int, code: int) -> None:
-    _hook.cairn_reply(request, code)
-
-
-def reply_holder(request: int, lock_type: int, start: int, length: int, pid: int) -> None:
-    _hook.cairn_reply_holder(request, lock_type, start, length, pid)
 
 
 def read_request() -> int:
@@ -125,8 +118,3 @@ def on_interrupt(request: int, callback: Callable[[], object]) -> Iterator[None]
 def interrupt_all() -> None:
     for callback in list(_interruptible.values()):
         callback()
-
-
-def expire_entry(folder: int, name: bytes) -> None:
-    """May block, as `pyfuse3.invalidate_entry` does."""
-    _hook.cairn_expire_entry(folder, name)

@@ -1,26 +1,25 @@
 """The kernel's flock and fcntl requests."""
 
 import fcntl
+from dataclasses import dataclass
 
 import trio
 
 from backends.postgres.arguments import LAST_BYTE, LockRequest
 from vfs.core.nodes import Handle
 from vfs.fuse import libfuse
-from vfs.fuse.errors import errno_for
 from vfs.fuse.libfuse import LockCall, Verb
 from vfs.fuse.notifier import Notifier
+from vfs.fuse.operations import errno_for
 from vfs.workspace import Workspace
 
 
+@dataclass(eq=False, repr=False)
 class LockHandler:
-    def __init__(
-        self, workspace: Workspace, handles: dict[int, Handle], notifier: Notifier, nursery: trio.Nursery
-    ) -> None:
-        self._workspace = workspace
-        self._handles = handles
-        self._notifier = notifier
-        self._nursery = nursery
+    _workspace: Workspace
+    _handles: dict[int, Handle]
+    _notifier: Notifier
+    _nursery: trio.Nursery
 
     def start(self, call: LockCall) -> None:
         self._nursery.start_soon(self._answer, call, self._handles[call.handle])

@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import logging
 import stat as modes
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -17,7 +18,6 @@ from backends.postgres.replies import Quota, Stat
 from vfs.core.nodes import Caller, Handle, Node
 from vfs.core.programs import names_to_add
 from vfs.fuse import libfuse
-from vfs.fuse.errors import errno_for
 from vfs.fuse.generated import Alias, GeneratedFiles
 from vfs.fuse.inodes import Inodes, Key
 from vfs.fuse.libfuse import pyfuse3
@@ -25,6 +25,8 @@ from vfs.fuse.listing import Listing
 from vfs.fuse.stale_paths import StalePaths
 from vfs.fuse.syscalls import program_of
 from vfs.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,6 +42,18 @@ _RENAME_MODES: dict[int, RenameMode] = {
 _LATEST = (1 << 63) - 1
 # Neither Postgres nor a bucket says how much room is left.
 _CAPACITY, _FILES, _UNIT = 1 << 50, 1 << 40, 4096
+
+
+def errno_for(error: Exception, workspace: Workspace) -> int:
+    """The sentence goes to .vfs/errors, since the kernel carries only the number."""
+    if not isinstance(error, CairnError):
+        log.error("a request failed unexpectedly", exc_info=error)
+        error = CairnError(
+            errno.EIO, "The mount met a fault of its own. Its log has the details; please report it."
+        )
+    workspace.note_refusal(error)
+    # The kernel takes ENOSYS to mean that it need never send this kind of request again.
+    return errno.EOPNOTSUPP if error.errno == errno.ENOSYS else error.errno
 
 
 def request(
@@ -337,7 +351,7 @@ class Operations(pyfuse3.Operations):
         self.generated.writes += 1
         await handle.write(off, buf)
         if handle.commands:
-            await self._inodes.corrected()
+            await self._inodes.notifier.drain()
         return len(buf)
 
     @request
@@ -413,10 +427,8 @@ class Operations(pyfuse3.Operations):
         workspace, data = self.workspace, pyfuse3.StatvfsData()
         most = workspace.quota
         used = most if most == Quota() else await workspace.agents.usage(workspace.agent)
-        size, files = (
-            _CAPACITY if most.size is None else most.size,
-            _FILES if most.files is None else most.files,
-        )
+        size = _CAPACITY if most.size is None else most.size
+        files = _FILES if most.files is None else most.files
         data.f_bsize = data.f_frsize = _UNIT
         data.f_blocks, data.f_files = size // _UNIT, files
         data.f_bfree = data.f_bavail = max(size - (used.size or 0), 0) // _UNIT

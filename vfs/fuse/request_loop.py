@@ -5,7 +5,7 @@ pyfuse3 reaches trio through one module attribute, which is also how its own asy
 
 import select
 from functools import partial
-from types import SimpleNamespace, TracebackType
+from types import SimpleNamespace
 
 import trio
 
@@ -36,9 +36,7 @@ class _ReadingTurn:
             self._waiting.standing_by = 0
         self._taken = True
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, *_: object) -> None:
         self._taken = False
         _progress.turns += 1
         if not self._waiting.standing_by:

@@ -38,14 +38,11 @@ async def serve(
     root = workspace.namespace.root
     branch = await workspace.branches.current()
     source = f"{workspace.agent}@{workspace.name}" + (f":{branch.name}" if branch else "")
-    chosen = {"allow_other": allow_other, "ro": workspace.tree.at is not None}
-    options = {
-        "default_permissions",
-        "subtype=cairnfs",
-        f"fsname={source}",
-        *(name for name in chosen if chosen[name]),
-        *flags,
-    }
+    options = {"default_permissions", "subtype=cairnfs", f"fsname={source}", *flags}
+    if allow_other:
+        options.add("allow_other")
+    if workspace.tree.at is not None:
+        options.add("ro")
     owner = owner or (None if allow_other else (os.getuid(), os.getgid()))
     async with trio.open_nursery() as nursery:
         notifier = Notifier(nursery)
@@ -103,7 +100,7 @@ def _mount(operations: Operations, folder: Path, options: set[str]) -> None:
             f"The kernel refused to mount {folder}. In a container, pass --device /dev/fuse and "
             "--cap-add SYS_ADMIN; otherwise check that you own the folder.",
         ) from error
-    if not libfuse.is_hooked():
+    if libfuse.descriptor() < 0:
         pyfuse3.close()
         raise CairnError(
             errno.ENOLCK, "The hook that passes locks on did not load. Install cairnfs again, to rebuild it."

@@ -65,7 +65,7 @@ class StalePaths:
         events = [*self._inodes.stale_aliases(inode, key).values()]
         if events and is_making_a_name(thread):
             return False
-        if self._peek(thread) and (inside := self._inodes.corrections_in(inode)) is not None:
+        if self._peek(thread) and (inside := self._inodes.notifier.pending(inode)) is not None:
             events.append(inside)
         if events:
             with trio.move_on_after(_DROP_SECONDS):

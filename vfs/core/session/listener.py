@@ -2,15 +2,17 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Callable, Collection
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import closing, contextmanager, suppress
 
 import trio
 
 from backends import CairnError
 from backends.postgres.driver.connection import Connection, can_listen
+from backends.postgres.driver.pool import Database
 from vfs.core.session.lease import Lease
 from vfs.core.session.metadata_cache import MetadataCache
+from vfs.core.tasks import supervised
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ _PAUSE = 0.003
 # Between two polls: right after something has happened, and once all is quiet.
 _QUICKEST_POLL = 0.02
 SLOWEST_POLL = 0.25
+_SHARED_CONNECTIONS = 12
 
 
 async def keep_hearing(
@@ -136,3 +139,38 @@ class Listener:
         await connection.listen(self._commits)
         await self._metadata.catch_up()
         self._lease.hear([b"%d" % self._metadata.cursor.commit])
+
+
+class SharedPool:
+    """A server's connections: one pool for all leases, and a listener or a poller for each workspace."""
+
+    def __init__(self, url: str, retry_timeout: float, nursery: trio.Nursery) -> None:
+        self.database = Database(url, retry_timeout, _SHARED_CONNECTIONS)
+        self._nursery = nursery
+        self._channels: dict[str, tuple[set[Lease], trio.CancelScope]] = {}
+
+    @contextmanager
+    def waking(self, lease: Lease) -> Iterator[None]:
+        channel = lease.identity.channel
+        if channel not in self._channels:
+            self._channels[channel] = set(), trio.CancelScope()
+            self._nursery.start_soon(self._serve, channel, *self._channels[channel])
+        leases, scope = self._channels[channel]
+        leases.add(lease)
+        try:
+            yield
+        finally:
+            leases.remove(lease)
+            if not leases:
+                scope.cancel()
+                del self._channels[channel]
+
+    async def _serve(self, channel: str, leases: set[Lease], scope: trio.CancelScope) -> None:
+        async def receive(connection: Connection) -> None:
+            while True:
+                payloads = await connection.notifications()
+                for lease in leases:
+                    lease.hear(payloads)
+
+        with scope:
+            await supervised(lambda: keep_hearing(self.database.url, channel, leases, receive))

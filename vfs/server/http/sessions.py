@@ -22,7 +22,7 @@ from backends.system.keyring import Keyring
 from vfs.client import Client
 from vfs.control.folder import client_in
 from vfs.core.lru import LruDict
-from vfs.core.session.shared_pool import SharedPool
+from vfs.core.session.listener import SharedPool
 from vfs.server.http.problems import HttpError, explained
 from vfs.workspace import Access, Options
 

@@ -2,7 +2,7 @@
 
 import errno
 import time
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from backends import CairnError
 from backends.postgres.replies import Source
@@ -18,11 +18,30 @@ from vfs.sources.common.source_log import SourceLog
 from vfs.sources.common.source_versions import Versions
 from vfs.sources.common.writers import is_editor, is_mover, is_zip
 
-if TYPE_CHECKING:
-    from vfs.sources.common.handles import SavingHandle, SourceHandle
-
 # How soon the second half of what a program does follows the first.
 _MOMENT = 5.0
+
+
+class Descriptor(Protocol):
+    """A handle that stands for a process's descriptor, and may write."""
+
+    path: bytes
+    inode: int | None
+    caller: Caller
+
+
+class Writer(Protocol):
+    """A handle that buffers what is written, until it is saved."""
+
+    size: int
+    appends: bool
+    is_written: bool
+
+    async def read(self, offset: int, size: int) -> bytes: ...
+
+    async def truncate(self, size: int) -> None: ...
+
+    async def abandon(self) -> None: ...
 
 
 class Site:
@@ -35,10 +54,9 @@ class Site:
         self._decrypted: tuple[str | None, Secret] = None, Secret()
         self.started_ns = time.time_ns()
         # The files that are being written: the latest handle on each path, and all handles.
-        self.buffers: dict[bytes, SavingHandle] = {}
-        self.writers: set[SavingHandle] = set()
-        # The handles that stand for a process's descriptor, and may write.
-        self.descriptors: set[SourceHandle] = set()
+        self.buffers: dict[bytes, Writer] = {}
+        self.writers: set[Writer] = set()
+        self.descriptors: set[Descriptor] = set()
         self._failed_saves: LruDict[tuple[bytes, int], float] = LruDict(100)
         self._readers: LruDict[bytes, int] = LruDict(100_000)
         self._making_way: LruDict[bytes, float] = LruDict(1000)
