@@ -153,7 +153,7 @@ class Workspace:
         self._front_ends: list[Observer] = []
         self._subtrees: WeakValueDictionary[tuple[bytes, Tree], Subtree] = WeakValueDictionary()
         self._streams: WeakSet[Watch | Tail] = WeakSet()
-        self.namespace = first.namespace
+        self.namespace, self.head = first.namespace, first.metadata.head
         self.files = Files(self._trees, first)
         self.snapshots = Snapshots(self._private)
         self.agents = Agents(calls)
@@ -237,10 +237,6 @@ class Workspace:
     def view_number(self) -> int:
         """Rises when the agent's view changes."""
         return self._metadata.cursor.view
-
-    async def head(self) -> int:
-        await self._metadata.catch_up()
-        return self._metadata.cursor.commit
 
     async def committed(self, path: bytes) -> Stat | None:
         """What is stored at a path, whatever this client has yet to commit."""

@@ -375,7 +375,7 @@ class Operations(pyfuse3.Operations):
         listing = Listing(self.workspace, self._inodes.node(inode), names_to_add(program_of(ctx.pid)))
         await listing.start()
         self._stale.check_end(ctx.pid, inode)
-        self._namespace.note_listing(inode, ctx.pid)
+        self.workspace.opened.refusals.cleanups.note_listing(inode, ctx.pid)
         number = next(self._numbers)
         self._listings[number] = listing
         return pyfuse3.FileHandleT(number)

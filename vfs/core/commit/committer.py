@@ -19,10 +19,11 @@ from backends.postgres.driver.errors import RenewError
 from backends.postgres.replies import Invalidations, Receipt
 from vfs.core.commit.save_groups import DirEntry, OpenSave
 from vfs.core.commit.validation import Validator
+from vfs.core.lru import LruDict
 from vfs.core.session.lease import Lease
 from vfs.core.session.locks import Locks
 from vfs.core.session.metadata_cache import MetadataCache
-from vfs.core.session.read_set import ReadSet, RecentReads
+from vfs.core.session.read_set import ReadSet
 from vfs.core.tasks import Mutex
 
 MAX_MESSAGE_LENGTH = 4096
@@ -31,6 +32,8 @@ MAX_MESSAGE_LENGTH = 4096
 _SECONDS_PER_OP = 0.005
 # How often a commit is sent again because what it is checked against has changed.
 _MAX_CHECKS = 50
+# `core/commit.sql` keeps no more either.
+_MAX_READS = 500
 
 
 @dataclass(slots=True)
@@ -60,7 +63,8 @@ class CommitQueue:
     def __init__(self, validator: Validator, read_set: ReadSet, first_tree: Tree) -> None:
         self.validator = validator
         self.read_set, self.first_tree = read_set, first_tree
-        self.recent_reads = RecentReads()
+        # What has been read since the last commit, which the next one stores as its provenance.
+        self.recent_reads: LruDict[int | bytes, int] = LruDict(_MAX_READS)
         # The database relies on retry keys arriving in order.
         self.lock = Mutex()
         self.retry_keys = itertools.count(1)
@@ -147,7 +151,7 @@ class Committer:
         size = len(ops) + len(notes.results)
         deadline = trio.current_time() + calls.database.retry_timeout + size * _SECONDS_PER_OP
         async with queue.lock:
-            notes.reads = queue.recent_reads.waiting() or None
+            notes.reads = list(queue.recent_reads.items()) or None
             own = _context.get() or CommitContext()
             message = own.message or queue.message or label
             new = NewCommit(next(queue.retry_keys), save.number, now or time.time_ns(), message, ops, notes)
@@ -164,5 +168,6 @@ class Committer:
                         save.add(reply)
                         queue.last_commit = own.commit = reply.commit
                         own.request = reply.request or own.request
-                        queue.recent_reads.sent(notes.reads or [])
+                        for read, _ in queue.recent_reads.items() & set(notes.reads or ()):
+                            del queue.recent_reads[read]
                     return reply

@@ -77,7 +77,8 @@ class SaveGroups:
         # By folder, the last save that made a temporary file there, until a lookup has been taken for its
         # target's.
         self._temporary: LruDict[int, OpenSave] = LruDict(_REMEMBERED)
-        self._index_locks: LruDict[int, DirEntry] = LruDict(_REMEMBERED)
+        # The last of git's `index.lock` files that each process made.
+        self.index_locks: LruDict[int, DirEntry] = LruDict(_REMEMBERED)
         self._by_inode: LruDict[int, OpenSave] = LruDict(_REMEMBERED)
         self._by_pid: LruDict[int, OpenSave] = LruDict(_REMEMBERED)
         self._unlinked: LruDict[DirEntry, UnlinkedName] = LruDict(_REMEMBERED)
@@ -99,7 +100,7 @@ class SaveGroups:
 
     def for_making(self, place: DirEntry, pid: int, unlinked: UnlinkedName | None) -> OpenSave:
         if place.name == b"index.lock":
-            self._index_locks[pid] = place
+            self.index_locks[pid] = place
         save = OpenSave(pid, made=place.name)
         if save.made_scratch and not is_backup(place.name):
             self._temporary[place.folder] = save
@@ -121,10 +122,6 @@ class SaveGroups:
     def unlinked_at(self, place: DirEntry) -> UnlinkedName | None:
         unlinked = self._unlinked.get(place)
         return None if unlinked is None or is_scratch(place.name) else unlinked
-
-    def index_lock_of(self, pid: int) -> DirEntry | None:
-        """The last of git's `index.lock` files that a process made."""
-        return self._index_locks.get(pid)
 
     def for_writing(self, stat: Stat, pid: int) -> OpenSave:
         save = self._latest(stat)

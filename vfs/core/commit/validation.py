@@ -95,8 +95,8 @@ class Validator:
 
     def __init__(self, rules: Callable[[], Rules], blocks: Blocks, encoding: WorkspaceEncoding) -> None:
         self.rules, self._blocks, self._encoding = rules, blocks, encoding
-        self._write_constraints: LruDict[tuple[Tree, int], WriteConstraints] = LruDict(1000)
-        self._quota_rooms: LruDict[tuple[Tree, int], QuotaRoom | None] = LruDict(1000)
+        self.write_constraints: LruDict[tuple[Tree, int], WriteConstraints] = LruDict(1000)
+        self.quota_rooms: LruDict[tuple[Tree, int], QuotaRoom | None] = LruDict(1000)
         self._constraints: LruDict[str, Constraints] = LruDict(1000)
         # The constraints that each folder was last under. One that is not here is likely to be like the last.
         self._digests: LruDict[int, str | None] = LruDict(10_000)
@@ -104,23 +104,17 @@ class Validator:
 
     def note_opened(self, tree: Tree, place: DirEntry, inode: int, reply: Opened | Receipt) -> None:
         """Remembers what Postgres has said of a file that is being made, or opened to write."""
-        self._quota_rooms[tree, inode] = reply.quota_room
+        self.quota_rooms[tree, inode] = reply.quota_room
         if not tree.branch and (by_name := self.rules().constraints_by_name(place.name)):
-            self._write_constraints[tree, inode] = by_name
+            self.write_constraints[tree, inode] = by_name
             return
         if (given := write_constraints_in(reply.write_constraints)) is None:
-            self._write_constraints.pop((tree, inode), None)
+            self.write_constraints.pop((tree, inode), None)
             return
         # Compiled constraints are cached by identity.
         self._constraints[given.digest] = constraints = self._constraints.get(given.digest, given.constraints)
         self._digests[place.folder] = given.digest
-        self._write_constraints[tree, inode] = replace(given, constraints=constraints)
-
-    def write_constraints(self, tree: Tree, inode: int) -> WriteConstraints | None:
-        return self._write_constraints.get((tree, inode))
-
-    def quota_room(self, tree: Tree, inode: int) -> QuotaRoom | None:
-        return self._quota_rooms.get((tree, inode))
+        self.write_constraints[tree, inode] = replace(given, constraints=constraints)
 
     async def prevalidate(self, place: DirEntry, ops: Sequence[Op]) -> dict[str, ValidationResult]:
         """The result that a small save is likely to need. A wrong guess costs only a second trip."""

@@ -97,9 +97,9 @@ class FileHandle(Handle):
 
     def check_writes(self, metadata: MetadataCache, validator: Validator, size: int) -> None:
         """Holds its writes to the rules and the quota. `size` is the file's once it has been opened."""
-        if constraints := validator.write_constraints(metadata.calls.tree, self.file.inode):
+        if constraints := validator.write_constraints.get((metadata.calls.tree, self.file.inode)):
             self._checks = WriteChecks(metadata, validator.rules(), self.file, size, constraints)
-        if room := validator.quota_room(metadata.calls.tree, self.file.inode):
+        if room := validator.quota_rooms.get((metadata.calls.tree, self.file.inode)):
             self._quota = QuotaCheck(metadata, self.file, room)
         if constraints or room:
             # The page cache cuts a write where a page ends, and never sends the rest of one that has failed.
@@ -293,7 +293,7 @@ class OpenFiles:
         tree = self._metadata.calls.tree
         self._audit.read(tree, *place, stat.document)
         self._audit.read_set.note_version(stat)
-        self._committer.recent_reads.note(stat)
+        self._committer.recent_reads[stat.inode] = stat.version
         if hook := self._hooks.on_read.get(place.name):
             await hook(self._metadata.calls, stat)
         if tree.branch and stat.document not in self._read_in_branch:
@@ -306,7 +306,7 @@ class OpenFiles:
         # Even a size tells of what it measures, so a step's result is withheld for a stat as for a read.
         self._audit.read_set.note_path(tree, path)
         when_read(partial(self._audit.read, tree, None, path))
-        when_read(partial(self._committer.recent_reads.note_path, path, self._metadata.cursor.commit))
+        when_read(partial(self._committer.recent_reads.update, {path: self._metadata.cursor.commit}))
 
     def is_written_by(self, inode: int, pid: int) -> bool:
         return any(handle.writes and handle.pid == pid for handle in self._handles.get(inode, ()))

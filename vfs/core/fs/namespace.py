@@ -121,9 +121,6 @@ class Namespace:
         names = [n for n in page.names if n not in extra and not self._is_masked(DirEntry(folder.inode, n))]
         return Page(names if after else extra + names, page.after)
 
-    def note_listing(self, folder: int, pid: int) -> None:
-        self._refusals.cleanups.note_listing(folder, pid)
-
     async def create(
         self, folder: Node, name: bytes, mode: int, flags: int, caller: Caller
     ) -> tuple[Node, Handle]:

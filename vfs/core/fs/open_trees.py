@@ -98,7 +98,7 @@ class OpenTree:
             metadata, committer, locks, bases, processes, refusals, audit, hooks, observers, new_file
         )
         metadata.listeners.append(files)
-        private.on_change.append(files.entry_changed)
+        private.on_change = files.entry_changed
         renamer, top = Renamer(metadata, contents, saver, refusals, incomplete, files), DirEntry(ROOT, b"")
         root = StoredNode(
             metadata, contents, committer, saver, renamer, files, processes, audit.read_set, ROOT, top

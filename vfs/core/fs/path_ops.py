@@ -64,10 +64,6 @@ class _Walk(NamedTuple):
         return b"/".join([self.reached.path, *self.missing])
 
 
-def no_such(path: bytes) -> CairnError:
-    return CairnError(errno.ENOENT, f"There is no {display_path(path)}. Check the path.")
-
-
 def written_in(version: str) -> int | None:
     """The commit that wrote a stored file's version."""
     return int(match[2]) if (match := _VERSION.fullmatch(version)) else None
@@ -90,7 +86,7 @@ class Files:
     async def need(self, path: bytes, *, follow: bool = True) -> Found:
         if found := await self.find(path, follow=follow):
             return found
-        raise no_such(path)
+        raise CairnError(errno.ENOENT, f"There is no {display_path(path)}. Check the path.")
 
     async def with_options(self, found: Found, options: bytes) -> Found:
         """What its name opens with a `?` and these after it. They may be longer than a name."""
@@ -129,7 +125,7 @@ class Files:
         metadata = self._metadata
         # A folder that moves during a walk could be missed. A repeat finds nearly all in the cache.
         for _ in range(_WALK_TRIES):
-            await self._head()
+            await self._metadata.catch_up()
             cursor, items = metadata.cursor, [(b"", await self._namespace.root.stat())]
             for path, stat in items:
                 if stat.is_folder and stat.source is None:
@@ -191,7 +187,7 @@ class Files:
             return None
         if stat := self._given.get(version):
             return stat
-        if (match := _VERSION.fullmatch(version)) and int(match[2]) <= await self._head():
+        if (match := _VERSION.fullmatch(version)) and int(match[2]) <= await self._metadata.head():
             with suppress(CairnError):
                 stat = await self._trees.open(Tree(at=int(match[2]))).metadata.stat(int(match[1]))
         if stat is None or not stat.is_file or version_of(stat) != version:
@@ -298,16 +294,12 @@ class Files:
         tree = self._opened
         return Putter(tree.metadata, tree.contents, tree.committer, tree.saver, tree.refusals, path, how)
 
-    async def _head(self) -> int:
-        await self._metadata.catch_up()
-        return self._metadata.cursor.commit
-
     async def _child(self, folder: Found, name: bytes, *, listed: bool = True) -> Found | None:
         node = await self._namespace.lookup(folder.node, name, listed=listed)
         return Found(folder.path + b"/" + name, node, await node.stat()) if node else None
 
     async def _walk(self, path: bytes, *, follow: bool) -> _Walk:
-        await self._head()
+        await self._metadata.catch_up()
         root = Found(b"", self._namespace.root, await self._namespace.root.stat())
         reached, names, links = root, path.split(b"/")[1:], 0
         while names and reached.stat.is_folder:

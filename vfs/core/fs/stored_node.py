@@ -4,6 +4,7 @@ import dataclasses
 import errno
 import os
 import stat as modes
+from contextlib import aclosing
 from functools import partial
 
 from msgspec.structs import asdict, replace
@@ -158,14 +159,12 @@ class StoredNode(Node):
     async def truncate(self, size: int, caller: Caller, handle: Handle | None) -> None:
         if not isinstance(handle, FileHandle) or handle.appends:
             await self.prepare_open(os.O_WRONLY)
-        own = handle if isinstance(handle, FileHandle) else await self.open(os.O_WRONLY, caller)
-        try:
+        if isinstance(handle, FileHandle):
+            await handle.truncate(size)
+            return
+        async with aclosing(await self.open(os.O_WRONLY, caller)) as own:
             await own.truncate(size)
-            if own is not handle:
-                await own.sync()
-        finally:
-            if own is not handle:
-                await own.aclose()
+            await own.sync()
 
     async def set_attributes(self, attributes: Attributes, caller: Caller) -> None:
         if file := self._files.get(self.inode):

@@ -35,12 +35,6 @@ class _Descriptor:
         os.close(self.number)
 
 
-def _rename_exclusively(folder: int, name: bytes, new_folder: int, new_name: bytes) -> None:
-    """Fails if another mount has just taken the name. Some filesystems, such as NFS, cannot promise that."""
-    if not try_rename_exclusively(folder, name, new_folder, new_name):
-        os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=new_folder)
-
-
 class Disk:
     """The folder on this host's disk that holds an agent's local paths."""
 
@@ -234,9 +228,8 @@ class DiskNode(Node):
             moved = self._child(inside, name)
             if how == "keep" and replaced:
                 raise CairnError(errno.EEXIST, "That name is taken.")
-            if how == "keep":
-                _rename_exclusively(inside, name, there, new_name)
-            else:
+            # This fails if another mount has just taken the name. Some filesystems, such as NFS, lack it.
+            if how != "keep" or not try_rename_exclusively(inside, name, there, new_name):
                 os.rename(name, new_name, src_dir_fd=inside, dst_dir_fd=there)
         if replaced and replaced is not moved:
             replaced._unname(new_parent, new_name)

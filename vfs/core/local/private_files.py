@@ -164,7 +164,7 @@ class PrivateFiles:
         self._scratch: PrivateStore | None = None
         self._files: dict[int, dict[bytes, PrivateFile]] = {}
         self._shows_all = False
-        self.on_change: list[Callable[[int, bytes, int | None], None]] = []
+        self.on_change: Callable[[int, bytes, int | None], None] = lambda *_: None
 
     def load(self) -> None:
         """From here on, what the agent's other clients have kept is shown too."""
@@ -400,17 +400,13 @@ class PrivateFiles:
 
     def _name(self, place: DirEntry, file: PrivateFile) -> None:
         self._files.setdefault(place.folder, {})[place.name] = file
-        self._changed(place, file.inode)
+        self.on_change(*place, file.inode)
 
     def _unname(self, place: DirEntry) -> None:
         del self._files[place.folder][place.name]
         if not self._files[place.folder]:
             del self._files[place.folder]
-        self._changed(place, None)
-
-    def _changed(self, place: DirEntry, inode: int | None) -> None:
-        for callback in self.on_change:
-            callback(*place, inode)
+        self.on_change(*place, None)
 
 
 def rejected_place(place: DirEntry, infix: bytes = b"") -> DirEntry:

@@ -137,8 +137,7 @@ class Listener:
             if not self._metadata.is_fresh(self._period * 3 / 4):
                 await self._fetch()
         await connection.listen(self._commits)
-        await self._metadata.catch_up()
-        self._lease.hear([b"%d" % self._metadata.cursor.commit])
+        self._lease.hear([b"%d" % await self._metadata.head()])
 
 
 class SharedPool:

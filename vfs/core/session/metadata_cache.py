@@ -123,6 +123,10 @@ class MetadataCache:
             if self._fresh_at < now:
                 await self.ask(lambda cursor: self.calls.invalidations(cursor, deadline))
 
+    async def head(self) -> int:
+        await self.catch_up()
+        return self.cursor.commit
+
     def cached_stat(self, inode: int) -> Stat | None:
         return self._stats.get(inode)
 

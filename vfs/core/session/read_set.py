@@ -1,14 +1,10 @@
-"""What a client has read: since its last commit, for provenance, and in all, for whoever asks."""
+"""What a client has read, for whoever asks."""
 
 from collections.abc import Awaitable, Callable
 
-from backends.postgres.api.rules import Read
 from backends.postgres.arguments import Tree
 from backends.postgres.replies import Stat
-from vfs.core.lru import LruDict
 
-# `core/commit.sql` keeps no more either.
-MAX_READS = 500
 # A tree, a folder's inode and a name.
 Place = tuple[Tree, int, bytes]
 
@@ -62,24 +58,3 @@ class ReadSet:
         would say there, if that is known."""
         if self.guard:
             await self.guard(text)
-
-
-class RecentReads:
-    """What a client has read since its last commit, which the next one stores as its provenance."""
-
-    def __init__(self) -> None:
-        self._waiting: LruDict[int | bytes, int] = LruDict(MAX_READS)
-
-    def note(self, version: Stat) -> None:
-        self._waiting[version.inode] = version.version
-
-    def note_path(self, path: bytes, commit: int) -> None:
-        self._waiting[path] = commit
-
-    def waiting(self) -> list[Read]:
-        return list(self._waiting.items())
-
-    def sent(self, reads: list[Read]) -> None:
-        for what, commit in reads:
-            if self._waiting.get(what) == commit:
-                del self._waiting[what]

@@ -166,7 +166,7 @@ class Saver:
         """Where git's process cannot be seen, it shows by holding `index.lock` while it rewrites files."""
         if any(map(is_git, group.processes[-1:])):
             return True
-        lock = self.groups.index_lock_of(group.pid)
+        lock = self.groups.index_locks.get(group.pid)
         return lock is not None and self._metadata.cached_child(*lock) is not None
 
     def note_made(self, place: DirEntry, empty: Stat, group: OpenSave, target: Target | None) -> None:
