@@ -31,7 +31,7 @@ class SourceChanges(ABC):
     def __init__(self, opened: OpenTree) -> None:
         self.agent, self.tree = opened.agent, opened.tree
         self._metadata, self._calls = opened.metadata, opened.calls
-        self._source_calls = SourceCalls(opened.calls)
+        self.calls = SourceCalls(opened.calls)
         # These four are as of the view with that number. A change to any of them raises it.
         self._known_for = -1
         self.view = View([])
@@ -52,13 +52,13 @@ class SourceChanges(ABC):
             me = next(
                 agent for agent in await self._calls.agents(for_sources=True) if agent.name == self.agent
             )
-            sources = await self._source_calls.all()
+            sources = await self.calls.all()
             self.view, self.is_owner, self._claims = View(me.rules), me.owner, {me.name: me.claims}
             self.sources, self._known_for = {source.id: source for source in sources}, number
 
     async def changes(self, selection: Selection, path: bytes) -> list[SourceChange]:
         """Those on record under a path, oldest first, without the rows and columns that the view hides."""
-        found = await self._source_calls.changes(selection, path)
+        found = await self.calls.changes(selection, path)
         if found:
             await self.refresh()
         return [shown for change in found if (shown := masked(self.view, change))]

@@ -123,7 +123,7 @@ async def settle_selected(source_log: SourceLog, path: bytes, selection: Selecti
     async def selected() -> list[PendingChange]:
         return [
             one
-            for one in await source_log.pending(path)
+            for one in await source_log.calls.pending(path)
             if selection.agent in (None, one.change.agent) and selection.run in (None, one.run)
         ]
 
@@ -143,7 +143,7 @@ async def keep_settling(source_log: SourceLog) -> None:
         await trio.sleep(_SETTLE_SECONDS)
         for source in list(source_log.sources.values()):
             try:
-                found = await source_log.pending(source.path) if objects_in(source) else []
+                found = await source_log.calls.pending(source.path) if objects_in(source) else []
                 left = [one for one in found if one.is_writer_gone or (one.is_old and not one.is_under_way)]
                 await _settle(source_log, left)
             except CairnError as error:

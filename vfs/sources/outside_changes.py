@@ -83,7 +83,7 @@ class _Look:
         count, changes = await run_sync(self._changes) if is_comparable else (0, [])
         if count:
             await trio.sleep(SETTLE_SECONDS)
-            pending = [] if part.table else await SourceLog.of(workspace.opened).pending(part.path)
+            pending = [] if part.table else await SourceLog.of(workspace.opened).calls.pending(part.path)
             await run_sync(survey.leave_for_later, [one.change.path for one in pending])
             async for late in self._logged(start, await workspace.head()):
                 if any(map(self._is_summary, late)):

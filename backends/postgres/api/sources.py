@@ -74,6 +74,7 @@ class SourceCalls(SubjectCalls):
         return await self._call(Kept | None, "api_kept", number)
 
     async def pending(self, path: bytes) -> list[PendingChange]:
+        """Those under a path that this agent may settle, oldest first."""
         return await self._call(list[PendingChange], "api_pending_changes", path)
 
     async def prepare(self, bucket: bytes, ops: Sequence[Logged]) -> tuple[list[int], list[PendingChange]]:
@@ -83,4 +84,5 @@ class SourceCalls(SubjectCalls):
         )
 
     async def settle(self, run: int, dropped: list[int], applied: list[tuple[int, bytes | None]]) -> None:
+        """Drops some of a run's pending changes, and logs others in its name, each with its `after`."""
         await self._call(NOTHING, "api_settle_changes", run, as_json(dropped), as_json(applied))

@@ -52,7 +52,7 @@ class Recorder:
             due = [one.change.kept for one in own if is_superseded or one.is_old]
             dropped = [number for number in due if number not in applied]
             if dropped or applied:
-                await self._source_log.settle(run, dropped, sorted(applied.items()))
+                await self._source_log.calls.settle(run, dropped, sorted(applied.items()))
 
     async def _applied(self, pending: Sequence[PendingChange]) -> dict[int, bytes | None]:
         """Each one's `after`, by its number. Newest first, as a rename's end shows that its copy was made."""

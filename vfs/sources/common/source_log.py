@@ -1,20 +1,24 @@
 """What the files of sources use of the core, in one tree: the log, staging, locks and refusals."""
 
+import errno
 import hashlib
 import itertools
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
+from typing import BinaryIO
 
 import trio
 from msgspec.structs import replace
 
 from backends import CairnError
-from backends.postgres.api.sources import PendingChange
+from backends.postgres.api.sources import PendingChange, SourceCalls
 from backends.postgres.arguments import LockRequest, Logged, Stage
-from backends.postgres.replies import Holder, SourceChange, SourceVersion
+from backends.postgres.replies import Holder, Kept, SourceChange, SourceVersion
 from vfs.core.access.globs import Level
 from vfs.core.commit.save_groups import DirEntry, OpenSave
+from vfs.core.content.blocks import BLOCK_SIZE, Blocks
+from vfs.core.content.reader import INLINE_LIMIT
 from vfs.core.fs.open_trees import OpenTree
 from vfs.core.local.private_files import LastingFile, PrivateFile
 from vfs.core.local.rejected import scratch_reason, spool_reason
@@ -24,7 +28,6 @@ from vfs.core.processes import Process
 from vfs.core.session.metadata_cache import ROOT
 from vfs.history.row_masks import shows_row
 from vfs.history.source_changes import SourceChanges
-from vfs.sources.common.kept_content import KeptContent
 from vfs.sources.common.source_bases import SourceBases
 from vfs.sources.common.source_versions import SourceVersions, Versions
 
@@ -37,6 +40,42 @@ def _digest(text: bytes) -> int:
     return int.from_bytes(hashlib.sha256(text).digest()[:7])
 
 
+class KeptContent:
+    """Stores and reads the bytes that go with entries of a source's log."""
+
+    def __init__(self, calls: SourceCalls, blocks: Blocks) -> None:
+        self._calls, self._blocks = calls, blocks
+
+    async def store(self, file: BinaryIO) -> Kept:
+        """Uploads the rest of a file. Unless a `Logged` with the result is committed, gc frees it."""
+        uploads = []
+        while len(data := await trio.to_thread.run_sync(file.read, BLOCK_SIZE)) > INLINE_LIMIT:
+            uploads.append(await self._blocks.upload(data))
+            # A failed upload holds on to its bytes.
+            if error := next((upload.error for upload in uploads if upload.error), None):
+                raise error
+        for upload in uploads:
+            await upload.wait()
+        return Kept([upload.block for upload in uploads], data)
+
+    async def read(self, change: SourceChange) -> AsyncIterator[bytes]:
+        """What is kept with a change on record, a block at a time. The view's masks have not been applied."""
+        async for chunk in self.chunks(await self.of(change)):
+            yield chunk
+
+    async def of(self, change: SourceChange) -> Kept:
+        kept = await self._calls.kept(change.kept)
+        if kept is None:
+            raise CairnError(errno.ENODATA, "What the change replaced has been removed by gc or purge.")
+        return kept
+
+    async def chunks(self, kept: Kept) -> AsyncIterator[bytes]:
+        for block in kept.blocks:
+            yield await self._blocks.get(block)
+        if kept.tail:
+            yield kept.tail
+
+
 class SourceLog(SourceChanges):
     """Logs and stages the changes to one tree's sources, and lends them locks and private files."""
 
@@ -44,7 +83,7 @@ class SourceLog(SourceChanges):
         super().__init__(opened)
         self.bases = SourceBases(self.tree, opened.audit, opened.processes)
         self.versions = SourceVersions(self.tree, opened.audit)
-        self.kept = KeptContent(self._source_calls, opened.contents.blocks)
+        self.kept = KeptContent(self.calls, opened.contents.blocks)
         self.encoding, self.keyring = opened.metadata.encoding, opened.calls.keyring
         self._committer, self._locks, self._audit = opened.committer, opened.locks, opened.audit
         self._refusals, self._private = opened.refusals, opened.private
@@ -58,7 +97,7 @@ class SourceLog(SourceChanges):
         """What to show in place of the stored node that marks a source."""
 
     async def claims_of(self, agent: str) -> dict[str, str]:
-        return self._claims[agent] if agent in self._claims else await self._source_calls.claims(agent)
+        return self._claims[agent] if agent in self._claims else await self.calls.claims(agent)
 
     def inode_of(self, path: bytes) -> int:
         """The same in every run, so that refused content is found again.
@@ -94,30 +133,30 @@ class SourceLog(SourceChanges):
 
         The same trip brings `bases` what Postgres has for the row or object at `base`.
         """
-        stored = await self._source_calls.check(source, path, int(needed), staged, base, with_writers)
+        stored = await self.calls.check(source, path, int(needed), staged, base, with_writers)
         if base and stored:
             self.bases.note_stored(source, base, stored)
 
     async def versions_of(self, source: int, path: bytes, saver: Process) -> Versions:
         """For a table or a base. Those of a row or an object come with `check`."""
-        stored = await self._source_calls.versions(source, path, {})
+        stored = await self.calls.versions(source, path, {})
         return self.versions.for_save(source, path, stored.values(), saver)
 
     async def versions_of_others(self, source: int, path: bytes) -> list[SourceVersion]:
         """What other agents have lately had of a table or a base, if this one could have had it too."""
-        return [*(await self._source_calls.versions(source, path, {}, of_others=True)).values()]
+        return [*(await self.calls.versions(source, path, {}, of_others=True)).values()]
 
     async def exports_of(self, source: int, path: bytes) -> list[SourceVersion]:
         """What this agent has had of a table in any run, oldest first. Each save of a row asks."""
         had = self._exports.get((source, path), {})
-        stored = self._exports[source, path] = await self._source_calls.versions(source, path, had)
+        stored = self._exports[source, path] = await self.calls.versions(source, path, had)
         latest = self.versions.latest(source, path)
         if latest is None or any(one.tag == latest.tag for one in stored.values()):
             return [*stored.values()]
         return [*stored.values(), latest]
 
     async def has_exported_nulls(self, header: str) -> bool:
-        return await self._source_calls.has_exported_nulls(header)
+        return await self.calls.has_exported_nulls(header)
 
     def address_of(self, path: bytes) -> tuple[int, bytes]:
         return ROOT, path[1:]
@@ -137,22 +176,14 @@ class SourceLog(SourceChanges):
 
     async def prepare(self, bucket: bytes, changes: Sequence[Logged]) -> list[PendingChange]:
         """Makes changes pending, and fails as `check` does. Returns earlier ones to settle first, if any."""
-        numbers, earlier = await self._source_calls.prepare(bucket, changes)
+        numbers, earlier = await self.calls.prepare(bucket, changes)
         for change, number in zip(changes, numbers, strict=False):
             change.pending, change.kept = number, None
         return earlier
 
-    async def pending(self, path: bytes) -> list[PendingChange]:
-        """Those under a path that this agent may settle, oldest first."""
-        return await self._source_calls.pending(path)
-
-    async def settle(self, run: int, dropped: list[int], applied: list[tuple[int, bytes | None]]) -> None:
-        """Drops some of a run's pending changes, and logs others in its name, each with its `after`."""
-        await self._source_calls.settle(run, dropped, applied)
-
     async def withdraw(self, changes: Sequence[Logged]) -> None:
         """Drops this client's pending changes, unless they are in the log."""
-        await self.settle(self._committer.run, [change.pending for change in changes], [])
+        await self.calls.settle(self._committer.run, [change.pending for change in changes], [])
 
     async def stage(self, changes: Sequence[SourceChange], pid: int) -> None:
         if changes:
@@ -163,7 +194,7 @@ class SourceLog(SourceChanges):
     async def staged(self, path: bytes) -> list[SourceChange]:
         """What waits in this tree under a path, oldest first. Hidden columns are still in it."""
         may_have = self.tree.branch or (self.tree.proposals and self.view.proposes)
-        found = await self._source_calls.staged(path) if may_have else []
+        found = await self.calls.staged(path) if may_have else []
         return [change for change in found if shows_row(self.view, change.path)]
 
     def spool(self, caller: Caller) -> PrivateFile:
