@@ -8,21 +8,19 @@ import trio
 from backends.postgres.arguments import LAST_BYTE, LockRequest
 from vfs.core.nodes import Handle
 from vfs.fuse import libfuse
+from vfs.fuse.inodes import Notifier
 from vfs.fuse.libfuse import LockCall, Verb
-from vfs.fuse.notifier import Notifier
-from vfs.fuse.operations import errno_for
-from vfs.workspace import Workspace
+from vfs.fuse.operations import Operations, errno_for
 
 
 @dataclass(eq=False, repr=False)
 class LockHandler:
-    _workspace: Workspace
-    _handles: dict[int, Handle]
+    _operations: Operations
     _notifier: Notifier
     _nursery: trio.Nursery
 
     def start(self, call: LockCall) -> None:
-        self._nursery.start_soon(self._answer, call, self._handles[call.handle])
+        self._nursery.start_soon(self._answer, call, self._operations.handles[call.handle])
 
     async def _answer(self, call: LockCall, handle: Handle) -> None:
         request = LockRequest(
@@ -43,7 +41,7 @@ class LockHandler:
             else:
                 await self._lock(call, handle, request)
         except Exception as error:  # noqa: BLE001
-            libfuse.reply(call.request, errno_for(error, self._workspace))
+            libfuse.reply(call.request, errno_for(error, self._operations.workspace))
         else:
             libfuse.reply(call.request, 0)
 

@@ -10,10 +10,9 @@ import trio
 
 from backends import CairnError
 from vfs.fuse import libfuse
-from vfs.fuse.inodes import Inodes
+from vfs.fuse.inodes import Inodes, Notifier
 from vfs.fuse.libfuse import pyfuse3
 from vfs.fuse.locks import LockHandler
-from vfs.fuse.notifier import Notifier
 from vfs.fuse.operations import Operations
 from vfs.fuse.request_loop import handle_requests
 from vfs.workspace import Workspace
@@ -48,7 +47,7 @@ async def serve(
         notifier = Notifier(nursery)
         inodes = Inodes(root, notifier)
         operations = Operations(workspace, inodes, await root.stat(), owner=owner)
-        libfuse.handle_locks(LockHandler(workspace, operations.handles, notifier, nursery).start)
+        libfuse.handle_locks(LockHandler(operations, notifier, nursery).start)
         if not is_own:
             await nursery.start(_stop_on_signal)
         _mount(operations, folder, options)

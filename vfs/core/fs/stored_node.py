@@ -235,7 +235,8 @@ class StoredNode(Node):
             if modes.S_ISDIR(mode) and changes.head == receipt.commit:
                 self._metadata.keep_empty_folder(receipt.first_id)
 
-        save = self._saver.groups.for_making(DirEntry(self.inode, name), caller.pid, unlinked)
+        place = DirEntry(self.inode, name)
+        save = self._saver.groups.for_making(place, caller.pid, unlinked)
         op = Make(self.inode, name, rdev, target, mode=mode, uid=caller.uid, gid=caller.gid)
         rules, is_temporary = self._committer.validator.rules(), is_mkstemp(flags, mode)
         op.scratch = modes.S_ISREG(mode) and rules.is_scratch(name, is_temporary=is_temporary)
@@ -245,9 +246,7 @@ class StoredNode(Node):
         receipt = await self._committer.commit([op], save, keep=keep)
         self._saver.groups.remember(receipt.first_id, save)
         if modes.S_ISREG(mode):
-            self._committer.validator.note_opened(
-                self._metadata.calls.tree, DirEntry(self.inode, name), receipt.first_id, receipt
-            )
+            self._committer.validator.note_opened(self._metadata.calls.tree, place, receipt.first_id, receipt)
         return self._child(name, receipt.first_id), save
 
     async def link(self, name: bytes, node: Node, caller: Caller) -> Node:
@@ -262,14 +261,14 @@ class StoredNode(Node):
         return self._child(name, node.inode)
 
     async def remove(self, name: bytes, caller: Caller, *, folder: bool) -> None:
+        place = DirEntry(self.inode, name)
         stat = None if folder else await self._metadata.child(self.inode, name, fresh=False)
-        save = (stat and self._saver.groups.for_completing(stat, caller.pid, replaces=False)) or OpenSave(
-            caller.pid
-        )
+        completed = stat and self._saver.groups.for_completing(stat, caller.pid, replaces=False)
+        save = completed or OpenSave(caller.pid)
 
         def keep(changes: Invalidations, _: Receipt) -> None:
             nonlocal stat
-            stat = stat and _removed_version(changes, DirEntry(self.inode, name), stat)
+            stat = stat and _removed_version(changes, place, stat)
 
         op = Remove(self.inode, name, folder)
         if caller.recheck_path:
@@ -285,9 +284,7 @@ class StoredNode(Node):
             await self.remove(name, caller._replace(recheck_path=None), folder=folder)
             return
         if stat:
-            self._saver.groups.note_unlinked(
-                DirEntry(self.inode, name), UnlinkedName(stat, save, backed_up=False)
-            )
+            self._saver.groups.note_unlinked(place, UnlinkedName(stat, save, backed_up=False))
 
     def address_of(self, name: bytes) -> tuple[int, bytes]:
         return self.inode, name

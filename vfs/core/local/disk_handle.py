@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import trio
+from msgspec.structs import replace
 
 from backends import CairnError
 from backends.postgres.arguments import LAST_BYTE, LockRequest
-from backends.postgres.replies import Holder
+from backends.postgres.replies import Holder, Stat
 from vfs.core.nodes import Handle
 
 _RANGE = struct.Struct("hhqqi4x")
@@ -26,6 +27,18 @@ def on_disk() -> Iterator[None]:
         raise CairnError(
             error.errno or errno.EIO, f"The mounting host's disk refused a file ({error.strerror})."
         ) from error
+
+
+def stat_on_disk(inode: int, found: os.stat_result, *, links: int) -> Stat:
+    stat = Stat(inode, found.st_mode, links, found.st_uid, found.st_gid, size=found.st_size)
+    return replace(stat, atime=found.st_atime_ns, mtime=found.st_mtime_ns, ctime=found.st_ctime_ns)
+
+
+def write_all(descriptor: int, offset: int, data: bytes | bytearray | memoryview) -> None:
+    with on_disk():
+        done = 0
+        while done < len(data):
+            done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
 
 
 def _range(kind: int, request: LockRequest) -> bytes:
@@ -48,10 +61,7 @@ class DiskHandle(Handle):
             return os.pread(self.descriptor, size, offset)
 
     async def write(self, offset: int, data: bytes) -> None:
-        with on_disk():
-            done = 0
-            while done < len(data):
-                done += os.pwrite(self.descriptor, memoryview(data)[done:], offset + done)
+        write_all(self.descriptor, offset, data)
 
     async def flush(self, lock_owner: int = 0) -> None:
         if lock_owner in self._lockers:

@@ -16,7 +16,7 @@ from backends import CairnError
 from backends.postgres.arguments import Attributes, RenameMode
 from backends.postgres.replies import Stat
 from backends.system.syscalls import try_rename_exclusively
-from vfs.core.local.disk_handle import DiskHandle, on_disk
+from vfs.core.local.disk_handle import DiskHandle, on_disk, stat_on_disk
 from vfs.core.lru import LruDict
 from vfs.core.nodes import Caller, Handle, Node, Page, virtual_inode
 
@@ -118,19 +118,8 @@ class DiskNode(Node):
             place = self._reach()
             self._last = os.fstat(place.number)
             links = self._last.st_nlink
-        last = self._last
-        assert last
-        return Stat(
-            self.inode,
-            last.st_mode,
-            links,
-            last.st_uid,
-            last.st_gid,
-            size=last.st_size,
-            atime=last.st_atime_ns,
-            mtime=last.st_mtime_ns,
-            ctime=last.st_ctime_ns,
-        )
+        assert self._last
+        return stat_on_disk(self.inode, self._last, links=links)
 
     async def lookup(self, name: bytes, *, listed: bool = False) -> "DiskNode | None":
         with on_disk(), suppress(FileNotFoundError), self._entered() as inside:

@@ -14,7 +14,7 @@ from backends.postgres.arguments import Attributes, LockRequest
 from backends.postgres.replies import Stat
 from backends.system.syscalls import memory_file
 from vfs.core.commit.save_groups import DirEntry
-from vfs.core.local.disk_handle import on_disk
+from vfs.core.local.disk_handle import on_disk, stat_on_disk, write_all
 from vfs.core.local.private_store import PrivateStore, Reason
 from vfs.core.nodes import Caller, Handle, Node, virtual_inode
 from vfs.formats.paths import MAX_NAME_LENGTH
@@ -53,17 +53,8 @@ class PrivateFile(Node):
         os.close(self.descriptor)
 
     async def stat(self) -> Stat:
-        local = os.fstat(self.descriptor)
-        return Stat(
-            self.inode,
-            self.mode,
-            uid=self.caller.uid,
-            gid=self.caller.gid,
-            size=local.st_size,
-            atime=local.st_atime_ns,
-            mtime=local.st_mtime_ns,
-            ctime=local.st_ctime_ns,
-        )
+        stat = stat_on_disk(self.inode, os.fstat(self.descriptor), links=1)
+        return replace(stat, mode=self.mode, uid=self.caller.uid, gid=self.caller.gid)
 
     async def open(self, flags: int, caller: Caller) -> Handle:
         if flags & os.O_TRUNC:
@@ -85,10 +76,7 @@ class PrivateFile(Node):
             self.dated = True
 
     def write(self, offset: int, data: bytes | bytearray | memoryview) -> None:
-        with on_disk():
-            rest = memoryview(data)
-            while rest:
-                rest = rest[os.pwrite(self.descriptor, rest, offset + len(data) - len(rest)) :]
+        write_all(self.descriptor, offset, data)
 
     @property
     def size(self) -> int:

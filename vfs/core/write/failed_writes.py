@@ -3,6 +3,7 @@
 import errno
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -149,23 +150,21 @@ class _EarlyCopy(NamedTuple):
     refusal: CairnError
 
 
+@dataclass(eq=False, repr=False)
 class Recovery:
     """Follows one open file's saves, so that it can end one that is refused."""
 
-    def __init__(
-        self,
-        metadata: MetadataCache,
-        rollback: Rollback,
-        refusals: Refusals,
-        incomplete: IncompleteFiles,
-        opened: Stat,
-    ) -> None:
-        self._metadata, self._rollback = metadata, rollback
-        self._refusals, self._incomplete = refusals, incomplete
-        # The file as it was opened, which gc must keep and a failed save is compared with.
-        self.opened, self.inode = opened, opened.inode
+    _metadata: MetadataCache
+    _rollback: Rollback
+    _refusals: Refusals
+    _incomplete: IncompleteFiles
+    # The file as it was opened, which gc must keep and a failed save is compared with.
+    opened: Stat
+
+    def __post_init__(self) -> None:
+        self.inode = self.opened.inode
         # How long its content had been at rest by then.
-        self._idle_seconds = (time.time_ns() - opened.ctime) / 1e9 if opened.size else 0
+        self._idle_seconds = (time.time_ns() - self.opened.ctime) / 1e9 if self.opened.size else 0
         # The latest refusal. Each handle reports it to its writer.
         self.refusal: RefusedWrites | None = None
         # Whether the save began by emptying or replacing the file.
