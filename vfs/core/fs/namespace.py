@@ -95,7 +95,9 @@ class Namespace:
     async def _shows(self, folder: Node, name: bytes, node: Node) -> bool:
         """For a workflow's command. What is in `.vfs` or on the local disk has no path in a view."""
         path = self._refusals.folder_paths.get(folder.inode)
-        if path is None and (isinstance(folder, StoredNode) or folder.inode in self._refusals.source_folders):
+        if path is None and (
+            isinstance(folder, StoredNode) or folder.inode in self._refusals.virtual_folders
+        ):
             path = await self._refusals.folder_path(folder.inode)
         is_folder = not node.is_generated and (await node.stat()).is_folder
         place = self._metadata.calls.tree, folder.inode, name
