@@ -54,9 +54,8 @@ class Attempt:
 
     def say(self, text: str) -> None:
         start = "\n" * bool(self._log and not self._log.endswith(b"\n"))
-        self.record(
-            f"{start}# {datetime.now().astimezone():%Y-%m-%d %H:%M:%S} {text}\n".encode(errors="replace")
-        )
+        line = f"{start}# {datetime.now().astimezone():%Y-%m-%d %H:%M:%S} {text}\n"
+        self.record(line.encode(errors="replace"))
 
     def log(self, *, so_far: bool = False) -> str:
         """While it runs, a line that is not whole may end in half of a secret."""

@@ -1,6 +1,7 @@
 """The step that runs a command, in a sandbox that holds a mount of its transaction."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -26,17 +27,13 @@ Mounting = Callable[[Workspace, Callable[[Path], Awaitable[None]]], Awaitable[No
 async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mounting) -> Result:
     step, ends = attempt.step, list[Finished | CairnError]()
     limits = Limits(step.seconds, step.memory, MAX_LOG_LENGTH)
+    sandboxed = partial(run_sandboxed, step.subject, _CACHES | attempt.with_secrets, limits)
 
     async def run(folder: Path) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(report, nursery.cancel_scope)
             try:
-                variables = _CACHES | attempt.with_secrets
-                ends.append(
-                    await run_sandboxed(
-                        step.subject, variables, limits, folder=folder, on_output=attempt.record
-                    )
-                )
+                ends.append(await sandboxed(folder=folder, on_output=attempt.record))
             except CairnError as error:
                 ends.append(error)
             nursery.cancel_scope.cancel()

@@ -4,9 +4,7 @@
 """
 
 import hashlib
-import os
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 
 import msgspec
@@ -21,7 +19,6 @@ from vfs.core.fs.path_ops import Files
 from vfs.formats.paths import display_path, name_bytes
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.authorship import Save, overwritten
-from vfs.workflows.repeated_names import names_in_text
 from vfs.workflows.variables import names_in, storable, variable_name
 from vfs.workspace import Workspace
 
@@ -40,11 +37,11 @@ async def record_reads(
     *,
     asked_rows: Sequence[bytes] = (),
     entries: Sequence[bytes] = (),
-    output: bytes = b"",
+    told: Sequence[list[bytes]] = (),
     has_ended: bool = True,
 ) -> Disclosure:
     """`asked_rows` are the paths in sources that the step's question is about. `entries` are those that its
-    command has met, and `output` is what that passes on to later steps."""
+    command has met, and `told` is as in `StepReads`."""
     read, step = workspace.read_set, attempt.step
     versions, paths = dict(read.versions), [(str(tree), path) for tree, path in read.paths]
     names = await _variables_used(workspace, attempt, list(versions.values()))
@@ -68,7 +65,7 @@ async def record_reads(
             overwritten=gone,
             paths=paths,
             entries=[[path] for path in entries],
-            told=await _told_of(workspace, entries, output),
+            told=list(told),
             whole_view=read.has_whole_view,
             earlier=earlier,
             outputs=outputs(names),
@@ -79,20 +76,6 @@ async def record_reads(
             digests={path: await digest_of(workspace.files_in(MAIN), path) for path in rows},
         )
     )
-
-
-async def _told_of(workspace: Workspace, entries: Sequence[bytes], output: bytes) -> list[list[bytes]]:
-    """The entries' folders, and the paths of each name that is in the output and in no file that was read."""
-    paths_named, folders = defaultdict(list), set()
-    for path in entries:
-        folder, name = os.path.split(path.rstrip(b"/"))
-        paths_named[name].append(path)
-        folders.add(os.path.join(folder, b""))
-    repeated = names_in_text(paths_named, output)
-    for file in list(workspace.read_set.versions.values()):
-        if repeated and file.is_file:
-            repeated -= names_in_text(repeated, await bytes_of(workspace, file) or b"")
-    return [[folder] for folder in folders] + [paths_named[name] for name in repeated]
 
 
 async def _variables_used(workspace: Workspace, attempt: Attempt, files: list[Stat]) -> set[str]:

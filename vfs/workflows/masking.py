@@ -7,8 +7,11 @@ and the first attempt's only shows that their absence made no difference.
 
 import errno
 import hashlib
+import os
 import re
 import zlib
+from collections import defaultdict
+from collections.abc import Collection
 from pathlib import PurePosixPath
 
 from msgspec.structs import replace
@@ -31,6 +34,10 @@ _TIME = re.compile(rb"""\d{1,9}(?:\.\d{1,9})? ?(?:[mn]?s\b|sec)|time="[\d.]{1,20
 # So that a timestamp differs between the two masked attempts, even in a zip file.
 _PAUSE = 2
 _MAX_PARTS = 20_000
+# A full stop at its end is the sentence's.
+_WORD = re.compile(rb"[\w\x80-\xff.-]{0,254}[\w\x80-\xff-]")
+# As JSON, Python and ls write them.
+_ESCAPE = re.compile(rb"(?:\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[0-3][0-7]{2}|[nrt]))+")
 _MET = "it met entries that are hidden from an agent whose code it runs"
 
 
@@ -78,7 +85,8 @@ class Mask:
             if not (self._is_named(path) and (path.endswith(b"/") or path in written))
         ]
         is_followed = any(attempt.step.name in step.needs for step in attempt.workflow.steps)
-        found = await record_reads(workspace, attempt, entries=entries, output=end.stdout * is_followed)
+        told = await _told_of(workspace, entries, end.stdout * is_followed)
+        found = await record_reads(workspace, attempt, entries=entries, told=told)
         changes = [] if end.failure else changes
         if not masking and found.masked_views and self._is_repeatable and (changes or is_followed):
             first = Masking(found.masked_views, branch.forked_at, await self._fingerprint(end, changes))
@@ -137,3 +145,30 @@ def _paths_named(attempt: Attempt) -> tuple[bytes, ...]:
         )
         paths += path, *path.parents
     return tuple(name_bytes(str(path)) for path in paths)
+
+
+async def _told_of(workspace: Workspace, entries: list[bytes], output: bytes) -> list[list[bytes]]:
+    """The entries' folders, and the paths of each name that is in the output and in no file that was read."""
+    paths_named, folders = defaultdict(list), set()
+    for path in entries:
+        folder, name = os.path.split(path.rstrip(b"/"))
+        paths_named[name].append(path)
+        folders.add(os.path.join(folder, b""))
+    repeated = _names_in(paths_named, output)
+    for file in list(workspace.read_set.versions.values()):
+        if repeated and file.is_file:
+            repeated -= _names_in(repeated, await bytes_of(workspace, file) or b"")
+    return [[folder] for folder in folders] + [paths_named[name] for name in repeated]
+
+
+def _names_in(names: Collection[bytes], text: bytes) -> set[bytes]:
+    """Those whose words are all in it, so that quoting makes no difference."""
+    words = {*_WORD.findall(text), *_WORD.findall(_ESCAPE.sub(_unescaped, text))}
+    return {name for name in names if words.issuperset(_WORD.findall(name))}
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    text = match[0].decode("unicode_escape")
+    if b"\\u" not in match[0]:
+        return text.encode("latin-1")
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()

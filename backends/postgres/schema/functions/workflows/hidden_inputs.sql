@@ -32,13 +32,17 @@ create function hides_row(c caller, _path bytea) returns boolean language sql st
          where matches(glob, _path, subject_of(_path, false)) or matches(glob, folder, subject_of(folder, true))
          order by place desc limit 1), true);
 
+-- The folder that all of a glob's matches are in.
+create function top_of(_glob glob) returns bytea language sql stable
+    return (select case when rtrim(source, '/') like '%/%' then convert_to(rtrim(
+                       '/' || substring(ltrim(source, '/') from '^(?:[^*?[\\/]+(?:/|$))*'), '/'), 'LATIN1') else '' end
+              from convert_from((_glob).source, 'LATIN1') source);
+
 -- Whether rules alone show that a view has all of another agent's.
-create function covers_view(c caller, _agent integer) returns boolean language plpgsql stable as $$
-begin
-    return c.agent = _agent or not exists (
+create function covers_view(c caller, _agent integer) returns boolean language sql stable
+    return (c).agent = _agent or not exists (
         select from agent a, unnest(a.rules) r
-         where workspace = c.workspace and id = _agent and r.access > level_hide() and not sees_all_in(c, top_of(r.glob), false));
-end $$;
+         where workspace = (c).workspace and id = _agent and r.access > level_hide() and not sees_all_in(c, top_of(r.glob), false));
 
 -- Whether the caller would not find an entry that `_runner` has found. A folder's path ends in a slash.
 create function hides_entry(c caller, _runner integer, _path bytea) returns boolean language sql stable

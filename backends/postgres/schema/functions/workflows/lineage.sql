@@ -145,16 +145,18 @@ create function transaction_of(c caller) returns branch language sql stable
     return (select b from branch b where workspace = (c).workspace and lease = (c).lease and kind = 'transaction' and removed is null);
 
 -- Of the files and folders to which a step has given another name, which discloses them with no read.
-create function moved_lineage(c caller, b branch) returns lineage language sql stable
+create function moved_lineage(c caller, b branch) returns lineage language plpgsql stable as $$
+begin
     return joined(array(
         select part from drafted d, version_at(on_main(c), d.inode, d.base) old, newest_version(in_branch(c, b), d.inode) new,
                lateral (select file_lineage(c, old, null)
                         union all
                         select path_lineage(on_main(c), visible_path(on_main(c), old)) where is_folder(old.mode)) parts (part)
-         where d.workspace = (c).workspace and d.branch = (b).id and d.base is not null and new.died is null and exists (
-            select parent, name_in(path) from names_of(in_branch(c, b), new, (c).head)
+         where d.workspace = c.workspace and d.branch = b.id and d.base is not null and new.died is null and exists (
+            select parent, name_in(path) from names_of(in_branch(c, b), new, c.head)
             except
             select parent, name_in(path) from names_of(on_main(c), old, d.base))));
+end $$;
 
 create function outputs_lineage(r run, _names jsonb) returns lineage language sql stable
     return joined(array(select row(s.inputs, p.writers, p.withheld)::lineage

@@ -31,14 +31,10 @@ create function commits_by_others(s step, _path bytea, _since bigint) returns se
 $$;
 
 -- As a request's does, a question's revision rises with each change to what it is about.
-create function revision_of(r request) returns integer language plpgsql stable as $$
-begin
-    if r.asked_at is null or not is_pending(r) then
-        return r.revision;
-    end if;
-    return 1 + (select count(distinct number) from step s, unnest(r.about) path, commits_by_others(s, path, r.asked_at) number
-                 where s.id = r.step);
-end $$;
+create function revision_of(r request) returns integer language sql stable
+    return case when (r).asked_at is null or not is_pending(r) then (r).revision else 1 + (
+        select count(distinct number) from step s, unnest((r).about) path, commits_by_others(s, path, (r).asked_at) number
+         where s.id = (r).step) end;
 
 -- The files that an open question is about, as they are and as far as the caller can see them.
 create function about_json(c caller, r request) returns json language plpgsql stable as $$
@@ -59,14 +55,11 @@ create function approval_of(q request, s step, _path bytea) returns request lang
              order by approved_at desc, x.id desc limit 1);
 
 -- Whether a path is otherwise than that had it.
-create function has_changed_since(q request, s step, _path bytea) returns boolean language plpgsql stable as $$
-declare
-    latest request := approval_of(q, s, _path);
-begin
-    return exists (select from commits_by_others(s, _path, coalesce(latest.approved_at, q.asked_at)))
-        or latest.digests -> b64(_path) <> s.digests -> b64(_path)
-           and not exists (select from changes_before(s) where path = _path and commit > latest.approved_at);
-end $$;
+create function has_changed_since(q request, s step, _path bytea) returns boolean language sql stable
+    return (select exists (select from commits_by_others(s, _path, coalesce(latest.approved_at, (q).asked_at)))
+                or latest.digests -> b64(_path) <> (s).digests -> b64(_path)
+                   and not exists (select from changes_before(s) where path = _path and commit > latest.approved_at)
+              from approval_of(q, s, _path) latest);
 
 -- An approval that a step comes after, with as `about` the paths that the step has used, that the approval covers and that
 -- have changed since. Null if there is none. A symbolic link that was put among those since the question leads to what

@@ -50,15 +50,12 @@ begin
     end if;
 end $$;
 
-create function chain_of(_step bigint) returns bigint[] language sql stable
-    return coalesce((select chain from step s join run r on (r.workspace, r.id) = (s.workspace, s.run) where s.id = _step), '{}');
-
 -- Null if the workflow is not in effect. `_cause` is the step whose work set it off, if one did.
 create function start_run(c caller, w workflow, _event text, _file bytea, _variables jsonb, _cause bigint) returns bigint
 language plpgsql as $$
 declare
     r run;
-    chain bigint[] := chain_of(_cause);
+    chain bigint[] := coalesce((select (run_with(s)).chain from step s where id = _cause), '{}');
     rounds integer := cardinality(array_positions(chain, w.id));
     loops boolean := rounds > coalesce((w.spec ->> 'repeats')::integer, 0);
 begin
@@ -81,14 +78,6 @@ begin
     return r.id;
 end $$;
 
--- 2 if the caller may see all of a run, 1 if only how it stands, and 0 if nothing. A log shows what the run's agent sees.
-create function run_visibility(c caller, r run) returns integer language plpgsql stable as $$
-begin
-    return case when c.is_owner then 2
-                when not in_view(c, r.path, false) or r.file is not null and not may_hear_of(c, r.file, r.agent) then 0
-                when c.agent = r.agent or c.person and may_grant(c, c.agent, r.agent) then 2 else 1 end;
-end $$;
-
 -- Whether the caller may learn of a path that `_knower` has come across. Under row security, only the table could say.
 create function may_hear_of(c caller, _path bytea, _knower integer) returns boolean language plpgsql stable as $$
 declare
@@ -101,17 +90,18 @@ begin
                                             and path = _path and document < 0 and not may_see_rows_of(c, -document::integer, _knower));
 end $$;
 
--- Its errors, outputs and logs. A later step may repeat what an earlier one printed, so they are shown all or none.
-create function may_see_logs(c caller, r run) returns boolean language plpgsql stable as $$
-begin
-    return run_visibility(c, r) = 2
-       and not exists (select from step s where workspace = c.workspace and run = r.id and not may_see_result(c, s));
-end $$;
+-- 2 if the caller may see all of a run, 1 if only how it stands, and 0 if nothing. A log shows what the run's agent sees.
+create function run_visibility(c caller, r run) returns integer language sql stable
+    return case when (c).is_owner then 2
+                when not in_view(c, (r).path, false) or (r).file is not null and not may_hear_of(c, (r).file, (r).agent) then 0
+                when (c).agent = (r).agent or may_run(c, (r).agent) then 2 else 1 end;
 
 -- Without `_whole`, the steps come with no output or log.
 create function run_json(c caller, r run, _whole boolean) returns json language plpgsql stable as $$
 declare
-    sees_all boolean := may_see_logs(c, r);
+    -- Its errors, outputs and logs. A later step may repeat what an earlier one printed, so they are shown all or none.
+    sees_all boolean := run_visibility(c, r) = 2
+                        and not exists (select from step s where workspace = c.workspace and run = r.id and not may_see_result(c, s));
 begin
     return json_build_array(
         r.id, b64(r.path), agent_name(c, r.agent), r.event, b64(r.file), r.state, case when sees_all or r.state = 'stopped' then r.reason end,

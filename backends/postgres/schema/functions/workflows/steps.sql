@@ -40,14 +40,14 @@ create function end_step(s step, _state text, _output text, _error text) returns
 begin
     update step set state = _state, output = coalesce(_output, output), error = _error, ended = clock_timestamp(), due = null
      where id = s.id;
-    perform advance(r) from run r where workspace = s.workspace and id = s.run;
+    perform advance(run_with(s));
 end $$;
 
 -- What the worker needs in order to do a step, or null if there is nothing to do. `_lease` is the secret of a lease for it.
 create function admin_begin_step(_id bigint, _turn integer, _lease bytea) returns json language plpgsql as $$
 declare
     s step := locked_step(_id);
-    r run := (select x from run x where workspace = s.workspace and id = s.run);
+    r run := run_with(s);
     c caller := workspace_caller(s.workspace);
     spec jsonb := spec_of(r, s);
     problem text;
@@ -110,7 +110,6 @@ end $$;
 create function admin_end_step(_id bigint, _attempt integer, _outcome jsonb) returns void language plpgsql as $$
 declare
     s step := locked_step(_id);
-    r run := (select x from run x where workspace = s.workspace and id = s.run);
     next text := _outcome ->> 'state';
     seconds double precision := _outcome ->> 'seconds';
 begin
@@ -128,12 +127,12 @@ begin
                     masking = _outcome -> 'masking'
      where id = s.id;
     if next = 'asking' then
-        perform ask(s, r, _outcome);
+        perform ask(s, run_with(s), _outcome);
     elsif next = 'asleep' or next = 'again' and seconds is not null then
         perform queue_step(s, replace(next, 'again', 'queued'), clock_timestamp() + make_interval(secs => seconds));
     elsif next = 'again' then
         -- Those that have met a conflict take turns.
-        perform queue_step(s, 'queued', null, 'workflow ' || r.workflow);
+        perform queue_step(s, 'queued', null, 'workflow ' || (run_with(s)).workflow);
     else
         perform end_step(s, next, coalesce(_outcome ->> 'output', ''), _outcome ->> 'error');
     end if;

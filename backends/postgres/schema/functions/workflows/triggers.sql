@@ -30,16 +30,11 @@ end $$;
 -- `rm f; cp x f` on one mount is one save. Not so to a workflow that waits for arrivals there and would not hear of a change:
 -- to it, that may be the next job under the same name.
 create function join_removal(c caller, _workflow bigint, _path bytea, _commit bigint) returns void language plpgsql as $$
-declare
-    gone sighting;
 begin
-    select * into gone from sighting where workflow = _workflow and sha256(path) = sha256(_path) and last_kind = 'remove'
-     order by last_commit desc limit 1;
-    if not found or gone.document < 0 then
-        return;
-    end if;
     update sighting s set save = k.save from commit removal, commit k
-     where s.id = gone.id and (k.workspace, k.number) = (c.workspace, _commit)
+     where s.id = (select id from sighting where workflow = _workflow and sha256(path) = sha256(_path) and last_kind = 'remove'
+                    order by last_commit desc limit 1)
+       and s.document >= 0 and (k.workspace, k.number) = (c.workspace, _commit)
        and (removal.workspace, removal.number, removal.lease) = (c.workspace, s.last_commit, k.lease)
        and removal.time > k.time - interval '500 ms'
        and not exists (select from sighting where workflow = _workflow and sha256(path) = sha256(_path) and save = k.save)
@@ -121,7 +116,7 @@ declare
     seen bytea[];
     started bigint;
     asking step := (select s from step s where id = r.step);
-    asker run := (select x from run x where workspace = c.workspace and id = asking.run);
+    asker run := run_with(asking);
 begin
     for w in select * from workflow where workspace = c.workspace and not is_function
                 and spec -> 'triggers' @> jsonb_build_array(jsonb_build_object('kind', e.kind)) and agent_of(c, spec) is not null
@@ -209,32 +204,27 @@ end $$;
 
 -- Each is [sighting, its last commit, the event or null for none, variables, seconds to put it off for]. Answers the runs that
 -- were stopped, as [id, workflow, reason].
-create function api_fire(_secret bytea, _verdicts jsonb) returns json language plpgsql as $$
+create function api_fire(_secret bytea, _firings jsonb) returns json language plpgsql as $$
 declare
     c caller := on_main(authenticate_owner(_secret, 'run workflows'));
-    verdict jsonb;
+    firing jsonb;
     s sighting;
-    w workflow;
-    k commit;
-    runner caller;
     started bigint[] := '{}';
 begin
     -- `follow_commits` takes this before it touches a sighting.
     perform from automation where workspace = c.workspace for no key update;
-    for verdict in select jsonb_array_elements(_verdicts) loop
-        update sighting set due = clock_timestamp() + make_interval(secs => (verdict ->> 4)::double precision)
-         where id = (verdict ->> 0)::bigint and workspace = c.workspace and (verdict ->> 4)::double precision > 0;
+    for firing in select jsonb_array_elements(_firings) loop
+        update sighting set due = clock_timestamp() + make_interval(secs => (firing ->> 4)::double precision)
+         where id = (firing ->> 0)::bigint and workspace = c.workspace and (firing ->> 4)::double precision > 0;
         continue when found;
-        delete from sighting where id = (verdict ->> 0)::bigint and workspace = c.workspace and last_commit = (verdict ->> 1)::bigint
+        delete from sighting where id = (firing ->> 0)::bigint and workspace = c.workspace and last_commit = (firing ->> 1)::bigint
         returning * into s;
-        continue when not found or verdict ->> 2 is null;
-        select * into w from workflow where id = s.workflow;
-        select * into k from commit where workspace = c.workspace and number = s.last_commit;
-        continue when agent_of(c, w.spec) is null;
-        runner := as_agent(c, agent_of(c, w.spec));
-        continue when not may_hear_of(runner, s.path, k.agent) or not document_visible(runner, s.document) and s.last_kind <> 'remove';
-        started := started || start_run(c, w, verdict ->> 2, s.path, verdict -> 3,
-                                        (select step from lease where workspace = c.workspace and id = k.lease));
+        continue when not found or firing ->> 2 is null;
+        started := started || array(
+            select start_run(c, w, firing ->> 2, s.path, firing -> 3, (select step from lease where workspace = c.workspace and id = k.lease))
+              from workflow w, commit k, as_agent(c, agent_of(c, w.spec)) runner
+             where w.id = s.workflow and (k.workspace, k.number) = (c.workspace, s.last_commit) and runner.agent is not null
+               and may_hear_of(runner, s.path, k.agent) and (document_visible(runner, s.document) or s.last_kind = 'remove'));
     end loop;
     return to_json(array(select json_build_array(id, b64(path), reason) from run
                           where workspace = c.workspace and id = any(started) and state = 'stopped'));

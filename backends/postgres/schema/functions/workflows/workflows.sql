@@ -25,12 +25,6 @@ create function path_of(c caller, w workflow) returns bytea language sql stable
 create function agent_of(c caller, _spec jsonb) returns integer language sql stable
     return (select id from agent where workspace = (c).workspace and name = _spec ->> 'agent' and removed is null);
 
--- The folder that all of a glob's matches are in.
-create function top_of(_glob glob) returns bytea language sql stable
-    return (select case when rtrim(source, '/') like '%/%' then convert_to(rtrim(
-                       '/' || substring(ltrim(source, '/') from '^(?:[^*?[\\/]+(?:/|$))*'), '/'), 'LATIN1') else '' end
-              from convert_from((_glob).source, 'LATIN1') source);
-
 -- The owner may grant any view. Another person may grant one that its rules alone show to be within the person's own;
 -- but not where row security makes agents differ in ways that rules do not show, nor one with a `git` rule.
 create function may_grant(c caller, _person integer, _agent integer) returns boolean language plpgsql stable as $$
@@ -113,7 +107,7 @@ begin
         array(select json_build_array(line, fault) from workflow_faults(c, _spec)),
         (select hosts from automation where workspace = c.workspace and (c.person or c.is_owner)),
         case when c.person or c.is_owner then array(select name from secret where workspace = c.workspace order by name) end,
-        (select array(select json_build_array(access, b64((glob).source)) from unnest(rules)) from agent
+        (select rules_json(rules) from agent
           where workspace = c.workspace and id = agent_of(c, _spec) and not unrestricted and (id = c.agent or may_run(c, id))),
         narrower_writers(c, _spec));
 end $$;
