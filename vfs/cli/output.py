@@ -185,7 +185,7 @@ async def carry_out(
 
 
 async def _print_outcome(workspace: "Workspace", outcome: "Outcome", done: str, *, dry_run: bool) -> None:
-    from vfs.core.commit.log import undone_text
+    from vfs.history.log import undone_text
 
     if dry_run:
         await print_changes(workspace, outcome.changes, json=False)

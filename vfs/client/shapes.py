@@ -10,9 +10,9 @@ from backends.decoding import decoded, escaped
 from backends.postgres import replies
 from backends.postgres.api import workflows
 from vfs.core.access.globs import rule_text
-from vfs.core.commit import log
 from vfs.formats.diff import lines_as_text
 from vfs.formats.paths import path_text
+from vfs.history import log
 from vfs.history.change_requests import Review
 from vfs.history.diffs import Diffs
 from vfs.history.plans import Comparison, MergeConflict, Outcome

@@ -7,10 +7,10 @@ from backends.postgres.replies import Conflict, ListedLock
 from backends.tables.model import Order
 from backends.tables.values import Number, Row
 from vfs.control.query import number_field, report_options, text_field, time_field
-from vfs.core.commit.log import Save, undone_text
 from vfs.formats.paths import display_path, path_text, printable
 from vfs.formats.quantities import local_time
 from vfs.formats.tables.evaluator import time_value
+from vfs.history.log import Save, undone_text
 from vfs.workspace import Workspace
 
 SAVE_FIELDS = (

@@ -7,9 +7,9 @@ from backends.tables.model import Filter
 from vfs.control.query import report_options
 from vfs.control.reports import SAVE_FIELDS, save_row
 from vfs.control.virtual import Chunks, StreamFile, WorkspaceFolder
-from vfs.core.commit.log import Save
 from vfs.core.nodes import Node
 from vfs.formats.tables.query import count_in
+from vfs.history.log import Save
 from vfs.workspace import Workspace
 
 

@@ -10,8 +10,8 @@ from backends.postgres.api.calls import Calls
 from backends.postgres.api.upkeep import AuditFilter, UpkeepCalls
 from backends.postgres.arguments import Selection
 from backends.postgres.replies import AuditEntry
-from vfs.core.commit.log import Effect, Save, log
 from vfs.formats.paths import display_path
+from vfs.history.log import Effect, Save, log
 from vfs.history.when import commit_at, time_at
 
 _PAGE = 2000

@@ -13,11 +13,11 @@ from backends import CairnError
 from backends.postgres.arguments import Selection, Tree
 from backends.postgres.replies import Moment, Tag
 from vfs.core.access.agents import check_label, is_label
-from vfs.core.commit.log import Save, log
 from vfs.core.fs.open_trees import Trees
 from vfs.formats.diff import Blame, is_text
 from vfs.formats.merge import MERGE_LIMIT
 from vfs.formats.paths import display_path, is_within
+from vfs.history.log import Save, log
 from vfs.history.plans import (
     CommitOptions,
     Comparison,

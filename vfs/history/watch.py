@@ -10,12 +10,12 @@ import trio
 from backends import OutageError
 from backends.postgres.api.history import HistoryCalls
 from backends.postgres.replies import Commit
-from vfs.core.commit.log import Save, save_of
 from vfs.core.content.reader import INLINE_LIMIT, ContentReader
 from vfs.core.lru import LruDict
 from vfs.core.session.lease import Lease
 from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.file_names import is_scratch
+from vfs.history.log import Save, save_of
 
 _PAGE = 200
 # How long a commit that looks like the start of a save waits for the rest.

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from backends.postgres.arguments import Selection, Tree
 from backends.postgres.replies import Commit, Revision, Stat
-from vfs.core.commit.log import save_of
 from vfs.core.fs.open_trees import Trees
 from vfs.formats.paths import is_within
+from vfs.history.log import save_of
 
 _LOG_PAGE = 500
 # As `is_editor_file` in SQL, which keeps these out of the log.

@@ -33,7 +33,7 @@ from vfs.host.mounts.path_arguments import locate
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.core.commit.log import Save
+    from vfs.history.log import Save
     from vfs.workspace import Workspace
 
 _skip = click.option(

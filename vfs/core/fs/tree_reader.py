@@ -4,10 +4,9 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, suppress
 
 from backends.postgres.api.calls import StoredFile
-from backends.postgres.arguments import DryRun, Op, Selection
+from backends.postgres.arguments import DryRun, Op
 from backends.postgres.driver.errors import DryRunError
 from backends.postgres.replies import Stat
-from vfs.core.commit.log import log
 from vfs.core.content.reader import INLINE_LIMIT
 from vfs.core.fs.open_trees import OpenTree
 from vfs.core.write.bulk_save import NewText, save_all
@@ -82,12 +81,6 @@ class TreeReader:
     def commit(self) -> int:
         """The latest that this client has heard of."""
         return self._metadata.cursor.commit
-
-    async def changed_by_others(self, path: bytes, after: int) -> set[bytes]:
-        """What any other run has changed under a path since a commit."""
-        others = Selection(after=after, run=self.opened.committer.run, inverted=True)
-        saves = log(self.calls.history, path, others, with_quiet=True)
-        return {changed async for save in saves for changed in save.paths}
 
     async def exists(self, path: bytes) -> bool:
         await self._metadata.catch_up()

@@ -6,7 +6,7 @@ from stat import S_IFREG
 from typing import NamedTuple
 
 from backends.postgres.replies import NamedPath, SourceChange, Stat, State
-from vfs.core.commit.log import Effect
+from vfs.history.log import Effect
 from vfs.history.plans.atomic_groups import unit_of
 
 

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import trio
 
+from backends.postgres.arguments import Selection
 from backends.postgres.replies import Source
 from backends.tables.copy_csv import record
 from backends.tables.model import Format, Key, Query
@@ -14,6 +15,7 @@ from backends.tables.values import Row, Value
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.tables.export import exported
 from vfs.formats.tables.row_hashes import RowHasher, key_hash
+from vfs.history.log import log
 from vfs.memory.bases.base import Base
 from vfs.memory.bases.rows import rows_of
 from vfs.rules.schema import FILE
@@ -59,15 +61,17 @@ async def require_fresh(reader: TreeReader, base: Base, given: dict[bytes, Row],
         return await trio.to_thread.run_sync(partial(hashed, loaded(), form, is_whole=False))
 
     async def changed_by_others(commit: int) -> set[int]:
-        paths = await reader.changed_by_others(base.path, commit)
+        others = Selection(after=commit, run=reader.opened.committer.run, inverted=True)
+        saves = log(reader.calls.history, base.path, others, with_quiet=True)
+        paths = {path async for save in saves for path in save.paths}
         # If the folder has moved, its records had other paths.
         is_all = any(not path.startswith(base.path + b"/") for path in paths)
         files = [_file_of(path).encode() for path in given if is_all or path in paths]
         return {key_hash([cell]) for file in files for cell in (file, record([file])[:-1])}
 
-    log = BaseLog(reader.commit, changed_by_others)
+    history = BaseLog(reader.commit, changed_by_others)
     await check.look_before(before)
-    await check.look_after(after, {FILE}.union(*given.values()), log)
+    await check.look_after(after, {FILE}.union(*given.values()), history)
 
 
 def _file_of(path: bytes) -> str:

@@ -17,11 +17,11 @@ from vfs.client.review import Duration
 from vfs.client.search import GrepFlags
 from vfs.client.shapes import Changed, Diff, Entry, Line, Run
 from vfs.control.branches import request_text
-from vfs.core.commit.log import undone_text
 from vfs.core.fs.text_files import about
 from vfs.formats.diff import lines_as_text
 from vfs.formats.paths import printable
 from vfs.formats.quantities import local_time
+from vfs.history.log import undone_text
 from vfs.server.mcp.answers import MAX_ANSWER_LENGTH, Image, Place, image_in, lines_of, page
 
 Count = Annotated[int, Meta(ge=1, le=500, description="How many to give at most.")]

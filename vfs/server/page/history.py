@@ -10,8 +10,8 @@ from backends import CairnError
 from backends.postgres.arguments import Selection
 from vfs.client.base import first, path_in
 from vfs.client.shapes import Landed
-from vfs.core.commit.log import Save
 from vfs.formats.quantities import plural
+from vfs.history.log import Save
 from vfs.history.plans import Outcome
 from vfs.server.http.events import send_events
 from vfs.server.http.problems import HttpError

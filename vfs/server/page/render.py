@@ -14,8 +14,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from vfs.core.commit.log import undone_text
 from vfs.formats.quantities import plural, size_text
+from vfs.history.log import undone_text
 from vfs.server.page.display import cut, exact_time, name, quoted, rough_time, summary, url, visible
 
 _TYPES = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
