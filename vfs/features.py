@@ -72,7 +72,7 @@ def provide(workspace: Workspace) -> None:
         for path in purged or (None,):
             await WorkflowCalls(workspace.calls.on(LIVE)).forget_runs(path)
 
-    workspace.attach(sources.Sources)
+    workspace.trees.attach(sources.Sources)
     hooks = workspace.hooks
     hooks.rules = _Rules()
     hooks.virtual_names = partial(TableNames, open_table)

@@ -1,11 +1,9 @@
 """A workspace as one agent has it open."""
 
 import errno
-import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 from weakref import WeakSet, WeakValueDictionary
@@ -16,7 +14,7 @@ from backends import CairnError
 from backends.postgres.api.calls import Calls, SecretCalls, hello
 from backends.postgres.arguments import LIVE, InUse, Tree
 from backends.postgres.driver.pool import Database
-from backends.postgres.replies import AuditEntry, Installation, ListedLock, LiveLease, Presence, Quota, Stat
+from backends.postgres.replies import AuditEntry, Installation, Stat
 from backends.postgres.schema.migrate import require_compatible
 from backends.system.keyring import Keyring
 from vfs.core.access.agents import Agents, is_label
@@ -28,7 +26,7 @@ from vfs.core.content.blocks import Blocks, BlockStore
 from vfs.core.content.reader import ContentReader
 from vfs.core.fs.generated_files import Snapshots
 from vfs.core.fs.local_paths import LocalPaths
-from vfs.core.fs.open_trees import OpenTree, Shared, Trees
+from vfs.core.fs.open_trees import Shared, Trees
 from vfs.core.fs.path_ops import Files
 from vfs.core.fs.subtree import Subtree
 from vfs.core.fs.tree_reader import TreeReader
@@ -52,9 +50,6 @@ from vfs.history.source_changes import SourceChanges
 from vfs.history.timeline import History
 from vfs.history.watch import Tail, Watch
 from vfs.history.when import commit_at
-from vfs.transfer.export_tree import Exported, export_path
-from vfs.transfer.git_export import ExportedHistory, export_history
-from vfs.transfer.import_tree import Imported, Progress, import_folder
 
 _GOODBYE_SECONDS = 3
 _NOTHING_IN_USE = InUse(horizon=1 << 62)
@@ -135,9 +130,13 @@ class Workspace:
         audit_buffer = AuditBuffer(calls.upkeep)
         self.read_set = audit_buffer.read_set
         self.hooks = hooks = Hooks()
-        self._shared = Shared(
+        self.lease = lease
+        self.commits = CommitQueue(
+            Validator(lambda: hooks.rules, blocks, lease.encoding), self.read_set, tree
+        )
+        shared = Shared(
             lease=lease,
-            queue=CommitQueue(Validator(lambda: hooks.rules, blocks, lease.encoding), self.read_set, tree),
+            queue=self.commits,
             contents=ContentReader(calls, blocks, nursery),
             audit=audit_buffer,
             hooks=hooks,
@@ -145,8 +144,8 @@ class Workspace:
             nursery=nursery,
             transaction=tree.branch if options.transaction else None,
         )
-        self._trees = Trees(self._shared, tree, options.lag)
-        self.opened = first = self._trees.first
+        self.trees = Trees(shared, tree, options.lag)
+        self.opened = first = self.trees.first
         self._metadata, self._private = first.metadata, first.private
         if not options.holds_history:
             lease.in_use = lambda: _NOTHING_IN_USE
@@ -154,35 +153,34 @@ class Workspace:
         self._subtrees: WeakValueDictionary[tuple[bytes, Tree], Subtree] = WeakValueDictionary()
         self._streams: WeakSet[Watch | Tail] = WeakSet()
         self.namespace, self.head = first.namespace, first.metadata.head
-        self.files = Files(self._trees, first)
+        self.files = Files(self.trees, first)
         self.snapshots = Snapshots(self._private)
         self.agents = Agents(calls)
         scanner = options.run_scanner and partial(options.run_scanner, installation.id.hex, self.name)
         self.git_scans = GitScans(lease, blocks, own, nursery, scanner)
         self.conflicts = Conflicts(
-            first.metadata, first.contents, first.saver.stale, self._shared.queue, self.files
+            first.metadata, first.contents, first.saver.stale, self.commits, self.files
         )
-        self.history = History(self._trees)
+        self.history = History(self.trees)
         self.diffs = Diffs(first.metadata, first.contents, audit_buffer)
-        self.branches = Branches(self._trees)
-        self.requests = Requests(self._trees)
-        self.attach = self._trees.attach
+        self.branches = Branches(self.trees)
+        self.requests = Requests(self.trees)
         self.calls, self.secrets = first.calls, SecretCalls(calls)
-        self.gc = GarbageCollector(self._trees, self.block_store, cache)
-        tasks = [lease.keep_alive, self._shared.audit.flush_forever]
+        self.gc = GarbageCollector(self.trees, self.block_store, cache)
+        tasks = [lease.keep_alive, self.opened.audit.flush_forever]
         if options.live or options.shared_pool:
             if tree.at is None:
                 self._private.load()
-            tasks.append(self._trees.close_removed_forever)
+            tasks.append(self.trees.close_removed_forever)
         if options.live:
             listener = Listener(lease, self._metadata, lambda: bool(self._streams))
             tasks += [
                 listener.listen,
                 listener.follow,
                 self.git_scans.serve,
-                self._trees.commit_appends_forever,
+                self.trees.commit_appends_forever,
             ]
-            lease.on_roll_call += [self._shared.audit.flush, self._catch_up_if_possible]
+            lease.on_roll_call += [self.opened.audit.flush, self._catch_up_if_possible]
         for task in tasks:
             nursery.start_soon(supervised, task)
 
@@ -190,7 +188,7 @@ class Workspace:
         try:
             await self._metadata.catch_up()
         except CairnError as error:
-            self._trees.is_adrift = error.errno == errno.ESTALE
+            self.trees.is_adrift = error.errno == errno.ESTALE
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:
@@ -212,21 +210,17 @@ class Workspace:
         return SourceChanges.of(self.opened)
 
     @property
-    def quota(self) -> Quota:
-        return self._shared.lease.identity.quota
-
-    @property
     def encoding(self) -> str | None:
         """For stored text that is not UTF-8."""
-        return self._shared.lease.encoding.name
+        return self.lease.encoding.name
 
     async def set_encoding(self, name: str | None) -> None:
-        await self._shared.lease.calls.upkeep.set_encoding(name)
+        await self.lease.calls.upkeep.set_encoding(name)
         await self._metadata.catch_up()
 
     def subtree(self, name: bytes, tree: Tree) -> Node:
         """The root of another tree, to be shown under a name."""
-        opened, subtree = self._trees.open(tree), self._subtrees.get((name, tree))
+        opened, subtree = self.trees.open(tree), self._subtrees.get((name, tree))
         if subtree is None:
             subtree = self._subtrees[name, tree] = Subtree(opened, self._front_ends)
             if tree.branch:
@@ -250,36 +244,28 @@ class Workspace:
     async def read_version(self, version: Stat, start: int, stop: int) -> bytes:
         return bytes(await self.opened.contents.read(version, start, stop))
 
-    def open_tree(self, tree: Tree) -> OpenTree:
-        """For a feature that makes its own commits."""
-        return self._trees.open(tree)
-
     def reader(self, tree: Tree | None = None) -> TreeReader:
         """Of this client's tree, or of another."""
-        return TreeReader(self._trees.open(tree or self.tree))
+        return TreeReader(self.trees.open(tree or self.tree))
 
     def files_in(self, tree: Tree) -> Files:
         """Another tree has no control folder, and nothing that was refused."""
-        return Files(self._trees, self._trees.open(tree))
-
-    @property
-    def has_ended(self) -> bool:
-        return self._shared.lease.has_ended
+        return Files(self.trees, self.trees.open(tree))
 
     async def rest(self) -> None:
         """Frees what is cached, and lets gc have what has been replaced."""
         await self._catch_up_if_possible()
         self._metadata.forget()
-        self._shared.contents.forget()
-        self._shared.contents.blocks.forget()
+        self.opened.contents.forget()
+        self.opened.contents.blocks.forget()
 
     @property
     def message(self) -> str | None:
-        return self._shared.queue.message
+        return self.commits.message
 
     def set_message(self, text: str) -> None:
         """Goes with every later commit. Empty text clears it."""
-        self._shared.queue.set_message(text)
+        self.commits.set_message(text)
 
     def note_refusal(self, error: CairnError) -> None:
         """For `.vfs/errors` and the audit trail."""
@@ -287,49 +273,40 @@ class Workspace:
 
     @property
     def recent_refusals(self) -> list[Refusal]:
-        return list(self._shared.audit.refusals)
-
-    @property
-    def refusal_count(self) -> int:
-        return self._shared.audit.refusal_count
+        return list(self.opened.audit.refusals)
 
     async def locate_rejected(self) -> None:
-        for opened in list(self._trees):
+        for opened in list(self.trees):
             await opened.refusals.locate_rejected()
 
     def rejected_files(self) -> list[RejectedFile]:
         """The agent's refused content on this host, oldest first."""
-        found = (file for opened in self._trees for file in opened.refusals.rejected_files())
+        found = (file for opened in self.trees for file in opened.refusals.rejected_files())
         return sorted(found, key=lambda file: file.time)
 
     async def keep_unsaved(self) -> None:
         """Keeps half-written rows and leftover scratch as refused content, once the mount has ended."""
         try:
-            for opened in self._trees:
+            for opened in self.trees:
                 if opened.namespace.attached:
                     await opened.namespace.attached.aclose()
         finally:
-            for opened in self._trees:
+            for opened in self.trees:
                 opened.refusals.reject_scratch()
-
-    async def commit_open_files(self) -> None:
-        await self._trees.commit_open_files()
 
     async def finish(self) -> None:
         with trio.move_on_after(_GOODBYE_SECONDS, shield=True), suppress(CairnError):
             await self.keep_unsaved()
-            await self._shared.audit.flush()
+            await self.opened.audit.flush()
 
     def audit(self, query: AuditQuery) -> AsyncGenerator[AuditEntry, None]:
-        return audit(self._shared.lease.calls, query)
+        return audit(self.lease.calls, query)
 
     async def watch(self, after: int | None = None) -> Watch:
         head = await self.head()
         if after is not None and not 0 <= after <= head:
             raise CairnError(errno.EINVAL, f"There is no commit {after}. The latest is {head}.")
-        self._streams.add(
-            watch := Watch(self._shared.lease, self.calls.history, head if after is None else after)
-        )
+        self._streams.add(watch := Watch(self.lease, self.calls.history, head if after is None else after))
         return watch
 
     def tail(self, path: bytes, offset: int) -> Tail:
@@ -337,28 +314,11 @@ class Workspace:
         self._streams.add(tail := Tail(self._metadata, self.opened.contents, path, offset))
         return tail
 
-    async def present(self) -> list[Presence]:
-        return await self.calls.present()
-
-    async def leases(self) -> list[LiveLease]:
-        """Every other for the owner, and for another agent its own."""
-        return await self.calls.leases()
-
-    async def locks(self) -> list[ListedLock]:
-        return await self.calls.locks()
-
-    async def hold(self, path: bytes, seconds: float) -> datetime:
-        """Keeps every other agent's writes off a path, and returns until when."""
-        return await self.calls.hold(path, seconds)
-
     async def release_hold(self, path: bytes) -> None:
         if not await self.calls.release_hold(path):
             raise CairnError(
                 errno.ENOLCK, f"{self.agent} has no lock on {display_path(path)}. See who has, under locks."
             )
-
-    async def break_locks(self, path: bytes) -> int:
-        return await self.calls.break_locks(path)
 
     async def private_paths(self) -> list[tuple[bytes, bool]]:
         """Each private file, and whether it was refused."""
@@ -385,17 +345,6 @@ class Workspace:
         if home != place.folder:
             place = self._private.move_to_folder(place, home, folder)
         return folder + b"/" + place.name
-
-    async def import_folder(self, local: Path, path: bytes, progress: Progress) -> Imported:
-        return await import_folder(self.opened, self.agent, os.fsencode(local), path, progress)
-
-    async def export(self, path: bytes, local: Path, progress: Progress) -> Exported:
-        return await export_path(self.opened, path, os.fsencode(local), progress)
-
-    async def export_git(
-        self, path: bytes, local: Path, progress: Progress, note: Callable[[str], None]
-    ) -> ExportedHistory:
-        return await export_history(self._trees, self.name, path, local, progress, note)
 
 
 async def _first_tree(calls: Calls, options: Options) -> Tree:
@@ -439,7 +388,7 @@ async def open_workspace(access: Access, options: Options) -> AsyncIterator[Work
                         await lease.renew()
                     with shared_pool.waking(lease) if shared_pool else nullcontext():
                         yield workspace
-                    await workspace.commit_open_files()
+                    await workspace.trees.commit_open_files()
                 finally:
                     await workspace.finish()
                 nursery.cancel_scope.cancel()

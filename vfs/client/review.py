@@ -86,7 +86,8 @@ class ReviewMethods(ClientBase):
         """Keep every other agent's writes off a file or folder. Lock again to extend it."""
         with self._changing():
             return Held(
-                path_text(where := path_in(path)), await self.workspace.hold(where, parse_duration(duration))
+                path_text(where := path_in(path)),
+                await self.workspace.calls.hold(where, parse_duration(duration)),
             )
 
     async def unlock(self, path: WorkspacePath) -> None:
@@ -95,7 +96,7 @@ class ReviewMethods(ClientBase):
 
     async def locks(self) -> list[Lock]:
         """Show who holds or awaits which lock."""
-        return [*map(Lock.of, await self.workspace.locks())]
+        return [*map(Lock.of, await self.workspace.calls.locks())]
 
     async def _request(self, number: int) -> Request:
         return Request.of(await self.workspace.requests.get(str(number)))

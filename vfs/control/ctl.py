@@ -123,9 +123,9 @@ async def _run_with_words(workspace: Workspace, verb: str, words: list[str]) -> 
     history = workspace.history
     match verb, *words:
         case ("lock", path, "--for", length) | ("lock", "--for", length, path) | ("lock", path, length):
-            await workspace.hold(_path(path), parse_duration(length.removeprefix("--for=")))
+            await workspace.calls.hold(_path(path), parse_duration(length.removeprefix("--for=")))
         case ("lock", path):
-            await workspace.hold(_path(path), parse_duration(_LOCK_TIME))
+            await workspace.calls.hold(_path(path), parse_duration(_LOCK_TIME))
         case ("force", path):
             SourceLog.of(workspace.opened).versions.force(_path(path))
         case ("unlock", path):

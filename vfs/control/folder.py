@@ -13,7 +13,7 @@ from vfs.control.ctl import CtlFile
 from vfs.control.guide import GuideFile
 from vfs.control.history import AtFolder, HistoryFolder
 from vfs.control.objects import ObjectsFolder
-from vfs.control.search import AnswersFolder, Searches
+from vfs.control.search import AnswersFolder, NamedQueries
 from vfs.control.status import status
 from vfs.control.virtual import AnswerFile, FixedFolder, StreamFile, TextFile
 from vfs.core.nodes import Node
@@ -29,17 +29,17 @@ _NO_REPORTS = {b"ask", b"at", b"branches", b"ctl", b"errors", b"grep", b"lint", 
 
 def attach(workspace: Workspace, *, downloads: Path, guide: bool) -> None:
     """Adds `.vfs` to a workspace's namespace. `downloads` is where this host keeps models."""
-    searches = Searches(workspace, downloads)
+    queries = NamedQueries(workspace, downloads)
     makers: dict[bytes, Callable[[bytes], Node]] = {
         b"agents": lambda _: TextFile(partial(reports.agents, workspace)),
-        b"ask": lambda _: AnswersFolder(searches.ask, AnswerFile),
+        b"ask": lambda _: AnswersFolder(queries.ask, AnswerFile),
         b"at": lambda _: AtFolder(workspace),
         b"branches": lambda _: BranchesFolder(workspace),
         b"conflicts": lambda _: ConflictsFolder(workspace),
         b"ctl": lambda _: CtlFile(workspace),
         b"errors": lambda _: TextFile(partial(reports.errors, workspace)),
         b"follow": lambda _: streams.FollowFolder(workspace),
-        b"grep": lambda _: AnswersFolder(searches.grep, TextFile),
+        b"grep": lambda _: AnswersFolder(queries.grep, TextFile),
         b"history": lambda _: HistoryFolder(workspace),
         b"links": lambda _: memory.ReportsFolder(workspace, memory.links),
         b"lint": lambda options: TextFile(partial(memory.lint, workspace, downloads, options)),
@@ -49,7 +49,7 @@ def attach(workspace: Workspace, *, downloads: Path, guide: bool) -> None:
         b"playbooks": lambda options: TextFile(partial(memory.playbooks, workspace, downloads, options)),
         b"requests": lambda _: RequestsFolder(workspace),
         b"runs": lambda _: workflows.RunsFolder(workspace),
-        b"search": lambda _: AnswersFolder(searches.search, AnswerFile),
+        b"search": lambda _: AnswersFolder(queries.search, AnswerFile),
         b"status": lambda _: TextFile(partial(status, workspace)),
         b"watch": lambda options: StreamFile(partial(streams.watch, workspace, options)),
         b"why": lambda _: memory.ReportsFolder(workspace, memory.why),

@@ -147,10 +147,10 @@ async def agents(workspace: Workspace) -> bytes:
                 "person" if here.person else "agent",
                 f"on {printable(here.host)} since {local_time(here.since)}",
             ]
-            for here in await workspace.present()
+            for here in await workspace.calls.present()
         ]
     )
 
 
 async def locks(workspace: Workspace) -> bytes:
-    return table_lines([lock_cells(lock) for lock in await workspace.locks()])
+    return table_lines([lock_cells(lock) for lock in await workspace.calls.locks()])

@@ -78,7 +78,7 @@ def _text(body: str, notes: Sequence[str | None]) -> bytes:
     return (body + "".join(f"# {note}\n" for note in notes if note)).encode(errors="replace")
 
 
-class Searches:
+class NamedQueries:
     """Runs the search, question or grep that a file's name spells out, and returns that file's text."""
 
     def __init__(self, workspace: Workspace, downloads: Path) -> None:

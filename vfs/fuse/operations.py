@@ -425,7 +425,7 @@ class Operations(pyfuse3.Operations):
     @request
     async def statfs(self, ctx: pyfuse3.RequestContext) -> pyfuse3.StatvfsData:
         workspace, data = self.workspace, pyfuse3.StatvfsData()
-        most = workspace.quota
+        most = workspace.lease.identity.quota
         used = most if most == Quota() else await workspace.agents.usage(workspace.agent)
         size = _CAPACITY if most.size is None else most.size
         files = _FILES if most.files is None else most.files

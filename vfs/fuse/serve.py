@@ -57,7 +57,7 @@ async def serve(
             with workspace.observed_by(inodes):
                 on_ready()
                 await handle_requests(libfuse.descriptor())
-                await workspace.commit_open_files()
+                await workspace.trees.commit_open_files()
             # One that waits for a request that will never be read ends with the mount.
             with trio.move_on_after(1):
                 await notifier.drain()

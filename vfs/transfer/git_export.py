@@ -81,7 +81,7 @@ class ExportedHistory(NamedTuple):
 
 
 async def export_history(
-    trees: Trees, workspace: str, path: bytes, local: Path, progress: Progress, note: Callable[[str], None]
+    trees: Trees, path: bytes, local: Path, progress: Progress, note: Callable[[str], None]
 ) -> ExportedHistory:
     """Main's history, up to the commit that the workspace was opened at, or else the latest."""
     tree, repository = trees.first, NewRepository(local)
@@ -99,7 +99,9 @@ async def export_history(
             commits, empty = await replay(trees, path, last, [tag.commit for tag in tags], note)
             tree.audit.read(tree.calls.tree, None, path)
             async with repository.importing() as stream:
-                writer = _Writer(stream, tree.contents, workspace, commits, progress)
+                writer = _Writer(
+                    stream, tree.contents, trees.shared.lease.identity.workspace, commits, progress
+                )
                 await writer.write_commits()
                 tagged = await writer.write_tags(tags)
             if writer.has_unused_blobs:

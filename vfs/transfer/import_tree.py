@@ -167,13 +167,11 @@ def local_files() -> Iterator[None]:
         ) from error
 
 
-async def import_folder(
-    tree: OpenTree, agent: str, local: bytes, path: bytes, progress: Progress
-) -> Imported:
+async def import_folder(tree: OpenTree, local: bytes, path: bytes, progress: Progress) -> Imported:
     """Files whose size, mode and mtime match are skipped, so a second run resumes. Nothing is removed."""
     with local_files():
         scan = _Scan(local, path)
-        await _require_none_local(tree.calls, agent, scan)
+        await _require_none_local(tree.calls, tree.agent, scan)
         await tree.metadata.catch_up()
         return await _Import(tree, scan, progress).run()
 

@@ -102,6 +102,7 @@ class Calls(Leased):
         return await self._call(Pulse, "api_pulse")
 
     async def leases(self) -> list[LiveLease]:
+        """Every other for the owner, and for another agent its own."""
         return await self._call(list[LiveLease], "api_leases")
 
     async def close_lease(self) -> None:
@@ -250,6 +251,7 @@ class Calls(Leased):
         return await self._call(bool, "api_unlock", Generation(), as_json(request), abandon)
 
     async def hold(self, path: bytes, seconds: float) -> datetime:
+        """Keeps every other agent's writes off a path, and returns until when."""
         return await self._call(datetime, "api_hold", path, seconds)
 
     async def release_hold(self, path: bytes) -> bool:

@@ -27,7 +27,7 @@ def lock(settings: Settings, path: str, length: str) -> None:
     settings, where = locate(settings, path)
     seconds = parse_duration(length)
     try:
-        until = in_workspace(settings, lambda workspace: workspace.hold(where, seconds))
+        until = in_workspace(settings, lambda workspace: workspace.calls.hold(where, seconds))
     except CairnError as error:
         raise CairnError(errno.EAGAIN, error.message) if error.errno == errno.EBUSY else error from None
     held = {"path": os.fsdecode(where) or "/", "until": until.isoformat()}
@@ -57,14 +57,14 @@ def locks(settings: Settings, broken: str | None) -> None:
 
     if broken is not None:
         settings, where = locate(settings, broken)
-        count = in_workspace(settings, lambda workspace: workspace.break_locks(where))
+        count = in_workspace(settings, lambda workspace: workspace.calls.break_locks(where))
         if not count:
             raise CairnError(
                 errno.ENOLCK, f"{display_path(where)} has no lock that you may break. See mountctl locks."
             )
         say(f"Broke {plural(count, 'lock')}.")
         return
-    found = in_workspace(settings, lambda workspace: workspace.locks())
+    found = in_workspace(settings, lambda workspace: workspace.calls.locks())
     values = (to_builtins(shapes.Lock.of(one)) for one in found)
     header = ["path", "agent", "lock", "state", "process"]
     print_list(settings, values, header, map(lock_cells, found), "There are no locks.")

@@ -1,6 +1,7 @@
 """import and export."""
 
 import errno
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,10 +46,11 @@ def import_(settings: Settings, folder: Path, path: str | None, message: str | N
     if not where and (folder / ".vfs").exists():
         say("Skipping .vfs, which is the name of the control folder.")
     from vfs.core.commit.committer import commit_context
+    from vfs.transfer.import_tree import import_folder
 
     async def copy(workspace: "Workspace") -> "Imported":
         with progress("Importing") as report:
-            imported = await workspace.import_folder(folder, where, report)
+            imported = await import_folder(workspace.opened, os.fsencode(folder), where, report)
         await say_if_proposed(workspace)
         return imported
 
@@ -82,8 +84,13 @@ def export(settings: Settings, path: str, folder: Path, git: bool, at: str | Non
     if git:
         _export_git(settings, where, folder, at)
         return
+    from vfs.transfer.export_tree import export_path
+
+    local = os.fsencode(folder)
     with progress("Exporting") as report:
-        done = in_workspace(settings, lambda workspace: workspace.export(where, folder, report), at=at)
+        done = in_workspace(
+            settings, lambda workspace: export_path(workspace.opened, where, local, report), at=at
+        )
     for skipped in done.skipped:
         say(f"Skipped {display_path(skipped)}, which is a device or a socket.")
     _say_withheld(done.withheld)
@@ -99,13 +106,15 @@ def _say_withheld(reasons: list[str]) -> None:
 
 
 def _export_git(settings: Settings, where: bytes, folder: Path, at: str | None) -> None:
+    from vfs.transfer.git_export import export_history
+
     if at is None and not settings.branch:
         # An open snapshot keeps gc from the last tree.
         at = "now"
     with progress("Exporting", "save") as report:
         done = in_workspace(
             settings,
-            lambda workspace: workspace.export_git(where, folder, report, say_now_and_then()),
+            lambda workspace: export_history(workspace.trees, where, folder, report, say_now_and_then()),
             patient=True,
             at=at,
         )

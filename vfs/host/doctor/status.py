@@ -19,7 +19,7 @@ from vfs.workspace import Workspace
 def live_leases(settings: Settings) -> list[LiveLease]:
     """Of every workspace, for whoever owns the database and has named none."""
     if settings.token or settings.agent or settings.workspace:
-        return in_workspace(settings, Workspace.leases)
+        return in_workspace(settings, lambda workspace: workspace.calls.leases())
     with as_admin(settings) as admin:
         return admin.leases()
 

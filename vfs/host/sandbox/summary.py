@@ -28,8 +28,10 @@ def unsaved_files(workspace: Workspace) -> list[RejectedFile]:
 def _refusal_lines(workspace: Workspace) -> list[str]:
     latest = workspace.recent_refusals[-_MAX_REFUSALS:]
     lines = [f"Refused: {printable(' '.join(refusal.message.splitlines()))}" for refusal in latest]
-    if earlier := workspace.refusal_count - len(latest):
-        lines.append(f"Refused: {earlier:,} more before these, {workspace.refusal_count:,} in all.")
+    if earlier := workspace.opened.audit.refusal_count - len(latest):
+        lines.append(
+            f"Refused: {earlier:,} more before these, {workspace.opened.audit.refusal_count:,} in all."
+        )
     if unsaved := unsaved_files(workspace):
         lines.append(f"Still refused, with the reasons in .vfs/errors: {plural(len(unsaved), 'file')}")
         lines += [f"  {display_path(file.path)}" for file in unsaved[:_MAX_REFUSALS]]
@@ -65,7 +67,11 @@ async def report_changes(
             | {"blocked": [*map(str, router.blocked if router else ())], "limits": [*limiter.hit]}
             | {"changes": [Effect.of(change.effect).as_json() for change in changes]}
             | {"conflicts": [Conflict.of(conflict).as_json() for conflict in conflicts]}
-            | {"requests": proposals, "refusals": refusals, "refusal_count": workspace.refusal_count}
+            | {
+                "requests": proposals,
+                "refusals": refusals,
+                "refusal_count": workspace.opened.audit.refusal_count,
+            }
             | {
                 "rejected": [
                     {"path": path_text(f.path), "reason": f.reason} for f in unsaved_files(workspace)

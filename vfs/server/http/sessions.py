@@ -221,7 +221,7 @@ class Sessions:
             session.closed.set()
 
     async def _until_unwanted(self, session: _Session, client: Client, seconds: float) -> None:
-        while not session.closing.is_set() and not client.workspace.has_ended:
+        while not session.closing.is_set() and not client.workspace.lease.has_ended:
             with trio.move_on_after(_REST_AFTER):
                 await session.closing.wait()
             idle = 0 if session.users else trio.current_time() - session.used_at

@@ -13,7 +13,7 @@ async def agents(visit: Visit) -> Response:
     return await visit.page(
         "agents",
         agents=await client.agents(),
-        mounted={one.agent for one in await client.workspace.present()},
+        mounted={one.agent for one in await client.workspace.calls.present()},
         path=path,
         access=await client.access_to(path) if path else None,
         locks=locks[:_MAX_LOCKS],

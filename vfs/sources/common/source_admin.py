@@ -42,7 +42,7 @@ class SourceAdmin:
 
     @property
     def _main(self) -> OpenTree:
-        return self._workspace.open_tree(MAIN)
+        return self._workspace.trees.open(MAIN)
 
     async def all(self) -> list[Source]:
         """Those in the caller's view."""
