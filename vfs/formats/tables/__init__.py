@@ -13,5 +13,5 @@ from vfs.formats.tables.line_screen import LineScreen
 from vfs.formats.tables.load_options import NO_OPTIONS, LoadOptions, load_options
 from vfs.formats.tables.markdown_rows import front_matter_row
 from vfs.formats.tables.query import parse_query
-from vfs.formats.tables.render import JsonArray, MarkdownTable, SpreadsheetCsv
+from vfs.formats.tables.render import JsonArray, MarkdownTable, Rendering, SpreadsheetCsv
 from vfs.formats.tables.values import read_value

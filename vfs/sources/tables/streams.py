@@ -3,43 +3,28 @@
 import errno
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Protocol
 
 from backends import CairnError
 from backends.tables.model import Column, Format, Key, Query, Records
 from vfs.core.nodes import Caller
 from vfs.core.session.read_effects import when_read_whole
 from vfs.core.tasks import Mutex
-from vfs.formats.tables import JsonArray, MarkdownTable, SpreadsheetCsv
+from vfs.formats.tables import JsonArray, MarkdownTable, Rendering, SpreadsheetCsv
 from vfs.formats.tables.row_hashes import RowHasher
 from vfs.sources.common.handles import SourceHandle
 from vfs.sources.common.site import Site
 from vfs.sources.tables.names import SPREADSHEET
 
 
-class _Renderer(Protocol):
-    def feed(self, records: list[bytes]) -> bytes: ...
-
-    def finish(self) -> bytes: ...
-
-
-class _AsTheyAre:
-    def feed(self, records: list[bytes]) -> bytes:
-        return b"".join(records)
-
-    def finish(self) -> bytes:
-        return b""
-
-
 def fetched_as(form: bytes) -> Format:
     return "jsonl" if form in (b".json", b".jsonl") else "csv"
 
 
-def _renderer(form: bytes, columns: Sequence[Column], query: Query) -> _Renderer:
+def _renderer(form: bytes, columns: Sequence[Column], query: Query) -> Rendering:
     if form == SPREADSHEET:
         by_name = {column.name: column for column in columns}
         return SpreadsheetCsv([by_name[name] for _, name in query.select] or columns)
-    return JsonArray() if form == b".json" else MarkdownTable() if form == b".md" else _AsTheyAre()
+    return JsonArray() if form == b".json" else MarkdownTable() if form == b".md" else Rendering()
 
 
 class Stream:
