@@ -105,12 +105,13 @@ def test_a_column_with_no_zone_takes_no_offset(kind):
     plain += (
         ["10:00", "2:30 p.m."] if kind == "local_time" else ["-infinity", "0044-03-15 10:00:00 BC", "today"]
     )
+    plain += [f"2024-03-04T10:00:00{zone}" for zone in ("Z", ".5Z", "+00:00", "+00", " UTC")]
     assert len(values(kind, plain)) == len(plain)
-    for zone in ("Z", "+02:00", "-03", " UTC", " Europe/Berlin", " CEST"):
+    for zone in ("+00:30", "+02:00", "-03", " Etc/GMT+2", " Europe/Berlin", " CEST"):
         with refused("line 2, column v: .*has a time zone"):
             values(kind, [f"2024-03-04T10:00:00{zone}"])
     with refused("has a time zone"):
-        values(kind, ["Mon Mar  4 10:00:00 UTC 2024"])
+        values(kind, ["Mon Mar  4 10:00:00 CET 2024"])
 
 
 def test_an_empty_file_has_no_rows():

@@ -30,10 +30,10 @@ _DOUBTFUL_ZONE = re.compile(
     r"\d:\d\d.*?(?<![a-z/])(?:ist\b|cst\b|[a-z]{3,} ?[+-]\d)", re.ASCII | re.IGNORECASE
 )
 _TIME_OF_DAY = re.compile(r".*\d:\d.*|t?\d{4}.*|now|allballs", re.ASCII | re.IGNORECASE)
-# All that has a letter or a sign and is no zone, in what `readings` gives and what is left to Postgres.
+# All that has a letter or a sign and shifts no time, in what `readings` gives and what is left to Postgres.
 _BUT_ZONE = re.compile(
     r"^\d{4,}-\d\d-\d\dt?|^t(?=\d)|^(?:[a-z]{3} )?[a-z]{3} +\d|[ap]\.?m\b|\b(?:bc|ad)\b"
-    r"|^(?:now|epoch|[+-]?infinity|today|tomorrow|yesterday|allballs)",
+    r"|^(?:now|epoch|[+-]?infinity|today|tomorrow|yesterday|allballs)|(?<![a-z])(?:z|utc|gmt)\b|[+-]00(?::?00)?$",
     re.ASCII | re.IGNORECASE,
 )
 _FIX = "Write it as YYYY-MM-DD."
@@ -77,11 +77,14 @@ def time_of_day(text: str) -> dict[str, str]:
 
 
 def require_no_zone(text: str) -> None:
-    """For a column that has none. Postgres would drop it, and nothing says which zone the column is in."""
+    """For a column that has none. Postgres would drop it, where the writer may have meant it to convert.
+
+    For UTC, which is what such columns hold by custom, the two agree.
+    """
     if re.search("[-+a-zA-Z]", _BUT_ZONE.sub("", text)):
         raise ValueError(
             "has a time zone, which this column cannot store. Write the time that the column is to hold, "
-            "with no offset or Z."
+            "in UTC or with no zone."
         )
 
 
