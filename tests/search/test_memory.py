@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 from vfs.host.connect import in_workspace
 from vfs.host.settings import load_settings
-from vfs.memory import duplicates
+from vfs.memory import similarity
 
 SCHEMA = "fields:\n  claim: text\nrequire: [claim, source, status]\n"
 FACTS = {
@@ -26,7 +26,7 @@ def pairs_in(site, base, **who):
         settings = load_settings(**who)
         pairs, note = in_workspace(
             settings,
-            lambda opened: duplicates.near_duplicates(
+            lambda opened: similarity.near_duplicates(
                 opened.reader(), base.encode(), settings.home.downloads
             ),
         )
@@ -47,7 +47,7 @@ def test_the_default_model_finds_a_paraphrase_and_shared_words_stand_in_for_it(s
 
 
 def test_a_large_base_is_narrowed_by_the_index_within_the_view(finder, endpoints, monkeypatch):
-    monkeypatch.setattr(duplicates, "MAX_COMPARED", 10)
+    monkeypatch.setattr(similarity, "MAX_COMPARED", 10)
     series = {f"invoice-{number}": f"Invoice {number} has been paid in full." for number in range(20)}
     finder.put(
         base_of(series | {"car": "The doctor sold a car.", "auto": "The physician sold a automobile."})

@@ -17,7 +17,8 @@ from vfs.host.messages import say
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.history.plans import Comparison, Outcome
+    from vfs.history.plans.commit_plan import Outcome
+    from vfs.history.plans.comparisons import Comparison
     from vfs.workspace import Workspace
 
 EXIT_RETRY = 75
@@ -163,7 +164,7 @@ async def carry_out(
 ) -> None:
     """Runs an undo, a restore or a merge, and reports it. `plan` takes the workspace and `how`."""
     from vfs.client.shapes import Landed
-    from vfs.history.plans import Outcome, PlanConflictsError
+    from vfs.history.plans.commit_plan import Outcome, PlanConflictsError
     from vfs.host.connect import opened
 
     async with opened(settings, patient=True) as workspace:

@@ -10,7 +10,7 @@ from backends import CairnError
 from vfs.client.base import MAX_ITEMS, ClientBase, Limit, When, WorkspacePath, first, path_in
 from vfs.client.shapes import Diff, Landed, Save
 from vfs.formats.paths import is_within
-from vfs.history.plans import Outcome
+from vfs.history.plans.commit_plan import Outcome
 from vfs.history.watch import Watch
 
 Commit = Annotated[int, Meta(ge=0, lt=1 << 62)]

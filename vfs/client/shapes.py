@@ -15,7 +15,9 @@ from vfs.formats.paths import path_text
 from vfs.history import log
 from vfs.history.change_requests import Review
 from vfs.history.diffs import Diffs
-from vfs.history.plans import Comparison, MergeConflict, Outcome
+from vfs.history.plans.commit_plan import Outcome
+from vfs.history.plans.comparisons import Comparison
+from vfs.history.plans.plan import MergeConflict
 
 if TYPE_CHECKING:
     from vfs.memory import playbooks

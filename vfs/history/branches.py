@@ -10,16 +10,10 @@ from backends.postgres.driver.errors import ReviewError
 from backends.postgres.replies import Branch, Difference, RemovedBranch
 from vfs.core.access.agents import check_label, is_label
 from vfs.core.fs.open_trees import Trees
-from vfs.history.plans import (
-    CommitOptions,
-    Comparison,
-    MergeConflict,
-    Outcome,
-    Plan,
-    comparisons_of,
-    plan_and_commit,
-    plan_merge,
-)
+from vfs.history.plans.commit_plan import CommitOptions, Outcome, plan_and_commit
+from vfs.history.plans.comparisons import Comparison, comparisons_of
+from vfs.history.plans.merge import plan_merge
+from vfs.history.plans.plan import MergeConflict, Plan
 from vfs.history.source_changes import SourceChanges
 
 _REFERENCE = re.compile(r"([A-Za-z0-9._-]{1,63})@([0-9]{1,9})")

@@ -20,17 +20,10 @@ from vfs.core.commit.committer import clean_text
 from vfs.core.commit.save_groups import OpenSave
 from vfs.core.fs.open_trees import Trees
 from vfs.formats.paths import display_path, is_within
-from vfs.history.plans import (
-    CommitOptions,
-    Comparison,
-    MergeConflict,
-    Outcome,
-    Plan,
-    PlanConflictsError,
-    comparisons_of,
-    plan_and_commit,
-    plan_merge,
-)
+from vfs.history.plans.commit_plan import CommitOptions, Outcome, PlanConflictsError, plan_and_commit
+from vfs.history.plans.comparisons import Comparison, comparisons_of
+from vfs.history.plans.merge import plan_merge
+from vfs.history.plans.plan import MergeConflict, Plan
 from vfs.history.source_changes import SourceChanges
 
 MAX_COMMENT_LENGTH = 16384

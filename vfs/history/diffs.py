@@ -14,7 +14,7 @@ from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.diff import FieldChange, field_diff, is_text, line_counts, line_diff
 from vfs.formats.merge import MERGE_LIMIT, is_markdown
 from vfs.formats.paths import display_path, name_text, printable
-from vfs.history.plans import Comparison, Version
+from vfs.history.plans.comparisons import Comparison, Version
 
 
 class Diff(NamedTuple):

@@ -20,7 +20,9 @@ from vfs.core.fs.open_trees import Trees
 from vfs.core.local.disk_handle import on_disk
 from vfs.formats.paths import display_path, is_within
 from vfs.history.audit import call_roll
-from vfs.history.plans import CommitOptions, Plan, plan_and_commit, plan_merge
+from vfs.history.plans.commit_plan import CommitOptions, plan_and_commit
+from vfs.history.plans.merge import plan_merge
+from vfs.history.plans.plan import Plan
 from vfs.history.purge_copies import find_copies
 
 _BLOCKS_AT_ONCE = 500

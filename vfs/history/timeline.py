@@ -18,17 +18,10 @@ from vfs.formats.diff import Blame, is_text
 from vfs.formats.merge import MERGE_LIMIT
 from vfs.formats.paths import display_path, is_within
 from vfs.history.log import Save, log
-from vfs.history.plans import (
-    CommitOptions,
-    Comparison,
-    Outcome,
-    comparisons_of,
-    plan_and_commit,
-    plan_restore,
-    plan_undo,
-    revised,
-    states_of,
-)
+from vfs.history.plans.commit_plan import CommitOptions, Outcome, plan_and_commit
+from vfs.history.plans.comparisons import Comparison, comparisons_of, states_of
+from vfs.history.plans.restore import plan_restore
+from vfs.history.plans.undo import plan_undo, revised
 from vfs.history.restore_point import RestorePoint
 from vfs.history.source_changes import SourceChanges
 from vfs.history.when import When, commit_at, is_when, time_at

@@ -78,7 +78,7 @@ async def lint(
         notes.append(lacking("embeddings", "Looking for near duplicates"))
         linter.bases.clear()
     for base in sorted(linter.bases):
-        from vfs.memory.duplicates import near_duplicates
+        from vfs.memory.similarity import near_duplicates
 
         report(f"Looking for near duplicates in {display_path(base)}")
         pairs, note = await near_duplicates(reader, base, downloads)

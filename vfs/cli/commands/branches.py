@@ -33,7 +33,7 @@ from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
     from backends.postgres.replies import Branch
-    from vfs.history.plans import Outcome
+    from vfs.history.plans.commit_plan import Outcome
     from vfs.workspace import Workspace
 
 

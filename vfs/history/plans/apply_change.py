@@ -11,8 +11,7 @@ from backends import CairnError
 from backends.postgres.replies import Stat, State
 from vfs.core.content.reader import ContentReader
 from vfs.formats.merge import MERGE_LIMIT, join_append, merge, reapply, undo_append
-from vfs.history.plans.atomic_groups import unit_of
-from vfs.history.plans.comparisons import differ
+from vfs.history.plans.comparisons import differ, unit_of
 from vfs.history.plans.plan import MergeConflictError, Plan, Target
 
 T = TypeVar("T")

@@ -1,5 +1,6 @@
 """A change as a person sees it: one path before, and one after."""
 
+import re
 from collections.abc import Iterable
 from itertools import zip_longest
 from stat import S_IFREG
@@ -7,7 +8,8 @@ from typing import NamedTuple
 
 from backends.postgres.replies import NamedPath, SourceChange, Stat, State
 from vfs.history.log import Effect
-from vfs.history.plans.atomic_groups import unit_of
+
+_JOURNAL = re.compile(rb"-(?:journal|wal|shm)$")
 
 
 class Version(NamedTuple):
@@ -111,3 +113,15 @@ def states_of(change: SourceChange) -> tuple[State | None, State | None]:
         return None if text is None else State(stat, [NamedPath(0, change.path)], text)
 
     return state(change.before, 1), state(change.after, 2)
+
+
+def unit_of(path: bytes, stat: Stat | None) -> bytes | None:
+    """The `.git` folder or SQLite database that a path is a part of, whose files make sense only together."""
+    above, git, _ = (path + b"/").partition(b"/.git/")
+    if git:
+        return above + b"/.git"
+    return _JOURNAL.sub(b"", path) if stat and stat.quiet else None
+
+
+def parts_of(unit: bytes) -> list[bytes]:
+    return [unit] if unit.endswith(b"/.git") else [unit + end for end in (b"", b"-journal", b"-wal", b"-shm")]

@@ -11,7 +11,6 @@ from vfs.formats.paths import display_path
 from vfs.history.source_changes import Assessment, SourceChanges
 
 ROOT_DOCUMENT = 1
-BATCH = 2000
 
 # A folder's document, and a name in it.
 Key = tuple[int, bytes]

@@ -9,10 +9,9 @@ from backends.postgres.arguments import Reversal, Selection
 from backends.postgres.replies import Difference, NamedPath, Source, SourceChange, Stat, State
 from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.paths import display_path, is_within
-from vfs.history.plans.atomic_groups import parts_of, unit_of
-from vfs.history.plans.comparisons import differ
+from vfs.history.plans.comparisons import differ, parts_of, unit_of
 from vfs.history.plans.merge import plan_merge
-from vfs.history.plans.plan import BATCH, ROOT_DOCUMENT, Plan
+from vfs.history.plans.plan import ROOT_DOCUMENT, Plan
 from vfs.history.plans.undo import reversed_changes, row_reversals
 from vfs.history.restore_point import RestorePoint
 from vfs.history.source_changes import SourceChanges
@@ -112,15 +111,12 @@ async def _note_reversals(plan: Plan, past: MetadataCache) -> None:
     assert past.calls.tree.at is not None
     later = [(past.calls.tree.at + 1, max(plan.since, past.calls.tree.at + 1))]
     targets = [t for t in plan.targets.values() if t.document > 0 and t.document in t.origins]
-    for first in range(0, len(targets), BATCH):
-        batch = targets[first : first + BATCH]
-        for target, then in zip(
-            batch, await past.calls.history.states([t.document for t in batch]), strict=True
-        ):
-            names = {spot.key for spot in then.spots} if then and then.stat.nlink else set()
-            is_in_place = names == set(target.wanted)
-            if is_in_place or len(names) == len(target.wanted) == 1:
-                plan.reversals.append(Reversal(target.document, target.document, b"", later, is_in_place))
+    states = await past.calls.history.states([target.document for target in targets])
+    for target, then in zip(targets, states, strict=True):
+        names = {spot.key for spot in then.spots} if then and then.stat.nlink else set()
+        is_in_place = names == set(target.wanted)
+        if is_in_place or len(names) == len(target.wanted) == 1:
+            plan.reversals.append(Reversal(target.document, target.document, b"", later, is_in_place))
 
 
 async def _former_path(plan: Plan, past: MetadataCache, path: bytes) -> bytes:

@@ -19,8 +19,7 @@ from vfs.core.session.metadata_cache import MetadataCache
 from vfs.formats.merge import MERGE_LIMIT, appends_stand_alone
 from vfs.formats.paths import is_within
 from vfs.history.plans.apply_change import LOG_LIMIT, Change
-from vfs.history.plans.atomic_groups import parts_of, unit_of
-from vfs.history.plans.comparisons import comparisons_of
+from vfs.history.plans.comparisons import comparisons_of, parts_of, unit_of
 from vfs.history.plans.plan import MergeConflict, Plan
 from vfs.history.plans.resolve_names import work_out
 from vfs.history.source_changes import SourceChanges

@@ -10,7 +10,7 @@ import trio
 
 from backends import CairnError
 from backends.postgres.replies import Branch
-from vfs.history.plans import Outcome
+from vfs.history.plans.commit_plan import Outcome
 from vfs.host.mounts.own_mount import while_mounted
 from vfs.workspace import Workspace
 

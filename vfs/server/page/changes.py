@@ -8,7 +8,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from vfs.formats.diff import lines_as_text
 from vfs.history.diffs import Diff
-from vfs.history.plans import Comparison
+from vfs.history.plans.comparisons import Comparison
 from vfs.server.page.display import visible
 from vfs.server.page.side_by_side import MAX_LINE_LENGTH, Rows, side_by_side
 from vfs.server.page.visit import Visit, nothing_here

@@ -12,7 +12,7 @@ from vfs.client.base import first, path_in
 from vfs.client.shapes import Landed
 from vfs.formats.quantities import plural
 from vfs.history.log import Save
-from vfs.history.plans import Outcome
+from vfs.history.plans.commit_plan import Outcome
 from vfs.server.http.events import send_events
 from vfs.server.http.problems import HttpError
 from vfs.server.page.changes import page_of_changes
