@@ -14,6 +14,7 @@ from backends.postgres.driver.connection import connect
 from tests.services.forking import Forked
 from tests.site import MOUNTCTL, Site, soon
 from tests.workflows.flows import Flows
+from vfs.features import provide
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.disclosure import commit_or_withhold, record_reads
 from vfs.workspace import Access, Options, open_workspace
@@ -162,6 +163,7 @@ def test_a_run_can_be_cancelled_while_a_step_lands(unserved, workers, tmp_path, 
     async def work():
         options = Options(tmp_path, tmp_path, transaction=True)
         async with open_workspace(Access(flows.site.embedded.url, lease), options) as workspace:
+            provide(workspace)
             if has_landed:
                 attempt = Attempt(msgspec.json.decode(order, type=Order))
                 await commit_or_withhold(workspace, attempt, await record_reads(workspace, attempt), "")

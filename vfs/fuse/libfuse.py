@@ -24,6 +24,7 @@ _hook.cairn_allow_interrupt.argtypes = [c_void_p]
 _hook.cairn_reply.argtypes = [c_void_p, c_int]
 _hook.cairn_reply_holder.argtypes = [c_void_p, c_int, c_int64, c_int64, c_int]
 _hook.cairn_expire_entry.argtypes = [c_uint64, c_char_p]
+_hook.fuse_req_ctx.restype = ctypes.POINTER(c_int)
 # A lock call's request, and an errno or 0.
 reply: Callable[[int, int], object] = _hook.cairn_reply
 # The request, and the type, start, length and pid of the lock that is in its way.

@@ -41,18 +41,20 @@ def parse_workflow(data: bytes, encoding: str | None = None) -> Workflow:
         given = _settings(data, encoding, "workflow")
         if "as" not in given:
             raise refusal("it needs the agent that it runs as. Add `as: AGENT`.", 1)
-        agent, (steps, settings) = _agent(given["as"]), _steps(given.get("steps"))
         workflow = Workflow(
-            agent,
+            _agent(given["as"]),
             given["as"].line,
             triggers=(),
-            steps=steps,
+            steps=(),
             description=_description(given),
             repeats=count_in(given.get("repeats"), 0, MAX_REPEATS),
         )
+        workflow = with_triggers(workflow, given.get("on"))
+        steps, settings = _steps(given.get("steps"))
+        workflow = replace(workflow, steps=steps)
         for step in steps:
             _require_known_variables(workflow, step, settings[step.name])
-        return with_triggers(_with_disclosed(workflow, given.get("disclose")), given.get("on"))
+        return _with_disclosed(workflow, given.get("disclose"))
 
 
 def parse_function(data: bytes, encoding: str | None = None) -> Function:
