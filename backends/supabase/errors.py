@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 
 from backends.errors import CairnError, OutageError
-from backends.tables.refusals import RevealingError, unnamed_refusal
+from backends.tables.model import RevealingError, unnamed_refusal
 
 _MAX_REASON_LENGTH = 1000
 # After these, nothing has been changed: no database connection, no schema cache, or a rollback.

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from backends.errors import CairnError
 from backends.supabase.address import escaped
-from backends.tables.arrays import text_of
+from backends.tables.arrays import quoted_item, text_of
 from backends.tables.model import Column, Filter, Group, Key, Order, Table
 from backends.tables.values import Value, compact, parse
 
@@ -27,8 +27,7 @@ def query_string(parameters: Parameters) -> str:
 
 
 def quoted(text: str) -> str:
-    """Array literals quote their elements in the same way."""
-    return '"' + _storable(text).replace("\\", "\\\\").replace('"', '\\"') + '"'
+    return quoted_item(_storable(text))
 
 
 def _storable(text: str) -> str:

@@ -34,7 +34,7 @@ def text_of(value: Value, column: Column, replaced: str = "") -> str:
         if unknown := value.keys() - {part.name for part in column.nesting.parts}:
             raise CairnError(errno.EINVAL, f"{column.type} has no field {compact(min(unknown))}. Remove it.")
         parts = ((value.get(part.name), part) for part in column.nesting.parts)
-        return f"({','.join('' if one is None else _quoted(text_of(one, part)) for one, part in parts)})"
+        return f"({','.join('' if one is None else quoted_item(text_of(one, part)) for one, part in parts)})"
     return value if isinstance(value, str) and column.kind != "json" else compact(value)
 
 
@@ -108,10 +108,11 @@ def _braced(items: list[Value], column: Column, dimensions: int, nulls: Iterator
         assert column.item
         if isinstance(item, list) and (dimensions > 1 or not holds_lists(column)):
             return _braced(item, column, dimensions - 1, nulls)
-        return next(nulls) if item is None else _quoted(text_of(item, column.item))
+        return next(nulls) if item is None else quoted_item(text_of(item, column.item))
 
     return "{" + ",".join(map(element, items)) + "}"
 
 
-def _quoted(text: str) -> str:
+def quoted_item(text: str) -> str:
+    """As an item of an array or a record. PostgREST quotes names and values in the same way."""
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

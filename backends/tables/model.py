@@ -46,6 +46,18 @@ Bounds = tuple[int, ...]
 # By column, the text of the values that JSON may not show exactly: arrays, records, and JSON's own null.
 Texts = dict[str, str]
 
+# By SQLSTATE, and failing that by class.
+_UNNAMED = {
+    "23001": "That would violate a foreign key constraint: other rows refer to this one.",
+    "23502": "That would violate a not-null constraint: a column that needs a value has none.",
+    "23503": "That would violate a foreign key constraint: a row that is referred to would be missing.",
+    "23505": "That would violate a unique constraint: another row has the same value.",
+    "23514": "That would violate a check constraint.",
+    "23P01": "That would violate an exclusion constraint: it conflicts with another row.",
+    "23": "That would violate a constraint.",
+    "44": "That would violate a view's check option.",
+}
+
 
 class Nesting(NamedTuple):
     """What a type is made of: its items, its bounds, or each of its fields."""
@@ -326,3 +338,20 @@ class Login(NamedTuple):
     # Empty for every schema but the system's and cairnfs's own.
     schemas: tuple[str, ...] = ()
     timeout: float = 30.0
+
+
+class RevealingError(CairnError):
+    """A database's refusal, whose own words may name tables, columns and rows that a view hides."""
+
+    # The message with no name or value. Empty if it is not one of those that quote the database.
+    unnamed = ""
+    # The message without rows' values, where that names nothing but this table and its columns.
+    summary = table = ""
+
+    def for_reader_of(self, whole_tables: set[str]) -> str:
+        """For one who sees all the columns of those tables, but perhaps not all their rows."""
+        return self.summary if self.table in whole_tables else self.unnamed or self.message
+
+
+def unnamed_refusal(state: str) -> str:
+    return _UNNAMED.get(state) or _UNNAMED.get(state[:2], "")

@@ -27,7 +27,7 @@ from tests.observing import give_view, texts
 from tests.services.proxy import S3Proxy
 from tests.site import shell, soon
 from tests.sources.buckets import ALL, Remote, run
-from vfs.sources.buckets.survey import BucketSurvey
+from vfs.sources.parts import BucketSurvey
 
 MIB = 1 << 20
 VIM = "vim --not-a-term -u NONE -i NONE -c 'set nocompatible writebackup backupskip='"

@@ -4,16 +4,33 @@ import errno
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
+from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
 from backends import CairnError
+from backends.postgres.api.history import HistoryCalls
 from backends.postgres.api.sources import SourceCalls
 from backends.postgres.arguments import Logged, Selection
 from backends.postgres.replies import Difference, Source, SourceChange
 from vfs.core.access.view import View
 from vfs.core.fs.open_trees import OpenTree
-from vfs.history.restore_point import RestorePoint
 from vfs.history.row_masks import change_in, masked, showing
+
+
+class RestorePoint(NamedTuple):
+    """What a restore goes back to, for a source whose own clock says when an object was written."""
+
+    path: bytes
+    commit: int
+    # What the user named in place of the commit, if so.
+    time: datetime | None
+    history: HistoryCalls
+
+    async def is_before(self, nanoseconds: int) -> bool:
+        moment = datetime.fromtimestamp(nanoseconds / 1e9, UTC)
+        if self.time:
+            return self.time.timestamp() < moment.timestamp()
+        return await self.history.commit_at(moment, None) >= self.commit
 
 
 class Assessment(NamedTuple):

@@ -22,8 +22,7 @@ from vfs.history.plans.commit_plan import CommitOptions, Outcome, plan_and_commi
 from vfs.history.plans.comparisons import Comparison, comparisons_of, states_of
 from vfs.history.plans.restore import plan_restore
 from vfs.history.plans.undo import plan_undo, revised
-from vfs.history.restore_point import RestorePoint
-from vfs.history.source_changes import SourceChanges
+from vfs.history.source_changes import RestorePoint, SourceChanges
 from vfs.history.when import When, commit_at, is_when, time_at
 
 _TIMELINE_PAGE = 500

@@ -12,8 +12,7 @@ from backends.system.keyring import NoKeyError
 from vfs.core.fs.open_trees import OpenTree
 from vfs.core.nodes import Node, Page
 from vfs.formats.paths import is_within
-from vfs.history.restore_point import RestorePoint
-from vfs.history.source_changes import Assessment
+from vfs.history.source_changes import Assessment, RestorePoint
 from vfs.sources.buckets.folders import BucketFolder
 from vfs.sources.buckets.objects import Objects
 from vfs.sources.buckets.undo_plan import ObjectChange

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from urllib.parse import quote
 
+from backends.tables.arrays import quoted_item
 from backends.tables.values import Row, Value
 from vfs.core.nodes import Caller, Node, Page
 from vfs.sources.provider import tables_of
@@ -20,13 +21,8 @@ _CHUNK = 1 << 20
 _KEYS_AT_ONCE, _KEYS_IN_URL = 2500, 50
 
 
-def quoted(text: str) -> str:
-    """As a name or a value in a condition, or an item of an array."""
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-
 def is_one_of(column: str, values: Sequence[str]) -> str:
-    return f"{quoted(column)}.in.({','.join(map(quoted, values))})"
+    return f"{quoted_item(column)}.in.({','.join(map(quoted_item, values))})"
 
 
 def _where(conditions: Sequence[str]) -> bytes:
@@ -64,7 +60,7 @@ class TableRows:
             return {}
         step = _KEYS_IN_URL if self._tables.site.settings.kind == "supabase" else _KEYS_AT_ONCE
         selection = (
-            f"&select={quote(','.join(map(quoted, dict.fromkeys([*self.table.key, column]))))}".encode()
+            f"&select={quote(','.join(map(quoted_item, dict.fromkeys([*self.table.key, column]))))}".encode()
         )
         found: dict[bytes, Value] = {}
         for first in range(0, len(stems), step):

@@ -3,12 +3,19 @@
 from backends.errors import CairnError
 from backends.tables.journal import Journal
 from backends.tables.model import Loaded, LoadError, RowChange
-from backends.tables.postgres.cascades import check_cascade, count_changes
 from backends.tables.postgres.connection import Result, cell, rows_in, statement
 from backends.tables.postgres.errors import RefusalError, untouched
-from backends.tables.postgres.images import JOURNAL_FORMAT, details, journal_lines
-from backends.tables.postgres.merge_sql import ADDED, PROGRESS, REPLACED, STAGE, Merge
-from backends.tables.postgres.routed_inserts import Arrivals
+from backends.tables.postgres.merge_sql import (
+    ADDED,
+    JOURNAL_FORMAT,
+    PROGRESS,
+    REPLACED,
+    STAGE,
+    Merge,
+    details,
+    journal_lines,
+)
+from backends.tables.postgres.row_counts import Arrivals, check_cascade, count_changes
 from backends.tables.postgres.session import Session
 from backends.tables.postgres.shape import parse_row, parse_texts
 

@@ -5,7 +5,7 @@ import errno
 from psycopg import pq
 
 from backends.errors import CairnError, OutageError
-from backends.tables.refusals import RevealingError, unnamed_refusal
+from backends.tables.model import RevealingError, unnamed_refusal
 
 # By state, and failing that by class.
 _ERRNOS = {

@@ -9,10 +9,9 @@ from backends.tables.model import Conflict, Loaded, Reverted
 from backends.tables.postgres.apply import Application
 from backends.tables.postgres.connection import cell, rows_in, statement
 from backends.tables.postgres.copy_out import parse_keys
-from backends.tables.postgres.images import JOURNAL_FORMAT, image, imaged, value_in
-from backends.tables.postgres.merge_sql import STAGE, Merge
+from backends.tables.postgres.merge_sql import JOURNAL_FORMAT, STAGE, Merge, image, imaged, value_in
 from backends.tables.postgres.pool import local
-from backends.tables.postgres.routed_inserts import target_of
+from backends.tables.postgres.row_counts import target_of
 from backends.tables.postgres.session import Session
 from backends.tables.postgres.shape import Field, Shape, array_literal, text_literal
 

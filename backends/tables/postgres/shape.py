@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 from backends.errors import CairnError
-from backends.tables.arrays import with_arrays, with_texts
+from backends.tables.arrays import quoted_item, with_arrays, with_texts
 from backends.tables.model import Column, Key, Table, Texts
 from backends.tables.postgres.connection import Result, Statement, cell, encoded
 from backends.tables.postgres.errors import changed
@@ -26,7 +26,7 @@ def text_literal(text: str) -> str:
 
 
 def array_literal(items: Iterable[str]) -> str:
-    return "{" + ",".join('"' + item.replace("\\", "\\\\").replace('"', '\\"') + '"' for item in items) + "}"
+    return "{" + ",".join(map(quoted_item, items)) + "}"
 
 
 def signature_of(result: Result) -> Signature:

@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from backends.errors import CairnError, OutageError
 from backends.tables.journal import Journal
 from backends.tables.model import Format, Key, Loaded, LoadMode, Query, Reverted, Table, Texts
-from backends.tables.postgres.cascades import check_cascade, count_changes
 from backends.tables.postgres.catalog import Catalog
 from backends.tables.postgres.connection import Statement, cell, encoded, statement
 from backends.tables.postgres.errors import RefusalError, commit_unknown, untouched
 from backends.tables.postgres.load import Load
 from backends.tables.postgres.queries import Settings, copy_out
 from backends.tables.postgres.revert import Reversal
-from backends.tables.postgres.routed_inserts import Arrivals, Target, target_of
+from backends.tables.postgres.row_counts import Arrivals, Target, check_cascade, count_changes, target_of
 from backends.tables.postgres.session import Session
 from backends.tables.postgres.shape import Shape, parse_texts, record_of
 from backends.tables.values import Row, compact, parse

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
+from backends.tables.arrays import quoted_item
 from backends.tables.model import NestedForm
 
 Reader = Callable[[str], str]
@@ -43,15 +44,11 @@ def _item(found: re.Match[str], read: Reader) -> str:
 def _part(written: str, read: Reader) -> str:
     given = _QUOTING.sub(lambda found: found[1] or found[2] or "", written.strip())
     meant = read(given) if given else given
-    return written if meant == given else '"' + re.sub(r'(["\\])', r"\\\1", meant) + '"'
+    return written if meant == given else quoted_item(meant)
 
 
 def array_text(items: Iterable[str]) -> str:
-    return "{" + ",".join(_quoted(item) if _needs_quotes(item) else item for item in items) + "}"
-
-
-def _quoted(item: str) -> str:
-    return '"' + item.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    return "{" + ",".join(quoted_item(item) if _needs_quotes(item) else item for item in items) + "}"
 
 
 def array_items(text: str) -> list[str | None]:

@@ -13,8 +13,7 @@ from vfs.history.plans.comparisons import differ, parts_of, unit_of
 from vfs.history.plans.merge import plan_merge
 from vfs.history.plans.plan import ROOT_DOCUMENT, Plan
 from vfs.history.plans.undo import reversed_changes, row_reversals
-from vfs.history.restore_point import RestorePoint
-from vfs.history.source_changes import SourceChanges
+from vfs.history.source_changes import RestorePoint, SourceChanges
 
 _Listing = dict[bytes, Stat]
 

@@ -1,6 +1,5 @@
 """A base's records as an export, and the check of a load against the agent's earlier ones."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from functools import partial
 from weakref import WeakValueDictionary
@@ -10,7 +9,7 @@ import trio
 from backends.postgres.arguments import Selection
 from backends.postgres.replies import Source
 from backends.tables.copy_csv import record
-from backends.tables.model import Format, Key, Query
+from backends.tables.model import Format, Query
 from backends.tables.values import Row, Value
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.tables.export import exported
@@ -23,9 +22,8 @@ from vfs.sources import Settings
 from vfs.sources.common.site import Site
 from vfs.sources.common.source_log import SourceLog
 from vfs.sources.tables.stale_loads import BaseLog, StaleCheck, hasher_for
-from vfs.sources.tables.streams import Stream, fetched_as
+from vfs.sources.tables.streams import LocalRecords, Stream, fetched_as
 
-_RECORDS_AT_ONCE = 1000
 # What a base's open files share, for as long as one of them is in use.
 _sites: WeakValueDictionary[tuple[int, bytes], Site] = WeakValueDictionary()
 
@@ -34,7 +32,7 @@ async def export(reader: TreeReader, base: Base, form: bytes, query: Query) -> S
     names = [name for name, _ in query.select] or [column.name for column in base.columns]
     records = exported(await rows_of(reader, base, query), names, fetched_as(form))
     hasher = hasher_for(fetched_as(form), base.columns, [FILE], query)
-    return Stream(_Records(records), form, base.columns, query, hasher=hasher)
+    return Stream(LocalRecords(records), form, base.columns, query, hasher=hasher)
 
 
 async def require_fresh(reader: TreeReader, base: Base, given: dict[bytes, Row], check: StaleCheck) -> None:
@@ -84,18 +82,3 @@ def site_of(reader: TreeReader, path: bytes) -> Site:
     return _sites.setdefault(
         (id(SourceLog.of(reader.opened)), path), Site(SourceLog.of(reader.opened), source)
     )
-
-
-class _Records:
-    def __init__(self, records: Iterator[bytes]) -> None:
-        self._records = records
-
-    async def next(self) -> list[bytes]:
-        await trio.lowlevel.checkpoint()
-        return list(itertools.islice(self._records, _RECORDS_AT_ONCE))
-
-    def keys(self) -> list[Key]:
-        return []
-
-    async def aclose(self) -> None:
-        pass

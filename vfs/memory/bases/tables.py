@@ -22,8 +22,7 @@ from vfs.memory.bases.load import SIZE_LIMIT, RecordLoad, too_large
 from vfs.memory.bases.rows import names_of
 from vfs.rules.names import is_record_name
 from vfs.sources.common.source_log import SourceLog
-from vfs.sources.tables.load_files import Extent, LoadHandle
-from vfs.sources.tables.load_names import LoadableFile, LoadName, is_for_loading
+from vfs.sources.tables.load_files import Extent, LoadableFile, LoadHandle, LoadName, is_for_loading
 from vfs.sources.tables.names import FORMATS
 from vfs.sources.tables.stale_loads import note_export
 from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from backends.errors import CairnError, Fault
+from backends.tables.arrays import quoted_item
 from backends.tables.model import Column, Query
 from backends.tables.values import Number, Row, Value, compact
 from vfs.core.fs.tree_reader import TreeReader
@@ -22,7 +23,7 @@ from vfs.rules.names import is_record_name
 from vfs.rules.ontology import Kind, Link, Way
 from vfs.rules.records import parse_record
 from vfs.rules.schema import FILE
-from vfs.sources.table_rows import TableRows, is_one_of, quoted
+from vfs.sources.table_rows import TableRows, is_one_of
 from vfs.sources.tables.names import ROW
 
 _USUAL_TITLES = ("name", "title")
@@ -279,8 +280,8 @@ class RowObjects(Objects):
         if not (texts := numbers if column.kind in ("integer", "decimal") else texts):
             return None
         if column.type.endswith("[]"):
-            return f"{quoted(field)}.ov.{quoted('{' + ','.join(map(quoted, texts)) + '}')}"
+            return f"{quoted_item(field)}.ov.{quoted_item('{' + ','.join(map(quoted_item, texts)) + '}')}"
         if column.kind == "json":
             items = [*map(compact, texts), *numbers]
-            return f"or({','.join(f'{quoted(field)}.cs.{quoted(item)}' for item in items)})"
+            return f"or({','.join(f'{quoted_item(field)}.cs.{quoted_item(item)}' for item in items)})"
         return is_one_of(field, texts)

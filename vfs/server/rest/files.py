@@ -31,7 +31,7 @@ from vfs.server.http.site import (
 from vfs.server.rest import shares
 from vfs.server.rest.calls import ROOT
 from vfs.server.rest.get_path import show
-from vfs.sources.tables.load_names import LoadName
+from vfs.sources.tables.load_files import LoadName
 
 
 def putting(_: Client, message: Message = "") -> None:

@@ -23,8 +23,7 @@ from vfs.formats.paths import display_path
 from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, type_after_rename, type_for
 from vfs.sources.buckets.kept import NOTHING, Note, fill, keep, properties_of, require_keepable
 from vfs.sources.buckets.keys import file_path, folder_path, last_part, parent_of
-from vfs.sources.buckets.object_locks import ObjectLocks
-from vfs.sources.buckets.pending_changes import Recorder
+from vfs.sources.buckets.pending_changes import ObjectLocks, Recorder
 from vfs.sources.buckets.stale_saves import MAX_HASHED, StaleSaves, Words, words_of
 from vfs.sources.common.site import Site
 

@@ -13,18 +13,19 @@ from backends.gather import together
 from backends.postgres.arguments import Selection
 from backends.postgres.replies import SourceChange
 from vfs.core.access.globs import Level
-from vfs.formats.paths import display_path
-from vfs.history.restore_point import RestorePoint
-from vfs.history.source_changes import Assessment
+from vfs.formats.paths import display_path, is_within
+from vfs.history.source_changes import Assessment, RestorePoint
 from vfs.sources.buckets.appends import rearranged, toggled_by
-from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, size_in, tag_in
+from vfs.sources.buckets.descriptions import FOLDER_TYPE, describe, is_marker, size_in, tag_in
 from vfs.sources.buckets.kept import Note, Piece, note_of, properties_of, why_not_keepable
 from vfs.sources.buckets.keys import key_of
 from vfs.sources.buckets.objects import Objects
-from vfs.sources.buckets.unlogged import WRITTEN_FROM_OUTSIDE
 
 _AT_ONCE = 8
 _CHANGED = "it has been changed since"
+
+_FROM_OUTSIDE = "it was written from outside the workspace since, so no copy of what it held was kept"
+_SECOND = 10**9
 
 
 class Version(NamedTuple):
@@ -228,7 +229,7 @@ class Planner:
         if point and track.version and oldest.written_ns and await point.is_before(oldest.written_ns):
             logged = [tag_in(one.after) for one in await self._log(track) if one.commit <= point.commit]
             if logged[-1:] != [track.version.tag]:
-                track.refusal = WRITTEN_FROM_OUTSIDE
+                track.refusal = _FROM_OUTSIDE
 
     async def _plan(self, found: Assessment) -> list[ObjectChange]:
         waiting = {key: track for key, track in sorted(self._tracks.items()) if await self._differs(track)}
@@ -348,3 +349,32 @@ def _properties_before(note: Note, newer: Version | None) -> dict[str, str]:
     return {name: value for name, value in newer.properties.items() if name not in changed} | {
         name: value for name, value in note.before.items() if name in changed
     }
+
+
+async def unlogged_changes(objects: Objects, point: RestorePoint) -> dict[bytes, str]:
+    """The objects that a restore cannot bring back, and why: they were changed from outside, in no log."""
+    path = max(point.path, objects.path, key=len)
+    last = {change.path: change for change in await objects.site.source_log.changes(Selection(), path)}
+    listed = {
+        objects.path_of(one.key): one
+        async for one in entries(objects.bucket, key_of(objects.path, path) or "", deep=True)
+        if isinstance(one, Object) and is_within(objects.path_of(one.key), path) and objects.level(one.key)
+    }
+    if not (listed or last or path == objects.path):
+        return {path: "neither the bucket nor the log has it, so what it held is not known"}
+    refused = {
+        change.path: "it has been deleted from outside the workspace, so no copy of it was kept"
+        for change in last.values()
+        if change.commit <= point.commit and change.path not in listed
+        if tag_in(change.after) and FOLDER_TYPE.encode() not in (change.after or b"")
+    }
+    # Most servers list whole seconds, and then the write may have come at the end of that second.
+    slack = 0 if any(one.modified_ns % _SECOND for one in listed.values()) else _SECOND - 1
+    for at, one in sorted(listed.items(), key=lambda item: -item[1].modified_ns):
+        is_logged = at in last and (last[at].commit > point.commit or tag_in(last[at].after) == one.etag)
+        if is_logged or is_marker(one):
+            continue
+        if not await point.is_before(one.modified_ns + slack):
+            break
+        refused[at] = _FROM_OUTSIDE
+    return refused

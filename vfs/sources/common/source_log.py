@@ -155,9 +155,6 @@ class SourceLog(SourceChanges):
             return [*stored.values()]
         return [*stored.values(), latest]
 
-    async def has_exported_nulls(self, header: str) -> bool:
-        return await self.calls.has_exported_nulls(header)
-
     def address_of(self, path: bytes) -> tuple[int, bytes]:
         return ROOT, path[1:]
 

@@ -20,7 +20,7 @@ from vfs.sources.common.nodes import SourceFolder
 from vfs.sources.common.writers import is_mover
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.columns import RowFolder
-from vfs.sources.tables.load_names import LoadName, is_for_loading
+from vfs.sources.tables.load_files import LoadName, is_for_loading
 from vfs.sources.tables.names import ROW, split_name
 from vfs.sources.tables.queries import SchemaFolder, SqlFolder
 from vfs.sources.tables.row_writer import Found, RowWriter, find_row

@@ -7,7 +7,7 @@ from functools import partial
 
 from backends import CairnError
 from backends.decoding import decoded
-from backends.tables.model import Key, Query
+from backends.tables.model import Query
 from vfs.core.access.globs import Level
 from vfs.core.nodes import Caller, Handle, Node, Page, is_writing
 from vfs.formats.tables import parse_query
@@ -15,26 +15,13 @@ from vfs.sources.common.nodes import SourceFile, SourceFolder
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.names import split_name
 from vfs.sources.tables.state import FromTables, Tables
-from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as
+from vfs.sources.tables.streams import LocalRecords, Stream, StreamHandle, fetched_as
 
 _MAX_SQL_LENGTH = 1 << 20
 
 
-class _Once:
-    """Text, as if it were a database's records."""
-
-    def __init__(self, text: str) -> None:
-        self._left = [text.encode()]
-
-    async def next(self) -> list[bytes]:
-        left, self._left = self._left, []
-        return left
-
-    def keys(self) -> list[Key]:
-        return []
-
-    async def aclose(self) -> None:
-        pass
+def _text(text: str) -> Stream:
+    return Stream(LocalRecords(iter([text.encode()])), b"", (), Query())
 
 
 async def run_query(tables: Tables, sql: str, form: bytes, options: bytes = b"") -> Stream:
@@ -53,7 +40,7 @@ async def saved_result(tables: Tables, options: bytes = b"") -> Stream:
         )
     database = await tables.database()
     definitions = [await database.definition(table) for _, table in sorted((await tables.catalog()).items())]
-    return Stream(_Once("\n".join(definitions)), b"", (), Query())
+    return _text("\n".join(definitions))
 
 
 class _Result(SourceFile):
@@ -121,8 +108,7 @@ class SchemaFolder(SourceFolder):
         )
 
     async def _definition(self, access: Access) -> Stream:
-        text = await (await self._tables.database()).definition(access.table, self._tables.shown())
-        return Stream(_Once(text), b"", (), Query())
+        return _text(await (await self._tables.database()).definition(access.table, self._tables.shown()))
 
 
 class SqlFolder(SourceFolder):

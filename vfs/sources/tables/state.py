@@ -13,8 +13,7 @@ from backends import CairnError, OutageError
 from backends.postgres.api.sources import OUTSIDE
 from backends.postgres.arguments import Logged, Selection
 from backends.postgres.replies import Source
-from backends.tables.model import Database, Key, Table, Transaction
-from backends.tables.refusals import RevealingError
+from backends.tables.model import Database, Key, RevealingError, Table, Transaction
 from backends.tables.values import Row, indented, parse
 from vfs.core.access.globs import Level
 from vfs.core.access.view import View
@@ -144,7 +143,9 @@ class Tables:
         if not all(column.nullable for column in table.columns):
             return options
         header = header_tag(column.name for column in table.columns)
-        return replace(options, has_exported_nulls=await self.site.source_log.has_exported_nulls(header))
+        return replace(
+            options, has_exported_nulls=await self.site.source_log.calls.has_exported_nulls(header)
+        )
 
     def stem_of(self, key: Key) -> bytes:
         stem = row_stem(key)

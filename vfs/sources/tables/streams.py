@@ -1,8 +1,11 @@
 """A result on its way from the database to a reader, in any format and in bounded memory."""
 
 import errno
-from collections.abc import Awaitable, Callable, Sequence
+import itertools
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
+
+import trio
 
 from backends import CairnError
 from backends.tables.model import Column, Format, Key, Query, Records
@@ -14,6 +17,25 @@ from vfs.formats.tables.row_hashes import RowHasher
 from vfs.sources.common.handles import SourceHandle
 from vfs.sources.common.site import Site
 from vfs.sources.tables.names import SPREADSHEET
+
+_RECORDS_AT_ONCE = 1000
+
+
+class LocalRecords:
+    """Records that are made here, as if they were a database's."""
+
+    def __init__(self, records: Iterator[bytes]) -> None:
+        self._records = records
+
+    async def next(self) -> list[bytes]:
+        await trio.lowlevel.checkpoint()
+        return list(itertools.islice(self._records, _RECORDS_AT_ONCE))
+
+    def keys(self) -> list[Key]:
+        return []
+
+    async def aclose(self) -> None:
+        pass
 
 
 def fetched_as(form: bytes) -> Format:

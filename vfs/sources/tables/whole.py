@@ -16,8 +16,7 @@ from vfs.core.processes import Process
 from vfs.formats.tables import parse_query
 from vfs.formats.tables.load_options import listing
 from vfs.sources.tables.access import Access
-from vfs.sources.tables.load_files import Extent, LoadHandle
-from vfs.sources.tables.load_names import LoadableFile
+from vfs.sources.tables.load_files import Extent, LoadableFile, LoadHandle
 from vfs.sources.tables.loader import UNDOABLE, Batch, Loader, Loading, batches_in, read_through
 from vfs.sources.tables.names import ROW, key_of
 from vfs.sources.tables.open_load import OpenLoad

@@ -1,6 +1,7 @@
-"""Telling an insert that a trigger or a rule routed elsewhere from one that it dropped.
+"""What a statement really did, by the session's counts of changed rows.
 
-Postgres reports no row for either, so the session's counts of stored rows decide.
+Postgres reports no row for an insert that a trigger or a rule routed elsewhere, nor for one that it dropped.
+A delete may reach other rows. It is made, measured, and rolled back if it may not.
 """
 
 import errno
@@ -9,8 +10,9 @@ from typing import NamedTuple
 import msgspec
 
 from backends.errors import CairnError
+from backends.tables.model import RevealingError
 from backends.tables.postgres.catalog import sql_file
-from backends.tables.postgres.connection import cell, rows_in, statement
+from backends.tables.postgres.connection import Result, Statement, cell, rows_in, statement
 from backends.tables.postgres.session import Session
 from backends.tables.postgres.shape import Shape
 
@@ -91,3 +93,35 @@ class Arrivals:
     async def _counts(self) -> dict[str, _Count]:
         (result,) = await self._session.run(statement(sql_file("stored_rows"), self._shape.relation))
         return {name: _Count(is_own == "t", *map(int, counts)) for name, is_own, *counts in rows_in(result)}
+
+
+def count_changes(shape: Shape) -> Statement:
+    return statement(sql_file("cascades"), shape.relation)
+
+
+def _changes_by_table(result: Result) -> dict[tuple[str, bool], int]:
+    return {
+        (cell(result, 0, n), cell(result, 1, n) == "t"): int(cell(result, 2, n))
+        for n in range(result.ntuples)
+    }
+
+
+def check_cascade(shape: Shape, before: Result, after: Result, meant: int, *, allowed: bool) -> bool:
+    """Returns whether it may have cascaded. `meant` is how many of the table's own rows it changed."""
+    earlier = _changes_by_table(before)
+    grown = {table: count - earlier.get(table, 0) for table, count in _changes_by_table(after).items()}
+    reached = {name for (name, own), count in grown.items() if count and not own}
+    if sum(count for (_, own), count in grown.items() if own) > meant:
+        reached.add(shape.table.name)
+    if after.ntuples and cell(after, 3) != "t":
+        reason = "may change other rows, and with track_counts off that cannot be checked"
+    elif reached:
+        reason = f"would cascade: it would also delete or change rows of {', '.join(sorted(reached))}"
+    else:
+        return False
+    if not allowed:
+        refusal = RevealingError(errno.EPERM, f"Deleting from {shape.table.name} {reason}.")
+        if reached:
+            refusal.unnamed = f"Deleting from {shape.table.name} would cascade to other rows."
+        raise refusal
+    return True
