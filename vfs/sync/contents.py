@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from vfs.core.access.globs import Level
 from vfs.formats.merge import MERGE_LIMIT
-from vfs.formats.merge.formats import keeps_both_insertions
+from vfs.formats.merge.files import keeps_both_insertions
 from vfs.sync.folder import digest_of, words_of
 from vfs.sync.ledger import SAMPLED_WORDS, Synced
 from vfs.sync.remote import RefusedError, Saved

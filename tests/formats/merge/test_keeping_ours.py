@@ -1,7 +1,7 @@
 import pytest
 
 from vfs.formats.merge import Merged, is_markdown, merge_keeping_ours
-from vfs.formats.merge.formats import Format, format_of
+from vfs.formats.merge.files import Format, format_of
 
 
 def kept(name, *texts):

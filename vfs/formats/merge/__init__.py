@@ -5,10 +5,10 @@ from vfs.formats.merge.files import (
     MERGE_LIMIT,
     Merged,
     appends_stand_alone,
+    is_markdown,
     join_append,
     merge,
     merge_keeping_ours,
     reapply,
     undo_append,
 )
-from vfs.formats.merge.formats import is_markdown

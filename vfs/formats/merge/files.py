@@ -1,14 +1,17 @@
-"""The entry points, which choose how a file is merged.
+"""The entry points, which choose how a file is merged by the format that its name stands for.
 
 A change that is known to be an append can be joined or undone even in a file too large to merge.
 """
+
+import os
+import re
+from enum import Enum, auto
 
 from msgspec import Struct
 
 from vfs.formats.merge.choice import Attempt, UnmergeableError
 from vfs.formats.merge.code import CODE, PYTHON, REQUIREMENTS, is_requirements, python_faults
 from vfs.formats.merge.documents import merge_document
-from vfs.formats.merge.formats import Format, format_of, keeps_both_insertions
 from vfs.formats.merge.framing import unframe
 from vfs.formats.merge.identity import ID_FIELDS, Identity, field_identity
 from vfs.formats.merge.json_keys import JsonMerge
@@ -23,6 +26,55 @@ from vfs.formats.merge.yaml_syntax import parse_yaml
 MERGE_LIMIT = 1 << 20
 MAX_CLASHES = 20
 MAX_CLASH_LENGTH = 60
+
+
+class Format(Enum):
+    """A kind of file that has its own rules for merging."""
+
+    MARKDOWN = auto()
+    PROSE = auto()
+    LOG = auto()
+    JSON = auto()
+    NOTEBOOK = auto()
+    YAML = auto()
+    TOML = auto()
+    CSV = auto()
+    PYTHON = auto()
+    REQUIREMENTS = auto()
+    CODE = auto()
+
+
+# The first pattern that matches the whole name, in any letter case, decides.
+_NAMES = {
+    Format.MARKDOWN: r".*\.(md|markdown|mdx|mdc|mdown|mkd|qmd|rmd)",
+    Format.REQUIREMENTS: r"(.*[-_.])?(requirements|constraints)([-_.].*)?\.(txt|in)",
+    Format.CODE: r"(cmakelists|robots|conanfile)\.txt",
+    Format.PROSE: r".*\.(txt|text|rst|adoc|asciidoc|org)"
+    r"|readme|notes?|todo|changelog|changes|history|news|authors|contributors|journal|diary|minutes",
+    Format.NOTEBOOK: r".*\.ipynb",
+    Format.JSON: r".*\.json",
+    Format.YAML: r".*\.(ya?ml|cff)|(pixi|pubspec)\.lock",
+    Format.TOML: r".*\.toml|(cargo|uv|poetry|pdm)\.lock|pipfile",
+    Format.CSV: r".*\.(csv|tsv|tab|psv)",
+    Format.PYTHON: r".*\.py[iw]?",
+    Format.LOG: r".*\.(jsonl|ndjson)|(.*[-_.])?logs?([-_.][-_.0-9]+)?",
+}
+_PATTERNS = {form: re.compile(names, re.IGNORECASE | re.DOTALL) for form, names in _NAMES.items()}
+
+
+def format_of(name: str | bytes) -> Format:
+    """`name` may be a whole path. One that tells nothing is code, which merges most warily."""
+    last = os.fsdecode(name).rpartition("/")[2]
+    return next((form for form, pattern in _PATTERNS.items() if pattern.fullmatch(last)), Format.CODE)
+
+
+def is_markdown(name: str | bytes) -> bool:
+    return format_of(name) is Format.MARKDOWN
+
+
+def keeps_both_insertions(name: str | bytes) -> bool:
+    """Prose and logs, in which lines that two agents add at one place cannot make each other wrong."""
+    return format_of(name) in (Format.MARKDOWN, Format.PROSE, Format.LOG)
 
 
 class Merged(Struct, frozen=True):

@@ -7,8 +7,8 @@ from backends import CairnError, UnfinishedError
 from backends.decoding import is_utf8
 from backends.tables.model import Column, Format
 from vfs.formats.tables.csv_load import Load, load_csv
-from vfs.formats.tables.json_rows import load_json
 from vfs.formats.tables.load_options import LoadOptions
+from vfs.formats.tables.named_rows import load_json
 
 _MAX_PENDING = 8 << 10
 

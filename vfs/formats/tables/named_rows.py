@@ -1,4 +1,4 @@
-"""Rows from JSON: one object, an array of them, or one after another."""
+"""Rows that name their values: in JSON (one object, an array, or one after another), and in Markdown."""
 
 import io
 import json
@@ -11,10 +11,12 @@ from backends.decoding import Decoder, NotTextError
 from backends.errors import refusal
 from backends.tables.model import Column
 from backends.tables.values import Row, Value, compact, exact_decoder, unique_keys
+from vfs.formats.front_matter import find_front_matter
 from vfs.formats.tables.encoding import RECORD_LIMIT, Text, more_than
 from vfs.formats.tables.load_options import NO_OPTIONS, LoadOptions
 from vfs.formats.tables.names import Names
 from vfs.formats.tables.values import is_read, read_value
+from vfs.formats.yaml_tree import pairs_of, typed_value
 
 # Values are compared and printed by recursion.
 DEPTH_LIMIT = 128
@@ -26,6 +28,8 @@ _surrogate_escape = re.compile(r"\\u[dD][89a-fA-F]").search
 # The decoder reports a cut-off word or escape at its start, which is at most this far from the cut.
 _MAX_TOKEN_LENGTH = 12
 _is_cut_token = re.compile(rf"[\w.+\-\\]{{0,{_MAX_TOKEN_LENGTH}}}").fullmatch
+
+_TEXT_ARRAY = re.compile(r"(?:text|citext|char|varchar).*\[\]")
 
 
 def _no_constant(name: str) -> None:
@@ -188,3 +192,23 @@ def _is_too_deep(row: Row) -> bool:
             for item in (value.values() if isinstance(value, dict) else value)
         ]
     return any(isinstance(value, dict | list) for value in level)
+
+
+def front_matter_row(data: bytes, columns: Sequence[Column], options: LoadOptions = NO_OPTIONS) -> Row:
+    """The row in a Markdown file's front matter and body."""
+    text, names = options.decoder().decode(data, final=True), Names(columns, options)
+    body = names.find("body") or names.find("content")
+    row: Row = {}
+    if found := find_front_matter(text):
+        for name, (key, node) in pairs_of(found.node).items():
+            if names.is_ignored(name):
+                continue
+            column = names.match([*row, name], key.line)[-1]
+            as_text = column.kind == "text" or bool(_TEXT_ARRAY.fullmatch(column.type))
+            row[column.name] = read_value(column, typed_value(node, as_text), options, key.line)
+        text = text[found.body :]
+    elif not body:
+        raise refusal("there is no front matter. Begin with the fields, between lines of three dashes.", 1)
+    if body:
+        row.setdefault(body.name, text)
+    return row
