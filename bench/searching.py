@@ -9,8 +9,8 @@ from bench.checks import check
 from bench.deployment import Deployment
 from vfs.host.connect import in_workspace
 from vfs.host.settings import load_settings
-from vfs.search.results import Hit
-from vfs.search.searcher import Searcher
+from vfs.search.ranking import Hit
+from vfs.search.searcher import search_in
 from vfs.workspace import Workspace
 
 
@@ -36,9 +36,9 @@ def hits_for(
         settings = load_settings(workspace=workspace, agent=agent)
 
     async def ask(opened: Workspace) -> list[list[Hit]]:
-        searcher, hits = Searcher(opened.reader(), settings.home.downloads), []
+        hits = []
         for query in queries:
-            found = await searcher.search(query, limit=limit, exact=exact)
+            found = await search_in(opened, settings.home.downloads, query, b"", limit=limit, exact=exact)
             check(by_words or not found.notes, f"a search was not whole: {found.notes}")
             hits.append(found.hits)
         return hits

@@ -29,8 +29,17 @@ from vfs.search.link_boost import gains
 from vfs.search.matches import Matches
 from vfs.search.models import Models, chosen_in, in_thread, why_no_vectors
 from vfs.search.query import Query, parse_query
-from vfs.search.ranking import FOREIGN_MEANING, MEANING, Collection, Match, ranked, with_bonuses, with_gains
-from vfs.search.results import Found, Hit
+from vfs.search.ranking import (
+    FOREIGN_MEANING,
+    MEANING,
+    Collection,
+    Found,
+    Hit,
+    Match,
+    ranked,
+    with_bonuses,
+    with_gains,
+)
 from vfs.search.words import term_hash, terms_in, words_in
 from vfs.workspace import Workspace
 
@@ -83,9 +92,6 @@ class Filters(NamedTuple):
     commits: Selection = Selection()
 
 
-EVERYWHERE = Filters()
-
-
 async def search_in(
     workspace: Workspace,
     downloads: Path,
@@ -100,50 +106,31 @@ async def search_in(
 ) -> Found:
     """A search, for every front end: up to `limit` hits, or as many as fit in a `budget` of tokens.
 
-    `written` has the `agent`, `since` and `until` of a file's last write.
+    `written` has the `agent`, `since` and `until` of a file's last write. With `exact`, every passage is
+    scored, however many there are.
     """
     filters = Filters(path, await workspace.history.selection(**written))
-    searcher = Searcher(workspace.reader(tree), downloads)
-    if budget is None:
-        return await searcher.search(text, filters, limit, exact=exact)
-    return await searcher.gather(text, filters, budget, exact=exact)
+    if budget is not None:
+        limit = min(budget // _SHORT_PASSAGE + 1, MAX_HITS)
+    elif not 1 <= limit <= MAX_HITS:
+        raise CairnError(errno.EINVAL, f"A search gives 1 to {MAX_HITS} hits. Ask for such a number.")
+    reader, query = workspace.reader(tree), parse_query(text)
+    models = Models(downloads, _MODEL_TIMEOUT, reader.keyring)
+    await require_place(reader, path)
+    try:
+        found = await Searcher(reader, models, query, filters, limit, exact).run()
+    except ChangedError:
+        found = await Searcher(reader, models, query, filters, limit, exact).run()
+    if budget is not None:
+        found = found._replace(hits=within_budget(found.hits, budget))
+    for hit in found.hits:
+        reader.note_read(hit.path)
+    return found
 
 
 class Searcher:
-    """Runs searches within one caller's tree and view."""
+    """One try at a search, within one caller's tree and view."""
 
-    def __init__(self, reader: TreeReader, downloads: Path) -> None:
-        self._reader = reader
-        self._models = Models(downloads, _MODEL_TIMEOUT, reader.keyring)
-
-    async def search(
-        self, text: str, filters: Filters = EVERYWHERE, limit: int = 10, *, exact: bool = False
-    ) -> Found:
-        """With `exact`, every passage is scored, however many there are."""
-        if not 1 <= limit <= MAX_HITS:
-            raise CairnError(errno.EINVAL, f"A search gives 1 to {MAX_HITS} hits. Ask for such a number.")
-        return self._shown(await self._find(text, filters, limit, exact))
-
-    async def gather(self, text: str, filters: Filters, budget: int, *, exact: bool = False) -> Found:
-        """As many of the best passages as fit in that many tokens."""
-        found = await self._find(text, filters, min(budget // _SHORT_PASSAGE + 1, MAX_HITS), exact)
-        return self._shown(found._replace(hits=within_budget(found.hits, budget)))
-
-    async def _find(self, text: str, filters: Filters, limit: int, exact: bool) -> Found:
-        query = parse_query(text)
-        await require_place(self._reader, filters.path)
-        try:
-            return await _Search(self._reader, self._models, query, filters, limit, exact).run()
-        except ChangedError:
-            return await _Search(self._reader, self._models, query, filters, limit, exact).run()
-
-    def _shown(self, found: Found) -> Found:
-        for hit in found.hits:
-            self._reader.note_read(hit.path)
-        return found
-
-
-class _Search:
     def __init__(
         self, reader: TreeReader, models: Models, query: Query, filters: Filters, limit: int, exact: bool
     ) -> None:

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from vfs.search.chunking.cuts import BLANK_LINE, LINE, WITHIN_LINE, spans
-from vfs.search.chunking.passage import Passage, numbered, trail
+from vfs.search.chunking.passage import BLANK_LINE, LINE, WITHIN_LINE, Passage, numbered, spans, trail
 
 _BOUNDARIES = (
     # The comments and decorators above a definition follow the blank line too, and so stay with it.

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from vfs.search.chunking.cuts import LINE, WITHIN_LINE
-from vfs.search.chunking.passage import Passage, Rendering, cut, storable, text_of
+from vfs.search.chunking.passage import LINE, WITHIN_LINE, Passage, Rendering, cut, storable, text_of
 
 # Cutting before a question keeps it with its answer.
 _BOUNDARIES = (re.compile(r"\n(?=(?:user|human): )", re.IGNORECASE), LINE, *WITHIN_LINE)
