@@ -21,8 +21,7 @@ from vfs.core.access.agents import Agents, is_label
 from vfs.core.commit.committer import CommitQueue
 from vfs.core.commit.save_groups import DirEntry
 from vfs.core.commit.validation import Validator
-from vfs.core.content.block_cache import BlockCache
-from vfs.core.content.blocks import Blocks, BlockStore
+from vfs.core.content.blocks import BlockCache, Blocks, BlockStore
 from vfs.core.content.reader import ContentReader
 from vfs.core.fs.generated_files import Snapshots
 from vfs.core.fs.local_paths import LocalPaths

@@ -18,7 +18,7 @@ from backends import CairnError
 from tests.observing import fill, listing
 from tests.services.proxy import PostgresProxy
 from tests.site import shell, soon
-from vfs.core.content.block_cache import BlockCache
+from vfs.core.content.blocks import BlockCache
 from vfs.core.session.metadata_cache import PAGE_SIZE
 from vfs.transfer import import_tree
 

@@ -14,8 +14,7 @@ from backends.postgres.arguments import MAIN, Selection
 from backends.postgres.replies import Difference, State
 from backends.retry import retry_in_thread
 from vfs.core.access.globs import compile_glob
-from vfs.core.content.block_cache import BlockCache
-from vfs.core.content.blocks import BlockStore
+from vfs.core.content.blocks import BlockCache, BlockStore
 from vfs.core.fs.open_trees import Trees
 from vfs.core.local.disk_handle import on_disk
 from vfs.formats.paths import display_path, is_within

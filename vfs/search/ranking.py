@@ -1,4 +1,4 @@
-"""Ordering passages: BM25 and similarity, each as a share of the best, and bonuses for exact matches."""
+"""A search's hits, in order: BM25 and similarity as shares of the best, and bonuses for exact matches."""
 
 import math
 from collections import Counter

@@ -1,9 +1,13 @@
-"""Large content: immutable, checksummed blocks in the store."""
+"""Large content: immutable, checksummed blocks in the store, and their cache on the local disk."""
 
 import errno
 import gc
+import os
+import threading
 import uuid
+from contextlib import suppress
 from functools import cached_property, partial
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 import trio
@@ -15,8 +19,10 @@ from backends.meters import measuring
 from backends.postgres.api.calls import Calls
 from backends.postgres.replies import Block
 from backends.retry import retry_in_thread
-from vfs.core.content.block_cache import BlockCache
 from vfs.core.lru import LruDict
+
+# What an empty file counts as, so that there are never very many.
+_MARK_SIZE = 64 << 10
 
 BLOCK_SIZE = 4 << 20
 
@@ -26,6 +32,68 @@ _DOWNLOADS = 16
 _KEPT_IN_MEMORY = 10
 # Uploads that have come to nothing are reported when gc asks, or once there are this many ids to remember.
 _MAX_UNREPORTED = 10_000
+
+
+class BlockCache:
+    """The blocks that are cached on this host's disk.
+
+    Several mounts may share the folder. Whoever reads a block checks it, so a torn file does no harm.
+    It is kept up to a size. Its methods block, and a fault in it only makes a miss.
+    """
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self._folder = folder
+        self._limit = limit
+        self._lock = threading.Lock()
+        self._room = 0
+
+    def get(self, name: str) -> bytes | None:
+        try:
+            data = (self._folder / name).read_bytes()
+            os.utime(self._folder / name)
+        except OSError:
+            return None
+        return data
+
+    def is_crowded_by(self, size: int) -> bool:
+        return size > self._limit // 8
+
+    def put(self, name: str, data: bytes, *, on_trial: bool = False) -> None:
+        """A block on trial leaves only an empty file the first time, and is kept if it comes again."""
+        try:
+            if on_trial and not (self._folder / name).exists():
+                data = b""
+            size = len(data) or _MARK_SIZE
+            with self._lock:
+                if self._room < size:
+                    self._room = self._trim(max(self._limit // 8, size))
+                if self._room < size:
+                    return
+                self._room -= size
+            (self._folder / name).write_bytes(data)
+        except OSError:
+            with suppress(OSError):
+                (self._folder / name).unlink()
+
+    def discard(self, name: str) -> None:
+        with suppress(OSError):
+            (self._folder / name).unlink()
+
+    def _trim(self, wanted: int) -> int:
+        """Removes the least recently used blocks to make room, and returns how much there is of `wanted`."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        blocks = []
+        for file in self._folder.iterdir():
+            with suppress(FileNotFoundError):
+                stat = file.stat()
+                blocks.append((stat.st_mtime_ns, stat.st_size or _MARK_SIZE, file))
+        used = sum(size for _, size, _ in blocks)
+        for _, size, file in sorted(blocks):
+            if used + wanted <= self._limit:
+                break
+            file.unlink(missing_ok=True)
+            used -= size
+        return min(wanted, self._limit - used)
 
 
 def _checksum(data: bytes) -> str:

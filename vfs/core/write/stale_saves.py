@@ -16,9 +16,8 @@ from vfs.core.commit.save_groups import DirEntry
 from vfs.core.content.reader import ContentReader
 from vfs.core.lru import LruDict
 from vfs.core.programs import Attention
-from vfs.core.write.base_choice import BaseChoice, surest, with_earlier, with_other_runs
+from vfs.core.write.base_choice import BaseChoice, replaces_most, surest, with_earlier, with_other_runs
 from vfs.core.write.merge_bases import MergeBase
-from vfs.core.write.similarity import replaces_most
 from vfs.formats.merge import MERGE_LIMIT, is_markdown, merge_keeping_ours
 from vfs.formats.paths import display_path
 

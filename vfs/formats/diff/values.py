@@ -9,7 +9,7 @@ from itertools import count
 from typing import NamedTuple
 
 from backends import CairnError
-from vfs.formats.merge.json_syntax import parse
+from vfs.formats.merge.json_keys import parse
 from vfs.formats.merge.yaml_syntax import parse_events
 from vfs.formats.yaml_tree import DEPTH_LIMIT, NULLS, Event, Walker, is_mapping, kind_of, unquoted_value
 

@@ -14,8 +14,7 @@ from vfs.formats.merge.code import CODE, PYTHON, REQUIREMENTS, is_requirements, 
 from vfs.formats.merge.documents import merge_document
 from vfs.formats.merge.framing import unframe
 from vfs.formats.merge.identity import ID_FIELDS, Identity, field_identity
-from vfs.formats.merge.json_keys import JsonMerge
-from vfs.formats.merge.json_syntax import fields, is_container
+from vfs.formats.merge.json_keys import JsonMerge, fields, is_container
 from vfs.formats.merge.markdown import merge_markdown
 from vfs.formats.merge.notebooks import NotebookMerge
 from vfs.formats.merge.sequences import Rules, merge_lines, split_lines

@@ -7,8 +7,7 @@ from typing import Any
 
 from vfs.formats.merge.choice import Attempt, KeyPath, key_name
 from vfs.formats.merge.code import PYTHON
-from vfs.formats.merge.json_keys import JsonMerge
-from vfs.formats.merge.json_syntax import Member, fields, join, scan
+from vfs.formats.merge.json_keys import JsonMerge, Member, fields, join, scan
 from vfs.formats.merge.keys import is_reordered_twice
 from vfs.formats.merge.markdown import merge_prose
 from vfs.formats.merge.sequences import merge_lines, split_lines
