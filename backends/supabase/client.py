@@ -3,18 +3,19 @@
 import base64
 import errno
 import hmac
+import ipaddress
 import json
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import BinaryIO, NamedTuple, TypeVar
+from urllib.parse import quote, urlsplit
 
 import msgspec
 import trio
 
 from backends.errors import CairnError, OutageError
-from backends.http import CHUNK, Failure, Transport
-from backends.supabase.address import address_of
+from backends.http import CHUNK, Address, Failure, Transport, parse_address
 from backends.supabase.errors import NotAppliedError, translate, unexpected
 from backends.tables.model import Login
 
@@ -88,7 +89,7 @@ class Client:
     """Sends requests to one project, and repeats those that are safe to repeat."""
 
     def __init__(self, url: str, key: str, login: Login, jwt_secret: str | None) -> None:
-        self._address = address_of(url)
+        self._address = _address_of(url)
         self._credentials = Credentials(key, login, jwt_secret)
         self._timeout = login.timeout
         self._limiter = trio.CapacityLimiter(_THREADS)
@@ -187,3 +188,34 @@ def _chunks(upload: Upload, progress: Callable[[], None]) -> Iterator[bytes]:
         left -= len(chunk)
         yield chunk
         trio.from_thread.run_sync(progress)
+
+
+def _address_of(url: str) -> Address:
+    """The one place that a project's key is sent to."""
+    address = parse_address(
+        url, "A Supabase project's URL looks like https://PROJECT.supabase.co, with no key or password in it."
+    )
+    if not address.secure and not _is_loopback(address.host):
+        raise CairnError(
+            errno.EINVAL,
+            f"Plain http would show the key to the network. Use https://{urlsplit(url.strip()).netloc}.",
+        )
+    return address._replace(base=address.base.removesuffix("/rest/v1").removesuffix("/storage/v1"))
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise CairnError(errno.EINVAL, "Supabase takes only names and values that are valid UTF-8.") from None
+
+
+def escaped(text: str, safe: str = "") -> str:
+    return quote(utf8(text), safe=safe)

@@ -15,16 +15,15 @@ from backends.supabase.grammar import (
     comparable,
     equals,
     key_literals,
-    plain,
     query_string,
     quoted,
 )
 from backends.supabase.pages import Export, Pages
-from backends.supabase.rest import Rest, key_of
+from backends.supabase.rest import Rest
 from backends.supabase.writes import Writes
 from backends.tables.arrays import text_of
 from backends.tables.model import Column, Format, Key, Login, Query, Records, Staged, Table, Transaction
-from backends.tables.values import Row
+from backends.tables.values import Row, key_text
 
 
 class SupabaseDatabase:
@@ -48,14 +47,14 @@ class SupabaseDatabase:
 
     async def row(self, table: Table, key: Key) -> tuple[Key, Row] | None:
         row = await self._rest.one(table, key)
-        return None if row is None else (key_of(table, row), row)
+        return None if row is None else (table.key_of(row), row)
 
     async def keys(self, table: Table, query: Query, after: Key | None) -> list[Key]:
         if not table.key:
             return []
         place = key_literals(table, after) if after else None
         rows = await Pages(self._rest, table, query, [quoted(name) for name in table.key], place).all()
-        return [tuple(map(plain, row)) for row in rows]
+        return [tuple(map(key_text, row)) for row in rows]
 
     async def typed(self, table: Table, values: Row) -> Row:
         """Postgres checks each value as a filter's operand, but cannot be asked how it would spell it."""

@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterable, Sequence
 
 from backends.errors import CairnError
-from backends.supabase.address import escaped
+from backends.supabase.client import escaped
 from backends.tables.arrays import quoted_item, text_of
 from backends.tables.model import Column, Filter, Group, Key, Order, Table
-from backends.tables.values import Value, compact, parse
+from backends.tables.values import Value, key_text, parse
 
 Parameters = list[tuple[str, str]]
 
@@ -46,10 +46,6 @@ def column_of(table: Table, name: str) -> Column:
 
 def comparable(column: Column) -> bool:
     return column.type.removesuffix("[]") not in _UNORDERED
-
-
-def plain(value: Value) -> str:
-    return value if isinstance(value, str) else compact(value)
 
 
 def key_literals(table: Table, key: Key) -> list[str]:
@@ -129,4 +125,4 @@ def as_text(column: Column) -> str:
 def cell(value: Value) -> str | None:
     if isinstance(value, bool):
         return "t" if value else "f"
-    return None if value is None else plain(value)
+    return None if value is None else key_text(value)

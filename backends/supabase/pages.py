@@ -12,7 +12,6 @@ from backends.supabase.grammar import (
     column_of,
     comparable,
     ordering,
-    plain,
     query_string,
     quoted,
     where,
@@ -20,7 +19,7 @@ from backends.supabase.grammar import (
 from backends.supabase.rest import Rest
 from backends.tables.copy_csv import text_record
 from backends.tables.model import Filter, Format, Group, Key, Order, Query, Table
-from backends.tables.values import Row, Value, compact
+from backends.tables.values import Row, Value, compact, key_text
 
 _PAGE = 1000
 
@@ -139,7 +138,7 @@ class Export:
         rows = await self._pages.next()
         width = len(self._names)
         records = [self._record(row[:width]) for row in rows]
-        self._keys = [tuple(map(plain, row[width:])) for row in rows]
+        self._keys = [tuple(map(key_text, row[width:])) for row in rows]
         if self._header_due:
             self._header_due = False
             records.insert(0, text_record(self._names))

@@ -5,16 +5,11 @@ from collections.abc import Sequence
 from typing import cast
 
 from backends.errors import CairnError
-from backends.supabase.address import escaped, utf8
-from backends.supabase.client import Client, Reply
+from backends.supabase.client import Client, Reply, escaped, utf8
 from backends.supabase.errors import RefusedError, unexpected
-from backends.supabase.grammar import Parameters, by_key, plain, query_string
+from backends.supabase.grammar import Parameters, by_key, query_string
 from backends.tables.model import Key, Table
 from backends.tables.values import Row, parse
-
-
-def key_of(table: Table, row: Row) -> Key:
-    return tuple(plain(row[name]) for name in table.key)
 
 
 class Rest:

@@ -11,8 +11,7 @@ import msgspec
 
 from backends.buckets.model import Bucket, Listing, Object
 from backends.errors import CairnError
-from backends.supabase.address import escaped, utf8
-from backends.supabase.client import Client, Upload
+from backends.supabase.client import Client, Upload, escaped, utf8
 from backends.supabase.errors import RefusedError
 from backends.tables.model import Login
 

@@ -1,11 +1,17 @@
-"""Changes to rows. Each takes effect at once and nothing can be locked, so conditions stand in for locks."""
+"""Changes to rows. Each takes effect at once and nothing can be locked, so conditions stand in for locks.
+
+An insert or an upsert of many rows writes with one request, and so writes all of them or none.
+"""
 
 import errno
-from collections.abc import AsyncIterable, Callable, Sequence
+import re
+from collections.abc import AsyncIterable, Callable, Iterator, Sequence
+
+import trio
 
 from backends.errors import CairnError
 from backends.supabase.catalog import describe
-from backends.supabase.errors import needs_postgres
+from backends.supabase.errors import RefusedError, needs_postgres
 from backends.supabase.grammar import (
     URL_BUDGET,
     Parameters,
@@ -17,18 +23,38 @@ from backends.supabase.grammar import (
     equals,
     query_string,
     quoted,
+    where,
 )
-from backends.supabase.load import insert_all, post, upsert_all
-from backends.supabase.rest import Rest, key_of
+from backends.supabase.pages import Pages
+from backends.supabase.rest import Rest
 from backends.tables.arrays import text_of, with_arrays, with_texts
+from backends.tables.copy_csv import TextCells, records
 from backends.tables.journal import Journal
-from backends.tables.model import Format, Key, Loaded, LoadMode, Reverted, Table, Texts
-from backends.tables.values import Row, compact
+from backends.tables.model import (
+    Column,
+    Format,
+    Key,
+    Loaded,
+    LoadMode,
+    Query,
+    Reverted,
+    RowChange,
+    Table,
+    Texts,
+    among,
+)
+from backends.tables.values import Row, Value, compact, parse
 
 # PostgREST rolls back a write that touches more rows, as one to a view whose key repeats would.
 _ONE_ROW = ["return=representation", "handling=strict", "max-affected=1"]
 _REPLACING = "replace a table's rows in one transaction"
 _FLOATS = ("real", "double precision")
+
+MAX_LOAD_SIZE = 8 * 1024 * 1024
+# An upsert first reads the rows that it may change, a URL's worth of keys at a time.
+MAX_UPSERTED = 10_000
+
+_GENERATED = re.compile(r'Column "(.*)" is a generated column\.', re.DOTALL)
 
 
 class Writes:
@@ -49,7 +75,7 @@ class Writes:
         rows = await post(self._rest, table, list(values), body, ["return=representation"], [])
         if not rows:
             raise CairnError(errno.EINVAL, f"A trigger or a rule on {table.name} did not let the row in.")
-        return key_of(table, rows[0]), rows[0]
+        return table.key_of(rows[0]), rows[0]
 
     async def update(
         self, table: Table, key: Key, values: Row, expected: Row, texts: Texts | None = None
@@ -191,3 +217,129 @@ def _forbidden(table: Table, verb: str) -> CairnError:
     return CairnError(
         errno.EACCES, f"Row security or a trigger on {table.name} does not let you {verb} this row."
     )
+
+
+async def post(
+    rest: Rest, table: Table, columns: Sequence[str], body: str, prefer: list[str], parameters: Parameters
+) -> list[Row]:
+    """Generated columns are known only from Postgres's refusal to set them, which changes nothing."""
+    while True:
+        named = [("columns", ",".join(map(quoted, columns)))] if columns else []
+        try:
+            return await rest.write("POST", table, named + parameters, body, prefer)
+        except RefusedError as error:
+            generated = _GENERATED.fullmatch(error.details) if error.code == "428C9" else None
+            if not generated or generated[1] not in columns or len(columns) == 1:
+                raise
+            columns = [name for name in columns if name != generated[1]]
+
+
+async def insert_all(
+    rest: Rest, table: Table, columns: Sequence[str], csv: AsyncIterable[bytes], details: int
+) -> Loaded:
+    given = await _gathered(csv, len(columns))
+    detailed = bool(table.key) and len(given) <= details
+    rows = []
+    if given:
+        body = await trio.to_thread.run_sync(_body, table, columns, given)
+        rows = await post(
+            rest, table, columns, body, ["return=representation" if detailed else "return=minimal"], []
+        )
+    if not detailed:
+        return Loaded(len(given))
+    return Loaded(len(rows), changes=[RowChange(table.key_of(row), None, row) for row in rows])
+
+
+async def upsert_all(
+    rest: Rest, table: Table, columns: Sequence[str], csv: AsyncIterable[bytes], details: int
+) -> Loaded:
+    if not table.key or not set(table.key) <= set(columns):
+        raise CairnError(
+            errno.EINVAL, f"An upsert needs a key of {table.name}, with a value for each of its columns."
+        )
+    given = await _gathered(csv, len(columns))
+    if len(given) > MAX_UPSERTED:
+        raise needs_postgres(f"upsert more than {MAX_UPSERTED:,} rows at once")
+    keys = [tuple(cells[columns.index(name)] or "" for name in table.key) for cells in given]
+    if len(set(keys)) < len(keys):
+        raise CairnError(errno.EINVAL, "Two of the rows have the same key. Keep one of them.")
+    before, unchanged = await _stored(rest, table, columns, keys)
+    differing = [cells for cells in given if tuple(cells) not in unchanged]
+    rows = []
+    if differing:
+        body = await trio.to_thread.run_sync(_body, table, columns, differing)
+        prefer = ["resolution=merge-duplicates", "return=representation"]
+        rows = await post(
+            rest, table, columns, body, prefer, [("on_conflict", ",".join(map(quoted, table.key)))]
+        )
+    changes = [
+        RowChange(key, before.get(key), row) for row in rows if before.get(key := table.key_of(row)) != row
+    ]
+    inserted = sum(change.before is None for change in changes)
+    return Loaded(inserted, len(changes) - inserted, changes=changes if len(changes) <= details else None)
+
+
+async def _gathered(csv: AsyncIterable[bytes], width: int) -> list[TextCells]:
+    data = bytearray()
+    async for chunk in csv:
+        data += chunk
+        if len(data) > MAX_LOAD_SIZE:
+            raise needs_postgres(f"load more than {MAX_LOAD_SIZE >> 20} MiB at once")
+    try:
+        given = await trio.to_thread.run_sync(lambda: list(records(data.decode())))
+    except UnicodeDecodeError as error:
+        raise CairnError(errno.EINVAL, "The rows are not valid UTF-8.") from error
+    for number, cells in enumerate(given, 1):
+        if len(cells) != width:
+            raise CairnError(errno.EINVAL, f"Row {number} has {len(cells)} values for {width} columns.")
+    return given
+
+
+def _body(table: Table, names: Sequence[str], given: list[TextCells]) -> str:
+    columns = [column_of(table, name) for name in names]
+    labels = [compact(name) for name in names]
+    rows = (
+        ",".join(
+            f"{label}:{_json(column, text)}"
+            for label, column, text in zip(labels, columns, cells, strict=True)
+        )
+        for cells in given
+    )
+    return "[{" + "},{".join(rows) + "}]"
+
+
+def _json(column: Column, text: str | None) -> str:
+    """Postgres reads a JSON string as the input of any type but the JSON types."""
+    if text is None or column.kind != "json":
+        return compact(text)
+    try:
+        value = parse(text)
+    except ValueError as error:
+        raise CairnError(errno.EINVAL, f"A value of {column.name} is not JSON: {error}.") from error
+    if value is None:
+        raise needs_postgres(f"store JSON's null, as opposed to NULL, in {column.name}")
+    return text
+
+
+async def _stored(
+    rest: Rest, table: Table, columns: Sequence[str], keys: list[Key]
+) -> tuple[dict[Key, Row], set[tuple[Value, ...]]]:
+    """The rows with these keys, and their text in `columns`."""
+    names = [column.name for column in table.columns]
+    fields = [*map(quoted, names), *(as_text(column_of(table, name)) for name in columns)]
+    rows = {}
+    texts: set[tuple[Value, ...]] = set()
+    for batch in _batches(table, keys):
+        for values in await Pages(rest, table, Query((among(table, batch),), limit=len(batch)), fields).all():
+            row = dict(zip(names, values, strict=False))
+            rows[table.key_of(row)] = row
+            texts.add(tuple(map(cell, values[len(names) :])))
+    return rows, texts
+
+
+def _batches(table: Table, keys: list[Key]) -> Iterator[list[Key]]:
+    if len(keys) > 1 and len(query_string(where([among(table, keys)]))) > URL_BUDGET // 2:
+        yield from _batches(table, keys[: len(keys) // 2])
+        yield from _batches(table, keys[len(keys) // 2 :])
+    elif keys:
+        yield keys

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from backends.errors import CairnError
 from backends.tables.journal import Journal
-from backends.tables.values import Row
+from backends.tables.values import Row, key_text
 
 # What a loader must know of a type, in order to read it as people write it.
 # The local ones have no time zone.
@@ -97,6 +97,9 @@ class Table(NamedTuple):
     # Empty if nothing tells its rows apart.
     key: tuple[str, ...]
 
+    def key_of(self, row: Row) -> Key:
+        return tuple([key_text(row[name]) for name in self.key])
+
 
 class Filter(NamedTuple):
     """One condition, by PostgREST's name for its operator. The operand is a list for `in`, or else text."""
@@ -118,6 +121,16 @@ class Group(NamedTuple):
     operator: Literal["and", "or"]
     conditions: "tuple[Filter | Group, ...]"
     negated: bool = False
+
+
+def among(table: Table, keys: list[Key]) -> Filter | Group:
+    """The condition that a row has one of these keys."""
+    if len(table.key) == 1:
+        return Filter(table.key[0], "in", tuple(key[0] for key in keys))
+    each = (
+        tuple(Filter(name, "eq", text) for name, text in zip(table.key, key, strict=True)) for key in keys
+    )
+    return Group("or", tuple(Group("and", filters) for filters in each))
 
 
 class Order(NamedTuple):

@@ -7,30 +7,8 @@ from vfs.sources.admin import add_source, change_source, probe_source, require_o
 from vfs.sources.common.settings import Secret, Settings, secret_of, settings_of, split_address
 from vfs.sources.common.source_admin import SourceAdmin
 from vfs.sources.materialize import materialize
+from vfs.sources.outside_changes import Surveys
 from vfs.sources.parts import Part, parts_of
 from vfs.sources.provider import Sources
 from vfs.sources.schedules import keep_schedules, refresh_source
-from vfs.sources.surveys import Surveys
 from vfs.sources.tables.state import row_file
-
-__all__ = [
-    "Part",
-    "Secret",
-    "Settings",
-    "SourceAdmin",
-    "Sources",
-    "Surveys",
-    "add_source",
-    "change_source",
-    "keep_schedules",
-    "materialize",
-    "parts_of",
-    "probe_source",
-    "refresh_source",
-    "require_owner",
-    "row_file",
-    "secret_of",
-    "settings_of",
-    "source_at",
-    "split_address",
-]

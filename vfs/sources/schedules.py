@@ -26,8 +26,7 @@ from vfs.sources.common.site import Site
 from vfs.sources.common.source_admin import SourceAdmin
 from vfs.sources.common.source_log import SourceLog
 from vfs.sources.object_changes import keep_settling
-from vfs.sources.outside_changes import record_outside_changes
-from vfs.sources.surveys import Surveys
+from vfs.sources.outside_changes import Surveys, record_outside_changes
 from vfs.sources.tables.queries import saved_result
 from vfs.sources.tables.state import Tables
 from vfs.workspace import Workspace

@@ -1,9 +1,12 @@
-"""The functions for links and public folders."""
+"""The functions for links and public folders, and what a server asks before it has a lease."""
 
+import errno
 import hashlib
 from datetime import datetime
 
-from backends.postgres.api.leased import SubjectCalls
+from backends.errors import CairnError
+from backends.postgres.api.leased import NOTHING, SubjectCalls
+from backends.postgres.driver.pool import Database
 from backends.postgres.replies import Reply
 
 
@@ -49,3 +52,21 @@ class ShareCalls(SubjectCalls):
 
     async def revoke(self, share_id: str) -> bool:
         return await self._call(bool, "api_revoke_share", share_id)
+
+
+async def open_lease_by_token(database: Database, token: str, secret: bytes) -> None:
+    await database.call(NOTHING, "api_open_lease", token, None, None, secret)
+
+
+async def open_lease_as(admin: Database, workspace: str, agent: str, secret: bytes) -> None:
+    await admin.call(NOTHING, "admin_open_lease", workspace, agent, secret)
+
+
+async def shares_in(admin: Database, workspace: str, share_id: str | None) -> list[Share]:
+    """One link, or the public folders. A login that does not own the schema finds none."""
+    try:
+        return await admin.call(list[Share], "admin_shares", workspace, share_id)
+    except CairnError as error:
+        if error.errno != errno.EACCES:
+            raise
+        return []

@@ -124,6 +124,6 @@ class Application:
         changes = []
         for *sides, texts in rows_in(result):
             before, after = (parse_row(text) if text else None for text in sides)
-            key = self._shape.key_of(after or before or {})
+            key = self._shape.table.key_of(after or before or {})
             changes.append(RowChange(key, before, after, parse_texts(texts) or None))
         return changes

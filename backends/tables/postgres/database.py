@@ -54,7 +54,7 @@ class PostgresDatabase:
                 return None
             raise
         row = shape.only_row(result)
-        return None if row is None else (shape.key_of(row), row)
+        return None if row is None else (shape.table.key_of(row), row)
 
     async def keys(self, table: Table, query: Query, after: Key | None) -> list[Key]:
         shape = await self._shape(table)
@@ -81,7 +81,8 @@ class PostgresDatabase:
             return await admitted(self._pool, shape, security, rows)
         # A view has no policies to ask, so it vouches only for the rows that it shows.
         return [
-            all(name in row for name in table.key) and await self.row(table, shape.key_of(row)) is not None
+            all(name in row for name in table.key)
+            and await self.row(table, shape.table.key_of(row)) is not None
             for row in rows
         ]
 

@@ -10,7 +10,7 @@ from backends.tables.arrays import quoted_item, with_arrays, with_texts
 from backends.tables.model import Column, Key, Table, Texts
 from backends.tables.postgres.connection import Result, Statement, cell, encoded
 from backends.tables.postgres.errors import changed
-from backends.tables.values import Row, Value, compact, key_text, parse
+from backends.tables.values import Row, Value, compact, parse
 
 # Each column's name, type and modifier, as the server describes a result.
 Signature = list[tuple[bytes | None, int, int]]
@@ -159,9 +159,6 @@ class Shape:
             encoded(compact({"k": field.from_key(text)}) if field.structured else text)
             for field, text in zip(self.key, key, strict=True)
         ]
-
-    def key_of(self, row: Row) -> Key:
-        return tuple([key_text(row[name]) for name in self.table.key])
 
     def only_row(self, result: Result) -> Row | None:
         if result.ntuples > 1:

@@ -68,11 +68,13 @@ class PostgresTransaction:
                 sql, given = f"insert into {shape.relation} as t ({names}) {source}", [compact(values)]
             is_findable = target.routes and all(values.get(name) is not None for name in table.key)
             find = (
-                Statement(shape.select_row, shape.key_values(shape.key_of(values))) if is_findable else None
+                Statement(shape.select_row, shape.key_values(shape.table.key_of(values)))
+                if is_findable
+                else None
             )
             if find and (await session.run(find))[0].ntuples:
                 # No constraint spans a table's children, and the key would then name two rows.
-                key = ", ".join(shape.key_of(values))
+                key = ", ".join(shape.table.key_of(values))
                 raise CairnError(errno.EINVAL, f"{table.name} already has a row with the key {key}.")
             arrivals = Arrivals(session, shape, target)
             await arrivals.begin()
@@ -80,7 +82,7 @@ class PostgresTransaction:
             (result,) = await session.run(statement(sql + returning, *given))
             row = shape.only_row(result) or (shape.only_row(*await session.run(find)) if find else None)
             await arrivals.require(1, 1 if row else result.command_tuples or 0)
-            return (shape.key_of(row), row) if row else None
+            return (shape.table.key_of(row), row) if row else None
 
     async def update(
         self, table: Table, key: Key, values: Row, expected: Row, texts: Texts | None = None

@@ -14,8 +14,7 @@ from typing import Literal
 import trio
 
 from backends import CairnError
-from backends.postgres.api import sign_in
-from backends.postgres.api.shares import Share
+from backends.postgres.api.shares import Share, open_lease_as, open_lease_by_token, shares_in
 from backends.postgres.driver.errors import EndedError
 from backends.postgres.driver.pool import Database
 from backends.system.keyring import Keyring
@@ -123,7 +122,7 @@ class Sessions:
             self.failures.admit(address)
             try:
                 text = token if token.isascii() and token.isprintable() else ""
-                await sign_in.open_lease_by_token(
+                await open_lease_by_token(
                     self._shared_pool.database, text[:_MAX_TOKEN_LENGTH], secret := secrets.token_bytes(32)
                 )
             except CairnError as error:
@@ -149,13 +148,13 @@ class Sessions:
 
         async def open_lease() -> bytes:
             secret = secrets.token_bytes(32)
-            await sign_in.open_lease_as(self._admin, workspace, share.agent, secret)
+            await open_lease_as(self._admin, workspace, share.agent, secret)
             return secret
 
         return self._client(("share", workspace, share.agent), open_lease)
 
     async def shares(self, workspace: str, share_id: str | None) -> list[Share]:
-        return await sign_in.shares_in(self._admin, workspace, share_id)
+        return await shares_in(self._admin, workspace, share_id)
 
     @asynccontextmanager
     async def _client(

@@ -29,10 +29,11 @@ from vfs.formats.tables.load_options import OPTIONS
 from vfs.formats.tables.query import is_filter, options_in
 from vfs.sources.common.handles import BUFFER, SavingHandle, SourceHandle
 from vfs.sources.common.nodes import SourceFile
-from vfs.sources.common.redirections import Place, Script
 from vfs.sources.common.site import Site
 from vfs.sources.common.source_log import SourceLog
 from vfs.sources.common.writers import (
+    Place,
+    Script,
     command_of,
     is_shell_pid,
     is_writing_shell,

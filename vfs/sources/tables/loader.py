@@ -18,16 +18,13 @@ from backends.tables.copy_csv import records
 from backends.tables.journal import Journal
 from backends.tables.model import (
     Column,
-    Filter,
     Format,
-    Group,
-    Key,
     Loaded,
     LoadError,
     LoadMode,
     Query,
-    Table,
     Transaction,
+    among,
 )
 from backends.tables.values import Row, parse
 from vfs.core.access.globs import Level
@@ -234,7 +231,7 @@ class Loader:
         while batch := await trio.to_thread.run_sync(next, batches, None):
             keys = filter(None, (key_of(row, table) for row in _rows_in(iter([batch]), table.columns)))
             while some := await trio.to_thread.run_sync(list, islice(keys, _KEYS_PER_QUERY)):
-                for key in await database.keys(table, _with_keys(table, some), None):
+                for key in await database.keys(table, Query((among(table, some),)), None):
                     stem = self.tables.stem_of(key)
                     if Level.HIDE in access.levels(stem, batch.columns, access.row(stem, self._form)):
                         self._require(Level.HIDE, Level.WRITE)
@@ -327,16 +324,6 @@ class Loader:
                 raise CairnError(errno.EINVAL, f"there is already a row with the key {', '.join(key or ())}.")
             changes[path] = SourceChange(self._site.id, path, None, row_text(row))
         return list(changes.values())
-
-
-def _with_keys(table: Table, keys: list[Key]) -> Query:
-    if len(table.key) == 1:
-        return Query((Filter(table.key[0], "in", tuple(key[0] for key in keys)),))
-    equal = (
-        Group("and", tuple(Filter(name, "eq", part) for name, part in zip(table.key, key, strict=True)))
-        for key in keys
-    )
-    return Query((Group("or", tuple(equal)),))
 
 
 def _together(one: Loaded, other: Loaded) -> Loaded:
