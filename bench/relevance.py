@@ -16,7 +16,7 @@ from bench.deployment import Deployment, deployed
 from bench.report import Report, Target
 from bench.s3 import running_minio
 from bench.searching import hits_for, indexed
-from vfs.search.ranking import Hit
+from vfs.search.results import Hit
 
 CHARACTERS = 5000
 FIRST, COVERED = Target("at least", 0.95, ""), Target("at least", 0.90, "")

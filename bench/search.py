@@ -14,7 +14,7 @@ from bench.report import Report, Target
 from bench.s3 import running_minio
 from bench.searching import hits_for, indexed
 from bench.timing import percentile, timed
-from vfs.search.ranking import Hit
+from vfs.search.results import Hit
 
 PAGES, FOLDERS, QUESTIONS, GREPS = 150_000, 100, 200, 9
 QUICK, FAITHFUL, QUICKER = Target("under", 100, "ms"), Target("at least", 0.95, ""), Target("under", 1, "x")

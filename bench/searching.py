@@ -9,7 +9,7 @@ from bench.checks import check
 from bench.deployment import Deployment
 from vfs.host.connect import in_workspace
 from vfs.host.settings import load_settings
-from vfs.search.ranking import Hit
+from vfs.search.results import Hit
 from vfs.search.searcher import search_in
 from vfs.workspace import Workspace
 

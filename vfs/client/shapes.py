@@ -21,7 +21,7 @@ from vfs.history.plans.plan import MergeConflict
 
 if TYPE_CHECKING:
     from vfs.memory import playbooks
-    from vfs.search import ranking
+    from vfs.search import results
 
 
 class Shape(Struct, frozen=True):
@@ -330,7 +330,7 @@ class Hit(Shape, frozen=True):
     time: datetime | None
 
     @classmethod
-    def of(cls, hit: "ranking.Hit") -> Self:
+    def of(cls, hit: "results.Hit") -> Self:
         by = hit.written
         commit, agent, time = (by.commit, by.agent, by.time.astimezone()) if by else (None, None, None)
         place = {"path": path_text(hit.path), "best_line": hit.best_line, "score": round(hit.score, 4)}

@@ -21,7 +21,7 @@ from vfs.formats.tables.query import count_in, is_filter, options_in
 from vfs.workspace import Workspace
 
 if TYPE_CHECKING:
-    from vfs.search.ranking import Found
+    from vfs.search.results import Found
 
 Options = list[tuple[str, str]]
 

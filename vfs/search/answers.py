@@ -12,7 +12,7 @@ from backends.postgres.api.search import SearchCalls
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path
 from vfs.search.models import chosen_in, with_plain_key
-from vfs.search.ranking import Hit
+from vfs.search.results import Hit
 
 BUDGET = 2000
 

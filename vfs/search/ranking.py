@@ -1,14 +1,12 @@
-"""A search's hits, in order: BM25 and similarity as shares of the best, and bonuses for exact matches."""
+"""Ordering passages: BM25 and similarity, each as a share of the best, and bonuses for exact matches."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import NamedTuple
 
 from backends.postgres.api.search import Written
-from vfs.formats.paths import display_path, printable
 from vfs.search.chunking.passage import Passage
 from vfs.search.query import Query
 from vfs.search.words import STOP_WORDS, folded, name_terms, terms_in, whole_name_terms, words_in
@@ -137,35 +135,3 @@ def with_gains(scored: list[tuple[float, Match]], gains: dict[bytes, float]) -> 
 
 def _best_first(scored: list[tuple[float, Match]]) -> list[tuple[float, Match]]:
     return sorted(scored, key=lambda one: (-one[0], one[1].path, one[1].passage.line))
-
-
-class Hit(NamedTuple):
-    """A passage that a search returns."""
-
-    path: bytes
-    passage: Passage
-    # Comparable only within one search.
-    score: float
-    # None for a row or object that the log knows nothing of.
-    written: Written | None
-    # The line with most of the query, and that part of it.
-    best_line: int
-    excerpt: str
-
-    def as_line(self) -> str:
-        return (
-            f"{display_path(self.path)}:{self.best_line}: "
-            f"{printable(' '.join(self.excerpt.split())) or '(no text)'}"
-        )
-
-
-class Found(NamedTuple):
-    """The result of a search."""
-
-    hits: list[Hit]
-    # In what ways the search was less than it could be.
-    notes: list[str]
-    # Whether some passages are about to get their vectors.
-    is_embedding: bool
-    # Whether any hit has a word of the query.
-    has_words: bool

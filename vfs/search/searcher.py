@@ -34,17 +34,8 @@ from vfs.search.items import Reach, current_item, is_row, item_label, item_passa
 from vfs.search.link_boost import gains
 from vfs.search.models import Models, chosen_in, in_thread, why_no_vectors
 from vfs.search.query import Query, parse_query
-from vfs.search.ranking import (
-    FOREIGN_MEANING,
-    MEANING,
-    Collection,
-    Found,
-    Hit,
-    Match,
-    ranked,
-    with_bonuses,
-    with_gains,
-)
+from vfs.search.ranking import FOREIGN_MEANING, MEANING, Collection, Match, ranked, with_bonuses, with_gains
+from vfs.search.results import Found, Hit
 from vfs.search.words import term_hash, terms_in, words_in
 from vfs.workspace import Workspace
 

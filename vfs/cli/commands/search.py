@@ -15,7 +15,7 @@ from vfs.host.mounts.path_arguments import searched_place
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.search.ranking import Hit
+    from vfs.search.results import Hit
     from vfs.workspace import Workspace
 
 _GREP_SECONDS = 600
