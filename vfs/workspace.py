@@ -29,7 +29,7 @@ from vfs.core.fs.open_trees import Shared, Trees
 from vfs.core.fs.path_ops import Files
 from vfs.core.fs.subtree import Subtree
 from vfs.core.fs.tree_reader import TreeReader
-from vfs.core.git_access.scans import GitScans
+from vfs.core.git_access import GitScans
 from vfs.core.hooks import Hooks
 from vfs.core.local.rejected import RejectedFile
 from vfs.core.nodes import Node, Observer

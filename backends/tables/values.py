@@ -65,7 +65,7 @@ def compact(value: Value) -> str:
 
 
 def key_text(value: Value) -> str:
-    """As a part of a `Key`."""
+    """A string as it is, and any other value as JSON. The parts of a `Key` are so."""
     return value if isinstance(value, str) else compact(value)
 
 

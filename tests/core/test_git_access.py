@@ -247,13 +247,13 @@ def test_git_needs_a_worker_only_for_others_work_under_an_agents_token(site, tmp
     call("mount", "coder", mount, **token)
     assert commit_in(mount, "own", first="git clone -q --template= --no-local other own;") == "2\n2\n1\n"
     with monkeypatch.context() as patched:
-        patched.setattr("vfs.core.git_access.scans._MAX_UNCLAIMED_SECONDS", 0.5)
+        patched.setattr("vfs.core.git_access._MAX_UNCLAIMED_SECONDS", 0.5)
         with pytest.raises(CairnError, match="run mountctl worker"):
             call("blame", "/app/.git/config", **token)
     worker = [*MOUNTCTL, "--workspace", "unscanned", "worker"]
     with subprocess.Popen(worker, env=site.environment, stderr=subprocess.DEVNULL) as process:
         try:
-            monkeypatch.setattr("vfs.core.git_access.scans._MAX_UNCLAIMED_SECONDS", WORKER_SECONDS)
+            monkeypatch.setattr("vfs.core.git_access._MAX_UNCLAIMED_SECONDS", WORKER_SECONDS)
             assert "[core]" in call("blame", "/app/.git/config", **token)
         finally:
             process.terminate()

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.site import shell
-from vfs.core.git_access.tracked_paths import TrackedPaths
+from vfs.core.git_access import TrackedPaths
 
 GIT = """set -e; export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1
 git() { command git -c user.name=T -c user.email=t@example.invalid -c init.defaultBranch=main -c gc.auto=0 \

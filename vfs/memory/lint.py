@@ -105,10 +105,8 @@ class _Linter:
     def __init__(self, reader: TreeReader, policies: dict[bytes, Policy]) -> None:
         self._reader, self._policies, self._graph = reader, policies, Graph(reader)
         self._keys: dict[bytes, dict[Key, bytes]] = defaultdict(dict)
-        sees_all = Level.HIDE not in (
-            SourceLog.of(reader.opened).view.covering(b"/"),
-            *SourceLog.of(reader.opened).view.levels_beneath(b"/"),
-        )
+        view = SourceLog.of(reader.opened).view
+        sees_all = Level.HIDE not in (view.covering(b"/"), *view.levels_beneath(b"/"))
         self._if_hidden = "" if sees_all else " Or it may only be out of your view."
         self.findings: list[Finding] = []
         self.bases: set[bytes] = set()

@@ -29,10 +29,8 @@ def indexed_names(source: Source) -> tuple[str, ...]:
 
 
 def source_of(reader: TreeReader, path: bytes) -> Source | None:
-    return next(
-        (source for source in SourceLog.of(reader.opened).sources.values() if is_within(path, source.path)),
-        None,
-    )
+    sources = SourceLog.of(reader.opened).sources.values()
+    return next((source for source in sources if is_within(path, source.path)), None)
 
 
 def is_row(reader: TreeReader, path: bytes) -> bool:
@@ -112,7 +110,7 @@ async def reach_of(reader: TreeReader, path: bytes) -> Reach:
 
 
 async def _add(reader: TreeReader, reach: Reach, source: Source, path: bytes) -> None:
-    settings, resolve = settings_of(source), reader.namespace.resolve
+    settings, resolve, source_log = settings_of(source), reader.namespace.resolve, SourceLog.of(reader.opened)
     if settings.kind == "bucket":
         reach.parts.append(source.path)
         return
@@ -128,9 +126,7 @@ async def _add(reader: TreeReader, reach: Reach, source: Source, path: bytes) ->
     for part in parts:
         if not (is_within(path, part) or is_within(part, path)):
             continue
-        if is_row(reader, part) and Level.HIDE in SourceLog.of(reader.opened).view.levels_beneath(
-            part + b"/%/", dotted=False
-        ):
+        if is_row(reader, part) and Level.HIDE in source_log.view.levels_beneath(part + b"/%/", dotted=False):
             reach.veiled.append(part)
         if settings.role and is_row(reader, part):
             names = await _names(await resolve(part))
@@ -139,6 +135,6 @@ async def _add(reader: TreeReader, reach: Reach, source: Source, path: bytes) ->
             reach.parts.append(part)
         reach.staged += [
             c.path
-            for c in await SourceLog.of(reader.opened).staged(part)
+            for c in await source_log.staged(part)
             if c.after not in (None, c.before) and is_within(c.path, path)
         ]

@@ -1,5 +1,6 @@
-"""What tables there are, and what their columns and a query's columns are made of."""
+"""What tables there are, what their columns are made of, and the same of a query that a user wrote."""
 
+import errno
 import re
 from collections.abc import Awaitable, Callable
 from functools import cache
@@ -7,13 +8,21 @@ from importlib.resources import files
 
 import msgspec
 
+from backends.errors import CairnError
 from backends.tables.model import KINDS, Column, Kind, Nesting, Table
-from backends.tables.postgres.connection import Result, cell, statement
-from backends.tables.postgres.errors import changed
-from backends.tables.postgres.shape import Field, Shape, Signature, array_literal, quoted
+from backends.tables.postgres.connection import Result, Statement, cell, encoded, statement
+from backends.tables.postgres.errors import RefusalError, changed
+from backends.tables.postgres.shape import Field, Shape, Signature, array_literal, quoted, signature_of
 
 # Runs statements in one round trip.
 Runner = Callable[..., Awaitable[list[Result]]]
+
+_TOKEN = re.compile(
+    r"""--[^\n\r]* | /\* | ; | [eE]'(?>[^'\\]|\\.|'')*+' | '[^']*' | "[^"]*"
+    | (\$(?:[^\W\d]\w*)?\$).*?\1 | \w[\w$]*""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_MARK = re.compile(r"/\*|\*/")
 
 
 @cache
@@ -158,7 +167,7 @@ class Catalog:
         return shape if shape.table == table else shape.narrowed(table)
 
 
-async def result_shape(sql: str, signature: Signature, run: Runner) -> Shape:
+async def _result_shape(sql: str, signature: Signature, run: Runner) -> Shape:
     """Its columns go by position, since two may have one name."""
     oids, modifiers = (array_literal(str(column[n]) for column in signature) for n in (1, 2))
     (result,) = await run(statement(sql_file("result_types"), oids, modifiers))
@@ -171,3 +180,50 @@ async def result_shape(sql: str, signature: Signature, run: Runner) -> Shape:
     table = Table(None, "The query", tuple(field.column for field in fields), ())
     relation = f"(select * from (\n{sql}\n) q ({', '.join(field.sql for field in fields)}))"
     return Shape(table, relation, fields, signature, lockable=False)
+
+
+def _without_semicolons(sql: str) -> str:
+    position = 0
+    while token := _TOKEN.search(sql, position):
+        position = token.end()
+        if token[0] == ";":
+            sql = f"{sql[: token.start()]} {sql[position:]}"
+        depth = int(token[0] == "/*")
+        while depth and (mark := _COMMENT_MARK.search(sql, position)):
+            position = mark.end()
+            depth += 1 if mark[0] == "/*" else -1
+    return sql
+
+
+def _parsed(sql: str) -> Statement:
+    return Statement(encoded(sql), (), _takes_no_parameters)
+
+
+def _takes_no_parameters(description: Result) -> None:
+    if description.nparams:
+        raise CairnError(errno.EINVAL, "A query cannot have parameters such as $1.")
+
+
+def _no_query(reason: str = "") -> CairnError:
+    return CairnError(errno.EINVAL, f"Give one query that only reads, such as a SELECT. {reason}".strip())
+
+
+async def checked(sql: str, run: Runner) -> Shape:
+    """Makes sure that it is one query, and that it can stand inside parentheses.
+
+    Safety rests on the server's parser alone. Text that it accepts by itself closes every parenthesis,
+    quote and comment that it opens, and no other. Only a query can be a subquery."""
+    body = _without_semicolons(sql)
+    try:
+        _, description = await run(_parsed(sql), _parsed(body))
+    except RefusalError as error:
+        if error.errno != errno.ESTALE:
+            raise
+        raise CairnError(errno.EINVAL, error.message) from error
+    if not description.nfields:
+        raise _no_query()
+    try:
+        await run(_parsed(f"select from (\n{body}\n) q"))
+    except RefusalError as error:
+        raise _no_query("" if error.state == "42601" else error.message) from error
+    return await _result_shape(body, signature_of(description), run)

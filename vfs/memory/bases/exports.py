@@ -79,6 +79,5 @@ def _file_of(path: bytes) -> str:
 def site_of(reader: TreeReader, path: bytes) -> Site:
     """No source stands behind it, and nothing here reads these settings."""
     source = Source(0, path, Settings("postgres", "", writable=True).stored(), None, None, None)
-    return _sites.setdefault(
-        (id(SourceLog.of(reader.opened)), path), Site(SourceLog.of(reader.opened), source)
-    )
+    source_log = SourceLog.of(reader.opened)
+    return _sites.setdefault((id(source_log), path), Site(source_log, source))

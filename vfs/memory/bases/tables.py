@@ -21,6 +21,7 @@ from vfs.memory.bases.exports import export, site_of
 from vfs.memory.bases.load import SIZE_LIMIT, RecordLoad, too_large
 from vfs.memory.bases.rows import names_of
 from vfs.rules.names import is_record_name
+from vfs.sources.common.nodes import virtual_stat
 from vfs.sources.common.source_log import SourceLog
 from vfs.sources.tables.load_files import Extent, LoadableFile, LoadHandle, LoadName, is_for_loading
 from vfs.sources.tables.names import FORMATS
@@ -29,10 +30,6 @@ from vfs.sources.tables.streams import Stream, StreamHandle, fetched_as
 
 _STARTED = time.time_ns()
 LOADABLE = (b".csv", b".jsonl", b".json")
-
-
-def _stat(inode: int, mode: int, size: int) -> Stat:
-    return Stat(inode, mode, 1, os.getuid(), os.getgid(), 0, size, _STARTED, _STARTED, _STARTED)
 
 
 class Selection(Node):
@@ -52,7 +49,7 @@ class Selection(Node):
         )
 
     async def stat(self) -> Stat:
-        return _stat(self.inode, modes.S_IFDIR | 0o555, 0)
+        return virtual_stat(self.inode, modes.S_IFDIR | 0o555, 0, _STARTED)
 
     async def names(self, after: bytes = b"") -> Page:
         base, query = await base_and_query(self._reader, self._base, self._options)
@@ -72,7 +69,7 @@ class _Link(Node):
         self.inode, self._target = inode, target
 
     async def stat(self) -> Stat:
-        return _stat(self.inode, modes.S_IFLNK | 0o777, len(self._target))
+        return virtual_stat(self.inode, modes.S_IFLNK | 0o777, len(self._target), _STARTED)
 
     async def readlink(self) -> bytes:
         return self._target

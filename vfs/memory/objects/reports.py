@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from backends import CairnError
-from backends.tables.values import Row, Value, compact
+from backends.tables.values import Row, Value, key_text
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.formats.paths import display_path, name_text, path_text, printable
 from vfs.memory.objects.catalog import Catalog, open_catalog
@@ -96,7 +96,7 @@ class Described(NamedTuple):
             "",
             "## Fields",
             "",
-            *(f"- {name}: {_inline(value)}" for name, value in self.fields.items()),
+            *(f"- {name}: {key_text(value)}" for name, value in self.fields.items()),
         ]
         for linked in self.links:
             lines += ["", f"## {linked.way.name} ({linked.way.far_kind})", ""]
@@ -108,10 +108,6 @@ class Described(NamedTuple):
                 lines += ["", f"There are more. All are in {display_path(own.path)}/{linked.way.name}/"]
         # No value can start a line, and so pass for a field or a link.
         return "".join(f"{printable(line)}\n" for line in lines)
-
-
-def _inline(value: Value) -> str:
-    return value if isinstance(value, str) else compact(value)
 
 
 async def summaries(objects: Objects, names: Sequence[bytes]) -> list[Summary]:

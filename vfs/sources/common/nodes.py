@@ -25,7 +25,7 @@ class SourceFile(Node):
     async def stat(self) -> Stat:
         buffer = self.site.buffers.get(self.path)
         size = self._size if buffer is None or buffer.appends else buffer.size
-        return _stat(self.inode, modes.S_IFREG | 0o644, size, self._mtime)
+        return virtual_stat(self.inode, modes.S_IFREG | 0o644, size, self._mtime)
 
     async def set_attributes(self, attributes: Attributes, caller: Caller) -> None:
         """Editors and cp set modes and times, which a source has no place for."""
@@ -84,11 +84,11 @@ class SourceFolder(Node):
         return node, await node.open(flags, caller)
 
     async def stat(self) -> Stat:
-        return _stat(self.inode, modes.S_IFDIR | 0o755, 0, self.site.started_ns)
+        return virtual_stat(self.inode, modes.S_IFDIR | 0o755, 0, self.site.started_ns)
 
     async def set_attributes(self, attributes: Attributes, caller: Caller) -> None:
         """As for a file."""
 
 
-def _stat(inode: int, mode: int, size: int, time: int) -> Stat:
+def virtual_stat(inode: int, mode: int, size: int, time: int) -> Stat:
     return Stat(inode, mode, 1, os.getuid(), os.getgid(), 0, size, time, time, time)

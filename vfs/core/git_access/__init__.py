@@ -1,1 +1,0 @@
-"""Finding the paths that a git repository has tracked, which decide who may read it."""
