@@ -159,56 +159,32 @@ class S3Client:
         )
 
     def refusal(self, code: str, status: int, key: str) -> CairnError:
-        where = f"{self._name} at {self.endpoint}"
+        where = f"{self._noun} {self._name} at {self.endpoint}"
         if code == "NoSuchKey":
-            return CairnError(
-                errno.ENOENT, f"{key} is missing from the {self._noun} {where}: restore it from a backup."
-            )
+            return CairnError(errno.ENOENT, f"{key} is missing from the {where}: restore it from a backup.")
         if code == "NoSuchBucket":
             # Not ENOENT, which callers take to mean that one object is gone.
-            return CairnError(
-                errno.EIO,
-                f"There is no bucket {self._bucket} at {self.endpoint}:",
-                fix="create it, or correct the name.",
-            )
+            cause = f"There is no bucket {self._bucket} at {self.endpoint}:"
+            return CairnError(errno.EIO, cause, fix="create it, or correct the name.")
         if code in _FULL or status == HTTPStatus.INSUFFICIENT_STORAGE:
-            return CairnError(
-                errno.ENOSPC, f"The {self._noun} {where} is full:", fix="free some space or raise its quota."
-            )
-        if code == "EntityTooLarge":
-            return CairnError(errno.EFBIG, f"The {self._noun} {where} takes no object of that size.")
-        if code in _PASSING or status in _PASSING_STATUSES:
-            return OutageError(
-                f"The {self._noun} {where} is busy or failing ({code}):",
-                fix="try again, or check the endpoint.",
-            )
-        if code in _WRONG_KEYS:
-            return CairnError(
-                errno.EACCES,
-                f"The {self._noun} {where} refused the credentials ({code}):",
-                fix=f"{self._set_keys}.",
-            )
-        if code in _WRONG_REGION:
-            return CairnError(
-                errno.EINVAL,
-                f"The {self._noun} {where} is in another region:",
-                fix="add ?region=NAME to its URL.",
-            )
-        if code == "RequestTimeTooSkewed":
-            return CairnError(
-                errno.EIO,
-                f"The {self._noun} {where} disagrees about the time:",
-                fix="set this machine's clock.",
-            )
-        if code == "AccessDenied" or status == HTTPStatus.FORBIDDEN:
-            return CairnError(
-                errno.EACCES,
-                f"The {self._noun} {where} denied access:",
-                fix="let these credentials list, get, put and delete there.",
-            )
-        return CairnError(
-            errno.EIO, f"The {self._noun} {where} refused ({code}):", fix="check that this is an S3 endpoint."
-        )
+            number, fault, fix = errno.ENOSPC, "is full:", "free some space or raise its quota."
+        elif code == "EntityTooLarge":
+            number, fault, fix = errno.EFBIG, "takes no object of that size.", ""
+        elif code in _PASSING or status in _PASSING_STATUSES:
+            cause = f"The {where} is busy or failing ({code}):"
+            return OutageError(cause, fix="try again, or check the endpoint.")
+        elif code in _WRONG_KEYS:
+            number, fault, fix = errno.EACCES, f"refused the credentials ({code}):", f"{self._set_keys}."
+        elif code in _WRONG_REGION:
+            number, fault, fix = errno.EINVAL, "is in another region:", "add ?region=NAME to its URL."
+        elif code == "RequestTimeTooSkewed":
+            number, fault, fix = errno.EIO, "disagrees about the time:", "set this machine's clock."
+        elif code == "AccessDenied" or status == HTTPStatus.FORBIDDEN:
+            number, fault = errno.EACCES, "denied access:"
+            fix = "let these credentials list, get, put and delete there."
+        else:
+            number, fault, fix = errno.EIO, f"refused ({code}):", "check that this is an S3 endpoint."
+        return CairnError(number, f"The {where} {fault}", fix=fix)
 
 
 def content_md5(data: bytes) -> str:

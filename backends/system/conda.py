@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from backends.errors import CairnError
-from backends.system.file_lock import exclusive
+from backends.system.durable import exclusive
 
 CHANNEL = "conda-forge"
 PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}

@@ -1,5 +1,6 @@
-"""Changes to the local disk that survive a power cut, whole or not at all."""
+"""Changing local files safely: whole and durably, or not at all, and one process at a time."""
 
+import fcntl
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -40,3 +41,14 @@ def writing(path: Path, before_naming: Callable[[], None] = lambda: None) -> Ite
             Path(temporary).unlink()
         raise
     sync_folder(path.parent)
+
+
+@contextmanager
+def exclusive(path: Path) -> Iterator[int]:
+    """Waits for the lock, and yields its descriptor. The kernel frees it when its holders die."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        os.close(descriptor)

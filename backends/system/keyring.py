@@ -15,8 +15,7 @@ import pyrage
 
 from backends.decoding import escaped, readable
 from backends.errors import CairnError
-from backends.system.durable import write_file
-from backends.system.file_lock import exclusive
+from backends.system.durable import exclusive, write_file
 
 MAX_KEY_FILE_SIZE = 1 << 20
 SECRET_KEY = "AGE-SECRET-KEY-"

@@ -14,8 +14,9 @@ from backends import CairnError
 from backends.blobs.store import open_store
 from backends.postgres.schema.migrate import SQL_FOLDER
 from tests.backup.conftest import LARGE, exported, kill, rows
-from vfs.backup import opened_input, restore
 from vfs.backup.archive import MANIFEST, Writer
+from vfs.backup.places import opened_input
+from vfs.backup.restore import restore
 
 
 def keys_in(site):

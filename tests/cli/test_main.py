@@ -22,7 +22,7 @@ print("loaded:", *(name for name in sys.modules if name.startswith("vfs.cli.comm
     [
         (["--help"], []),
         (["--help", "--all"], []),
-        (["agent", "--help"], ["vfs.cli.commands.invitations", "vfs.cli.commands.agents"]),
+        (["agent", "--help"], ["vfs.cli.commands.agents"]),
     ],
 )
 def test_only_the_module_of_the_command_is_loaded(arguments, modules):

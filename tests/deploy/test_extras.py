@@ -21,7 +21,7 @@ import importlib, pkgutil, sys
 sys.modules.update(dict.fromkeys(sys.argv[1:]))
 import cairnfs, vfs.cli, vfs.host
 for found in (m for p in (vfs.cli, vfs.host) for m in pkgutil.walk_packages(p.__path__, p.__name__ + ".")):
-    if found.name != "vfs.host.server.process":
+    if found.name != "vfs.host.server":
         importlib.import_module(found.name)
 """
 

@@ -8,8 +8,7 @@ from unittest import mock
 
 from backends.tables.model import Column, Table
 from tests.fuzz.running import Target
-from vfs.control.query import report_options
-from vfs.control.reports import SAVE_FIELDS
+from vfs.control.reports import SAVE_FIELDS, report_options
 from vfs.core.access.globs import MAX_GLOB_LENGTH, Level
 from vfs.core.access.view import View
 from vfs.formats.file_names import scratch_for

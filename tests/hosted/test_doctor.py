@@ -14,8 +14,8 @@ from backends.postgres.schema import migrate
 from backends.postgres.schema.migrate import client_version
 from tests.hosted.servers import PASSWORD
 from tests.site import Site
-from vfs.host.doctor import machine, servers
-from vfs.host.doctor.findings import failure
+from vfs.host.doctor import checks
+from vfs.host.doctor.checks import failure
 from vfs.host.sandbox.network import namespace
 from vfs.host.settings import load_settings
 
@@ -31,7 +31,7 @@ def states(findings):
 def examined(site, **variables):
     """The servers' findings, from this process."""
     with patch.dict(os.environ, site.environment | variables, clear=True):
-        return by_check(finding._asdict() for finding in servers.check_servers(load_settings()))
+        return by_check(finding._asdict() for finding in checks.check_servers(load_settings()))
 
 
 def test_it_works_before_anything_is_set_up(tmp_path):
@@ -49,12 +49,12 @@ def test_it_names_every_package_that_a_sandboxs_network_lacks(tmp_path, monkeypa
     (tmp_path / "nsenter").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(namespace, "SYSTEM_PATH", str(tmp_path))
-    finding = machine.check_network()
+    finding = checks.check_network()
     assert (finding.state, finding.fix) == ("warning", "Run sudo apt-get install iproute2 nftables.")
 
 
 def test_it_works_on_a_joined_host(second, monkeypatch):
-    monkeypatch.setattr(servers, "SLOW_TRIP_SECONDS", 60)
+    monkeypatch.setattr(checks, "SLOW_TRIP_SECONDS", 60)
     found = by_check(second.json("doctor"))
     assert {name: finding["state"] for name, finding in found.items() if finding["state"] != "ok"} == {
         "connection": "warning"
@@ -99,12 +99,12 @@ def test_a_failure_sets_the_exit_status_and_each_has_a_fix(tmp_path):
 def test_the_fix_for_a_sandbox_follows_the_kernels_settings(tmp_path, monkeypatch, setting, value, fix):
     (tmp_path / setting).parent.mkdir()
     (tmp_path / setting).write_text(f"{value}\n")
-    monkeypatch.setattr(machine, "SYSCTL", tmp_path)
-    assert fix in machine.sandbox_fix()
+    monkeypatch.setattr(checks, "SYSCTL", tmp_path)
+    assert fix in checks.sandbox_fix()
 
 
 def test_faults_of_the_servers_are_told_apart(first, provider, monkeypatch):
-    monkeypatch.setattr(servers, "SLOW_TRIP_SECONDS", 0)
+    monkeypatch.setattr(checks, "SLOW_TRIP_SECONDS", 0)
     found = examined(first, MOUNTCTL_DATABASE=provider.url("postgres"))
     assert (found["database"]["state"], found["database"]["fix"]) == ("failed", "Run mountctl init.")
     assert "CREATE EXTENSION vector" in found["extensions"]["fix"]

@@ -24,7 +24,7 @@ from backends import CairnError
 from backends.system.sandbox import Limits, run_sandboxed
 from tests.site import MOUNTCTL, soon
 from vfs.host.mounts.mount_points import our_mounts
-from vfs.host.sandbox.environment import chosen_variables
+from vfs.host.sandbox.layout import chosen_variables
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 

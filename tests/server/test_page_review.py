@@ -3,8 +3,7 @@
 import pytest
 
 from tests.server.page_visitor import propose
-from vfs.server.page.changes import MAX_FILES, MAX_ROWS
-from vfs.server.page.side_by_side import Row, Side, side_by_side
+from vfs.server.page.changes import MAX_FILES, MAX_ROWS, Row, Side, side_by_side
 
 
 @pytest.fixture

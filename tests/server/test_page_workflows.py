@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.site import MOUNTCTL, soon
-from vfs.server.page.graphs import HEIGHT, WIDTH, lay_out
+from vfs.server.page.workflows import HEIGHT, WIDTH, lay_out
 
 FLOW = """
 as: {agent}

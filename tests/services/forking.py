@@ -28,7 +28,7 @@ _USUAL_IMPORTS = (
     "vfs.search.indexer",
     "yaml",
 )
-_SERVER_IMPORTS = ("vfs.cli", "vfs.host.server.process")
+_SERVER_IMPORTS = ("vfs.cli", "vfs.host.server")
 # What is read as a process starts, and so cannot be changed in a copy.
 _STARTING_VARIABLES = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
 

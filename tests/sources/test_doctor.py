@@ -8,7 +8,7 @@ from unittest.mock import patch
 from tests.services.memory_s3 import MemoryS3
 from tests.services.proxy import S3Proxy
 from tests.services.supabase import SupabaseMock
-from vfs.host.doctor.servers import check_servers
+from vfs.host.doctor.checks import check_servers
 from vfs.host.settings import load_settings
 
 

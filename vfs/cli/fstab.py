@@ -11,9 +11,9 @@ import click
 from backends import CairnError
 from vfs.cli import main as mountctl
 from vfs.cli.options import MAX_ID
-from vfs.host.credentials import read_credential
 from vfs.host.interpreter import use_utf8
 from vfs.host.mounts import mount_points
+from vfs.host.settings import read_credential
 
 _EXIT_USAGE, _EXIT_FAILURE = 1, 32
 

@@ -91,7 +91,7 @@ _SECTIONS = {
     },
     "Operating": {
         "database.init": "Use your own servers: --database URL --store s3://BUCKET/PREFIX",
-        "invitations.join": "Use another host's workspace, with its invitation.",
+        "agents.join": "Use another host's workspace, with its invitation.",
         "database.doctor": "Check this host and its servers, and say what to fix.",
         "database.migrate": "Upgrade the database's schema to this version's.",
         "workspaces.workspace": "Add, hand over and remove workspaces, which share nothing.",

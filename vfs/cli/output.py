@@ -96,20 +96,15 @@ def progress(doing: str, noun: str = "file") -> Iterator[Callable[[int, int, int
                 task, description=counted(count, counts), completed=size, total=sizes
             )
         return
-    reported = -_REPORT_EVERY
-
-    def report(count: int, size: int, counts: int, sizes: int) -> None:
-        nonlocal reported
-        if time.monotonic() - reported >= _REPORT_EVERY:
-            reported = time.monotonic()
-            say(f"{counted(count, counts, ',')} {size_text(size)} of {size_text(sizes)}")
-
-    yield report
+    report = say_now_and_then(at_once=True)
+    yield lambda count, size, counts, sizes: report(
+        f"{counted(count, counts, ',')} {size_text(size)} of {size_text(sizes)}"
+    )
 
 
-def say_now_and_then() -> Callable[[str], None]:
-    """For work whose size is not known. It says nothing of work that is soon done."""
-    said = time.monotonic()
+def say_now_and_then(*, at_once: bool = False) -> Callable[[str], None]:
+    """For work whose size is not known. Unless it starts `at_once`, it says nothing of work soon done."""
+    said = -_REPORT_EVERY if at_once else time.monotonic()
 
     def report(text: str) -> None:
         nonlocal said

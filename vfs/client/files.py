@@ -6,7 +6,7 @@ import stat as modes
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
-from typing import Annotated, BinaryIO, Literal
+from typing import Annotated, BinaryIO
 
 import trio
 from msgspec import Meta
@@ -18,7 +18,7 @@ from backends.postgres.arguments import Tree
 from backends.postgres.replies import Stat
 from vfs.client.base import ClientBase, Limit, Message, Offset, When, WorkspacePath, path_in
 from vfs.client.editing import MAX_EDIT_SIZE, replaced
-from vfs.client.shapes import Agent, Changed, Content, Entry, Listing, WholeTree
+from vfs.client.shapes import Agent, Changed, Content, Entry, Kind, Listing, WholeTree
 from vfs.core.content.encoding import LEGACY_ENCODING
 from vfs.core.fs.path_ops import Bookmark, Files, Found, written_in
 from vfs.core.fs.path_reader import PathReader
@@ -28,6 +28,7 @@ from vfs.core.write.put import Condition, PutRequest, UnmetError, as_chunks, ver
 from vfs.formats.paths import display_path, name_bytes, name_text, path_text
 
 _EDIT_TRIES = 20
+_KINDS: dict[int, Kind] = {modes.S_IFREG: "file", modes.S_IFDIR: "folder", modes.S_IFLNK: "link"}
 _PIECE = 1 << 20
 _LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
@@ -42,19 +43,10 @@ def entry_of(found: Found) -> Entry:
 
 
 def _entry(path: bytes, stat: Stat, *, is_stored: bool) -> Entry:
-    kind: Literal["file", "folder", "link", "special"] = (
-        "file"
-        if stat.is_file
-        else "folder"
-        if stat.is_folder
-        else "link"
-        if modes.S_ISLNK(stat.mode)
-        else "special"
-    )
     return Entry(
         path_text(path),
         name_text(path.rpartition(b"/")[2]),
-        kind,
+        _KINDS.get(modes.S_IFMT(stat.mode), "special"),
         stat.size,
         datetime.fromtimestamp(min(stat.mtime / 1e9, _LAST_SECOND), UTC),
         modes.S_IMODE(stat.mode),

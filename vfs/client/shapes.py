@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from vfs.memory import playbooks
     from vfs.search import results
 
+Kind = Literal["file", "folder", "link", "special"]
+
 
 class Shape(Struct, frozen=True):
     @classmethod
@@ -58,7 +60,7 @@ class Entry(Shape, frozen=True):
 
     path: str
     name: str
-    kind: Literal["file", "folder", "link", "special"]
+    kind: Kind
     size: int
     modified: datetime
     mode: int

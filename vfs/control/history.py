@@ -6,8 +6,7 @@ from functools import partial
 
 from backends import CairnError
 from backends.postgres.arguments import Selection, Tree
-from vfs.control.query import report_options
-from vfs.control.reports import SAVE_FIELDS, save_heading, save_row
+from vfs.control.reports import SAVE_FIELDS, report_options, save_heading, save_row
 from vfs.control.virtual import TextFile, WorkspaceFolder
 from vfs.core.nodes import Node
 from vfs.formats.paths import is_within, name_text

@@ -11,7 +11,7 @@ import trio
 
 from backends import CairnError
 from backends.tables.model import Filter
-from vfs.control.query import report_options, text_field
+from vfs.control.reports import report_options, text_field
 from vfs.control.virtual import TextFile, VirtualFolder
 from vfs.core.nodes import Node
 from vfs.formats.paths import name_bytes, name_text, normal_path

@@ -71,6 +71,12 @@ class _Symlink(VirtualNode):
 
 
 class _Folder(WorkspaceFolder):
+    """A folder of `.vfs/objects/KIND/NAME/LINK`, with as many of those names as lead to it."""
+
+    def __init__(self, workspace: Workspace, kind: bytes = b"", name: bytes = b"", link: bytes = b"") -> None:
+        super().__init__(workspace)
+        self._kind, self._name, self._link = kind, name, link
+
     async def entry(self, name: bytes, *, listed: bool) -> Node:
         """Raises ENOENT if there is none. A name that has just been listed is not checked again."""
         raise NotImplementedError
@@ -110,10 +116,6 @@ class ObjectsFolder(_Folder):
 
 
 class _KindFolder(_Folder):
-    def __init__(self, workspace: Workspace, kind: bytes) -> None:
-        super().__init__(workspace)
-        self._kind = kind
-
     async def names(self, after: bytes = b"") -> Page:
         _, objects = await _kind(self._workspace, self._kind)
         return await objects.names(after)
@@ -125,10 +127,6 @@ class _KindFolder(_Folder):
 
 
 class _ObjectFolder(_Folder):
-    def __init__(self, workspace: Workspace, kind: bytes, name: bytes) -> None:
-        super().__init__(workspace)
-        self._kind, self._name = kind, name
-
     async def listed(self) -> list[bytes]:
         catalog, objects, _ = await _object(self._workspace, self._kind, self._name)
         return [_MARKDOWN, _JSON, _ORIGIN, *(join.way.name.encode() for join in await catalog.joins(objects))]
@@ -154,11 +152,8 @@ class _ObjectFolder(_Folder):
 
 
 class _LinkFolder(_Folder):
-    def __init__(self, workspace: Workspace, kind: bytes, name: bytes, link: bytes) -> None:
-        super().__init__(workspace)
-        self._kind, self._name, self._link = kind, name, link
-        # As of the last listing or lookup.
-        self._far_kind = b""
+    # As of the last listing or lookup.
+    _far_kind = b""
 
     async def names(self, after: bytes = b"") -> Page:
         return await self._linked(after, None)

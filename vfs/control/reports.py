@@ -1,17 +1,40 @@
-"""The control folder's plain reports, and the wording that the command line shares with them."""
+"""The control folder's plain reports and their options, and the wording that the commands share with them."""
 
+import errno
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing
+from typing import NamedTuple
 
+from backends import CairnError
+from backends.errors import shown
 from backends.postgres.arguments import LAST_BYTE
 from backends.postgres.replies import Conflict, ListedLock
-from backends.tables.model import Order
+from backends.tables.model import Column, Order, Query
 from backends.tables.values import Number, Row
-from vfs.control.query import number_field, report_options, text_field, time_field
 from vfs.formats.paths import display_path, path_text, printable
 from vfs.formats.quantities import local_time
-from vfs.formats.tables.evaluator import time_value
+from vfs.formats.tables.evaluator import TIME, Evaluator, time_value
+from vfs.formats.tables.query import count_in, options_in, query_of
 from vfs.history.log import Save, undone_text
 from vfs.workspace import Workspace
+
+IN_MEMORY_ONLY = "Lost when this mount ends:"
+
+_LOG_LENGTH = 50
+_MAX_CONFLICTS = 10
+
+
+def text_field(name: str) -> Column:
+    return Column(name, "text", "text")
+
+
+def number_field(name: str) -> Column:
+    return Column(name, "numeric", "integer")
+
+
+def time_field(name: str) -> Column:
+    return Column(name, TIME, "timestamp")
+
 
 SAVE_FIELDS = (
     *map(number_field, ("commit", "run")),
@@ -19,10 +42,31 @@ SAVE_FIELDS = (
     *map(text_field, ("agent", "message", "path")),
 )
 
-IN_MEMORY_ONLY = "Lost when this mount ends:"
 
-_LOG_LENGTH = 50
-_MAX_CONFLICTS = 10
+class Options(NamedTuple):
+    counts: Mapping[str, int]
+    # It has only filters and an order.
+    query: Query
+    evaluator: Evaluator
+
+
+def report_options(
+    text: bytes, fields: Sequence[Column], counts: Sequence[str], *, sortable: bool = False
+) -> Options:
+    """Reads what follows a `?` in a report's name: a table's query, and a few counts such as `depth=2`.
+
+    A save has many paths, of which one must match.
+    """
+    given = options_in(text)
+    rest = [(name, value) for name, value in given if name not in counts]
+    known = [*counts, *["order"] * sortable, *(field.name for field in fields)]
+    for name, _ in rest:
+        if name not in known and not (fields and name.removeprefix("not.") in ("and", "or")):
+            reason = f"{shown(name)} is not an option of this file. It takes: {', '.join(known)}."
+            raise CairnError(errno.EINVAL, reason)
+    query = query_of(rest, fields)
+    found = {name: count_in(name, value or "") for name, value in given if name in counts}
+    return Options(found, query, Evaluator(fields, query, {}, any_of=["path"]))
 
 
 def mountctl_for(workspace: Workspace) -> str:
@@ -81,13 +125,8 @@ def conflict_lines(conflicts: list[Conflict], one_at: str, all_at: str) -> list[
 
 def conflict_sentence(conflict: Conflict) -> str:
     latest, earlier = conflict.overwritten[0], len(conflict.overwritten) - 1
-    how = (
-        "was merged with"
-        if conflict.outcome == "merged"
-        else "clashed with"
-        if conflict.is_merged
-        else "replaced"
-    )
+    unmerged = "clashed with" if conflict.is_merged else "replaced"
+    how = "was merged with" if conflict.outcome == "merged" else unmerged
     others = " and ".join(
         "its other run's" if name == conflict.agent else f"{name}'s" for name in latest.other_agents
     )

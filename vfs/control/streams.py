@@ -4,8 +4,7 @@ import json
 from functools import partial
 
 from backends.tables.model import Filter
-from vfs.control.query import report_options
-from vfs.control.reports import SAVE_FIELDS, save_row
+from vfs.control.reports import SAVE_FIELDS, report_options, save_row
 from vfs.control.virtual import Chunks, StreamFile, WorkspaceFolder
 from vfs.core.nodes import Node
 from vfs.formats.tables.query import count_in

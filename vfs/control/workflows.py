@@ -4,8 +4,7 @@ from functools import partial
 
 from backends.postgres.api.workflows import WorkflowCalls
 from backends.tables.values import Number
-from vfs.control.query import number_field, report_options, text_field
-from vfs.control.reports import table_lines
+from vfs.control.reports import number_field, report_options, table_lines, text_field
 from vfs.control.virtual import TextFile, VirtualFolder, WorkspaceFolder
 from vfs.core.nodes import Node
 from vfs.workspace import Workspace

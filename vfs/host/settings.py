@@ -1,4 +1,7 @@
-"""Where things are kept on this host, and the settings: from flags, environment, credentials, then file."""
+"""Where things are kept on this host, and the settings: from flags, environment, credentials, then file.
+
+Credentials are files in CREDENTIALS_DIRECTORY, where LoadCredential or a container's secrets put them.
+"""
 
 import errno
 import os
@@ -6,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from backends import CairnError
-from backends.decoding import NotTextError, decoded
-from vfs.host.credentials import credential_file, take_credentials
+from backends.decoding import NotTextError, decoded, local_text
 
 if TYPE_CHECKING:
     from backends.postgres.admin.embedded import EmbeddedPostgres
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 DEFAULT_WORKSPACE = "main"
 
 _KEYS = ("database", "store", "token")
+# mountctl may run inside another service, whose own `token` is none of ours.
+PREFIX = "cairnfs."
 
 
 class Home(NamedTuple):
@@ -138,3 +142,43 @@ def _bad_config(home: Home, reason: str) -> CairnError:
         f'{home.config} cannot be read ({reason}). Each line is KEY = "VALUE", '
         f"with one each of {', '.join(_KEYS)}.",
     )
+
+
+def credential_file(name: str) -> Path | None:
+    """Where it would be. None if this process is given no credentials."""
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    return Path(folder, PREFIX + name).absolute() if folder else None
+
+
+def take_credentials() -> dict[str, str]:
+    """Returns the settings among them, and points the S3 client at its keys."""
+    if not (keys := credential_file("aws")):
+        return {}
+    # Processes in the background have another working folder.
+    os.environ["CREDENTIALS_DIRECTORY"] = str(folder := keys.parent)
+    if read_credential(keys):
+        os.environ.setdefault("AWS_SHARED_CREDENTIALS_FILE", str(keys))
+    found = {key: read_credential(folder / (PREFIX + key)) for key in ("database", "store", "token")}
+    return {key: value for key, value in found.items() if value}
+
+
+def read_credential(file: Path) -> str:
+    """Empty if it is missing or blank."""
+    try:
+        return local_text(file.read_bytes(), f"The credential {file}").strip()
+    except FileNotFoundError:
+        return ""
+
+
+def server_url(settings: Settings) -> str | None:
+    """Where a server of this home's was last reached. Any will do, but this workspace's own comes first."""
+    own = settings.workspace or DEFAULT_WORKSPACE
+    known = list((settings.home.data / "servers").glob("*"))
+    best = max(known, key=lambda note: (note.name == own, note.stat().st_mtime), default=None)
+    return best.read_text().strip() if best else None
+
+
+def note_server_url(settings: Settings, url: str) -> None:
+    settings.home.create()
+    (folder := settings.home.data / "servers").mkdir(exist_ok=True)
+    (folder / (settings.workspace or DEFAULT_WORKSPACE)).write_text(f"{url}\n")

@@ -3,11 +3,11 @@
 import logging
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
 from hypercorn.config import Config
@@ -26,7 +26,7 @@ from vfs.server.http.site import Site
 from vfs.server.mcp.transports import over_http
 from vfs.server.page.gate import Gate
 from vfs.server.page.routes import page_routes
-from vfs.server.rest import calls, files, hooks, openapi, shares
+from vfs.server.rest import calls, files, openapi
 from vfs.server.rest.tus import Tus
 from vfs.workspace import Options
 
@@ -62,21 +62,29 @@ def _metered(app: ASGIApp) -> ASGIApp:
     return measure
 
 
-@dataclass(frozen=True)
-class Serving:
+class ServerOptions(NamedTuple):
+    """The options of `mountctl serve`."""
+
+    host: str
+    port: int
+    urls: list[str]
+    origins: list[str]
+    largest_file: int
+    # The files of a certificate and its key.
+    tls: tuple[Path, Path] | None
+    with_link: bool
+    # MCP tool calls a minute, for each agent.
+    tool_rate: int
+
+
+class Serving(NamedTuple):
     """What a server is started with."""
 
     listener: socket.socket
     logins: Logins
     options: Options
     downloads: Path
-    largest_file: int
-    # MCP tool calls a minute, for each agent.
-    tool_rate: int
-    urls: Sequence[str] = ()
-    origins: Sequence[str] = ()
-    # The files of a certificate and its key.
-    tls: tuple[Path, Path] | None = None
+    chosen: ServerOptions
 
 
 class _Routes:
@@ -106,7 +114,7 @@ async def _health(_: Request) -> Response:
 
 def routes(site: Site, tus: Tus, gate: Gate) -> list[Route]:
     """All but MCP's, in the order in which they are tried."""
-    rest = [route for part in (files, calls, hooks, shares) for route in part.routes(site)]
+    rest = [*files.routes(site), *calls.routes(site)]
     return [*rest, *tus.routes(), *openapi.routes(), Route("/health", _health), *page_routes(gate)]
 
 
@@ -116,8 +124,8 @@ def _config(serving: Serving) -> Config:
     config.errorlog = logging.getLogger("hypercorn")
     config.graceful_timeout, config.keep_alive_timeout = _GRACE_SECONDS, 75
     config.include_server_header = False
-    if serving.tls:
-        config.certfile, config.keyfile = map(str, serving.tls)
+    if serving.chosen.tls:
+        config.certfile, config.keyfile = map(str, serving.chosen.tls)
     return config
 
 
@@ -125,14 +133,14 @@ async def serve(serving: Serving, stopping: trio.Event, on_ready: Callable[[str]
     """Until `stopping` is set. `on_ready` is given the path of a link that signs in, once."""
     async with trio.open_nursery() as nursery:
         with closing(Sessions(serving.logins, serving.options, serving.downloads, nursery)) as sessions:
-            site = Site(sessions, serving.options.state / "uploads", serving.largest_file, stopping)
+            site = Site(sessions, serving.options.state / "uploads", serving.chosen.largest_file, stopping)
             tus, gate = Tus(site), Gate(site)
             nursery.start_soon(tus.sweep_forever)
-            async with over_http(site, serving.tool_rate) as mcp:
+            async with over_http(site, serving.chosen.tool_rate) as mcp:
                 app: ASGIApp = _Routes([mcp, *routes(site, tus, gate)])
-                app = Guard(app, serving.urls, serving.origins)
-                if serving.origins:
-                    app = CORSMiddleware(app, serving.origins, ["*"], ["*"], expose_headers=_EXPOSED)
+                app = Guard(app, serving.chosen.urls, serving.chosen.origins)
+                if serving.chosen.origins:
+                    app = CORSMiddleware(app, serving.chosen.origins, ["*"], ["*"], expose_headers=_EXPOSED)
                 async with trio.open_nursery() as listening:
                     listen = partial(serve_asgi, shutdown_trigger=stopping.wait)
                     await listening.start(listen, _metered(app), _config(serving))

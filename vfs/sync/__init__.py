@@ -2,9 +2,3 @@
 
 It decides only what to send and fetch. Views, rules and merging are the server's.
 """
-
-from vfs.sync.remote import Remote
-from vfs.sync.round import Missing
-from vfs.sync.syncer import Syncer, open_syncer
-
-__all__ = ["Missing", "Remote", "Syncer", "open_syncer"]

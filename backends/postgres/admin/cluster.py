@@ -18,8 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from backends.errors import CairnError
-from backends.system.durable import sync_folder
-from backends.system.file_lock import exclusive
+from backends.system.durable import exclusive, sync_folder
 
 SUPERUSER = "postgres"
 

@@ -22,8 +22,7 @@ from backends.postgres.admin.cluster import (
     reachable_cache,
 )
 from backends.system.conda import CondaEnvironment
-from backends.system.durable import write_file
-from backends.system.file_lock import exclusive
+from backends.system.durable import exclusive, write_file
 
 DATABASE = "cairnfs"
 

@@ -15,7 +15,8 @@ from vfs.host.secret_input import database_from
 from vfs.host.settings import Settings
 
 if TYPE_CHECKING:
-    from vfs.backup import Input, Manifest, Totals
+    from vfs.backup.archive import Manifest, Totals
+    from vfs.backup.places import Input
 
 _file = click.argument("file", type=click.Path(readable=False))
 _identities = click.option(
@@ -55,19 +56,20 @@ def create(settings: Settings, file: str, recipients: tuple[str, ...], skip_dama
     It holds every workspace, or with --workspace that one, as of one moment. Their secrets are in it
     encrypted, and their key is not.
     """
-    from vfs import backup
+    from vfs.backup.create import create
+    from vfs.backup.encryption import recipients_in
     from vfs.core.access.agents import check_label
     from vfs.host.connect import as_admin, database_url
     from vfs.host.stores import require_own_store
 
-    keys = [key for given in recipients for key in backup.recipients_in(given)]
+    keys = [key for given in recipients for key in recipients_in(given)]
     if settings.workspace is not None:
         check_label(settings.workspace, "a workspace")
     with as_admin(settings) as admin:
         installation = admin.installation()
     store = require_own_store(settings.store, installation)
     with progress("Backing up", "block") as report:
-        manifest, totals = backup.create(
+        manifest, totals = create(
             file,
             keys,
             database_url(settings),
@@ -132,17 +134,18 @@ def restore(settings: Settings, file: str, identities: tuple[str, ...]) -> None:
 
 
 def _opened(file: str, identities: tuple[str, ...], *, rereadable: bool) -> "AbstractContextManager[Input]":
-    from vfs import backup
+    from vfs.backup.encryption import identities_in
+    from vfs.backup.places import opened_input
 
-    keys = [key for given in identities for key in backup.identities_in(given)]
-    return backup.opened_input(file, keys, rereadable=rereadable)
+    keys = [key for given in identities for key in identities_in(given)]
+    return opened_input(file, keys, rereadable=rereadable)
 
 
 def _verified(opened: "Input") -> "tuple[Manifest, Totals]":
-    from vfs import backup
+    from vfs.backup.restore import verify
 
     with progress("Checking") as report:
-        return backup.verify(opened, report)
+        return verify(opened, report)
 
 
 def _names(manifest: "Manifest") -> str:

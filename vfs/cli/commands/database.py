@@ -38,7 +38,7 @@ def init(settings: Settings) -> None:
 def migrate(settings: Settings, force: bool) -> None:
     """Upgrade the database's schema to this version's."""
     from vfs.host.connect import as_admin
-    from vfs.host.setup.upgrade import upgrade
+    from vfs.host.setup.database import upgrade
 
     with as_admin(settings, checked=False) as admin:
         applied, now = upgrade(settings, admin, force=force), admin.installation()
@@ -120,8 +120,7 @@ def doctor(settings: Settings) -> None:
     the key, the store and each source of the workspace. It sets nothing up. A failure makes the exit status
     1, and a warning does not.
     """
-    from vfs.host.doctor.machine import check_machine
-    from vfs.host.doctor.servers import check_servers
+    from vfs.host.doctor.checks import check_machine, check_servers
 
     findings = []
     for finding in chain(check_machine(), check_servers(settings)):

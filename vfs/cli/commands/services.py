@@ -32,7 +32,7 @@ def install(
 
     It starts nothing. A database, store or S3 keys that only the environment gives are saved as credentials.
     """
-    from vfs.host.systemd.install import install
+    from vfs.host.systemd import install
 
     files, mounts = install(settings, mounts, credentials, folder, user=user)
     if settings.json:
@@ -53,7 +53,7 @@ def install(
 @with_settings
 def database(settings: Settings) -> None:
     """Run the embedded Postgres until this is stopped, as its unit does."""
-    from vfs.host.systemd.database import keep_database
+    from vfs.host.setup.lifecycle import keep_database
 
     keep_database(settings)
 

@@ -16,8 +16,7 @@ from vfs.formats.paths import printable
 from vfs.formats.quantities import local_time, parse_size
 from vfs.host.messages import say
 from vfs.host.mounts.path_arguments import locate
-from vfs.host.server.address import server_url
-from vfs.host.settings import Settings
+from vfs.host.settings import Settings, server_url
 
 if TYPE_CHECKING:
     from vfs.client import Client
@@ -75,7 +74,8 @@ def serve(
 ) -> None:
     """Serve the page, the REST API, uploads and MCP over HTTP."""
     require_extra("server", "mountctl serve")
-    from vfs.host.server.process import ServerOptions, run_server
+    from vfs.host.server import run_server
+    from vfs.server.app import ServerOptions
 
     if key and not certificate:
         raise click.UsageError("--key goes with --certificate. Give both.")

@@ -14,11 +14,11 @@ from vfs.cli.output import print_json
 from vfs.formats.paths import display_path
 from vfs.formats.quantities import plural
 from vfs.host.messages import say
-from vfs.host.server.address import server_url
-from vfs.host.settings import DEFAULT_WORKSPACE, Settings
+from vfs.host.settings import DEFAULT_WORKSPACE, Settings, server_url
 
 if TYPE_CHECKING:
-    from vfs.sync import Missing, Syncer
+    from vfs.sync.round import Missing
+    from vfs.sync.syncer import Syncer
 
 _MAX_TOKEN_FILE_LENGTH = 4096
 
@@ -61,7 +61,8 @@ def sync(
 
     It needs no FUSE and no database: only the address of mountctl serve, and an agent's token.
     """
-    from vfs.sync import Remote, open_syncer
+    from vfs.sync.remote import Remote
+    from vfs.sync.syncer import open_syncer
 
     def tell(action: str, path: bytes, note: str) -> None:
         if settings.json:

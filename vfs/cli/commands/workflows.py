@@ -1,15 +1,18 @@
 """mountctl workflow …"""
 
+import base64
+import errno
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import click
 
-from vfs.cli.commands import workflow_settings
-from vfs.cli.options import command_group, in_workspace, opened, with_settings
-from vfs.cli.output import print_content, print_json, print_list, say_now_and_then
+from backends import CairnError
+from backends.decoding import local_text
+from vfs.cli.options import command_group, global_options, in_workspace, opened, with_settings
+from vfs.cli.output import print_content, print_json, print_list, print_or_json, say_now_and_then
 from vfs.formats.paths import display_path, path_text
 from vfs.formats.quantities import plural
 from vfs.host.messages import say
@@ -19,13 +22,14 @@ from vfs.host.settings import Settings
 from vfs.host.worker.workers import worker_state
 
 if TYPE_CHECKING:
-    from backends.postgres.api.workflows import Run
+    from backends.postgres.api.workflows import Run, WorkflowCalls
     from vfs.workflows.problems import Checked
     from vfs.workspace import Workspace
 
 _STATES = ["running", "succeeded", "failed", "cancelled", "stopped"]
 _LOOK_SECONDS = 0.1
 _wait = click.option("--wait", is_flag=True, help="Wait for the run's end, and fail unless it succeeds.")
+_MAX_SECRET_LENGTH = 32 << 10
 
 
 @command_group
@@ -36,8 +40,10 @@ def workflow() -> None:
     """
 
 
-for _command in (workflow_settings.host, workflow_settings.secret, workflow_settings.signing_key):
-    workflow.add_command(_command)
+def _calls(workspace: "Workspace") -> "WorkflowCalls":
+    from backends.postgres.api.workflows import WorkflowCalls
+
+    return WorkflowCalls(workspace.calls)
 
 
 def _located(settings: Settings, word: str) -> tuple[Settings, str]:
@@ -52,11 +58,10 @@ def _located(settings: Settings, word: str) -> tuple[Settings, str]:
 @with_settings
 def list_(settings: Settings) -> None:
     """List the workflows and functions, and whether each is in effect."""
-    from backends.postgres.api.workflows import WorkflowCalls
     from vfs.client import shapes
     from vfs.workflows.reports import WORKFLOW_COLUMNS, workflow_cells
 
-    found = in_workspace(settings, lambda workspace: WorkflowCalls(workspace.calls).listed())
+    found = in_workspace(settings, lambda workspace: _calls(workspace).listed())
     values = (shapes.Workflow.of(one).as_json() for one in found)
     none = "There are no workflows. Save one as NAME.workflow.yaml, in any folder."
     print_list(settings, values, WORKFLOW_COLUMNS, map(workflow_cells, found), none, bare_header=False)
@@ -202,10 +207,9 @@ def show(settings: Settings, run: str, wait: bool) -> None:
 @with_settings
 def cancel(settings: Settings, run: str) -> None:
     """End a run. What its finished steps wrote stays, and nothing more lands."""
-    from backends.postgres.api.workflows import WorkflowCalls
     from vfs.workflows.operations import run_number
 
-    in_workspace(settings, lambda workspace: WorkflowCalls(workspace.calls).cancel(run_number(run)))
+    in_workspace(settings, lambda workspace: _calls(workspace).cancel(run_number(run)))
     say(f"Run {run} is cancelled.")
 
 
@@ -215,11 +219,10 @@ def cancel(settings: Settings, run: str) -> None:
 @with_settings
 async def retry(settings: Settings, run: str, wait: bool) -> None:
     """Go on with a failed or cancelled run, from the steps that did not finish."""
-    from backends.postgres.api.workflows import WorkflowCalls
     from vfs.workflows.operations import run_number
 
     async with opened(settings) as workspace:
-        await WorkflowCalls(workspace.calls).retry(run_number(run))
+        await _calls(workspace).retry(run_number(run))
         found = await _followed(workspace, run_number(run), wait=wait)
     _report(settings, found, waited=wait)
 
@@ -239,3 +242,118 @@ def graph(settings: Settings, name: str, mermaid: bool) -> None:
         print_json(graph_json(found))
     else:
         click.echo((graph_mermaid if mermaid else graph_text)(found), nl=False)
+
+
+def _names(settings: Settings, what: Literal["hosts", "secrets"]) -> list[str]:
+    names: list[str] | None = getattr(in_workspace(settings, lambda w: _calls(w).needs()), what)
+    if names is None:
+        raise CairnError(errno.EACCES, f"Only people may list the {what}. Ask the owner.")
+    return sorted(names)
+
+
+def _print_names(settings: Settings, what: Literal["hosts", "secrets"]) -> None:
+    if (names := _names(settings, what)) or settings.json:
+        print_or_json(settings, names, "\n".join(names))
+    else:
+        say(f"There are no {what}.")
+
+
+@workflow.group()
+@global_options(hidden=True)
+def host() -> None:
+    """Choose the hosts that webhooks may go to. At first there are none."""
+
+
+@host.command("list")
+@with_settings
+def list_hosts(settings: Settings) -> None:
+    """List them."""
+    _print_names(settings, "hosts")
+
+
+@host.command("add")
+@click.argument("names", metavar="HOST[:PORT]...", nargs=-1, required=True)
+@with_settings
+async def add_hosts(settings: Settings, names: tuple[str, ...]) -> None:
+    """Let webhooks go to a host, on one port or on any."""
+    from backends.webhooks import listed_form
+    from vfs.workflows.secrets import ensure_signing_key
+
+    hosts = [listed_form(name) for name in names]
+    async with opened(settings) as workspace:
+        await ensure_signing_key(workspace)
+        for one in hosts:
+            await _calls(workspace).set_host(one, listed=True)
+    say(f"Webhooks may go to {', '.join(hosts)}.")
+
+
+@host.command("remove")
+@click.argument("name", metavar="HOST[:PORT]")
+@with_settings
+def remove_host(settings: Settings, name: str) -> None:
+    """Take a host off the list."""
+    from backends.webhooks import listed_form
+
+    if (listed := listed_form(name)) not in _names(settings, "hosts"):
+        raise CairnError(errno.ENOENT, f"{listed} is not listed. See mountctl workflow host list.")
+    in_workspace(settings, lambda workspace: _calls(workspace).set_host(listed, listed=False))
+
+
+@workflow.group()
+@global_options(hidden=True)
+def secret() -> None:
+    """Keep the secrets that steps name. No command shows one again."""
+
+
+@secret.command("list")
+@with_settings
+def list_secrets(settings: Settings) -> None:
+    """List their names."""
+    _print_names(settings, "secrets")
+
+
+@secret.command("set")
+@click.argument("name")
+@with_settings
+async def set_secret(settings: Settings, name: str) -> None:
+    """Set one, from standard input or a prompt."""
+    from vfs.workflows.secrets import SHORTEST_SECRET
+    from vfs.workflows.variables import require_secret_name
+
+    require_secret_name(name)
+    if sys.stdin.isatty():
+        value: str = click.prompt(name, hide_input=True, err=True)
+    else:
+        value = local_text(sys.stdin.buffer.read(4 * _MAX_SECRET_LENGTH + 12), "Standard input").rstrip(
+            "\r\n"
+        )
+    if not SHORTEST_SECRET <= len(value) <= len(value.encode(errors="replace")) <= _MAX_SECRET_LENGTH:
+        raise CairnError(
+            errno.EINVAL, "A secret is text of 4 characters to 32 KiB. Give it on standard input."
+        )
+    async with opened(settings) as workspace:
+        await _calls(workspace).set_secret(name, await workspace.secrets.encrypt(value))
+    say(f"{name} is set. A step gets it with secrets: [{name}].")
+
+
+@secret.command("remove")
+@click.argument("name")
+@with_settings
+def remove_secret(settings: Settings, name: str) -> None:
+    """Remove one."""
+    if name not in _names(settings, "secrets"):
+        raise CairnError(errno.ENOENT, "There is no such secret. See mountctl workflow secret list.")
+    in_workspace(settings, lambda workspace: _calls(workspace).set_secret(name, None))
+
+
+@workflow.command("signing-key")
+@click.option("--renew", is_flag=True, help="Make a new one. The old one signs nothing more.")
+@with_settings
+def signing_key(settings: Settings, renew: bool) -> None:
+    """Print the key with which a receiver can check a webhook's signature."""
+    from vfs.workflows.secrets import ensure_signing_key, read_signing_key
+
+    stored = in_workspace(settings, lambda workspace: ensure_signing_key(workspace, renew=renew))
+    key = read_signing_key(stored, settings.home.keyring())
+    text = f"whsec_{base64.b64encode(key).decode()}"
+    print_or_json(settings, {"key": text}, text)

@@ -119,11 +119,9 @@ def read_wanted(file: str) -> Wanted:
                 errno.EINVAL, "it is empty. Add [groups], [agents.NAME], [on-conflict] or [sources]."
             )
         return Wanted(
-            None if found.groups is None else {name: _group(name, one) for name, one in found.groups.items()},
-            None if found.agents is None else {name: _agent(name, one) for name, one in found.agents.items()},
-            None
-            if found.on_conflict is None
-            else {g: _policy(g, one) for g, one in found.on_conflict.items()},
+            found.groups and {name: _group(name, one) for name, one in found.groups.items()},
+            found.agents and {name: _agent(name, one) for name, one in found.agents.items()},
+            found.on_conflict and {glob: _policy(glob, one) for glob, one in found.on_conflict.items()},
             None if found.sources is None else _sources(found.sources),
             None if found.encoding is None else fallback_named(found.encoding) or "utf-8",
         )

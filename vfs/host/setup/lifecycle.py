@@ -1,7 +1,10 @@
 """Starting and stopping all that a home runs: the embedded database, the mounts and the worker."""
 
 import errno
+import signal
 from pathlib import Path
+
+import trio
 
 from backends import CairnError
 from vfs.host.connect import in_workspace, installation_id
@@ -10,8 +13,11 @@ from vfs.host.mounts import mount_points, mounting
 from vfs.host.mounts.records import MountRecord, MountRecords
 from vfs.host.settings import Settings
 from vfs.host.setup.database import start_embedded
+from vfs.host.supervisor import Supervisor
 from vfs.host.worker import workers
 from vfs.workspace import Workspace
+
+_LOOK_SECONDS = 1
 
 
 def bring_up(settings: Settings, path: Path | None) -> tuple[bool, int, int]:
@@ -77,3 +83,27 @@ def take_down(settings: Settings, *, force: bool) -> None:
     if server.running():
         server.stop()
         say("Stopped the database.")
+
+
+def keep_database(settings: Settings) -> None:
+    """The embedded Postgres as a service: it runs for as long as this process does."""
+    if settings.database:
+        raise CairnError(
+            errno.EINVAL,
+            "A database is set, so the embedded one is not used. Run mountctl systemd install again.",
+        )
+    supervisor, server = Supervisor(), settings.home.embedded()
+    start_embedded(settings)
+
+    async def watch() -> None:
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            supervisor.ready()
+            while server.running():
+                with trio.move_on_after(_LOOK_SECONDS):
+                    await anext(signals)
+                    return
+        raise CairnError(errno.EIO, "The embedded Postgres has ended. Start it again.")
+
+    trio.run(watch)
+    supervisor.stopping()
+    server.stop()

@@ -1,7 +1,8 @@
-"""The way to every page: the cookie, the CSRF check, and failures as pages."""
+"""The way to every page: signing in and out, the cookie, the CSRF check, and failures as pages."""
 
 import errno
 import hmac
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
@@ -20,13 +21,15 @@ from vfs.server.http.sessions import digest
 from vfs.server.http.site import Exchange, Reply, Site, address_of, query_of
 from vfs.server.page.display import url
 from vfs.server.page.render import render
-from vfs.server.page.visit import Visit, Visitor, Visitors, fields_of, nothing_here
+from vfs.server.page.visit import SIGN_IN_SECONDS, Visit, Visitor, Visitors, fields_of, nothing_here
 
 # One that returns None has sent its own response.
 Handler = Callable[[Visit], Awaitable[Response | None]]
 
 _TITLES = {401: "Signed out", 403: "Not allowed", 404: "Not found", 409: "Nothing was changed", 423: "Locked"}
 _OTHER_FRONT_ENDS = ("/v1/", "/s/", "/mcp")
+# A browser reads //host and /\host as other sites.
+_OWN_ADDRESS = re.compile(r"/(?!/)[\w%/?=&+.~:@!$'()*,;-]*", re.ASCII)
 
 
 def cookie_name(request: Request) -> str:
@@ -114,3 +117,48 @@ def _to_sign_in(request: Request) -> Response:
         raise HttpError(401, "You are signed out, so nothing was changed. Sign in, and do it again.")
     wanted = url(request.scope["path"], **query_of(request))
     return RedirectResponse(url("/sign-in", next=None if wanted == "/" else wanted), 303)
+
+
+async def sign_in(gate: Gate, request: Request) -> Response:
+    wanted = "/"
+    try:
+        fields = await fields_of(request)
+        wanted = given if _OWN_ADDRESS.fullmatch(given := fields.get("next", "")) else "/"
+        if request.method != "POST":
+            return await render("sign_in", visit=None, next=wanted, problem=None)
+        token = await _token_for(gate, request, fields.get("secret", "").strip())
+    except Exception as error:  # noqa: BLE001 - every failure is a page
+        return await error_page(explained(error), "sign_in", visit=None, next=wanted)
+    if earlier := gate.visitor_of(request):
+        gate.visitors.dismiss(earlier)
+    # Behind a proxy, only the browser knows that it uses HTTPS.
+    is_secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
+    response = RedirectResponse(wanted, 303)
+    response.set_cookie(
+        cookie_name(request), gate.visitors.admit(token), SIGN_IN_SECONDS, secure=is_secure, httponly=True
+    )
+    return response
+
+
+async def _token_for(gate: Gate, request: Request, given: str) -> str | None:
+    """None for the link, which is whoever started the server."""
+    if "#" not in given:
+        async with gate.client_for(given, request):
+            return given
+    failures, address = gate.site.sessions.failures, address_of(request)
+    failures.admit(address)
+    if not gate.visitors.spend_link(given.rpartition("#")[2]):
+        failures.note(address, digest(given))
+        raise HttpError(
+            401,
+            "That link has been used, has expired, or is not this server's. Sign in with a token, or start "
+            "mountctl serve again for a new link.",
+        )
+    return None
+
+
+async def sign_out(gate: Gate, visit: Visit) -> Response:
+    gate.visitors.dismiss(visit.visitor)
+    response = RedirectResponse("/sign-in", 303)
+    response.delete_cookie(cookie_name(visit.request), httponly=True)
+    return response

@@ -15,8 +15,7 @@ from vfs.core.access.agents import check_label
 from vfs.core.fs.path_reader import PathReader
 from vfs.history.conflicts import Side, at_version
 from vfs.server.http.problems import HttpError
-from vfs.server.page.changes import MAX_FIELDS, are_cut, page_of_changes, rows_of
-from vfs.server.page.side_by_side import MAX_LINE_LENGTH
+from vfs.server.page.changes import MAX_FIELDS, MAX_LINE_LENGTH, are_cut, page_of_changes, rows_of
 from vfs.server.page.visit import Visit, nothing_here, send_inert
 from vfs.server.page.workflows import progress_of
 

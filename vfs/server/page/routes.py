@@ -4,8 +4,8 @@ from functools import partial
 
 from starlette.routing import Route
 
-from vfs.server.page import agents, history, inbox, render, search, sign_in, tree, workflows
-from vfs.server.page.gate import Gate, Handler
+from vfs.server.page import agents, history, inbox, render, search, tree, workflows
+from vfs.server.page.gate import Gate, Handler, sign_in, sign_out
 
 _SIGNED_IN: list[tuple[str, str, Handler]] = [
     ("GET", "/", inbox.inbox),
@@ -39,8 +39,8 @@ def page_routes(gate: Gate) -> list[Route]:
     """They go after all others, as the last answers a browser at any address."""
     return [
         *render.routes(),
-        Route("/sign-in", partial(sign_in.sign_in, gate), methods=["GET", "POST"]),
-        gate.route("POST", "/sign-out", partial(sign_in.sign_out, gate)),
+        Route("/sign-in", partial(sign_in, gate), methods=["GET", "POST"]),
+        gate.route("POST", "/sign-out", partial(sign_out, gate)),
         *(gate.route(*one) for one in _SIGNED_IN),
         gate.elsewhere(),
     ]

@@ -1,5 +1,9 @@
-"""REST for files' bytes: `/files/PATH`, and `/documents/ID`, which outlasts a rename."""
+"""REST for files' bytes: `/files/PATH`, `/documents/ID`, which outlasts a rename, and signed links.
 
+A signed link or a public folder needs no token, and shows only the live tree.
+"""
+
+import hmac
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any
@@ -9,12 +13,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from backends.postgres.api.shares import Share, digest_of
+from backends.postgres.arguments import MAIN
 from vfs.client import Client
-from vfs.client.base import Message, path_in
+from vfs.client.access import SHARE_ID
+from vfs.client.base import Limit, Message, When, path_in
+from vfs.client.files import listing_of
 from vfs.client.shapes import Changed
-from vfs.core.fs.path_ops import Files
+from vfs.core.access.agents import is_label
+from vfs.core.fs.path_ops import Files, Found
+from vfs.formats.paths import is_within
 from vfs.formats.tables.load_options import OPTIONS
-from vfs.server.http.downloads import versions_in
+from vfs.server.http.downloads import send_file, versions_in
 from vfs.server.http.problems import HttpError, json_response
 from vfs.server.http.signatures import signature_of
 from vfs.server.http.site import (
@@ -22,16 +32,105 @@ from vfs.server.http.site import (
     Exchange,
     Reply,
     Site,
+    address_of,
     body_chunks,
     caller,
+    no_token,
     query_of,
     segment,
     token_in,
 )
-from vfs.server.rest import shares
+from vfs.server.page.render import render
 from vfs.server.rest.calls import ROOT
-from vfs.server.rest.get_path import show
 from vfs.sources.tables.load_files import LoadName
+
+
+def getting(_: Client, at: When | None = None, after: str | None = None, limit: Limit = 1000) -> None:
+    """Read a file, or list a folder. A table or a file in `.vfs` takes its own options instead of these."""
+
+
+async def show(
+    request: Request,
+    reply: Reply,
+    files: Files,
+    found: Found,
+    *,
+    top: bytes = b"",
+    start: str | None = None,
+    as_base: bool = False,
+) -> None:
+    """A listing's paths start beneath `top`. With `start`, the address that they follow, a browser gets them
+    as links. A stored file ignores the query, as links often carry one."""
+    if found.stat.is_folder:
+        options = signature_of(getting).arguments(query_of(request))
+        listing = await listing_of(files, found, options["after"], options["limit"], top)
+        if start and "text/html" in request.headers.get("accept", ""):
+            title = found.path.rpartition(b"/")[2] or b"/"
+            await reply(await render("shared", visit=None, title=title, start=start, listing=listing))
+        else:
+            await reply(json_response(listing))
+        return
+    if (query := request.scope["query_string"]) and not found.is_stored:
+        found = await files.with_options(found, query)
+    async with files.reading(found, as_base=as_base, is_glance=not as_base) as reading:
+        if "range" not in request.headers:
+            reading.note_seen()
+        await send_file(request, reply, found.path, reading, files.encoding)
+
+
+async def _top(files: Files, share: Share) -> bytes | None:
+    return await files.path_of(share.document) if share.document else share.path
+
+
+async def _inside(files: Files, top: bytes, path: bytes) -> Found | None:
+    """A symbolic link may not lead out."""
+    found = await files.find(path) if is_within(path, top) else None
+    return found if found and is_within(found.path, top) else None
+
+
+async def _get_public(site: Site, request: Request, reply: Reply) -> None:
+    """All that is not public answers alike, whether it is there or not."""
+    workspace = segment(request, "workspace")
+    for share in await site.sessions.shares(workspace, None) if is_label(workspace) else ():
+        async with site.sessions.of_sharer(workspace, share) as client:
+            files = client.workspace.files_in(MAIN)
+            top, path = await _top(files, share), await _named(request, files)
+            if top is None or path is None or not is_within(path, top) or "at" in query_of(request):
+                continue
+            if found := await _inside(files, top, path):
+                await show(request, reply, files, found, start=f"/v1/{workspace}/files")
+                return
+            raise _missing()
+    raise no_token()
+
+
+def _missing() -> HttpError:
+    return HttpError(404, "There is no such file here. Check the address.")
+
+
+async def _share(site: Site, request: Request) -> Share:
+    workspace = segment(request, "workspace")
+    share_id, _, signature = request.path_params["link"].partition(".")
+    is_formed = is_label(workspace) and SHARE_ID.fullmatch(share_id)
+    site.sessions.failures.admit(guesser := f"links from {address_of(request)}")
+    for share in await site.sessions.shares(workspace, share_id) if is_formed else ():
+        if hmac.compare_digest(share.digest or b"", digest_of(signature)):
+            return share
+        site.sessions.failures.note(guesser, signature)
+    raise HttpError(404, "This link is wrong, or has expired or been revoked. Ask for a new one.")
+
+
+async def _get_linked(site: Site, request: Request, reply: Reply) -> None:
+    """The first name after the signature is only for people to read. A folder's files follow it."""
+    share = await _share(site, request)
+    async with site.sessions.of_sharer(segment(request, "workspace"), share) as client:
+        files = client.workspace.files_in(MAIN)
+        top, beneath = await _top(files, share), path_in(segment(request, "path").partition("/")[2])
+        if top is None or not (found := await _inside(files, top, top + beneath)):
+            raise _missing()
+        given = request.path_params
+        start = f"/s/{given['workspace']}/{given['link']}/{given['path'].partition('/')[0] or 'files'}"
+        await show(request, reply, files, found, top=top, start=start)
 
 
 def putting(_: Client, message: Message = "") -> None:
@@ -55,7 +154,7 @@ async def _named(request: Request, files: Files) -> bytes | None:
 
 async def _get(site: Site, request: Request, reply: Reply) -> None:
     if token_in(request) is None:
-        await shares.get_public(site, request, reply, partial(_named, request))
+        await _get_public(site, request, reply)
         return
     async with caller(site, request) as client:
         files, at = client.workspace.files, query_of(request).get("at")
@@ -163,4 +262,5 @@ def routes(site: Site) -> list[Route]:
         Route(path, partial(_append, site), methods=["POST"]),
         Route(path, partial(_remove, site), methods=["DELETE"]),
         Route(ROOT + "/documents/{id}", get, methods=["GET"]),
+        Route("/s/{workspace}/{link}/{path:path}", Exchange(partial(_get_linked, site)), methods=["GET"]),
     ]

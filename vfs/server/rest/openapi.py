@@ -14,7 +14,7 @@ from starlette.routing import Route
 from vfs.client.shapes import Changed, Listing, Run
 from vfs.server.http import events, problems
 from vfs.server.http.signatures import signature_of
-from vfs.server.rest import files, get_path, tus
+from vfs.server.rest import files, tus
 from vfs.server.rest.calls import CALLS, ROOT
 
 Json = dict[str, Any]
@@ -118,7 +118,7 @@ def _add_files(document: _Document) -> None:
     saving = "If-Match If-None-Match Cairn-Base Cairn-Fetched Cairn-Keep-Refused"
     document.schema(Listing)
     for at, name in ((path, "read"), (ROOT + "/documents/{id}", "read_by_id")):
-        operation = document.add("GET", at, name, get_path.getting, shown, reading)
+        operation = document.add("GET", at, name, files.getting, shown, reading)
         operation["description"] += " A folder gives a Listing. What is in a public folder needs no token."
         operation["security"] = [{"token": []}, {}]
     document.add("PUT", path, "write", files.putting, changed, saving, raw)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import trio
 
-from vfs.host.sandbox.network.firewall import INSIDE, MAX_BLOCKED, STAND_INS
-from vfs.host.sandbox.network.namespace import own_networks
+from vfs.host.sandbox.network.namespace import INSIDE, MAX_BLOCKED, STAND_INS, own_networks
 from vfs.host.sandbox.network.policy import LOOPBACK, Address, Network, Policy, Target, is_private_name
 from vfs.host.sandbox.network.proxies import WEB_PORTS, Proxies, Proxy
 

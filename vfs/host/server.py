@@ -1,4 +1,4 @@
-"""Running the server in this process, until a signal."""
+"""Running the HTTP server in this process, until a signal."""
 
 import errno
 import http.client
@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import trio
 
@@ -22,30 +21,16 @@ from vfs.host.connect import database_url, open_access
 from vfs.host.logs import start_logging
 from vfs.host.messages import say
 from vfs.host.scanners import run_scanner
-from vfs.host.server.address import note_server_url
-from vfs.host.settings import Settings
+from vfs.host.settings import Settings, note_server_url
 from vfs.host.stores import require_own_store
 from vfs.host.supervisor import Supervisor
-from vfs.server.app import Serving, serve
+from vfs.server.app import ServerOptions, Serving, serve
 from vfs.server.http.sessions import Logins
 from vfs.workspace import Options
 
 _BACKLOG = 1024
 _HEALTH_SECONDS = 10
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-
-
-class ServerOptions(NamedTuple):
-    """The options of `mountctl serve`."""
-
-    host: str
-    port: int
-    urls: list[str]
-    origins: list[str]
-    largest_file: int
-    tls: tuple[Path, Path] | None
-    with_link: bool
-    tool_rate: int
 
 
 def _listen(chosen: ServerOptions) -> socket.socket:
@@ -99,18 +84,7 @@ def run_server(
     name = "127.0.0.1" if address.is_unspecified else f"[{host}]" if address.version == 6 else host
     url = chosen.urls[0] if chosen.urls else f"{'https' if chosen.tls else 'http'}://{name}:{port}"
     options = Options(home.data, home.blocks, run_scanner=partial(run_scanner, settings))
-    serving = Serving(
-        listener,
-        logins,
-        options,
-        home.downloads,
-        chosen.largest_file,
-        chosen.tool_rate,
-        chosen.urls,
-        chosen.origins,
-        chosen.tls,
-    )
-
+    serving = Serving(listener, logins, options, home.downloads, chosen)
     supervisor, stopping = Supervisor(), trio.Event()
 
     def announce(link: str) -> None:

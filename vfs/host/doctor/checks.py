@@ -1,9 +1,18 @@
-"""Whether the database, its key, the store and the sources can be used, and how well."""
+"""Whether this machine can mount and run a sandbox, and whether its servers can be used, and how well."""
 
+import os
 import platform
+import shutil
+import socket
+import subprocess
 import time
 from collections.abc import Iterator
 from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import trio
 
 from backends import CairnError, OutageError
 from backends.blobs.store import open_store
@@ -16,22 +25,129 @@ from backends.postgres.driver.urls import without_password
 from backends.postgres.replies import Installation, Source
 from backends.postgres.schema.migrate import OLDEST_POSTGRES, client_version, require_compatible
 from backends.system.keyring import GET_THE_KEY, NoKeyError
+from backends.system.sandbox import Limits, run_sandboxed
 from backends.version import VERSION
 from vfs.formats.paths import display_path
 from vfs.host.connect import database_url, identity, in_workspace
-from vfs.host.doctor.findings import Finding, failure
 from vfs.host.doctor.status import live_leases
 from vfs.host.keys import unreadable_secrets
+from vfs.host.mounts import mount_points
+from vfs.host.sandbox.network.namespace import require_programs
 from vfs.host.settings import Settings
 from vfs.host.stores import is_marked, mark, wrong_store
 from vfs.sources import SourceAdmin, probe_source, settings_of
 from vfs.workspace import Workspace
 
+SYSCTL = Path("/proc/sys")
+
+_SECONDS = 10
+_IN_CONTAINER = (
+    "In a container, add --device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined, or mount "
+    "on the host and bind the folder in. Elsewhere, fusermount3 must be set-user-id root."
+)
+_APPARMOR = (
+    "AppArmor keeps user namespaces from programs that have no profile. Put `profile bwrap {program} "
+    "flags=(unconfined) {{ userns, }}` after the line `abi <abi/4.0>,` in /etc/apparmor.d/bwrap, and run "
+    "sudo apparmor_parser -r /etc/apparmor.d/bwrap."
+)
 # Each open, listing and save waits for at least one round trip.
 SLOW_TRIP_SECONDS = 0.01
 
 _OWN_VERSIONS = f"cairnfs {VERSION} for schema {client_version()}, Python {platform.python_version()}"
 _LATER_CHECKS = ("connection", "round trip", "extensions", "versions", "access", "key", "store")
+
+
+class Finding(NamedTuple):
+    """What a check has found."""
+
+    check: str
+    # With a warning everything works, but less well, or has yet to be set up.
+    state: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+    fix: str | None = None
+
+
+def failure(check: str, error: CairnError) -> Finding:
+    fix = error.fix or "Put that right, and run mountctl doctor again."
+    detail = error.cause.rstrip(".:") if error.fix else error.message
+    return Finding(check, "failed", detail, fix[0].upper() + fix[1:])
+
+
+def check_machine() -> Iterator[Finding]:
+    return (check() for check in (check_fuse, check_sandbox, check_network))
+
+
+def check_fuse() -> Finding:
+    try:
+        mount_points.require_fuse()
+        import_module("vfs.fuse")
+        complaint = _try_mounting()
+    except CairnError as error:
+        return failure("fuse", error)
+    except (ImportError, OSError) as error:
+        fix = "Run sudo apt-get install fuse3 libfuse3-dev, and install cairnfs again."
+        return Finding("fuse", "failed", f"FUSE cannot be used ({error})", fix)
+    if complaint is not None:
+        return Finding("fuse", "failed", f"a trial mount failed ({complaint})", _IN_CONTAINER)
+    return Finding("fuse", "ok", "a trial mount worked")
+
+
+def _try_mounting() -> str | None:
+    """As libfuse asks for a mount. Closing the sockets ends it, and it is then cleared away."""
+    with mount_points.temporary("cairnfs-doctor-") as folder:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            done = subprocess.run(
+                ["fusermount3", "-o", "ro,subtype=cairnfs-doctor", "--", folder],
+                env=os.environ | {"_FUSE_COMMFD": str(theirs.fileno()), "LC_ALL": "C"},
+                pass_fds=[theirs.fileno()],
+                capture_output=True,
+                text=True,
+                errors="replace",
+                check=False,
+            )
+    return done.stderr.strip() if done.returncode else None
+
+
+def check_sandbox() -> Finding:
+    try:
+        complaint = trio.run(run_sandboxed, "true", {}, Limits(_SECONDS, 1 << 30, 1 << 20)).failure
+    except CairnError as error:
+        if not shutil.which("bwrap"):
+            return failure("bubblewrap", error)
+        complaint = error.fault.reason
+    if complaint is None:
+        return Finding("bubblewrap", "ok", "a trial sandbox ran")
+    detail = f"a trial sandbox failed ({complaint}), so mountctl run and workflows' commands will too"
+    return Finding("bubblewrap", "failed", detail, sandbox_fix())
+
+
+def check_network() -> Finding:
+    try:
+        require_programs()
+    except CairnError as error:
+        return failure("network", error)._replace(state="warning")
+    return Finding("network", "ok", "the programs that --net and --allow-host need are installed")
+
+
+def sandbox_fix() -> str:
+    if _setting("kernel/apparmor_restrict_unprivileged_userns") == "1":
+        return _APPARMOR.format(program=os.path.realpath(shutil.which("bwrap") or "/usr/bin/bwrap"))
+    if _setting("kernel/unprivileged_userns_clone") == "0":
+        return "Run sudo sysctl kernel.unprivileged_userns_clone=1, and keep that in /etc/sysctl.d."
+    if _setting("user/max_user_namespaces") == "0":
+        return "Run sudo sysctl user.max_user_namespaces=15000, and keep that in /etc/sysctl.d."
+    return (
+        "Let this user make user namespaces. In a container, add --security-opt seccomp=unconfined "
+        "--security-opt apparmor=unconfined --security-opt systempaths=unconfined."
+    )
+
+
+def _setting(name: str) -> str | None:
+    try:
+        return (SYSCTL / name).read_text().strip()
+    except OSError:
+        return None
 
 
 def check_key(settings: Settings) -> Finding:

@@ -12,16 +12,15 @@ from typing import NamedTuple
 from backends import CairnError
 from backends.system.durable import write_file
 from backends.system.keyring import format_keys
-from vfs.host.credentials import PREFIX, read_credential
 from vfs.host.messages import say
-from vfs.host.settings import Settings, has_joined, read_config, xdg_folder
+from vfs.host.settings import PREFIX, Settings, has_joined, read_config, read_credential, xdg_folder
 
 # As the templates have them.
 MOUNTS, CREDENTIALS = Path("/srv/cairnfs"), Path("/etc/cairnfs/credentials")
 DATABASE_UNIT = "cairnfs-database.service"
 
 _SYSTEM_UNITS = Path("/etc/systemd/system")
-_TEMPLATES = Path(__file__).parent.with_name("units")
+_TEMPLATES = Path(__file__).with_name("units")
 _ONLY_THE_OWNERS = ["cairnfs-worker.service", "cairnfs-gc.service", "cairnfs-gc.timer"]
 _HEADER = "# Written by mountctl systemd install, which replaces it."
 _PASSED_ON = ("PYTHONPATH", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")

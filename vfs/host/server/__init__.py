@@ -1,1 +1,0 @@
-"""Running the HTTP server as a process of this host."""
