@@ -3,6 +3,6 @@
 Each module speaks to one of them, and turns its errors into `CairnError` at its edge.
 """
 
-from backends.errors import CairnError, OutageError, ProvisionalError, UnfinishedError
+from backends.errors import CairnError, OutageError, ProvisionalError, UnfinishedError, suppress_errno
 
-__all__ = ["CairnError", "OutageError", "ProvisionalError", "UnfinishedError"]
+__all__ = ["CairnError", "OutageError", "ProvisionalError", "UnfinishedError", "suppress_errno"]

@@ -1,7 +1,8 @@
 """The one error type: an errno for programs, a sentence for people, and its cause."""
 
 import errno
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 _SHOWN = 60
@@ -64,6 +65,16 @@ class OutageError(CairnError):
 
     def __init__(self, cause: str, *, fix: str = "") -> None:
         super().__init__(errno.EIO, cause, fix=fix)
+
+
+@contextmanager
+def suppress_errno(*codes: int) -> Iterator[None]:
+    """As `contextlib.suppress`, for a `CairnError` with one of these errnos."""
+    try:
+        yield
+    except CairnError as error:
+        if error.errno not in codes:
+            raise
 
 
 def refusal(

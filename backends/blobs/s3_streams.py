@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from backends.blobs.s3_client import S3Client, content_md5
 from backends.blobs.s3_location import S3Location
-from backends.errors import CairnError
+from backends.errors import CairnError, suppress_errno
 from backends.retry import retry_blocking
 
 if TYPE_CHECKING:
@@ -51,14 +51,10 @@ class S3Object:
         return None
 
     def require_absent(self) -> None:
-        try:
+        # Credentials that may only put cannot ask, and those that may not put fail next.
+        with suppress_errno(errno.ENOENT, errno.EACCES):
             self.ask("head_object")
-        except CairnError as error:
-            # Credentials that may only put cannot ask, and those that may not put fail next.
-            if error.errno in (errno.ENOENT, errno.EACCES):
-                return
-            raise
-        raise CairnError(errno.EEXIST, f"{self.name} is already there. Name a new object.")
+            raise CairnError(errno.EEXIST, f"{self.name} is already there. Name a new object.")
 
     @contextmanager
     def writing(self) -> Iterator["_Upload"]:

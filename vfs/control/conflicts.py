@@ -3,7 +3,7 @@
 import errno
 from functools import partial
 
-from backends import CairnError
+from backends import suppress_errno
 from backends.postgres.replies import Conflict
 from vfs.control.reports import conflict_sentence, overwritten_lines
 from vfs.control.virtual import TextFile, VirtualFolder, VirtualNode, WorkspaceFolder
@@ -98,10 +98,7 @@ class ConflictsFolder(WorkspaceFolder):
 
     async def child(self, name: bytes) -> Node | None:
         folder = _ConflictFolder(self._workspace, int(name) if name.isdigit() else 0)
-        try:
+        with suppress_errno(errno.ENOENT):
             await folder.current()
-        except CairnError as error:
-            if error.errno != errno.ENOENT:
-                raise
-            return None
-        return folder
+            return folder
+        return None

@@ -4,7 +4,7 @@ import errno
 from contextlib import aclosing
 from functools import partial
 
-from backends import CairnError
+from backends import suppress_errno
 from backends.postgres.arguments import Selection, Tree
 from vfs.control.reports import SAVE_FIELDS, report_options, save_heading, save_row
 from vfs.control.virtual import TextFile, WorkspaceFolder
@@ -69,10 +69,7 @@ class AtFolder(WorkspaceFolder):
         return [tag.name.encode() for tag in await self._workspace.history.tags()]
 
     async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
-        try:
+        with suppress_errno(errno.EINVAL):
             commit = await self._workspace.history.commit_at(name_text(name))
-        except CairnError as error:
-            if error.errno != errno.EINVAL:
-                raise
-            return None
-        return self._workspace.subtree(name, Tree(at=commit))
+            return self._workspace.subtree(name, Tree(at=commit))
+        return None

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from backends import CairnError
+from backends import CairnError, suppress_errno
 from backends.tables.values import Row, indented
 from vfs.control.virtual import TextFile, VirtualNode, WorkspaceFolder
 from vfs.core.nodes import Node, Page
@@ -82,16 +82,13 @@ class _Folder(WorkspaceFolder):
         raise NotImplementedError
 
     async def lookup(self, name: bytes, *, listed: bool = False) -> Node | None:
-        try:
+        with suppress_errno(errno.ENOENT):
             found = await self.entry(name, listed=listed)
-        except CairnError as error:
-            if error.errno != errno.ENOENT:
-                raise
-            return None
-        node = self._children.setdefault((name, type(found)), found)
-        if isinstance(node, _Symlink) and isinstance(found, _Symlink):
-            node.target = found.target
-        return node
+            node = self._children.setdefault((name, type(found)), found)
+            if isinstance(node, _Symlink) and isinstance(found, _Symlink):
+                node.target = found.target
+            return node
+        return None
 
 
 class ObjectsFolder(_Folder):

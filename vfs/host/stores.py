@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from backends import CairnError
+from backends import CairnError, suppress_errno
 from backends.blobs.store import Store, open_store
 from backends.postgres.admin.owner import Admin
 from backends.postgres.replies import Installation
@@ -27,13 +27,10 @@ def _mark(installation: Installation) -> str:
 
 
 def is_marked(store: Store, installation: Installation) -> bool:
-    try:
+    with suppress_errno(errno.ENOENT):
         retried(partial(store.get, _mark(installation)))
-    except CairnError as error:
-        if error.errno != errno.ENOENT:
-            raise
-        return False
-    return True
+        return True
+    return False
 
 
 def mark(store: Store, installation: Installation) -> None:

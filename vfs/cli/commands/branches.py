@@ -174,7 +174,7 @@ async def txn(settings: Settings, command: tuple[str, ...], message: str) -> Non
     the exit status is 1, and if a file that it read or wrote has changed meanwhile, 75. What it
     wrote is then kept, for mountctl branch restore.
     """
-    from vfs.host.mounts.transaction import Aborted, run_transaction
+    from vfs.host.mounts.own_mount import Aborted, run_transaction
 
     mount_points.require_fuse()
     settings, inside = working_place(settings)

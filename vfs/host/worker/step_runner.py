@@ -26,7 +26,7 @@ from vfs.workspace import Access, Options, Workspace, open_workspace
 
 # libfuse serves one mount in a process, and starting Python anew would take longer than most commands do.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload([__name__, "vfs.host.mounts.transaction", "vfs.workflows.commands"])
+_PROCESSES.set_forkserver_preload([__name__, "vfs.host.mounts.own_mount", "vfs.workflows.commands"])
 
 
 def start_engine(settings: Settings, queue: str | None) -> Engine:

@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from vfs.formats.diff import lines_as_text
 from vfs.history.diffs import Diff
 from vfs.history.plans.comparisons import Comparison
-from vfs.server.page.display import visible
+from vfs.server.page.render import visible
 from vfs.server.page.visit import Visit, nothing_here
 
 MAX_LINE_LENGTH = 4000

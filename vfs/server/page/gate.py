@@ -19,8 +19,7 @@ from vfs.client import Client
 from vfs.server.http.problems import HttpError, explained, status_of
 from vfs.server.http.sessions import digest
 from vfs.server.http.site import Exchange, Reply, Site, address_of, query_of
-from vfs.server.page.display import url
-from vfs.server.page.render import render
+from vfs.server.page.render import render, url
 from vfs.server.page.visit import SIGN_IN_SECONDS, Visit, Visitor, Visitors, fields_of, nothing_here
 
 # One that returns None has sent its own response.

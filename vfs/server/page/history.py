@@ -16,7 +16,7 @@ from vfs.history.plans.commit_plan import Outcome
 from vfs.server.http.events import send_events
 from vfs.server.http.problems import HttpError
 from vfs.server.page.changes import page_of_changes
-from vfs.server.page.display import url
+from vfs.server.page.render import url
 from vfs.server.page.visit import Visit
 
 PAGE_SAVES = 50

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from starlette.responses import Response
 
-from backends import CairnError
+from backends import suppress_errno
 from backends.postgres.replies import Question
 from vfs.client import Client
 from vfs.client.base import first
@@ -26,12 +26,9 @@ _SIDES: dict[str, Side] = {"ours": "ours", "theirs": "theirs"}
 
 async def _asking_run(client: Client, question: Question) -> Run | None:
     """None if the run is outside the view."""
-    try:
+    with suppress_errno(errno.ENOENT):
         return await client.run(question.run)
-    except CairnError as error:
-        if error.errno != errno.ENOENT:
-            raise
-        return None
+    return None
 
 
 async def inbox(visit: Visit) -> Response:

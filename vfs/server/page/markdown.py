@@ -17,7 +17,7 @@ from backends import CairnError
 from vfs.formats.paths import normal_path
 from vfs.rules.wikilinks import link_target, unquoted_link
 from vfs.rules.yaml_text import Yaml, parse_page
-from vfs.server.page.display import cut, url, visible
+from vfs.server.page.render import cut, url, visible
 from vfs.server.page.visit import is_image
 
 LARGEST = 256 << 10

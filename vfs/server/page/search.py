@@ -4,7 +4,7 @@ import re
 
 from starlette.responses import Response
 
-from vfs.server.page.display import cut
+from vfs.server.page.render import cut
 from vfs.server.page.visit import Visit
 
 _HITS, _LINES = 30, 100

@@ -17,8 +17,8 @@ from vfs.formats.paths import normal_path
 from vfs.memory.bases.base import Base, base_and_query
 from vfs.memory.bases.rows import names_of, rows_of
 from vfs.rules.schema import FILE, Field
-from vfs.server.page.display import url
 from vfs.server.page.markdown import Value
+from vfs.server.page.render import url
 from vfs.server.page.visit import Visit
 
 PAGE_ROWS = 100

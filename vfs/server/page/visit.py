@@ -23,8 +23,7 @@ from vfs.server.http.downloads import media_type_of, send_file
 from vfs.server.http.problems import HttpError
 from vfs.server.http.sessions import digest
 from vfs.server.http.site import NUMBER, Reply, Site, query_of, segment, whole_body
-from vfs.server.page.display import url
-from vfs.server.page.render import render
+from vfs.server.page.render import render, url
 
 LINK_SECONDS = 3600
 SIGN_IN_SECONDS = 7 * 24 * 3600
