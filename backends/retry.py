@@ -13,10 +13,8 @@ T = TypeVar("T")
 
 async def with_retries(attempt: Callable[[], Awaitable[T]], deadline: float, who: str) -> T:
     """Repeat `attempt` while it meets an outage. `deadline` is on trio's clock."""
-    cause, fix = (
-        f"{who} did not answer in time.",
-        "Check that it is running and can be reached, then try again.",
-    )
+    cause = f"{who} did not answer in time."
+    fix = "Check that it is running and can be reached, then try again."
     pause = 0.0
     with trio.move_on_at(deadline):
         while True:

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vfs.control import memory, reports, streams, workflows
+from vfs.control import memory, reports, workflows
 from vfs.control.branches import BranchesFolder, RequestsFolder
 from vfs.control.conflicts import ConflictsFolder
 from vfs.control.ctl import CtlFile
 from vfs.control.guide import GuideFile
-from vfs.control.history import AtFolder, HistoryFolder
+from vfs.control.history import AtFolder, FollowFolder, HistoryFolder, watch
 from vfs.control.objects import ObjectsFolder
 from vfs.control.search import AnswersFolder, NamedQueries
 from vfs.control.status import status
@@ -38,7 +38,7 @@ def attach(workspace: Workspace, *, downloads: Path, guide: bool) -> None:
         b"conflicts": lambda _: ConflictsFolder(workspace),
         b"ctl": lambda _: CtlFile(workspace),
         b"errors": lambda _: TextFile(partial(reports.errors, workspace)),
-        b"follow": lambda _: streams.FollowFolder(workspace),
+        b"follow": lambda _: FollowFolder(workspace),
         b"grep": lambda _: AnswersFolder(queries.grep, TextFile),
         b"history": lambda _: HistoryFolder(workspace),
         b"links": lambda _: memory.ReportsFolder(workspace, memory.links),
@@ -51,7 +51,7 @@ def attach(workspace: Workspace, *, downloads: Path, guide: bool) -> None:
         b"runs": lambda _: workflows.RunsFolder(workspace),
         b"search": lambda _: AnswersFolder(queries.search, AnswerFile),
         b"status": lambda _: TextFile(partial(status, workspace)),
-        b"watch": lambda options: StreamFile(partial(streams.watch, workspace, options)),
+        b"watch": lambda options: StreamFile(partial(watch, workspace, options)),
         b"why": lambda _: memory.ReportsFolder(workspace, memory.why),
         b"workflows": lambda _: TextFile(partial(workflows.workflows, workspace)),
     }

@@ -142,9 +142,7 @@ class WorkspaceFolder(VirtualFolder):
 class FixedFolder(VirtualFolder):
     """Each maker is given what follows a `?` in the name. Those names, and the `unlisted`, only open."""
 
-    def __init__(
-        self, makers: Mapping[bytes, Callable[[bytes], Node]], unlisted: Set[bytes] = frozenset()
-    ) -> None:
+    def __init__(self, makers: Mapping[bytes, Callable[[bytes], Node]], unlisted: Set[bytes]) -> None:
         super().__init__()
         self._makers = makers
         self._unlisted = unlisted

@@ -39,11 +39,8 @@ def _listen(chosen: ServerOptions) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, chosen.port), family=family, backlog=_BACKLOG)
     except OSError as error:
-        fix = (
-            "Choose another with --port"
-            if error.errno in (errno.EADDRINUSE, errno.EACCES)
-            else "Check --host"
-        )
+        is_about_port = error.errno in (errno.EADDRINUSE, errno.EACCES)
+        fix = "Choose another with --port" if is_about_port else "Check --host"
         reason = (error.strerror or str(error)).partition(" (while")[0]
         raise CairnError(
             errno.EINVAL, f"Cannot listen on {host}, port {chosen.port} ({reason}). {fix}."

@@ -52,20 +52,12 @@ class Cluster:
         """Runs initdb with `options`, then `statement`. The data folder appears only once both are done."""
         unfinished = self.data.with_suffix(".new")
         initdb = (programs / "initdb", "-D", unfinished, "-U", SUPERUSER, "-E", "UTF8", "--locale=C.UTF-8")
-        single_user = (
-            programs / "postgres",
-            "--single",
-            "-D",
-            unfinished,
-            "-c",
-            "exit_on_error=on",
-            "postgres",
-        )
+        single_user = (programs / "postgres", "--single", "-D", unfinished, "-c", "exit_on_error=on")
         with self._claim() as lock:
             shutil.rmtree(unfinished, ignore_errors=True)
             make_private(unfinished)
             self._run([*initdb, *options], lock)
-            self._run(single_user, lock, statement)
+            self._run([*single_user, "postgres"], lock, statement)
             unfinished.rename(self.data)
             sync_folder(self.data.parent)
 

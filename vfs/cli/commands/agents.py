@@ -115,12 +115,8 @@ async def show(settings: Settings, name: str, path: str | None) -> None:
         await _show_decision(settings, name, path)
         return
     async with opened(settings) as workspace:
-        agents = workspace.agents
-        found, used, all_moved = (
-            await agents.named(name),
-            await agents.usage(name),
-            await agents.moved_hides(),
-        )
+        found, used = await workspace.agents.named(name), await workspace.agents.usage(name)
+        all_moved = await workspace.agents.moved_hides()
     moved = [
         {
             "rule": rule_text(Level.HIDE, one.glob),

@@ -188,13 +188,8 @@ def _sources(
     for there in sorted(attached, key=lambda source: not sources.settings_of(source).is_file):
         if there.path not in want:
             lines = _lines(_source_lines(sources.settings_of(there)), [])
-            yield Difference(
-                "remove",
-                "source",
-                display_path(there.path),
-                lines,
-                partial(source_setup.remove, settings, workspace, there),
-            )
+            make = partial(source_setup.remove, settings, workspace, there)
+            yield Difference("remove", "source", display_path(there.path), lines, make)
 
     async def add(path: bytes, wish: WantedSource) -> None:
         login = (

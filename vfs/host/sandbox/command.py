@@ -131,18 +131,10 @@ async def run_command(
         # Through a descriptor, since every user can read a command line.
         hidden = _holding(b"".join(os.fsencode(option) + b"\0" for option in options), stack)
         stdin, stdout, stderr = (terminal.inner if terminal and os.isatty(n) else None for n in range(3))
+        shell = ("/bin/sh", "-c", _START.format(go=go), "-c --" if terminal else "--")
         try:
             process = start_sandbox(
-                [
-                    program,
-                    "--args",
-                    str(hidden),
-                    "/bin/sh",
-                    "-c",
-                    _START.format(go=go),
-                    "-c --" if terminal else "--",
-                    *command,
-                ],
+                [program, "--args", str(hidden), *shell, *command],
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,

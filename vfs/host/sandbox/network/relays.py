@@ -164,11 +164,8 @@ def _reason(error: BaseException) -> str:
     if isinstance(error, trio.TooSlowError | trio.Cancelled):
         return os.strerror(errno.ETIMEDOUT)
     if isinstance(error, OSError) and error.strerror:
-        return (
-            os.strerror(error.errno)
-            if error.errno and error.strerror.startswith("Error ")
-            else error.strerror
-        )
+        is_reworded = error.strerror.startswith("Error ")
+        return os.strerror(error.errno) if error.errno and is_reworded else error.strerror
     return "the connection broke"
 
 
