@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import trio
 from msgspec.structs import replace
 
-from backends import CairnError, OutageError
+from backends import CairnError, OutageError, suppress_errno
 from backends.postgres.arguments import MAIN, Approve, Stage, Tree
 from backends.postgres.replies import Branch, Difference, Request
 from vfs.core.access.agents import check_label
@@ -227,11 +227,8 @@ class Requests:
 
     async def _add_branch(self, stem: str, fork: int, number: int = 1) -> Branch:
         """Numbers the name while it is taken, which may be by a branch that the caller cannot see."""
-        try:
+        with suppress_errno(errno.EEXIST):
             return await self._calls.add_branch(stem + f"-{number}" * (number > 1), fork, private=True)
-        except CairnError as error:
-            if error.errno != errno.EEXIST:
-                raise
         return await self._add_branch(stem, fork, number + 1)
 
     async def _fork_point(self, request: Request, changes: list[Difference]) -> int:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import trio
 
-from backends import CairnError
+from backends import CairnError, suppress_errno
 from backends.postgres.replies import Source
 from vfs.core.access.globs import Level
 from vfs.core.fs.tree_reader import TreeReader
@@ -51,15 +51,12 @@ def item_passages(path: bytes, data: bytes, encoding: str | None, *, row: bool) 
 
 async def current_item(reader: TreeReader, path: bytes) -> bytes | None:
     """None if the agent has no such file, or it is too large or has just gone."""
-    try:
+    with suppress_errno(errno.ENOENT, errno.ESTALE, errno.EFBIG):
         node = await reader.namespace.resolve(path)
         if node is None or not (stat := await node.stat()).is_file or stat.size > LARGEST:
             return None
         return await node.peek()
-    except CairnError as error:
-        if error.errno not in (errno.ENOENT, errno.ESTALE, errno.EFBIG):
-            raise
-        return None
+    return None
 
 
 async def _names(folder: Node | None) -> list[bytes]:

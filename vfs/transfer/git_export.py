@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from backends import CairnError
+from backends import CairnError, suppress_errno
 from backends.git.fast_import import EXECUTABLE, FILE, LINK, Blob, NewRepository, Person, Stream
 from backends.postgres.arguments import Tree
 from backends.postgres.driver.errors import WithheldError
@@ -244,9 +244,6 @@ class _Writer:
 
     async def _block(self, stat: Stat, offset: int) -> bytes | bytearray | memoryview | None:
         self._contents.read_ahead(stat, offset + BLOCK_SIZE)
-        try:
+        with suppress_errno(errno.ENODATA):
             return await self._contents.read(stat, offset, offset + BLOCK_SIZE)
-        except CairnError as error:
-            if error.errno != errno.ENODATA:
-                raise
-            return None
+        return None

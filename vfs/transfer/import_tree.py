@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import trio
 
-from backends import CairnError
+from backends import CairnError, suppress_errno
 from backends.gather import together
 from backends.postgres.api.calls import Calls
 from backends.postgres.arguments import Link, Make, Remove, Update, made_by
@@ -396,12 +396,9 @@ class _Import:
             if folder.mtime is not None
         ]
         for first in range(0, len(ops), OPS_PER_COMMIT):
-            try:
+            # A view may let an agent make a folder, and yet not change it.
+            with suppress_errno(errno.EACCES):
                 await self._tree.committer.commit(ops[first : first + OPS_PER_COMMIT], self._save)
-            except CairnError as error:
-                # A view may let an agent make a folder, and yet not change it.
-                if error.errno != errno.EACCES:
-                    raise
 
 
 def _chunks(local: bytes) -> Iterator[bytes]:

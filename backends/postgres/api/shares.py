@@ -4,7 +4,7 @@ import errno
 import hashlib
 from datetime import datetime
 
-from backends.errors import CairnError
+from backends.errors import suppress_errno
 from backends.postgres.api.leased import NOTHING, SubjectCalls
 from backends.postgres.driver.pool import Database
 from backends.postgres.replies import Reply
@@ -64,9 +64,6 @@ async def open_lease_as(admin: Database, workspace: str, agent: str, secret: byt
 
 async def shares_in(admin: Database, workspace: str, share_id: str | None) -> list[Share]:
     """One link, or the public folders. A login that does not own the schema finds none."""
-    try:
+    with suppress_errno(errno.EACCES):
         return await admin.call(list[Share], "admin_shares", workspace, share_id)
-    except CairnError as error:
-        if error.errno != errno.EACCES:
-            raise
-        return []
+    return []

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import trio
 
-from backends import CairnError
+from backends import CairnError, suppress_errno
 from backends.postgres.arguments import Attributes, Guard, Remove, Tree
 from backends.postgres.replies import Stat
 from vfs.core.commit.save_groups import OpenSave
@@ -328,11 +328,8 @@ class Files:
     async def _made(self, top: Found, names: list[bytes]) -> Node:
         for name in names:
             _require_folder(top)
-            try:
+            with suppress_errno(errno.EEXIST):
                 await self._namespace.make(top.node, name, modes.S_IFDIR | 0o755, self._caller)
-            except CairnError as error:
-                if error.errno != errno.EEXIST:
-                    raise
             top = await self.need(top.path + b"/" + name)
         _require_folder(top)
         return top.node

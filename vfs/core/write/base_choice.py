@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import trio
 
-from backends import CairnError
+from backends import suppress_errno
 from backends.postgres.replies import PastSave, SaveContext, Stat
 from vfs.core.content.reader import ContentReader
 from vfs.core.programs import Attention
@@ -263,13 +263,10 @@ class BaseChoice:
 
     async def text(self, version: Stat) -> bytes | None:
         """None if it is too large to merge, or can no longer be read."""
-        try:
+        # A base that has since left the view, or been forgotten, is no reason to lose the save.
+        with suppress_errno(errno.ENOENT, errno.ENODATA):
             return await self._contents.read_all(version) if version.size <= MERGE_LIMIT else None
-        except CairnError as error:
-            # A base that has since left the view, or been forgotten, is no reason to lose the save.
-            if error.errno not in (errno.ENOENT, errno.ENODATA):
-                raise
-            return None
+        return None
 
     async def _edit_passed_over(self, base: MergeBase, ours: bytes | None) -> Stat | None:
         """A process saves from its own read, unless the content shows that it held an older text."""

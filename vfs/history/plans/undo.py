@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from backends import CairnError
+from backends import suppress_errno
 from backends.postgres.api.history import HistoryCalls
 from backends.postgres.arguments import Reversal, Selection
 from backends.postgres.replies import CommitRange, Moment, Revised, Revision, SourceChange, Stat, State
@@ -167,12 +167,9 @@ async def text_after_undo(
     stays = [append.commit not in to_be_undone for append in appends if append.stop > append.start]
     if not appends_stand_alone(path, keeps_start=bool(kept) or not any(stays) or stays[0]):
         return None
-    try:
+    with suppress_errno(errno.ENODATA):
         return await _rebuilt(contents, now, kept, appends, undone, to_be_undone)
-    except CairnError as error:
-        if error.errno != errno.ENODATA:
-            raise
-        return None
+    return None
 
 
 def _appends(moments: list[Moment], first: int, undos: set[int]) -> list[_Append] | None:

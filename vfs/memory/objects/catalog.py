@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 
-from backends.errors import CairnError, Fault
+from backends.errors import CairnError, Fault, suppress_errno
 from vfs.core.fs.tree_reader import TreeReader
 from vfs.core.nodes import Node
 from vfs.formats.paths import display_path, name_text
@@ -110,12 +110,9 @@ class Catalog:
         return hint or " Name a folder that has a BASE.yaml, or a table's folder such as /db/deal."
 
     async def _node(self, path: bytes) -> Node | None:
-        try:
+        with suppress_errno(errno.ENOTDIR, errno.ENOENT):
             return await self.reader.namespace.resolve(path)
-        except CairnError as error:
-            if error.errno not in (errno.ENOTDIR, errno.ENOENT):
-                raise
-            return None
+        return None
 
 
 async def open_catalog(reader: TreeReader) -> Catalog:

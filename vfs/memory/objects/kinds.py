@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from backends.errors import CairnError, Fault
+from backends.errors import CairnError, Fault, suppress_errno
 from backends.tables.arrays import quoted_item
 from backends.tables.model import Column, Query
 from backends.tables.values import Number, Row, Value, compact
@@ -266,12 +266,9 @@ class RowObjects(Objects):
     async def _holding(self, field: str, texts: list[str], after: bytes, also: list[str]) -> Page | None:
         """None if the column's type cannot hold one of the values."""
         condition = self._condition(field, texts)
-        try:
+        with suppress_errno(errno.EINVAL):
             return await self._rows.stems(after, [condition, *also]) if condition else Page([])
-        except CairnError as error:
-            if error.errno != errno.EINVAL:
-                raise
-            return None
+        return None
 
     def _condition(self, field: str, texts: list[str]) -> str | None:
         column = self.columns.find(field)

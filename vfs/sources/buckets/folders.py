@@ -6,7 +6,7 @@ import os
 import stat as modes
 from contextlib import aclosing
 
-from backends import CairnError
+from backends import CairnError, suppress_errno
 from backends.buckets.model import Listing, Object, entries
 from backends.gather import together
 from backends.postgres.arguments import RenameMode
@@ -179,12 +179,9 @@ class BucketFolder(SourceFolder):
     async def _claim(self, key: str, caller: Caller) -> Object:
         """Only the bucket can say which of several mounts came first."""
         maker = await self.site.bases.process_of(caller)
-        try:
+        with suppress_errno(errno.ESTALE):
             if not is_unsaved(self._objects, key):
                 return await self._objects.put(key, io.BytesIO(), 0, None, caller.pid, maker)
-        except CairnError as error:
-            if error.errno != errno.ESTALE:
-                raise
         raise _exists(self._objects.path_of(key))
 
     async def make(

@@ -7,7 +7,7 @@ import time
 import uuid
 from contextlib import suppress
 
-from backends import CairnError
+from backends import CairnError, suppress_errno
 from backends.postgres.replies import SourceChange
 from backends.tables.model import Table
 from backends.tables.values import Row
@@ -339,12 +339,9 @@ class RowFile(SourceFile):
     async def _key_in_name(self, access: Access, name: bytes) -> Row:
         """Empty if the name is no value of the key's type."""
         key = self._tables.key_in(name, access.table)
-        try:
+        with suppress_errno(errno.EINVAL):
             parts = dict(zip(access.table.key, key, strict=True)) if key else {}
             columns = (column for column in access.table.columns if column.name in parts)
             values = {column.name: read_value(column, parts[column.name], NO_OPTIONS) for column in columns}
             return await (await self._tables.database()).typed(access.table, values) if values else {}
-        except CairnError as error:
-            if error.errno != errno.EINVAL:
-                raise
-            return {}
+        return {}

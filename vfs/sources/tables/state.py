@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import trio
 
-from backends import CairnError, OutageError
+from backends import CairnError, OutageError, suppress_errno
 from backends.postgres.api.sources import OUTSIDE
 from backends.postgres.arguments import Logged, Selection
 from backends.postgres.replies import Source
@@ -131,11 +131,8 @@ class Tables:
 
     async def with_table(self, name: bytes, work: Callable[[Access], Awaitable[T]]) -> T:
         """For reading. If the table has changed under it, it is done again."""
-        try:
+        with suppress_errno(errno.ESTALE):
             return await work(await self.existing(name, CATALOG_SECONDS))
-        except CairnError as error:
-            if error.errno != errno.ESTALE:
-                raise
         return await work(await self.existing(name))
 
     async def options_for(self, table: Table, options: LoadOptions) -> LoadOptions:
