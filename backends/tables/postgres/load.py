@@ -5,7 +5,7 @@ import re
 import tempfile
 from array import array
 from bisect import bisect_left
-from collections.abc import AsyncGenerator, AsyncIterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator, Sequence
 from contextlib import aclosing, closing
 from dataclasses import dataclass
 from itertools import islice
@@ -94,6 +94,17 @@ class Incoming:
         self.records += not chunk.endswith(b"\n")
 
 
+def copy_position(context: str, table: str, columns: Iterable[str]) -> tuple[int, str]:
+    """The line and column that COPY's error is about, or 0 and "". `context` is in the server's language."""
+    name = re.escape(table)
+    place = re.search(rf"^(?:COPY {name},|{name}のCOPY|{name} 복사)\D+(\d+)(.*)", context, re.MULTILINE)
+    if not place:
+        return 0, ""
+    # The word for "column" comes before the name, or in Korean after it. A colon starts the value.
+    named = (one for one in columns if re.match(rf"[^:]* {re.escape(one)}( 열)? ?(:|$)", place[2]))
+    return int(place[1]), max(named, key=len, default="")
+
+
 @dataclass
 class Load:
     """One load of CSV into one table."""
@@ -166,13 +177,8 @@ class Load:
             async with aclosing(incoming.chunks()) as chunks:
                 return await self.session.copy_in(f"copy {into} from stdin (format csv)", chunks)
         except RefusalError as error:
-            # The words between these are in the server's language.
-            place = re.search(
-                rf"^COPY {re.escape(table)}, \D+(\d+)(?:, \S+ (.*))?", error.context, re.MULTILINE
-            )
-            rest = f"{place[2]}:" if place else ""
-            column = next((real for name, real in names.items() if rest.startswith(f"{name}:")), error.column)
-            record = incoming.record_at(int(place[1])) if place else None
+            line, name = copy_position(error.context, table, names)
+            record, column = incoming.record_at(line) if line else None, names.get(name, error.column)
             raise LoadError(error.errno, error.message, record, column or None) from error
 
     async def _prepare(self, merge: Merge, *, is_json: bool) -> None:

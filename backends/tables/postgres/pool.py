@@ -19,6 +19,7 @@ IDLE_SECONDS = 600.0
 # The server's own timeout gets this long to arrive, since it names the cause and keeps the connection.
 GRACE_SECONDS = 0.25
 _CANCEL_SECONDS = 2.0
+_INVALID_PARAMETER = "22023"
 
 Permits = Sequence[trio.Semaphore]
 
@@ -92,7 +93,9 @@ class Pool:
         except BaseException as error:
             for permit in permits[:held]:
                 permit.release()
-            if isinstance(error, RefusalError) and error.message.startswith(f'role "{self._role}"'):
+            # The rest of the message is in the server's language.
+            is_bad_setting = isinstance(error, RefusalError) and error.state == _INVALID_PARAMETER
+            if is_bad_setting and self._role and self._role in str(error):
                 raise CairnError(errno.EACCES, f"The source cannot take on its role: {error}") from error
             raise
 

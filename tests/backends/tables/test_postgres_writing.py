@@ -5,6 +5,7 @@ import errno
 import pytest
 
 from backends.tables.model import Query, RowChange
+from backends.tables.postgres.load import copy_position
 from backends.tables.values import Number
 from tests.backends.tables.application import chunks, export, load, on_trio, refused, table
 
@@ -207,3 +208,18 @@ async def test_a_failed_load_names_its_record_and_column(app, details):
             await load(database, t, ["id", "v"], good + bad + b'4,"\n"\n', details=details)
         assert (caught.value.record, caught.value.column) == (3, column)
     assert app.sql("table t") == []
+
+
+@pytest.mark.parametrize(
+    ("context", "column"),
+    [
+        ('COPY t2, line 31, column v: "7 id: 8"', "v"),
+        ("COPY t2, Zeile 31, Spalte v: »7«", "v"),
+        ("COPY t2, ligne 31, colonne v : « 7 »", "v"),
+        ('t2のCOPY、行 31、列 v: "7"', "v"),
+        ('t2 복사, 31번째 줄, v 열: "7"', "v"),
+        ('PL/pgSQL function f() line 4 at RAISE\nCOPY t2, line 31: "7, v"', ""),
+    ],
+)
+def test_a_failed_loads_line_is_found_in_any_language(context, column):
+    assert copy_position(context, "t2", ["id", "v"]) == (31, column)
