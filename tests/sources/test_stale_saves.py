@@ -137,6 +137,20 @@ def test_another_agents_older_export_takes_nothing_back(app, planner, executor, 
     assert app.sql("select crew from boat where id = 1") == [(3,)]
 
 
+def test_an_upsert_of_another_agents_older_export_takes_nothing_back(app, planner, executor, tmp_path):
+    app.show(BOATS, "--writable")
+    upsert, copy = f"cat $T >> '{executor}/db/boat.csv?upsert=id'", tmp_path / "copy"
+    bash(f"cat $F > {copy}", planner / "db/boat.csv")
+    app.sql("update boat set crew = 9 where id = 1; insert into boat values (13), (14)")
+    before = app.copy("boat")
+    for edit in ("cat", "sed s/^3,Tern/3,Skua/", "cut -d, -f1-3"):
+        assert is_refused(f"{edit} {copy} > $T; {upsert}", executor / "db/boat.csv"), edit
+    assert app.copy("boat") == before
+    # One row is no copy of the export, though it leaves the table much like it.
+    bash(f"head -2 {copy} > $T; {upsert}", executor / "db/boat.csv")
+    assert app.sql("select crew from boat where id = 1") == [(3,)]
+
+
 def test_a_replacement_that_is_no_export_goes_through(app, planner, executor):
     app.show(BOATS, "--writable", "--allow-delete")
     (planner / "db/boat.csv").read_text()

@@ -46,6 +46,10 @@ class RowHashes(msgspec.Struct, frozen=True, array_like=True, dict=True):
         keys = array("Q", self.keys)
         return {key: self.cells[at * width : (at + 1) * width] for at, key in enumerate(keys)}
 
+    @property
+    def cell_count(self) -> int:
+        return len(self.cells) // _WIDTH
+
     def cell(self, key: int, column: str) -> bytes | None:
         if key not in self.rows or column not in self.columns:
             return None
@@ -212,7 +216,7 @@ class Export(NamedTuple):
         shared = [column for column in old.columns if column in self.saved.columns]
         cells = differences(old, self.saved)
         same = len(old.rows.keys() & self.saved.rows.keys()) * len(shared) - sum(bool(c) for _, c in cells)
-        return 2 * same > len(old.rows) * len(old.columns)
+        return 2 * same > old.cell_count
 
 
 class _Comparison:

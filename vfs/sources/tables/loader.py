@@ -14,7 +14,7 @@ import trio
 from backends import CairnError
 from backends.postgres.arguments import Logged
 from backends.postgres.replies import SourceChange
-from backends.tables.copy_csv import records
+from backends.tables.copy_csv import cells_in, records
 from backends.tables.journal import Journal
 from backends.tables.model import (
     Column,
@@ -92,6 +92,11 @@ def read_through(batches: Iterator[Batch]) -> None:
     """Raises what is wrong with their text. It blocks."""
     for batch in batches:
         deque(batch.chunks, maxlen=0)
+
+
+def count_cells(batches: Iterator[Batch]) -> int:
+    """It blocks."""
+    return sum(len(cells_in(chunk)) for batch in batches for chunk in batch.chunks)
 
 
 def batches_of(rows: Iterable[tuple[str, Row]], columns: tuple[Column, ...]) -> Iterator[Batch]:

@@ -15,6 +15,7 @@ from backends.tables.model import Column, Format, Query
 from vfs.core.processes import Process
 from vfs.core.programs import Attention, attention_in_source
 from vfs.formats.tables.row_hashes import (
+    MAX_CELLS,
     Cell,
     Export,
     RowHasher,
@@ -83,6 +84,7 @@ class StaleCheck:
         self._own: list[SourceVersion] = []
         # What only other agents have had. One of them may have handed its copy on.
         self._foreign: list[SourceVersion] = []
+        self._is_upsert = False
         self._own_read: SourceVersion | None = None
         self._script_read: SourceVersion | None = None
         self._current: dict[Format, RowHasher] = {}
@@ -106,15 +108,19 @@ class StaleCheck:
         """Whether any agent has had the rows otherwise than they are."""
         return not all(map(self._is_current, self._had + self._foreign))
 
-    async def look_before(self, export: Exporter, *, with_others: bool = True) -> None:
+    async def look_before(self, export: Exporter, count_cells: Callable[[], int] | None = None) -> None:
+        """`count_cells` is for an upsert. The table that it leaves does not show how little it gave."""
         site = self._site
         versions = await site.source_log.versions_of(site.id, self._path, self._saver)
         self._had = unsettled(versions.agent)
         self._own = unsettled(versions.saver) if any(not one.is_partial for one in versions.saver) else []
-        if with_others:
-            known = {tag for one in versions.agent for tag in (one.tag, *one.settles)}
-            others = await site.source_log.versions_of_others(site.id, self._path)
-            self._foreign = [one for one in others if one.tag not in known]
+        known = {tag for one in versions.agent for tag in (one.tag, *one.settles)}
+        others = await site.source_log.versions_of_others(site.id, self._path)
+        self._foreign = [one for one in others if one.tag not in known]
+        self._is_upsert = count_cells is not None
+        if count_cells and self._foreign:
+            cells = await trio.to_thread.run_sync(count_cells)
+            self._foreign = [one for one in self._foreign if 2 * cells > _cells_in(one)]
         for form in sorted({_form_of(one) for one in self._had + self._own + self._foreign}):
             self._current[form] = await export(form)
         self._own_read, self._script_read = versions.own_read, versions.script_read
@@ -169,7 +175,11 @@ class StaleCheck:
         if unedited := [one for one in older if one.tag == saved[_form_of(one)].digest]:
             return unedited
         compared = [one for one in older if one.hashes and _form_of(one) in self._pairs]
-        at = closest_origin(map(self._export_of, compared))
+        exports = [self._export_of(one) for one in compared]
+        if self._is_upsert:
+            # It leaves newer rows in place whatever it was made from, so they are no sign of a newer copy.
+            exports = [one._replace(saved=one.saved.of_rows(one.hashes.rows)) for one in exports]
+        at = closest_origin(exports)
         return [] if at is None else [compared[at]]
 
     def _export_of(self, version: SourceVersion) -> Export:
@@ -239,6 +249,11 @@ class StaleCheck:
         return (
             f"it would take back changes to {rows}, made after your copy. Read it again, and redo your edit."
         )
+
+
+def _cells_in(version: SourceVersion) -> int:
+    """One that has no hashes is taken for the smallest that lacks them."""
+    return unpacked_hashes(version.hashes).cell_count if version.hashes else MAX_CELLS
 
 
 def _form_of(version: SourceVersion) -> Format:
