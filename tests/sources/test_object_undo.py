@@ -80,26 +80,29 @@ def test_what_has_changed_since_is_named_and_only_restore_replaces_it(site, here
 
 
 def test_restore_names_what_was_changed_from_outside_and_never_logged(site, here, add, remote, planner_root):
-    for key in ("replaced", "same", "then-mine"):
+    for key in ("replaced", "same", "then-mine", "and-back"):
         remote.put(key, b"first\n")
     media, path = add(*ALL), f"{here}/media"
-    run("cd $M; echo first | tee deleted logged mine", media)
+    run("cd $M; echo first | tee deleted logged mine remade", media)
     start = head(planner_root)
     for key in ("replaced", "logged", "new"):
         remote.put(key, b"theirs\n")
     remote.client.delete_object(**remote.at("deleted"))
-    run("echo second > $M/mine", media)
+    remote.client.delete_object(**remote.at("remade"))
+    run("echo second > $M/mine; echo second > $M/remade", media)
     with fails_with(errno.ESTALE, "replaced: it was written from outside"):
         site.call("restore", f"{path}/replaced", "--to", start)
     with fails_with(errno.ESTALE, "unknown: neither the bucket nor the log has it"):
         site.call("restore", f"{path}/unknown", "--to", start)
     time.sleep(1)  # HEAD gives an object's time in whole seconds.
     remote.put("then-mine", b"theirs\n")
+    remote.put("and-back", b"theirs\n")
     run("cat $M/then-mine; echo mine > $M/then-mine", media)
+    run("cat $M/and-back; echo mine > $M/and-back; echo theirs > $M/and-back", media)
     with pytest.raises(CairnError) as caught:
         site.call("restore", path, "--to", start)
     named = [os.path.basename(clash.path).decode() for clash in caught.value.conflicts]
-    assert named == ["deleted", "logged", "new", "replaced", "then-mine"]
+    assert named == ["and-back", "deleted", "logged", "new", "remade", "replaced", "then-mine"]
     site.call("restore", path, "--to", start, "--skip-conflicts")
     assert remote.get("mine") == b"first\n"
 

@@ -25,6 +25,7 @@ _AT_ONCE = 8
 _CHANGED = "it has been changed since"
 
 _FROM_OUTSIDE = "it was written from outside the workspace since, so no copy of what it held was kept"
+_DELETED_OUTSIDE = "it has been deleted from outside the workspace, so no copy of it was kept"
 _SECOND = 10**9
 
 
@@ -117,8 +118,9 @@ class Planner:
             await self._take_back(self._tracks[key], change, note)
         for key, _, note in steps:
             await self._check_whole_rename(self._tracks[key], note)
-        for key, note in {key: note for key, _, note in steps}.items():
-            await self._check_age(self._tracks[key], note)
+        notes = {key: note for key, _, note in steps}
+        ages = [partial(self._check_age, self._tracks[key], note) for key, note in notes.items()]
+        await together(ages, width=_AT_ONCE)
         for key, track in self._tracks.items():
             if track.refusal == _CHANGED:
                 await self._keep_later_appends(key, track)
@@ -224,12 +226,16 @@ class Planner:
             track.refusal = "it was moved here from outside that path, so undo a folder that has both names"
 
     async def _check_age(self, track: _Track, oldest: Note) -> None:
-        """What the oldest change replaced may itself have been written after the point, from outside."""
+        """What the oldest change found may itself have been written or deleted after the point."""
         point = self._point
-        if point and track.version and oldest.written_ns and await point.is_before(oldest.written_ns):
-            logged = [tag_in(one.after) for one in await self._log(track) if one.commit <= point.commit]
-            if logged[-1:] != [track.version.tag]:
-                track.refusal = _FROM_OUTSIDE
+        if not point or not (oldest.written_ns or track.version is None):
+            return
+        logged = [tag_in(one.after) for one in await self._log(track) if one.commit <= point.commit]
+        then = logged[-1] if logged else None
+        if track.last and track.last.after is None and then:
+            track.refusal = _DELETED_OUTSIDE
+        elif track.version and track.version.tag != then and await point.is_before(oldest.written_ns):
+            track.refusal = _FROM_OUTSIDE
 
     async def _plan(self, found: Assessment) -> list[ObjectChange]:
         waiting = {key: track for key, track in sorted(self._tracks.items()) if await self._differs(track)}
@@ -257,6 +263,9 @@ class Planner:
         if track.is_dropped:
             track.version, track.refusal = None, None
             return False
+        if track.refusal in (_FROM_OUTSIDE, _DELETED_OUTSIDE):
+            # What the oldest change found is not what it was at the point.
+            return True
         if track.last.after is None or track.now is None:
             return track.last.after is not None or track.now is not None
         now = Version(track.now.etag, (), properties_of(track.now))
@@ -363,7 +372,7 @@ async def unlogged_changes(objects: Objects, point: RestorePoint) -> dict[bytes,
     if not (listed or last or path == objects.path):
         return {path: "neither the bucket nor the log has it, so what it held is not known"}
     refused = {
-        change.path: "it has been deleted from outside the workspace, so no copy of it was kept"
+        change.path: _DELETED_OUTSIDE
         for change in last.values()
         if change.commit <= point.commit and change.path not in listed
         if tag_in(change.after) and FOLDER_TYPE.encode() not in (change.after or b"")
