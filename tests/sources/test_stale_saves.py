@@ -8,6 +8,7 @@ from tempfile import NamedTemporaryFile
 
 import pytest
 
+from backends import CairnError
 from backends.postgres.driver.connection import connect
 from tests.observing import give_view
 from tests.services.memory_s3 import MemoryS3
@@ -429,3 +430,21 @@ def test_purge_and_gc_remove_bases(site, here, app, planner):
     app.is_shown = False
     site.call("gc")
     assert bases(site, here) == [0, 0]
+
+
+def test_materialize_takes_nothing_back_unless_it_is_forced(site, here, app, planner):
+    app.show(BOATS, "--writable")
+    bash(f"cat $F > {planner}/old.csv", planner / "db/boat.csv")
+    (planner / "own.csv").write_text("id,name,crew\n2,Auk,5\n")
+    app.sql("update boat set crew = 9 where id = 1")
+    into = "--into", f"{here}/db/boat"
+    with pytest.raises(CairnError, match=r"take back changes to a row.*--force"):
+        site.call("materialize", f"{here}/old.csv", *into)
+    assert app.sql("select crew from boat where id = 1") == [(9,)]
+    site.call("materialize", f"{here}/old.csv", *into, "--force")
+    assert app.sql("select crew from boat where id = 1") == [(3,)]
+    # A file that is no export sets its rows each time.
+    for _ in range(2):
+        app.sql("update boat set crew = 7 where id = 2")
+        site.call("materialize", f"{here}/own.csv", *into)
+        assert app.sql("select crew from boat where id = 2") == [(5,)]

@@ -17,6 +17,7 @@ from backends.postgres.replies import Source
 from backends.tables.model import LoadMode
 from vfs.core.content.encoding import legacy_as_utf8
 from vfs.core.nodes import Caller, Node
+from vfs.core.processes import Process
 from vfs.formats.file_names import is_scratch
 from vfs.formats.front_matter import opens_yaml
 from vfs.formats.paths import display_path, path_text
@@ -27,6 +28,7 @@ from vfs.sources.common.source_log import SourceLog
 from vfs.sources.keyed_rows import MARKDOWN, SUFFIXES, Gathered, suffix_of
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.loader import Loader
+from vfs.sources.tables.stale_loads import StaleCheck
 from vfs.sources.tables.state import Tables
 from vfs.workspace import Workspace
 
@@ -61,10 +63,12 @@ async def materialize(
     *,
     local: BinaryIO | None = None,
     appends: bool = False,
+    force: bool = False,
 ) -> Materialized:
     """`into` is SOURCE.TABLE or SOURCE/TABLE, with the source's path or its last name.
 
     With `local`, that is the file, and `path` only names it. With `appends`, rows are inserted as by `>>`.
+    With `force`, an old export may take back what has changed since.
     """
     await workspace.source_log.refresh()
     options = replace(options, fallback=workspace.encoding)
@@ -93,7 +97,12 @@ async def materialize(
             try:
                 if not appends:
                     await loader.require_shown(rows.batches())
-                done = await loader.load(rows.in_order(paths) if appends else rows.batches(), mode)
+                if appends or force:
+                    done = await loader.load(rows.in_order(paths) if appends else rows.batches(), mode)
+                else:
+                    done = await StaleCheck(tables.site, access.path, None, Process()).upsert(
+                        loader, rows.batches
+                    )
             except CairnError as error:
                 if error.path:
                     raise

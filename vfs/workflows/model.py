@@ -72,6 +72,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     may_fail: bool = False
     # The options of a `materialize`.
     load: dict[str, str] = {}
+    force: bool = False
 
 
 class Workflow(Struct, frozen=True, omit_defaults=True):

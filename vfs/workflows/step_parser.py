@@ -31,7 +31,7 @@ _KINDS: dict[StepKind, tuple[str, ...]] = {
     "wait": (),
     "webhook": ("method", "headers", "body", "timeout", "secrets"),
     "refresh": (),
-    "materialize": ("into", *OPTIONS),
+    "materialize": ("into", "force", *OPTIONS),
     "approve": ("message", "timeout"),
 }
 _COMMON = ("needs", "if", "retries", "optional")
@@ -108,6 +108,7 @@ def _own_settings(kind: StepKind, given: dict[str, Node]) -> dict[str, Any]:
     elif kind == "webhook":
         found |= _webhook(given)
     elif kind == "materialize":
+        found["force"] = "force" in given and truth_in(given["force"])
         found["load"] = {name: word_in(node, name) for name, node in given.items() if name in OPTIONS}
         for name, value in found["load"].items():
             with at_line(given[name]):

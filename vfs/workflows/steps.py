@@ -95,7 +95,9 @@ async def _materialize(workspace: Workspace, attempt: Attempt) -> Result:
         return cleared
     workspace.set_message(attempt.title)
     options = load_options(attempt.step.load.items(), "key")
-    done = await sources.materialize(workspace, path, attempt.step.to.encode(), options)
+    done = await sources.materialize(
+        workspace, path, attempt.step.to.encode(), options, force=attempt.step.force
+    )
     attempt.say(options.summary(done.counts))
     return attempt.done(str(done.inserted + done.updated))
 

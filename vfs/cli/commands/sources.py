@@ -240,9 +240,12 @@ def refresh(settings: Settings, path: str | None) -> None:
 @click.argument("path")
 @click.option("--into", metavar="SOURCE.TABLE", required=True, help="Such as db.customer or /db/customer.")
 @click.option("--append", is_flag=True, help="Insert every row, as >> does. The rows then need no key.")
+@click.option("--force", is_flag=True, help="Load an old export even if that takes back later changes.")
 @load_flags
 @with_settings
-def materialize(settings: Settings, path: str, into: str, append: bool, options: "LoadOptions") -> None:
+def materialize(
+    settings: Settings, path: str, into: str, append: bool, force: bool, options: "LoadOptions"
+) -> None:
     """Upsert the rows in a file or folder into a table, all or none.
 
     It reads .csv, .xlsx, .jsonl and .json files and Markdown with front matter, as they are at the latest
@@ -258,7 +261,9 @@ def materialize(settings: Settings, path: str, into: str, append: bool, options:
         raise CairnError(errno.EINVAL, "materialize works on the live tree. Merge the branch first.")
 
     async def work(workspace: "Workspace") -> "Materialized":
-        load = partial(sources.materialize, workspace, into=table, options=options, appends=append)
+        load = partial(
+            sources.materialize, workspace, into=table, options=options, appends=append, force=force
+        )
         if not is_local:
             return await load(where)
         if path != "-" and (stored := await _also_stored(workspace, path)):

@@ -1,7 +1,7 @@
 """The exports that an agent has had of a table or a base, and the check of a load against them."""
 
 import errno
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from backends import CairnError
 from backends.postgres.replies import SourceVersion
-from backends.tables.model import Column, Format, Query
+from backends.tables.model import Column, Format, Loaded, Query
 from vfs.core.processes import Process
 from vfs.core.programs import Attention, attention_in_source
 from vfs.formats.tables.row_hashes import (
@@ -27,6 +27,7 @@ from vfs.formats.tables.row_hashes import (
 )
 from vfs.sources.common.site import Site
 from vfs.sources.common.source_versions import how_to_force, unsettled
+from vfs.sources.tables.loader import Batch, Loader, count_cells
 
 # A save that sets more cells than this is not remembered as having set any.
 _MAX_WRITTEN_CELLS = 50_000
@@ -143,6 +144,17 @@ class StaleCheck:
         )
         return first.count
 
+    async def upsert(self, loader: Loader, read: Callable[[], Iterator[Batch]]) -> Loaded:
+        """Upserts between the two looks, if the source has transactions in which to take them."""
+        if not (await loader.tables.database()).atomic:
+            return await loader.load(read(), "upsert")
+        async with loader.loading("upsert") as loading:
+            await self.look_before(loading.export, lambda: count_cells(read()))
+            await loading.add(read())
+            if self.rows_before is not None:
+                await self.look_after(loading.export, loading.columns)
+        return loading.total
+
     def note_saved(self) -> None:
         versions = self._site.source_log.versions
         if self._written:
@@ -163,7 +175,7 @@ class StaleCheck:
 
     def refusal(self, cause: str, code: int = errno.ESTALE) -> CairnError:
         if self._file == self._path:
-            return CairnError(code, f"{cause} To load it anyway, use --force.")
+            return CairnError(code, f"{cause} To load it anyway, use --force, or `force: true` in a step.")
         return self._site.refusal(self._file, f"{cause} {how_to_force(self._file)}", code)
 
     def _is_current(self, version: SourceVersion) -> bool:

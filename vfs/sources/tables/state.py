@@ -203,6 +203,11 @@ class Tables:
         while cause and not isinstance(cause, RevealingError):
             cause = cause.__cause__
         if isinstance(cause, RevealingError) and (shown := self.shown()) is not None:
+            tables = (
+                self.access_to(name, one) for name, one in self._catalog.items() if one.name == cause.table
+            )
+            if {access.filters(None) for access in tables} == {False}:
+                return
             partial = {table.name for table in self._catalog.values() if table not in shown}
             said, told = cause.message, cause.for_reader_of({table.name for table in shown} - partial)
             error.message = error.message.replace(said, told)

@@ -17,7 +17,7 @@ from vfs.formats.tables import parse_query
 from vfs.formats.tables.load_options import listing
 from vfs.sources.tables.access import Access
 from vfs.sources.tables.load_files import Extent, LoadableFile, LoadHandle
-from vfs.sources.tables.loader import UNDOABLE, Batch, Loader, Loading, batches_in, count_cells, read_through
+from vfs.sources.tables.loader import UNDOABLE, Batch, Loader, Loading, batches_in, read_through
 from vfs.sources.tables.names import ROW, key_of
 from vfs.sources.tables.open_load import OpenLoad
 from vfs.sources.tables.row_writer import overlaid
@@ -182,17 +182,11 @@ class _Upsert(_Rows):
             # Its counts would tell whether a guess at a hidden value is right.
             reason = "your view hides some of its rows or columns. Edit each row's file."
             raise self.site.refusal(self.path, reason)
-        if not (await self._file.tables.database()).atomic:
-            return await loader.load(read(), "upsert")
         check = StaleCheck(self.site, access.path, self.path, self.saver)
-        async with loader.loading("upsert") as loading:
-            await check.look_before(loading.export, lambda: count_cells(read()))
-            await loading.add(read())
-            if check.rows_before is not None:
-                await check.look_after(loading.export, loading.columns)
+        done = await check.upsert(loader, read)
         if not is_dry_run:
             check.note_changes_saved()
-        return loading.total
+        return done
 
 
 async def _replace(
