@@ -230,7 +230,7 @@ def test_a_source_fires_on_outside_changes_and_steps_refresh_and_fill_it(flows, 
     table.execute("insert into deal values (2, 'b')")
     run = flows.run_steps("""
         look: {refresh: '@/db'}
-        fill: {needs: look, materialize: '@/rows.csv', into: '@/db/deal', ignore-extra: true}
+        fill: {needs: look, materialize: '@/rows.csv', into: '@/db/deal', ignore-extra: true, force: true}
         name: {needs: fill, update: '@/db/deal/1.json', fields: {name: run $RUN}}
     """)
     assert (run["state"], run["reason"]) == ("succeeded", None)
