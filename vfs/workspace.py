@@ -201,7 +201,7 @@ class Workspace:
 
     def show_local_paths(self) -> None:
         """For a mount. To every other front end they are hidden."""
-        if self.tree.at is None:
+        if self.tree.at is None and not self.namespace.local:
             self.namespace.local = LocalPaths(self._metadata, self.agent, self._local_folder)
 
     @property

@@ -251,6 +251,30 @@ def test_a_secret_is_hidden_from_every_agent_unless_the_workflow_discloses_it(te
     assert (team.clerk / "app/key").read_text() == "2retnuh\n"
 
 
+def test_local_paths_pass_on_nothing_that_is_withheld(team):
+    team.view("write:/", "local:deps")
+    team.sh(team.clerk, "mkdir app/deps; cd app/deps; for f in old gone edited; do echo 1 > $f; done")
+    team.sh(
+        team.scout,
+        """cd app
+        echo 'cat hr/pay.md | tee -a app/deps/old > app/deps/pay' > read.sh
+        echo 'ls >> app/deps/names' > list.sh
+        echo 'cd app/deps; exec 3< edited; echo 2 >> edited; cat <&3 > new; rm gone' > install.sh
+        echo 'grep -rh "" app/deps | sort > app/out' > fetch.sh""",
+    )
+    team.add("""
+        steps:
+          read: {run: cd @. && sh app/read.sh}
+          copy: {needs: read, run: cd @. && cp app/deps/pay app/pay}
+          list: {run: cd @. && sh app/list.sh}
+          install: {run: cd @. && sh app/install.sh}
+    """)
+    steps = settled(team, team.start())
+    assert states(steps) == {"read": "done", "copy": "asking", "list": "done", "install": "done"}
+    assert team.run_steps("fetch: {run: cd @. && sh app/fetch.sh}")["state"] == "succeeded"
+    assert (team.scout / "app/out").read_text().split() == ["1", "1", "1", "2", "2", "app"]
+
+
 def test_a_script_that_a_person_has_approved_is_that_persons(team):
     team.call("agent", "set", "scout", f"propose:{team.here}/app")
     (team.scout / "app/count.sh").write_text("wc -l < hr/pay.md > app/count\n")

@@ -1,6 +1,7 @@
 """The step that runs a command, in a sandbox that holds a mount of its transaction."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from backends.postgres.api.workflows import WorkflowCalls
 from backends.system.sandbox import Finished, Limits, run_sandboxed
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.disclosure import commit_or_withhold
+from vfs.workflows.local_files import LocalFiles
 from vfs.workflows.masking import Mask
 from vfs.workspace import Workspace
 
@@ -25,6 +27,12 @@ Mounting = Callable[[Workspace, Callable[[Path], Awaitable[None]]], Awaitable[No
 
 
 async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mounting) -> Result:
+    async with aclosing(LocalFiles(workspace, attempt)) as local:
+        await local.remove_leftovers()
+        return await _run(workspace, attempt, while_mounted, local)
+
+
+async def _run(workspace: Workspace, attempt: Attempt, while_mounted: Mounting, local: LocalFiles) -> Result:
     step, ends = attempt.step, list[Finished | CairnError]()
     limits = Limits(step.seconds, step.memory, MAX_LOG_LENGTH)
     sandboxed = partial(run_sandboxed, step.subject, _CACHES | attempt.with_secrets, limits)
@@ -50,7 +58,7 @@ async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mou
                 ends.append(error)
                 command.cancel()
 
-    mask, read = Mask(workspace, attempt), workspace.read_set
+    mask, read = Mask(workspace, attempt, local), workspace.read_set
     read.guard, read.is_masked = mask.require_nothing_withheld, mask.hides
     await while_mounted(workspace, run)
     read.guard = read.is_masked = None
@@ -62,6 +70,7 @@ async def run_command(workspace: Workspace, attempt: Attempt, while_mounted: Mou
         attempt.say(f"that may hold a secret, so it is only on the worker's host: {workspace.refused_folder}")
     if isinstance(found := await mask.judge(end), Result):
         return found
+    await local.keep(is_withheld=bool(found.reason))
     if end.failure:
         said = attempt.mask(end.stderr).strip().rpartition("\n")[2][:300]
         output = attempt.mask(end.stdout).rstrip("\r\n")[:1000]

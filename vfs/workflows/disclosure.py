@@ -5,7 +5,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 import trio
@@ -38,10 +38,11 @@ async def record_reads(
     asked_rows: Sequence[bytes] = (),
     entries: Sequence[bytes] = (),
     told: Sequence[list[bytes]] = (),
+    inherited: Callable[[], list[str]] = list,
     has_ended: bool = True,
 ) -> Disclosure:
     """`asked_rows` are the paths in sources that the step's question is about. `entries` are those that its
-    command has met, and `told` is as in `StepReads`."""
+    command has met, and `told` and `inherited` are as in `StepReads`."""
     read, step = workspace.read_set, attempt.step
     versions, paths = dict(read.versions), [(str(tree), path) for tree, path in read.paths]
     names = await _variables_used(workspace, attempt, list(versions.values()))
@@ -70,6 +71,7 @@ async def record_reads(
             earlier=earlier,
             outputs=outputs(names),
             choosing=outputs(set(names_in(step.subject))),
+            inherited=inherited(),
             uses_file=uses_file,
             uses_inputs=any(name.startswith(_FROM_STARTER) for name in names),
             has_ended=has_ended,

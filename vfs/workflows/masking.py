@@ -12,6 +12,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Collection
+from functools import partial
 from pathlib import PurePosixPath
 
 from msgspec.structs import replace
@@ -25,6 +26,7 @@ from vfs.formats.paths import name_bytes
 from vfs.history.plans.comparisons import Comparison
 from vfs.workflows.attempts import Attempt
 from vfs.workflows.disclosure import bytes_of, digest_of, record_reads
+from vfs.workflows.local_files import LocalFiles
 from vfs.workflows.variables import filled
 from vfs.workspace import Workspace
 
@@ -44,11 +46,12 @@ _MET = "it met entries that are hidden from an agent whose code it runs"
 class Mask:
     """What one attempt at a command may not find, and what follows from what it has found."""
 
-    def __init__(self, workspace: Workspace, attempt: Attempt) -> None:
+    def __init__(self, workspace: Workspace, attempt: Attempt, local: LocalFiles) -> None:
         self._workspace, self._attempt, self._masking = workspace, attempt, attempt.order.masking
         self._views = [View(rules) for rules in self._masking.views] if self._masking else []
         self._named = _paths_named(attempt)
-        self._is_repeatable = True
+        self._local, self._is_repeatable = local, True
+        self._record_reads = partial(record_reads, workspace, attempt, inherited=local.inherited)
 
     def _is_named(self, path: bytes) -> bool:
         return path.rstrip(b"/").endswith(self._named)
@@ -62,7 +65,7 @@ class Mask:
         is_message = bool(line and line.split()[0] == b"message")
         met = set() if is_message else self._workspace.read_set.entries
         entries = [path for path in met if not self._is_named(path)]
-        reason = (await record_reads(self._workspace, self._attempt, entries=entries, has_ended=False)).reason
+        reason = (await self._record_reads(entries=entries, has_ended=False)).reason
         if reason or (self._views and not is_message):
             raise CairnError(
                 errno.EACCES,
@@ -86,9 +89,10 @@ class Mask:
         ]
         is_followed = any(attempt.step.name in step.needs for step in attempt.workflow.steps)
         told = await _told_of(workspace, entries, end.stdout * is_followed)
-        found = await record_reads(workspace, attempt, entries=entries, told=told)
+        found = await self._record_reads(entries=entries, told=told)
         changes = [] if end.failure else changes
-        if not masking and found.masked_views and self._is_repeatable and (changes or is_followed):
+        has_result = changes or is_followed or (not end.failure and await self._local.has_changed())
+        if not masking and found.masked_views and self._is_repeatable and has_result:
             first = Masking(found.masked_views, branch.forked_at, await self._fingerprint(end, changes))
             return self._again(f"{found.reason}. It runs again without such entries.", first)
         if not masking or not masking.views:

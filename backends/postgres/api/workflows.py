@@ -62,6 +62,8 @@ class StepReads(Struct, frozen=True):
     earlier: list[str]
     outputs: list[str]
     choosing: list[str]
+    # The withheld steps whose local files it has used.
+    inherited: list[str]
     # Whether it uses a variable that comes from the run's file, or from whoever set the run off.
     uses_file: bool
     uses_inputs: bool

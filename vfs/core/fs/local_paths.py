@@ -1,12 +1,11 @@
 """Which names a view's `local` rules keep on this host's disk, and where."""
 
-import os
 from pathlib import Path
 
 from vfs.core.access.globs import Level
 from vfs.core.access.view import View
 from vfs.core.fs.stored_node import StoredNode
-from vfs.core.local.disk_node import Disk, DiskNode
+from vfs.core.local.disk_node import Disk
 from vfs.core.lru import LruDict
 from vfs.core.nodes import Node
 from vfs.core.session.metadata_cache import MetadataCache
@@ -23,7 +22,7 @@ class LocalPaths:
     """
 
     def __init__(self, metadata: MetadataCache, agent: str, folder: Path) -> None:
-        self._metadata, self._agent, self._disk = metadata, agent, Disk(folder)
+        self._metadata, self._agent, self.disk = metadata, agent, Disk(folder)
         self._view_number: int | None = None
         # The whole view, and one that matches every name with which a local path can start.
         self._views: tuple[View, View] | None = None
@@ -35,7 +34,7 @@ class LocalPaths:
             return folder
         if not views[1].is_local(b"/%s/" % name):
             return folder
-        twin = self._twin(folder)
+        twin = await self.disk.top(str(folder.inode))
         if is_folder is None:
             is_folder = bool((found := await twin.lookup(name)) and (await found.stat()).is_folder)
         path = b"%s/%s%s" % (await self._path_of(folder), name, b"/" * is_folder)
@@ -44,14 +43,11 @@ class LocalPaths:
     async def names(self, folder: Node) -> list[bytes]:
         if not isinstance(folder, StoredNode) or not await self._current():
             return []
-        found = (await self._twin(folder).names()).names
+        found = (await (await self.disk.top(str(folder.inode))).names()).names
         return [name for name in found if await self.holder(folder, name) is not folder]
 
     async def is_used(self) -> bool:
         return await self._current() is not None
-
-    def _twin(self, folder: StoredNode) -> DiskNode:
-        return self._disk.top(os.fsencode(str(folder.inode)))
 
     async def _path_of(self, folder: StoredNode) -> bytes:
         key = folder.inode, self._metadata.cursor.commit

@@ -6,11 +6,14 @@ from an open folder, by one name.
 
 import errno
 import os
+import shutil
 import stat as modes
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakSet, WeakValueDictionary
+
+from msgspec.structs import replace
 
 from backends import CairnError
 from backends.postgres.arguments import Attributes, RenameMode
@@ -39,13 +42,15 @@ class Disk:
     """The folder on this host's disk that holds an agent's local paths."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
+        # The inodes that it shares with another such folder. They are copied before they are changed.
+        self.borrowed: set[int] = set()
         self.nodes: WeakValueDictionary[int, DiskNode] = WeakValueDictionary()
         self.open_folders: LruDict[int, _Descriptor] = LruDict(_OPEN_FOLDERS)
 
-    def top(self, name: bytes) -> "DiskNode":
+    async def top(self, name: str) -> "DiskNode":
         """A folder that is made when something is first put in it."""
-        return _Top(self, self._folder / os.fsdecode(name))
+        return _Top(self, self.folder / name)
 
 
 class DiskNode(Node):
@@ -86,11 +91,34 @@ class DiskNode(Node):
         yield place.number
 
     @contextmanager
-    def _by_path(self) -> Iterator[str]:
+    def _by_path(self, *, to_change: bool = True) -> Iterator[str]:
         """A path that leads to this very inode, and no further."""
         with on_disk():
+            if to_change and self._last and self._last.st_ino in self._disk.borrowed:
+                self._stop_borrowing(self._last.st_ino)
             place = self._reach()
             yield f"/proc/self/fd/{place.number}"
+
+    def _stop_borrowing(self, old: int) -> None:
+        """Puts a copy under each of its names and open handles. Those only read, or it would be its own."""
+        if not self._places:
+            raise FileNotFoundError(errno.ENOENT, "it has been removed")
+        copy = self._disk.folder / "copy"
+        for number, (folder, name) in enumerate(self._places):
+            with folder._entered() as inside:
+                if not number:
+                    shutil.copy2(f"/proc/self/fd/{inside}/{os.fsdecode(name)}", copy, follow_symlinks=False)
+                os.unlink(name, dir_fd=inside)
+                os.link(copy, name, dst_dir_fd=inside, follow_symlinks=False)
+        for handle in self._handles:
+            if handle.is_open:
+                with copy.open("rb") as file:
+                    os.dup2(file.fileno(), handle.descriptor, inheritable=False)
+        self._last = copy.lstat()
+        copy.unlink()
+        self._disk.borrowed.discard(self._last.st_ino)
+        self._disk.nodes.pop(old, None)
+        self._disk.nodes[self._last.st_ino] = self
 
     def _child(self, inside: int, name: bytes) -> "DiskNode":
         found = os.stat(name, dir_fd=inside, follow_symlinks=False)
@@ -119,7 +147,11 @@ class DiskNode(Node):
             self._last = os.fstat(place.number)
             links = self._last.st_nlink
         assert self._last
-        return stat_on_disk(self.inode, self._last, links=links)
+        stat = stat_on_disk(self.inode, self._last, links=links)
+        if self._last.st_ino in self._disk.borrowed:
+            # These would tell what the file's other borrowers have done.
+            return replace(stat, nlink=min(links, 1), atime=stat.mtime, ctime=stat.mtime)
+        return stat
 
     async def lookup(self, name: bytes, *, listed: bool = False) -> "DiskNode | None":
         with on_disk(), suppress(FileNotFoundError), self._entered() as inside:
@@ -137,7 +169,7 @@ class DiskNode(Node):
             return os.readlink(b"", dir_fd=place.number)
 
     async def open(self, flags: int, caller: Caller) -> Handle:
-        with self._by_path() as path:
+        with self._by_path(to_change=bool(flags & (os.O_ACCMODE | os.O_TRUNC))) as path:
             return self._opened(os.open(path, flags & _OPEN_FLAGS | os.O_NONBLOCK))
 
     def _opened(self, descriptor: int) -> DiskHandle:
@@ -165,10 +197,15 @@ class DiskNode(Node):
         if caller.uid != os.getuid():
             with suppress(PermissionError):
                 os.chown(name, caller.uid, caller.gid, dir_fd=inside, follow_symlinks=False)
+        # The disk may give it the number of a borrowed file that has been removed.
+        self._disk.borrowed.discard(os.stat(name, dir_fd=inside, follow_symlinks=False).st_ino)
         return self._child(inside, name)
 
     async def create(self, name: bytes, mode: int, flags: int, caller: Caller) -> tuple[Node, Handle]:
         how = flags & (_OPEN_FLAGS | os.O_EXCL) | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+        if self._disk.borrowed:
+            # Opening a file that is there would write to the one that it was borrowed from.
+            how |= os.O_EXCL
         with on_disk(), self._entered(to_add=True) as inside:
             descriptor = os.open(name, how, mode & _FILE_MODES, dir_fd=inside)
             os.fchmod(descriptor, mode & _FILE_MODES)

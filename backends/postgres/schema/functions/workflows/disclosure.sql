@@ -59,7 +59,7 @@ begin
             row(trigger_file.inputs, case when not exists (select from unnest(versions) v
                                                             where v.inode = (resolve(on_main(c), r.file)).inode)
                                           then trigger_file.writers end, trigger_file.withheld)::lineage end]);
-    used := joined(array[files, outputs, row(
+    used := joined(array[files, outputs, outputs_lineage(r, _reads -> 'inherited', true), row(
         array(select row('view', '', null)::step_input where (_reads ->> 'whole_view')::boolean)
         || array(select row('secret', convert_to(name, 'UTF8'), null)::step_input from jsonb_array_elements_text(spec -> 'secrets') name),
         (select jsonb_object_agg(agent, 'the run''s inputs') from unnest(r.input_writers) agent

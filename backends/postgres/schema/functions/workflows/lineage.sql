@@ -158,7 +158,7 @@ begin
             select parent, name_in(path) from names_of(on_main(c), old, d.base))));
 end $$;
 
-create function outputs_lineage(r run, _names jsonb) returns lineage language sql stable
+create function outputs_lineage(r run, _names jsonb, _even_empty boolean default false) returns lineage language sql stable
     return joined(array(select row(s.inputs, p.writers, p.withheld)::lineage
                           from step s left join provenance p on (p.workspace, p.lease) = (s.workspace, s.lease)
-                         where s.workspace = (r).workspace and run = (r).id and _names ? name and output <> ''));
+                         where s.workspace = (r).workspace and run = (r).id and _names ? name and (output <> '' or _even_empty)));
