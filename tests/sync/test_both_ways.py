@@ -274,6 +274,20 @@ def test_hide_rules_follow_a_move_however_it_is_sent(served, sandbox, rules, wor
     served.call("agent", "remove", narrow)
 
 
+@pytest.mark.parametrize(
+    "work", ["sed -i s/=/=0/ b.env", "echo DATABASE= > a.env"], ids=["twin", "successor"]
+)
+def test_a_file_with_the_same_words_does_not_take_a_renamed_ones_hide_rule(served, sandbox, work):
+    one = sandbox(**{"a.env": "DATABASE=4711", "b.env": "DATABASE=1"})
+    narrow = served.agent(f"read:/{one.top}", f"hide:/{one.top}/a.env")
+    # Held open, so that no other file gets its inode.
+    shell(f"cd $D; exec 3< a.env; mv a.env z.env; sed -i s/=/=0/ z.env; {work}", D=one.here)
+    one.run()
+    seen = served.call("--as", narrow, "diff", "0", "now", f"/{one.top}")
+    assert ("b.env" in seen, "4711" in seen) == (True, False)
+    served.call("agent", "remove", narrow)
+
+
 def test_an_editors_save_is_no_move(served, sandbox):
     one = sandbox(lone="SECRET")
     narrow = served.agent(f"read:/{one.top}", f"hide:/{one.top}/lone")

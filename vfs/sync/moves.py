@@ -16,6 +16,8 @@ from vfs.sync.ledger import Synced
 from vfs.sync.remote import RacedError, RefusedError
 from vfs.sync.sides import Sides, is_same_thing, is_under_any
 
+_MAX_TIES = 10
+
 
 def follow_moves(sides: Sides, *, may_send: bool) -> bool:
     """True if any was made, after which `sides` is out of date. Folders go first, with all that they hold."""
@@ -80,7 +82,7 @@ def _possibly_moved_here(sides: Sides) -> set[tuple[bytes, bytes]]:
 
 
 def _moved_by_content(sides: Sides, intact: dict[bytes, bytes]) -> Iterator[tuple[bytes, bytes]]:
-    """Each file that is gone or changed, with the new or changed one that has the most of its words."""
+    """Each file that is gone or changed, with the new or changed ones that have the most of its words."""
     agreed = sides.ledger.agreed
     unchanged = {path for path in sides.known if _holds(sides, path, agreed[path])}
     samples = {
@@ -96,9 +98,12 @@ def _moved_by_content(sides: Sides, intact: dict[bytes, bytes]) -> Iterator[tupl
                     holders[word].append(path)
     for old, words in samples.items():
         counts = Counter(chain.from_iterable(holders[word] for word in words))
-        for new, count in counts.most_common(1):
-            if 2 * count >= len(words) and count > counts[old]:
-                yield old, new
+        most = max(counts.values(), default=0)
+        best = [path for path, count in counts.items() if count == most and 2 * count >= len(words)]
+        # Files of one pattern, such as two `.env`, tie. Then any of the new names may be its.
+        arrived = [path for path in best if path not in agreed]
+        for new in arrived[:_MAX_TIES] or ([] if old in best else best[:1]):
+            yield old, new
 
 
 def _holds(sides: Sides, path: bytes, synced: Synced) -> bool:
