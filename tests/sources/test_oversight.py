@@ -78,7 +78,7 @@ create table customer (id int primary key, secret_code text unique not null defa
 create table item (id int primary key, span int4range, exclude using gist (span with &&));
 create table secret_use (item int references item, also int references item on delete cascade);
 create table note (id int primary key default nextval('secret_id_seq'), about int references secret,
-    code text references customer (secret_code), item int references item);
+    code text references customer (secret_code), item int references item, was secret, olds secret[]);
 create view recent as select id from secret;
 insert into customer values (1, 'c');
 insert into item values (1, '[4711,4712)'), (2, null), (3, null);

@@ -25,15 +25,24 @@ with relation as (
         where to_regclass(named.key) = coalesce(owner.refobjid, c.oid) and (a.attname is null or named.value ? a.attname)
     )
 ), shown as (
-    select a.*, case when (d.tableoid, d.oid) not in (table withheld) then pg_get_expr(d.adbin, d.adrelid) end as expression
+    select a.*, coalesce(hidden.type, format_type(atttypid, atttypmod)) as type,
+        case when hidden.type is null and (d.tableoid, d.oid) not in (table withheld)
+            then pg_get_expr(d.adbin, d.adrelid) end as expression
     from pg_attribute a
     left join pg_attrdef d on (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+    -- The type of a table's rows has the table's name.
+    left join lateral (
+        select case when t.oid = atttypid then 'record' else 'record[]' end as type
+        from pg_type t
+        join pg_class c on c.oid = t.typrelid and c.relkind <> 'c'
+        where atttypid in (t.oid, t.typarray) and $3::jsonb <> 'null'
+            and not exists (select from jsonb_object_keys(nullif($3::jsonb, 'null')) named where to_regclass(named) = c.oid)
+    ) hidden on true
     where a.attrelid = $1::regclass and a.attname = any ($2::text[])
 ), line (part, place, text) as (
     select 1, attnum::bigint, concat_ws(' ',
         quote_ident(attname),
-        case when relkind in ('v', 'm') then format('/* %s */', format_type(atttypid, atttypmod))
-            else format_type(atttypid, atttypmod) end,
+        case when relkind in ('v', 'm') then format('/* %s */', type) else type end,
         case when attnotnull then 'not null' end,
         case
             when attidentity = 'a' then 'generated always as identity'
