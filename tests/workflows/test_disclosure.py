@@ -143,6 +143,7 @@ def test_a_result_that_needs_no_hidden_entry_is_made_without_them(team):
         "visible": "ls . app | grep ^READ | sort -u | tee app/visible",
         "known": "ls > /dev/null; echo hr > app/known; echo more >> app/notes",
         "random": "(ls; cat /proc/sys/kernel/random/uuid) | cksum | cut -d' ' -f1 > app/random",
+        "dated": "ls > /dev/null; echo built > app/$(date +%s%N).log",
         "message": "ls > /dev/null; echo message Build > ../.vfs/ctl",
     }
     more = """\

@@ -40,6 +40,8 @@ _MAX_PARTS = 20_000
 _WORD = re.compile(rb"[\w\x80-\xff.-]{0,254}[\w\x80-\xff-]")
 # As JSON, Python and ls write them.
 _ESCAPE = re.compile(rb"(?:\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[0-3][0-7]{2}|[nrt]))+")
+# Whether a new git object needs a new folder is chance.
+_OBJECTS_FOLDER = re.compile(rb"\.git/objects/[0-9a-f]{2}$")
 _MET = "it met entries that are hidden from an agent whose code it runs"
 
 
@@ -118,18 +120,20 @@ class Mask:
 
     async def _fingerprint(self, end: Finished, changes: list[Comparison]) -> dict[str, str]:
         """Each part of a result, to a value that is the same if the part is."""
-        outline, parts = [end.failure], _parts_of("output", end.stdout)
+        parts = _parts_of("output", end.stdout)
+        changes = [one for one in changes if not (one.after and _OBJECTS_FOLDER.search(one.after.path))]
         for change in changes:
             key, after = ascii(change.paths), change.after
             stat = after and (after.stat.mode, after.stat.target, after.stat.xattrs, change.same_bytes)
-            outline.append(f"{key} {stat}")
+            parts[f"{key} stat"] = hashlib.sha256(ascii(stat).encode()).hexdigest()
             if after and after.stat.is_file and not change.same_bytes:
                 data = await bytes_of(self._workspace, after.stat) if after.text is None else after.text
                 if data is None or len(parts) > _MAX_PARTS:
                     parts[key] = await digest_of(self._workspace.files, after.path)
                 else:
                     parts |= _parts_of(key, data)
-        return parts | {"outline": hashlib.sha256(ascii(outline).encode()).hexdigest()}
+        # It leaves the names out, since they may be random.
+        return parts | {"outline": f"{end.failure} {len(changes)}"}
 
 
 def _parts_of(key: str, data: bytes) -> dict[str, str]:
