@@ -159,6 +159,14 @@ def test_a_result_that_needs_no_hidden_entry_is_made_without_them(team):
     assert [found[name]["attempts"] for name in ("logged", "message")] == [1, 1]
 
 
+def test_a_repository_that_nobody_has_scanned_yet_causes_no_wait(team):
+    team.call("agent", "grant", "scout", "hide:.env")
+    commit = "git -c user.name=a -c user.email=a@b commit -qm one"
+    team.sh(team.clerk, f"cd app; git init -q --template=; git add README; {commit}")
+    found = run_scripts(team, {"log": "git -C app log --format=%s > app/log"})
+    assert states(found) == {"log": "done"}
+
+
 def test_a_lint_report_waits_only_if_it_tells_of_what_is_hidden(team):
     team.write({"hr/plan.md": "[[SALARY]]\n"})
     (team.scout / "app/note.md").write_text("[[nowhere]]\n")

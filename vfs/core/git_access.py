@@ -254,7 +254,7 @@ class GitScans:
             with closing(TrackedPaths()) as paths:
                 await self._scan(calls, error.repository, _Scan(paths))
         elif attempt:
-            await self._wait(calls, error)
+            await self.wait(calls, error.repository, error.path)
         await calls.update_access(error.repository)
 
     async def serve(self, poll_seconds: float = math.inf) -> None:
@@ -286,9 +286,10 @@ class GitScans:
         finally:
             self._has_scanner = False
 
-    async def _wait(self, calls: GitCalls, error: UnscannedError) -> None:
+    async def wait(self, calls: GitCalls, repository: int, path: bytes | None = None) -> None:
+        """Until another client has scanned it. `path` is for the error."""
         deadline, pause = trio.current_time() + calls.database.retry_timeout, _FIRST_PAUSE
-        progress = await calls.request_scan(error.repository, None)
+        progress = await calls.request_scan(repository, None)
         has_tried_scanner = False
         while not progress.is_done:
             if progress.unclaimed_seconds > _SCANNER_DELAY and not has_tried_scanner:
@@ -302,12 +303,10 @@ class GitScans:
                 advice = "That is under way. Try again in a minute."
             else:
                 await trio.sleep(pause := min(pause * 1.5, _MAX_PAUSE))
-                progress = await calls.request_scan(error.repository, progress.until)
+                progress = await calls.request_scan(repository, progress.until)
                 continue
-            what = (
-                f"{display_path(error.path or b'/')}: not read: it has yet to be checked against your view."
-            )
-            raise WithheldError(errno.EACCES, f"{what} {advice}", error.path)
+            what = f"{display_path(path or b'/')}: not read: it has yet to be checked against your view."
+            raise WithheldError(errno.EACCES, f"{what} {advice}", path)
 
     async def _scan(self, calls: GitCalls, repository: int, scan: _Scan) -> None:
         head, files = await calls.files(repository, scan.until)

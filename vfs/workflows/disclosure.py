@@ -6,14 +6,17 @@
 import hashlib
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import msgspec
 import trio
 
 from backends import CairnError, OutageError
+from backends.postgres.api.git import GitCalls
 from backends.postgres.api.jobs import Result
 from backends.postgres.api.workflows import Disclosure, StepReads, WorkflowCalls
 from backends.postgres.arguments import MAIN
+from backends.postgres.driver.errors import WithheldError
 from backends.postgres.replies import Stat
 from vfs.core.fs.path_ops import Files
 from vfs.formats.paths import display_path, name_bytes
@@ -60,24 +63,30 @@ async def record_reads(
     for inode, commit, saves in await WorkflowCalls(workspace.calls).saves_behind(list(versions), _MAX_SAVES):
         texts = [Save(one.commit, await bytes_of(workspace, one.stat), one.is_move) for one in saves]
         gone.setdefault(inode, {})[commit] = await trio.to_thread.run_sync(overwritten, texts)
-    return await WorkflowCalls(workspace.calls).record_reads(
-        StepReads(
-            versions=list(versions),
-            overwritten=gone,
-            paths=paths,
-            entries=[[path] for path in entries],
-            told=list(told),
-            whole_view=read.has_whole_view,
-            earlier=earlier,
-            outputs=outputs(names),
-            choosing=outputs(set(names_in(step.subject))),
-            inherited=inherited(),
-            uses_file=uses_file,
-            uses_inputs=any(name.startswith(_FROM_STARTER) for name in names),
-            has_ended=has_ended,
-            digests={path: await digest_of(workspace.files_in(MAIN), path) for path in rows},
-        )
+    reads = StepReads(
+        versions=list(versions),
+        overwritten=gone,
+        paths=paths,
+        entries=[[path] for path in entries],
+        told=list(told),
+        whole_view=read.has_whole_view,
+        earlier=earlier,
+        outputs=outputs(names),
+        choosing=outputs(set(names_in(step.subject))),
+        inherited=inherited(),
+        uses_file=uses_file,
+        uses_inputs=any(name.startswith(_FROM_STARTER) for name in names),
+        has_ended=has_ended,
+        digests={path: await digest_of(workspace.files_in(MAIN), path) for path in rows},
     )
+    found = await WorkflowCalls(workspace.calls).record_reads(reads)
+    if not found.unscanned:
+        return found
+    for repository in set(found.unscanned):
+        # With no scan, it stays withheld.
+        with suppress(WithheldError):
+            await workspace.git_scans.wait(GitCalls(workspace.calls), repository)
+    return await WorkflowCalls(workspace.calls).record_reads(reads)
 
 
 async def _variables_used(workspace: Workspace, attempt: Attempt, files: list[Stat]) -> set[str]:

@@ -82,6 +82,8 @@ class Disclosure(Reply, frozen=True):
     is_withheld_from_approver: bool
     # The rules of those from whom it is withheld only for entries that it has met.
     masked_views: list[list[tuple[int, bytes]]]
+    # The git directories that count as hidden from an author until they are scanned.
+    unscanned: list[int]
 
 
 class StepRun(Reply, frozen=True):

@@ -25,6 +25,22 @@ create function hidden_names(c caller, _groups jsonb, _among jsonb) returns seto
        and (_among ? a.id::text) is not false
 $$;
 
+-- The git directories whose files among a step's inputs are withheld from an author only for want of a scan. It first
+-- brings the author's verdicts up to date, which otherwise only the author's own reads do.
+create function unscanned_git_dirs(_author caller, _inputs step_input[]) returns setof bigint language plpgsql as $$
+declare
+    dir record;
+begin
+    for dir in select repository, o.path, array_agg(v) as versions
+                 from unnest(_inputs) i, resolve(on_main(_author), i.path) v, git_obstacle(_author, v) o
+                where _author.rules is not null and may_have_git(_author) and kind = 'file' and reason = 'unscanned'
+                group by 1, 2
+    loop
+        perform judge_git(git_reader(_author, dir.repository, dir.path), dir.repository, dir.path);
+        return query select dir.repository from unnest(dir.versions) v, git_obstacle(_author, v) where reason = 'unscanned' limit 1;
+    end loop;
+end $$;
+
 -- Records what a step has read so far, which `_reads` gives as `StepReads` in api/workflows.py has it. Answers a `Disclosure`.
 --
 -- A command is steered by all that it reads. Another step is steered only by a symbolic link or an output that chooses
@@ -49,6 +65,7 @@ declare
     hidden step_input;
     names step_input[];
     masked_views json[] := '{}';
+    unscanned bigint[] := '{}';
 begin
     files := joined(
         array(select file_lineage(c, v, _reads -> 'overwritten' -> v.inode::text -> v.born::text) from unnest(versions) v)
@@ -83,6 +100,7 @@ begin
         select from hidden_names(c, _reads -> 'entries', steering) n where is_distrusted(c, r.spec, n.viewer)));
     for writer in select key, value from jsonb_each_text(steering) where not used.withheld ? key loop
         author := as_agent(c, writer.key::integer);
+        unscanned := unscanned || array(select unscanned_git_dirs(author, used.inputs));
         select * into hidden from unnest(case when is_command then used.inputs || names else files.inputs end) i
          where is_hidden_input(author, r.agent, i) order by kind = 'name', i <> all(used.inputs) limit 1;
         if found then
@@ -108,7 +126,8 @@ begin
         (select b64(path) from jsonb_object_keys(used.withheld) id, first_disclosed(as_agent(c, id::integer), b) path
           where b.id is not null and path is not null limit 1),
         (outdated_approval(c, s)).id is not null or needs_release(s),
-        exists (select from jsonb_object_keys(used.withheld) id where agent_name(c, id::integer) = spec ->> 'subject'), masked_views);
+        exists (select from jsonb_object_keys(used.withheld) id where agent_name(c, id::integer) = spec ->> 'subject'), masked_views,
+        unscanned);
 end $$;
 
 -- Makes a request of a step's transaction. The step then waits for the decision. The title goes to the log with the
