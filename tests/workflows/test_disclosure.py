@@ -284,6 +284,15 @@ def test_local_paths_pass_on_nothing_that_is_withheld(team):
     assert (team.scout / "app/out").read_text().split() == ["1", "1", "1", "2", "2", "app"]
 
 
+def test_a_local_file_at_a_hidden_path_is_hidden(team):
+    team.view("write:/", "local:key")
+    team.sh(team.clerk, "echo SECRET > key")
+    team.sh(team.scout, "echo 'cat key > app/out || true' > app/read.sh")
+    team.add("steps: {read: {run: cd @. && sh app/read.sh}}")
+    assert states(settled(team, team.start())) == {"read": "asking"}
+    assert not (team.scout / "app/out").exists()
+
+
 def test_a_script_that_a_person_has_approved_is_that_persons(team):
     team.call("agent", "set", "scout", f"propose:{team.here}/app")
     (team.scout / "app/count.sh").write_text("wc -l < hr/pay.md > app/count\n")

@@ -77,9 +77,9 @@ class Namespace:
             return private
         if self._is_masked(place):
             return None
-        folder = await self._holder(folder, name)
+        parent, folder = folder, await self._holder(folder, name)
         node = await folder.lookup(name, listed=listed)
-        if node and self._read_set.is_masked and not await self._shows(folder, name, node):
+        if node and self._read_set.is_masked and not await self._shows(parent, name, node):
             return None
         if isinstance(node, StoredNode) and node.source and self.attached:
             return await self.attached.shown_for(node.source, node)
@@ -93,7 +93,7 @@ class Namespace:
         return node or (self._defaults.get(name) if at_root else None)
 
     async def _shows(self, folder: Node, name: bytes, node: Node) -> bool:
-        """For a workflow's command. What is in `.vfs` or on the local disk has no path in a view."""
+        """For a workflow's command. What is in `.vfs` or in a local folder has no path in a view."""
         path = self._refusals.folder_paths.get(folder.inode)
         if path is None and (
             isinstance(folder, StoredNode) or folder.inode in self._refusals.virtual_folders
