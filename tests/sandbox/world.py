@@ -23,6 +23,8 @@ import dns.message
 import dns.rcode
 import dns.rrset
 
+from tests.systemd.namespaces import DROP_MOUNTS
+
 OWN, OWN6, PUBLIC, PUBLIC6, PRIVATE, PRIVATE6 = (
     *("11.0.0.1", "2a00::1"),
     *("11.0.0.2", "2a00::2"),
@@ -91,7 +93,7 @@ class World(ExitStack):
         )
 
     def _start(self, name: str, script: str) -> int:
-        script = f"ip link set lo up\n{script}\nexec {sys.executable} {__file__} {name}"
+        script = f"{DROP_MOUNTS}\nip link set lo up\n{script}\nexec {sys.executable} {__file__} {name}"
         command = ["unshare", "--net", "--mount", "bash", "-ec", script]
         servers = self.enter_context(
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=self.files)

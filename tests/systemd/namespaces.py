@@ -5,6 +5,8 @@ import subprocess
 from contextlib import ExitStack, closing
 
 AS_ROOT = [] if os.geteuid() == 0 else ["sudo", "-n"]
+# A new namespace has a copy of every other test's mount, which would keep its process alive after an unmount.
+DROP_MOUNTS = "umount --all --types fuse.cairnfs --lazy --no-canonicalize || true"
 
 
 class Namespace:
@@ -13,8 +15,9 @@ class Namespace:
     def __init__(self, environment: dict[str, object], parent: "Namespace | None" = None) -> None:
         self._environment, self._ending = environment, ExitStack()
         unshare = ["unshare", "--mount", "--propagation", "unchanged" if parent else "private"]
+        script = f"{'true' if parent else DROP_MOUNTS}; echo $$; exec cat"
         self._holder = subprocess.Popen(
-            [*(parent._entry if parent else AS_ROOT), *unshare, "sh", "-c", "echo $$; exec cat"],
+            [*(parent._entry if parent else AS_ROOT), *unshare, "sh", "-c", script],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd="/",
         )  # fmt: skip
         self._entry = [*AS_ROOT, "nsenter", "--mount", "--target", self._holder.stdout.readline().strip()]
