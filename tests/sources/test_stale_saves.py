@@ -438,13 +438,14 @@ def test_materialize_takes_nothing_back_unless_it_is_forced(site, here, app, pla
     (planner / "own.csv").write_text("id,name,crew\n2,Auk,5\n")
     app.sql("update boat set crew = 9 where id = 1")
     into = "--into", f"{here}/db/boat"
-    with pytest.raises(CairnError, match=r"take back changes to a row.*--force"):
-        site.call("materialize", f"{here}/old.csv", *into)
+    for agent in ("owner", "planner"):
+        with pytest.raises(CairnError, match=r"take back changes to a row.*--force"):
+            site.call("--as", agent, "materialize", f"{here}/old.csv", *into)
     assert app.sql("select crew from boat where id = 1") == [(9,)]
     site.call("materialize", f"{here}/old.csv", *into, "--force")
     assert app.sql("select crew from boat where id = 1") == [(3,)]
     # A file that is no export sets its rows each time.
     for _ in range(2):
         app.sql("update boat set crew = 7 where id = 2")
-        site.call("materialize", f"{here}/own.csv", *into)
+        site.call("--as", "planner", "materialize", f"{here}/own.csv", *into)
         assert app.sql("select crew from boat where id = 2") == [(5,)]

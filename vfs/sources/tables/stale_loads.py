@@ -119,6 +119,10 @@ class StaleCheck:
         others = await site.source_log.versions_of_others(site.id, self._path)
         self._foreign = [one for one in others if one.tag not in known]
         self._is_upsert = count_cells is not None
+        if self._is_upsert and self._file == self._path:
+            # `materialize` sets rows from files of their own. It is stale only as a copy of some export.
+            self._foreign += [one for one in self._had if not one.is_written]
+            self._had, self._own = [], []
         if count_cells and self._foreign:
             cells = await trio.to_thread.run_sync(count_cells)
             self._foreign = [one for one in self._foreign if 2 * cells > _cells_in(one)]
