@@ -194,6 +194,10 @@ def test_a_table_that_has_grown_since_a_stat_is_never_cut_short(app, planner, tm
     assert read(table.stat, lambda file, size: shutil.copy(table, tmp_path)) == str(tmp_path / "t.csv")
     with pytest.raises(OSError, match="Stale"):
         read(table.lstat, lambda file, size: b"".join(file))
+    table.resolve()
+    app.sql("insert into t values (4, 10, 'x')")
+    with table.open("rb") as file:
+        assert b"".join(file) == app.copy("t")
 
     def mapped(file, size):
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as pages:

@@ -34,6 +34,7 @@ OVERSTATED = 1 << 40
 _KEPT_SECONDS, _ARCHIVER_SECONDS = 2.0, 20.0
 _SLOW_SECONDS = 0.25
 _REMEMBERED = 10_000
+_COMPARED = 1 << 20
 
 
 class _Measured(NamedTuple):
@@ -306,9 +307,12 @@ class _ResizedReader(_Reader):
             self._wants_all, self._may_buffer = length in (whole, whole + 1), length is not None
             if self._wants_all or length is None:
                 self._listed = None
-        if self._listed:
-            if offset >= self._told:
+        if self._listed and offset >= self._told:
+            # It reads to the end, so it needs the new version, which must begin with what it has had.
+            if not (self._alias.snapshot and await _begins_with(self._alias.snapshot, self._listed)):
                 raise _resized()
+            self._listed, self._wants_all = None, True
+        if self._listed:
             self._reached = offset + size
             self._alias.note_read(self._caller)
             return await self._listed.read(offset, size)
@@ -328,6 +332,13 @@ class _ResizedReader(_Reader):
         await super().lock(request, give_up)
         if not self._reached:
             self._listed = None
+
+
+async def _begins_with(whole: Snapshot, start: Snapshot) -> bool:
+    for offset in range(0, start.stat.size, _COMPARED):
+        if not (await whole.read(offset, _COMPARED)).startswith(await start.read(offset, _COMPARED)):
+            return False
+    return True
 
 
 def _resized() -> CairnError:
